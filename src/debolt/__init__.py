@@ -1,0 +1,40 @@
+"""Learn what clean data looks like from noisy data alone."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from debolt.channels import Flip as Flip
+    from debolt.channels import Gaussian as Gaussian
+    from debolt.estimators.boltzmann import BoltzmannMachine as BoltzmannMachine
+
+# Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
+_HOMES = {
+    "BoltzmannMachine": "estimators.boltzmann",
+    "DeboltError": "errors",
+    "DivergenceError": "errors",
+    "Flip": "channels",
+    "Gaussian": "channels",
+    "Hamming": "channels",
+    "InputError": "errors",
+    "Mixture": "estimators.mixture",
+    "ProbabilityTable": "estimators.table",
+    "blahut_arimoto": "priors.tabular",
+    "SquaredError": "channels",
+    "denoise_model": "estimators.model_denoising",
+    "load": "estimators.loading",
+    "rate_distortion": "estimators.curves",
+    "estimate": "estimators.shares",
+    "PatchDenoiser": "estimators.patches",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'debolt' has no attribute {name!r}")
+    return getattr(import_module(f"debolt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from debolt.cli import main
+
+main()

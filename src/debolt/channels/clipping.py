@@ -1,0 +1,46 @@
+"""Gaussian noise that is then clipped to black and white, which drags the mean of a dark or light area toward grey."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from debolt.arrays import Array
+
+_PILE = 1e-3
+
+
+@dataclass(frozen=True)
+class Clipping:
+    black: float
+    white: float
+
+    @classmethod
+    def found_in(cls, pictures: Sequence[Array]) -> "Clipping | None":
+        """Noise never piles values up at the darkest or the lightest, unless they were clipped there."""
+        size = sum(picture.size for picture in pictures)
+        low, high = (float(pick.reduce([pick.reduce(p, axis=None) for p in pictures])) for pick in (np.fmin, np.fmax))
+
+        def piled(end: float, beside: float) -> bool:
+            at_end, at_next = (sum(np.count_nonzero(p == value) for p in pictures) for value in (end, beside))
+            return at_end > max(_PILE * size, 1.5 * at_next, 3)
+
+        black, white = piled(low, low + 1), piled(high, high - 1)
+        if not low < high or not (black or white):
+            return None
+        return cls(low if black else low - (high - low), high if white else high + (high - low))
+
+    def moments(self, clean: Array, sigma: float) -> tuple[Array, Array, Array]:
+        """The mean and variance of clipped copies, and how fast that mean rises with the clean value."""
+        low, high = (self.black - clean) / sigma, (self.white - clean) / sigma
+        below, above = ndtr(low), ndtr(-high)
+        at_low, at_high = (np.exp(-(edge**2) / 2) / np.sqrt(2 * np.pi) for edge in (low, high))
+        first = low * below + high * above + at_low - at_high
+        second = low**2 * below + high**2 * above + (1 - below - above) + low * at_low - high * at_high
+        return clean + sigma * first, sigma**2 * (second - first**2), 1 - below - above
+
+    def undone(self, mean: Array, sigma: float) -> Array:
+        """The clean value whose clipped copies have this mean (Foi, 2009)."""
+        clean = np.linspace(self.black, self.white, 4097)
+        return np.interp(mean, self.moments(clean, sigma)[0], clean)

@@ -1,0 +1,277 @@
+"""Each command's options. The work is imported only when it is asked for, so that `--help` is quick."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from debolt.cli.options import DataOptions, ModelOptions
+from debolt.errors import DeboltError
+
+app = typer.Typer(
+    help="Learn what clean data looks like from noisy data alone.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+_NOISES = (
+    "flip:0.1, flip:P(0→1),P(1→0), flip:@rates.csv, flip:@calibration.json, gaussian:25 (in the data's units), "
+    "gaussian:@errors.csv, gaussian:{}_err or gaussian:auto."
+)
+Data = Annotated[str, Argument(help="A file, file.npz:array, file.xlsx:sheet, or a folder of pictures.")]
+Model = Annotated[Path, Argument(help="A model file.")]
+Out = Annotated[Path, Option("--out", "-o", help="The file to write. Its extension picks the format.")]
+Noise = Annotated[str | None, Option(help=_NOISES)]
+Seed = Annotated[int, Option(help="One seed gives one result.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Columns = Annotated[str | None, Option(help="The table's columns to use, as A,B. The rest pass through.")]
+Blank = Annotated[str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'.")]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where a table leaves it in doubt.")]
+Qubits = Annotated[str | None, Option(help="The qubit that each classical bit measured, from bit 0, as 3,5,8.")]
+Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers, as 500,784,500.")]
+Covariance = Annotated[Literal["full", "diagonal"] | None, Option(help="Of a Gaussian Boltzmann machine.")]
+Prior = Annotated[Literal["boltzmann", "mixture", "table"] | None, Option(help="By default, chosen from the data.")]
+Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of pictures.")]
+Components = Annotated[int | None, Option(min=1, help="A mixture's size. By default, chosen from the data.")]
+Steps = Annotated[int | None, Option(min=1, help="A Boltzmann machine's training steps.")]
+Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
+Device = Annotated[str | None, Option(help="Run a Boltzmann machine on PyTorch: cuda, cuda:1 or cpu.")]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to spread the work over.")]
+
+
+@contextmanager
+def _running(threads: int | None = None, scheduler: str | None = None) -> Iterator[None]:
+    """Show progress, and turn whatever the user can mend into one line."""
+    from debolt import parallel, progress
+    from debolt.cli.cluster import cluster
+
+    try:
+        with progress.shown(), parallel.threads(threads), cluster(scheduler):
+            yield
+        return
+    except DeboltError as error:
+        message = str(error)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    except MemoryError as error:
+        message = f"out of memory. {error}"
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(1)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for the picture.")] = Path("debolt-demo"), seed: Seed = 0
+) -> None:
+    """Add noise to digits, learn from the noisy ones alone, and denoise them."""
+    with _running():
+        from debolt.cli.demo import run
+
+        run(out, seed)
+
+
+@app.command()
+def fit(
+    data: Data,
+    out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
+    noise: Noise = None,
+    hidden: Hidden = None,
+    covariance: Covariance = None,
+    prior: Prior = None,
+    patch: Patch = None,
+    components: Components = None,
+    steps: Steps = None,
+    columns: Columns = None,
+    blank: Blank = None,
+    decimal: Decimal = None,
+    qubits: Qubits = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint beside the model file.")] = False,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = None,
+) -> None:
+    """Learn a model of the clean data."""
+    with _running(threads):
+        from debolt.cli.fit import run
+
+        options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
+        run(DataOptions(data, noise, columns, blank, decimal, qubits), options, out, resume)
+
+
+@app.command()
+def denoise(
+    data: Data,
+    out: Out,
+    noise: Noise = None,
+    model: Annotated[Path | None, Option(help="A fitted model. Without one, learn from DATA itself.")] = None,
+    uncertainty: Annotated[Path | None, Option(help="Also write each cell's posterior standard deviation.")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="For bits, write P(1) and not 0 or 1.")] = False,
+    hidden: Hidden = None,
+    covariance: Covariance = None,
+    prior: Prior = None,
+    patch: Patch = None,
+    components: Components = None,
+    steps: Steps = None,
+    columns: Columns = None,
+    blank: Blank = None,
+    decimal: Decimal = None,
+    qubits: Qubits = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write the best guess at the clean data, with blanks filled."""
+    with _running(threads, scheduler):
+        from debolt.cli.denoise import Request, run
+
+        options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
+        run(
+            DataOptions(data, noise, columns, blank, decimal, qubits),
+            options,
+            Request(out, model, uncertainty, probabilities),
+        )
+
+
+@app.command("denoise-model")
+def denoise_model(
+    model: Model,
+    out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
+    noise: Annotated[
+        str | None, Option(help="What the model's error is taken to be, as flip:0.1 or gaussian:25.")
+    ] = None,
+    beta: Annotated[float | None, Option(help="In nats a unit of Hamming distortion or squared error.")] = None,
+    distortion_level: Annotated[float | None, Option(help="Find the β with this mean distortion a row.")] = None,
+    data: Annotated[str | None, Option(help="Clean rows: pick the β whose samples are nearest them.")] = None,
+    covariance: Covariance = None,
+    samples: Annotated[int | None, Option(min=1, help="How many of the model's samples to learn from.")] = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = None,
+) -> None:
+    """Denoise a trained model from its own samples."""
+    with _running(threads):
+        from debolt.cli.models import run_denoise_model
+
+        options = ModelOptions(covariance=covariance, steps=steps, seed=seed, threads=threads, device=device)
+        run_denoise_model(model, out, noise, beta, distortion_level, data, samples, options)
+
+
+@app.command()
+def sample(
+    model: Model,
+    out: Out,
+    n: Annotated[int, Option("-n", min=1, help="How many rows.")] = 16,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = None,
+) -> None:
+    """Draw clean rows from a model. -o grid.png draws picture-shaped rows."""
+    with _running(threads):
+        from debolt.cli.models import run_sample
+
+        run_sample(model, out, n, ModelOptions(seed=seed, threads=threads, device=device))
+
+
+@app.command()
+def score(
+    model: Model,
+    data: Data,
+    noise: Noise = None,
+    effort: Annotated[float, Option(min=0.01, help="Scales the annealing allowed.")] = 1.0,
+    columns: Columns = None,
+    blank: Blank = None,
+    decimal: Decimal = None,
+    qubits: Qubits = None,
+    json: Json = False,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Print the mean log-likelihood a row. DATA is clean unless --noise is given."""
+    with _running(threads, scheduler):
+        from debolt.cli.models import run_score
+
+        options = ModelOptions(seed=seed, threads=threads, device=device)
+        run_score(model, DataOptions(data, noise, columns, blank, decimal, qubits), options, effort, json)
+
+
+@app.command()
+def curve(
+    data: Data,
+    distortion: Annotated[str, Option(help="hamming, hamming:A,B (A for 0→1, B for 1→0) or squared.")],
+    beta: Annotated[str | None, Option(help="Slopes, as 1,2,3. By default, spread along the curve.")] = None,
+    out: Annotated[Path | None, Option("--out", "-o", help="A plot (.png, .pdf, .svg), .csv or .json.")] = None,
+    test: Annotated[str | None, Option(help="Rows to measure on. By default a quarter of DATA is held out.")] = None,
+    prior: Prior = None,
+    hidden: Hidden = None,
+    covariance: Covariance = None,
+    components: Components = None,
+    steps: Steps = None,
+    columns: Columns = None,
+    decimal: Decimal = None,
+    json: Json = False,
+    seed: Seed = 0,
+    threads: Threads = None,
+    device: Device = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Measure an upper bound on the rate-distortion curve."""
+    with _running(threads, scheduler):
+        from debolt.cli.curve import run
+
+        options = ModelOptions(prior, hidden, covariance, None, components, steps, seed, threads, device)
+        run(DataOptions(data, None, columns, None, decimal), options, distortion, beta, test, out, json)
+
+
+@app.command()
+def estimate(
+    data: Data,
+    noise: Annotated[str, Option(help=_NOISES)],
+    columns: Annotated[str | None, Option(help="The columns asked about, as A,B. For counts, bit numbers.")] = None,
+    by: Annotated[str | None, Option(help="Group by these columns, which must be free of noise.")] = None,
+    parity: Annotated[bool, Option("--parity", help="The mean of (−1)^(sum of the columns).")] = False,
+    crosstab: Annotated[bool, Option("--crosstab", help="The share of each combination of the columns.")] = False,
+    blank: Blank = None,
+    decimal: Decimal = None,
+    qubits: Qubits = None,
+    json: Json = False,
+) -> None:
+    """Estimate clean shares or means, with standard errors and no model."""
+    with _running():
+        from debolt.cli.estimate import run
+
+        run(DataOptions(data, noise, columns, blank, decimal, qubits, by), parity, crosstab, json)
+
+
+@app.command()
+def reproduce(
+    experiment: Literal["olivetti", "lfw"],
+    data: Annotated[Path | None, Option(help="The faces as .npz, in place of a download.")] = None,
+    out: Annotated[Path | None, Option(help="The folder to write. By default, named for the experiment.")] = None,
+    quick: Annotated[bool, Option("--quick", help="A small, rough run of a minute or two.")] = False,
+    seed: Seed = 0,
+) -> None:
+    """Rerun an experiment of Li and Chen's talk, and measure it."""
+    with _running():
+        from debolt.cli.reproduce import run
+
+        run(experiment, data, out or Path(f"debolt-{experiment}"), quick, seed)
+
+
+@app.command()
+def info(model: Model, json: Json = False) -> None:
+    """Describe a model file."""
+    with _running():
+        from debolt.cli.models import run_info
+
+        run_info(model, json)

@@ -1,0 +1,82 @@
+"""debolt curve."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+from debolt import plots, progress
+from debolt.channels import Hamming, SquaredError
+from debolt.cli.choices import estimator_options
+from debolt.cli.options import DataOptions, ModelOptions, listed
+from debolt.cli.printing import json_text, print_table
+from debolt.cli.sources import read_source
+from debolt.errors import InputError
+from debolt.estimators.curves import Curve, rate_distortion
+from debolt.files import sheets
+from debolt.files.atomic import check_output, replacing
+
+
+def run(
+    data: DataOptions,
+    options: ModelOptions,
+    distortion: str,
+    betas: str | None,
+    test: str | None,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    kind = _parse_distortion(distortion)
+    slopes = None if betas is None else listed(betas, float, "--beta")
+    sources = [read_source(replace(data, data=name), binary=kind.binary) for name in (data.data, test) if name]
+    if len(sources) > 1 and sources[0].names and sources[1].names and sources[0].names != sources[1].names:
+        raise InputError("the test rows' columns aren't the training rows', in the same order")
+    if out is not None:
+        check_output(out, [path for source in sources for path in source.inputs])
+        if out.suffix.lower() not in (*plots.SUFFIXES, ".csv", ".json"):
+            raise InputError(f"a curve is written as {', '.join(plots.SUFFIXES)}, .csv or .json, not as {out}")
+    prior, parameters = estimator_options(options)
+    held_out = sources[1].rows() if test else None
+    curve = rate_distortion(
+        sources[0].rows(), kind, slopes, test=held_out, prior=prior or "auto", random_state=options.seed, **parameters
+    )
+    points = [{f.name: getattr(point, f.name) for f in fields(point) if f.name != "model"} for point in curve.points]
+    content = json_text({"points": points, "upper_bound": True, "held_out_rows": curve.held_out_rows})
+    if out is not None:
+        with replacing(out) as draft:
+            if out.suffix.lower() == ".json":
+                draft.write_text(content + "\n")
+            elif out.suffix.lower() == ".csv":
+                sheets.write_text(
+                    draft, sheets.Sheet([]), [list(points[0]), *(list(point.values()) for point in points)]
+                )
+            else:
+                plots.curve_figure(curve).savefig(draft, dpi=120)
+    if not all(point.converged for point in curve.points):
+        progress.note("Warning: annealing hasn't converged at every β. Those points are marked.")
+    if as_json:
+        print(content)
+    else:
+        _print_curve(curve)
+
+
+def _parse_distortion(text: str) -> Hamming | SquaredError:
+    name, colon, costs = text.strip().lower().partition(":")
+    if name == "squared" and not colon:
+        return SquaredError()
+    values = listed(costs, float, "--distortion hamming:") if name == "hamming" and colon else [1.0, 1.0]
+    if name != "hamming" or len(values) != 2:
+        raise InputError(f"--distortion takes hamming, hamming:A,B or squared, not {text!r}")
+    return Hamming(1.0, *values)
+
+
+def _print_curve(curve: Curve) -> None:
+    rows = [
+        [
+            f"{point.beta:g}",
+            f"{point.distortion:.4g} ± {point.distortion_error:.2g}",
+            f"{point.rate:.3f} ± {point.rate_error:.3f}" + " NOT CONVERGED" * (not point.converged),
+            "" if point.code_bits is None else f"{point.code_distortion:.4g} at {point.code_bits} bits",
+        ]
+        for point in curve.points
+    ]
+    print_table(["β", "distortion a row", "rate, bits a row", "a random codebook's distortion"], rows)
+    print(f"Each point is an upper bound on the true curve, measured on {curve.held_out_rows:,} held-out rows.")

@@ -1,0 +1,34 @@
+"""debolt demo."""
+
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from debolt import plots
+from debolt.channels import Gaussian
+from debolt.estimators.boltzmann import BoltzmannMachine
+from debolt.files.atomic import check_output, replacing
+
+_NOISE = Gaussian(4.0)
+_SHOWN = 20
+
+
+def run(folder: Path, seed: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    out = folder / "digits.png"
+    check_output(out)
+    clean = load_digits().images
+    noisy = _NOISE.corrupt(clean, seed % 2**64)
+    print(
+        f"Added noise of standard deviation {_NOISE.sigma:g} to {len(clean):,} digits, whose pixels run from 0 to 16."
+    )
+    print("Learning from the noisy digits alone. The first run also compiles the sampler.", flush=True)
+    denoised = BoltzmannMachine(noise=_NOISE, random_state=seed).fit(noisy).denoise(noisy)
+    before, after = (np.sqrt(np.mean((rows - clean) ** 2)) for rows in (noisy, denoised))
+    print(f"Error before: {before:.2f}\nError after:  {after:.2f}  (root mean square, a pixel)")
+    titles = "Clean, which debolt never sees", f"Noisy: error {before:.2f}", f"Denoised: error {after:.2f}"
+    panels = [(title, rows[:_SHOWN]) for title, rows in zip(titles, (clean, noisy, denoised), strict=True)]
+    with replacing(out) as draft:
+        plots.draw_panels(draft, panels, columns=1, across=_SHOWN, limits=(0, 16))
+    print(f"Wrote {out}.")

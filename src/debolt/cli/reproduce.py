@@ -1,0 +1,73 @@
+"""debolt reproduce."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from debolt import plots
+from debolt.cli.models import choice_text
+from debolt.cli.printing import json_text, table_text
+from debolt.experiments import faces as face_sets
+from debolt.experiments import talk
+from debolt.files.atomic import check_output, replacing
+
+
+def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int) -> None:
+    faces = getattr(face_sets, experiment)(data)
+    design = (talk.QUICK_DESIGNS if quick else talk.DESIGNS)[experiment]
+    folder.mkdir(parents=True, exist_ok=True)
+    check_output(folder / "report.txt", [data] if data else [])
+    report = talk.run(faces, design, seed, choose=experiment == "lfw" and not quick)
+
+    shown = [report.entries[key] for key in ("noisy", *(f"beta-{beta:g}" for beta in design.betas))]
+    panels = [(entry.name, entry.pictures) for entry in shown]
+    with replacing(folder / "figure.png") as draft:
+        plots.draw_panels(draft, panels, columns=2, across=6 if experiment == "lfw" else 4, limits=faces.limits)
+    for key, entry in report.entries.items():
+        if entry.model is not None and not key.startswith("gaussian"):
+            entry.model.save(folder / f"{key}.safetensors")
+    rows = [
+        {
+            "key": key,
+            "name": entry.name,
+            **entry.measures,
+            "log_likelihood": entry.log_likelihood,
+            "converged": entry.converged,
+        }
+        for key, entry in report.entries.items()
+    ]
+    choice = report.choice and asdict(report.choice)
+    text = _text(report, faces.scale, design.seeds)
+    facts = {"experiment": experiment, "scale": faces.scale, "design": asdict(design), "rows": rows, "choice": choice}
+    for name, content in (("report.txt", text), ("report.json", json_text(facts))):
+        with replacing(folder / name) as draft:
+            draft.write_text(content + "\n", encoding="utf-8")
+    print(f"{text}\nWrote the figure, the models and this report to {folder}.")
+
+
+def _text(report: talk.Report, scale: str, seeds: int) -> str:
+    def likelihood(entry: talk.Entry) -> str:
+        if entry.log_likelihood is None:
+            return ""
+        return "{:.1f} ± {:.1f}".format(*entry.log_likelihood) + " (not converged)" * (not entry.converged)
+
+    rows = [
+        [entry.name, *("{:.4g} ± {:.2g}".format(*entry.measures[name]) for name in talk.MEASURES), likelihood(entry)]
+        for entry in report.entries.values()
+    ]
+    noisy = report.entries["noisy"].log_likelihood
+    fell = [e.name for key, e in report.entries.items() if key.startswith("beta") and e.log_likelihood < noisy]  # type: ignore[operator]
+    lines = [
+        f"Scale: {scale}.",
+        table_text(
+            ["samples of", "Fréchet distance", "two-sample accuracy", "nearest training face", "log-likelihood"], rows
+        ),
+        f"± is the spread over {seeds} sets of samples. Lower is better in the first two columns, which compare with held-out faces.",
+        "A nearest distance well under the floor's, which is of held-out faces, shows copying.",
+        "Log-likelihood is in nats a held-out face. "
+        + (
+            f"It fell for: {'; '.join(fell)}. Denoising removes detail that real faces have."
+            if fell
+            else "It didn't fall."
+        ),
+    ]
+    return "\n".join(lines + ([choice_text(report.choice)] if report.choice else []))

@@ -1,0 +1,1 @@
+"""The talk's experiments, with measurements."""

@@ -1,0 +1,146 @@
+"""Train a noisy machine on faces, denoise it, and measure it beside honest baselines."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from debolt import progress
+from debolt.arrays import Array
+from debolt.channels import Gaussian, Observations, SquaredError
+from debolt.estimators.boltzmann import BoltzmannMachine
+from debolt.estimators.measures import frechet_distance, nearest_distance, two_sample_accuracy
+from debolt.estimators.model_denoising import BetaChoice, Student, fit_to_rows
+from debolt.experiments.faces import Faces
+from debolt.priors.boltzmann.defaults import starting_machine
+from debolt.randomness import Stream
+
+MEASURES = ("frechet", "two_sample", "nearest")
+_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Design:
+    """steps: for the noisy machine. student_steps: for each denoised one. samples: what those learn from."""
+
+    hidden: tuple[int, ...]
+    betas: tuple[float, ...]
+    steps: int
+    student_steps: int
+    samples: int
+    measured: int
+    seeds: int
+    effort: float
+
+
+DESIGNS = {
+    "lfw": Design((500, 784, 500), (5, 50, 100, 200, 250), 8000, 1500, 20_000, 2000, 3, 0.05),
+    "olivetti": Design((100,), (5, 2.5, 2), 3000, 400, 5000, 320, 3, 0.05),
+}
+QUICK_DESIGNS = {
+    "lfw": Design((500, 784, 500), (5, 50, 100, 200, 250), 600, 60, 2000, 500, 2, 0.001),
+    "olivetti": Design((100,), (5, 2.5, 2), 400, 60, 1000, 320, 2, 0.001),
+}
+
+
+@dataclass
+class Entry:
+    """One line of the report. Each measure is (mean, standard deviation) over seeds, and so is the likelihood's error."""
+
+    name: str
+    measures: dict[str, tuple[float, float]]
+    pictures: Array
+    log_likelihood: tuple[float, float] | None = None
+    converged: bool = True
+    model: Any = None
+
+
+@dataclass
+class Report:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    choice: BetaChoice | None = None
+
+
+def run(faces: Faces, design: Design, seed: int, choose: bool) -> Report:
+    """With `choose`, β is also chosen from the training rows. Otherwise the middle one stands in for it."""
+    report = Report()
+
+    def add(key: str, name: str, draw: Callable[[int], Array] | None = None, model: Any = None) -> None:
+        progress.note(f"Measuring: {name}")
+        entry = _measured(name, draw or (lambda own: model.sample(design.measured, own)), faces, design, seed)
+        if model is not None:
+            result = model.likelihood(faces.test[:500], noise=None, effort=design.effort)
+            entry.log_likelihood, entry.converged, entry.model = (
+                (result.mean, result.standard_error),
+                result.converged,
+                model,
+            )
+        report.entries[key] = entry
+
+    def real(own: int) -> Array:
+        return faces.training[np.random.default_rng(own).permutation(len(faces.training))[: design.measured]]
+
+    add("real", "real training faces (the floor)", real)
+    distances = [nearest_distance(faces.test[part :: design.seeds], faces.training) for part in range(design.seeds)]
+    report.entries["real"].measures["nearest"] = _spread(distances)
+    noisy = BoltzmannMachine(design.hidden, covariance="diagonal", n_steps=design.steps, random_state=seed).fit(
+        faces.training
+    )
+    add("noisy", "noisy machine", model=noisy)
+
+    student = Student(noisy, "full", design.samples, seed, {"n_steps": design.student_steps})
+    for beta in design.betas:
+        add(f"beta-{beta:g}", f"denoised, β = {beta:g}", model=student.at(beta))
+    beta = design.betas[len(design.betas) // 2]
+    if choose:
+        report.choice = BetaChoice()
+        chosen = fit_to_rows(student, faces.training.reshape(len(faces.training), -1), report.choice)
+        if report.choice.beta is not None:
+            beta = report.choice.beta
+            add("chosen", f"denoised, β = {beta:.3g} from the training faces", model=chosen)
+    diagonal = student.with_covariance("diagonal").at(beta)
+    add("diagonal", f"denoised with diagonal covariance, β = {beta:.3g}", model=diagonal)
+
+    def visible_means(own: int) -> Array:
+        return noisy.prior_.sample_means(design.measured, Stream(own)).reshape(-1, *noisy.row_shape_)
+
+    add("means", "baseline: the noisy machine's visible means", visible_means)
+    add("gaussian", "baseline: a Gaussian of the data", model=plain_gaussian(faces.training, None, seed))
+    samples = student.samples.reshape(-1, *noisy.row_shape_)
+    name = f"baseline: a Gaussian of the noisy samples, β = {beta:.3g}"
+    add("gaussian-of-samples", name, model=plain_gaussian(samples, SquaredError(beta), seed))
+    longer = copy.copy(noisy).set_params(warm_start=True, n_steps=design.student_steps).fit(faces.training)
+    add("longer", f"baseline: the noisy machine, {design.student_steps:,} steps more", model=longer)
+    return report
+
+
+def plain_gaussian(rows: Array, noise: SquaredError | None, seed: int) -> Any:
+    """The one that a full-covariance machine starts from: a machine whose one hidden unit is never trained."""
+    data, model = (
+        Observations(rows.reshape(len(rows), -1), noise or Gaussian(0.0)),
+        BoltzmannMachine((1,), random_state=seed),
+    )
+    machine, _ = starting_machine(data, (1,), False, True, 1.0, Stream(seed))
+    model._adopt(machine, rows.shape[1:], None, seed, None)
+    return model
+
+
+def _measured(name: str, draw: Callable[[int], Array], faces: Faces, design: Design, seed: int) -> Entry:
+    values = []
+    for own in range(seed + 100, seed + 100 + design.seeds):
+        samples = draw(own % 2**32)
+        pair = samples, faces.test
+        values.append(
+            (
+                frechet_distance(*pair),
+                two_sample_accuracy(*pair, own % 2**32),
+                nearest_distance(samples, faces.training),
+            )
+        )
+    return Entry(name, dict(zip(MEASURES, map(_spread, zip(*values, strict=True)), strict=True)), samples[:_SHOWN])
+
+
+def _spread(values: Any) -> tuple[float, float]:
+    return float(np.mean(values)), float(np.std(values, ddof=1))

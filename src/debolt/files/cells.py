@@ -1,0 +1,78 @@
+"""What a table's cells mean: blanks, bits and numbers as people spell them."""
+
+import re
+from collections.abc import Iterable
+
+BLANKS = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
+    | {"?", ".", "-", "--", "—", "–", "\\n"}
+)
+# Each pair is (0, 1).
+WORD_PAIRS = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"), ("off", "on"))
+WORDS = {word: bit for pair in WORD_PAIRS for bit, word in enumerate(pair)}
+
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
+_NUMBER_LIKE = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
+_PADDED = re.compile(r"0\d+")
+
+
+def plain(cell: str) -> str:
+    """Lower case, with one kind of minus, and no padding or spaces between thousands."""
+    text = cell.strip().lower().replace("−", "-").replace("\u00a0", " ").replace("\u202f", " ")
+    return re.sub("[ '’]", "", text) if _SPACED.fullmatch(text) else text
+
+
+def is_value(text: str) -> bool:
+    return text in WORDS or bool(_NUMBER_LIKE.fullmatch(text))
+
+
+def is_padded(text: str) -> bool:
+    """Such as 007, which is a name rather than a number."""
+    return bool(_PADDED.fullmatch(text))
+
+
+def decimal_mark(texts: Iterable[str], separator: str) -> tuple[str, str | None]:
+    """The decimal mark of some plain cells, and a cell that leaves it in doubt if none settles it."""
+    doubtful = None
+    for text in texts:
+        if ("," not in text and "." not in text) or not _NUMBER_LIKE.fullmatch(text):
+            continue
+        mark = "," if text.rfind(",") > text.rfind(".") else "."
+        if text.count(mark) > 1:
+            return ("." if mark == "," else ","), None
+        if not _GROUPED[mark].fullmatch(text):
+            return mark, None
+        if mark == "," or separator == ";":
+            doubtful = doubtful or text
+    return ".", doubtful
+
+
+def number(text: str, decimal: str) -> float | None:
+    """A plain cell's value: NaN for a blank, and None for anything that isn't a value."""
+    if text in BLANKS:
+        return float("nan")
+    if text in WORDS:
+        return float(WORDS[text])
+    if not _NUMBER_LIKE.fullmatch(text):
+        return None
+    thousands = "," if decimal == "." else "."
+    whole, mark, fraction = text.partition(decimal)
+    if thousands in whole and _GROUPED[thousands].fullmatch(whole):
+        whole = whole.replace(thousands, "")
+    try:
+        return None if thousands in whole + fraction else float(f"{whole}{mark and '.'}{fraction}")
+    except ValueError:
+        return None
+
+
+def bit_spellings(cells: list[str], values: list[float], signed: bool) -> tuple[str, str]:
+    """How a column writes 0 and 1, from its distinct cells, commonest first. A missing one follows the other."""
+    found = {value: cell.strip() for cell, value in zip(reversed(cells), reversed(values), strict=True)}
+    for bit in (0, 1):
+        other = found.get(1 - bit, "")
+        if bit in found:
+            continue
+        pair = next((pair for pair in WORD_PAIRS if other.lower() in pair), ("-1" if signed else "0", "1"))
+        found[bit] = pair[bit].upper() if other.isupper() else pair[bit].title() if other.istitle() else pair[bit]
+    return found[0], found[1]

@@ -1,0 +1,290 @@
+"""A table's header, its columns as numbers, and writing it back as it came."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.errors import InputError
+from debolt.files import cells, sheets
+from debolt.files.sheets import Sheet, text_of
+
+_IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?(id|uuid|index|idx|objid|key)|unnamed: \d+|#|no\.?|row|respondent", re.I)
+_STAND_IN = re.compile(r"-?9+(\.9+)?(e\+?\d+)?|-1|-?1e\+?\d+|-?9+8|-?3276[78]|65535|-2147483648")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said about how to read a table.
+
+    blanks: stand-ins for a missing value. decimal: the decimal mark, if the file leaves it in doubt.
+    """
+
+    blanks: tuple[str, ...] = ()
+    decimal: str | None = None
+
+
+class Table:
+    """names: each column's, or its number from 1 if there is no header. body: which of the sheet's rows hold data."""
+
+    def __init__(self, sheet: Sheet, reading: Reading) -> None:
+        self.sheet, self._reading = sheet, reading
+        self._header, self.body, width = _layout(sheet)
+        header = [] if self._header is None else [text_of(cell).strip() for cell in sheet.rows[self._header]]
+        self.names = [header[i] if i < len(header) and header[i] else str(i + 1) for i in range(width)]
+        self._unnamed = {i for i in range(width) if header and not "".join(header[i : i + 1])}
+        self._distinct: dict[int, tuple[list[str], Array]] = {}
+
+    @classmethod
+    def read(cls, path: Path, tab: str | None = None, reading: Reading | None = None) -> "Table":
+        return cls(sheets.read_sheet(path, tab), reading or Reading())
+
+    @property
+    def has_header(self) -> bool:
+        return self._header is not None
+
+    def column(self, name: str, needed_by: str = "") -> int:
+        for key in (str, str.casefold):
+            found = [index for index, own in enumerate(self.names) if key(own) == key(name.strip())]
+            if len(found) > 1:
+                raise InputError(f"{self.sheet.source} has {len(found)} columns named {name!r}")
+            if found:
+                return found[0]
+        need = needed_by and f", which {needed_by} needs"
+        raise InputError(
+            f"{self.sheet.source} has no column {name!r}{need}. Its columns are {', '.join(self.names[:40])}."
+        )
+
+    def columns(self, names: str) -> list[int]:
+        """From names with commas between them, in which a name that has a comma is quoted."""
+        found = [
+            self.column(name) for name in ([names] if names in self.names else next(csv.reader([names]), [""]) or [""])
+        ]
+        if len(set(found)) < len(found):
+            raise InputError(f"{names!r} names a column twice")
+        return found
+
+    def texts(self, column: int) -> list[str]:
+        distinct, codes = self._coded(column)
+        return [distinct[code] for code in codes]
+
+    def why_not_data(self, column: int) -> str | None:
+        """Why a column would be passed through unless asked for. One that is only partly text is an error when read."""
+        distinct, codes = self._coded(column)
+        texts = [cells.plain(cell) for cell in distinct]
+        filled = np.array([text not in cells.BLANKS for text in texts])[codes]
+        if not filled.any():
+            return "empty" if column in self._unnamed else None
+        if np.array([cells.is_value(text) for text in texts])[codes][filled].mean() < 0.5:
+            return "text"
+        whole = all(text.isdigit() for text in texts) and not set(texts) <= {"0", "1"}
+        named = (
+            column in self._unnamed
+            or _IDENTIFIER_NAME.fullmatch(self.names[column])
+            or self.names[column].endswith("ID")
+        )
+        if any(map(cells.is_padded, texts)) or (whole and named):
+            return "an identifier"
+        if whole and len(distinct) == len(codes) >= 8:
+            numbers = sorted(map(int, texts))
+            if numbers[-1] - numbers[0] == len(numbers) - 1 or numbers[0] > 10**12:
+                return "an identifier"
+        return None
+
+    def numbers(self, columns: list[int], signed_bits: bool = False) -> Array:
+        """(rows, columns), with NaN for blanks. With `signed_bits`, columns of −1 and 1 become 0 and 1."""
+        values = np.column_stack([self._numbers(column) for column in columns])
+        if signed_bits and (values == -1).any() and (np.isin(values, (-1, 0, 1)) | np.isnan(values)).all():
+            signed = (values == -1).any(axis=0) & ~(values == 0).any(axis=0)
+            values[(values == -1) & signed] = 0
+        return values
+
+    def check_bits(self, columns: list[int], values: Array) -> None:
+        wrong = ~np.isin(values, (0, 1)) & ~np.isnan(values)
+        if wrong.any():
+            row, at = np.argwhere(wrong)[0]
+            raise InputError(
+                f"{self.place(row, columns[at])} isn't binary (0/1, yes/no, true/false or ±1). Pick the binary "
+                "columns with --columns, or name a stand-in for a blank with --blank."
+            )
+
+    def check_stand_ins(self, columns: list[int], values: Array) -> None:
+        """Refuse a repeated value that looks like a code for "missing" and lies far from all the others."""
+        for column, cell_values in zip(columns, values.T, strict=True):
+            distinct, counts = np.unique(cell_values[~np.isnan(cell_values)], return_counts=True)
+            coded = np.array([bool(_STAND_IN.fullmatch(f"{value:.10g}")) for value in distinct[counts > 1]], bool)
+            suspects = distinct[counts > 1][coded]
+            others = np.repeat(distinct, counts * ~np.isin(distinct, suspects))
+            if len(np.unique(others)) < 3:
+                continue
+            low, high = np.quantile(others, [0.01, 0.99])
+            for value in suspects[np.maximum(low - suspects, suspects - high) > 1.5 * (high - low)]:
+                raise InputError(
+                    f"{self.place(int(np.argmax(cell_values == value)), column)} occurs {(cell_values == value).sum()} "
+                    f"times, far from the other values, and looks like a stand-in for a blank. If it is, give "
+                    f"--blank {value:.10g}. If it is real, give --blank none."
+                )
+
+    def place(self, row: int, column: int) -> str:
+        distinct, codes = self._coded(column)
+        line = self.sheet.lines[self.body[row]]
+        return f"{self.sheet.source}, line {line}, column {self.names[column]!r}: {distinct[codes[row]]!r}"
+
+    def write(self, path: Path, columns: list[int], values: Array, bits: bool) -> None:
+        """Write the table with new `values` in these columns. A cell whose value is the same is left alone."""
+        suffix, width = path.suffix.lower(), len(self.names)
+        as_text = suffix in sheets.TEXT_SUFFIXES
+        rows = [list(row) for row in self.sheet.rows]
+        for column, old, new in zip(columns, self.numbers(columns, bits).T, values.T, strict=True):
+            spellings = self._spellings(column, old, columns, as_text) if bits else ()
+            retyped = self.sheet.is_text and not as_text
+            for row in np.arange(len(new)) if retyped else np.flatnonzero(old != new):
+                cell = spellings[int(new[row])] if bits else float(new[row])
+                target = rows[self.body[row]]
+                target += [""] * (column + 1 - len(target))
+                target[column] = repr(cell).replace(".", self._decimal) if as_text and not bits else cell
+        if as_text:
+            sheets.write_text(path, self.sheet, rows)
+        elif suffix == ".xlsx":
+            sheets.write_workbook(path, self.sheet, rows, set(columns))
+        else:
+            by_column = {i: [rows[row][i] if i < len(rows[row]) else None for row in self.body] for i in range(width)}
+            sheets.write_parquet(path, self.sheet, self.names, by_column, set(columns))
+
+    def _spellings(self, column: int, old: Array, columns: list[int], as_text: bool) -> list[Any]:
+        distinct, codes = self._coded(column)
+        common, first = np.argsort(-np.bincount(codes), kind="stable"), np.unique(codes, return_index=True)[1]
+        signed = "0" not in distinct and any("-1" in self._coded(other)[0] for other in columns)
+        words = cells.bit_spellings([distinct[code] for code in common], list(old[first[common]]), signed)
+        if as_text or any(isinstance(cell, str) and not self.sheet.is_text for cell in self._cells(column)):
+            return list(words)
+        typed = {"True": True, "False": False} if not self.sheet.is_text else {}
+        return [
+            typed.get(w, w) if w.isalpha() else int(cells.number(cells.plain(w), self._decimal) or 0) for w in words
+        ]
+
+    def _cells(self, column: int) -> list[Any]:
+        rows = self.sheet.rows
+        return [rows[row][column] if column < len(rows[row]) else None for row in self.body]
+
+    def _coded(self, column: int) -> tuple[list[str], Array]:
+        """A column's distinct cells, and which of them each row has."""
+        if column not in self._distinct:
+            codes: dict[str, int] = {}
+            picks = np.array([codes.setdefault(text_of(cell), len(codes)) for cell in self._cells(column)])
+            self._distinct[column] = list(codes), picks
+        return self._distinct[column]
+
+    def _numbers(self, column: int) -> Array:
+        distinct, codes = self._coded(column)
+        stand_ins = {cells.plain(blank) for blank in self._reading.blanks}
+        texts = ["" if text in stand_ins else text for text in map(cells.plain, distinct)]
+        if (
+            not self._reading.decimal
+            and self._marks[1]
+            and (doubt := cells.decimal_mark(texts, self.sheet.separator)[1])
+        ):
+            place = self.place(int(np.argmax(codes == texts.index(doubt))), column)
+            raise InputError(f"{place} could be a decimal or in thousands. Give --decimal , or --decimal .")
+        parsed = [cells.number(text, self._decimal) for text in texts]
+        for code, value in enumerate(parsed):
+            if value is None or np.isinf(value):
+                problem = "is infinite" if value else "isn't a number, a bit or a blank"
+                raise InputError(
+                    f"{self.place(int(np.argmax(codes == code)), column)} {problem}. Mend it, name it with --blank, "
+                    "or leave the column out with --columns."
+                )
+        values = np.array(parsed)
+        values[
+            np.isin(values, [n for text in stand_ins if (n := cells.number(text, ".")) and text not in cells.WORDS])
+        ] = np.nan
+        return values[codes]
+
+    @cached_property
+    def _marks(self) -> tuple[str, str | None]:
+        data = [column for column in range(len(self.names)) if self.why_not_data(column) != "text"]
+        return cells.decimal_mark((cells.plain(t) for c in data for t in self._coded(c)[0]), self.sheet.separator)
+
+    @property
+    def _decimal(self) -> str:
+        return self._reading.decimal or self._marks[0]
+
+
+def _layout(sheet: Sheet) -> tuple[int | None, list[int], int]:
+    """The header's row if there is one, the rows of data, and the number of columns."""
+    if sheet.source.suffix.lower() == ".parquet":
+        header, body, width = 0, list(range(1, len(sheet.rows))), len(sheet.rows[0])
+    else:
+        filled = [number for number, row in enumerate(sheet.rows) if any(text_of(cell).strip() for cell in row)]
+        width = max(Counter(len(sheet.rows[n]) for n in filled).items(), key=lambda c: c[::-1], default=(0,))[0]
+        if not sheet.is_text:
+            width = max((len(sheet.rows[number]) for number in filled), default=0)
+        start = _first_data_row(sheet, filled, width)
+        header, body = (filled[start - 1] if start else None), filled[start:]
+        if header is not None and _is_title(sheet.rows[header], width):
+            header = None
+    if not body:
+        raise InputError(f"{sheet.source} has no rows of data")
+    for number in body if sheet.is_text else ():
+        row = sheet.rows[number]
+        if len(row) < width or any(cell.strip() for cell in row[width:]):
+            raise InputError(
+                f"{sheet.source}, line {sheet.lines[number]}: {len(row)} cells, where most lines have {width}"
+            )
+    if header is not None and sheet.is_text and any(cell.strip() for cell in sheet.rows[header][width:]):
+        raise InputError(
+            f"{sheet.source}, line {sheet.lines[header]}: the header has more cells than the rows below it"
+        )
+    if header is not None and sheet.is_text and len(sheet.rows[header]) < width:
+        if any(cell.strip() for number in body for cell in sheet.rows[number][len(sheet.rows[header]) :]):
+            raise InputError(
+                f"{sheet.source}, line {sheet.lines[header]}: the header has fewer cells than the rows below it"
+            )
+    return header, body, width
+
+
+def _first_data_row(sheet: Sheet, filled: list[int], width: int) -> int:
+    """Its place in `filled`: past any titles, and past a header, which has text above columns of values."""
+
+    def texts(place: int) -> list[str]:
+        row = [cells.plain(text_of(cell)) for cell in sheet.rows[filled[place]]]
+        return row + [""] * (width - len(row))
+
+    later = [texts(place) for place in range(len(filled) // 2, min(len(filled), len(filled) // 2 + 50))]
+    valued = [
+        c
+        for c in range(width)
+        if 2 * sum(cells.is_value(r[c]) for r in later) > sum(r[c] not in cells.BLANKS for r in later)
+    ]
+    numeric = [c for c in valued if not any(row[c] in cells.WORDS for row in later)]
+    for place in range(len(filled)):
+        row = texts(place)
+        if _is_title(sheet.rows[filled[place]], width):
+            continue
+        words = [
+            c
+            for c in valued
+            if row[c] not in cells.BLANKS and (not cells.is_value(row[c]) or (c in numeric and row[c] in cells.WORDS))
+        ]
+        values = [c for c in valued if cells.is_value(row[c]) and c not in words]
+        counting = [row[c] for c in valued if row[c]]  # pandas names columns 0, 1, 2… when it has no names.
+        if len(counting) > 2 and counting == [str(number) for number in range(len(counting))]:
+            return place + 1
+        if words and len(values) > len(words) and len({row[c] for c in values}) < len(values):
+            return place  # A first row of data with a slip in it, which reading will name.
+        return place + 1 if words or not valued else place
+    return len(filled)
+
+
+def _is_title(row: list[Any], width: int) -> bool:
+    """A line of prose or a comment: text, with little or nothing beside it."""
+    texts = [text for cell in row if (text := cells.plain(text_of(cell)))]
+    if cells.is_value(texts[0]) or texts[0] in cells.BLANKS:
+        return False
+    return (width > 1 and len(texts) == 1 and bool(text_of(row[0]).strip())) or 2 * len(texts) < width

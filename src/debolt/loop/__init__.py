@@ -1,0 +1,1 @@
+"""The training loop, and the watch kept over it."""

@@ -1,0 +1,180 @@
+"""Training under watch: the loop runs in stages, and each stage is scored on rows that it didn't train on.
+
+| Seen after a stage | Cause | Remedy |
+|---|---|---|
+| far worse than the start, or not finite | divergence | redo the stage at a fifth of the rate |
+| training rows got worse too | the chains lost track of the model | back to the best stage, at half the rate |
+| only held-out rows got worse | overfitting | back to the best stage, with more weight decay |
+
+The last quarter takes the held-out rows in as well, so that no data is wasted.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from debolt.arrays import Array, under
+from debolt.errors import DivergenceError
+from debolt.loop.blahut_arimoto import Learner as AnyLearner
+from debolt.loop.blahut_arimoto import Plan, blahut_arimoto
+from debolt.randomness import Stream
+from debolt.tilt import TiltedRows
+
+# Gives −F for each of some rows under a prior, and the error that those values share.
+Scorer = Callable[[object, Array, Stream], tuple[Array, float]]
+
+_MOST_RETRIES = 8
+_OPEN_FROM = 0.74
+_FEWEST_ROWS_TO_SPLIT = 20
+
+
+class Learner(AnyLearner, Protocol):
+    """One that can be taken back to an earlier state."""
+
+    def snapshot(self) -> dict[str, Array]: ...
+
+    def restore(self, state: dict[str, Array]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Split:
+    """Row numbers in a random order, of which the first `held` are held out."""
+
+    order: Array
+    held: int
+
+    @classmethod
+    def of(cls, data: TiltedRows, stream: Stream) -> "Split":
+        rows, columns = data.shape
+        held = min(rows // 10, 1000, max(300, 200_000 // columns)) if rows >= _FEWEST_ROWS_TO_SPLIT else 0
+        return cls(stream.generator().permutation(rows), held)
+
+    @property
+    def training(self) -> Array:
+        return self.order[self.held :]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Mean −F in nats a row after `step` steps, and what was made of it."""
+
+    step: int
+    training: float
+    held_out: float
+    error: float
+    verdict: str
+
+
+@dataclass
+class Watch:
+    """The watch's own state: where it is, the best stage so far, and how far it has reined training in."""
+
+    stage: int = 0
+    retries: int = 0
+    rate: float = 1.0
+    decay: float = 1.0
+    checks: list[Check] = field(default_factory=list)
+    best: dict[str, Array] = field(default_factory=dict)
+    best_scores: Array = field(default_factory=lambda: np.zeros(0))
+    best_error: float = 0.0
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {f"best.{name}": array for name, array in self.best.items()} | {"scores": self.best_scores}
+
+    def to_facts(self) -> dict:
+        numbers = {name: getattr(self, name) for name in ("stage", "retries", "rate", "decay", "best_error")}
+        return numbers | {"checks": [asdict(check) for check in self.checks]}
+
+    @classmethod
+    def from_stored(cls, facts: dict, arrays: dict[str, Array]) -> "Watch":
+        checks = [Check(**check) for check in facts["checks"]]
+        return cls(**facts | {"checks": checks}, best=under("best", arrays), best_scores=arrays["scores"])
+
+
+def watched_training(
+    learner: Learner,
+    data: TiltedRows,
+    plan: Plan,
+    score: Scorer,
+    split: Split,
+    stream: Stream,
+    watch: Watch,
+) -> Iterator[tuple[int, bool]]:
+    """Yield each step reached, and whether a stage ended there, which is when `watch` and `learner` can be saved."""
+    order, held = split.order, split.held
+    probes = np.concatenate([order[:held], order[held : 2 * held]] if held else [order, order])
+    ends = np.linspace(0, plan.steps, int(np.clip(plan.steps // 100, 3, 12)) + 1).astype(int)
+    stages = [slice(*pair) for pair in pairwise([0, *np.unique(ends[ends > plan.easing]).tolist()])]
+
+    def scores_now() -> tuple[Array, float]:
+        scores, error = score(learner.prior, probes, stream["score"])
+        return scores.reshape(2, -1), error
+
+    if not watch.checks:
+        _record(watch, learner, 0, *scores_now(), verdict="start")
+        yield 0, True
+    while watch.stage < len(stages):
+        stage, last = stages[watch.stage], watch.stage == len(stages) - 1
+        steps = range(stage.start, stage.stop)
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                rows = order if last or stage.start >= _OPEN_FROM * plan.steps else split.training
+                for step in blahut_arimoto(learner, data, rows, plan, steps, stream, watch.rate, watch.decay):
+                    yield step, False
+                scores, error = scores_now()
+        except (FloatingPointError, np.linalg.LinAlgError):
+            scores, error = np.full_like(watch.best_scores, -np.inf), 0.0
+        verdict = _verdict(watch, scores, error, data.shape[1], last)
+        _record(watch, learner, stage.stop, scores, error, verdict)
+        _act(watch, learner, verdict)
+        yield stage.stop, True
+
+
+def _verdict(watch: Watch, scores: Array, error: float, columns: int, last: bool) -> str:
+    """scores: (2, rows), held-out rows and then training rows."""
+    start = watch.checks[0]
+    if not np.isfinite(scores).all() or not scores[1].mean() - error > start.training - 0.1 * columns - 0.5:
+        return "diverged"
+    losses = watch.best_scores - scores
+    loss, doubt = losses.mean(axis=1), losses.std(axis=1) / np.sqrt(losses.shape[1])
+    gained = watch.best_scores.mean(axis=1) - (start.held_out, start.training)
+    # Until something has been gained, the loss may be that of a high rate, so it must rival the training rows' gain.
+    least_loss = max(1.5 * doubt[0], 0.1 * gained[0] if gained[0] > doubt[0] else -0.75 * loss[1])
+    if loss[1] < 0 and loss[0] > least_loss and loss[0] - loss[1] > 2.5 * np.hypot(*doubt):
+        return "overfitted"
+    if last and loss[0] > np.hypot(error, watch.best_error) and loss[1] > 0:
+        return "unstable"
+    if loss[0] <= 1.5 * np.hypot(doubt[0], np.hypot(error, watch.best_error)):
+        return "best" if loss[0] + (error - watch.best_error) / 2 < 0 else "level"
+    # A high rate alone costs some likelihood, which comes back as the rate falls.
+    allowance = 0.0 if last else 0.3 * gained[1]
+    return "unstable" if loss[1] > allowance else "level"
+
+
+def _record(watch: Watch, learner: Learner, step: int, scores: Array, error: float, verdict: str) -> None:
+    held_out, training = np.nan_to_num(scores.mean(axis=1), nan=-1e300, neginf=-1e300, posinf=-1e300)
+    watch.checks.append(Check(step, float(training), float(held_out), float(np.nan_to_num(error)), verdict))
+    if verdict in ("start", "best"):
+        watch.best, watch.best_scores, watch.best_error = learner.snapshot(), scores, error
+
+
+def _act(watch: Watch, learner: Learner, verdict: str) -> None:
+    if verdict not in ("best", "level"):
+        learner.restore(watch.best)
+    if verdict == "diverged":
+        watch.retries += 1
+        watch.rate /= 5
+        if watch.retries > _MOST_RETRIES:
+            raise DivergenceError(
+                f"training diverged {watch.retries} times, though the learning rate was lowered each time. "
+                "Leave the learning rate at its default, and look for wild values in the data."
+            )
+        return
+    watch.stage += 1
+    if verdict == "unstable":
+        watch.rate /= 2
+    elif verdict == "overfitted":
+        watch.decay *= 4 if watch.checks[-2].verdict == "overfitted" else 2

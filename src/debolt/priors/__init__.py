@@ -1,0 +1,1 @@
+"""Laws P(y) for clean rows that can be tilted."""

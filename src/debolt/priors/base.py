@@ -1,0 +1,104 @@
+"""What every prior P(y) offers under a tilt, and how it reports what it can only estimate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.randomness import Stream
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A posterior's mean and, where asked for, variance: each (rows, columns)."""
+
+    mean: Array
+    variance: Array | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Logarithms of sums, one a row.
+
+    forward, reverse: from annealing either way. In expectation they lie below and above the truth.
+    variance: the Monte Carlo variance of each `value`.
+    tolerance: the error that is worth annealing for.
+    """
+
+    value: Array
+    forward: Array
+    reverse: Array
+    variance: Array
+    exact: bool = False
+    tolerance: float = 0.0
+
+    @classmethod
+    def exactly(cls, value: Array | float) -> Self:
+        values = np.atleast_1d(np.asarray(value, np.float64))
+        return cls(values, values, values, np.zeros_like(values), exact=True)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        value, forward, reverse, variance = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("value", "forward", "reverse", "variance")
+        )
+        exact, tolerance = all(part.exact for part in parts), max(part.tolerance for part in parts)
+        return cls(value, forward, reverse, variance, exact, tolerance)
+
+    def __add__(self, shift: Array | float) -> "Estimate":
+        moved = self.value + shift, self.forward + shift, self.reverse + shift
+        return Estimate(*moved, np.broadcast_to(self.variance, moved[0].shape), self.exact, self.tolerance)
+
+    @property
+    def error(self) -> float:
+        """Of the mean value: its standard error, or half the gap between the directions if that is more."""
+        if self.exact:
+            return 0.0
+        gap = abs(float(np.mean(self.reverse - self.forward)))
+        return max(gap / 2, float(np.sqrt(self.variance.sum())) / len(self.value))
+
+    @property
+    def converged(self) -> bool:
+        return self.error <= 4 * self.tolerance
+
+
+class Prior(Protocol):
+    """`effort` scales the work that an estimate may take; 1 is right for a figure that is reported."""
+
+    kind: ClassVar[str]
+
+    @property
+    def binary(self) -> bool: ...
+
+    @property
+    def columns(self) -> int: ...
+
+    @property
+    def log_partition_offset(self) -> float:
+        """What log Z gains in natural parameters. It is left out of both partitions, where it would only cancel."""
+
+    def rows_a_batch(self, tilt: Any) -> int:
+        """How many rows like those of `tilt` to pass at once."""
+
+    def posterior(self, tilt: Any, stream: Stream, spread: bool = False) -> Moments: ...
+
+    def sample_posterior(self, tilt: Any, stream: Stream, count: int) -> Array:
+        """(count, rows, columns)."""
+
+    def sample(self, count: int, stream: Stream) -> Array: ...
+
+    def log_tilted_partition(self, tilt: Any, stream: Stream, effort: float = 1.0) -> Estimate:
+        """log Z′(x) + log Z, for each row."""
+
+    def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate: ...
+
+    def describe(self) -> dict[str, Any]:
+        """Its shape, for people to read."""
+
+    def to_arrays(self) -> dict[str, Array]: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self: ...

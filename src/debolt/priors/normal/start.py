@@ -1,0 +1,144 @@
+"""The best plain Gaussian for the clean rows, from which a machine starts as the Wiener filter."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from debolt import parallel, progress
+from debolt.arrays import Array, blocks
+from debolt.priors.normal.frame import Conditioned, Frame, rows_a_batch
+from debolt.randomness import Stream
+from debolt.tilt import GaussianTilt, TiltedRows
+
+_MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
+_FOLDS = 10
+_FLOOR = 1e-6  # The least variance, as a share of a column's own.
+_EM_BUDGET = 6e12  # multiplications
+
+
+@dataclass(frozen=True)
+class Start:
+    """`margin` is the spread along each of the frame's axes that new rows have and the training rows lack."""
+
+    frame: Frame
+    margin: Array
+
+
+def gaussian_start(data: TiltedRows, full: bool, stream: Stream) -> Start:
+    rows, columns = data.shape
+    picked = stream.generator().permutation(rows)[: max(int(_MOST_CELLS / columns), 1000)]
+    tilt = data.tilt(picked)
+    assert isinstance(tilt, GaussianTilt)
+    frame = _independent(tilt)
+    if full and tilt.variance.ndim == 1 and tilt.seen.all():
+        return _cross_validated(tilt, frame)
+    if full:
+        frame = _expectation_maximisation(tilt, replace(frame, axes=np.eye(columns)))
+    return Start(frame, np.full(columns, np.sqrt(_FLOOR)) * frame.scales.max())
+
+
+def _independent(tilt: GaussianTilt) -> Frame:
+    """Independent columns. A constant column gets a tiny spread, and a blank one the typical column's."""
+    counts = tilt.seen.sum(axis=0)
+    known = counts > 0
+    centre = np.sum(tilt.observed, axis=0, where=tilt.seen) / np.maximum(counts, 1)
+    variance = np.sum((tilt.observed - centre) ** 2, axis=0, where=tilt.seen) / np.maximum(counts, 1)
+    variance[variance <= (1e-13 * centre) ** 2] = 0
+    noise = np.sum(tilt.cell_variance, axis=0, where=tilt.seen) / np.maximum(counts, 1)
+    typical = np.median(variance[variance > 0]) if variance.any() else max(np.abs(centre).max(), 1.0) ** 2 * 1e-6
+    centre[~known], variance[~known] = np.median(centre[known]) if known.any() else 0, typical
+    # Columns that look alike share a unit, so that a nearly constant pixel isn't blown up.
+    alike = np.ptp(np.log(np.quantile(variance[variance > 0], [0.6, 1]))) < np.log(16) if variance.any() else True
+    spread = (
+        np.full_like(variance, typical) if alike and len(variance) > 32 else np.where(variance > 0, variance, typical)
+    )
+    shared_noise = tilt.variance.ndim == 1 and (tilt.variance > 1e-12 * spread).all()
+    units = np.sqrt(tilt.variance * np.median(spread / tilt.variance) if shared_noise else spread)
+    # Variance less noise is only known to within its sampling error.
+    doubt = 0.5 * variance * np.sqrt(2 / np.maximum(counts, 1)) * (noise > 0)
+    clean = np.maximum(np.maximum(variance - noise, doubt), _FLOOR * spread)
+    return Frame(centre, units, np.sqrt(clean) / units)
+
+
+def _cross_validated(tilt: GaussianTilt, frame: Frame) -> Start:
+    """The principal axes, each with the variance that held-out rows have along it, less the noise."""
+    rows = (tilt.observed - frame.centre) / frame.units
+    count, columns = rows.shape
+    noise = tilt.variance / frame.units**2
+    scatter = parallel.matmul(rows.T, rows)
+    seen_variance, axes = _principal(scatter / count)
+    variance = seen_variance
+    if count >= 4:
+        folds = blocks(count, -(-count // _FOLDS))[: _FOLDS if min(count, columns) <= 1500 else 2]
+        held_out = parallel.run(lambda fold: _held_out_variance(rows, scatter, fold), folds)
+        variance = isotonic_regression(np.mean(held_out, axis=0), increasing=False).x
+    noise_on_axes = axes**2 @ noise
+    doubt = 0.25 * noise_on_axes * np.sqrt(2 / count)
+    floor = _FLOOR * min(1.0, float(np.median(frame.scales**2)) + float(noise.min()))
+    clean = np.maximum(variance - noise_on_axes, doubt + floor)
+    margin = np.maximum(variance - seen_variance, floor)
+    return Start(replace(frame, scales=np.sqrt(clean), axes=axes), np.sqrt(margin))
+
+
+def _held_out_variance(rows: Array, scatter: Array, fold: slice) -> Array:
+    held, columns = rows[fold], rows.shape[1]
+    kept = len(rows) - len(held)
+    offset = -held.sum(axis=0) / kept  # the other rows' mean
+    if kept > columns:
+        axes = _principal((scatter - held.T @ held) / kept - np.outer(offset, offset))[1]
+    else:
+        axes = np.linalg.svd(np.delete(rows, fold, axis=0) - offset, full_matrices=False)[2][: kept - 1]
+    variance = np.square((held - offset) @ axes.T).mean(axis=0)
+    unspanned = columns - len(axes)
+    rest = (np.square(held - offset).sum(axis=1).mean() - variance.sum()) / max(unspanned, 1)
+    return np.concatenate([variance, np.full(unspanned, max(rest, 0))])
+
+
+def _principal(covariance: Array) -> tuple[Array, Array]:
+    variances, vectors = np.linalg.eigh(covariance)
+    return variances[::-1], np.ascontiguousarray(vectors[:, ::-1].T)
+
+
+def _expectation_maximisation(tilt: GaussianTilt, frame: Frame) -> Frame:
+    """EM from independent columns. Stopping when held-out rows stop gaining is what regularises it."""
+    columns = len(frame.centre)
+    solved = columns if tilt.variance.ndim > 1 else (~tilt.seen).sum(axis=1).max()
+    cost_a_row = 4 * solved**3 + 20 * columns**2 + 2e5
+    count = min(len(tilt), max(int(_EM_BUDGET / 12 / cost_a_row), 2 * columns), 20_000)
+    passes = int(np.clip(_EM_BUDGET / (count * cost_a_row), 4, 60))
+    held = min(count // 10, 1000)
+    validation, training = tilt.take(slice(0, held or count)), tilt.take(slice(held, count))
+    best, best_score = frame, -np.inf
+    with progress.bar("Fitting a Gaussian", passes + 1) as report:
+        for done in range(passes):
+            frame = _improved(training, frame)
+            score = sum(part.log_density().sum() for part in _batches(validation, frame)) / len(validation)
+            gain, best, best_score = score - best_score, (frame if score > best_score else best), max(score, best_score)
+            if gain < 2e-5 * columns:
+                break
+            report(done + 1)
+        return _improved(tilt.take(slice(0, count)), best)
+
+
+def _batches(tilt: GaussianTilt, frame: Frame) -> Iterator[Conditioned]:
+    for part in blocks(len(tilt), 2 * rows_a_batch(tilt, full=True, extra_a_row=0)):
+        yield Conditioned(frame, tilt.take(part), np.dtype(np.float64))
+
+
+def _improved(tilt: GaussianTilt, frame: Frame) -> Frame:
+    """One step of EM, with one row's worth of pull toward independent columns."""
+    columns = len(frame.centre)
+    first, second = np.zeros(columns), np.eye(columns) * len(tilt)
+    for part in _batches(tilt, frame):
+        means = part.surprise()
+        first += means.sum(axis=0)
+        second += means.T @ means - len(means) * part.mean_information(diagonal=False)
+    first /= len(tilt)
+    assert frame.axes is not None
+    loading = frame.scales[:, None] * frame.axes
+    covariance = loading.T @ (second / len(tilt) - np.outer(first, first)) @ loading
+    variances, axes = _principal(covariance + np.diag(np.diag(covariance)) / len(tilt))
+    floor = _FLOOR * min(1.0, float(np.median(np.diag(covariance))) + 1e-3)
+    return Frame(frame.centre + frame.shift(first), frame.units, np.sqrt(np.maximum(variances, floor)), axes)

@@ -1,0 +1,66 @@
+"""Work spread over a real Dask cluster on loopback."""
+
+import os
+import socket
+import threading
+
+import numpy as np
+import pytest
+from joblib import parallel_config
+
+from conftest import clustered_bits, machine
+from debolt import Flip, rate_distortion
+from debolt.cli import cluster as cluster_option
+from oracles import Reference
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_results_are_the_same_even_when_a_worker_is_killed(client):
+    model = machine(Reference.random(((40, 40), False), scale=0.6), noise=Flip(0.1))
+    rows = Flip(0.1).corrupt(clustered_bits(9000, 40)[0], 0)
+
+    def work():
+        curve = rate_distortion(rows[:500, :6], "hamming", [1, 2, 3], prior="table", random_state=0)
+        return model.posterior(rows)[0], model.likelihood(rows[:20]).rows, curve.points
+
+    here, workers = work(), client.run(os.getpid)
+    killer = threading.Timer(1.0, os.kill, (next(iter(workers.values())), 9))
+    with parallel_config(backend="dask"), distributed.get_task_stream(client) as tasks:
+        killer.start()
+        there = work()
+    killer.join()
+    assert len(tasks.data) >= 5
+    assert np.array_equal(here[0], there[0])
+    assert np.array_equal(here[1], there[1])
+    assert here[2] == there[2]
+
+
+def test_the_scheduler_option(client, debolt, monkeypatch):
+    machine(Reference.random("rbm"), noise=Flip(0.2)).save("m")
+    np.save("rows.npy", clustered_bits(100, 4)[0])
+    command = "denoise", "rows.npy", "--model", "m", "-o"
+    debolt(*command, "here.npy")
+    debolt(*command, "there.npy", "--scheduler", client.scheduler.address)
+    assert np.array_equal(np.load("here.npy"), np.load("there.npy"))
+    monkeypatch.setattr(cluster_option, "_SECONDS_TO_ANSWER", 0.5)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        debolt.refuses(
+            *command,
+            "x.npy",
+            "--scheduler",
+            f"tcp://127.0.0.1:{silent.getsockname()[1]}",
+            saying="no Dask scheduler answered",
+        )

@@ -1,0 +1,165 @@
+"""scikit-learn's conventions, awkward data, and bad input, for every prior."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from conftest import clustered_bits, clustered_points
+from debolt import BoltzmannMachine, Flip, Gaussian, InputError, Mixture, ProbabilityTable, SquaredError
+from debolt.channels import Channel
+from debolt.tilt import GaussianTilt
+
+SHUFFLED = "the check shuffles the rows, and which rows are held out and batched together follows their order"
+CANNOT_APPLY = {
+    "check_sample_weight_equivalence_on_dense_data": SHUFFLED,
+    "check_sample_weight_equivalence_on_sparse_data": SHUFFLED,
+}
+QUICK = {"boltzmann": lambda **options: BoltzmannMachine(n_steps=150, **options), "mixture": Mixture}
+
+
+@pytest.fixture(params=QUICK)
+def make(request):
+    return lambda **options: QUICK[request.param](random_state=0, **options)
+
+
+@parametrize_with_checks(
+    [BoltzmannMachine((3,), n_steps=4), Mixture(1)],
+    expected_failed_checks=lambda model: CANNOT_APPLY if isinstance(model, BoltzmannMachine) else {},
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_it_stands_in_for_bernoulli_rbm():
+    pixels, labels = load_digits(return_X_y=True)
+    machine = BoltzmannMachine((48,), visible="binary", n_steps=600, random_state=0)
+    pipeline = make_pipeline(machine, LogisticRegression(C=10, max_iter=1000)).fit(pixels[:1200] / 16, labels[:1200])
+    assert pipeline.score(pixels[1200:] / 16, labels[1200:]) > 0.87
+
+
+def test_grid_search_finds_the_noise_that_explains_the_data():
+    noisy = Flip(0.05).corrupt(clustered_bits(600, 10)[0], 0)
+    search = GridSearchCV(Mixture(3, Flip(0.1), random_state=0), {"noise__up": [0.05, 0.3]}, cv=2).fit(noisy)
+    assert search.best_params_ == {"noise__up": 0.05}
+
+
+@pytest.mark.parametrize(("scale", "origin"), [(1e-6, 0), (1e6, 0), (1, 1e9), (np.array([1e-6, 1e6]), 5)])
+def test_units_make_no_difference(make, scale, origin):
+    noisy = Gaussian(1.0).corrupt(clustered_points(600), 0)
+    plain = make(noise=Gaussian(1.0)).fit(noisy)
+    moved = make(noise=Gaussian(scale)).fit(noisy * scale + origin)
+    assert np.abs((moved.denoise(noisy * scale + origin) - origin) / scale - plain.denoise(noisy)).mean() < 0.03
+    assert moved.score(noisy * scale + origin) + np.log(scale * np.ones(2)).sum() == pytest.approx(
+        plain.score(noisy), abs=0.02
+    )
+
+
+@pytest.mark.parametrize("noise", [None, Gaussian(0.5)])
+@pytest.mark.parametrize("rows", [1, 5, 200])
+def test_constant_blank_and_duplicate_columns_and_few_rows(make, noise, rows):
+    values = np.repeat(np.random.default_rng(0).normal(size=(rows, 8)), 2, axis=0)
+    values[:, 0], values[:, 1], values[:, 2] = 7.5, np.nan, values[:, 3]
+    for data in (values, np.delete(values, 1, axis=1)):
+        model = make(noise=noise).fit(data)
+        assert np.isfinite(model.denoise(data)).all()
+        assert np.isfinite(model.score(data))
+        np.testing.assert_allclose(model.denoise(data)[:, 0], 7.5, atol=0.3)
+        np.testing.assert_allclose(np.median(model.sample(200)[:, 0]), 7.5, atol=0.3)
+
+
+@pytest.mark.parametrize("kind", [*QUICK.values(), ProbabilityTable])
+def test_a_flip_rate_of_zero_keeps_bits_and_fills_blanks(kind):
+    clean = clustered_bits(500, 12)[0]
+    clean[:, 0] = 1
+    rows = np.where(np.random.default_rng(0).random(clean.shape) < 0.1, np.nan, clean)
+    rows[:, 1] = np.nan
+    denoised = kind(noise=Flip(0), random_state=0).fit(rows).denoise(rows)
+    assert np.array_equal(denoised[~np.isnan(rows)], clean[~np.isnan(rows)])
+    assert (denoised != clean)[:, 2:].mean() < 0.002
+
+
+def test_error_bars_belong_to_the_data(make):
+    clean, errors = clustered_points(1000), np.random.default_rng(1).uniform(0.2, 1.5, (1000, 2))
+    noisy = Gaussian(errors).corrupt(clean, 2)
+    model = make().fit(noisy, errors=errors)
+    assert np.mean((model.denoise(noisy, errors=errors) - clean) ** 2) < 0.65 * np.mean(errors**2)
+    with pytest.raises(InputError, match="error bars"):
+        model.denoise(noisy)
+    with pytest.raises(InputError, match="shape"):
+        model.denoise(noisy, errors=errors[:5])
+
+
+def test_shapes_and_data_frames_come_back_as_they_came(make):
+    assert make().fit(np.random.default_rng(0).normal(size=(30, 2, 3))).sample(4).shape == (4, 2, 3)
+    frame = pd.DataFrame(clustered_points(200), columns=["mass", "age"], index=range(200, 0, -1))
+    model = make(noise=Gaussian([0.1, 1.0])).fit(frame)
+    pd.testing.assert_frame_equal(model.denoise(frame[["age", "mass"]]), model.denoise(frame)[["age", "mass"]])
+    assert model.denoise(frame).index.equals(frame.index)
+    with pytest.raises(InputError, match="columns"):
+        model.denoise(frame.rename(columns={"age": "size"}))
+
+
+def test_weights_count_as_repeats(make):
+    rows, weights = clustered_bits(40, 6)[0], np.arange(40) % 4
+    weighted, repeated = make().fit(rows, sample_weight=weights), make().fit(np.repeat(rows, weights, axis=0))
+    np.testing.assert_allclose(weighted.score_samples(rows), repeated.score_samples(rows))
+
+
+@pytest.mark.parametrize(
+    ("noise", "rows", "message"),
+    [
+        (Flip(0.1), [[0, 0.5], [1, 0]], "row 1, column 2 holds 0.5"),
+        (Flip(0.6, 0.4), [[0, 1]], "sum to less than 1"),
+        (Flip(-0.1), [[0, 1]], "negative"),
+        (Flip([0.1] * 3), [[0, 1]], "3 values, but the data has 2 columns"),
+        (Gaussian(-1), [[0, 1]], "negative"),
+        (Gaussian(25), [[0, 1], [0.5, 0.2]], "own units"),
+        (SquaredError(0), [[0, 1]], "beta must be a positive"),
+        (None, [[0, np.inf]], "infinite"),
+        (None, np.zeros((0, 3)), "no rows"),
+        (None, [[np.nan, np.nan]], "blank"),
+        (0.1, [[0, 1]], "Flip"),
+    ],
+)
+def test_bad_input_is_named(make, noise, rows, message):
+    with pytest.raises(InputError, match=message):
+        make(noise=noise).fit(rows)
+
+
+def test_a_small_beta_is_never_refused_for_its_units(make):
+    rows = clustered_points(100)
+    np.testing.assert_allclose(
+        make(noise=SquaredError(1e-5)).fit(rows).denoise(rows), np.tile(rows.mean(axis=0), (100, 1)), atol=0.5
+    )
+
+
+def test_a_machine_past_the_limits_is_refused_at_once():
+    with pytest.raises(InputError, match="too large"):
+        BoltzmannMachine((10**9,)).fit([[0, 1]])
+
+
+class Gain(Channel):
+    """A channel that debolt doesn't know: x = 3 y + noise."""
+
+    binary = False
+
+    def check(self, observed):
+        pass
+
+    def tilt(self, observed, rows):
+        constant = np.full(len(observed), -observed.shape[1] * np.log(3))
+        return GaussianTilt(observed / 3, np.full(observed.shape[1], 1.0), np.ones(observed.shape, bool), constant)
+
+    def describe(self):
+        return "a gain of 3"
+
+
+def test_a_new_channel_needs_no_change_to_the_package(make):
+    clean = clustered_points(1000)
+    observed = 3 * Gaussian(1.0).corrupt(clean, 0)
+    assert np.mean((make(noise=Gain()).fit(observed).denoise(observed) - clean) ** 2) < 0.7

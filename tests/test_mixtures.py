@@ -1,0 +1,84 @@
+"""The mixture and table priors, and what is estimated with no clean copy."""
+
+import numpy as np
+import pytest
+
+from conftest import clustered_bits, clustered_points
+from debolt import Flip, Gaussian, InputError, Mixture, ProbabilityTable
+from debolt.estimators.levels import table_noise_level
+from debolt.estimators.risk import remaining_error
+from oracles import bits, flip_likelihood, gaussian_posterior
+
+
+@pytest.mark.parametrize("kind", [Mixture, ProbabilityTable])
+def test_posteriors_of_bits_are_bayes_rule(kind):
+    model = kind(random_state=0).fit(Flip(0.1).corrupt(clustered_bits(500, 5)[0], 0))
+    shares, up, down = np.exp(model.score_samples(bits(5))), np.array([0.1, 0.2, 0, 0.05, 0.3]), 0.15
+    rows = np.array([[1, 0, 1, 1, 0], [np.nan, 1, 0, np.nan, 1]])
+    joint = np.array([shares * flip_likelihood(row, bits(5), up, down) for row in rows])
+    mean = joint @ bits(5) / joint.sum(axis=1, keepdims=True)
+    assert shares.sum() == pytest.approx(1)
+    np.testing.assert_allclose(model.score_samples(rows, Flip(up, down)), np.log(joint.sum(axis=1)))
+    np.testing.assert_allclose(model.posterior(rows, Flip(up, down))[0], mean)
+    np.testing.assert_allclose(model.sample_posterior(rows, 4000, Flip(up, down)).mean(axis=0), mean, atol=0.03)
+    np.testing.assert_allclose(model.sample(4000).mean(axis=0), shares @ bits(5), atol=0.03)
+
+
+@pytest.mark.parametrize("errors", ["shared", "cell", "matrix"])
+def test_extreme_deconvolution_finds_the_clean_mixture(errors):
+    generator, clean = np.random.default_rng(1), clustered_points(9000)
+    roots = generator.normal(0, 0.4, (9000, 2, 2))
+    sigma = {"shared": 0.6, "cell": generator.uniform(0.2, 0.9, clean.shape), "matrix": roots @ roots.mT}[errors]
+    model = Mixture(random_state=0).fit(Gaussian(sigma).corrupt(clean, 2), errors=sigma)
+    assert len(model.weights_) == 3
+    np.testing.assert_allclose(model.means_[model.means_.sum(axis=1).argsort()], [[0, 0], [5, 1], [1, 6]], atol=0.05)
+    np.testing.assert_allclose(model.covariances_, [0.09 * np.eye(2)] * 3, atol=0.03)
+
+
+def test_the_fast_path_for_wide_rows_agrees_with_the_textbook():
+    generator = np.random.default_rng(0)
+    clean = generator.exponential(size=(3000, 3)) @ generator.normal(size=(3, 24))
+    noisy = Gaussian(0.5).corrupt(clean, 1)
+    model = Mixture(4, Gaussian(0.5), random_state=0).fit(noisy)
+    wanted = [
+        gaussian_posterior(model.weights_, model.means_, model.covariances_, row, 0.25 * np.eye(24))
+        for row in noisy[:20]
+    ]
+    assert model.prior_.filters(np.full(24, 0.25)).dtype == np.float32
+    logs, means, variances = zip(*wanted, strict=True)
+    np.testing.assert_allclose(model.score_samples(noisy[:20]), logs, atol=5e-3)
+    np.testing.assert_allclose(model.posterior(noisy[:20]), [means, np.sqrt(variances)], atol=5e-3)
+
+
+def test_a_table_of_many_bits_lists_the_strings_seen():
+    clean, prototypes = clustered_bits(4000, 24)
+    model = ProbabilityTable(Flip(0.02)).fit(Flip(0.02).corrupt(clean, 0))
+    np.testing.assert_allclose(np.exp(model.score_samples(prototypes, noise=None)), [0.6, 0.3, 0.1], atol=0.03)
+    assert np.isfinite(model.score(np.ones((1, 24)), noise=None))
+
+
+@pytest.mark.parametrize("noise", [Flip(0.15, 0.08), Gaussian(1.0)])
+@pytest.mark.parametrize("right_model", [True, False])
+def test_remaining_error_is_unbiased_even_for_a_wrong_model(noise, right_model):
+    def draw(seed):
+        return clustered_bits(8000, 8, seed=seed)[0] if noise.binary else clustered_points(8000) + seed
+
+    clean, model = draw(0), Mixture(3, noise, random_state=0).fit(noise.corrupt(draw(0 if right_model else 1), 5))
+    noisy = noise.corrupt(clean, 6)
+    estimate = remaining_error(model, noisy, noise)
+    assert estimate.standard_error < 0.03
+    assert estimate.value == pytest.approx(
+        np.mean((model.denoise(noisy) - clean.astype(float)) ** 2), abs=3 * estimate.standard_error
+    )
+
+
+def test_the_noise_level_of_a_table():
+    generator = np.random.default_rng(0)
+    signal, noise = (
+        generator.normal(size=(2000, 3)) @ generator.normal(size=(3, 12)),
+        generator.normal(0, 0.4, (2000, 12)),
+    )
+    assert table_noise_level(signal + noise).sigma == pytest.approx(0.4, rel=0.03)
+    for rows in (noise, noise * np.arange(1, 13), noise[:, :2]):
+        with pytest.raises(InputError, match="can't tell noise from signal"):
+            table_noise_level(rows)

@@ -1,0 +1,155 @@
+"""Patches, and picture files."""
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+from scipy import integrate, stats
+
+from debolt import BoltzmannMachine, Flip, Gaussian, PatchDenoiser
+from debolt.channels.clipping import Clipping
+from debolt.estimators import patches
+from debolt.estimators.levels import picture_noise_level
+from debolt.files.pictures import read_picture
+
+
+def scene(height=60, width=72, dark=60, light=190):
+    down, across = np.mgrid[:height, :width]
+    return np.where((down // 15 + across // 24) % 2, light, dark).astype(float)
+
+
+def noisy(picture, sigma=20):
+    return picture + np.random.default_rng(0).normal(0, sigma, picture.shape)
+
+
+def error(first, second):
+    return np.sqrt(np.mean((np.asarray(first, float) - second) ** 2))
+
+
+def test_patches_denoise_and_say_how_well():
+    clean, model = scene(120, 144), PatchDenoiser(Gaussian(20), random_state=0)
+    true = error(model.fit_denoise([noisy(clean)])[0], clean)
+    assert true < 5
+    assert model.remaining_error_.low < true**2 < model.remaining_error_.high < 60
+
+
+def test_tiles_leave_no_seams(monkeypatch):
+    pictures = np.stack([noisy(scene()), noisy(scene())[::-1]])
+    model = PatchDenoiser(Gaussian(20), 5, random_state=0).fit(pictures)
+    whole = model.denoise(pictures)
+    monkeypatch.setattr(patches, "_CELLS_A_TILE", 3000)
+    np.testing.assert_allclose(model.denoise(pictures), whole, atol=0.02)
+
+
+@pytest.mark.parametrize("prior", [None, BoltzmannMachine((10,), n_steps=400)])
+def test_bilevel_pictures(prior):
+    clean, model = (scene() > 100).astype(np.uint8), PatchDenoiser(Flip(0.1), 4, prior, random_state=0)
+    wrong = (model.fit_denoise([Flip(0.1).corrupt(clean, 0)])[0] != clean).mean()
+    assert wrong < 0.015
+    assert model.remaining_error_.value == pytest.approx(wrong, abs=0.012)
+
+
+def test_clipped_moments_match_quadrature():
+    mean, variance, _ = Clipping(0, 255).moments(np.array(240.0), 30)
+    first, second = (
+        integrate.quad(lambda x, k=k: min(x, 255) ** k * stats.norm.pdf(x, 240, 30), 0, 600, points=[255])[0]
+        for k in (1, 2)
+    )
+    assert (mean, variance) == pytest.approx((first, second - first**2))
+
+
+def test_paper_stays_white_and_night_black(debolt):
+    clean = scene(120, 144, dark=0, light=255)
+    Image.fromarray(noisy(clean, 25).round().clip(0, 255).astype(np.uint8)).save("in.png")
+    assert picture_noise_level([np.asarray(Image.open("in.png"))]).sigma == pytest.approx(25, rel=0.1)
+    debolt("denoise", "in.png", "-o", "out.png", "--noise", "gaussian:auto")
+    out = np.asarray(Image.open("out.png"))
+    assert out[clean == 255].mean() > 252
+    assert out[clean == 0].mean() < 3
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "channels"),
+    [
+        ("a.png", np.uint8, 4),
+        ("a.png", np.uint16, 3),
+        ("a.png", np.uint16, 1),
+        ("a.png", np.uint16, 2),
+        ("a.tif", np.uint16, 4),
+    ],
+)
+def test_depth_and_alpha_are_kept(debolt, name, dtype, channels):
+    scale = np.iinfo(dtype).max / 255
+    clean = np.repeat(scene()[:, :, None], channels, axis=2) * scale
+    stored = noisy(clean, 10 * scale).astype(dtype).squeeze()
+    imagecodecs.imwrite(name, stored) if name.endswith("png") else tifffile.imwrite(name, stored)
+    debolt("denoise", name, "-o", f"out{name}", "--noise", f"gaussian:{10 * scale}", "--patch", 4)
+    out, colours = imagecodecs.imread(f"out{name}"), channels - (channels + 1) % 2
+    assert (out.shape, out.dtype) == (stored.shape, dtype)
+    assert error(np.atleast_3d(out)[:, :, :colours], clean[:, :, :colours]) < 4 * scale
+    assert np.array_equal(np.atleast_3d(out)[:, :, colours:], np.atleast_3d(stored)[:, :, colours:])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pictures_are_read_upright(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(np.arange(200, dtype=np.uint8).reshape(10, 20)).save(tmp_path / "a.jpg", exif=exif)
+    np.testing.assert_array_equal(
+        read_picture(tmp_path / "a.jpg").pixels[:, :, 0], ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))
+    )
+
+
+def test_palettes_give_colours_and_two_tones_come_back(debolt):
+    bits = Flip(0.05).corrupt((scene() > 100).astype(np.uint8), 0)
+    image = Image.fromarray(bits).convert("P")
+    image.putpalette([250, 240, 200, 0, 0, 90])
+    image.save("in.png")
+    debolt("denoise", "in.png", "-o", "out.png", "--noise", "flip:0.05")
+    wanted = np.where(scene()[:, :, None] > 100, [0, 0, 90], [250, 240, 200])
+    assert (np.asarray(Image.open("out.png")) != wanted).mean() < 0.01
+
+
+def test_a_flat_picture_works(debolt):
+    Image.new("L", (40, 40), 77).save("flat.png")
+    for noise in ("gaussian:10", "gaussian:auto"):
+        debolt("denoise", "flat.png", "-o", "out.png", "--noise", noise)
+        assert (np.asarray(Image.open("out.png")) == 77).all()
+
+
+def test_one_bad_file_costs_no_other_its_result(debolt):
+    folder = debolt.folder / "in"
+    folder.mkdir()
+    Image.fromarray(noisy(scene(), 10).astype(np.uint8)).save(folder / "grey.png")
+    Image.fromarray(noisy(np.dstack([scene(45, 50)] * 3), 10).astype(np.uint8)).save(folder / "colour.tif")
+    Image.new("L", (2, 2)).save(folder / "tiny.png")
+    (folder / "cut.png").write_bytes((folder / "grey.png").read_bytes()[:300])
+    result = debolt.run("denoise", "in", "-o", "out", "--noise", "gaussian:10")
+    assert result.exit_code == 1
+    assert "cut.png is damaged" in result.stderr
+    assert "tiny.png: a picture of 2×2 is smaller" in result.stderr
+    assert error(Image.open("out/grey.png"), scene()) < 4
+    assert error(Image.open("out/colour.tif"), scene(45, 50)[:, :, None]) < 4
+    debolt.refuses("denoise", "in", "-o", "in", "--noise", "gaussian:10", saying="inputs")
+    debolt.refuses(
+        "denoise",
+        "in/grey.png",
+        "-o",
+        "x.png",
+        "--noise",
+        "gaussian:10",
+        "--patch",
+        61,
+        saying="smaller than the 61×61 patch",
+    )
+
+
+def test_a_saved_patch_model_takes_other_sizes(debolt):
+    np.save("small.npy", noisy(np.stack([scene(30, 48)] * 6)))
+    np.save("large.npy", noisy(scene())[None])
+    debolt("fit", "small.npy", "-o", "m.safetensors", "--noise", "gaussian:20")
+    debolt("denoise", "large.npy", "-o", "out.npy", "--model", "m.safetensors", "--uncertainty", "sd.npy")
+    assert error(np.load("out.npy"), scene()) < 8
+    assert 0 < np.load("sd.npy").mean() < 20
+    assert "nats a patch" in debolt("score", "m.safetensors", "large.npy").stdout

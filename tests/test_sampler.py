@@ -1,0 +1,167 @@
+"""The contract of a back end: its chains follow the exact law."""
+
+import hashlib
+import importlib.util
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numba import njit
+from scipy import special, stats
+
+from conftest import machine
+from debolt import Flip, Gaussian, parallel
+from debolt.priors.boltzmann import exact, kernels, lanes
+from debolt.priors.boltzmann.landmarks import COUNT, Landmarks
+from debolt.priors.boltzmann.network import Network
+from debolt.priors.boltzmann.sampler import Sampler
+from debolt.randomness import Stream
+from oracles import Reference, bits, codes, flip_likelihood, frequencies
+
+NO_TORCH = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch isn't installed")
+
+
+@pytest.fixture(params=[None, pytest.param("cpu", marks=NO_TORCH)], ids=["numba", "torch"])
+def device(request):
+    return request.param
+
+
+def first_layer_law(reference, row):
+    """Of the visible layer (binary) or the first hidden one (Gaussian), given a row through the tests' noise."""
+    if reference.binary:
+        points, shares, _ = reference.support()
+        law = shares * (1 if row is None else flip_likelihood(row, points, 0.2, 0.2))
+    else:
+        shares, means = reference.mixture()
+        weight = 1 if row is None else stats.multivariate_normal(row, reference.spread + np.eye(2)).pdf(means)
+        law = np.bincount(codes(reference.hidden()[0]), shares * weight)
+    return law / law.sum()
+
+
+def with_landmarks(prior):
+    generator = np.random.default_rng(0)
+    means = generator.uniform(0.1, 0.9, (COUNT, sum(prior.network.sizes))).astype(np.float32)
+    return replace(prior, landmarks=Landmarks(means, generator.dirichlet(np.ones(COUNT))))
+
+
+@pytest.mark.parametrize("tilted", [False, True])
+@pytest.mark.parametrize("tempering", ["plain", "ladder", "landmarks"])
+def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
+    prior = replace(machine(reference).prior_, device=device)
+    prior = with_landmarks(prior) if tempering == "landmarks" else prior
+    row = (np.array([1, np.nan, 0, 1]) if reference.binary else np.array([0.5, -0.5])) if tilted else None
+    noise = Flip(0.2) if reference.binary else Gaussian(1.0)
+    network = prior.tilted(noise.tilt(row[None], slice(None))).network if tilted else prior.network
+    ladder = np.array([1.0] if tempering == "plain" else [1, 0.5, 0])
+    sampler, chains = Sampler(network), 12_000
+    state = sampler.start(chains * len(ladder), Stream(0))
+    run = sampler.sweep(state, 40, Stream(1), ladder, averaged=2)
+    law = first_layer_law(reference, row)
+    seen = frequencies(sampler.unpack(state[:: len(ladder)])[0])
+    assert (np.abs(seen - law) < 4.5 * np.sqrt(law / chains) + 2 / chains).all()
+    np.testing.assert_allclose(run.probabilities[0].mean(axis=0), law @ bits(network.sizes[0]), atol=0.015)
+    assert (run.acceptance > 0.1).all()
+
+
+@pytest.mark.parametrize("landmarks", [False, True])
+def test_annealing_agrees_with_exact_sums(reference, device, landmarks, request):
+    model = machine(reference)
+    rows, noise = model.sample(20), Flip(0.2) if reference.binary else Gaussian(1.0)
+    wanted = model.likelihood(rows, noise)
+    request.getfixturevalue("no_exact_sums")
+    model.prior_ = with_landmarks(model.prior_) if landmarks else model.prior_
+    result = model.set_params(device=device).likelihood(rows, noise, effort=0.003 if device else 1)
+    assert not result.exact
+    assert result.converged
+    assert 0 < result.standard_error < 0.1
+    assert result.mean == pytest.approx(wanted.mean, abs=4 * result.standard_error)
+    assert result.log_partition == pytest.approx(reference.support()[2], abs=4 * result.standard_error)
+
+
+def test_sampled_answers_agree_with_exact_ones(reference, request):
+    model = machine(reference)
+    rows, noise = model.sample(5), Flip(0.2) if reference.binary else Gaussian(1.0)
+    wanted, spread = model.posterior(rows, noise)
+    points, shares, _ = reference.support()
+    request.getfixturevalue("no_exact_sums")
+    means = model.posterior(np.repeat(rows, 30, axis=0), noise)[0].reshape(5, 30, -1).mean(axis=1)
+    np.testing.assert_allclose(means, wanted, atol=0.05 * spread.max())
+    np.testing.assert_allclose(model.sample_posterior(rows, 1500, noise).mean(axis=0), wanted, atol=0.15 * spread.max())
+    samples = model.sample(4000)
+    np.testing.assert_allclose(samples.mean(axis=0), shares @ points, atol=0.08 * samples.std(axis=0).max())
+
+
+def test_gibbs_reaches_the_law_and_leaves_its_input(reference, device):
+    model, (points, shares, _) = machine(reference, device=device), reference.support()
+    start = np.zeros((6000, points.shape[1]))
+    later = model.gibbs(start, sweeps=80)
+    assert not start.any()
+    np.testing.assert_allclose(later.mean(axis=0), shares @ points, atol=0.06 * later.std(axis=0).max())
+    assert not np.array_equal(model.gibbs(start), model.gibbs(start))
+
+
+def test_one_gibbs_sweep_is_hidden_then_visible():
+    reference, start = Reference.random("rbm"), np.array([1, 0, 1, 1])
+    (weights,), (visible, hidden) = reference.weights, reference.biases
+    on = special.expit(start @ weights + hidden)
+    wanted = np.where(bits(3), on, 1 - on).prod(axis=1) @ special.expit(bits(3) @ weights.T + visible)
+    np.testing.assert_allclose(machine(reference).gibbs(np.tile(start, (40_000, 1))).mean(axis=0), wanted, atol=0.01)
+
+
+def test_layers_wider_than_a_word():
+    """Independent pairs of units, scattered over three words, have a law that can be listed."""
+    generator = np.random.default_rng(0)
+    lateral, bias, pairs = np.zeros((130, 130)), generator.normal(size=130), generator.permutation(130).reshape(-1, 2)
+    for pair, root in zip(pairs, generator.normal(size=(65, 2)), strict=True):
+        lateral[np.ix_(pair, pair)] = np.outer(root, root)
+    sampler = Sampler(Network((), (bias,), (0 * bias,), lateral=lateral[None]))
+    state = sampler.start(20_000, Stream(0))
+    sampler.sweep(state, 30, Stream(1))
+    for pair in pairs:
+        law = special.softmax(bits(2) @ bias[pair] + (bits(2) @ lateral[np.ix_(pair, pair)] * bits(2)).sum(axis=1) / 2)
+        np.testing.assert_allclose(frequencies(sampler.unpack(state)[0][:, pair]), law, atol=0.016)
+
+
+def test_fields_have_not_drifted_after_a_million_sweeps():
+    network = machine(Reference.random(((70, 66), False), scale=0.3)).prior_.network
+    sampler = Sampler(network)
+    state = sampler.start(1, Stream(0))
+    run = sampler.sweep(state, 1_000_000 - 1, Stream(1), averaged=1)
+    for layer in (0, 1):
+        np.testing.assert_allclose(
+            run.probabilities[layer], special.expit(network.log_odds(layer, sampler.unpack(state))), atol=2e-5
+        )
+
+
+def test_threads_change_nothing():
+    sampler, states = Sampler(machine(Reference.random(((200, 150), False), scale=0.1)).prior_.network), []
+    for count in (1, 2, 5):
+        with parallel.threads(count):
+            states.append(sampler.start(300, Stream(0)))
+            sampler.sweep(states[-1], 20, Stream(1), np.array([1, 0.9, 0.8]))
+    assert all(np.array_equal(states[0], other) for other in states[1:])
+
+
+def test_stratified_draws_follow_the_law():
+    reference = Reference.random(((9, 130), False), scale=0.2)
+    draws = exact.stratified_draw(machine(reference).prior_.network, 200_000, np.random.default_rng(0))
+    np.testing.assert_allclose(frequencies(draws[0]), reference.support()[1], atol=5e-5, rtol=1e-3)
+
+
+def test_noise_is_logistic_and_its_lanes_independent():
+    @njit
+    def fill(keys, out):
+        for index in range(len(keys)):
+            lanes.store(out, index * lanes.WIDTH, lanes.logistic_noise(keys[index]))
+
+    noise = np.zeros((20_000, lanes.WIDTH), np.float32)
+    fill(Stream(0).keys(len(noise)), noise)
+    assert stats.kstest(noise.ravel(), "logistic").pvalue > 0.01
+    for values in (noise, np.abs(noise)):
+        assert np.abs(np.corrcoef(values.T) - np.eye(lanes.WIDTH)).max() < 5 / np.sqrt(len(noise))
+
+
+def test_the_kernels_cache_follows_lanes():
+    checksum = hashlib.sha256(Path(lanes.__file__).read_text(encoding="utf-8").encode()).hexdigest()[:12]
+    assert checksum == kernels.LANES_CHECKSUM, "lanes.py changed: put its new checksum in kernels.py"

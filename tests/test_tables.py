@@ -1,0 +1,160 @@
+"""Tables as people save them, and as they come back."""
+
+import contextlib
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from conftest import clustered_points
+from debolt import InputError
+from debolt.cli.noise import parse_noise
+from debolt.cli.options import DataOptions
+from debolt.cli.sources import read_source
+
+NUMBERS = [[1.5, -2], [np.nan, 1000.25], [0.125, 4]]
+BITS = [[1, 0], [np.nan, 1], [0, 0]]
+
+
+def read(folder, content, name="t.csv", **options):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_source(DataOptions(str(folder / name), **options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1.5,-2\n,1000.25\n0.125,4\n",
+        "\ufeffa;b\r\n1,5;-2\r\nNA;1.000,25\r\n0,125;4",
+        "a\tb\n1.5\t−2\nnan\t1,000.25\n1.25e-1\t+4\n",
+        'My survey, 2026,final\n\na,b\n1.5, -2\n\n,\nN/A,"1 000.25"\n.125,4.\n\n',
+        'Stars,\n,\n"a","b"\n"1,5",-2\n?,"1000,25"\n"0,125",4\n',
+        "# made by hand\n1.5,-2\nnull,1000.25\n0.125,4\n",
+        "1.5  -2\nnan 1000.25\n 0.125 4\n",
+        ",a,b\n0,1.5,-2\n1,,1000.25\n2,0.125,4\n",
+        "name,a,id,b,\nx,1.5,007,-2,\ny,,008,1000.25,\nz,0.125,010,4,\n",
+    ],
+)
+def test_numbers_however_saved(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text).values, NUMBERS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\nYes,no\n,YES\nNo,No\n",
+        "TRUE;FALSE\n#N/A;true\nFALSE;False\n",
+        "a,b\n+1,-1\nNA,1\n-1,-1\n",
+        "x,y\n1.0,0.0\n,1.0\n0.0,0.0\n",
+    ],
+)
+def test_bits_however_spelt(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text, noise="flip:0.1").values, BITS)
+
+
+@pytest.mark.parametrize(
+    ("text", "noise", "message"),
+    [
+        ("a;b\n1,234;2\n3;4\n", None, "line 2, column 'a': '1,234' could be a decimal or in thousands"),
+        ("a,b\n1,2\n3\n4,5\n", None, "line 3: 1 cells"),
+        ("a,b\n1,2\n3,4o\n5,6\n", None, "line 3, column 'b': '4o' isn't a number"),
+        ("a,b\n1,2\n3,inf\n", None, "line 3, column 'b': 'inf' is infinite"),
+        ("a,b\n1,0\n0,2\n", "flip:0.1", "line 3, column 'b': '2' isn't binary"),
+        ("a,b\n1,0\n0,-1\n1,1\n", "flip:0.1", "isn't binary"),
+        ("a,b\n", None, "no rows"),
+        ("", None, "no rows"),
+        ("a,b\n1,2\né,3\n".encode("latin-1"), None, "line 3: this isn't UTF-8"),
+        ("a\n" + "\n".join(["1.2", "-9999", "1.9", "0.4", "-9999", "2.2"]), None, "--blank -9999"),
+    ],
+)
+def test_doubt_is_a_message(tmp_path, text, noise, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text, noise=noise)
+
+
+def test_stand_ins_and_error_columns(tmp_path):
+    source = read(tmp_path, "m,m_err,ra\n1,0.1,5\n99.0,0.2,6\n3,,7\n", noise="gaussian:{}_err", blank="99")
+    np.testing.assert_array_equal(source.values, [[1], [np.nan], [np.nan]])
+    np.testing.assert_array_equal(source.noise.sigma, [[0.1], [np.nan], [np.nan]])
+
+
+def test_rates_are_matched_by_name(tmp_path):
+    (tmp_path / "rates.csv").write_text("column,up,down\nb,0.3,0.4\nz,0,0\na,0.1,0.2\n")
+    noise = read(tmp_path, "a,b\n0,1\n", noise=f"flip:@{tmp_path}/rates.csv").noise
+    np.testing.assert_array_equal(noise.rates(2), [[0.1, 0.3], [0.2, 0.4]])
+
+
+SURVEY = "\ufeffSurvey;;;;\r\nid;note;p;q;r\r\n" + "".join(
+    f"{n:03d};=1+1;{'Yes;TRUE;1' if n % 2 else 'No;FALSE;-1'}\r\n" for n in range(60)
+)
+
+
+def test_a_table_comes_back_as_it_came(debolt):
+    (debolt.folder / "in.csv").write_bytes(
+        SURVEY.replace("001;=1+1;Yes", "001;=1+1;No").replace("002;=1+1;No;FALSE;-1", "002;=1+1;No;FALSE;").encode()
+    )
+    result = debolt("denoise", "in.csv", "-o", "out.csv", "--noise", "flip:0.05", "--prior", "table")
+    assert (debolt.folder / "out.csv").read_bytes() == SURVEY.encode()
+    assert "id (an identifier), note (text)" in result.stderr
+    assert "Clean shares" in result.stdout
+
+
+def test_text_stays_text_in_every_format(debolt):
+    (debolt.folder / "in.csv").write_bytes(SURVEY.encode())
+    options = "--noise", "flip:0.05", "--prior", "table"
+    for source, target in (("in.csv", "a.xlsx"), ("a.xlsx", "b.xlsx"), ("b.xlsx", "c.parquet"), ("c.parquet", "d.csv")):
+        debolt("denoise", source, "-o", target, *options)
+    cells = openpyxl.load_workbook("b.xlsx").active[10]
+    assert [cell.value for cell in cells] == ["007", "=1+1", "Yes", "TRUE", 1]
+    assert cells[1].data_type == "s"
+    assert pd.read_parquet("c.parquet").iloc[7].tolist() == ["007", "=1+1", "Yes", "TRUE", 1]
+    assert (debolt.folder / "d.csv").read_text().splitlines()[8] == "007,'=1+1,Yes,TRUE,1"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+def test_a_catalogue_is_matched_with_a_model_by_name(debolt, suffix):
+    clean = clustered_points(300)
+    frame = pd.DataFrame(clean + np.random.default_rng(1).normal(size=clean.shape), columns=["a", "b"]).assign(
+        a_err=1.0, b_err=1.0
+    )
+    save = getattr(pd.DataFrame, {"xlsx": "to_excel"}.get(suffix, f"to_{suffix}"))
+    save(frame, f"one.{suffix}", index=False)
+    save(frame[["b_err", "b", "a", "a_err"]], f"two.{suffix}", index=False)
+    debolt("fit", f"one.{suffix}", "-o", "m.safetensors", "--noise", "gaussian:{}_err")
+    debolt("denoise", f"two.{suffix}", "-o", f"out.{suffix}", "--model", "m.safetensors", "--noise", "gaussian:{}_err")
+    out = getattr(pd, {"xlsx": "read_excel"}.get(suffix, f"read_{suffix}"))(f"out.{suffix}")
+    assert list(out) == ["b_err", "b", "a", "a_err"]
+    assert np.mean((out[["a", "b"]].to_numpy() - clean) ** 2) < 0.4
+    debolt.refuses("denoise", f"two.{suffix}", "-o", "x.csv", "--model", "m.safetensors", saying="error bars")
+
+
+@given(
+    st.lists(st.lists(st.floats(-1e9, 1e9), min_size=2, max_size=2), min_size=1, max_size=6),
+    st.sampled_from([",.", ";,", "\t,", "\t.", "|."]),
+)
+def test_any_numbers_read_back(tmp_path_factory, rows, marks):
+    text = "\n".join(
+        marks[0].join(row) for row in [["a", "b"], *([f"{v:.17e}".replace(".", marks[1]) for v in row] for row in rows)]
+    )
+    np.testing.assert_array_equal(
+        read(tmp_path_factory.mktemp("t"), text, noise="gaussian:0", blank="none").values, rows
+    )
+
+
+@given(
+    st.text('01,;.\n\r"-ae \t{}:[]', max_size=40).map(str.encode) | st.binary(max_size=40),
+    st.sampled_from(["csv", "json", "npy", "npz", "xlsx", "parquet", "png", "tif"]),
+)
+def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, content, suffix):
+    with contextlib.suppress(InputError):
+        assert len(read(tmp_path_factory.mktemp("t"), content, f"t.{suffix}").values)
+
+
+@given(st.sampled_from(["flip:", "gaussian:", "Flip", ""]), st.text("01.,-e@{}autonif ", max_size=8))
+def test_any_noise_text_gives_one_meaning_or_a_clear_error(kind, rest):
+    with contextlib.suppress(InputError):
+        spec = parse_noise(kind + rest)
+        assert sum(map(bool, (spec.levels, spec.file, spec.template, rest.strip() == "auto"))) == 1

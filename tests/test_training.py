@@ -1,0 +1,175 @@
+"""The gradient, the loop, and the watch over it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from conftest import clustered_bits, clustered_points, machine
+from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
+from debolt.channels import ExactBits
+from debolt.estimators.training import Checkpoint
+from debolt.priors.boltzmann import exact
+from debolt.priors.boltzmann.chains import RowChains
+from debolt.priors.boltzmann.learner import BoltzmannLearner
+from debolt.randomness import Stream
+from oracles import Reference, bits, frequencies, least_free_energy
+from test_sampler import NO_TORCH
+
+
+def assert_gradient_matches_differences(prior, channel, rows):
+    def minus_f(moved):
+        tilted = moved.log_tilted_partition(channel.tilt(rows, slice(None)), Stream(0))
+        return tilted.value.mean() - moved.log_partition(Stream(0)).value[0]
+
+    repeated = np.tile(np.arange(len(rows)), 10_000)
+    tilted = prior.tilted(channel.tilt(rows[repeated], repeated))
+    chains = RowChains.new(prior.network, 0)
+    posterior = tilted.whole(chains.phase(tilted.network, repeated, 10, Stream(0)))
+    gradient = prior.gradient(tilted, posterior, exact.phase(prior.network))
+    assert max(np.abs(part).max() for part in gradient) > 0.1
+    for index, part in enumerate(gradient):
+        for place in np.ndindex(part.shape):
+            steps = [np.zeros(other.shape) for other in gradient]
+            steps[index][place] = 1e-5
+            slope = (minus_f(prior.moved(steps)) - minus_f(prior.moved([-step for step in steps]))) / 2e-5
+            assert part[place] == pytest.approx(slope, abs=0.012), (index, place)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_gradient_matches_finite_differences(reference, noisy):
+    if reference.binary:
+        rows, channel = (
+            np.array([[0, 1, 1, 0], [1, 1, 0, 0], [0, 0, 0, 1.0]]),
+            Flip(0.1, 0.25) if noisy else ExactBits(),
+        )
+    else:
+        rows, channel = np.array([[0.3, -1], [2, 1.5], [-1, 0.4]]), Gaussian(0.7 * noisy)
+    assert_gradient_matches_differences(machine(reference).prior_, channel, rows)
+
+
+@pytest.mark.parametrize("orthonormal", [False, True])
+@pytest.mark.parametrize("sigma", [0.0, 0.6, np.array([[0.2, 0.9], [0.5, 0], [1, 0.4]])], ids=["clean", "even", "cell"])
+def test_gradient_with_a_full_covariance_and_blanks(orthonormal, sigma):
+    prior = machine(Reference.random("gbrbm")).prior_
+    axes = np.array([[0.8, 0.6], [-0.6, 0.8]]) + (0 if orthonormal else 0.2)
+    prior = replace(prior, frame=replace(prior.frame, scales=np.array([1.3, 0.7]), axes=axes, orthonormal=orthonormal))
+    assert_gradient_matches_differences(prior, Gaussian(sigma), np.array([[0.3, -1], [2, np.nan], [np.nan, 0.4]]))
+
+
+@pytest.mark.parametrize("hidden", [(6,), (6, 3)])
+@pytest.mark.parametrize("device", [None, pytest.param("cpu", marks=NO_TORCH)])
+def test_binary_loop_reaches_exact_blahut_arimoto(hidden, device):
+    rows = machine(Reference.random("rbm", seed=1, scale=2)).sample(5000)
+    weights = np.exp(-1.5 * (bits(4)[:, None] != bits(4)).sum(axis=2))
+    model = BoltzmannMachine(hidden, Hamming(1.5), random_state=0, device=device, n_steps=600).fit(rows)
+    assert -1e-6 < -model.score(rows) - least_free_energy(frequencies(rows), weights) < 0.02
+
+
+@pytest.mark.parametrize("hidden", [(4,), (4, 2)])
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
+    generator = np.random.default_rng(0)
+    rows = (generator.choice([-2, 0, 3], 3000, p=[0.5, 0.2, 0.3]) + generator.normal(0, 0.8, 3000)).round(1)
+    letters, counts = np.unique(rows, return_counts=True)
+    least = least_free_energy(counts / 3000, np.exp(-1.0 * (letters[:, None] - np.linspace(-6, 7, 261)) ** 2))
+    model = BoltzmannMachine(hidden, SquaredError(1.0), covariance=covariance, random_state=0).fit(rows[:, None])
+    assert -1e-3 < -model.score(rows[:, None]) - least < 0.02
+
+
+def test_clusters_keep_their_weights_where_nothing_can_be_summed():
+    clean, prototypes = clustered_bits(3000, 48)
+    noisy = Flip(0.1).corrupt(clean, 0)
+    model = BoltzmannMachine(noise=Flip(0.1), random_state=0).fit(noisy)
+    distances = (model.sample(2000)[:, None] != prototypes).mean(axis=2)
+    assert model.prior_.starts is None
+    assert distances.min(axis=1).mean() < 0.03
+    np.testing.assert_allclose(np.bincount(distances.argmin(axis=1)) / 2000, [0.6, 0.3, 0.1], atol=0.06)
+    assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
+
+
+def test_hidden_units_beat_the_wiener_filter():
+    clean = clustered_points(3000)
+    noisy = Gaussian(1.0).corrupt(clean, 1)
+    covariance = np.cov(clean.T)
+    wiener = clean.mean(axis=0) + (noisy - clean.mean(axis=0)) @ np.linalg.solve(covariance + np.eye(2), covariance)
+    denoised = BoltzmannMachine(noise=Gaussian(1.0), random_state=0).fit(noisy).denoise(noisy)
+    assert np.mean((denoised - clean) ** 2) < 0.4 * np.mean((wiener - clean) ** 2)
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_wild_learning_rate_is_recovered_from(binary):
+    rows = Flip(0.05).corrupt(clustered_bits(1000, 10)[0], 0) if binary else clustered_points(1000)
+    model = BoltzmannMachine(learning_rate=300, random_state=0).fit(rows)
+    assert "diverged" in [check.verdict for check in model.history_]
+    assert model.score(rows) > model.history_[0].training + 0.2
+
+
+def test_a_fit_that_keeps_diverging_is_an_error():
+    with pytest.raises(DivergenceError, match="diverged"):
+        BoltzmannMachine(learning_rate=1e15, random_state=0).fit(clustered_points(200))
+
+
+def test_overfitting_is_reined_in():
+    rows, unseen = np.split(np.random.default_rng(0).random((700, 30)) < 0.5, [300])
+    model = BoltzmannMachine((100,), weight_decay=1e-4, n_steps=1200, random_state=0).fit(rows)
+    assert "overfitted" in [check.verdict for check in model.history_]
+    assert model.likelihood(unseen, effort=0.01).mean > -30 * np.log(2) - 1.5
+
+
+def test_a_machine_whose_wells_are_misweighed_samples_from_stored_starts():
+    rows = np.repeat([[0] * 40, [1] * 40], 100, axis=0)
+    model = BoltzmannMachine.from_parameters([np.full((40, 40), 1.0)], [np.full(40, -19.5), np.full(40, -20.0)])
+    assert model.sample(200).mean() > 0.99
+    model.set_params(warm_start=True, learning_rate=1e-9, n_steps=120, random_state=0).fit(rows)
+    assert model.sample(400).mean() == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_one_seed_gives_one_model_whatever_the_threads(binary):
+    rows = Flip(0.1).corrupt(clustered_bits(400, 300)[0], 0)
+    options = {"noise": Flip(0.1) if binary else Gaussian(0.2), "hidden": (280,), "n_steps": 12, "random_state": 3}
+    first, second = (BoltzmannMachine(n_jobs=count, **options).fit(rows) for count in (1, 3))
+    assert np.array_equal(first.prior_.weights[0], second.prior_.weights[0])
+    assert np.array_equal(first.posterior(rows[:40])[0], second.posterior(rows[:40])[0])
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_resumed_fit_ends_where_an_unbroken_one_does(binary, tmp_path, monkeypatch):
+    rows = Flip(0.1).corrupt(clustered_bits(300, 24)[0], 0)
+    model = BoltzmannMachine((24,), Flip(0.1) if binary else Gaussian(0.2), n_steps=400, random_state=0)
+    unbroken = model.fit(rows).prior_.to_arrays()
+    update, path = BoltzmannLearner.update, tmp_path / "checkpoint"
+
+    def interrupted(learner, *args):
+        if learner.updates == 250:
+            raise KeyboardInterrupt
+        update(learner, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(BoltzmannLearner, "update", interrupted)
+        model.fit(rows, checkpoint=path)
+    with pytest.raises(InputError, match="other data"):
+        model.fit(rows[1:], checkpoint=path, resume=True)
+    with pytest.raises(InputError, match=r"other options \(n_steps\)"):
+        BoltzmannMachine(**model.get_params(deep=False) | {"n_steps": 9}).fit(rows, checkpoint=path, resume=True)
+    stages = []
+    monkeypatch.setattr(Checkpoint, "write", lambda self, learner, watch: stages.append(watch.stage))
+    resumed = model.fit(rows, checkpoint=path, resume=True).prior_.to_arrays()
+    assert stages == [3, 4]
+    assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)
+
+
+def test_partial_fit_learns_from_batches():
+    clean = clustered_bits(30_000, 12)[0]
+    noisy, model = Flip(0.1).corrupt(clean, 0), BoltzmannMachine(noise=Flip(0.1), random_state=0)
+    for batch in np.split(noisy, 30):
+        model.partial_fit(batch)
+    assert (model.denoise(noisy[:1000]) != clean[:1000]).mean() < 0.035
+
+
+def test_a_gaussian_source_stays_gaussian():
+    rows = np.random.default_rng(0).normal(3, np.hypot(2, 1), (5000, 1))
+    model, grid = BoltzmannMachine(noise=Gaussian(1.0), random_state=0).fit(rows), np.linspace(-1, 7, 9)
+    np.testing.assert_allclose(model.score_samples(grid[:, None], noise=None), norm.logpdf(grid, 3, 2), atol=0.15)
