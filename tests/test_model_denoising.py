@@ -29,7 +29,7 @@ def test_theorem_3_for_real_values(kind):
 
 @pytest.mark.parametrize("kind", ["rbm", "bdbm"])
 def test_theorem_3_for_bits(kind):
-    source = Reference.random(kind, scale=2)
+    source = Reference.random(kind, seed=1, scale=3)
     noisy = machine(source).fit(Flip(0.15).corrupt(machine(source).sample(30_000), 0))
     denoised = denoise_model(noisy, Flip(0.15), n_samples=30_000)
     assert denoised.prior_.hidden == noisy.prior_.hidden

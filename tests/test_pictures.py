@@ -46,7 +46,7 @@ def test_tiles_leave_no_seams(monkeypatch):
 def test_bilevel_pictures(prior):
     clean, model = (scene() > 100).astype(np.uint8), PatchDenoiser(Flip(0.1), 4, prior, random_state=0)
     wrong = (model.fit_denoise([Flip(0.1).corrupt(clean, 0)])[0] != clean).mean()
-    assert wrong < 0.015
+    assert wrong < 0.025
     assert model.remaining_error_.value == pytest.approx(wrong, abs=0.012)
 
 

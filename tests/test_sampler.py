@@ -146,7 +146,10 @@ def test_threads_change_nothing():
 def test_stratified_draws_follow_the_law():
     reference = Reference.random(((9, 130), False), scale=0.2)
     draws = exact.stratified_draw(machine(reference).prior_.network, 200_000, np.random.default_rng(0))
-    np.testing.assert_allclose(frequencies(draws[0]), reference.support()[1], atol=5e-5, rtol=1e-3)
+    log_weights = bits(9) @ reference.biases[0] + np.logaddexp(
+        0, bits(9) @ reference.weights[0] + reference.biases[1]
+    ).sum(axis=1)
+    np.testing.assert_allclose(frequencies(draws[0]), special.softmax(log_weights), atol=5e-5, rtol=1e-3)
 
 
 def test_noise_is_logistic_and_its_lanes_independent():

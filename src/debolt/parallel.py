@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -104,7 +104,8 @@ def run(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resul
 
 def spread(function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
     """`function(*job)` for each job in order: here, or wherever `joblib.parallel_config` sends work."""
-    return Parallel(return_as="generator")(delayed(_on_worker)(function, *job) for job in jobs)
+    # Bound into the task, since joblib would scatter plain arguments, and those die with the worker that has them.
+    return Parallel(return_as="generator")(delayed(partial(_on_worker, function, *job))() for job in jobs)
 
 
 def _on_worker(function: Callable[..., Result], *job: Any) -> Result:

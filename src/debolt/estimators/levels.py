@@ -82,7 +82,9 @@ def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
     if clipping is not None:
         means, margin = patches.mean(axis=1), 1.5 * np.median(patches.std(axis=1))
         clear = (means > clipping.black + margin) & (means < clipping.white - margin)
-        patches = patches[clear] if clear.mean() > 0.3 else patches
+        if clear.mean() < 0.3:  # Clipped noise isn't Gaussian, so there choosing would bias it.
+            return patches, np.linalg.eigvalsh(np.cov(patches, rowvar=False)).clip(0)
+        patches = patches[clear]
     centred = patches - patches.mean(axis=1, keepdims=True)
     axes = np.linalg.eigh(np.cov(centred, rowvar=False))[1]
     texture = np.square(centred @ axes[:, -_TEXTURE_AXES:]).sum(axis=1)

@@ -235,7 +235,7 @@ def _check_noise(noise: Any) -> None:
 def _components(patches: int, binary: bool) -> int:
     """By rule: overlapping patches share their noise, so held-out ones would always ask for more."""
     if binary:
-        return int(np.clip(patches / 400, 1, 256))
+        return int(np.clip(patches / 60, 1, 256))
     return int(np.clip(np.sqrt(patches) / 8, 1, 96))
 
 

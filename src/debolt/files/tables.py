@@ -273,6 +273,9 @@ def _first_data_row(sheet: Sheet, filled: list[int], width: int) -> int:
             if row[c] not in cells.BLANKS and (not cells.is_value(row[c]) or (c in numeric and row[c] in cells.WORDS))
         ]
         values = [c for c in valued if cells.is_value(row[c]) and c not in words]
+        below = texts(min(place + 1, len(filled) - 1))
+        if words and len(sheet.rows[filled[place]]) != width and not any(cells.is_value(below[c]) for c in valued):
+            continue  # A title with a separator in it, above the real header.
         counting = [row[c] for c in valued if row[c]]  # pandas names columns 0, 1, 2… when it has no names.
         if len(counting) > 2 and counting == [str(number) for number in range(len(counting))]:
             return place + 1

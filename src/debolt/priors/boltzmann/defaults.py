@@ -81,7 +81,9 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
         ladders, rungs, sweeps = 128, 1, 6
     step_cost = cost * (ladders * rungs * (sweeps + 2) + batch_size * 4) + _visible_cost(machine, data, batch_size)
     steps = int(
-        np.clip(min(8 * np.sqrt(rows * columns), _BUDGET / (1 if machine.binary else 3) / step_cost), 300, 60_000)
+        np.clip(
+            min(8 * np.sqrt(rows * max(columns, 16)), _BUDGET / (1 if machine.binary else 3) / step_cost), 300, 60_000
+        )
     )
     width = np.sqrt(columns * machine.hidden[0])
     rate = min(0.04, 0.22 / width**0.55) if machine.binary else min(0.03, 0.05 / columns**0.25)

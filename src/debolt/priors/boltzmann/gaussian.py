@@ -183,7 +183,7 @@ class GaussianMachine(Machine):
         frame = replace(frame, centre=centre - frame.shift(typical_after))
         return replace(self, weights=(after, *deeper), biases=(bias, *biases[1:]), frame=frame)
 
-    def woken(self, tilt: GaussianTilt, generator: np.random.Generator) -> Self:
+    def woken(self, generator: np.random.Generator) -> Self:
         """A plain Gaussian with its hidden units given directions, keeping each axis's mean and variance.
 
         Zero weights are a stationary point that gradients leave far too slowly.
@@ -192,10 +192,9 @@ class GaussianMachine(Machine):
         first = generator.standard_normal((columns, size))
         if self.frame.axes is not None:
             first[size:] = 0  # What isn't Gaussian about data mostly lies along its leading axes.
-        elif columns > 16:  # A diagonal machine's first need is the columns' correlations, which the rows point along.
-            rows = Conditioned(self.frame, tilt, self.weights[0].dtype).surprise()
-            first = 0.1 * first + rows[generator.integers(len(rows), size=(2, size))].sum(axis=0).T
         first *= min(1.0, 1.5 * np.sqrt(min(columns, size) / size)) / np.linalg.norm(first, axis=0)
+        feedback = np.linalg.eigvalsh(first.T @ first)[-1] * (mean * (1 - mean)).max()
+        first *= min(1.0, np.sqrt(0.7 / feedback))  # Past 1, the units would all switch together.
         stretch = -np.log1p(first**2 @ (mean * (1 - mean))) / 2
         upper = [np.zeros_like(matrix) for matrix in self.weights[1:]]
         biases = [(mean - 0.5) * np.square(first).sum(axis=0), *map(np.zeros_like, self.biases[1:])]

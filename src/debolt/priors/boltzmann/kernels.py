@@ -31,7 +31,7 @@ from debolt.priors.boltzmann.lanes import (
 )
 
 # Numba's cache watches this file alone. A test holds this to lanes.py, so that a change there recompiles.
-LANES_CHECKSUM = "0"
+LANES_CHECKSUM = "c3cde33fa613"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 

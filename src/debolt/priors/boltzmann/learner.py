@@ -21,6 +21,7 @@ from debolt.tilt import BinaryTilt, GaussianTilt, Tilt, TiltedRows
 
 _MOMENTUM, _SMOOTHING = 0.5, 0.99
 _MEANS_RATE = 0.1
+_SETTLING_RATE = 0.1
 _FEWEST_TO_COMPARE = 100
 
 
@@ -69,10 +70,12 @@ class BoltzmannLearner:
         """`rate` and `decay` multiply the recipe's learning rate and weight decay."""
         machine, recipe = self.prior, self.recipe
         if self.updates == 0 and isinstance(tilt, GaussianTilt) and not machine.weights[0].any():
-            machine = self.prior = machine.woken(tilt, stream["wake"].generator())
+            machine = self.prior = machine.woken(stream["wake"].generator())
         tilted = machine.tilted(self._drawn(tilt, stream["rows"]))
         posterior = tilted.whole(self._rows.phase(tilted.network, rows, recipe.row_sweeps, stream["posterior"]))
-        free = self._free.phase(machine.network, recipe.sweeps, stream["free"])
+        # The weights of modes are settled by the last, small steps, and only as well as ladders measure them.
+        sweeps = recipe.sweeps * (4 if rate < _SETTLING_RATE and recipe.rungs > 2 and self.updates > 100 else 1)
+        free = self._free.phase(machine.network, sweeps, stream["free"])
         if self.updates % 100 == 99:
             self._free.resize(recipe.rungs)
         gradient = machine.gradient(tilted, posterior, free)

@@ -1,0 +1,46 @@
+"""Test log-likelihoods, in nats a row, of machines trained with default options."""
+
+import numpy as np
+
+from common import main, show, splits, stochastic_mnist, timed
+from debolt import BoltzmannMachine
+
+
+def scored(label, model, test):
+    with timed() as seconds:
+        result = model.likelihood(test)
+    figures = {"log_likelihood": result.mean, "error": result.standard_error, "log_Z": result.log_partition}
+    show(label, **figures, low=result.low, high=result.high, converged=result.converged, scoring_seconds=seconds())
+
+
+def trained(label, train, test, **options):
+    with timed() as seconds:
+        model = BoltzmannMachine(random_state=0, **options).fit(train)
+    show(label, hidden=model.prior_.hidden, steps=model.recipe_.steps, fit_seconds=seconds())
+    scored(label, model, test)
+
+
+def published_rbm(folder):
+    with np.load(folder / "rbm_mnist_cd25.npz") as arrays:
+        return BoltzmannMachine.from_parameters([arrays["weights"]], [arrays["visible_bias"], arrays["hidden_bias"]])
+
+
+def published(folder):
+    scored("Salakhutdinov and Murray's RBM", published_rbm(folder), stochastic_mnist(folder)[1])
+
+
+def tables(folder):
+    for name in ("nltcs", "plants", "dna"):
+        trained(name, *splits(folder, name))
+
+
+def mnist_rbm(folder):
+    trained("MNIST", *stochastic_mnist(folder), hidden=(500,))
+
+
+def mnist_deep(folder):
+    trained("MNIST", *stochastic_mnist(folder), hidden=(500, 1000))
+
+
+if __name__ == "__main__":
+    main([published, tables, mnist_rbm, mnist_deep], __doc__)
