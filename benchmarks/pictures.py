@@ -1,4 +1,4 @@
-"""Pictures and catalogues with default options, learnt from the noisy data alone. Needs scikit-image, bm3d and pygmmis."""
+"""Pictures and catalogues, learnt from the noisy data alone. Needs scikit-image, bm3d and pygmmis."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

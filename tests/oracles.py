@@ -51,7 +51,7 @@ class Reference:
         return np.diag(self.sigma**2) if self.covariance is None else self.covariance
 
     def hidden(self):
-        """Every state of the first hidden layer, repeated for each of the deeper ones, and the hidden layers' −energy."""
+        """The first hidden layer in every joint state of the hidden layers, and that state's −energy."""
         sizes = [len(bias) for bias in self.biases[1:]]
         layers = np.split(bits(sum(sizes)), np.cumsum(sizes[:-1]), axis=1)
         score = sum(layer @ bias for layer, bias in zip(layers, self.biases[1:], strict=True))

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 
 from debolt import BoltzmannMachine, Flip, Gaussian, PatchDenoiser
 from debolt.channels.clipping import Clipping
-from debolt.estimators import patches
+from debolt.estimators import overlaps
 from debolt.estimators.levels import picture_noise_level
 from debolt.files.pictures import read_picture
 
@@ -38,7 +38,7 @@ def test_tiles_leave_no_seams(monkeypatch):
     pictures = np.stack([noisy(scene()), noisy(scene())[::-1]])
     model = PatchDenoiser(Gaussian(20), 5, random_state=0).fit(pictures)
     whole = model.denoise(pictures)
-    monkeypatch.setattr(patches, "_CELLS_A_TILE", 3000)
+    monkeypatch.setattr(overlaps, "_CELLS_A_TILE", 3000)
     np.testing.assert_allclose(model.denoise(pictures), whole, atol=0.02)
 
 

@@ -66,7 +66,7 @@ def curve_figure(curve: Any) -> Figure:
     values = np.array([(p.distortion, p.rate, p.rate_error, p.distortion_error) for p in points]).T
     axes.errorbar(*values, marker="o", markersize=4, label="debolt: an upper bound, on held-out rows")
     if doubtful := [(p.distortion, p.rate) for p in points if not p.converged]:
-        axes.scatter(*zip(*doubtful, strict=True), marker="x", s=90, color="red", label="annealing hasn't converged")
+        axes.plot(*zip(*doubtful, strict=True), "x", markersize=10, color="red", label="annealing hasn't converged")
     codes = [(p.code_distortion, p.code_bits) for p in points if p.code_bits is not None]
     if codes:
         axes.scatter(

@@ -24,7 +24,7 @@ class Clipping:
 
         def piled(end: float, beside: float) -> bool:
             at_end, at_next = (sum(np.count_nonzero(p == value) for p in pictures) for value in (end, beside))
-            return at_end > max(_PILE * size, 1.5 * at_next, 3)
+            return bool(at_end > max(_PILE * size, 1.5 * at_next, 3))
 
         black, white = piled(low, low + 1), piled(high, high - 1)
         if not low < high or not (black or white):

@@ -25,7 +25,7 @@ def estimator_options(options: ModelOptions) -> tuple[str | None, dict[str, Any]
     """The prior that the options ask for, if any, and its parameters."""
     hidden = None if options.hidden is None else tuple(listed(options.hidden, int, "--hidden"))
     machine = {"hidden": hidden, "covariance": options.covariance, "n_steps": options.steps, "device": options.device}
-    given = {"boltzmann": machine, "mixture": {"n_components": options.components}}
+    given: dict[str, dict[str, Any]] = {"boltzmann": machine, "mixture": {"n_components": options.components}}
     given = {kind: {name: v for name, v in own.items() if v is not None} for kind, own in given.items()}
     kinds = {kind for kind, own in given.items() if own} | ({options.prior} if options.prior else set())
     if len(kinds) > 1:
@@ -58,7 +58,9 @@ def _wants_patches(source: Source, patch: int | None, kind: str | None) -> bool:
     whole_asked = kind == "boltzmann"
     if source.pictures:
         shapes = {picture.pixels.shape for picture in source.pictures.values()}
-        small_and_many = len(shapes) == 1 and np.prod(*shapes) <= _LARGEST_WHOLE_PICTURE and len(source.pictures) >= 50
+        small_and_many = (
+            len(shapes) == 1 and np.prod(min(shapes)) <= _LARGEST_WHOLE_PICTURE and len(source.pictures) >= 50
+        )
         return not (small_and_many and (whole_asked or not isinstance(source.noise, Gaussian)))
     if not source.picture_shaped or whole_asked or source.noise is None:
         return False

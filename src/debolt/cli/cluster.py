@@ -23,7 +23,7 @@ def cluster(address: str | None) -> Iterator[None]:
         client = Client(address, timeout=_SECONDS_TO_ANSWER)
     except (OSError, ValueError):
         raise InputError(
-            f"no Dask scheduler answered at {address}. Start one with `dask scheduler`, and give the address that it prints."
+            f"no Dask scheduler answered at {address}. Start one with `dask scheduler`, and give its address."
         ) from None
     with client:
         try:

@@ -55,7 +55,7 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
         if request.model is None:
             fit_rows(model, source)
             note_model(model)
-        error = _counts(model, source, request) if source.counts else _by_rows(model, source, request)
+        error = (_counts if source.counts else _by_rows)(model, source, request)
     print(f"Wrote {' and '.join(map(str, request.outputs))}.")
     if error is not None:
         print(_in_words(error, source))

@@ -107,7 +107,7 @@ def _table_values(table: Table, names: list[str] | None, binary: bool) -> Array:
 def _flips(values: Array, columns: int, path: Path) -> Flip:
     if values.shape not in ((columns,), (columns, 1), (columns, 2)):
         raise InputError(
-            f"{path} has shape {values.shape}, but needs a line of P(0→1), P(1→0) for each of the data's {columns} columns"
+            f"{path} has shape {values.shape}, but needs a line of P(0→1), P(1→0) for each of {columns} columns"
         )
     return Flip(*np.array(values, np.float64).reshape(columns, -1).T)
 
@@ -121,5 +121,5 @@ def _error_bars(values: Array, shape: tuple[int, ...], path: Path) -> Gaussian:
     if values.shape == (rows, columns, columns):
         return Gaussian(values)
     raise InputError(
-        f"the error bars in {path} have shape {values.shape}, but the data's is {shape}: give one for each column or each cell"
+        f"the error bars in {path} have shape {values.shape}, but the data's is {shape}: give one a column or a cell"
     )

@@ -61,7 +61,8 @@ def _text(report: talk.Report, scale: str, seeds: int) -> str:
         table_text(
             ["samples of", "Fréchet distance", "two-sample accuracy", "nearest training face", "log-likelihood"], rows
         ),
-        f"± is the spread over {seeds} sets of samples. Lower is better in the first two columns, which compare with held-out faces.",
+        f"± is the spread over {seeds} sets of samples.",
+        "Lower is better in the first two columns, which compare with held-out faces.",
         "A nearest distance well under the floor's, which is of held-out faces, shows copying.",
         "Log-likelihood is in nats a held-out face. "
         + (

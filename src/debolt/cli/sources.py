@@ -20,7 +20,7 @@ from debolt.estimators.rows import read_rows
 from debolt.files import numpy_files, pictures, sheets
 from debolt.files.counts import Counts, read_counts
 from debolt.files.pictures import Picture
-from debolt.files.tables import Reading, Table
+from debolt.files.tables import Reading, Table, name_key
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
 
@@ -194,9 +194,9 @@ def _chosen_columns(table: Table, options: DataOptions, template: str | None, mo
     else:
         reasons = {column: why for column in range(len(table.names)) if (why := table.why_not_data(column))}
         grouping = table.columns(options.by) if options.by else []
-        names = [name.casefold() for name in table.names]
+        names = [name_key(name) for name in table.names]
         if template:
-            partners = {column: template.replace("{}", name).casefold() for column, name in enumerate(table.names)}
+            partners = {column: name_key(template.replace("{}", name)) for column, name in enumerate(table.names)}
             grouping += [names.index(partner) for partner in partners.values() if partner in names]
             reasons = {c: reasons.get(c, "no error bars") for c, partner in partners.items() if partner not in names}
         columns = [column for column in range(len(names)) if column not in reasons and column not in grouping]

@@ -185,9 +185,10 @@ class Denoiser(BaseEstimator, ABC):
         self.needs_noise_ = channel is not None and channel.belongs_to_rows
         noiseless = channel is None or channel.describe() == "none"
         self.noise_ = None if noiseless or self.needs_noise_ else clone(channel)
-        vars(self).pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _student(self, covariance: str) -> Self:
         """An estimator of the same kind, for `denoise_model` to fit."""

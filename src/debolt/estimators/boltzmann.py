@@ -260,7 +260,11 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
         for name, value in (("learning_rate", self.learning_rate), ("weight_decay", self.weight_decay)):
             if is_auto(value):
                 continue
-            if not isinstance(value, numbers.Real) or not 0 <= value < np.inf or (name, value) == ("learning_rate", 0):
+            if (
+                not isinstance(value, numbers.Real)
+                or not 0 <= float(value) < np.inf
+                or (name, value) == ("learning_rate", 0)
+            ):
                 raise InputError(f"{name} must be a positive number or 'auto', not {value!r}")
             chosen[name] = float(value)
         return chosen

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import uniform_filter
-from scipy.optimize import brentq
+from scipy.special import ndtri
 
 from debolt.arrays import Array
 from debolt.channels.clipping import Clipping
@@ -70,7 +69,7 @@ def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
     doubt = 0.02 + max(1 - least / seen - 0.7 * np.sqrt(_SIDE**2 / len(patches)), 0) + 1 / np.sqrt(len(patches))
     if doubt > 0.5:
         raise InputError(f"{_CANT_TELL}: the noise isn't independent from pixel to pixel. Give the level.")
-    sigma = seen if clipping is None else _before_clipping(seen, patches, clipping)
+    sigma = seen if clipping is None else seen / np.sqrt(_variance_kept(patches, clipping))
     return NoiseLevel(float(sigma), float(sigma * doubt + 0.15 * (sigma - seen)))
 
 
@@ -80,8 +79,7 @@ def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
     Noise on those axes is independent of the choice, so choosing doesn't bias it.
     """
     if clipping is not None:
-        means, margin = patches.mean(axis=1), 1.5 * np.median(patches.std(axis=1))
-        clear = (means > clipping.black + margin) & (means < clipping.white - margin)
+        clear = _clipped_shares(patches, clipping) < 0.05
         if clear.mean() < 0.3:  # Clipped noise isn't Gaussian, so there choosing would bias it.
             return patches, np.linalg.eigvalsh(np.cov(patches, rowvar=False)).clip(0)
         patches = patches[clear]
@@ -93,13 +91,11 @@ def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
     return patches[flattest], np.linalg.eigvalsh(np.cov(rest, rowvar=False)).clip(0)
 
 
-def _before_clipping(seen: float, patches: Array, clipping: Clipping) -> float:
-    """The level that, once clipped, leaves the variance that was seen."""
-    means = uniform_filter(patches[:: -(-len(patches) // 5000)].reshape(-1, _SIDE, _SIDE), (1, 5, 5))[:, 3, 3]
+def _clipped_shares(patches: Array, clipping: Clipping) -> Array:
+    return ((patches <= clipping.black) | (patches >= clipping.white)).mean(axis=1)
 
-    def excess(sigma: float) -> float:
-        return float(clipping.moments(clipping.undone(means, sigma), sigma)[1].mean() - seen**2)
 
-    return (
-        seen if excess(seen) >= 0 else 2 * seen if excess(2 * seen) <= 0 else brentq(excess, seen, 2 * seen, rtol=1e-4)
-    )
+def _variance_kept(patches: Array, clipping: Clipping) -> float:
+    """The share of the noise's variance that outlives clipping, going by how often each patch is clipped."""
+    depths = ndtri(_clipped_shares(patches, clipping).clip(1e-6, 1 - 1e-6))
+    return float(Clipping(-100, 0).moments(depths, 1.0)[1].mean())

@@ -40,7 +40,7 @@ def two_sample_accuracy(samples: Any, reference: Any, random_state: Any = 0) -> 
 
 
 def nearest_distance(samples: Any, training: Any) -> float:
-    """The median distance from a sample to its nearest training row. Well under held-out rows' own, it shows copying."""
+    """The median distance from a sample to its nearest training row. Far below held-out rows', it shows copying."""
     first, second = _same_width(samples, training, least=1)
     centre = second.mean(axis=0)
     first, second = first - centre, second - centre

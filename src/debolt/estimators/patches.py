@@ -1,33 +1,27 @@
 """Denoising pictures of any size: learn a prior on patches, and average where they overlap."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from debolt import parallel, progress
-from debolt.arrays import Array, blocks
+from debolt.arrays import Array
 from debolt.channels import Channel, Flip, Gaussian, Observations
-from debolt.channels.clipping import Clipping
 from debolt.errors import InputError
-from debolt.estimators import storage
+from debolt.estimators import overlaps, storage
 from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, seed_from
 from debolt.estimators.mixture import Mixture, converged, grown
-from debolt.estimators.patch_rows import PatchPool, as_pictures, overlaid, tiles, windows
-from debolt.estimators.risk import RemainingError, bit_losses, squared_losses
+from debolt.estimators.patch_rows import PatchPool, as_pictures
 from debolt.estimators.rows import read_rows
 from debolt.randomness import Stream
 
 _TRAINING_PATCHES = 260_000
-_CELLS_A_TILE = 2**21
 _SELF_TAUGHT_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.
 _LAST_EPOCHS = 4
-_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -110,84 +104,53 @@ class PatchDenoiser(BaseEstimator):
         guesses = [(result.mean > 0.5).astype(np.uint8) if binary else result.mean for result in results]
         return np.stack(guesses) if isinstance(X, np.ndarray) else guesses
 
-    def _fit(self, pictures: list[Array], probing: bool) -> tuple[list[Array], Any] | None:
-        """With `probing`, also gives random probes, and the prior learnt once the pictures are nudged along them."""
+    def _fit(self, pictures: list[Array], probing: bool) -> Any:
+        """With `probing`, gives the prior that is learnt once the pictures are nudged, if that can matter."""
         _check_noise(self.noise)
         side = patch_side(pictures, self.noise) if is_auto(self.patch) else positive_integer(self.patch, "patch")
         channels = min(picture.shape[2] for picture in pictures)
         check_pictures(pictures, side, channels)
-        pictures = _planes(pictures, channels)
-        seed = seed_from(self.random_state)
+        pictures, seed = _planes(pictures, channels), seed_from(self.random_state)
         pool, stream = PatchPool(pictures, side), Stream(seed)
-        rows = pool.draw(min(_TRAINING_PATCHES, 2**26 // (side**2 * channels)), stream["patches"])
+        count = min(max(_TRAINING_PATCHES, len(pool) // 8), 2**26 // (side**2 * channels), 3 * _TRAINING_PATCHES)
         model = Mixture() if self.prior is None else clone(self.prior)
         self.model_ = model.set_params(noise=self.noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
         if not isinstance(model, Mixture):
-            model.fit(rows.reshape(-1, side, side, channels))
+            model.fit(pool.draw(_TRAINING_PATCHES, stream["patches"]).reshape(-1, side, side, channels))
             return None
+        rows = pool.draw(count, stream["patches"])
         channel = model._training_channel(read_rows(rows), None)
-        data, everything = Observations(rows, channel), np.arange(len(rows))
-        components = _components(len(pool), channel.binary) if is_auto(model.n_components) else model.n_components
+        data, components = Observations(rows, channel), model.n_components
+        components = _components(len(pool), channel.binary) if is_auto(components) else components
         with model._working():
             nearly = grown(data, channel.binary, positive_integer(components, "n_components"), stream)
 
             def finished(data: Observations) -> Any:
-                return converged(nearly, data, everything, components, stream, 0, _LAST_EPOCHS)
+                return converged(nearly, data, np.arange(len(rows)), components, stream, 0, _LAST_EPOCHS)
 
             model._adopt(finished(data), (side, side, channels), None, seed, channel)
-            if (
-                not probing
-                or not isinstance(model.noise_, Gaussian)
-                or sum(p.size for p in pictures) > _SELF_TAUGHT_CELLS
-            ):
-                return None
-            generator, step = stream["probe"].generator(), np.float32(0.2 * model.noise_.sigma)
-            probes = [step * generator.standard_normal(picture.shape, np.float32) for picture in pictures]
-            nudged = rows + PatchPool(probes, side).draw(len(rows), stream["patches"])
-            return probes, finished(Observations(nudged, channel))
+            if probing and isinstance(model.noise_, Gaussian) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
+                probes = PatchPool(overlaps.probes(pictures, model.noise_.sigma), side)
+                return finished(Observations(rows + probes.draw(count, stream["patches"]), channel))
+        return None
 
-    def _posterior(self, X: Any, noise: Any, probed: tuple[list[Array], Any] | None) -> list[Denoised]:
-        pictures, model = as_pictures(X), self.model_
+    def _posterior(self, X: Any, noise: Any, nudged_prior: Any) -> list[Denoised]:
+        given, model = as_pictures(X), self.model_
         side, _, channels = model.row_shape_
         _check_noise(noise)
-        check_pictures(pictures, side, channels)
-        plane_counts = [picture.shape[2] // channels for picture in pictures]
-        pictures = _planes(pictures, channels)
+        check_pictures(given, side, channels)
+        pictures = _planes(given, channels)
         channel = model._observations(model._read(np.zeros((1, model.n_features_in_))), noise, None).channel
         for picture in pictures if channel.binary else ():
             channel.check(picture.reshape(len(picture), -1))
-        noisy = isinstance(channel, Gaussian) and channel.sigma > 0
-        clipping = Clipping.found_in(pictures) if noisy else None
-        results: list[Any] = [None] * len(pictures)
-        losses, before = [], []
         with parallel.threads(self.n_jobs), progress.shown(self.verbose):
-            for members in _same_sizes(pictures):
-                stack = np.stack([pictures[member] for member in members])
-                mean, variance = _averaged(model._prior, channel, stack, side, model._stream)
-                learnt: Any = 0.0
-                if probed is not None:
-                    moved = _averaged(probed[1], channel, stack, side, model._stream)[0] - mean
-                    learnt = moved * np.stack([probed[0][member] for member in members]) / 0.2**2
-                for lines in blocks(stack.shape[1], _CELLS_A_TILE // stack[:, 0].size):
-                    strip = np.s_[:, lines]
-                    sensitivity = variance[strip] + (learnt if probed is None else learnt[strip])
-                    mean[strip], variance[strip], loss, noise_loss = _finished(
-                        stack[strip], mean[strip], variance[strip], sensitivity, channel, clipping
-                    )
-                    losses.append(_block_sums(np.nan_to_num(loss)))
-                    before.append((np.nansum(noise_loss), np.count_nonzero(~np.isnan(loss))))
-                for member, own_mean, own_variance in zip(members, mean, variance, strict=True):
-                    results[member] = own_mean, own_variance
-        total, cells = np.sum(before, axis=0)
-        self.remaining_error_ = (
-            RemainingError.of(np.concatenate(losses), cells, total / cells, channel.binary) if total > 0 else None
-        )
-        ends = np.cumsum(plane_counts)
+            averager = overlaps.Averager(model._prior, channel, side, model._stream)
+            results, self.remaining_error_ = averager.denoised(pictures, nudged_prior)
+        counts = [picture.shape[2] // channels for picture in given]
+        groups = [results[end - count : end] for count, end in zip(counts, np.cumsum(counts), strict=True)]
         return [
-            Denoised(
-                *(_joined(parts).reshape(np.shape(given)) for parts in zip(*results[end - count : end], strict=True))
-            )
-            for given, count, end in zip(X, plane_counts, ends, strict=True)
+            Denoised(*(_joined(planes).reshape(np.shape(picture)) for planes in zip(*group, strict=True)))
+            for picture, group in zip(X, groups, strict=True)
         ]
 
 
@@ -236,76 +199,4 @@ def _components(patches: int, binary: bool) -> int:
     """By rule: overlapping patches share their noise, so held-out ones would always ask for more."""
     if binary:
         return int(np.clip(patches / 60, 1, 256))
-    return int(np.clip(np.sqrt(patches) / 8, 1, 96))
-
-
-def _same_sizes(pictures: list[Array]) -> Iterator[list[int]]:
-    """Small pictures are worked together."""
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for index, picture in enumerate(pictures):
-        groups.setdefault(picture.shape, []).append(index)
-    for shape, members in groups.items():
-        most = max(1, _CELLS_A_TILE // int(np.prod(shape)))
-        yield from (members[at : at + most] for at in range(0, len(members), most))
-
-
-def _averaged(prior: Any, channel: Channel, stack: Array, side: int, stream: Stream) -> tuple[Array, Array]:
-    """Each pixel's mean over its patches of the posterior mean and variance. For bits, of the log-odds and nothing."""
-    origin = 0.0 if channel.binary else float(prior.sample(1, stream).mean())  # so that float32 sums keep their digits
-    pieces = list(tiles(stack.shape, side, max(_CELLS_A_TILE // prior.columns, 64)))
-    jobs = ((prior, channel, stack[piece], side, origin, stream[index]) for index, piece in enumerate(pieces))
-    sums = np.zeros((2, *stack.shape), np.float32)
-    with progress.bar("Denoising", len(pieces)) as report:
-        for done, (piece, part) in enumerate(zip(pieces, parallel.spread(_tile_sums, jobs), strict=True)):
-            sums[:, *piece] += part
-            report(done + 1)
-    down, across = (np.convolve(np.ones(length - side + 1), np.ones(side)) for length in stack.shape[1:3])
-    sums /= np.outer(down, across).astype(np.float32)[:, :, None]
-    far_off = abs(origin) > 1e3 * np.abs(sums[0]).max()
-    return sums[0] + (np.float64 if far_off else np.float32)(origin), sums[1]
-
-
-def _tile_sums(prior: Any, channel: Channel, tile: Array, side: int, origin: float, stream: Stream) -> Array:
-    patches = windows(tile, side)
-    rows = patches.reshape(-1, prior.columns)
-    values = np.zeros((2, *rows.shape), np.float32)
-
-    def work(part: slice) -> None:
-        moments = prior.posterior(channel.tilt(rows[part], part), stream[part.start], spread=not channel.binary)
-        if channel.binary:
-            values[0, part] = logit(moments.mean.clip(1e-12, 1 - 1e-12))
-        else:
-            values[0, part], values[1, part] = moments.mean - origin, moments.variance
-
-    parallel.run(work, blocks(len(rows), min(2048, prior.rows_a_batch(channel.tilt(rows[:256], slice(0, 256))))))
-    return np.stack(parallel.run(lambda own: overlaid(own.reshape(patches.shape)), list(values)))
-
-
-def _finished(
-    observed: Array, mean: Array, variance: Array, sensitivity: Array, channel: Channel, clipping: Clipping | None
-) -> tuple[Array, Array, Array, Array]:
-    """From averages over patches: the mean and variance to report, and each pixel's estimated loss after and before."""
-    nothing = np.zeros(observed.shape)
-    if channel.binary:
-        chance, bits = expit(mean), observed.reshape(-1, 1).astype(np.float64)
-        if not isinstance(channel, Flip) or not all(rate[0] > 0 for rate in channel.rates(1)):
-            return chance, chance * (1 - chance), nothing, nothing
-        cavity = mean.reshape(-1, 1) - channel.tilt(bits, slice(None)).field
-        after, before = (bit_losses(bits, odds, channel).reshape(observed.shape) for odds in (cavity, 0 * cavity))
-        return chance, chance * (1 - chance), after, before
-    assert isinstance(channel, Gaussian)
-    if clipping is None:
-        losses = squared_losses(observed, mean, sensitivity, channel.sigma**2)
-        return mean, variance, losses, np.where(np.isnan(losses), 0, channel.sigma**2)
-    # Clipped noise is weaker, and undoing its bias stretches what error is left, unless that runs into a limit.
-    clean = clipping.undone(mean, channel.sigma)
-    _, noise, slope = clipping.moments(clean, channel.sigma)
-    losses = squared_losses(observed, mean, sensitivity * noise / channel.sigma**2, noise) / slope**2
-    return clean, variance / slope**2, losses, noise
-
-
-def _block_sums(losses: Array) -> Array:
-    """Errors of pixels this far apart are about independent."""
-    for axis in (1, 2):
-        losses = np.add.reduceat(losses, np.arange(0, losses.shape[axis], _BLOCK), axis, dtype=np.float64)
-    return losses.sum(axis=3).reshape(-1)
+    return int(np.clip(np.sqrt(patches) / 8, 1, 160))

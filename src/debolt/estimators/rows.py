@@ -1,6 +1,7 @@
 """Users' arrays and data frames as (rows, columns) values, and back."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def read_rows(X: Any) -> Rows:
     elif sparse.issparse(X):
         X = X.toarray()
     elif np.ma.isMaskedArray(X):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     if getattr(X, "ndim", 0) and len(X) == 0:
         raise InputError("the data has no rows")
     try:
@@ -96,7 +97,6 @@ def repeats(sample_weight: Any, rows: int) -> Array:
 
 def _frame_values(frame: Any) -> Array:
     for name, column in frame.items():
-        if column.dtype.kind not in "biuf" and column.infer_objects().dtype.kind not in "biuf":
-            if not all(isinstance(value, bool | int | float) for value in column.dropna()):
-                raise InputError(f"column {name!r} isn't numbers. Pass only the columns to model.")
+        if column.dtype.kind not in "biuf" and not all(isinstance(v, Real | np.bool_) for v in column.dropna()):
+            raise InputError(f"column {name!r} isn't numbers. Pass only the columns to model.")
     return frame.to_numpy(np.float64, na_value=np.nan)

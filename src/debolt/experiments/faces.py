@@ -32,7 +32,7 @@ def lfw(file: Path | None) -> Faces:
     if file is None:
         people = _fetched("lfw", datasets.fetch_lfw_people, resize=1.0, slice_=np.s_[83:195, 69:181])
         small = [Image.fromarray(face).resize((28, 28), Image.Resampling.BOX) for face in people.images]
-        training, test = _by_person(np.stack(small) / people.images.max(), people.target)
+        training, test = _by_person(np.array(small) / people.images.max(), people.target)
     else:
         training, test = (_faces(file, name, "lfw") / 255 for name in ("train", "test"))
         if training.shape[1:] != test.shape[1:]:

@@ -47,7 +47,7 @@ QUICK_DESIGNS = {
 
 @dataclass
 class Entry:
-    """One line of the report. Each measure is (mean, standard deviation) over seeds, and so is the likelihood's error."""
+    """One line of the report. A measure is (mean, spread over seeds), and the likelihood (value, error)."""
 
     name: str
     measures: dict[str, tuple[float, float]]

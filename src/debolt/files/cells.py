@@ -1,6 +1,7 @@
 """What a table's cells mean: blanks, bits and numbers as people spell them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 BLANKS = frozenset(
@@ -19,7 +20,7 @@ _PADDED = re.compile(r"0\d+")
 
 def plain(cell: str) -> str:
     """Lower case, with one kind of minus, and no padding or spaces between thousands."""
-    text = cell.strip().lower().replace("−", "-").replace("\u00a0", " ").replace("\u202f", " ")
+    text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
     return re.sub("[ '’]", "", text) if _SPACED.fullmatch(text) else text
 
 

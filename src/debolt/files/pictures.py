@@ -137,7 +137,12 @@ def _read_tiff(path: Path) -> tuple[Array, int, bytes | None]:
 
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
-        _check_size(path, page.imagelength, page.imagewidth, sum(not other.keyframe.is_reduced for other in file.pages))
+        _check_size(
+            path,
+            page.imagelength,
+            page.imagewidth,
+            sum(not getattr(other, "is_reduced", False) for other in file.pages),
+        )
         kind = tifffile.PHOTOMETRIC(page.photometric).name
         known = kind in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE") or (kind == "YCBCR" and page.compression == 7)
         if (

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files import cells, sheets
+from debolt.files.layout import layout_of
 from debolt.files.sheets import Sheet, text_of
 
 _IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?(id|uuid|index|idx|objid|key)|unnamed: \d+|#|no\.?|row|respondent", re.I)
@@ -35,7 +35,8 @@ class Table:
 
     def __init__(self, sheet: Sheet, reading: Reading) -> None:
         self.sheet, self._reading = sheet, reading
-        self._header, self.body, width = _layout(sheet)
+        layout = layout_of(sheet)
+        self._header, self.body, width = layout.header, layout.body, layout.width
         header = [] if self._header is None else [text_of(cell).strip() for cell in sheet.rows[self._header]]
         self.names = [header[i] if i < len(header) and header[i] else str(i + 1) for i in range(width)]
         self._unnamed = {i for i in range(width) if header and not "".join(header[i : i + 1])}
@@ -50,7 +51,7 @@ class Table:
         return self._header is not None
 
     def column(self, name: str, needed_by: str = "") -> int:
-        for key in (str, str.casefold):
+        for key in (str, str.casefold, name_key):
             found = [index for index, own in enumerate(self.names) if key(own) == key(name.strip())]
             if len(found) > 1:
                 raise InputError(f"{self.sheet.source} has {len(found)} columns named {name!r}")
@@ -80,8 +81,11 @@ class Table:
         texts = [cells.plain(cell) for cell in distinct]
         filled = np.array([text not in cells.BLANKS for text in texts])[codes]
         if not filled.any():
-            return "empty" if column in self._unnamed else None
-        if np.array([cells.is_value(text) for text in texts])[codes][filled].mean() < 0.5:
+            trailing = not self.has_header and column == len(self.names) - 1 and not any(texts)
+            # Beside labels, a column with nothing in it is more likely one for comments than one to fill.
+            labelled = not any(texts) and any(self._is_text(other) for other in range(len(self.names)))
+            return "empty" if column in self._unnamed or trailing else "all blank" if labelled else None
+        if self._is_text(column):
             return "text"
         whole = all(text.isdigit() for text in texts) and not set(texts) <= {"0", "1"}
         named = (
@@ -157,6 +161,13 @@ class Table:
             by_column = {i: [rows[row][i] if i < len(rows[row]) else None for row in self.body] for i in range(width)}
             sheets.write_parquet(path, self.sheet, self.names, by_column, set(columns))
 
+    def _is_text(self, column: int) -> bool:
+        distinct, codes = self._coded(column)
+        votes = [
+            0 if text in cells.BLANKS else 1 if cells.is_value(text) else -1 for text in map(cells.plain, distinct)
+        ]
+        return bool(np.array(votes)[codes].sum() < 0)
+
     def _spellings(self, column: int, old: Array, columns: list[int], as_text: bool) -> list[Any]:
         distinct, codes = self._coded(column)
         common, first = np.argsort(-np.bincount(codes), kind="stable"), np.unique(codes, return_index=True)[1]
@@ -208,7 +219,7 @@ class Table:
 
     @cached_property
     def _marks(self) -> tuple[str, str | None]:
-        data = [column for column in range(len(self.names)) if self.why_not_data(column) != "text"]
+        data = [column for column in range(len(self.names)) if not self._is_text(column)]
         return cells.decimal_mark((cells.plain(t) for c in data for t in self._coded(c)[0]), self.sheet.separator)
 
     @property
@@ -216,78 +227,6 @@ class Table:
         return self._reading.decimal or self._marks[0]
 
 
-def _layout(sheet: Sheet) -> tuple[int | None, list[int], int]:
-    """The header's row if there is one, the rows of data, and the number of columns."""
-    if sheet.source.suffix.lower() == ".parquet":
-        header, body, width = 0, list(range(1, len(sheet.rows))), len(sheet.rows[0])
-    else:
-        filled = [number for number, row in enumerate(sheet.rows) if any(text_of(cell).strip() for cell in row)]
-        width = max(Counter(len(sheet.rows[n]) for n in filled).items(), key=lambda c: c[::-1], default=(0,))[0]
-        if not sheet.is_text:
-            width = max((len(sheet.rows[number]) for number in filled), default=0)
-        start = _first_data_row(sheet, filled, width)
-        header, body = (filled[start - 1] if start else None), filled[start:]
-        if header is not None and _is_title(sheet.rows[header], width):
-            header = None
-    if not body:
-        raise InputError(f"{sheet.source} has no rows of data")
-    for number in body if sheet.is_text else ():
-        row = sheet.rows[number]
-        if len(row) < width or any(cell.strip() for cell in row[width:]):
-            raise InputError(
-                f"{sheet.source}, line {sheet.lines[number]}: {len(row)} cells, where most lines have {width}"
-            )
-    if header is not None and sheet.is_text and any(cell.strip() for cell in sheet.rows[header][width:]):
-        raise InputError(
-            f"{sheet.source}, line {sheet.lines[header]}: the header has more cells than the rows below it"
-        )
-    if header is not None and sheet.is_text and len(sheet.rows[header]) < width:
-        if any(cell.strip() for number in body for cell in sheet.rows[number][len(sheet.rows[header]) :]):
-            raise InputError(
-                f"{sheet.source}, line {sheet.lines[header]}: the header has fewer cells than the rows below it"
-            )
-    return header, body, width
-
-
-def _first_data_row(sheet: Sheet, filled: list[int], width: int) -> int:
-    """Its place in `filled`: past any titles, and past a header, which has text above columns of values."""
-
-    def texts(place: int) -> list[str]:
-        row = [cells.plain(text_of(cell)) for cell in sheet.rows[filled[place]]]
-        return row + [""] * (width - len(row))
-
-    later = [texts(place) for place in range(len(filled) // 2, min(len(filled), len(filled) // 2 + 50))]
-    valued = [
-        c
-        for c in range(width)
-        if 2 * sum(cells.is_value(r[c]) for r in later) > sum(r[c] not in cells.BLANKS for r in later)
-    ]
-    numeric = [c for c in valued if not any(row[c] in cells.WORDS for row in later)]
-    for place in range(len(filled)):
-        row = texts(place)
-        if _is_title(sheet.rows[filled[place]], width):
-            continue
-        words = [
-            c
-            for c in valued
-            if row[c] not in cells.BLANKS and (not cells.is_value(row[c]) or (c in numeric and row[c] in cells.WORDS))
-        ]
-        values = [c for c in valued if cells.is_value(row[c]) and c not in words]
-        below = texts(min(place + 1, len(filled) - 1))
-        if words and len(sheet.rows[filled[place]]) != width and not any(cells.is_value(below[c]) for c in valued):
-            continue  # A title with a separator in it, above the real header.
-        counting = [row[c] for c in valued if row[c]]  # pandas names columns 0, 1, 2… when it has no names.
-        if len(counting) > 2 and counting == [str(number) for number in range(len(counting))]:
-            return place + 1
-        if words and len(values) > len(words) and len({row[c] for c in values}) < len(values):
-            return place  # A first row of data with a slip in it, which reading will name.
-        return place + 1 if words or not valued else place
-    return len(filled)
-
-
-def _is_title(row: list[Any], width: int) -> bool:
-    """A line of prose or a comment: text, with little or nothing beside it."""
-    texts = [text for cell in row if (text := cells.plain(text_of(cell)))]
-    if cells.is_value(texts[0]) or texts[0] in cells.BLANKS:
-        return False
-    return (width > 1 and len(texts) == 1 and bool(text_of(row[0]).strip())) or 2 * len(texts) < width
+def name_key(name: str) -> str:
+    """What is left of a name when its case, spaces, underscores and hyphens are taken as unimportant."""
+    return re.sub(r"[\s_-]+", "", name.casefold())

@@ -90,8 +90,9 @@ class Watch:
 
     @classmethod
     def from_stored(cls, facts: dict, arrays: dict[str, Array]) -> "Watch":
-        checks = [Check(**check) for check in facts["checks"]]
-        return cls(**facts | {"checks": checks}, best=under("best", arrays), best_scores=arrays["scores"])
+        watch = cls(**facts, best=under("best", arrays), best_scores=arrays["scores"])
+        watch.checks = [Check(**check) for check in facts["checks"]]
+        return watch
 
 
 def watched_training(

@@ -133,7 +133,7 @@ def _log_weights(tilt: BinaryTilt, strings: Array, columns: slice = slice(None))
 
 
 def _every_string(tilt: BinaryTilt, shares: Array) -> Evaluate:
-    """A tilt is a product over the bits, so with the table as a matrix of high bits by low bits a step is two products."""
+    """A tilt factorises over bits, so with the table as high bits by low bits, a step is two matrix products."""
     columns = tilt.observed.shape[1]
     half = columns // 2
     low = np.exp(np.maximum(_log_weights(tilt, all_strings(half), slice(0, half)), -100))

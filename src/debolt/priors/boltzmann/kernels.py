@@ -31,7 +31,7 @@ from debolt.priors.boltzmann.lanes import (
 )
 
 # Numba's cache watches this file alone. A test holds this to lanes.py, so that a change there recompiles.
-LANES_CHECKSUM = "c3cde33fa613"
+LANES_CHECKSUM = "bb0d944c2724"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -126,7 +127,7 @@ def stored_layers(arrays: dict[str, Array], binary: bool) -> list[Any]:
         tuple(arrays[f"{name}.{layer}"] for layer in range(depth + binary)) for name in ("biases", "means")
     )
     sizes = [len(arrays["weights.0"])] * (not binary) + [len(bias) for bias in biases]
-    shapes = [*zip(sizes, sizes[1:], strict=False), *[(len(bias),) for bias in biases] * 2]
+    shapes = [*pairwise(sizes), *[(len(bias),) for bias in biases] * 2]
     if [array.shape for array in (*weights, *biases, *means)] != shapes:
         raise ValueError("its layers' sizes don't match")
     if "starts" in arrays and arrays["starts"].shape[1:] != (-(-sum(map(len, biases)) // 8),):

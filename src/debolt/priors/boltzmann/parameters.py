@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any) -> M
     matrices = tuple(np.array(matrix, np.float64) for matrix in weights)
     vectors = tuple(np.array(bias, np.float64).reshape(-1) for bias in biases)
     sizes, shapes = [len(vector) for vector in vectors], [matrix.shape for matrix in matrices]
-    if not matrices or 0 in sizes or shapes != list(zip(sizes, sizes[1:], strict=False)):
+    if not matrices or 0 in sizes or shapes != list(pairwise(sizes)):
         raise InputError(f"weights of shapes {shapes} don't join layers whose biases have sizes {sizes}")
     if not all(np.isfinite(array).all() for array in (*matrices, *vectors)):
         raise InputError("weights and biases must be finite")

@@ -83,7 +83,7 @@ class GaussianMixture:
     def statistics(self, tilt: GaussianTilt) -> list[Array]:
         """Summed over the rows: log Z′, and each component's rows and first and second moments about its mean."""
         parts = self._each_block(tilt, lambda block: [block.log_evidence.sum(), *block.statistics()])
-        return [np.sum(sums, axis=0, dtype=np.float64) for sums in zip(*parts, strict=True)]
+        return [np.asarray(np.sum(sums, axis=0, dtype=np.float64)) for sums in zip(*parts, strict=True)]
 
     def improved(self, statistics: list[Array]) -> Self:
         """The closed-form step.
@@ -125,7 +125,7 @@ class GaussianMixture:
     @property
     def looseness(self) -> Array:
         """How much each component stands to gain from a split."""
-        return self.shares * np.trace(self.covariances, axis1=1, axis2=2) ** 0.25
+        return self.shares**1.5 * np.trace(self.covariances, axis1=1, axis2=2)
 
     def describe(self) -> dict[str, Any]:
         return {"visible": "gaussian", "components": len(self.shares)}

@@ -15,7 +15,7 @@ from debolt.tilt import GaussianTilt, TiltedRows
 _MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
 _FOLDS = 10
 _FLOOR = 1e-6  # The least variance, as a share of a column's own.
-_EM_BUDGET = 6e12  # multiplications
+_EM_BUDGET = 8e12  # multiplications
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def gaussian_start(data: TiltedRows, full: bool, stream: Stream) -> Start:
     if full and tilt.variance.ndim == 1 and tilt.seen.all():
         return _cross_validated(tilt, frame)
     if full:
-        frame = _expectation_maximisation(tilt, replace(frame, axes=np.eye(columns)))
-    return Start(frame, np.full(columns, np.sqrt(_FLOOR)) * frame.scales.max())
+        return _expectation_maximisation(tilt, frame)
+    return Start(frame, np.sqrt(_FLOOR) * frame.scales)
 
 
 def _independent(tilt: GaussianTilt) -> Frame:
@@ -101,25 +101,45 @@ def _principal(covariance: Array) -> tuple[Array, Array]:
     return variances[::-1], np.ascontiguousarray(vectors[:, ::-1].T)
 
 
-def _expectation_maximisation(tilt: GaussianTilt, frame: Frame) -> Frame:
-    """EM from independent columns. Stopping when held-out rows stop gaining is what regularises it."""
+def _expectation_maximisation(tilt: GaussianTilt, frame: Frame) -> Start:
+    """EM until held-out rows stop gaining. They also choose how much to add to every variance."""
     columns = len(frame.centre)
     solved = columns if tilt.variance.ndim > 1 else (~tilt.seen).sum(axis=1).max()
     cost_a_row = 4 * solved**3 + 20 * columns**2 + 2e5
-    count = min(len(tilt), max(int(_EM_BUDGET / 12 / cost_a_row), 2 * columns), 20_000)
-    passes = int(np.clip(_EM_BUDGET / (count * cost_a_row), 4, 60))
-    held = min(count // 10, 1000)
+    count = min(len(tilt), max(int(_EM_BUDGET / 6 / cost_a_row), 2 * columns), 20_000)
+    passes = int(np.clip(_EM_BUDGET / (count * cost_a_row), 3, 60))
+    held = min(count // 10, max(200, 50_000 // columns))
     validation, training = tilt.take(slice(0, held or count)), tilt.take(slice(held, count))
-    best, best_score = frame, -np.inf
+
+    def score(frame: Frame) -> float:
+        return sum(part.log_density().sum() for part in _batches(validation, frame)) / len(validation)
+
+    def widened(frame: Frame, extra: float) -> Frame:
+        return replace(frame, scales=np.sqrt(frame.scales**2 + extra))
+
+    best = _pairwise(tilt.take(slice(held, None)), frame)
+    best_score = score(best)
     with progress.bar("Fitting a Gaussian", passes + 1) as report:
         for done in range(passes):
-            frame = _improved(training, frame)
-            score = sum(part.log_density().sum() for part in _batches(validation, frame)) / len(validation)
-            gain, best, best_score = score - best_score, (frame if score > best_score else best), max(score, best_score)
+            frame = _improved(training, best)
+            if (gain := score(frame) - best_score) > 0:
+                best, best_score = frame, best_score + gain
             if gain < 2e-5 * columns:
                 break
             report(done + 1)
-        return _improved(tilt.take(slice(0, count)), best)
+        extras = np.quantile(best.scales**2, 0.1) * np.array([_FLOOR, 0.05, 0.15, 0.4, 1])
+        extra = max(extras, key=lambda extra: score(widened(best, extra)))
+        return Start(widened(_improved(tilt.take(slice(0, count)), best), extra), np.full(columns, np.sqrt(extra)))
+
+
+def _pairwise(tilt: GaussianTilt, frame: Frame) -> Frame:
+    """Each pair of columns' covariance over the rows that have both. Negative variances show how rough that is."""
+    rows, seen = np.where(tilt.seen, tilt.observed - frame.centre, 0) / frame.units, tilt.seen.astype(np.float32)
+    covariance = parallel.matmul(rows.T, rows) / np.maximum(parallel.matmul(seen.T, seen), 1)
+    np.fill_diagonal(covariance, frame.scales**2)
+    variances, axes = _principal(covariance)
+    floor = max(-0.3 * variances[-1], 1e-3 * float(frame.scales.min()) ** 2)
+    return replace(frame, scales=np.sqrt(np.maximum(variances, floor)), axes=axes)
 
 
 def _batches(tilt: GaussianTilt, frame: Frame) -> Iterator[Conditioned]:
