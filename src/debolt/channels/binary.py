@@ -84,7 +84,7 @@ class Flip(BitChannel):
         up, down = self.rates(rows.shape[1])
         generator = np.random.default_rng(random_state)
         flipped = generator.random(rows.shape, np.float32) < np.where(rows == 1, np.float32(down), np.float32(up))
-        return np.where(flipped, 1 - rows, rows).astype(rows.dtype).reshape(np.shape(clean))
+        return np.where(flipped, 1.0 - rows.astype(np.float32), rows).astype(rows.dtype).reshape(np.shape(clean))
 
     def describe(self) -> str:
         down = self.up if self.down is None else self.down

@@ -76,17 +76,17 @@ def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
 def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
     """The patches with least texture, and their variances, rising, on the axes that didn't choose them.
 
-    Noise on those axes is independent of the choice, so choosing doesn't bias it.
+    Gaussian noise on those axes is independent of the choice, so choosing doesn't bias it.
     """
-    if clipping is not None:
-        clear = _clipped_shares(patches, clipping) < 0.05
-        if clear.mean() < 0.3:  # Clipped noise isn't Gaussian, so there choosing would bias it.
-            return patches, np.linalg.eigvalsh(np.cov(patches, rowvar=False)).clip(0)
-        patches = patches[clear]
+    clear = np.ones(len(patches), bool) if clipping is None else _clipped_shares(patches, clipping) < 0.05
+    gaussian = clear.mean() >= 0.3
+    patches = patches[clear] if gaussian else patches
     centred = patches - patches.mean(axis=1, keepdims=True)
     axes = np.linalg.eigh(np.cov(centred, rowvar=False))[1]
     texture = np.square(centred @ axes[:, -_TEXTURE_AXES:]).sum(axis=1)
     flattest = np.argsort(texture)[: max(len(patches) // 4, 5000)]
+    if not gaussian:  # A strict choice would favour weak noise, so drop only what is plainly texture.
+        flattest = np.flatnonzero(texture <= 6 * np.quantile(texture[texture > 0], 0.15))
     rest = centred[flattest] @ axes[:, 1:-_TEXTURE_AXES]  # The first axis is the mean, which was taken off.
     return patches[flattest], np.linalg.eigvalsh(np.cov(rest, rowvar=False)).clip(0)
 

@@ -18,7 +18,7 @@ from debolt.randomness import Stream
 from debolt.tilt import GaussianTilt, TiltedRows
 
 _MOST_FREE_AXES = 64  # With more columns, the axes stay the data's principal axes.
-_BUDGET = 2.4e13  # The most work in a fit, in the units of `sweep_cost`.
+_BUDGET = 2.4e13  # The most work for each hidden layer, in the units of `sweep_cost`.
 
 
 def hidden_for(rows: int, columns: int, binary: bool) -> tuple[int, ...]:
@@ -68,7 +68,8 @@ def _starting_mean(size: int, over_bits: bool) -> float:
 def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -> Recipe:
     columns = data.shape[1]
     cost = sweep_cost(machine.network)
-    batch_size = min(rows, 128, machine.rows_a_batch(data.tilt(slice(0, 256))))
+    most = int(np.clip(rows // 100, 128, 512)) if cost < 10_000 else 128  # A tiny machine's step is mostly overhead.
+    batch_size = min(rows, most, machine.rows_a_batch(data.tilt(slice(0, 256))))
     # A large machine would need dozens of rungs to reach independent units, and gains more from sweeps.
     ladders, rungs, sweeps = (
         (64, 12, 2)
@@ -80,11 +81,8 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
     if not tempering:
         ladders, rungs, sweeps = 128, 1, 6
     step_cost = cost * (ladders * rungs * (sweeps + 2) + batch_size * 4) + _visible_cost(machine, data, batch_size)
-    steps = int(
-        np.clip(
-            min(8 * np.sqrt(rows * max(columns, 16)), _BUDGET / (1 if machine.binary else 3) / step_cost), 300, 60_000
-        )
-    )
+    budget = _BUDGET * len(machine.hidden) / (1 if machine.binary else 3)
+    steps = int(np.clip(min(8 * np.sqrt(rows * max(columns, 16)), budget / step_cost), 300, 60_000))
     width = np.sqrt(columns * machine.hidden[0])
     rate = min(0.04, 0.22 / width**0.55) if machine.binary else min(0.03, 0.05 / columns**0.25)
     # Correlated columns give a diagonal machine large weights, and then small steps have large effects.
