@@ -4,7 +4,6 @@ Layers of one parity don't touch each other, so one parity is listed and the oth
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
@@ -102,12 +101,7 @@ def _listed_layers(network: Network) -> range:
 
 
 def _all_codes(network: Network) -> Array:
-    return _codes(sum(network.sizes[layer] for layer in _listed_layers(network)))
-
-
-@lru_cache(maxsize=2)
-def _codes(bits: int) -> Array:
-    return np.arange(2**bits, dtype=np.uint32)
+    return np.arange(2 ** sum(network.sizes[layer] for layer in _listed_layers(network)), dtype=np.uint32)
 
 
 def _listed_states(network: Network, codes: Array) -> dict[int, Array]:

@@ -27,7 +27,12 @@ _FEWEST_TO_COMPARE = 100
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a machine is trained. `defaults.recipe_for` chooses these."""
+    """How a machine is trained. `defaults.recipe_for` chooses these.
+
+    sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, rungs: of the model's chains.
+    epsilon: Adam's. cluster_rate: about the most nats by which a step may change a cluster's weight.
+    scouting: the steps between moves of the landmarks.
+    """
 
     steps: int
     batch_size: int
@@ -82,9 +87,8 @@ class BoltzmannLearner:
         steps = self._steps(gradient, rate * recipe.learning_rate, decay * recipe.weight_decay)
         if isinstance(machine, GaussianMachine):
             steps[-1] = self._bounded_stretch(steps[-1])
-        self.prior = _tracking(
-            machine.moved(steps), posterior, stream["scouts"] if self.updates % self.recipe.scouting == 0 else None
-        )
+        scouting = recipe.rungs > 1 and self.updates % recipe.scouting == 0
+        self.prior = _tracking(machine.moved(steps), posterior, stream["scouts"] if scouting else None)
 
     def finished(self, data: TiltedRows, stream: Stream) -> Machine:
         """The machine, once its samples have been checked against the data."""

@@ -14,6 +14,7 @@ from debolt.tilt import GaussianTilt, TiltedRows
 
 _MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
 _FOLDS = 10
+_OVERSHOOT = 1.4  # EM goes only part of the way when information is missing.
 _FLOOR = 1e-6  # The least variance, as a share of a column's own.
 _EM_BUDGET = 8e12  # multiplications
 
@@ -158,7 +159,9 @@ def _improved(tilt: GaussianTilt, frame: Frame) -> Frame:
     first /= len(tilt)
     assert frame.axes is not None
     loading = frame.scales[:, None] * frame.axes
-    covariance = loading.T @ (second / len(tilt) - np.outer(first, first)) @ loading
+    ratios, directions = _principal(second / len(tilt) - np.outer(first, first))
+    loading = (np.maximum(ratios, 0)[:, None] ** (_OVERSHOOT / 2) * directions) @ loading
+    covariance = loading.T @ loading
     variances, axes = _principal(covariance + np.diag(np.diag(covariance)) / len(tilt))
     floor = _FLOOR * min(1.0, float(np.median(np.diag(covariance))) + 1e-3)
     return Frame(frame.centre + frame.shift(first), frame.units, np.sqrt(np.maximum(variances, floor)), axes)
