@@ -64,8 +64,8 @@ def test_score_is_of_clean_rows_unless_told(debolt):
 
 
 def test_an_unconverged_score_says_so(debolt):
-    machine(Reference.random(((60, 60), False), scale=3000)).save("m")
-    np.save("rows.npy", np.eye(60))
+    machine(Reference.random(((300, 300), False), scale=30)).save("m")
+    np.save("rows.npy", np.eye(300)[:3])
     assert "NOT CONVERGED" in debolt("score", "m", "rows.npy", "--effort", 0.01).stdout
 
 

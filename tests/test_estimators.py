@@ -99,6 +99,8 @@ def test_shapes_and_data_frames_come_back_as_they_came(make):
     frame = pd.DataFrame(clustered_points(200), columns=["mass", "age"], index=range(200, 0, -1))
     model = make(noise=Gaussian([0.1, 1.0])).fit(frame)
     pd.testing.assert_frame_equal(model.denoise(frame[["age", "mass"]]), model.denoise(frame)[["age", "mass"]])
+    errors = pd.DataFrame({"age_err": np.ones(200), "mass_err": 0.1})
+    pd.testing.assert_frame_equal(model.denoise(frame, errors=errors), model.denoise(frame), atol=1e-4)
     assert model.denoise(frame).index.equals(frame.index)
     with pytest.raises(InputError, match="columns"):
         model.denoise(frame.rename(columns={"age": "size"}))

@@ -123,12 +123,12 @@ def test_one_bad_file_costs_no_other_its_result(debolt):
     folder.mkdir()
     Image.fromarray(noisy(scene(), 10).astype(np.uint8)).save(folder / "grey.png")
     Image.fromarray(noisy(np.dstack([scene(45, 50)] * 3), 10).astype(np.uint8)).save(folder / "colour.tif")
-    Image.new("L", (2, 2)).save(folder / "tiny.png")
+    Image.new("L", (3, 3)).save(folder / "tiny.png")
     (folder / "cut.png").write_bytes((folder / "grey.png").read_bytes()[:300])
     result = debolt.run("denoise", "in", "-o", "out", "--noise", "gaussian:10")
     assert result.exit_code == 1
     assert "cut.png is damaged" in result.stderr
-    assert "tiny.png: a picture of 2×2 is smaller" in result.stderr
+    assert "tiny.png: a picture of 3×3 is smaller" in result.stderr
     assert error(Image.open("out/grey.png"), scene()) < 4
     assert error(Image.open("out/colour.tif"), scene(45, 50)[:, :, None]) < 4
     debolt.refuses("denoise", "in", "-o", "in", "--noise", "gaussian:10", saying="inputs")

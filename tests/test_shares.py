@@ -44,6 +44,13 @@ def test_means_by_group():
     assert shares[0].standard_error == 1
 
 
+def test_groups_from_data_frames():
+    groups = pd.DataFrame({"g": pd.array(["a", None, "a"], "string"), "h": [1, 2, 1]})
+    for by, wanted in ((groups["g"], ["a", None]), (groups[["g"]], ["a", None]), (groups, [("a", 1), (None, 2)])):
+        shares = estimate([[1.0], [5], [3]], Gaussian(1), by=by)
+        assert [(share.group, share.value) for share in shares] == list(zip(wanted, [2, 5], strict=True))
+
+
 def test_estimate_by_group_from_a_table(debolt):
     rows = [f"{n:03d},{'north' if n < 60 else '7'},{'Yes' if n % 2 or n >= 90 else 'No'}" for n in range(100)]
     (debolt.folder / "s.csv").write_text("\n".join(["id,region,lied", *rows]))

@@ -36,6 +36,10 @@ def read(folder, content, name="t.csv", **options):
         "Group,Values,\nname,a,b\n,-,-\nx,1.5,-2\ny,,1000.25\nz,0.125,4\nTotal,1.625,1002.25\n",
         "1.5,-2,\nnan,1000.25,\n0.125,4,\n",
         "name,a,b,comments\nx,1.5,-2,\ny,,1000.25,\nz,0.125,4,\n",
+        "date,a,b\n10.12.2020,1.500,-2\n11.12.2020,,1000.25\n12.12.2020,0.125,4\n",
+        "country,20190,20200\nx,1.5,-2\ny,,1000.25\nz,0.125,4\n",
+        'a,b,hobbies\n1.5,-2,"golf;chess"\n,1000.25,"a;b"\n0.125,4,c;d\n',
+        "id,sex,a,b\n0.0,F,1.5,-2\n1.0,F,,1000.25\n2.0,M,0.125,4\n,,,\nSource: a panel,,,\n",
         "# made by hand\n1.5,-2\nnull,1000.25\n0.125,4\n",
         "1.5  -2\nnan 1000.25\n 0.125 4\n",
         ",a,b\n0,1.5,-2\n1,,1000.25\n2,0.125,4\n",
@@ -69,6 +73,7 @@ def test_bits_however_spelt(tmp_path, text):
         ("a,b\n1,0\n0,2\n", "flip:0.1", "line 3, column 'b': '2' isn't binary"),
         ("a,b\n1,0\n0,-1\n1,1\n", "flip:0.1", "isn't binary"),
         ("#DIV/0!,2.5\n1,2\n3,4\n", None, "line 1, column '1': '#DIV/0!' isn't a number"),
+        ('a,b\n1,x\n2,"open\n3,y\n', None, "line 3: .* quote left open"),
         ("a,b\n", None, "no rows"),
         ("", None, "no rows"),
         ("a,b\n1,2\né,3\n".encode("latin-1"), None, "line 3: this isn't UTF-8"),
@@ -90,6 +95,40 @@ def test_rates_are_matched_by_name(tmp_path):
     (tmp_path / "rates.csv").write_text("column,up,down\nb,0.3,0.4\nz,0,0\na,0.1,0.2\n")
     noise = read(tmp_path, "a,b\n0,1\n", noise=f"flip:@{tmp_path}/rates.csv").noise
     np.testing.assert_array_equal(noise.rates(2), [[0.1, 0.3], [0.2, 0.4]])
+
+
+def test_unnamed_rates_follow_the_file_and_not_the_columns_asked(tmp_path):
+    (tmp_path / "rates.csv").write_text("0.01\n0.1\n0.3\n")
+    for columns, wanted in (("c,b,a", [0.3, 0.1, 0.01]), ("c,a", [0.3, 0.01])):
+        noise = read(tmp_path, "a,b,c\n0,1,1\n", noise=f"flip:@{tmp_path}/rates.csv", columns=columns).noise
+        np.testing.assert_array_equal(noise.rates(len(wanted))[0], wanted)
+
+
+def test_any_stand_in_is_blank(tmp_path):
+    values = read(tmp_path, "a\n0.0\nrefused\nrefused\nrefused\n5\n", blank="0,refused").values
+    np.testing.assert_array_equal(values[:, 0], [np.nan] * 4 + [5])
+
+
+def test_probabilities_are_all_numbers(debolt):
+    (debolt.folder / "in.csv").write_text("a,b\nYes,Yes\nNo,No\nYes,\n")
+    debolt("denoise", "in.csv", "-o", "out.csv", "--probabilities", "--prior", "table")
+    np.testing.assert_allclose(pd.read_csv("out.csv"), [[1, 1], [0, 0], [1, 1]], atol=0.15)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_parquet_index_is_kept(debolt, suffix):
+    pd.DataFrame({"star": ["x", "y", "z"], "a": [1.0, 2, 4]}).set_index("star").to_parquet("in.parquet")
+    debolt("denoise", "in.parquet", "-o", f"out.{suffix}", "--noise", "gaussian:0.01")
+    out = pd.read_csv("out.csv", index_col="star") if suffix == "csv" else pd.read_parquet("out.parquet")
+    assert out["a"].to_dict() == pytest.approx({"x": 1, "y": 2, "z": 4}, abs=0.01)
+
+
+def test_a_formula_with_no_value_is_not_a_blank(debolt):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2], [3, "=1+1"]):
+        book.active.append(row)
+    book.save("in.xlsx")
+    debolt.refuses("estimate", "in.xlsx", "--noise", "gaussian:1", saying="cell B3")
 
 
 SURVEY = "\ufeffSurvey;;;;\r\nid;note;p;q;r\r\n" + "".join(

@@ -12,7 +12,8 @@ from debolt.cli.options import ModelOptions, listed
 from debolt.cli.sources import Source
 from debolt.errors import InputError
 from debolt.estimators.loading import ESTIMATORS, load
-from debolt.estimators.patches import PatchDenoiser
+from debolt.estimators.patch_rows import as_pictures
+from debolt.estimators.patches import PatchDenoiser, patch_side
 from debolt.estimators.readout import better_prior
 from debolt.estimators.rows import read_rows
 
@@ -40,9 +41,9 @@ def new_estimator(source: Source, options: ModelOptions) -> Any:
     kind, parameters = estimator_options(options)
     if _wants_patches(source, options.patch, kind):
         prior = None if kind is None else ESTIMATORS[kind](**parameters)
-        return PatchDenoiser(
-            source.noise, options.patch or "auto", prior, random_state=options.seed, n_jobs=options.threads
-        )
+        pictures = [picture.pixels for picture in source.pictures.values()] or as_pictures(source.values)
+        side = options.patch or patch_side(pictures, source.noise)
+        return PatchDenoiser(source.noise, side, prior, random_state=options.seed, n_jobs=options.threads)
     if kind is None and source.counts is not None:
         return better_prior(source.values, source.counts.shots, source.noise, options.seed).set_params(**parameters)
     if kind is None:

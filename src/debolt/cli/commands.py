@@ -218,6 +218,7 @@ def curve(
     components: Components = None,
     steps: Steps = None,
     columns: Columns = None,
+    blank: Blank = None,
     decimal: Decimal = None,
     json: Json = False,
     seed: Seed = 0,
@@ -230,7 +231,7 @@ def curve(
         from debolt.cli.curve import run
 
         options = ModelOptions(prior, hidden, covariance, None, components, steps, seed, threads, device)
-        run(DataOptions(data, None, columns, None, decimal), options, distortion, beta, test, out, json)
+        run(DataOptions(data, None, columns, blank, decimal), options, distortion, beta, test, out, json)
 
 
 @app.command()

@@ -56,6 +56,8 @@ def run(
         print(content)
     else:
         _print_curve(curve)
+    for source in sources:
+        source.report_failures()
 
 
 def _parse_distortion(text: str) -> Hamming | SquaredError:

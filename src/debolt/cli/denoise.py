@@ -19,7 +19,7 @@ from debolt.cli.sources import Source, read_source
 from debolt.errors import InputError
 from debolt.estimators.patches import PatchDenoiser
 from debolt.estimators.readout import corrected_distribution
-from debolt.estimators.risk import RemainingError, remaining_error
+from debolt.estimators.risk import RemainingError, remaining_error, self_taught_error
 from debolt.estimators.rows import read_rows
 from debolt.estimators.shares import estimate
 from debolt.files import sheets
@@ -50,7 +50,7 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
     if model is None:
         model = new_estimator(source, options)
     if isinstance(model, PatchDenoiser):
-        error = _by_patches(model, source, request, options)
+        error = _by_patches(model, source, request)
     else:
         if request.model is None:
             fit_rows(model, source)
@@ -62,7 +62,7 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
     if source.table is not None and isinstance(source.noise, Flip | Gaussian):
         what = "shares" if source.noise.binary else "means"
         print(f"Clean {what}, from the noisy data. Denoised rows are shrunk, so don't count or correlate them.")
-        print_shares(estimate(source.values, source.noise, names=source.names))
+        print_shares(estimate(source.values, source.noise, names=source.labels))
     source.report_failures()
 
 
@@ -114,14 +114,12 @@ def _by_rows(model: Any, source: Source, request: Request) -> RemainingError | N
         _write(source, request, (mean > 0.5).astype(np.uint8) if bits else mean, spread, bits)
     else:
         _write(source, request, model.denoise(rows, source.noise), None, bits)
-    held_out = None if request.model else getattr(model, "held_out_", None)
-    held_out = held_out if held_out is None or len(held_out) else None
-    return source.noise and remaining_error(model, read_rows(rows).values, source.noise, held_out)
+    measure = remaining_error if request.model else self_taught_error
+    return source.noise and measure(model, read_rows(rows).values, source.noise)
 
 
-def _by_patches(model: PatchDenoiser, source: Source, request: Request, options: ModelOptions) -> RemainingError | None:
-    shape = model.model_.row_shape_ if request.model else None
-    pictures = source.usable_pictures(shape[0] if shape else options.patch, shape[2] if shape else None)
+def _by_patches(model: PatchDenoiser, source: Source, request: Request) -> RemainingError | None:
+    pictures = source.usable_pictures(model.patch, model.model_.row_shape_[2] if request.model else None)
     results = model.posterior(pictures, source.noise) if request.model else model.fit_posterior(pictures)
     if request.model is None:
         note_model(model)
@@ -141,11 +139,12 @@ def _write(source: Source, request: Request, clean: Any, spread: Any, bits: bool
     for path, values, as_bits in ((request.out, clean, bits), (request.uncertainty, spread, False)):
         if path is None:
             continue
+        denoised = path == request.out and not request.probabilities
         if source.pictures:
-            picture_files.write(source, path, values, measurements=path != request.out or request.probabilities)
+            picture_files.write(source, path, values, measurements=not denoised)
         elif source.table is not None and path.suffix.lower() in sheets.SUFFIXES:
             with replacing(path) as draft:
-                source.table.write(draft, source.columns, values, as_bits)
+                source.table.write(draft, source.columns, values, as_bits, denoised)
         else:
             write_rows(path, np.asarray(values), source.names, source.part)
 

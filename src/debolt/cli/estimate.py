@@ -17,7 +17,7 @@ def run(data: DataOptions, parity: bool, crosstab: bool, as_json: bool) -> None:
     named = Source.is_table(data.data)
     source = read_source(data if named else replace(data, columns=None))
     noise: Any = source.noise
-    values, names = read_rows(source.values if source.counts else source.rows()).values, source.names
+    values, names = read_rows(source.values if source.counts else source.rows()).values, source.labels
     if not named:
         first = 0 if source.counts else 1  # Classical bits count from 0.
         columns = (
@@ -29,8 +29,6 @@ def run(data: DataOptions, parity: bool, crosstab: bool, as_json: bool) -> None:
             raise InputError(f"--columns takes different numbers from {first} to {values.shape[1] - 1 + first}")
         noise, values = noise.reordered(columns, values.shape[1]), values[:, columns]
         names = [str(column + first) for column in columns]
-    elif names is None:
-        names = [str(column + 1) for column in source.columns]
     shares = estimate(
         values,
         noise,
@@ -44,6 +42,7 @@ def run(data: DataOptions, parity: bool, crosstab: bool, as_json: bool) -> None:
         print_json({"estimates": [asdict(share) for share in shares]})
     else:
         print_shares(shares)
+    source.report_failures()
 
 
 def print_shares(shares: list[Share]) -> None:

@@ -20,7 +20,7 @@ def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> No
     model = new_estimator(source, options)
     try:
         if isinstance(model, PatchDenoiser):
-            model.fit(source.usable_pictures(options.patch))
+            model.fit(source.usable_pictures(model.patch))
         else:
             fit_rows(model, source, checkpoint=checkpoint, resume=resume)
     except KeyboardInterrupt:

@@ -50,6 +50,8 @@ def run_denoise_model(
     if data is not None:
         source = read_source(DataOptions(data), model)
         inputs, clean = inputs + source.inputs, _model_rows(saved, source)
+        for failure in source.failures:
+            progress.note(f"Left out: {failure}")
     check_model_output(out, inputs)
     result = denoise_model(
         model, channel, beta=beta, distortion_level=level, data=clean, n_samples=samples, **parameters

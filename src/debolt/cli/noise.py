@@ -1,6 +1,7 @@
 """The syntax of --noise, and the files that it can name."""
 
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +51,8 @@ def split_name(spec: str) -> tuple[Path, str | None]:
     """file.npz:train as its file and the part of it."""
     file, _, part = spec.rpartition(":")
     if not Path(spec).exists() and Path(file).suffix.lower() in (*numpy_files.SUFFIXES, ".xlsx"):
-        return Path(file).expanduser(), part
-    return Path(spec).expanduser(), None
+        return Path(expanduser(file)), part  # noqa: PTH111 - Path's own raises for a file named ~x
+    return Path(expanduser(spec)), None  # noqa: PTH111
 
 
 def channel_for(

@@ -1,6 +1,7 @@
 """DATA and --noise, read together: values, their noise, and what is needed to write them back."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ class Source:
     def is_table(data: str) -> bool:
         return split_name(data)[0].suffix.lower() in sheets.SUFFIXES
 
-    def usable_pictures(self, side: int | None, channels: int | None = None) -> Any:
+    def usable_pictures(self, side: int, channels: int | None = None) -> Any:
         """The pictures for patches. In a folder, one that doesn't suit joins the failures."""
         if not self.pictures:
             return self.values
@@ -67,7 +68,7 @@ class Source:
             depth = Counter(picture.pixels.dtype for picture in self.pictures.values()).most_common(1)[0][0]
             for file, picture in list(self.pictures.items()):
                 try:
-                    check_pictures([picture.pixels], side or 3, channels or picture.pixels.shape[2])
+                    check_pictures([picture.pixels], side, channels or picture.pixels.shape[2])
                     if picture.pixels.dtype != depth:
                         raise InputError("its bit depth isn't the others', so one noise level can't suit them all")
                 except InputError as error:
@@ -80,6 +81,11 @@ class Source:
     def report_failures(self) -> None:
         if self.failures:
             raise InputError("\n".join(["these pictures were left out, and the others are done:", *self.failures]))
+
+    @property
+    def labels(self) -> list[str] | None:
+        """What to call the columns: their names, or their places in a table with no header."""
+        return self.names or [str(column + 1) for column in self.columns] or None
 
     def rows(self) -> Array:
         """One row an item: counts are spelt out, and pictures stacked."""
@@ -114,7 +120,7 @@ def read_source(options: DataOptions, model: Any = None, binary: bool | None = N
         known = ", ".join((*numpy_files.SUFFIXES, *sheets.SUFFIXES, ".json", *pictures.SUFFIXES))
         raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")
     if source.table is None and (options.columns or options.by):
-        raise InputError("--columns and --by are for tables")
+        raise InputError("--columns and --by are for tables, and for other data only `estimate` takes --columns")
     if spec is not None and source.noise is None:
         _read_noise(source, spec, options.qubits, Reading(decimal=options.decimal))
     if source.noise is not None:
@@ -142,11 +148,10 @@ def _read_array(path: Path, part: str | None, reading: Reading) -> Array:
 
 def _read_pictures(source: Source, binary: bool | None) -> None:
     path = source.path
-    files = (
-        sorted(f for f in path.iterdir() if f.suffix.lower() in pictures.SUFFIXES and f.name[0] != ".")
-        if path.is_dir()
-        else [path]
-    )
+    # Pictures in other formats are tried too, so that they are named as failures and not passed over.
+    suffixes = (*pictures.SUFFIXES, ".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".webp")
+    inside = path.iterdir() if path.is_dir() else ()
+    files = sorted(f for f in inside if f.suffix.lower() in suffixes and f.name[0] != ".") if path.is_dir() else [path]
     source.inputs += files
     for file in files:
         try:
@@ -213,7 +218,7 @@ def _read_noise(source: Source, spec: NoiseSpec, qubits: str | None, reading: Re
     if source.pictures and (spec.file or spec.template):
         raise InputError("pictures take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
     if not spec.auto:
-        source.noise = channel_for(spec, source.values.shape, source.names, qubits, reading)
+        source.noise = _given_noise(source, spec, qubits, reading)
         return
     if source.pictures:
         source.level = picture_noise_level([picture.pixels for picture in source.pictures.values()])
@@ -221,3 +226,23 @@ def _read_noise(source: Source, spec: NoiseSpec, qubits: str | None, reading: Re
         source.level = (picture_noise_level if source.picture_shaped else table_noise_level)(source.values)
     source.noise = Gaussian(source.level.sigma)
     progress.note(f"Estimated noise level: {source.level.sigma:.4g} ± {source.level.doubt:.2g}.")
+
+
+def _given_noise(source: Source, spec: NoiseSpec, qubits: str | None, reading: Reading) -> Channel:
+    """A file that names no columns follows the table's own order, for the columns used or for all its data."""
+    table = source.table
+    if table is None or spec.file is None:
+        return channel_for(spec, source.values.shape, source.names, qubits, reading)
+
+    def for_columns(listed: list[int]) -> Channel:
+        names = [table.names[column] for column in listed] if table.has_header else None
+        channel = channel_for(spec, (len(source.values), len(listed)), names, qubits, reading)
+        return channel.reordered(np.array([listed.index(column) for column in source.columns]), len(listed))
+
+    try:
+        return for_columns(sorted(source.columns))
+    except InputError:
+        with suppress(InputError):
+            every = range(len(table.names))
+            return for_columns([c for c in every if c in source.columns or not table.why_not_data(c)])
+        raise

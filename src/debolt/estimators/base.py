@@ -39,7 +39,6 @@ class Denoiser(BaseEstimator, ABC):
     needs_noise_: whether it was fitted with a noise that it can't remember, such as error bars for each cell.
     row_shape_, n_features_in_, feature_names_in_: of the training rows.
     seed_: what `random_state` gave.
-    held_out_: the training rows that were kept aside to check on, where there were any.
     """
 
     noise: Channel | None
@@ -55,7 +54,6 @@ class Denoiser(BaseEstimator, ABC):
     n_features_in_: int
     feature_names_in_: Array
     seed_: int
-    held_out_: Array
 
     @abstractmethod
     def _learn(self, data: Any, binary: bool, stream: Stream, checkpoint: Checkpoint | None) -> Any:
@@ -276,7 +274,11 @@ def positive_integer(value: Any, name: str) -> int:
 
 
 def _error_bars(errors: Any, rows: Rows) -> Gaussian:
-    """Error bars come in the order and shape of the rows as given."""
+    """Error bars come in the shape of the rows as given, and in their order unless they are named."""
+    if hasattr(errors, "columns") and rows.names:
+        labels = [str(label).removesuffix("_err") for label in errors.columns]
+        if sorted(labels) == sorted(rows.names) and len(set(labels)) == len(labels):
+            errors = errors.iloc[:, [labels.index(name) for name in rows.names]]
     sigma = errors.to_numpy(np.float64, na_value=np.nan) if hasattr(errors, "iloc") else np.asarray(errors)
     if sigma.shape == (len(rows.values), *rows.row_shape):
         sigma = sigma.reshape(rows.values.shape)

@@ -66,6 +66,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
     ----------
     recipe_ : the training settings used.
     history_ : the held-out checks made during training.
+    held_out_ : the rows that those were made on.
     """
 
     _online: BoltzmannLearner | None

@@ -112,15 +112,16 @@ def _at(kind: Distortion, beta: float) -> Distortion:
 
 
 def _split(X: Any, test: Any, kind: Distortion, seed: int) -> tuple[Array, Array]:
-    given = [read_rows(rows).values for rows in ([X] if test is None else [X, test])]
+    first = read_rows(X)
+    given = [first.values] + ([] if test is None else [read_rows(test).matched(first.names).values])
     for rows in given:
         kind.check(rows)
         if np.isnan(rows).any():
             raise InputError("a rate-distortion curve needs rows with no blanks")
     rows = given[0]
-    if len(rows) < _FEWEST_ROWS or len(given[-1]) < 2:
+    if (fewest := len(rows) if len(given[-1]) > 1 else 1) < _FEWEST_ROWS:
         raise InputError(
-            f"a curve needs at least {_FEWEST_ROWS} rows, so that some can be held out, and there are {len(given[-1])}"
+            f"a curve needs at least {_FEWEST_ROWS} rows, so that some can be held out, and there are {fewest}"
         )
     if test is not None:
         if given[1].shape[1] != rows.shape[1]:

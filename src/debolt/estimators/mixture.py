@@ -87,7 +87,7 @@ class Mixture(Denoiser):
         sizes = [size for size in _SIZES if size <= min(most, max(rows // 10, 1)) and size < (wanted or np.inf)]
         order = stream["split"].generator().permutation(rows)
         held = 0 if wanted else min(rows // 5, 10_000)
-        searched, self.held_out_ = order[held : held + _SEARCH_ROWS], np.sort(order[:held])
+        searched, held_out = order[held : held + _SEARCH_ROWS], np.sort(order[:held])
         prior = best = starting_mixture(Subset(data, np.sort(searched)), binary, stream["start"])
         best_scores: Array = np.full(held, -np.inf)
         self.history_: list[tuple[int, float]] = []
@@ -99,7 +99,7 @@ class Mixture(Denoiser):
                     best = prior
                     continue
                 with progress.hidden():
-                    scores = likelihood(prior, Subset(data, self.held_out_), stream).rows
+                    scores = likelihood(prior, Subset(data, held_out), stream).rows
                 self.history_.append((size, float(scores.mean())))
                 if size == 1 or (scores - best_scores).mean() > (scores - best_scores).std() / np.sqrt(held):
                     best, best_scores = prior, scores

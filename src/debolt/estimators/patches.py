@@ -156,14 +156,17 @@ class PatchDenoiser(BaseEstimator):
 
 def patch_side(pictures: list[Array], noise: Channel | None) -> int:
     """The more the noise drowns the detail, the more pixels it takes to see any."""
-    shortest, colour = min(min(picture.shape[:2]) for picture in pictures), pictures[0].shape[2] > 1
+    largest = max(pictures, key=np.size)
+    shortest, colour = min(largest.shape[:2]), largest.shape[2] > 1
     side = 6 if colour else 7
     if isinstance(noise, Gaussian) and noise.sigma > 0 and shortest > 4:
-        sample = [picture[:1024, :1024].astype(np.float32) for picture in pictures[:200]]
+        sample = [
+            picture[:1024, :1024].astype(np.float32) for picture in [largest, *pictures[:200]] if picture.shape[1] > 4
+        ]
         steps = np.nanmean([np.nanmean(np.square(picture[:, 2:] - picture[:, :-2])) for picture in sample])
         drowning = noise.sigma**2 / max(steps / 2 - noise.sigma**2, 1e-2 * noise.sigma**2)
         side = int(np.clip(np.round(side * drowning**0.14), 5 if colour else 6, 8 if colour else 12))
-    return max(min(side, shortest // 2), min(shortest, 3))
+    return max(min(side, shortest // 2), 3)
 
 
 def check_pictures(pictures: list[Array], side: int, channels: int) -> None:

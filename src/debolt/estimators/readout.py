@@ -7,6 +7,7 @@ import numpy as np
 
 from debolt import progress
 from debolt.arrays import Array
+from debolt.channels import Flip
 from debolt.estimators.mixture import Mixture
 from debolt.estimators.rows import repeats
 from debolt.estimators.table import ProbabilityTable
@@ -63,7 +64,7 @@ def _explains(model: Any, rows: Array, noise: Any) -> bool:
     first, counts = distinct_rows(rows)
     common = np.argsort(-counts)[:_CHECKED_STRINGS]
     expected = len(rows) * np.exp(model.score_samples(rows[first[common]]))
-    simulated = noise.corrupt(model.sample(4 * len(rows)), 0)
+    simulated = (noise or Flip(0)).corrupt(model.sample(4 * len(rows)), 0)
     odd = [(shots.sum(axis=1) % 2).mean() for shots in (rows, simulated)]
     frequencies_agree = (np.abs(counts[common] - expected) < 3 * np.sqrt(expected) + 4).all()
     return bool(frequencies_agree and abs(odd[0] - odd[1]) < 3 * np.sqrt(0.25 * 1.25 / len(rows)))

@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 from scipy.special import logit
+from sklearn.base import clone
 
+from debolt import progress
 from debolt.arrays import Array
 from debolt.channels import Channel, Flip, Gaussian
 from debolt.tilt import GaussianTilt
 
 _MOST_CELLS = 2_000_000
+_FOLDS = 5
+_FEW_CELLS = 50_000  # Up to this many, every fifth takes its turn.
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def remaining_error(model: Any, observed: Array, noise: Channel, rows: Array | N
         return None
     values = np.asarray(observed[rows], np.float64)
     tilt = noise.tilt(values, rows)
-    picked = Gaussian(np.asarray(noise.sigma)[rows]) if isinstance(noise, Gaussian) and noise.belongs_to_rows else noise
+    picked = _for_rows(noise, rows)
     batches = [moments for _, moments in model.posterior_batches(values, picked, spread=not noise.binary)]
     mean = np.concatenate([moments.mean for moments in batches])
     if isinstance(tilt, GaussianTilt):
@@ -91,3 +95,32 @@ def remaining_error(model: Any, observed: Array, noise: Channel, rows: Array | N
         if before > 0
         else None
     )
+
+
+def self_taught_error(model: Any, observed: Array, noise: Channel) -> RemainingError | None:
+    """For a model fitted to these very rows, which would flatter it: judge it on rows that it didn't see.
+
+    A Boltzmann machine held some out. The other priors are quick, so they are fitted again without a fifth.
+    """
+    if hasattr(model, "held_out_"):
+        return remaining_error(model, observed, noise, model.held_out_)
+    if len(observed) < 10 or not isinstance(noise, Flip | Gaussian):
+        return None
+    student = clone(model)
+    if "n_components" in student.get_params():
+        student.set_params(n_components=min(len(model.weights_), len(observed) // 2))
+    folds, parts = np.random.default_rng(0).permutation(len(observed)) % _FOLDS, []
+    for fold in range(_FOLDS if observed.size <= _FEW_CELLS else 1):
+        others = np.flatnonzero(folds != fold)
+        with progress.hidden():
+            student.set_params(noise=_for_rows(noise, others)).fit(observed[others])
+        parts.append(remaining_error(student, observed, noise, np.flatnonzero(folds == fold)))
+    known = [(part.value, part.standard_error**2 / len(parts), part.before) for part in parts if part is not None]
+    if len(known) < len(parts):
+        return None
+    value, variance, before = np.mean(known, axis=0)
+    return RemainingError(value, np.sqrt(variance), before, noise.binary)
+
+
+def _for_rows(noise: Channel, rows: Array) -> Channel:
+    return Gaussian(np.asarray(noise.sigma)[rows]) if isinstance(noise, Gaussian) and noise.belongs_to_rows else noise

@@ -33,7 +33,7 @@ class Rows:
         named = self.frame is not None and all(isinstance(name, str) for name in self.frame.columns)
         return list(self.frame.columns) if named else None
 
-    def matched(self, wanted: Array | None) -> "Rows":
+    def matched(self, wanted: Any) -> "Rows":
         """With columns in the order of a model's names, if both have names."""
         names = self.names
         if wanted is None or names is None or self.order is not None or names == list(wanted):

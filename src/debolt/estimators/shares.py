@@ -64,16 +64,25 @@ def estimate(
         raise InputError(f"a cross-tab takes at most {MOST_CROSSED} columns, and there are {columns}")
     if by is not None and len(by) != count:
         raise InputError(f"there are {count} rows, but {len(by)} group labels")
-    labels = list(names or rows.names or (str(column + 1) for column in range(columns)))
+    labels = (rows.names or [str(column + 1) for column in range(columns)]) if names is None else list(names)
     weights = np.ones(count) if sample_weight is None else np.bincount(repeats(sample_weight, count), minlength=count)
     groups: dict[Any, Any] = {None: slice(None)} if by is None else {}
-    for row, label in enumerate(() if by is None else by):
-        groups.setdefault(label if label == label else None, []).append(row)
+    for row, label in enumerate(() if by is None else _group_labels(by)):
+        groups.setdefault(label, []).append(row)
     return [
         _summary(name, group, values[members], weights[members], line)
         for name, values, line in _unbiased(rows.values, noise, labels, parity, crosstab)
         for group, members in groups.items()
     ]
+
+
+def _group_labels(by: Any) -> list[Any]:
+    """A blank label is None, and several columns give tuples."""
+    import pandas as pd
+
+    frame = pd.DataFrame(by if hasattr(by, "ndim") else list(by)).astype(object)
+    labels = frame.where(frame.notna(), None).itertuples(index=False, name=None)
+    return [label[0] if len(label) == 1 else label for label in labels]
 
 
 def _unbiased(

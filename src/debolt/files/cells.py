@@ -25,7 +25,7 @@ def plain(cell: str) -> str:
 
 
 def is_value(text: str) -> bool:
-    return text in WORDS or bool(_NUMBER_LIKE.fullmatch(text))
+    return text not in BLANKS and (number(text, ".") is not None or number(text, ",") is not None)
 
 
 def is_padded(text: str) -> bool:
@@ -33,11 +33,11 @@ def is_padded(text: str) -> bool:
     return bool(_PADDED.fullmatch(text))
 
 
-def decimal_mark(texts: Iterable[str], separator: str) -> tuple[str, str | None]:
-    """The decimal mark of some plain cells, and a cell that leaves it in doubt if none settles it."""
+def decimal_mark(texts: Iterable[str], separator: str) -> tuple[str | None, str | None]:
+    """The decimal mark of some plain cells if any settles it, or else a cell that it leaves in doubt."""
     doubtful = None
     for text in texts:
-        if ("," not in text and "." not in text) or not _NUMBER_LIKE.fullmatch(text):
+        if ("," not in text and "." not in text) or not is_value(text):
             continue
         mark = "," if text.rfind(",") > text.rfind(".") else "."
         if text.count(mark) > 1:
@@ -46,7 +46,7 @@ def decimal_mark(texts: Iterable[str], separator: str) -> tuple[str, str | None]
             return mark, None
         if mark == "," or separator == ";":
             doubtful = doubtful or text
-    return ".", doubtful
+    return None, doubtful
 
 
 def number(text: str, decimal: str) -> float | None:

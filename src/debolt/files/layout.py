@@ -4,9 +4,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+
 from debolt import progress
 from debolt.errors import InputError
 from debolt.files.cells import BLANKS, WORDS, is_value, plain
+from debolt.files.cells import number as parse
 from debolt.files.sheets import Sheet, text_of
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?")
@@ -39,7 +42,7 @@ class _Finder:
         self._filled = [number for number, row in enumerate(sheet.rows) if any(text_of(cell).strip() for cell in row)]
         widths = Counter(len(sheet.rows[number]) for number in self._filled)
         self._width = max(widths, key=lambda width: (widths[width] * sheet.is_text, width), default=0)
-        later = [self._texts(number) for number in self._filled[len(self._filled) // 2 :][:50]]
+        self._later = later = [self._texts(number) for number in self._filled[len(self._filled) // 2 :][:50]]
         columns = [[row[column] for row in later if row[column] not in BLANKS] for column in range(self._width)]
         self._valued = [at for at, texts in enumerate(columns) if 2 * sum(map(is_value, texts)) > len(texts)]
         self._worded = {at for at in self._valued if not WORDS.keys().isdisjoint(columns[at])}
@@ -52,8 +55,8 @@ class _Finder:
             headings.append(body.pop(0))
             while body and len(headings) < 4 and self._is_subheading(body[0]):
                 headings.append(body.pop(0))
-        if len(body) > 2 and any(map(_SUMMARY.fullmatch, self._texts(body[-1]))) and self._stands_alone(body):
-            progress.note(f"Line {self._sheet.lines[body.pop()]} is a total, so it is left as it is.")
+        while len(body) > 2 and (kind := self._footer(body)):
+            progress.note(f"Line {self._sheet.lines[body.pop()]} is {kind}, so it is left as it is.")
         return Layout(max(headings, key=self._names_in, default=None), body, self._width)
 
     def _texts(self, number: int) -> list[str]:
@@ -78,8 +81,8 @@ class _Finder:
 
     def _is_header(self, number: int) -> bool:
         words, values = self._words_and_values(number)
-        if len(values) > 2 and values == [str(count) for count in range(len(values))]:
-            return True  # pandas names columns 0, 1, 2… when it has no names.
+        if not words and self._is_axis(values):
+            return True
         if not self._valued:
             return not any(map(is_value, self._texts(number)))
         # Numbers can be names, such as years. Otherwise this is data with a slip in it, which reading will name.
@@ -96,9 +99,26 @@ class _Finder:
         fits = len(self._sheet.rows[number]) == self._width
         return fits, len(set(self._texts(number)) - {"", "-"})
 
-    def _stands_alone(self, body: list[int]) -> bool:
-        """The last row's label isn't one of the categories above it."""
-        return not any(_SUMMARY.fullmatch(text) for number in body[-50:-1] for text in self._texts(number))
+    def _footer(self, body: list[int]) -> str | None:
+        """What the last row is, if it isn't data."""
+        texts = [text for text in self._texts(body[-1]) if text]
+        above = (text for number in body[-500:-1] for text in self._texts(number))
+        if _SUMMARY.fullmatch(texts[0]) and texts[0] not in above:
+            return "a total"
+        apart = body[-1] > body[-2] + 1 or len(self._sheet.rows[body[-1]]) != self._width or ": " in texts[0]
+        return "a note" if apart and self._width > 1 and len(texts) == 1 and self._is_title(body[-1]) else None
+
+    def _is_axis(self, values: list[str]) -> bool:
+        """Evenly rising numbers unlike those below them, such as years, wavelengths, or pandas' 0, 1, 2."""
+        own = np.array([parse(value, ".") or 0.0 for value in values])
+        below = np.array([parse(row[at], ".") or 0.0 for row in self._later for at in self._valued])
+        below, steps = below[np.isfinite(below)], np.diff(own)
+        if len(own) < 2 or not np.isfinite(own).all() or steps.min() <= 0 or not np.allclose(steps, steps[0]):
+            return False
+        counting = len(own) > 2 and steps[0] == 1 and own[0] in (0, 1)
+        unlike = (below % 1).any() or below.max(initial=0) <= 1
+        far = len(self._later) > 1 and np.abs(own - np.median(below)).min() > 10 * np.ptp(below) + 10
+        return bool((counting and (unlike or own[0] == 0)) or far)
 
 
 def _check_widths(sheet: Sheet, layout: Layout) -> None:

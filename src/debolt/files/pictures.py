@@ -43,7 +43,7 @@ def read_picture(path: Path) -> Picture:
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {MOST_PIXELS:,} pixels, which is the limit") from None
     except Exception as error:  # Each decoder has its own errors, and documents few of them.
-        raise InputError(f"{path} is damaged, or isn't a picture ({error})") from None
+        raise InputError(f"{path} is damaged, or isn't PNG, JPEG or TIFF ({error})") from None
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     swap, rows, columns = _TURNS.get(orientation, (0, 0, 0))
     pixels = (pixels.swapaxes(0, 1) if swap else pixels)[:: -1 if rows else 1, :: -1 if columns else 1]

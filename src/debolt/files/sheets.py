@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -98,8 +99,11 @@ def write_parquet(path: Path, sheet: Sheet, names: list[str], columns: dict[int,
         )
     else:
         frame = pd.read_parquet(sheet.source)
+        indexed = len(_index_names(frame))
+        if min(edited) < indexed:
+            raise InputError(f"the index of {sheet.source} can't be rewritten: choose other columns with --columns")
         for index in edited:
-            frame.isetitem(index, pd.Series(columns[index], index=frame.index))
+            frame.isetitem(index - indexed, pd.Series(columns[index], index=frame.index))
     frame.to_parquet(path)
 
 
@@ -123,24 +127,28 @@ def _read_text(path: Path) -> Sheet:
         raise InputError(f"{path} has over {MOST_CELLS:,} cells, the limit for a table: use .npy")
     if separator == " ":
         text = "".join(" ".join(line.split()) + "\n" for line in text.splitlines())
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=', "' in text)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=', "' in text, strict=True)
     rows, lines = [], []
     try:
         for row in reader:
             rows.append(row)
             lines.append(reader.line_num)
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+        raise InputError(f"{path}, line {lines[-1] + 1 if lines else 1}: {error}. Is a quote left open?") from None
     return Sheet(rows, lines, path, None, separator, "\r\n" if "\r\n" in text else "\n", marked)
 
 
 def _separator(start: str) -> str:
-    """The first that cuts most lines into one number of cells. A comma comes late, since it may be a decimal mark."""
-    lines = [line for line in start.splitlines()[:500] if line.strip() and not line.startswith("#")]
-    for separator in "\t;|,":
-        widths = [len(row) for row in csv.reader([line[:100_000] for line in lines], delimiter=separator)]
-        if 2 * sum(width > 1 for width in widths) > len(widths):
-            return separator
+    """The one that cuts most lines into one number of cells. A comma loses a tie, since it may be a decimal mark."""
+    lines = [line[:100_000] for line in start.splitlines()[:500] if line.strip() and not line.startswith("#")]
+
+    def lines_cut(separator: str) -> int:
+        rows = [row for row in csv.reader(lines, delimiter=separator) if len(row) > 1]
+        whole = [row for row in rows if not any(cell.count('"') % 2 for cell in row)]
+        return max(Counter(map(len, whole)).values(), default=0)
+
+    if 3 * lines_cut(best := max("\t;|,", key=lines_cut)) > len(lines):
+        return best
     words = Counter(len(line.split()) for line in lines if not any(map(str.isalpha, line.replace("e", ""))))
     return " " if words and words.most_common(1)[0][0] > 1 and 2 * words.total() >= len(lines) else ","
 
@@ -159,9 +167,33 @@ def _read_workbook(path: Path, tab: str | None) -> tuple[list[list[Any]], str]:
             rows.append(list(row))
             if (cells := cells + len(row)) > MOST_CELLS:
                 raise InputError(f"{path} has over {MOST_CELLS:,} cells, the limit for a table: use .npy")
+        _check_formulas(path, sheet.title, rows)
         return rows, sheet.title
     finally:
         book.close()
+
+
+def _check_formulas(path: Path, tab: str, values: list[list[Any]]) -> None:
+    """A formula that no spreadsheet has worked out yet would be read as a blank."""
+    import openpyxl
+
+    if not any(None in row for row in values):
+        return
+    with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+        book[tab].reset_dimensions()
+        worked = [
+            (cell.coordinate, value is not None)
+            for cells, row in zip(book[tab].iter_rows(), values, strict=False)
+            for cell, value in zip(cells, row, strict=False)
+            if cell.data_type == "f"
+        ]
+    if worked and not any(done for _, done in worked):
+        raise InputError(f"{path}, cell {worked[0][0]}: this formula has no value yet. Open and save the file first.")
+
+
+def _index_names(frame: Any) -> list[str]:
+    """pandas stores a named index apart from the columns, but to a person it is one of them."""
+    return [name for name in frame.index.names if name is not None and name not in frame.columns]
 
 
 def _read_parquet(path: Path) -> list[list[Any]]:
@@ -171,7 +203,8 @@ def _read_parquet(path: Path) -> list[list[Any]]:
     size = read_metadata(path)
     if size.num_rows * size.num_columns > MOST_CELLS:
         raise InputError(f"{path} has over {MOST_CELLS:,} cells, the limit for a table: use .npy")
-    frame = pd.read_parquet(path, dtype_backend="numpy_nullable").astype(object)
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    frame = frame.reset_index(_index_names(frame)).astype(object)
     return [[str(name) for name in frame.columns], *frame.where(frame.notna(), None).to_numpy().tolist()]
 
 

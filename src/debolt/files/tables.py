@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,9 @@ from debolt.files import cells, sheets
 from debolt.files.layout import layout_of
 from debolt.files.sheets import Sheet, text_of
 
-_IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?(id|uuid|index|idx|objid|key)|unnamed: \d+|#|no\.?|row|respondent", re.I)
+_IDENTIFIER_NAME = re.compile(
+    r"(.*[ _.-])?(id|uuid|index|idx|objid|key)|unnamed: \d+|#|no\.?|row|respondent|participant|subject", re.I
+)
 _STAND_IN = re.compile(r"-?9+(\.9+)?(e\+?\d+)?|-1|-?1e\+?\d+|-?9+8|-?3276[78]|65535|-2147483648")
 
 
@@ -78,7 +81,7 @@ class Table:
     def why_not_data(self, column: int) -> str | None:
         """Why a column would be passed through unless asked for. One that is only partly text is an error when read."""
         distinct, codes = self._coded(column)
-        texts = [cells.plain(cell) for cell in distinct]
+        texts = self._plain(column)
         filled = np.array([text not in cells.BLANKS for text in texts])[codes]
         if not filled.any():
             trailing = not self.has_header and column == len(self.names) - 1 and not any(texts)
@@ -87,19 +90,16 @@ class Table:
             return "empty" if column in self._unnamed or trailing else "all blank" if labelled else None
         if self._is_text(column):
             return "text"
-        whole = all(text.isdigit() for text in texts) and not set(texts) <= {"0", "1"}
-        named = (
-            column in self._unnamed
-            or _IDENTIFIER_NAME.fullmatch(self.names[column])
-            or self.names[column].endswith("ID")
-        )
-        if any(map(cells.is_padded, texts)) or (whole and named):
+        if any(map(cells.is_padded, texts)):
             return "an identifier"
-        if whole and len(distinct) == len(codes) >= 8:
-            numbers = sorted(map(int, texts))
-            if numbers[-1] - numbers[0] == len(numbers) - 1 or numbers[0] > 10**12:
-                return "an identifier"
-        return None
+        digits = [text.removesuffix(".0") for text in texts]
+        if not all(text.isdecimal() and len(text) < 100 for text in digits) or set(digits) <= {"0", "1"}:
+            return None
+        name, numbers = self.names[column], [int(text) for text in digits]
+        named = column in self._unnamed or _IDENTIFIER_NAME.fullmatch(name) or name.endswith("ID")
+        counting = max(numbers) - min(numbers) == len(numbers) - 1 or (column == 0 and numbers == sorted(numbers))
+        serial = len(distinct) == len(codes) >= 8 and (counting or min(numbers) > 10**12)
+        return "an identifier" if named or serial else None
 
     def numbers(self, columns: list[int], signed_bits: bool = False) -> Array:
         """(rows, columns), with NaN for blanks. With `signed_bits`, columns of −1 and 1 become 0 and 1."""
@@ -140,19 +140,25 @@ class Table:
         line = self.sheet.lines[self.body[row]]
         return f"{self.sheet.source}, line {line}, column {self.names[column]!r}: {distinct[codes[row]]!r}"
 
-    def write(self, path: Path, columns: list[int], values: Array, bits: bool) -> None:
-        """Write the table with new `values` in these columns. A cell whose value is the same is left alone."""
+    def write(self, path: Path, columns: list[int], values: Array, bits: bool, same_quantity: bool) -> None:
+        """Write the table with new `values` in these columns. If of the `same_quantity`, equal cells are left alone."""
         suffix, width = path.suffix.lower(), len(self.names)
         as_text = suffix in sheets.TEXT_SUFFIXES
+        retyped = self.sheet.is_text and not as_text
         rows = [list(row) for row in self.sheet.rows]
         for column, old, new in zip(columns, self.numbers(columns, bits).T, values.T, strict=True):
-            spellings = self._spellings(column, old, columns, as_text) if bits else ()
-            retyped = self.sheet.is_text and not as_text
-            for row in np.arange(len(new)) if retyped else np.flatnonzero(old != new):
+            spellings, mark = self._spellings(column, old, columns, as_text) if bits else (), self._decimal(column)
+            for row in np.flatnonzero(old != new) if same_quantity and not retyped else range(len(new)):
                 cell = spellings[int(new[row])] if bits else float(new[row])
                 target = rows[self.body[row]]
                 target += [""] * (column + 1 - len(target))
-                target[column] = repr(cell).replace(".", self._decimal) if as_text and not bits else cell
+                target[column] = repr(cell).replace(".", mark) if as_text and not bits else cell
+        for column in set(range(width)) - set(columns) if retyped else ():
+            if self.why_not_data(column) is None:  # Numbers that pass through stay numbers.
+                with suppress(InputError):
+                    for row, value in zip(self.body, self._numbers(column), strict=True):
+                        if np.isfinite(value) and not rows[row][column].strip().isalpha() and abs(value) < 1e15:
+                            rows[row][column] = float(value)
         if as_text:
             sheets.write_text(path, self.sheet, rows)
         elif suffix == ".xlsx":
@@ -162,11 +168,16 @@ class Table:
             sheets.write_parquet(path, self.sheet, self.names, by_column, set(columns))
 
     def _is_text(self, column: int) -> bool:
-        distinct, codes = self._coded(column)
-        votes = [
-            0 if text in cells.BLANKS else 1 if cells.is_value(text) else -1 for text in map(cells.plain, distinct)
-        ]
-        return bool(np.array(votes)[codes].sum() < 0)
+        texts = self._plain(column)
+        if set(texts) - cells.BLANKS in ({"f"}, {"f", "m"}):  # A sex, unless the table also has a T for true.
+            return "m" in texts or not any("t" in self._plain(other) for other in range(len(self.names)))
+        votes = [0 if text in cells.BLANKS else 1 if cells.is_value(text) else -1 for text in texts]
+        return bool(np.array(votes)[self._coded(column)[1]].sum() < 0)
+
+    def _plain(self, column: int) -> list[str]:
+        """A column's distinct cells in plain spelling, with the user's stand-ins made empty."""
+        stand_ins = {cells.plain(blank) for blank in self._reading.blanks}
+        return ["" if text in stand_ins else text for text in map(cells.plain, self._coded(column)[0])]
 
     def _spellings(self, column: int, old: Array, columns: list[int], as_text: bool) -> list[Any]:
         distinct, codes = self._coded(column)
@@ -177,7 +188,8 @@ class Table:
             return list(words)
         typed = {"True": True, "False": False} if not self.sheet.is_text else {}
         return [
-            typed.get(w, w) if w.isalpha() else int(cells.number(cells.plain(w), self._decimal) or 0) for w in words
+            typed.get(w, w) if w.isalpha() else int(cells.number(cells.plain(w), self._decimal(column)) or 0)
+            for w in words
         ]
 
     def _cells(self, column: int) -> list[Any]:
@@ -193,17 +205,8 @@ class Table:
         return self._distinct[column]
 
     def _numbers(self, column: int) -> Array:
-        distinct, codes = self._coded(column)
-        stand_ins = {cells.plain(blank) for blank in self._reading.blanks}
-        texts = ["" if text in stand_ins else text for text in map(cells.plain, distinct)]
-        if (
-            not self._reading.decimal
-            and self._marks[1]
-            and (doubt := cells.decimal_mark(texts, self.sheet.separator)[1])
-        ):
-            place = self.place(int(np.argmax(codes == texts.index(doubt))), column)
-            raise InputError(f"{place} could be a decimal or in thousands. Give --decimal , or --decimal .")
-        parsed = [cells.number(text, self._decimal) for text in texts]
+        codes, mark = self._coded(column)[1], self._decimal(column)
+        parsed = [cells.number(text, mark) for text in self._plain(column)]
         for code, value in enumerate(parsed):
             if value is None or np.isinf(value):
                 problem = "is infinite" if value else "isn't a number, a bit or a blank"
@@ -212,19 +215,25 @@ class Table:
                     "or leave the column out with --columns."
                 )
         values = np.array(parsed)
-        values[
-            np.isin(values, [n for text in stand_ins if (n := cells.number(text, ".")) and text not in cells.WORDS])
-        ] = np.nan
+        stand_ins = [cells.number(blank.strip(), ".") for blank in self._reading.blanks if not blank.strip().isalpha()]
+        values[np.isin(values, [number for number in stand_ins if number is not None])] = np.nan
         return values[codes]
 
-    @cached_property
-    def _marks(self) -> tuple[str, str | None]:
-        data = [column for column in range(len(self.names)) if not self._is_text(column)]
-        return cells.decimal_mark((cells.plain(t) for c in data for t in self._coded(c)[0]), self.sheet.separator)
+    def _decimal(self, column: int) -> str:
+        """A column's own cells settle its decimal mark. Only if they can't do the other columns' count."""
+        texts, separator = self._plain(column), self.sheet.separator
+        own, doubt = cells.decimal_mark(texts, separator)
+        dotted = doubt is None and any("." in text for text in texts if text not in cells.BLANKS)
+        mark = self._reading.decimal or own or ("." if dotted else self._usual_mark)
+        if mark is None and doubt is not None:
+            place = self.place(int(np.argmax(self._coded(column)[1] == texts.index(doubt))), column)
+            raise InputError(f"{place} could be a decimal or in thousands. Give --decimal , or --decimal .")
+        return mark or "."
 
-    @property
-    def _decimal(self) -> str:
-        return self._reading.decimal or self._marks[0]
+    @cached_property
+    def _usual_mark(self) -> str | None:
+        data = [column for column in range(len(self.names)) if not self._is_text(column)]
+        return cells.decimal_mark((text for column in data for text in self._plain(column)), self.sheet.separator)[0]
 
 
 def name_key(name: str) -> str:
