@@ -83,16 +83,26 @@ def filled_by_gaussian(rows, mean, covariance):
     return filled + mean, doubt
 
 
-def lfw_blanks(folder):
+def faces_with_blanks(folder):
+    """Training and test rows, and a function from the filled test rows to their error."""
     generator, (clean_train, test) = np.random.default_rng(0), map(flat, splits(folder, "lfw"))
     train, holed = (np.where(generator.random(rows.shape) < 0.3, np.nan, rows) for rows in (clean_train, test))
 
     def error(filled):
         return np.sqrt(np.mean((filled - test)[np.isnan(holed)] ** 2))
 
+    return train, holed, error
+
+
+def lfw_blanks(folder):
+    train, holed, error = faces_with_blanks(folder)
     with timed() as seconds:
         model = BoltzmannMachine(random_state=0).fit(train)
     show("debolt", error_on_blanks=error(model.denoise(holed)), fit_seconds=seconds())
+
+
+def lfw_blanks_by_em(folder):
+    train, holed, error = faces_with_blanks(folder)
     mean, covariance = np.nanmean(train, axis=0), np.diag(np.nanvar(train, axis=0))
     for iteration in range(1, 11):
         filled, doubt = filled_by_gaussian(train, mean, covariance)
@@ -112,4 +122,4 @@ def small(folder):
 
 
 if __name__ == "__main__":
-    main([mnist_10, mnist_20, plants, markov, ghz_12, lfw, lfw_blanks, small], __doc__)
+    main([mnist_10, mnist_20, plants, markov, ghz_12, lfw, lfw_blanks, lfw_blanks_by_em, small], __doc__)

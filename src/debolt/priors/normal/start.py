@@ -90,7 +90,10 @@ def _held_out_variance(rows: Array, scatter: Array, fold: slice) -> Array:
     if kept > columns:
         axes = _principal((scatter - held.T @ held) / kept - np.outer(offset, offset))[1]
     else:
-        axes = np.linalg.svd(np.delete(rows, fold, axis=0) - offset, full_matrices=False)[2][: kept - 1]
+        others = np.delete(rows, fold, axis=0) - offset
+        lengths, mixes = _principal(others @ others.T)
+        spanned = lengths > 1e-10 * lengths[0]
+        axes = mixes[spanned] @ others / np.sqrt(lengths[spanned, None])
     variance = np.square((held - offset) @ axes.T).mean(axis=0)
     unspanned = columns - len(axes)
     rest = (np.square(held - offset).sum(axis=1).mean() - variance.sum()) / max(unspanned, 1)
