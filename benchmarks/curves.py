@@ -77,7 +77,7 @@ def mnist_32(folder):
         for digits in splits(folder, "mnist")
     )
     with timed() as seconds:
-        curve = rate_distortion(train, "squared", [0.05, 0.15, 0.3, 0.6, 1.5, 5], test=test[::5], random_state=0)
+        curve = rate_distortion(train, "squared", [0.05, 0.15, 0.3, 0.6, 1.5, 5, 18], test=test[::5], random_state=0)
     with (folder / "nerd_points.csv").open() as file:
         published = [row for row in csv.DictReader(file) if row["source"] == "mnist32"]
     figure = plots.curve_figure(curve)

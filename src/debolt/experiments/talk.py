@@ -143,4 +143,4 @@ def _measured(name: str, draw: Callable[[int], Array], faces: Faces, design: Des
 
 
 def _spread(values: Any) -> tuple[float, float]:
-    return float(np.mean(values)), float(np.std(values, ddof=1))
+    return float(np.mean(values)), round(float(np.std(values, ddof=1)), 9)

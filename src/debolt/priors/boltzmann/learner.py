@@ -96,7 +96,7 @@ class BoltzmannLearner:
         if (
             inference.is_cheap(machine.network)
             or data.shape[0] < _FEWEST_TO_COMPARE
-            or self.updates < _FEWEST_TO_COMPARE
+            or self.recipe.steps < _FEWEST_TO_COMPARE
         ):
             return machine
         rows, states = stream.generator().permutation(data.shape[0])[:MOST_STARTS], []
