@@ -9,6 +9,7 @@ from scipy.stats import norm
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import ExactBits
+from debolt.estimators import training
 from debolt.estimators.training import Checkpoint
 from debolt.priors.boltzmann import exact
 from debolt.priors.boltzmann.chains import RowChains
@@ -109,6 +110,14 @@ def test_a_wild_learning_rate_is_recovered_from(binary):
 def test_a_fit_that_keeps_diverging_is_an_error():
     with pytest.raises(DivergenceError, match="diverged"):
         BoltzmannMachine(learning_rate=1e15, random_state=0).fit(clustered_points(200))
+
+
+def test_a_warm_start_that_is_hard_to_score_is_not_taken_for_divergence(monkeypatch):
+    rows, scored = clustered_points(300), training.likelihood
+    model = BoltzmannMachine(n_steps=100, random_state=0).fit(rows)
+    monkeypatch.setattr(training, "likelihood", lambda *args: replace(scored(*args), standard_error=50.0))
+    model.set_params(warm_start=True).fit(rows)
+    assert "diverged" not in [check.verdict for check in model.history_]
 
 
 def test_overfitting_is_reined_in():

@@ -16,15 +16,13 @@ def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int
     design = (talk.QUICK_DESIGNS if quick else talk.DESIGNS)[experiment]
     folder.mkdir(parents=True, exist_ok=True)
     check_output(folder / "report.txt", [data] if data else [])
-    report = talk.run(faces, design, seed, choose=experiment == "lfw" and not quick)
+    choose = experiment == "lfw" and not quick
+    report = talk.run(faces, design, seed, choose, lambda key, model: model.save(folder / f"{key}.safetensors"))
 
     shown = [report.entries[key] for key in ("noisy", *(f"beta-{beta:g}" for beta in design.betas))]
     panels = [(entry.name, entry.pictures) for entry in shown]
     with replacing(folder / "figure.png") as draft:
         plots.draw_panels(draft, panels, columns=2, across=6 if experiment == "lfw" else 4, limits=faces.limits)
-    for key, entry in report.entries.items():
-        if entry.model is not None and not key.startswith("gaussian"):
-            entry.model.save(folder / f"{key}.safetensors")
     rows = [
         {
             "key": key,

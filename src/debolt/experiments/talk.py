@@ -54,7 +54,6 @@ class Entry:
     pictures: Array
     log_likelihood: tuple[float, float] | None = None
     converged: bool = True
-    model: Any = None
 
 
 @dataclass
@@ -63,20 +62,21 @@ class Report:
     choice: BetaChoice | None = None
 
 
-def run(faces: Faces, design: Design, seed: int, choose: bool) -> Report:
-    """With `choose`, β is also chosen from the training rows. Otherwise the middle one stands in for it."""
+def run(faces: Faces, design: Design, seed: int, choose: bool, keep: Callable[[str, Any], None]) -> Report:
+    """With `choose`, β is also chosen from the training rows. Otherwise the middle one stands in for it.
+
+    `keep` is given each machine as soon as it is made, so that a later failure doesn't lose it.
+    """
     report = Report()
 
     def add(key: str, name: str, draw: Callable[[int], Array] | None = None, model: Any = None) -> None:
+        if model is not None and not key.startswith("gaussian"):
+            keep(key, model)
         progress.note(f"Measuring: {name}")
         entry = _measured(name, draw or (lambda own: model.sample(design.measured, own)), faces, design, seed)
         if model is not None:
             result = model.likelihood(faces.test[:500], noise=None, effort=design.effort)
-            entry.log_likelihood, entry.converged, entry.model = (
-                (result.mean, result.standard_error),
-                result.converged,
-                model,
-            )
+            entry.log_likelihood, entry.converged = (result.mean, result.standard_error), result.converged
         report.entries[key] = entry
 
     def real(own: int) -> Array:

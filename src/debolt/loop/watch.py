@@ -137,7 +137,9 @@ def watched_training(
 def _verdict(watch: Watch, scores: Array, error: float, columns: int, last: bool) -> str:
     """scores: (2, rows), held-out rows and then training rows."""
     start = watch.checks[0]
-    if not np.isfinite(scores).all() or not scores[1].mean() - error > start.training - 0.1 * columns - 0.5:
+    # Wild weights inflate a score along with its error. A warm start may have a large error of its own, though.
+    cautious = scores[1].mean() - max(error - 3 * start.error, 0)
+    if not np.isfinite(scores).all() or not cautious > start.training - start.error - 0.1 * columns - 0.5:
         return "diverged"
     losses = watch.best_scores - scores
     loss, doubt = losses.mean(axis=1), losses.std(axis=1) / np.sqrt(losses.shape[1])
