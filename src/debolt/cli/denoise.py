@@ -49,13 +49,17 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
         _check_outputs(source, request)
     if model is None:
         model = new_estimator(source, options)
+    error = None
     if isinstance(model, PatchDenoiser):
         error = _by_patches(model, source, request)
     else:
         if request.model is None:
             fit_rows(model, source)
             note_model(model)
-        error = (_counts if source.counts else _by_rows)(model, source, request)
+        if source.counts:
+            _counts(model, source, request)
+        else:
+            error = _by_rows(model, source, request)
     print(f"Wrote {' and '.join(map(str, request.outputs))}.")
     if error is not None:
         print(_in_words(error, source))

@@ -150,8 +150,9 @@ def _read_pictures(source: Source, binary: bool | None) -> None:
     path = source.path
     # Pictures in other formats are tried too, so that they are named as failures and not passed over.
     suffixes = (*pictures.SUFFIXES, ".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".webp")
-    inside = path.iterdir() if path.is_dir() else ()
-    files = sorted(f for f in inside if f.suffix.lower() in suffixes and f.name[0] != ".") if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes and file.name[0] != ".")
     source.inputs += files
     for file in files:
         try:
