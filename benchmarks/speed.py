@@ -1,51 +1,20 @@
 """debolt beside other Boltzmann machine libraries, at 784×500 in float32. Needs torch, rbms and learnergy."""
 
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 from common import main, show, stochastic_mnist, timed
-from debolt import BoltzmannMachine, Flip
+from debolt import BoltzmannMachine
 from likelihoods import published_rbm
+from peers import BATCH, HIDDEN, PEERS
 
 CHAINS, SWEEPS, ROUNDS = 256, 100, 5
+TUNING_SECONDS, PEER_SECONDS = 10, 300
 
 
-def peers(weights, visible, hidden):
-    """For each library, a function from rows to the rows after SWEEPS sweeps."""
-    import torch
-    from learnergy.models.bernoulli import RBM
-    from rbms.bernoulli_bernoulli.classes import BBRBM
-    from sklearn.neural_network import BernoulliRBM
-
-    weights, visible, hidden = (np.array(array, np.float32) for array in (weights, visible, hidden))
-    scikit = BernoulliRBM(500, random_state=0)
-    scikit.components_, scikit.intercept_visible_, scikit.intercept_hidden_ = weights.T.copy(), visible, hidden
-    tensors = [torch.tensor(array) for array in (weights, visible, hidden)]
-    rbms, learnergy = BBRBM(*tensors), RBM(784, 500, steps=SWEEPS)
-    learnergy.W.data, learnergy.a.data, learnergy.b.data = tensors
-
-    def by_scikit(rows):
-        for _ in range(SWEEPS):
-            rows = scikit.gibbs(rows.astype(np.float32))
-        return rows
-
-    def by_rbms(rows):
-        return rbms.sample_state(rbms.init_chains(len(rows), start_v=torch.tensor(rows)), SWEEPS)["visible"].numpy()
-
-    def by_learnergy(rows):
-        with torch.no_grad():
-            return learnergy.gibbs_sampling(torch.tensor(rows))[-1].numpy()
-
-    return {"scikit-learn": by_scikit, "rbms": by_rbms, "learnergy": by_learnergy}
-
-
-def in_turns(label, runners, units):
-    """Times each runner in every round. What they return is printed, to show that they did the same work."""
+def in_turns(label, runners, units, check):
+    """Times each runner in every round. `check` describes what one returns, to show that all did the same work."""
     seconds, results = {name: [] for name in runners}, {name: run() for name, run in runners.items()}
     for _ in range(ROUNDS):
         for name, run in runners.items():
@@ -54,84 +23,76 @@ def in_turns(label, runners, units):
             run()
             seconds[name].append(time.perf_counter() - start)
     for name, own in seconds.items():
-        show(f"{label}, {name}", microseconds=1e6 * np.median(own) / units, check=results[name])
+        show(f"{label}, {name}", microseconds=1e6 * np.median(own) / units, check=check(results[name]))
     ratios = np.min([own for name, own in seconds.items() if name != "debolt"], axis=0) / seconds["debolt"]
     show(f"{label}, over the fastest peer", ratio=np.median(ratios), least=ratios.min(), most=ratios.max())
 
 
 def gibbs(folder):
     rows, trained = stochastic_mnist(folder)[1][:CHAINS].astype(np.float32), published_rbm(folder).to_parameters()
-    small = {
-        "weights": [np.random.default_rng(0).normal(0, 0.01, (784, 500))],
-        "biases": [np.zeros(784), np.zeros(500)],
-    }
-    for label, parameters in (("trained", trained), ("random", small)):
-        ours = BoltzmannMachine.from_parameters(**parameters)
-        samplers = {"debolt": lambda rows, ours=ours: ours.gibbs(rows, SWEEPS)} | peers(
-            *parameters["weights"], *parameters["biases"]
-        )
-        runners = {name: lambda run=run: f"{run(rows).mean():.3f} on" for name, run in samplers.items()}
-        in_turns(f"{label}, a chain and sweep", runners, CHAINS * SWEEPS)
+    small = np.random.default_rng(0).normal(0, 0.01, (784, HIDDEN)), np.zeros(784), np.zeros(HIDDEN)
+    for label, arrays in (("trained", (*trained["weights"], *trained["biases"])), ("random", small)):
+        models = {name: kind(rows) for name, kind in PEERS.items()}
+        for peer in models.values():
+            peer.parameters = [np.array(array, np.float32) for array in arrays]
+        models["debolt"] = BoltzmannMachine.from_parameters(arrays[:1], arrays[1:])
+        runners = {name: lambda model=model: model.gibbs(rows, SWEEPS) for name, model in models.items()}
+        in_turns(f"{label}, a chain and sweep", runners, CHAINS * SWEEPS, lambda later: f"{later.mean():.3f} on")
     square = np.ones((2048, 2048), np.float32)
     with timed() as seconds:
         for _ in range(10):
             square @ square
-    show("two dense products at this machine's peak", microseconds=1e6 * seconds() / 10 * 2 * 784 * 500 / 2048**3)
+    show("two dense products at this machine's peak", microseconds=1e6 * seconds() / 10 * 2 * 784 * HIDDEN / 2048**3)
 
 
 def epoch(folder):
     """Batches of 128, one sweep and no tempering, which is all that scikit-learn offers."""
-    from sklearn.neural_network import BernoulliRBM
-
     rows = stochastic_mnist(folder)[0][:25_600]
-    floats = rows.astype(np.float32)
+    floats, picks = rows.astype(np.float32), np.random.default_rng(0).permutation(len(rows))
+    ours = BoltzmannMachine((HIDDEN,), tempering=False, sweeps=1, batch_size=BATCH, random_state=0)
+    peers = {name: kind(floats) for name, kind in PEERS.items()}
+    runners = {name: lambda peer=peer: peer.train(picks) or peer for name, peer in peers.items()}
+    runners["debolt"] = lambda: ours.partial_fit(rows)
 
-    def ours():
-        model = BoltzmannMachine((500,), tempering=False, sweeps=1, batch_size=128, random_state=0).partial_fit(rows)
-        return f"{np.mean(model.gibbs(rows[:500]) != rows[:500]):.3f} changed by a sweep"
+    def check(model):
+        return f"{np.mean(model.gibbs(floats[:500], 1) != rows[:500]):.3f} of bits changed by a sweep"
 
-    def scikit():
-        model = BernoulliRBM(500, learning_rate=0.05, batch_size=128, n_iter=1, random_state=0).fit(floats)
-        return f"{np.mean(model.gibbs(floats[:500]) != rows[:500]):.3f} changed by a sweep"
-
-    in_turns("training, a row", {"debolt": ours, "scikit-learn": scikit}, len(rows))
-
-
-def rates(folder):
-    rows, generator = stochastic_mnist(folder)[1][:1000], np.random.default_rng(0)
-    rbm = published_rbm(folder)
-    (weights,), (visible, hidden) = rbm.to_parameters().values()
-    deep = BoltzmannMachine.from_parameters(
-        [weights, generator.normal(0, 0.02, (500, 1000))], [visible, hidden, np.full(1000, -2.0)]
-    )
-    gaussian = BoltzmannMachine.from_parameters([weights / 50], [0 * visible, hidden], sigma=0.3)
-    work = {
-        "RBM sweeps": lambda model=rbm: model.gibbs(rows, 100) is None or 1e5,
-        "deep sweeps": lambda model=deep: model.gibbs(rows, 100) is None or 1e5,
-        "Gaussian sweeps": lambda model=gaussian: model.gibbs(rows, 100) is None or 1e5,
-        "rows denoised": lambda model=rbm: len(model.denoise(rows, Flip(0.1))),
-    }
-    for label, run in work.items():
-        figures = {}
-        for threads in (1, 2):
-            for model in (rbm, deep, gaussian):
-                model.set_params(n_jobs=threads)
-            with timed() as seconds:
-                count = run()
-            figures[f"on_{threads}"] = round(count / seconds())
-        show(f"{label} a second, by threads", **figures)
+    in_turns("training, a row", runners, len(rows), check)
 
 
-def starting(folder):
-    with tempfile.TemporaryDirectory() as scratch:
-        np.save(Path(scratch) / "rows.npy", np.eye(12)[np.arange(300) % 12])
-        for words in ("--help", *["denoise rows.npy -o out.npy --noise flip:0.1"] * 2):
-            with timed() as seconds:
-                subprocess.run(
-                    [sys.executable, "-m", "debolt", *words.split()], cwd=scratch, check=True, capture_output=True
-                )
-            show(f"debolt {words}", seconds=seconds())
+def trained_for(peer, seconds):
+    generator, end = np.random.default_rng(0), time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        peer.train(generator.choice(len(peer.rows), 20 * BATCH, replace=False))
+    weights, *biases = peer.parameters
+    return BoltzmannMachine.from_parameters([weights], biases)
+
+
+def likelihood_race(folder):
+    """The best peer gets five minutes. debolt gets ever more steps, all else at its defaults, until it is ahead."""
+    train, test = stochastic_mnist(folder)
+    floats, tried = train.astype(np.float32), {}
+    for name, kind in PEERS.items():
+        for setting in ((name, rate, sweeps) for sweeps in kind.sweep_counts for rate in (0.03, 0.1, 0.3)):
+            model = trained_for(kind(floats, *setting[1:]), TUNING_SECONDS)
+            tried[setting] = model.likelihood(train[:5000], effort=0.01).mean
+            show(f"{setting} for {TUNING_SECONDS} s", log_likelihood=tried[setting])
+    name, rate, sweeps = max(tried, key=tried.get)
+    # Short trials favour a high rate, so the long run is helped: its second half is at a fifth of it.
+    peer = PEERS[name](floats, rate, sweeps)
+    trained_for(peer, PEER_SECONDS / 2)
+    peer.set_rate(rate / 5)
+    target = trained_for(peer, PEER_SECONDS / 2).likelihood(test, effort=0.2)
+    show(f"{name, rate, sweeps} for {PEER_SECONDS} s", log_likelihood=target.mean, error=target.standard_error)
+    for steps in (1500, 3000, 6000, 12_000, 24_000):
+        with timed() as seconds:
+            model = BoltzmannMachine((HIDDEN,), n_steps=steps, random_state=0).fit(train)
+        ours = model.likelihood(test, effort=0.2)
+        figures = {"log_likelihood": ours.mean, "error": ours.standard_error}
+        show(f"debolt, {steps} steps", **figures, seconds=seconds(), ratio=PEER_SECONDS / seconds())
+        if ours.mean > target.mean:
+            break
 
 
 if __name__ == "__main__":
-    main([gibbs, epoch, rates, starting], __doc__)
+    main([gibbs, epoch, likelihood_race], __doc__)

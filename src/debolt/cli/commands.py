@@ -259,7 +259,7 @@ def reproduce(
     experiment: Literal["olivetti", "lfw"],
     data: Annotated[Path | None, Option(help="The faces as .npz, in place of a download.")] = None,
     out: Annotated[Path | None, Option(help="The folder to write. By default, named for the experiment.")] = None,
-    quick: Annotated[bool, Option("--quick", help="A small, rough run of a few minutes.")] = False,
+    quick: Annotated[bool, Option("--quick", help="A rough run of a minute or two.")] = False,
     seed: Seed = 0,
 ) -> None:
     """Rerun an experiment of Li and Chen's talk, and measure it."""

@@ -21,10 +21,10 @@ from debolt.loop.watch import Split
 from debolt.priors.boltzmann import defaults
 from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.gaussian import GaussianMachine
-from debolt.priors.boltzmann.learner import BoltzmannLearner, Recipe
+from debolt.priors.boltzmann.learner import BoltzmannLearner
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
-from debolt.priors.boltzmann.sampler import torch_back_end
+from debolt.priors.boltzmann.recipe import Recipe
 from debolt.randomness import Stream
 from debolt.tilt import Subset, TiltedRows
 
@@ -58,7 +58,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
     n_jobs : int or None
         Threads; None is every core. The result doesn't depend on it.
     device : str or None
-        A PyTorch device, such as "cuda", to run chains on. None is the Numba sampler.
+        A PyTorch device, such as "cuda", to train and sample on. None is the Numba back end.
     verbose : bool
         Show progress bars.
 
@@ -163,13 +163,14 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
             try:
                 with np.errstate(over="raise", invalid="raise"):
                     deque(blahut_arimoto(learner, data, everything, plan, steps, stream, rate), maxlen=0)
+                machine = learner.prior
             except (FloatingPointError, np.linalg.LinAlgError):
                 self._online = None
                 raise DivergenceError("training diverged on this batch, which was dropped: lower the rate") from None
         if fitted:
-            self.prior_ = learner.prior
+            self.prior_ = machine
         else:
-            self._adopt(learner.prior, rows.row_shape, rows.names, seed, data.channel)
+            self._adopt(machine, rows.row_shape, rows.names, seed, data.channel)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, errors: Any = None, **options: Any) -> Array:
@@ -200,7 +201,9 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
 
     def _working(self) -> Any:
         if self.device is not None:
-            torch_back_end().checked_device(self.device)
+            from debolt.priors.boltzmann.pytorch import checked_device
+
+            checked_device(self.device)
         return super()._working()
 
     def _student(self, covariance: str) -> Self:
@@ -253,7 +256,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
             raise InputError("a fitted machine can only go on with data of the same kind and width")
         machine = replace(machine, device=self.device)
         recipe: Recipe = replace(defaults.recipe_for(machine, data, self.tempering, expected), **chosen)
-        return BoltzmannLearner(machine, recipe, 0 if online else rows, stream["chains"], margin)
+        return _learner_type(self.device)(machine, recipe, 0 if online else rows, stream["chains"], margin)
 
     def _chosen_settings(self) -> dict[str, Any]:
         counts = {"steps": self.n_steps, "batch_size": self.batch_size, "sweeps": self.sweeps}
@@ -268,7 +271,15 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
             ):
                 raise InputError(f"{name} must be a positive number or 'auto', not {value!r}")
             chosen[name] = float(value)
-        return chosen
+        return chosen | ({"plain_sweeps": 0} if "sweeps" in chosen else {})
+
+
+def _learner_type(device: str | None) -> type[BoltzmannLearner]:
+    if device is None:
+        return BoltzmannLearner
+    from debolt.priors.boltzmann.pytorch.learner import TorchLearner
+
+    return TorchLearner
 
 
 def _layer_sizes(hidden: Any) -> tuple[int, ...]:

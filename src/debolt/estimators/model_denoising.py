@@ -119,16 +119,18 @@ class Student:
         # The least distortion of coding every row as one fixed row, which β → 0 comes to.
         self.most_distortion = float((np.minimum(means, 1 - means) if self.binary else self.samples.var(axis=0)).sum())
 
-    def with_covariance(self, covariance: str) -> "Student":
+    def varied(self, covariance: str, **options: Any) -> "Student":
+        """With the same samples."""
         other = copy.copy(self)
-        other._template = self.model._student(covariance).set_params(**self._options)
+        other._template = self.model._student(covariance).set_params(**self._options | options)
         return other
 
     def fit(self, channel: Channel, trial: bool = False) -> Any:
         student = copy.copy(self._template).set_params(noise=channel)
         if trial and "n_steps" in student.get_params():
             # A full covariance starts with the right two moments, which is nearly all that a trial measures.
-            student.set_params(n_steps=_TRIAL_STEPS if student.warm_start or self.samples.shape[1] <= 64 else 1)
+            closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64
+            student.set_params(**{"hidden": (1,), "n_steps": 1} if closed_form else {"n_steps": _TRIAL_STEPS})
         student.fit(self.samples)
         student._adopt(student.prior_, self.model.row_shape_, self.model._names, student.seed_, channel)
         return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})

@@ -17,7 +17,7 @@ from debolt.randomness import Stream
 
 _CELLS_A_TILE = 2**21
 _PROBED_CELLS = 400_000
-_PROBE = 0.2  # of the noise level
+_PROBE = 0.1  # of the noise level
 _BLOCK = 32
 
 
@@ -25,6 +25,11 @@ def probes(pictures: list[Array], sigma: float) -> list[Array]:
     """Small random nudges, the same at every call, by which to measure how the result follows the noise."""
     generator = Stream(0)["probe"].generator()
     return [np.float32(_PROBE * sigma) * generator.standard_normal(p.shape, np.float32) for p in pictures]
+
+
+def with_probes(sigma: float) -> Gaussian:
+    """The noise of a nudged picture. A prior that took the nudges for detail would follow the noise too well."""
+    return Gaussian(sigma * np.hypot(1, _PROBE))
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,8 @@ class Averager:
             middles = [tuple(slice(max(n // 2 - half, 0), n // 2 + half) for n in p.shape[:2]) for p in pictures]
             crops = [picture[middle] for picture, middle in zip(pictures, middles, strict=True)]
             pictures = crops[:: max(sum(crop.size for crop in crops) // _PROBED_CELLS, 1)]
-        nudges, nudged, total = probes(pictures, self._sigma), replace(self, prior=nudged_prior or self.prior), 0.0
+        nudges, total = probes(pictures, self._sigma), 0.0
+        nudged = replace(self, prior=nudged_prior or self.prior, channel=with_probes(self._sigma))
         for members in _same_sizes(pictures):
             stack, nudge = (np.stack([own[member] for member in members]) for own in (pictures, nudges))
             mean, variance = self._averaged(stack)

@@ -130,8 +130,8 @@ class PatchDenoiser(BaseEstimator):
 
             model._adopt(finished(data), (side, side, channels), None, seed, channel)
             if probing and isinstance(model.noise_, Gaussian) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
-                probes = PatchPool(overlaps.probes(pictures, model.noise_.sigma), side)
-                return finished(Observations(rows + probes.draw(count, stream["patches"]), channel))
+                probes = PatchPool(overlaps.probes(pictures, model.noise_.sigma), side).draw(count, stream["patches"])
+                return finished(Observations(rows + probes, overlaps.with_probes(model.noise_.sigma)))
         return None
 
     def _posterior(self, X: Any, noise: Any, nudged_prior: Any) -> list[Denoised]:

@@ -76,7 +76,7 @@ def train(
         learner.restore(under("learner", arrays))
         progress.note(f"Resuming from step {watch.checks[-1].step:,} of {plan.steps:,}.")
     with progress.bar("Training", plan.steps) as report:
-        for step, stage_ended in watched_training(learner, data, plan, score, split, stream, watch):
+        for step, stage_ended in watched_training(learner, learner.resident(data), plan, score, split, stream, watch):
             report(step)
             if stage_ended and checkpoint:
                 checkpoint.write(learner, watch)

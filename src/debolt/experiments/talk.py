@@ -23,11 +23,15 @@ _SHOWN = 12
 
 @dataclass(frozen=True)
 class Design:
-    """steps: for the noisy machine. student_steps: for each denoised one. samples: what those learn from."""
+    """The steps are for the noisy machine, for each denoised one in the figure, and for the other denoised ones.
+
+    samples: what the denoised machines learn from. measured: the samples in each of `seeds` sets.
+    """
 
     hidden: tuple[int, ...]
     betas: tuple[float, ...]
     steps: int
+    figure_steps: int
     student_steps: int
     samples: int
     measured: int
@@ -36,12 +40,12 @@ class Design:
 
 
 DESIGNS = {
-    "lfw": Design((500, 784, 500), (5, 50, 100, 200, 250), 7000, 1000, 20_000, 2000, 3, 0.05),
-    "olivetti": Design((100,), (5, 2.5, 2), 3000, 300, 3000, 320, 3, 0.05),
+    "lfw": Design((500, 784, 500), (5, 50, 100, 200, 250), 7000, 400, 2500, 38_000, 2000, 3, 0.03),
+    "olivetti": Design((100,), (5, 2.5, 2), 3000, 300, 300, 3000, 320, 3, 0.05),
 }
 QUICK_DESIGNS = {
-    "lfw": Design((500, 784, 500), (5, 50, 100, 200, 250), 600, 60, 2000, 500, 2, 0.001),
-    "olivetti": Design((100,), (5, 2.5, 2), 400, 60, 1000, 320, 2, 0.001),
+    "lfw": Design((500, 784, 500), (5, 50, 100, 200, 250), 500, 20, 20, 2000, 500, 2, 0.001),
+    "olivetti": Design((100,), (5, 2.5, 2), 400, 40, 40, 1000, 320, 2, 0.001),
 }
 
 
@@ -92,7 +96,11 @@ def run(faces: Faces, design: Design, seed: int, choose: bool, keep: Callable[[s
 
     student = Student(noisy, "full", design.samples, seed, {"n_steps": design.student_steps})
     for beta in design.betas:
-        add(f"beta-{beta:g}", f"denoised, β = {beta:g}", model=student.at(beta))
+        add(
+            f"beta-{beta:g}",
+            f"denoised, β = {beta:g}",
+            model=student.varied("full", n_steps=design.figure_steps).at(beta),
+        )
     beta = design.betas[len(design.betas) // 2]
     if choose:
         report.choice = BetaChoice()
@@ -100,7 +108,7 @@ def run(faces: Faces, design: Design, seed: int, choose: bool, keep: Callable[[s
         if report.choice.beta is not None:
             beta = report.choice.beta
             add("chosen", f"denoised, β = {beta:.3g} from the training faces", model=chosen)
-    diagonal = student.with_covariance("diagonal").at(beta)
+    diagonal = student.varied("diagonal").at(beta)
     add("diagonal", f"denoised with diagonal covariance, β = {beta:.3g}", model=diagonal)
 
     def visible_means(own: int) -> Array:

@@ -34,6 +34,9 @@ _FEWEST_ROWS_TO_SPLIT = 20
 class Learner(AnyLearner, Protocol):
     """One that can be taken back to an earlier state."""
 
+    def resident(self, data: TiltedRows) -> TiltedRows:
+        """The same rows, kept where the learner works."""
+
     def snapshot(self) -> dict[str, Array]: ...
 
     def restore(self, state: dict[str, Array]) -> None: ...
@@ -107,7 +110,8 @@ def watched_training(
     """Yield each step reached, and whether a stage ended there, which is when `watch` and `learner` can be saved."""
     order, held = split.order, split.held
     probes = np.concatenate([order[:held], order[held : 2 * held]] if held else [order, order])
-    ends = np.linspace(0, plan.steps, int(np.clip(plan.steps // 100, 3, 12)) + 1).astype(int)
+    count = int(np.clip(plan.steps // 100, min(3, 1 + plan.steps // 50), 12))
+    ends = np.linspace(0, plan.steps, count + 1).astype(int)
     stages = [slice(*pair) for pair in pairwise([0, *np.unique(ends[ends > plan.easing]).tolist()])]
 
     def scores_now() -> tuple[Array, float]:

@@ -18,6 +18,8 @@ _ROW_BUDGET = 2e9
 _SAMPLE_BUDGET = 5e11
 _CALL_BUDGET = 1e11  # Kernels can't be interrupted, so each call is kept short.
 _STAGES = 20
+_FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS = 200, 2000
+_EASY = 0.25  # An error in log Z under this shows that chains keep up with the schedule.
 
 
 def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
@@ -65,8 +67,7 @@ def _better_path(
 def population(network: Network, count: int, stream: Stream) -> Array:
     """`count` states of an untilted network, annealed together and resampled so that modes keep their weights."""
     chains = max(count, 512)
-    steps = int(np.clip(_SAMPLE_BUDGET / (chains * sweep_cost(network)), 200, 2000))
-    sampler = Sampler(network) if network.landmarks is None else _better_path(network, 64, steps, stream["pilot"], 0)[0]
+    sampler, steps = _sampling_path(network, chains, stream["pilot"])
     state, log_weights = sampler.start(chains, stream["start"]), np.zeros(chains)
     with progress.bar("Sampling", _STAGES + 4) as report:
         for stage in range(_STAGES):
@@ -79,6 +80,16 @@ def population(network: Network, count: int, stream: Stream) -> Array:
             report(stage + 1)
         _follow(sampler, state, np.ones(steps // 5), stream["apart"])  # Lets resampled twins drift apart.
     return state[stream["order"].generator().permutation(chains)[:count]]
+
+
+def _sampling_path(network: Network, chains: int, stream: Stream) -> tuple[Sampler, int]:
+    """The way to anneal, and in how many steps. A costly network gets the fewest if a pilot finds that they do."""
+    steps = int(np.clip(_SAMPLE_BUDGET / (chains * sweep_cost(network)), _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS))
+    if 2 * _FEWEST_SAMPLE_STEPS < steps < _MOST_SAMPLE_STEPS:
+        sampler, estimate = _better_path(network, 32, _FEWEST_SAMPLE_STEPS, stream["short"], 0)
+        if estimate.error < _EASY:
+            return sampler, _FEWEST_SAMPLE_STEPS
+    return (Sampler(network) if network.landmarks is None else _better_path(network, 64, steps, stream, 0)[0]), steps
 
 
 def _schedule(fractions: Array) -> Array:

@@ -7,20 +7,23 @@ import numpy as np
 from debolt.arrays import Array
 from debolt.priors.boltzmann import exact
 from debolt.priors.boltzmann.landmarks import Landmarks
+from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import Network, Phase
 from debolt.priors.boltzmann.sampler import Run, Sampler, word_count
 from debolt.randomness import Stream
+
+SCOUT_SWEEPS = 8
+WARM_UP = np.append(0, np.minimum(np.linspace(0, 1.5, 13), 1))
 
 _LISTING_COST = 3e4
 _DRAWING_COST = 1.2e7
 _DRAWS = 512
 _SCOUTS = 48
-_SCOUT_SWEEPS = 8
 _EXACT_ROW_COST = 2e3
 _LEAST_ACCEPTANCE = 0.25
 _MOST_RUNGS = 4
+_LEAST_REACH = 0.12
 _CACHE_BYTES = 2**27
-_WARM_UP = np.minimum(np.linspace(0, 1.5, 13), 1)
 
 
 @dataclass
@@ -36,10 +39,26 @@ class FreeChains:
     gaps: Array
 
     @classmethod
-    def new(cls, network: Network, ladders: int, rungs: int, stream: Stream) -> "FreeChains":
-        return cls(Sampler(network).start(ladders * rungs, stream), np.full(rungs - 1, 1 / max(rungs - 1, 1)))
+    def new(cls, machine: Machine, ladders: int, rungs: int, stream: Stream) -> "FreeChains":
+        if machine.starts is None:
+            state = Sampler(machine.network).start(ladders * rungs, stream)
+        else:
+            state = machine.stored_states(ladders * rungs, stream)
+        # Chains that stand in wells which annealing can't find mustn't be boiled out of them.
+        reach = 1 if machine.starts is None else 0.01
+        return cls(state, np.full(rungs - 1, reach / max(rungs - 1, 1)))
 
-    def phase(self, network: Network, sweeps: int, stream: Stream) -> Phase:
+    @property
+    def ladder(self) -> Array:
+        return np.maximum(1 - np.concatenate([[0], self.gaps.cumsum()]), 0)
+
+    @property
+    def gets_nowhere(self) -> bool:
+        """Whether the hottest rung is so near the coldest that it mixes no better."""
+        return bool(self.gaps.sum() < _LEAST_REACH)
+
+    def phase(self, network: Network, sweeps: int, tempered: bool, stream: Stream) -> Phase:
+        """Unless `tempered`, only the coldest chains move."""
         rungs = len(self.gaps) + 1
         sampler, cost = Sampler(network), exact.costs(network)[0]
         if rungs > 1 and (cost <= _LISTING_COST or cost < 2**7 * sum(network.sizes)):
@@ -47,13 +66,20 @@ class FreeChains:
         if rungs > 1 and cost <= _DRAWING_COST and network.lateral is None:
             state = sampler.pack(exact.stratified_draw(network, _DRAWS, stream.generator()))
             return _phase(sampler, state, sampler.sweep(state, 0, stream, averaged=1))
-        ladder = np.maximum(1 - np.concatenate([[0], self.gaps.cumsum()]), 0)
-        run = sampler.sweep(self.state, sweeps, stream, ladder, averaged=1)
-        if rungs > 1:
-            gaps = self.gaps * np.exp(0.1 * (run.acceptance - max(_LEAST_ACCEPTANCE, run.acceptance.mean() - 0.05)))
+        if tempered:
+            run = sampler.sweep(self.state, sweeps, stream, self.ladder, averaged=1)
+            self.adapt(run.acceptance)
+        else:
+            coldest = self.state[::rungs].copy()
+            run = sampler.sweep(coldest, sweeps, stream, averaged=1)
+            self.state[::rungs] = coldest
+        return _phase(sampler, self.state[::rungs], run)
+
+    def adapt(self, acceptance: Array) -> None:
+        if len(self.gaps):
+            gaps = self.gaps * np.exp(0.1 * (acceptance - max(_LEAST_ACCEPTANCE, acceptance.mean() - 0.05)))
             gaps = np.maximum(gaps, 1e-4)
             self.gaps = gaps / max(gaps.sum(), 1)
-        return _phase(sampler, self.state[::rungs], run)
 
     def resize(self, least: int) -> None:
         rungs, reach = len(self.gaps) + 1, self.gaps.sum()
@@ -91,7 +117,7 @@ class RowChains:
             warm = self.warm[rows] if len(self.warm) else np.zeros(len(rows), bool)
             state = np.zeros((len(rows), words), np.int64)
             if not warm.all():
-                Sampler(replace(network, landmarks=None)).advance(state, np.append(0, _WARM_UP), stream["warm up"])
+                Sampler(replace(network, landmarks=None)).advance(state, WARM_UP, stream["warm up"])
             state[warm] = self.state[rows[warm], -words:]
         run = sampler.sweep(state, sweeps, stream, averaged=1)
         if len(self.warm) and network.couplings:
@@ -99,8 +125,8 @@ class RowChains:
         return _phase(sampler, state, run)
 
 
-def scouted(network: Network, landmarks: Landmarks, stream: Stream) -> Array:
-    """(scouts, units) probabilities of chains dropped in unlikely places, from which they fall into any false mode.
+def scout_starts(landmarks: Landmarks, stream: Stream) -> Array:
+    """(scouts, units) bits in unlikely places, from which chains fall into any false mode.
 
     False modes are mostly blends of true ones and their opposites, so each scout starts at such a blend.
     """
@@ -108,10 +134,7 @@ def scouted(network: Network, landmarks: Landmarks, stream: Stream) -> Array:
     centre = landmarks.shares.astype(np.float32) @ landmarks.means
     amounts = generator.standard_normal((_SCOUTS, len(landmarks.shares)), np.float32)
     amounts *= generator.random(amounts.shape) < generator.uniform(0, 0.25, (_SCOUTS, 1))
-    bits = centre + amounts @ (landmarks.means - centre) > generator.random((_SCOUTS, len(centre)), np.float32)
-    sampler = Sampler(network)
-    state = sampler.pack(network.split(bits))
-    return np.hstack(sampler.sweep(state, _SCOUT_SWEEPS, stream, averaged=1).probabilities)
+    return centre + amounts @ (landmarks.means - centre) > generator.random((_SCOUTS, len(centre)), np.float32)
 
 
 def _phase(sampler: Sampler, state: Array, run: Run) -> Phase:

@@ -8,9 +8,9 @@ from scipy.special import logit
 from debolt.arrays import Array
 from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.gaussian import GaussianMachine
-from debolt.priors.boltzmann.learner import Recipe
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import neighbour_input
+from debolt.priors.boltzmann.recipe import Recipe
 from debolt.priors.boltzmann.sampler import sweep_cost
 from debolt.priors.independent import clean_shares
 from debolt.priors.normal.start import gaussian_start
@@ -56,7 +56,7 @@ def starting_machine(
 
 def resumed_machine(machine: Machine) -> tuple[Machine, Array | None]:
     """A fitted machine made ready for more training, and the learner's `margin`."""
-    machine = replace(machine, weights=tuple(matrix.astype(np.float32) for matrix in machine.weights), starts=None)
+    machine = replace(machine, weights=tuple(matrix.astype(np.float32) for matrix in machine.weights))
     return machine, 1e-2 * machine.frame.scales if isinstance(machine, GaussianMachine) else None
 
 
@@ -93,12 +93,13 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
         learning_rate=float(min(rate, 0.3 / columns**0.75) if stiff else rate),
         weight_decay=1 / rows if machine.binary else min(0.02, (1 + min(columns, 400) / 40) / rows),
         sweeps=sweeps,
+        plain_sweeps=8 if machine.binary and rungs == 2 else 0,
         row_sweeps=2,
         ladders=ladders,
         rungs=rungs,
         epsilon=1e-3,
         cluster_rate=0.1 if stiff and columns > 16 else 0.5,
-        scouting=4 if rungs > 2 else 8,
+        scouting={1: 0, 2: 8}.get(rungs, 4),
     )
 
 

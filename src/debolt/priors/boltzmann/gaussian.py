@@ -11,7 +11,7 @@ from debolt import parallel
 from debolt.arrays import Array
 from debolt.priors.base import Estimate, Moments
 from debolt.priors.boltzmann import inference
-from debolt.priors.boltzmann.machine import Machine, layer_gradients, moved_layers, stored_layers
+from debolt.priors.boltzmann.machine import Machine, in_type_of, layer_gradients, moved_layers, stored_layers
 from debolt.priors.boltzmann.network import Network, Phase
 from debolt.priors.boltzmann.sampler import Sampler
 from debolt.priors.normal.frame import Conditioned, Frame, rows_a_batch
@@ -174,7 +174,7 @@ class GaussianMachine(Machine):
     def moved(self, steps: Sequence[Array]) -> Self:
         first_step, *layer_steps, centre_step, stretch = steps
         before, frame = self.weights[0], self.frame
-        after, mean = before + first_step, self.means[0].astype(before.dtype)
+        after, mean = before + first_step, in_type_of(before, self.means[0])
         deeper, biases = moved_layers(self.weights[1:], self.biases, self.means, layer_steps)
         typical_before, typical_after = before @ mean, after @ mean
         bias = biases[0] + typical_before @ before - typical_after @ after

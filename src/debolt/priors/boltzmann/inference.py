@@ -12,6 +12,9 @@ from debolt.randomness import Stream
 _LADDER = np.array([1.0, 0.88, 0.72, 0.5])
 _LARGE = 150_000  # From this sweep cost on, four rungs are too far apart to swap.
 _BURN_IN = 60
+_QUICK_ROWS = 256  # With fewer, chains could all agree by luck.
+_QUICK_BURN_IN, _QUICK_SWEEPS = 16, 16
+_QUICK_ERROR = 0.02  # The share that sampling may add to the squared error of the means.
 
 
 def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
@@ -25,6 +28,8 @@ def first_layer_means(network: Network, stream: Stream) -> Array:
     """(rows, first layer)."""
     if is_cheap(network):
         return exact.first_layer_means(network)
+    if network.rows >= _QUICK_ROWS and (quick := _quick_means(network, stream["quick"])) is not None:
+        return quick
     sampler, state, ladder = _settled(network, stream)
     sweeps = 240 if len(ladder) > 1 else 60
     means = sampler.sweep(state, sweeps, stream["average"], ladder, averaged=sweeps).probabilities[0]
@@ -49,6 +54,18 @@ def draw_first_layer(network: Network, count: int, stream: Stream) -> Array:
 def is_cheap(network: Network) -> bool:
     once, a_row = exact.costs(network)
     return once <= (1e8 if network.tilt is None else 2e7) and a_row <= 2e4
+
+
+def _quick_means(network: Network, stream: Stream) -> Array | None:
+    """From four short chains a row, if they agree. They do where the evidence leaves each row one explanation."""
+    sampler, chains = Sampler(network), len(_LADDER)
+    state = sampler.start(network.rows * chains, stream["start"])
+    schedule = np.concatenate([np.minimum(np.linspace(0, 1.5, _QUICK_BURN_IN), 1), np.ones(_QUICK_SWEEPS)])
+    run = sampler.advance(state, schedule, stream, averaged=_QUICK_SWEEPS)
+    each = run.probabilities[0].reshape(network.rows, chains, -1)
+    means = each.mean(axis=1)
+    error = np.square(each - means[:, None]).sum() / (chains * (chains - 1))
+    return means if error <= _QUICK_ERROR * (means * (1 - means)).sum() else None
 
 
 def _settled(network: Network, stream: Stream) -> tuple[Sampler, Array, Array]:

@@ -16,6 +16,7 @@ from debolt.arrays import Array
 from debolt.compilation import kernel
 from debolt.priors.boltzmann.lanes import (
     WIDTH,
+    bit_count,
     exponential,
     greater,
     keep,
@@ -31,9 +32,11 @@ from debolt.priors.boltzmann.lanes import (
 )
 
 # Numba's cache watches this file alone. A test holds this to lanes.py, so that a change there recompiles.
-LANES_CHECKSUM = "bb0d944c2724"
+LANES_CHECKSUM = "78939f957d09"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
+_CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
+_CACHED_WORDS = 2  # The rows of this many words of units fit in the nearest cache.
 
 
 class Wiring(NamedTuple):
@@ -129,17 +132,26 @@ def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: 
 def _spread(
     wiring: Wiring, layer: int, state: Array, changed: Array, field: Array, fit: Array, flips: tuple, zeros: Array
 ) -> None:
-    """Pass a layer's changes to the fields of the layers beside it, and to each chain's `fit` to the landmarks."""
+    """Pass a layer's changes to the fields of the layers beside it, and to each chain's `fit` to the landmarks.
+
+    When many units flip, the work is blocked for the cache as a dense product's is. The sums keep their order.
+    """
     starts, links = wiring.starts, wiring.links
-    _list_flips(state, changed, starts[layer], starts[layer + 1], starts[layer], flips)
-    for link in range(len(links)):
-        if links[link, 0] == layer:
-            first, last = starts[links[link, 1]], starts[links[link, 1] + 1]
-            for word in range(first, last):
-                shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
-                _add_rows(field, word, wiring.tiles, zeros, shift, flips)
-    if len(fit):
-        _add_rows(fit, np.int64(0), wiring.landmark_tile, zeros, starts[layer] * WIDTH * WIDTH, flips)
+    begin, end, flipped = starts[layer], starts[layer + 1], 0
+    for chain in range(len(state)):
+        for word in range(begin, end):
+            flipped += bit_count(changed[chain, word])
+    stride = _CACHED_WORDS if flipped > _CROWDED * len(state) * (end - begin) else end - begin
+    for source in range(begin, end, stride):
+        _list_flips(state, changed, source, min(source + stride, end), begin, flips)
+        for link in range(len(links)):
+            if links[link, 0] == layer:
+                first, last = starts[links[link, 1]], starts[links[link, 1] + 1]
+                for word in range(first, last):
+                    shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
+                    _add_rows(field, word, wiring.tiles, zeros, shift, flips)
+        if len(fit):
+            _add_rows(fit, np.int64(0), wiring.landmark_tile, zeros, begin * WIDTH * WIDTH, flips)
 
 
 @kernel

@@ -159,6 +159,11 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def bit_count(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def logistic_noise(_: Any, key: Any) -> Any:
     """Standard logistic variates, a pure function of a well-mixed 64-bit key.
 

@@ -101,15 +101,18 @@ class Machine(ABC):
             arrays |= {"landmark_means": self.landmarks.means, "landmark_shares": self.landmarks.shares}
         return arrays if self.starts is None else arrays | {"starts": self.starts}
 
+    def stored_states(self, count: int, stream: Stream) -> Array:
+        """Chains at `starts`, with as few repeats as can be."""
+        assert self.starts is not None
+        picks = np.resize(stream.generator().permutation(len(self.starts)), count)
+        bits = np.unpackbits(self.starts[picks], axis=1, count=sum(self.network.sizes))
+        return Sampler(self.network).pack(self.network.split(bits))
+
     def _draw_first_layer(self, count: int, stream: Stream) -> Array:
         """(count, first binary layer), with no tilt."""
         if self.starts is None:
             return inference.draw_first_layer(self.network, count, stream)[0]
-        picks = np.resize(stream["starts"].generator().permutation(len(self.starts)), count)
-        sampler = Sampler(self.network)
-        state = sampler.pack(
-            self.network.split(np.unpackbits(self.starts[picks], axis=1, count=sum(self.network.sizes)))
-        )
+        sampler, state = Sampler(self.network), self.stored_states(count, stream["starts"])
         for part in blocks(count, 2048):
             sampler.sweep(state[part], _SWEEPS_FROM_A_START, stream[part.start])
         return sampler.unpack(state)[0]
@@ -161,12 +164,17 @@ def layer_gradients(
     return weights, [shares @ chance for chance in chances]
 
 
+def in_type_of(other: Array, array: Array) -> Array:
+    """Leaves alone what needs no change, so that it takes a back end's own arrays too."""
+    return array if array.dtype == other.dtype else array.astype(other.dtype)
+
+
 def moved_layers(
     weights: Sequence[Array], biases: Sequence[Array], means: Sequence[Array], steps: Sequence[Array]
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """Weights and biases of a stack of binary layers, after centred steps in that order."""
     weight_steps, bias_steps = tuple(steps[: len(weights)]), steps[len(weights) :]
-    centres = [mean.astype(steps[0].dtype) for mean in means]
+    centres = [in_type_of(steps[0], mean) for mean in means]
     return (
         tuple(matrix + step for matrix, step in zip(weights, weight_steps, strict=True)),
         tuple(

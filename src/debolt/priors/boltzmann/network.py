@@ -5,6 +5,7 @@ integrated out, which couples the units of the first hidden layer to each other.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class Network:
     device: str | None = None
     layouts: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, ...]:
         return tuple(len(bias) for bias in self.biases)
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from debolt import parallel
 from debolt.arrays import Array, blocks
-from debolt.errors import InputError
 from debolt.priors.boltzmann import kernels
 from debolt.priors.boltzmann.lanes import WIDTH
 from debolt.priors.boltzmann.network import CERTAIN, Network
@@ -31,12 +31,9 @@ def word_count(sizes: tuple[int, ...]) -> int:
     return sum(-(-size // WIDTH) for size in sizes)
 
 
-def torch_back_end() -> Any:
-    try:
-        from debolt.priors.boltzmann import torch_sweeps
-    except ImportError:
-        raise InputError('a device needs PyTorch. In debolt\'s folder, run: pip install ".[torch]"') from None
-    return torch_sweeps
+def acceptance(accepted: Array, sweeps: int) -> Array:
+    """Each pair of rungs' mean chance of a swap, from their sums. Even and odd pairs take turns."""
+    return accepted[:-1] / np.maximum((sweeps + np.arange(len(accepted) - 1) % 2) // 2, 1)
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,9 @@ class Sampler:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._starts = np.cumsum([0, *(word_count((size,)) for size in network.sizes)])
+        starts = list(accumulate((word_count((size,)) for size in network.sizes), initial=0))
+        self._starts = np.array(starts)
+        self._places = [slice(at * WIDTH, at * WIDTH + size) for at, size in zip(starts, network.sizes, strict=False)]
 
     def pack(self, layers: list[Array]) -> Array:
         bits = self._padded(layers, fill=0, dtype=np.bool_)
@@ -102,12 +101,14 @@ class Sampler:
             bits = np.hstack(self.unpack(state))
             bits, joined, work, accepted = self._torch.advance(bits, schedule, stream, ladder, averaged, odd_first)
             state[:], sums = self.pack(self.network.split(bits)), self.network.split(joined)
-        offers = np.maximum((len(schedule) - 1 + np.arange(len(ladder) - 1) % 2) // 2, 1)
-        return Run([layer / averaged for layer in sums] if averaged > 1 else sums, work, accepted[:-1] / offers)
+        probabilities = [layer / averaged for layer in sums] if averaged > 1 else sums
+        return Run(probabilities, work, acceptance(accepted, len(schedule) - 1))
 
     @cached_property
     def _torch(self) -> Any:
-        return torch_back_end().TorchSweeps(self.network, self.network.device)
+        from debolt.priors.boltzmann.pytorch.sweeps import Sweeps
+
+        return Sweeps.of(self.network)
 
     def _advance_here(
         self, state: Array, schedule: Array, stream: Stream, ladder: Array, averaged: int, odd_first: bool
@@ -133,8 +134,7 @@ class Sampler:
         return self._layers(sums), work, accepted.mean(axis=0)
 
     def _layers(self, padded: Array) -> list[Array]:
-        starts = self._starts[:-1] * WIDTH
-        return [padded[:, at : at + size] for at, size in zip(starts, self.network.sizes, strict=True)]
+        return [padded[:, place] for place in self._places]
 
     def _padded(self, layers: list[Array], fill: float, dtype: type = np.float32) -> Array:
         rows = max(len(layer) if layer.ndim == 2 else 1 for layer in layers)
