@@ -11,8 +11,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from conftest import clustered_bits, clustered_points
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, Mixture, ProbabilityTable, SquaredError
-from debolt.channels import Channel
-from debolt.tilt import GaussianTilt
 
 SHUFFLED = "the check shuffles the rows, and which rows are held out and batched together follows their order"
 CANNOT_APPLY = {
@@ -143,25 +141,3 @@ def test_a_small_beta_is_never_refused_for_its_units(make):
 def test_a_machine_past_the_limits_is_refused_at_once():
     with pytest.raises(InputError, match="too large"):
         BoltzmannMachine((10**9,)).fit([[0, 1]])
-
-
-class Gain(Channel):
-    """A channel that debolt doesn't know: x = 3 y + noise."""
-
-    binary = False
-
-    def check(self, observed):
-        pass
-
-    def tilt(self, observed, rows):
-        constant = np.full(len(observed), -observed.shape[1] * np.log(3))
-        return GaussianTilt(observed / 3, np.full(observed.shape[1], 1.0), np.ones(observed.shape, bool), constant)
-
-    def describe(self):
-        return "a gain of 3"
-
-
-def test_a_new_channel_needs_no_change_to_the_package(make):
-    clean = clustered_points(1000)
-    observed = 3 * Gaussian(1.0).corrupt(clean, 0)
-    assert np.mean((make(noise=Gain()).fit(observed).denoise(observed) - clean) ** 2) < 0.7

@@ -5,15 +5,17 @@ import contextlib
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from conftest import clustered_points
 from debolt import InputError
 from debolt.cli.noise import parse_noise
 from debolt.cli.options import DataOptions
-from debolt.cli.sources import read_source
+from debolt.cli.reading import read_source
 
 NUMBERS = [[1.5, -2], [np.nan, 1000.25], [0.125, 4]]
 BITS = [[1, 0], [np.nan, 1], [0, 0]]
@@ -34,6 +36,8 @@ def read(folder, content, name="t.csv", **options):
         'Stars,\n,\n"a","b"\n"1,5",-2\n?,"1000,25"\n"0,125",4\n',
         "Measured,\na,b\n(kg),(m)\n１.５,-2\n-,1000.25\n0.125,4\n",
         "Group,Values,\nname,a,b\n,-,-\nx,1.5,-2\ny,,1000.25\nz,0.125,4\nTotal,1.625,1002.25\n",
+        "name,a,b\nx,1.5,-2\ny,,1000.25\nz,0.125,4\nAverage,0.81,334\n",
+        "rating,a,b\nGood,1.5,-2\nPoor,,1000.25\nAverage,0.125,4\n",
         "1.5,-2,\nnan,1000.25,\n0.125,4,\n",
         "name,a,b,comments\nx,1.5,-2,\ny,,1000.25,\nz,0.125,4,\n",
         "date,a,b\n10.12.2020,1.500,-2\n11.12.2020,,1000.25\n12.12.2020,0.125,4\n",
@@ -85,6 +89,11 @@ def test_doubt_is_a_message(tmp_path, text, noise, message):
         read(tmp_path, text, noise=noise)
 
 
+def test_uneven_wavelengths_are_a_header(tmp_path):
+    source = read(tmp_path, "400,410.5,436\n0.1,0.2,0.3\n0.4,0.3,0.2\n0.2,0.2,0.5\n0.3,0.1,0.9\n")
+    assert (source.names, len(source.values)) == (["400", "410.5", "436"], 4)
+
+
 def test_stand_ins_and_error_columns(tmp_path):
     source = read(tmp_path, "m,m_err,ra\n1,0.1,5\n99.0,0.2,6\n3,,7\n", noise="gaussian:{}_err", blank="99")
     np.testing.assert_array_equal(source.values, [[1], [np.nan], [np.nan]])
@@ -121,6 +130,19 @@ def test_a_parquet_index_is_kept(debolt, suffix):
     debolt("denoise", "in.parquet", "-o", f"out.{suffix}", "--noise", "gaussian:0.01")
     out = pd.read_csv("out.csv", index_col="star") if suffix == "csv" else pd.read_parquet("out.parquet")
     assert out["a"].to_dict() == pytest.approx({"x": 1, "y": 2, "z": 4}, abs=0.01)
+
+
+def test_long_identifiers_beside_blanks_keep_every_digit(debolt):
+    stars = [5937173300407375617, None, 4472832130942575873]
+    parquet.write_table(pyarrow.table({"source_id": stars, "a": [1.0, 2, 4]}), "in.parquet")
+    for suffix in ("parquet", "xlsx"):
+        debolt("denoise", "in.parquet", "-o", f"out.{suffix}", "--noise", "gaussian:0.01", "--columns", "a")
+    assert parquet.read_table("out.parquet")["source_id"].to_pylist() == stars
+    assert [cell.value and int(cell.value) for cell in openpyxl.load_workbook("out.xlsx").active["A"][1:]] == stars
+
+
+def test_an_identifier_with_blanks_is_still_not_data(tmp_path):
+    assert read(tmp_path, "source_id,a\n5937173300407375617,1.5\n,2.5\n4472832130942575873,0.5\n").names == ["a"]
 
 
 def test_a_formula_with_no_value_is_not_a_blank(debolt):

@@ -9,7 +9,7 @@ from debolt import progress
 from debolt.channels import Gaussian
 from debolt.channels.base import first_non_bit
 from debolt.cli.options import ModelOptions, listed
-from debolt.cli.sources import Source
+from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.estimators.loading import ESTIMATORS, load
 from debolt.estimators.patch_rows import as_pictures

@@ -15,7 +15,8 @@ from debolt.cli.estimate import print_shares
 from debolt.cli.fit import fit_rows
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, stream_rows, write_rows
-from debolt.cli.sources import Source, read_source
+from debolt.cli.reading import read_source
+from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.estimators.patches import PatchDenoiser
 from debolt.estimators.readout import corrected_distribution

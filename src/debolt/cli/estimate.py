@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from debolt.cli.options import DataOptions, listed
+from debolt.cli.options import DataOptions, listed, split_name
 from debolt.cli.printing import print_json, print_table
-from debolt.cli.sources import Source, read_source
+from debolt.cli.reading import read_source
+from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.estimators.rows import read_rows
 from debolt.estimators.shares import Share, estimate
+from debolt.files import sheets
 
 
 def run(data: DataOptions, parity: bool, crosstab: bool, as_json: bool) -> None:
-    named = Source.is_table(data.data)
+    named = split_name(data.data)[0].suffix.lower() in sheets.SUFFIXES
     source = read_source(data if named else replace(data, columns=None))
     noise: Any = source.noise
     values, names = read_rows(source.values if source.counts else source.rows()).values, source.labels

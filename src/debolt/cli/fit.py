@@ -9,7 +9,8 @@ from debolt import progress
 from debolt.cli.choices import new_estimator, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output
-from debolt.cli.sources import Source, read_source
+from debolt.cli.reading import read_source
+from debolt.cli.source import Source
 from debolt.estimators.patches import PatchDenoiser
 
 

@@ -7,18 +7,18 @@ import numpy as np
 
 from debolt import progress
 from debolt.cli.choices import estimator_options, open_model, summary
-from debolt.cli.noise import channel_for, parse_noise, split_name
+from debolt.cli.noise import parse_noise
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, check_rows_output, write_rows
 from debolt.cli.printing import print_json, table_text
-from debolt.cli.sources import Source, read_source
+from debolt.cli.reading import read_source
+from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.estimators.model_denoising import BetaChoice, denoise_model
 from debolt.estimators.patch_rows import as_pictures, windows
 from debolt.estimators.patches import PatchDenoiser, check_pictures
 from debolt.estimators.storage import stored_channel
 from debolt.files.archive import FORMAT_VERSION
-from debolt.files.tables import Reading
 
 
 def run_denoise_model(
@@ -44,8 +44,8 @@ def run_denoise_model(
         spec = parse_noise(noise)
         if spec.auto:
             raise InputError("gaussian:auto measures data, not a model: give a level, or let --data choose β")
-        channel = channel_for(spec, (1, *model.row_shape_), model._names, None, Reading())
-        inputs += [split_name(spec.file)[0]] if spec.file else []
+        channel = spec.channel((1, *model.row_shape_), model.column_names_)
+        inputs += spec.inputs
         progress.note(f"Noise: {channel.describe()}.")
     if data is not None:
         source = read_source(DataOptions(data), model)
@@ -85,7 +85,7 @@ def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None
     check_rows_output(out, [path], model.row_shape_, model.prior_.binary)
     if saved is not model:
         progress.note("This model is of patches, so it draws patches. For whole pictures, fit with --prior boltzmann.")
-    write_rows(out, model.sample(count), model._names)
+    write_rows(out, model.sample(count), model.column_names_)
     print(f"Wrote {out}.")
 
 
@@ -122,14 +122,17 @@ def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: floa
 def run_info(path: Path, as_json: bool) -> None:
     saved, model = open_model(path, ModelOptions())
     if as_json:
-        shape = {"columns": model.n_features_in_, "row_shape": model.row_shape_, "column_names": model._names}
+        shape = {"columns": model.n_features_in_, "row_shape": model.row_shape_, "column_names": model.column_names_}
         noise = {"noise": stored_channel(model.noise_), "needs_noise": model.needs_noise_}
         kind = {"format_version": FORMAT_VERSION, "prior": model.prior_.kind, "patches": saved is not model}
         print_json(kind | model.prior_.describe() | shape | noise)
         return
     own = "error bars that belong to the data, and must be given again" if model.needs_noise_ else "none"
     print(f"Model: {summary(saved)}")
-    print(f"Rows: {'×'.join(map(str, model.row_shape_))}" + (f" ({', '.join(model._names)})" if model._names else ""))
+    print(
+        f"Rows: {'×'.join(map(str, model.row_shape_))}"
+        + (f" ({', '.join(model.column_names_)})" if model.column_names_ else "")
+    )
     print(f"Noise: {model.noise_.describe() if model.noise_ else own}")
     print(f"Format version: {FORMAT_VERSION}")
 

@@ -1,14 +1,15 @@
 """The syntax of --noise, and the files that it can name."""
 
-from dataclasses import dataclass
-from os.path import expanduser
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from debolt.arrays import Array
 from debolt.channels import Flip, Gaussian
-from debolt.cli.options import listed
+from debolt.cli.options import listed, split_name
 from debolt.errors import InputError
 from debolt.files import numpy_files, sheets
 from debolt.files.counts import read_calibration
@@ -17,25 +18,88 @@ from debolt.files.tables import Reading, Table
 
 @dataclass(frozen=True)
 class NoiseSpec:
-    """One of `levels`, `file` and `template` is set, or none of them for gaussian:auto."""
+    """One of `levels`, `file` (with its `part`) and `template` is set, or none of them for gaussian:auto."""
 
     binary: bool
+    decimal: str | None = None
     levels: tuple[float, ...] = ()
-    file: str | None = None
+    file: Path | None = None
+    part: str | None = None
+    qubits: list[int] | None = None
     template: str | None = None
 
     @property
     def auto(self) -> bool:
         return not (self.levels or self.file or self.template)
 
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.file] if self.file else []
 
-def parse_noise(text: str) -> NoiseSpec:
+    @property
+    def is_calibration(self) -> bool:
+        return self.binary and self.file is not None and self.file.suffix.lower() == ".json"
+
+    def channel(self, shape: tuple[int, ...], names: list[str] | None) -> Flip | Gaussian:
+        """For data of this (rows, ...) shape, whose columns have these names."""
+        columns = int(np.prod(shape[1:]))
+        if self.template:
+            raise InputError(
+                f"gaussian:{self.template} reads error bars from the data's columns, so it needs a table with a header"
+            )
+        if self.file is None:
+            return Flip(*self.levels) if self.binary else Gaussian(*self.levels)
+        if self.is_calibration:
+            return Flip(*read_calibration(self.file, self.qubits, columns))
+        content = self._content
+        values = _table_values(content, names, self.binary) if isinstance(content, Table) else content
+        return _flips(values, columns, self.file) if self.binary else _error_bars(values, shape, self.file)
+
+    def channel_of_columns(self, table: Table, used: list[int]) -> Flip | Gaussian:
+        """A file that names no columns follows the table's own order, for the columns used or for all its data."""
+
+        def covering(columns: list[int]) -> Flip | Gaussian:
+            names = [table.names[column] for column in columns] if table.has_header else None
+            channel = self.channel((len(table.body), len(columns)), names)
+            return channel.reordered(np.array([columns.index(column) for column in used]), len(columns))
+
+        try:
+            return covering(sorted(used))
+        except InputError:
+            with suppress(InputError):
+                return covering([at for at in range(len(table.names)) if at in used or not table.why_not_data(at)])
+            raise
+
+    @cached_property
+    def _content(self) -> Array | Table:
+        assert self.file is not None
+        if self.file.suffix.lower() in sheets.SUFFIXES:
+            return Table.read(self.file, self.part, Reading(decimal=self.decimal))
+        if self.file.suffix.lower() not in numpy_files.SUFFIXES:
+            raise InputError(f"can't read a noise from {self.file}: give a table, .npy or .npz")
+        values = numpy_files.read_array(self.file, self.part)
+        if values.dtype.kind not in "iuf":
+            raise InputError(f"{self.file} must hold numbers, not {values.dtype}")
+        return values
+
+
+def parse_noise(text: str, qubits: str | None = None, decimal: str | None = None) -> NoiseSpec:
+    spec = replace(_parsed(text), decimal=decimal)
+    if qubits is None:
+        return spec
+    if not spec.is_calibration:
+        raise InputError("--qubits goes with an mthree calibration, as in --noise flip:@calibration.json")
+    return replace(spec, qubits=listed(qubits, int, "--qubits"))
+
+
+def _parsed(text: str) -> NoiseSpec:
     kind, _, rest = (part.strip() for part in text.partition(":"))
     if kind.lower() not in ("flip", "gaussian") or not rest.strip("@"):
         raise InputError(f"--noise takes flip:… or gaussian:…, such as flip:0.1 or gaussian:25, not {text!r}")
     binary = kind.lower() == "flip"
     if rest.startswith("@"):
-        return NoiseSpec(binary, file=rest[1:])
+        file, part = split_name(rest[1:])
+        return NoiseSpec(binary, file=file, part=part)
     if not binary and rest.lower() == "auto":
         return NoiseSpec(binary)
     if not binary and "{}" in rest and rest != "{}":
@@ -44,43 +108,7 @@ def parse_noise(text: str) -> NoiseSpec:
     if len(levels) > 1 + binary:
         forms = "one rate, or P(0→1),P(1→0)" if binary else "one standard deviation, with a point for its decimals"
         raise InputError(f"--noise {kind}: takes {forms}, not {rest!r}. Give one for each column in a file, after @.")
-    return NoiseSpec(binary, levels)
-
-
-def split_name(spec: str) -> tuple[Path, str | None]:
-    """file.npz:train as its file and the part of it."""
-    file, _, part = spec.rpartition(":")
-    if not Path(spec).exists() and Path(file).suffix.lower() in (*numpy_files.SUFFIXES, ".xlsx"):
-        return Path(expanduser(file)), part  # noqa: PTH111 - Path's own raises for a file named ~x
-    return Path(expanduser(spec)), None  # noqa: PTH111
-
-
-def channel_for(
-    spec: NoiseSpec, shape: tuple[int, ...], names: list[str] | None, qubits: str | None, reading: Reading
-) -> Flip | Gaussian:
-    """For data of this (rows, ...) shape, whose columns have these names."""
-    columns = int(np.prod(shape[1:]))
-    if spec.template:
-        raise InputError(
-            f"gaussian:{spec.template} reads error bars from a table's own columns, so it needs a table with a header"
-        )
-    path, part = split_name(spec.file) if spec.file else (Path(), None)
-    calibrated = spec.binary and path.suffix.lower() == ".json"
-    if qubits is not None and not calibrated:
-        raise InputError("--qubits goes with an mthree calibration, as in --noise flip:@calibration.json")
-    if calibrated:
-        return Flip(*read_calibration(path, None if qubits is None else listed(qubits, int, "--qubits"), columns))
-    if spec.file is None:
-        return Flip(*spec.levels) if spec.binary else Gaussian(*spec.levels)
-    if path.suffix.lower() in numpy_files.SUFFIXES:
-        values = numpy_files.read_array(path, part)
-        if values.dtype.kind not in "iuf":
-            raise InputError(f"{path} must hold numbers, not {values.dtype}")
-    elif path.suffix.lower() in sheets.SUFFIXES:
-        values = _table_values(Table.read(path, part, reading), names, spec.binary)
-    else:
-        raise InputError(f"can't read a noise from {path}: give a table, .npy or .npz")
-    return _flips(values, columns, path) if spec.binary else _error_bars(values, shape, path)
+    return NoiseSpec(binary, levels=levels)
 
 
 def _table_values(table: Table, names: list[str] | None, binary: bool) -> Array:

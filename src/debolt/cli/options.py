@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from os.path import expanduser
+from pathlib import Path
 from typing import TypeVar
 
 from debolt.errors import InputError
@@ -19,6 +21,10 @@ class DataOptions:
     qubits: str | None = None
     by: str | None = None
 
+    @property
+    def stand_ins(self) -> tuple[str, ...]:
+        return () if self.blank is None else tuple(self.blank.split(","))
+
 
 @dataclass(frozen=True)
 class ModelOptions:
@@ -31,6 +37,14 @@ class ModelOptions:
     seed: int = 0
     threads: int | None = None
     device: str | None = None
+
+
+def split_name(spec: str) -> tuple[Path, str | None]:
+    """file.npz:train as its file and the part of it."""
+    file, _, part = spec.rpartition(":")
+    if not Path(spec).exists() and Path(file).suffix.lower() in (".npy", ".npz", ".xlsx"):
+        return Path(expanduser(file)), part  # noqa: PTH111 - Path's own raises for a file named ~x
+    return Path(expanduser(spec)), None  # noqa: PTH111
 
 
 def listed(text: str, convert: Callable[[str], Value], option: str) -> list[Value]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from debolt.arrays import Array
 from debolt.cli.outputs import write_rows
-from debolt.cli.sources import Source
+from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.files import numpy_files, pictures
 from debolt.files.atomic import check_output, replacing

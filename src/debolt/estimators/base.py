@@ -168,6 +168,11 @@ class Denoiser(BaseEstimator, ABC):
         check_is_fitted(self)
         storage.save(self, Path(path))
 
+    @property
+    def column_names_(self) -> list[str] | None:
+        check_is_fitted(self)
+        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
@@ -197,10 +202,6 @@ class Denoiser(BaseEstimator, ABC):
         """`prior_`, set to run where the estimator's parameters now say."""
         return self.prior_
 
-    @property
-    def _names(self) -> list[str] | None:
-        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-
     def _training_channel(self, rows: Rows, errors: Any) -> Channel:
         if self.visible not in ("auto", "binary", "gaussian"):
             raise InputError(f"visible must be 'auto', 'binary' or 'gaussian', not {self.visible!r}")
@@ -225,6 +226,10 @@ class Denoiser(BaseEstimator, ABC):
                 f"{self.n_features_in_} features as input: the data has the wrong number of columns for this model"
             )
         return rows.matched(getattr(self, "feature_names_in_", None))
+
+    def _suited(self, noise: Channel | None) -> Channel:
+        """A noise as a channel, once it is known to suit this model's kind and width."""
+        return self._observations(self._read(np.zeros((1, self.n_features_in_))), noise, None).channel
 
     def _observations(self, rows: Rows, noise: Any, errors: Any) -> Observations:
         if errors is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from debolt.arrays import Array
-from debolt.channels import Channel, ExactBits, Observations
+from debolt.channels import Channel, ExactBits, Gaussian, Observations
 from debolt.errors import DivergenceError, InputError
 from debolt.estimators.base import OWN_NOISE, Denoiser, is_auto, positive_integer, seed_from
 from debolt.estimators.batches import in_batches
@@ -272,6 +272,16 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
                 raise InputError(f"{name} must be a positive number or 'auto', not {value!r}")
             chosen[name] = float(value)
         return chosen | ({"plain_sweeps": 0} if "sweeps" in chosen else {})
+
+
+def plain_gaussian(rows: Array, noise: Channel | None, seed: int) -> BoltzmannMachine:
+    """The Gaussian that a full-covariance machine starts from, as a machine whose one hidden unit is idle."""
+    data = Observations(rows.reshape(len(rows), -1), noise or Gaussian(0.0))
+    model = BoltzmannMachine((1,), random_state=seed)
+    model._adopt(
+        defaults.starting_machine(data, (1,), False, True, 1.0, Stream(seed))[0], rows.shape[1:], None, seed, None
+    )
+    return model
 
 
 def _learner_type(device: str | None) -> type[BoltzmannLearner]:

@@ -81,7 +81,7 @@ def denoise_model(
     if noise is not None:
         if getattr(noise, "belongs_to_rows", False):
             raise InputError("a model's samples have no error bars of their own: give one level, or one a column")
-        model._observations(model._read(np.zeros((1, model.n_features_in_))), noise, None)
+        model._suited(noise)
     if beta is not None:
         checked_beta(beta)
     if distortion_level is not None and not 0 < numbers(distortion_level, "the distortion level") < np.inf:
@@ -132,7 +132,7 @@ class Student:
             closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64
             student.set_params(**{"hidden": (1,), "n_steps": 1} if closed_form else {"n_steps": _TRIAL_STEPS})
         student.fit(self.samples)
-        student._adopt(student.prior_, self.model.row_shape_, self.model._names, student.seed_, channel)
+        student._adopt(student.prior_, self.model.row_shape_, self.model.column_names_, student.seed_, channel)
         return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})
 
     def at(self, beta: float, trial: bool = False) -> Any:

@@ -140,7 +140,7 @@ class PatchDenoiser(BaseEstimator):
         _check_noise(noise)
         check_pictures(given, side, channels)
         pictures = _planes(given, channels)
-        channel = model._observations(model._read(np.zeros((1, model.n_features_in_))), noise, None).channel
+        channel = model._suited(noise)
         for picture in pictures if channel.binary else ():
             channel.check(picture.reshape(len(picture), -1))
         with parallel.threads(self.n_jobs), progress.shown(self.verbose):

@@ -27,7 +27,7 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         "noise": noise,
         "needs_noise": model.needs_noise_ or (noise is None and model.noise_ is not None),
         "row_shape": list(model.row_shape_),
-        "columns": model._names,
+        "columns": model.column_names_,
         "seed": model.seed_,
         "patches": patches,
     }

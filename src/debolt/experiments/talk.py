@@ -9,12 +9,11 @@ import numpy as np
 
 from debolt import progress
 from debolt.arrays import Array
-from debolt.channels import Gaussian, Observations, SquaredError
-from debolt.estimators.boltzmann import BoltzmannMachine
+from debolt.channels import SquaredError
+from debolt.estimators.boltzmann import BoltzmannMachine, plain_gaussian
 from debolt.estimators.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from debolt.estimators.model_denoising import BetaChoice, Student, fit_to_rows
 from debolt.experiments.faces import Faces
-from debolt.priors.boltzmann.defaults import starting_machine
 from debolt.randomness import Stream
 
 MEASURES = ("frechet", "two_sample", "nearest")
@@ -122,17 +121,6 @@ def run(faces: Faces, design: Design, seed: int, choose: bool, keep: Callable[[s
     longer = copy.copy(noisy).set_params(warm_start=True, n_steps=design.student_steps).fit(faces.training)
     add("longer", f"baseline: the noisy machine, {design.student_steps:,} steps more", model=longer)
     return report
-
-
-def plain_gaussian(rows: Array, noise: SquaredError | None, seed: int) -> Any:
-    """The one that a full-covariance machine starts from: a machine whose one hidden unit is never trained."""
-    data, model = (
-        Observations(rows.reshape(len(rows), -1), noise or Gaussian(0.0)),
-        BoltzmannMachine((1,), random_state=seed),
-    )
-    machine, _ = starting_machine(data, (1,), False, True, 1.0, Stream(seed))
-    model._adopt(machine, rows.shape[1:], None, seed, None)
-    return model
 
 
 def _measured(name: str, draw: Callable[[int], Array], faces: Faces, design: Design, seed: int) -> Entry:

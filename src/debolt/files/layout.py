@@ -12,7 +12,8 @@ from debolt.files.cells import BLANKS, WORDS, is_value, plain
 from debolt.files.cells import number as parse
 from debolt.files.sheets import Sheet, text_of
 
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
+_AVERAGE = re.compile(r"(mean|average):?")
 
 
 @dataclass(frozen=True)
@@ -103,19 +104,33 @@ class _Finder:
         """What the last row is, if it isn't data."""
         texts = [text for text in self._texts(body[-1]) if text]
         above = (text for number in body[-500:-1] for text in self._texts(number))
-        if _SUMMARY.fullmatch(texts[0]) and texts[0] not in above:
+        if _TOTAL.fullmatch(texts[0]) and texts[0] not in above:
             return "a total"
+        if _AVERAGE.fullmatch(texts[0]) and texts[0] not in above and self._holds_means(body):
+            return "an average"
         apart = body[-1] > body[-2] + 1 or len(self._sheet.rows[body[-1]]) != self._width or ": " in texts[0]
         return "a note" if apart and self._width > 1 and len(texts) == 1 and self._is_title(body[-1]) else None
 
+    def _holds_means(self, body: list[int]) -> bool:
+        """Whether most values of the last row round to their columns' means. "Average" may also be a rating."""
+        *rows, last = map(self._texts, body)
+
+        def is_mean(column: int, mark: str) -> bool:
+            values = np.array([parse(row[column], mark) for row in (*rows, last)], float)
+            above, rounding = values[:-1][np.isfinite(values[:-1])], 0.51 / 10 ** len(last[column].partition(mark)[2])
+            return bool(len(above)) and bool(np.isclose(values[-1], above.mean(), atol=rounding))
+
+        means = [is_mean(at, ".") or is_mean(at, ",") for at in self._valued if is_value(last[at])]
+        return 2 * sum(means) >= len(means)
+
     def _is_axis(self, values: list[str]) -> bool:
-        """Evenly rising numbers unlike those below them, such as years, wavelengths, or pandas' 0, 1, 2."""
+        """Rising numbers unlike those below them, such as years, wavelengths, or pandas' 0, 1, 2."""
         own = np.array([parse(value, ".") or 0.0 for value in values])
         below = np.array([parse(row[at], ".") or 0.0 for row in self._later for at in self._valued])
         below, steps = below[np.isfinite(below)], np.diff(own)
-        if len(own) < 2 or not np.isfinite(own).all() or steps.min() <= 0 or not np.allclose(steps, steps[0]):
+        if len(own) < 2 or not np.isfinite(own).all() or steps.min() <= 0:
             return False
-        counting = len(own) > 2 and steps[0] == 1 and own[0] in (0, 1)
+        counting = len(own) > 2 and (steps == 1).all() and own[0] in (0, 1)
         unlike = (below % 1).any() or below.max(initial=0) <= 1
         far = len(self._later) > 1 and np.abs(own - np.median(below)).min() > 10 * np.ptp(below) + 10
         return bool((counting and (unlike or own[0] == 0)) or far)

@@ -78,6 +78,8 @@ def write_workbook(path: Path, sheet: Sheet, rows: list[list[Any]], edited: set[
         for column, value in enumerate(row):
             if value in (None, "") or (sheet.tab and (column not in edited or value is sheet.rows[number][column])):
                 continue
+            if isinstance(value, int) and abs(value) >= 10**15:  # Excel keeps only 15 digits of a number.
+                value = str(value)
             try:
                 cell = cells.cell(number + 1, column + 1, value)
             except (IllegalCharacterError, TypeError, ValueError):
@@ -89,6 +91,7 @@ def write_workbook(path: Path, sheet: Sheet, rows: list[list[Any]], edited: set[
 
 def write_parquet(path: Path, sheet: Sheet, names: list[str], columns: dict[int, list[Any]], edited: set[int]) -> None:
     import pandas as pd
+    from pyarrow.parquet import read_table
 
     if len(set(names)) < len(names):
         raise InputError("Parquet needs every column to have its own name")
@@ -98,7 +101,7 @@ def write_parquet(path: Path, sheet: Sheet, names: list[str], columns: dict[int,
             {names[i]: list(map(text_of, cells)) if i in mixed else cells for i, cells in columns.items()}
         )
     else:
-        frame = pd.read_parquet(sheet.source)
+        frame = read_table(sheet.source).to_pandas(integer_object_nulls=True)  # or long identifiers become floats
         indexed = len(_index_names(frame))
         if min(edited) < indexed:
             raise InputError(f"the index of {sheet.source} can't be rewritten: choose other columns with --columns")

@@ -44,6 +44,7 @@ class Table:
         self.names = [header[i] if i < len(header) and header[i] else str(i + 1) for i in range(width)]
         self._unnamed = {i for i in range(width) if header and not "".join(header[i : i + 1])}
         self._distinct: dict[int, tuple[list[str], Array]] = {}
+        self._plain_cells: dict[int, list[str]] = {}
 
     @classmethod
     def read(cls, path: Path, tab: str | None = None, reading: Reading | None = None) -> "Table":
@@ -80,8 +81,7 @@ class Table:
 
     def why_not_data(self, column: int) -> str | None:
         """Why a column would be passed through unless asked for. One that is only partly text is an error when read."""
-        distinct, codes = self._coded(column)
-        texts = self._plain(column)
+        texts, codes = self._plain(column), self._coded(column)[1]
         filled = np.array([text not in cells.BLANKS for text in texts])[codes]
         if not filled.any():
             trailing = not self.has_header and column == len(self.names) - 1 and not any(texts)
@@ -92,13 +92,13 @@ class Table:
             return "text"
         if any(map(cells.is_padded, texts)):
             return "an identifier"
-        digits = [text.removesuffix(".0") for text in texts]
+        digits = [text.removesuffix(".0") for text in texts if text not in cells.BLANKS]
         if not all(text.isdecimal() and len(text) < 100 for text in digits) or set(digits) <= {"0", "1"}:
             return None
         name, numbers = self.names[column], [int(text) for text in digits]
         named = column in self._unnamed or _IDENTIFIER_NAME.fullmatch(name) or name.endswith("ID")
         counting = max(numbers) - min(numbers) == len(numbers) - 1 or (column == 0 and numbers == sorted(numbers))
-        serial = len(distinct) == len(codes) >= 8 and (counting or min(numbers) > 10**12)
+        serial = len(digits) == filled.sum() >= 8 and (counting or min(numbers) > 10**12)
         return "an identifier" if named or serial else None
 
     def numbers(self, columns: list[int], signed_bits: bool = False) -> Array:
@@ -176,8 +176,11 @@ class Table:
 
     def _plain(self, column: int) -> list[str]:
         """A column's distinct cells in plain spelling, with the user's stand-ins made empty."""
-        stand_ins = {cells.plain(blank) for blank in self._reading.blanks}
-        return ["" if text in stand_ins else text for text in map(cells.plain, self._coded(column)[0])]
+        if column not in self._plain_cells:
+            stand_ins = {cells.plain(blank) for blank in self._reading.blanks}
+            texts = map(cells.plain, self._coded(column)[0])
+            self._plain_cells[column] = ["" if text in stand_ins else text for text in texts]
+        return self._plain_cells[column]
 
     def _spellings(self, column: int, old: Array, columns: list[int], as_text: bool) -> list[Any]:
         distinct, codes = self._coded(column)

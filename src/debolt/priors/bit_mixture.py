@@ -1,8 +1,9 @@
 """Priors for bits that are a weighted list of simple parts: a mixture of independent bits, or a table of strings."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from debolt.randomness import Stream
 from debolt.tilt import BinaryTilt
 
 IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell.
+_MOST_CASES = 6
 
 
 class ListedBits(ABC):
@@ -51,17 +53,13 @@ class ListedBits(ABC):
         return (generator.random(means.shape) < means).astype(np.uint8)
 
 
-def cell_weights(tilt: BinaryTilt) -> tuple[Array, Array]:
-    """The tilt's weight for y = 0 and for y = 1 in each cell. The larger is 1."""
-    log_odds = tilt.log_odds(IMPOSSIBLE)
-    return np.exp(-np.maximum(log_odds, 0)), np.exp(np.minimum(log_odds, 0))
+def log_fit(means: Array, tilt: BinaryTilt) -> Array:
+    """(rows,): the weight of independent bits under the tilt, but for its constant."""
+    return np.log(_tilted(tilt.log_odds(IMPOSSIBLE), means)[0]).sum(axis=1)
 
 
 def tilted_means(means: Array, tilt: BinaryTilt | None) -> Array:
-    if tilt is None:
-        return means
-    off, on = cell_weights(tilt)
-    return on * means / (on * means + off * (1 - means))
+    return means if tilt is None else _tilted(tilt.log_odds(IMPOSSIBLE), means)[1]
 
 
 @dataclass(frozen=True)
@@ -85,28 +83,23 @@ class BitMixture(ListedBits):
         return 4096
 
     def log_joint(self, tilt: BinaryTilt) -> Array:
-        return self._log_joint(_Cases(tilt, self.means))
+        return np.log(self.shares) + _cells(tilt, self.means).log_fits()
 
     def part_means(self, parts: Array, tilt: BinaryTilt | None) -> Array:
         return tilted_means(self.means[parts], tilt)
 
     def posterior(self, tilt: BinaryTilt, stream: Stream, spread: bool = False) -> Moments:
-        cases = _Cases(tilt, self.means)
-        chances = softmax(self._log_joint(cases), axis=1)
-        mean = sum(where * parallel.matmul(chances, ones) for where, ones in zip(cases.masks, cases.ones, strict=True))
-        mean = np.clip(mean, 0, 1)
+        cells = _cells(tilt, self.means)
+        mean = cells.ones_by_row(softmax(np.log(self.shares) + cells.log_fits(), axis=1)).clip(0, 1)
         return Moments(mean, mean * (1 - mean) if spread else None)
 
     def statistics(self, tilt: BinaryTilt) -> list[Array]:
         """Summed over the rows: log Z′, each component's rows, and its expected ones."""
-        cases = _Cases(tilt, self.means)
-        joint = self._log_joint(cases)
+        cells = _cells(tilt, self.means)
+        joint = np.log(self.shares) + cells.log_fits()
         evidence = logsumexp(joint, axis=1, keepdims=True)
         chances = np.exp(joint - evidence)
-        ones = sum(
-            parallel.matmul(chances.T, where) * ones for where, ones in zip(cases.masks, cases.ones, strict=True)
-        )
-        return [evidence.sum() + tilt.log_constant.sum(), chances.sum(axis=0), np.asarray(ones)]
+        return [evidence.sum() + tilt.log_constant.sum(), chances.sum(axis=0), cells.ones_by_component(chances)]
 
     def improved(self, statistics: list[Array]) -> Self:
         """The closed-form step, with a tenth of a count added either way."""
@@ -139,37 +132,61 @@ class BitMixture(ListedBits):
             raise ValueError("its components don't match")
         return cls(arrays["shares"], arrays["means"])
 
-    def _log_joint(self, cases: "_Cases") -> Array:
-        fits = (parallel.matmul(where, np.log(total).T) for where, total in zip(cases.masks, cases.totals, strict=True))
-        return np.log(self.shares) + sum(fits)
 
+class _FewCases:
+    """Where a column's tilt takes few values (a 0 seen, a 1 seen, a blank), each is one matrix product.
 
-class _Cases:
-    """A column's tilt takes few values (a 0 seen, a 1 seen, a blank), so each is one matrix product.
-
-    masks: for each case, (rows, columns), where it holds. totals, ones: (components, columns), the
-    tilted weight and P(bit = 1) there.
+    masks: for each case, (rows, columns), where it holds. log_odds: for each case, (columns,).
     """
 
-    def __init__(self, tilt: BinaryTilt, means: Array) -> None:
-        self.masks: list[Array] = []
-        self._log_odds: list[Array] = []
-        self._means = means
-        waiting = np.array(tilt.log_odds(IMPOSSIBLE), np.float64)
-        while (case := waiting.max(axis=0)).max() > -np.inf:
-            where = (waiting == case) & (case > -np.inf)
-            self.masks.append(where.astype(np.float64))
-            self._log_odds.append(np.where(case > -np.inf, case, 0))
-            waiting[where] = -np.inf
+    def __init__(self, masks: list[Array], log_odds: list[Array], means: Array) -> None:
+        self._cases = [(where, *_tilted(case, means)) for where, case in zip(masks, log_odds, strict=True)]
 
-    @cached_property
-    def totals(self) -> list[Array]:
-        return [
-            np.exp(np.minimum(case, 0)) * self._means + np.exp(-np.maximum(case, 0)) * (1 - self._means)
-            for case in self._log_odds
-        ]
+    def log_fits(self) -> Array:
+        """(rows, components)."""
+        return reduce(np.add, (parallel.matmul(where, np.log(total).T) for where, total, _ in self._cases))
 
-    @cached_property
-    def ones(self) -> list[Array]:
-        pairs = zip(self._log_odds, self.totals, strict=True)
-        return [np.exp(np.minimum(case, 0)) * self._means / total for case, total in pairs]
+    def ones_by_row(self, chances: Array) -> Array:
+        return reduce(np.add, (where * parallel.matmul(chances, ones) for where, _, ones in self._cases))
+
+    def ones_by_component(self, chances: Array) -> Array:
+        return reduce(np.add, (parallel.matmul(chances.T, where) * ones for where, _, ones in self._cases))
+
+
+class _EachCell:
+    """The same for any tilt, a component at a time."""
+
+    def __init__(self, log_odds: Array, means: Array) -> None:
+        self._log_odds, self._means = log_odds, means
+
+    def log_fits(self) -> Array:
+        return np.column_stack([np.log(_tilted(self._log_odds, mean)[0]).sum(axis=1) for mean in self._means])
+
+    def ones_by_row(self, chances: Array) -> Array:
+        return reduce(np.add, self._ones(chances))
+
+    def ones_by_component(self, chances: Array) -> Array:
+        return np.array([ones.sum(axis=0) for ones in self._ones(chances)])
+
+    def _ones(self, chances: Array) -> Iterator[Array]:
+        for chance, mean in zip(chances.T, self._means, strict=True):
+            yield chance[:, None] * _tilted(self._log_odds, mean)[1]
+
+
+def _cells(tilt: BinaryTilt, means: Array) -> _FewCases | _EachCell:
+    masks, cases, waiting = [], [], np.array(tilt.log_odds(IMPOSSIBLE), np.float64)
+    while (case := waiting.max(axis=0)).max() > -np.inf:
+        if len(cases) == _MOST_CASES:
+            return _EachCell(tilt.log_odds(IMPOSSIBLE), means)
+        where = (waiting == case) & (case > -np.inf)
+        masks.append(where.astype(np.float64))
+        cases.append(np.where(case > -np.inf, case, 0))
+        waiting[where] = -np.inf
+    return _FewCases(masks, cases, means)
+
+
+def _tilted(log_odds: Array, means: Array) -> tuple[Array, Array]:
+    """Independent bits' weights under a tilt, and their P(bit = 1) there."""
+    lit = np.exp(np.minimum(log_odds, 0)) * means
+    total = lit + np.exp(-np.maximum(log_odds, 0)) * (1 - means)
+    return total, lit / total

@@ -11,7 +11,7 @@ from debolt import parallel
 from debolt.arrays import Array, blocks
 from debolt.errors import InputError
 from debolt.priors.base import Moments
-from debolt.priors.bit_mixture import IMPOSSIBLE, ListedBits, cell_weights, tilted_means
+from debolt.priors.bit_mixture import IMPOSSIBLE, ListedBits, log_fit, tilted_means
 from debolt.priors.tabular import Evaluate, Iteration
 from debolt.randomness import Stream
 from debolt.tilt import BinaryTilt, Tilt
@@ -47,9 +47,7 @@ class Table(ListedBits):
         return max(1, 2**22 // len(self.shares))
 
     def log_joint(self, tilt: BinaryTilt) -> Array:
-        off, on = cell_weights(tilt)
-        other = np.log(on * self.background + off * (1 - self.background)).sum(axis=1)
-        return np.column_stack([_log_weights(tilt, self.strings), other]) + np.log(self.shares)
+        return np.column_stack([_log_weights(tilt, self.strings), log_fit(self.background, tilt)]) + np.log(self.shares)
 
     def part_means(self, parts: Array, tilt: BinaryTilt | None) -> Array:
         listed = self.strings.take(parts, axis=0, mode="clip")

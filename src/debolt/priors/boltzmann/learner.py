@@ -113,7 +113,9 @@ class BoltzmannLearner:
         settling = rate < _SETTLING_RATE and recipe.rungs > 2 and self.updates > 100
         return recipe.sweeps * (4 if settling else 1), True
 
-    def _gradient(self, tilt: Any, rows: Array, sweeps: int, tempered: bool, stream: Stream) -> tuple[list[Any], list[Any]]:
+    def _gradient(
+        self, tilt: Any, rows: Array, sweeps: int, tempered: bool, stream: Stream
+    ) -> tuple[list[Any], list[Any]]:
         """In float32, and each binary layer's probabilities given the rows."""
         machine = self._machine
         tilted = machine.tilted(self._drawn(tilt, stream["rows"]))

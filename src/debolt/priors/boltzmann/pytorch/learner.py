@@ -86,7 +86,9 @@ class TorchLearner(BoltzmannLearner):
         super()._resize_ladders()
         self._free_bits = self._sent(self._free.state)
 
-    def _gradient(self, tilt: Any, rows: Array, sweeps: int, tempered: bool, stream: Stream) -> tuple[list[Any], list[Any]]:
+    def _gradient(
+        self, tilt: Any, rows: Array, sweeps: int, tempered: bool, stream: Stream
+    ) -> tuple[list[Any], list[Any]]:
         machine, tilt, generator = self._machine, tilt_on(self._device, tilt), generator_for(stream, self._device)
         if machine.binary:
             bits = torch.empty_like(tilt.observed).uniform_(generator=generator) < tilt.observed

@@ -1,0 +1,60 @@
+"""Channels that debolt doesn't know work with every prior that suits them, with no change to the package."""
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from conftest import clustered_bits, clustered_points
+from debolt import BoltzmannMachine, Gaussian, Mixture, ProbabilityTable
+from debolt.channels import Channel
+from debolt.tilt import BinaryTilt, GaussianTilt
+
+
+class Gain(Channel):
+    """x = 3 (y + noise)."""
+
+    binary = False
+
+    def check(self, observed):
+        pass
+
+    def tilt(self, observed, rows):
+        constant = np.full(len(observed), -observed.shape[1] * np.log(3))
+        return GaussianTilt(observed / 3, np.full(observed.shape[1], 1.0), np.ones(observed.shape, bool), constant)
+
+    def describe(self):
+        return "a gain of 3"
+
+
+class Analogue(Channel):
+    """A bit read as a voltage: x = y + noise of standard deviation ½."""
+
+    binary = True
+
+    def check(self, observed):
+        pass
+
+    def tilt(self, observed, rows):
+        off, on = norm.logpdf(observed, 0, 0.5), norm.logpdf(observed, 1, 0.5)
+        nowhere = np.zeros(observed.shape, bool)
+        return BinaryTilt(on - off, nowhere, nowhere.view(np.uint8), np.maximum(off, on).sum(axis=1))
+
+    def describe(self):
+        return "an analogue readout"
+
+
+@pytest.mark.parametrize("kind", [BoltzmannMachine, Mixture])
+def test_a_channel_for_real_values(kind):
+    clean = clustered_points(1000)
+    observed = 3 * Gaussian(1.0).corrupt(clean, 0)
+    assert np.mean((kind(noise=Gain(), random_state=0).fit(observed).denoise(observed) - clean) ** 2) < 0.5
+
+
+@pytest.mark.parametrize("kind", [BoltzmannMachine, Mixture, ProbabilityTable])
+def test_a_channel_for_bits(kind):
+    clean, prototypes = clustered_bits(1500, 8)
+    observed = clean + np.random.default_rng(1).normal(0, 0.5, clean.shape)
+    joint = np.array([0.6, 0.3, 0.1]) * norm.pdf(observed[:, None], prototypes, 0.5).prod(axis=2)
+    model = kind(noise=Analogue(), random_state=0).fit(observed)
+    assert (model.denoise(observed) != clean).mean() < (prototypes[joint.argmax(axis=1)] != clean).mean() + 0.015
+    assert model.score(observed) == pytest.approx(np.log(joint.sum(axis=1)).mean(), abs=0.08)
