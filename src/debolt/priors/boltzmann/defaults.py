@@ -18,6 +18,7 @@ from debolt.randomness import Stream
 from debolt.tilt import GaussianTilt, TiltedRows
 
 _MOST_FREE_AXES = 64  # With more columns, the axes stay the data's principal axes.
+_LARGE_BINARY = 250_000  # a sweep cost
 _BUDGET = 2.4e13  # The most work for each hidden layer, in the units of `sweep_cost`.
 
 
@@ -75,7 +76,7 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
         (64, 12, 2)
         if cost < (100_000 if machine.binary else 40_000)
         else (96, 4, 2)
-        if cost < 250_000 and machine.binary
+        if cost < _LARGE_BINARY and machine.binary
         else (128, 2, 3)
     )
     if not tempering:
@@ -87,14 +88,16 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
     rate = min(0.04, 0.22 / width**0.55) if machine.binary else min(0.03, 0.05 / columns**0.25)
     # Correlated columns give a diagonal machine large weights, and then small steps have large effects.
     stiff = isinstance(machine, GaussianMachine) and machine.frame.axes is None
+    large_binary = machine.binary and cost >= _LARGE_BINARY
+    decay = (3 if large_binary else 1) / rows if machine.binary else min(0.02, (1 + min(columns, 400) / 40) / rows)
     return Recipe(
         steps=steps,
         batch_size=batch_size,
         learning_rate=float(min(rate, 0.3 / columns**0.75) if stiff else rate),
-        weight_decay=1 / rows if machine.binary else min(0.02, (1 + min(columns, 400) / 40) / rows),
+        weight_decay=decay,
         sweeps=sweeps,
-        plain_sweeps=8 if machine.binary and rungs == 2 else 0,
-        row_sweeps=2,
+        plain_sweeps=16 if large_binary and tempering else 0,
+        row_sweeps=5 if large_binary and len(machine.hidden) > 1 else 2,
         ladders=ladders,
         rungs=rungs,
         epsilon=1e-3,
