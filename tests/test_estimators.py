@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_digits
+from scipy.stats import multivariate_normal
+from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -102,6 +103,27 @@ def test_shapes_and_data_frames_come_back_as_they_came(make):
     assert model.denoise(frame).index.equals(frame.index)
     with pytest.raises(InputError, match="columns"):
         model.denoise(frame.rename(columns={"age": "size"}))
+
+
+def test_labelled_noise_is_matched_by_its_labels():
+    frame, model = pd.DataFrame(clustered_points(200), columns=["mass", "age"]), Mixture(3, random_state=0)
+    wanted = model.set_params(noise=Gaussian([0.1, 1.0])).fit(frame).denoise(frame)
+    levels = Gaussian(pd.Series({"age": 1.0, "mass": 0.1}))
+    pd.testing.assert_frame_equal(model.set_params(noise=levels).fit(frame).denoise(frame), wanted)
+    pd.testing.assert_frame_equal(model.denoise(frame[["age", "mass"]], levels)[["mass", "age"]], wanted)
+    errors = frame.abs() / 5
+    pd.testing.assert_frame_equal(model.denoise(frame, errors=errors[::-1]), model.denoise(frame, errors=errors))
+
+
+def test_few_rows_leave_a_mixture_honest_about_its_doubt():
+    clean = load_iris().data
+    noisy = Gaussian(0.3).corrupt(clean, 0)
+    model = Mixture(noise=Gaussian(0.3), random_state=0).fit(noisy)
+    mean, spread = model.posterior(noisy)
+    assert (np.abs(mean - clean) < 1.96 * spread).mean() > 0.88  # The parameters' own doubt is left out.
+    assert (
+        model.score(clean, noise=None) > multivariate_normal(clean.mean(axis=0), np.cov(clean.T)).logpdf(clean).mean()
+    )
 
 
 def test_weights_count_as_repeats(make):

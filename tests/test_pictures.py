@@ -145,6 +145,15 @@ def test_one_bad_file_costs_no_other_its_result(debolt):
     )
 
 
+def test_a_picture_of_another_depth_is_named_and_wrong_units_are_noticed(debolt):
+    (debolt.folder / "in").mkdir()
+    for name, scale, dtype in (("a", 1, np.uint8), ("b", 1, np.uint8), ("deep", 257, np.uint16)):
+        Image.fromarray((scale * noisy(scene(), 10)).astype(dtype)).save(f"in/{name}.png")
+    assert "deep.png: its bit depth" in debolt.run("denoise", "in", "-o", "out", "--noise", "gaussian:auto").stderr
+    assert error(Image.open("out/a.png"), scene()) < 4
+    assert "white is 65535" in debolt("denoise", "in/deep.png", "-o", "x.png", "--noise", "gaussian:10").stderr
+
+
 def test_a_saved_patch_model_takes_other_sizes(debolt):
     np.save("small.npy", noisy(np.stack([scene(30, 48)] * 6)))
     np.save("large.npy", noisy(scene())[None])

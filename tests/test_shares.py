@@ -114,3 +114,9 @@ def test_correcting_counts_does_not_lose_a_parity(debolt):
 def test_bad_counts(debolt, text, message):
     (debolt.folder / "counts.json").write_text(text)
     debolt.refuses("estimate", "counts.json", "--noise", "flip:0.1", saying=message)
+
+
+def test_a_data_frame_is_grouped_by_a_column_of_its_own():
+    frame = pd.DataFrame({"yes": [1, 1, 0, 0, 0, 1], "town": list("aaabbb")})
+    shares = estimate(frame, Flip(0), by="town")
+    assert {share.group: share.value for share in shares} == pytest.approx({"a": 2 / 3, "b": 1 / 3})

@@ -89,6 +89,27 @@ def test_doubt_is_a_message(tmp_path, text, noise, message):
         read(tmp_path, text, noise=noise)
 
 
+def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):
+    lines = [f"{n / 7:.3f},0.{n % 5 + 1},{n % 3},{2000 + n * 7 % 20},{n / 3:.2f}" for n in range(30)]
+    text = "\n".join(["mass,mass_err,species,year,age", *lines])
+    assert read(tmp_path, text, noise="gaussian:0.3").names == ["mass", "age"]
+    assert read(tmp_path, text, noise="gaussian:2").names == ["mass", "year", "age"]
+
+
+def test_a_lone_code_of_nines_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--blank -99"):
+        read(tmp_path, "a\n3.1\n2.9\n-99\n3.4\n2.5\n")
+
+
+def test_other_columns_keep_their_meaning_in_other_formats(debolt):
+    (debolt.folder / "in.csv").write_text("a,b\n1.5,0.25\n2.5,\n0.5,0.75\n")
+    debolt("denoise", "in.csv", "-o", "out.parquet", "--noise", "gaussian:0.01", "--columns", "a")
+    assert parquet.read_table("out.parquet")["b"].to_pylist() == [0.25, None, 0.75]
+    pd.read_csv("in.csv").assign(seen=pd.Timestamp("2020-01-02 03:04", tz="UTC")).to_parquet("in.parquet")
+    debolt("denoise", "in.parquet", "-o", "out.xlsx", "--noise", "gaussian:0.01")
+    assert openpyxl.load_workbook("out.xlsx").active["C2"].value == "2020-01-02 03:04:00+00:00"
+
+
 def test_uneven_wavelengths_are_a_header(tmp_path):
     source = read(tmp_path, "400,410.5,436\n0.1,0.2,0.3\n0.4,0.3,0.2\n0.2,0.2,0.5\n0.3,0.1,0.9\n")
     assert (source.names, len(source.values)) == (["400", "410.5", "436"], 4)

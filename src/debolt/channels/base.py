@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -46,6 +47,13 @@ class Channel(BaseEstimator, ABC):
 
         return type(self)(**{name: moved(value) for name, value in self.get_params().items()})
 
+    def aligned(self, frame: Any) -> Self:
+        """For the rows and columns of a data frame, where its own values are labelled with the same ones."""
+        labelled = {name: value for name, value in self.get_params().items() if hasattr(value, "iloc")}
+        if frame is None or not labelled:
+            return self
+        return copy(self).set_params(**{name: _aligned(value, frame) for name, value in labelled.items()})
+
     @property
     def belongs_to_rows(self) -> bool:
         """Whether it has values for particular rows, which a model must not keep."""
@@ -65,6 +73,17 @@ class Observations:
 
     def tilt(self, rows: Array | slice) -> Tilt:
         return self.channel.tilt(np.asarray(self.values[rows]), rows)
+
+
+def _aligned(values: Any, frame: Any) -> Array:
+    """A series has a value for each column, and a data frame for each cell. `mass_err` is taken to label `mass`."""
+    wanted, labels = [str(name) for name in frame.columns], [str(label) for label in values.axes[-1]]
+    labels = labels if set(labels) == set(wanted) else [label.removesuffix("_err") for label in labels]
+    if sorted(labels) == sorted(set(wanted)):
+        values = values.take([labels.index(name) for name in wanted], axis=values.ndim - 1)
+    if values.ndim == 2 and values.index.is_unique and set(values.index) == set(frame.index):
+        values = values.loc[frame.index]
+    return values.to_numpy(np.float64, na_value=np.nan)
 
 
 def scan(values: Array) -> Iterator[tuple[int, Array]]:

@@ -68,7 +68,9 @@ class Flip(BitChannel):
             where = f" in column {worst + 1}" if np.ptp(up + down) else ""
             raise InputError(
                 f"flip rates must sum to less than 1, or the data says nothing about the clean bits, "
-                f"but P(0→1) = {up[worst]:g} and P(1→0) = {down[worst]:g}{where}"
+                f"but P(0→1) = {up[worst]:g} and P(1→0) = {down[worst]:g}{where}."
+                + " A rate of 10% is written 0.1."
+                * bool(max(up[worst], down[worst]) > 1)
             )
         return up, down
 

@@ -91,7 +91,9 @@ def summary(saved: Any) -> str:
     parts = [f"{facts['visible']} {_NAMES[model.prior_.kind]}".replace("gaussian", "Gaussian")]
     if "hidden" in facts:
         parts[0] += " " + "-".join(map(str, [model.n_features_in_, *facts["hidden"]]))
-    parts += [f"{facts[name]} {name}" for name in ("covariance", "components", "strings") if name in facts]
+    for name in ("covariance", "components", "strings"):
+        if name in facts:
+            parts.append(f"{facts[name]} {name.removesuffix('s') if facts[name] == 1 else name}")
     if facts.get("sampling") == "stored starts":
         parts.append("sampled from stored starts, since its chains don't mix")
     if model is not saved:

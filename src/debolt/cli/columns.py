@@ -5,22 +5,27 @@ import numpy as np
 from debolt import progress
 from debolt.channels import Gaussian
 from debolt.channels.base import first_non_bit
+from debolt.cli.noise import NoiseSpec
 from debolt.cli.options import DataOptions
 from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.files.tables import Table, name_key
+
+_ERROR_BAR_NAMES = ("{}_err", "{}_error", "{}_sd", "{}_std", "{}_sigma", "e_{}", "err_{}", "sigma_{}")
+_MOST_LABELS = 12
 
 
 def read_columns(
     source: Source,
     table: Table,
     options: DataOptions,
-    template: str | None,
+    spec: NoiseSpec | None,
     modelled: list[str] | None,
     binary: bool | None,
 ) -> None:
-    """`template` names each column's error bars, and `modelled` are the columns that a model needs."""
-    source.table, source.columns = table, _chosen_columns(table, options, template, modelled)
+    """`modelled` are the columns that a model needs."""
+    template = spec.template if spec else None
+    source.table, source.columns = table, _chosen_columns(table, options, spec, modelled)
     source.names = [table.names[column] for column in source.columns] if table.has_header else None
     source.values = table.numbers(source.columns, signed_bits=binary is not False)
     if binary:
@@ -38,7 +43,10 @@ def read_columns(
         table.check_stand_ins(columns, values)
 
 
-def _chosen_columns(table: Table, options: DataOptions, template: str | None, modelled: list[str] | None) -> list[int]:
+def _chosen_columns(
+    table: Table, options: DataOptions, spec: NoiseSpec | None, modelled: list[str] | None
+) -> list[int]:
+    template = spec.template if spec else None
     asked = None if options.columns is None else table.columns(options.columns)
     if modelled and table.has_header:
         columns = [table.column(name, needed_by="the model") for name in modelled]
@@ -55,6 +63,8 @@ def _chosen_columns(table: Table, options: DataOptions, template: str | None, mo
             partners = {column: name_key(template.replace("{}", name)) for column, name in enumerate(table.names)}
             grouping += [names.index(partner) for partner in partners.values() if partner in names]
             reasons = {c: reasons.get(c, "no error bars") for c, partner in partners.items() if partner not in names}
+        elif spec and not spec.binary and not spec.file:
+            reasons |= _free_of_one_level(table, [at for at in range(len(names)) if at not in reasons], spec)
         columns = [column for column in range(len(names)) if column not in reasons and column not in grouping]
         reasons = {column: why for column, why in reasons.items() if column not in grouping}
     left = ", ".join(f"{table.names[column]} ({why})" for column, why in reasons.items() if why != "empty")
@@ -63,3 +73,17 @@ def _chosen_columns(table: Table, options: DataOptions, template: str | None, mo
     if left:
         progress.note(f"Not modelled: {left}. Choose otherwise with --columns.")
     return columns
+
+
+def _free_of_one_level(table: Table, columns: list[int], spec: NoiseSpec) -> dict[int, str]:
+    """The numeric columns that a single Gaussian level can't be meant for, with the reason."""
+    error_bars = {name_key(form.format(table.names[column])) for form in _ERROR_BAR_NAMES for column in columns}
+    reasons = {column: "error bars" for column in columns if name_key(table.names[column]) in error_bars}
+    others = [column for column in columns if column not in reasons]
+    distinct = {column: np.unique(np.nan_to_num(table.numbers([column]))) for column in others}
+    whole = [column for column in others if not (distinct[column] % 1).any()]
+    for column in whole if len(whole) < len(others) else ():
+        labels = len(distinct[column]) <= min(_MOST_LABELS, len(table.body) / 5)
+        if labels or (spec.levels and 0 < spec.levels[0] < 1 and len(table.body) >= _MOST_LABELS):
+            reasons[column] = "whole numbers beside decimals"
+    return reasons

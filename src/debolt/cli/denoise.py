@@ -167,8 +167,13 @@ def _in_words(error: RemainingError, source: Source) -> str:
         error = replace(error, level_doubt=2 * source.level.sigma * source.level.doubt)
     if not np.isfinite(error.high):
         return "There is too little data to estimate the error that remains."
-    if error.binary:
-        middle, low, high, before = (f"{max(v, 0):.3g}" for v in (error.value, error.low, error.high, error.before))
-        return f"Estimated share of wrong bits: {middle} (from {low} to {high}), down from {before}."
-    middle, low, high, before = (f"{max(v, 0) ** 0.5:.4g}" for v in (error.value, error.low, error.high, error.before))
-    return f"Estimated remaining error, root mean square: {middle} (from {low} to {high}), down from {before}."
+    what, power = ("share of wrong bits", 1.0) if error.binary else ("remaining error, root mean square", 0.5)
+    figures = error.value, error.low, error.high, error.before
+    middle, low, high, before = (f"{max(figure, 0) ** power:.{3 if error.binary else 4}g}" for figure in figures)
+    estimate = f"{middle} (from {low} to {high})" if error.value > 0 else f"too small to measure (from 0 to {high})"
+    text = f"Estimated {what}: {estimate}, down from {before}."
+    if any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
+        text += (
+            "\nJPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher."
+        )
+    return text

@@ -76,7 +76,9 @@ def choice_text(choice: BetaChoice) -> str:
     )
     if choice.talk_level is not None:
         gives = "which no β reaches" if choice.talk_beta is None else f"which gives β = {choice.talk_beta:.4g}"
-        lines.append(f"The talk's own level, from one-sweep reconstructions, is D = {choice.talk_level:.4g}, {gives}.")
+        rows_used = "the model's samples" if choice.frechet_before is None else "the clean rows"
+        level = f"from one-sweep reconstructions of {rows_used}, is D = {choice.talk_level:.4g}"
+        lines.append(f"The talk's own level, {level}, {gives}.")
     return "\n".join(lines)
 
 
@@ -130,7 +132,7 @@ def run_info(path: Path, as_json: bool) -> None:
     own = "error bars that belong to the data, and must be given again" if model.needs_noise_ else "none"
     print(f"Model: {summary(saved)}")
     print(
-        f"Rows: {'×'.join(map(str, model.row_shape_))}"
+        f"A row: {'×'.join(map(str, model.row_shape_))} values"
         + (f" ({', '.join(model.column_names_)})" if model.column_names_ else "")
     )
     print(f"Noise: {model.noise_.describe() if model.noise_ else own}")

@@ -1,5 +1,7 @@
 """Reading DATA and --noise together."""
 
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +33,8 @@ def read_source(options: DataOptions, model: Any = None, binary: bool | None = N
     if path.is_dir() or suffix in pictures.SUFFIXES:
         _read_pictures(source, binary)
     elif suffix in sheets.SUFFIXES:
-        template, modelled = spec.template if spec else None, None if model is None else model.column_names_
-        read_columns(source, Table.read(path, part, reading), options, template, modelled, binary)
+        modelled = None if model is None else model.column_names_
+        read_columns(source, Table.read(path, part, reading), options, spec, modelled, binary)
     elif suffix == ".json":
         source.counts = read_counts(path)
         source.values = source.counts.strings
@@ -82,6 +84,9 @@ def _read_pictures(source: Source, binary: bool | None) -> None:
             source.failures.append(str(error))
     if not source.pictures:
         raise InputError("; ".join([f"{path} has no PNG, JPEG or TIFF picture that can be read", *source.failures]))
+    depth = Counter(picture.pixels.dtype for picture in source.pictures.values()).most_common(1)[0][0]
+    for file in [file for file, picture in source.pictures.items() if picture.pixels.dtype != depth]:
+        source.leave_out(file, "its bit depth isn't the others', so one noise level can't suit them all")
 
 
 def _read_noise(source: Source, spec: NoiseSpec) -> None:
@@ -90,6 +95,8 @@ def _read_noise(source: Source, spec: NoiseSpec) -> None:
     if not spec.auto:
         table, shape = source.table, source.values.shape
         source.noise = spec.channel(shape, None) if table is None else spec.channel_of_columns(table, source.columns)
+        if source.pictures and not spec.binary:
+            _check_units(source, spec.levels[0])
         return
     if source.pictures:
         source.level = picture_noise_level([picture.pixels for picture in source.pictures.values()])
@@ -97,3 +104,15 @@ def _read_noise(source: Source, spec: NoiseSpec) -> None:
         source.level = (picture_noise_level if source.picture_shaped else table_noise_level)(source.values)
     source.noise = Gaussian(source.level.sigma)
     progress.note(f"Estimated noise level: {source.level.sigma:.4g} ± {source.level.doubt:.2g}.")
+
+
+def _check_units(source: Source, level: float) -> None:
+    """A level meant for another scale of pixels would leave the picture as it is."""
+    picture = next(iter(source.pictures.values()))
+    with suppress(InputError):
+        seen = picture_noise_level([picture.pixels[:256, :256]]).sigma
+        if picture.white and 0 < 30 * level < seen:
+            progress.note(
+                f"Warning: the noise looks like {seen:.3g}, far above {level:g}. The level is in the picture's own "
+                f"units, in which white is {picture.white}."
+            )

@@ -52,8 +52,9 @@ def _text(report: talk.Report, scale: str, seeds: int) -> str:
         [entry.name, *("{:.4g} ± {:.2g}".format(*entry.measures[name]) for name in talk.MEASURES), likelihood(entry)]
         for entry in report.entries.values()
     ]
-    noisy = report.entries["noisy"].log_likelihood
-    fell = [e.name for key, e in report.entries.items() if key.startswith("beta") and e.log_likelihood < noisy]  # type: ignore[operator]
+    scores = {entry.name: entry.log_likelihood[0] for entry in report.entries.values() if entry.log_likelihood}
+    before = scores[report.entries["noisy"].name]
+    fell = [name for name, score in scores.items() if name.startswith("denoised") and score < before]
     lines = [
         f"Scale: {scale}.",
         table_text(

@@ -1,6 +1,5 @@
 """DATA once it is read: its values, their noise, and what is needed to write them back."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,19 +52,18 @@ class Source:
         """The pictures for patches. In a folder, one that doesn't suit joins the failures."""
         if not self.pictures:
             return self.values
-        if self.path.is_dir():
-            depth = Counter(picture.pixels.dtype for picture in self.pictures.values()).most_common(1)[0][0]
-            for file, picture in list(self.pictures.items()):
-                try:
-                    check_pictures([picture.pixels], side, channels or picture.pixels.shape[2])
-                    if picture.pixels.dtype != depth:
-                        raise InputError("its bit depth isn't the others', so one noise level can't suit them all")
-                except InputError as error:
-                    self.failures.append(f"{file}: {error}")
-                    del self.pictures[file]
+        for file, picture in list(self.pictures.items()) if self.path.is_dir() else ():
+            try:
+                check_pictures([picture.pixels], side, channels or picture.pixels.shape[2])
+            except InputError as error:
+                self.leave_out(file, str(error))
         if not self.pictures:
             raise InputError("; ".join(self.failures))
         return [picture.pixels for picture in self.pictures.values()]
+
+    def leave_out(self, file: Path, reason: str) -> None:
+        self.failures.append(f"{file}: {reason}")
+        del self.pictures[file]
 
     def report_failures(self) -> None:
         if self.failures:

@@ -210,6 +210,7 @@ class Denoiser(BaseEstimator, ABC):
         if not has_values(rows.values):
             raise InputError("every cell of the data is blank")
         noise = self.noise if errors is None else _error_bars(errors, rows)
+        noise = noise.aligned(rows.frame) if isinstance(noise, Channel) else noise
         binary = self.visible == "binary"
         if self.visible == "auto":
             binary = getattr(noise, "binary", False) if noise is not None else not first_non_bit(rows.values)
@@ -240,8 +241,9 @@ class Denoiser(BaseEstimator, ABC):
             if self.needs_noise_:
                 raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
             noise = self.noise_
-        elif rows.order is not None and noise is not None:
-            noise = noise.reordered(rows.order, len(rows.order))
+        elif isinstance(noise, Channel):
+            noise = noise.aligned(rows.frame)
+            noise = noise if rows.order is None else noise.reordered(rows.order, len(rows.order))
         return Observations(rows.values, _checked_channel(noise, self.prior_.binary, self.visible == "binary", rows))
 
     @property
@@ -280,10 +282,7 @@ def positive_integer(value: Any, name: str) -> int:
 
 def _error_bars(errors: Any, rows: Rows) -> Gaussian:
     """Error bars come in the shape of the rows as given, and in their order unless they are named."""
-    if hasattr(errors, "columns") and rows.names:
-        labels = [str(label).removesuffix("_err") for label in errors.columns]
-        if sorted(labels) == sorted(rows.names) and len(set(labels)) == len(labels):
-            errors = errors.iloc[:, [labels.index(name) for name in rows.names]]
+    errors = Gaussian(errors).aligned(rows.frame).sigma
     sigma = errors.to_numpy(np.float64, na_value=np.nan) if hasattr(errors, "iloc") else np.asarray(errors)
     if sigma.shape == (len(rows.values), *rows.row_shape):
         sigma = sigma.reshape(rows.values.shape)

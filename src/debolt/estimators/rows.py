@@ -98,5 +98,5 @@ def repeats(sample_weight: Any, rows: int) -> Array:
 def _frame_values(frame: Any) -> Array:
     for name, column in frame.items():
         if column.dtype.kind not in "biuf" and not all(isinstance(v, Real | np.bool_) for v in column.dropna()):
-            raise InputError(f"column {name!r} isn't numbers. Pass only the columns to model.")
+            raise InputError(f"column {name!r} isn't numbers. Leave it out, or convert it, as with column == 'Yes'.")
     return frame.to_numpy(np.float64, na_value=np.nan)

@@ -47,13 +47,18 @@ def estimate(
 ) -> list[Share]:
     """Each column's clean share (under flips) or mean (under Gaussian noise). Blanks are skipped.
 
-    by : a label for each row, free of noise. Each group is estimated alone.
+    by : a label for each row, or the name of a data frame's column. Each group is estimated alone.
     parity : give the mean of (−1)^(sum of the columns) in their place.
     crosstab : give the share of each combination of the columns' values in their place.
     """
+    if isinstance(by, str):
+        if by not in getattr(X, "columns", ()):
+            raise InputError(f"the data has no column named {by!r} to group by")
+        X, by = X.drop(columns=by), X[by]
     rows = read_rows(X)
     if not isinstance(noise, Flip | Gaussian):
         raise InputError(f"noise must be Flip(…) or Gaussian(…), not {noise!r}")
+    noise = noise.aligned(rows.frame)
     noise.check(rows.values)
     if (parity or crosstab) and not noise.binary:
         raise InputError("parities and cross-tabs are for binary data under flips")

@@ -78,7 +78,8 @@ def write_workbook(path: Path, sheet: Sheet, rows: list[list[Any]], edited: set[
         for column, value in enumerate(row):
             if value in (None, "") or (sheet.tab and (column not in edited or value is sheet.rows[number][column])):
                 continue
-            if isinstance(value, int) and abs(value) >= 10**15:  # Excel keeps only 15 digits of a number.
+            # Excel keeps only 15 digits of a number, and has no time zones.
+            if (isinstance(value, int) and abs(value) >= 10**15) or getattr(value, "tzinfo", None):
                 value = str(value)
             try:
                 cell = cells.cell(number + 1, column + 1, value)

@@ -20,6 +20,7 @@ _IDENTIFIER_NAME = re.compile(
     r"(.*[ _.-])?(id|uuid|index|idx|objid|key)|unnamed: \d+|#|no\.?|row|respondent|participant|subject", re.I
 )
 _STAND_IN = re.compile(r"-?9+(\.9+)?(e\+?\d+)?|-1|-?1e\+?\d+|-?9+8|-?3276[78]|65535|-2147483648")
+_NINES = re.compile(r"(-99|999)9*(\.9+)?")  # These are suspect even if they occur once.
 
 
 @dataclass(frozen=True)
@@ -119,19 +120,22 @@ class Table:
             )
 
     def check_stand_ins(self, columns: list[int], values: Array) -> None:
-        """Refuse a repeated value that looks like a code for "missing" and lies far from all the others."""
+        """Refuse a value that looks like a code for "missing" and lies far from all the others."""
         for column, cell_values in zip(columns, values.T, strict=True):
             distinct, counts = np.unique(cell_values[~np.isnan(cell_values)], return_counts=True)
-            coded = np.array([bool(_STAND_IN.fullmatch(f"{value:.10g}")) for value in distinct[counts > 1]], bool)
-            suspects = distinct[counts > 1][coded]
+            if len(distinct) < 4:
+                continue
+            suspects = np.concatenate(
+                [_matching(_STAND_IN, distinct[counts > 1]), _matching(_NINES, distinct[[0, -1]])]
+            )
             others = np.repeat(distinct, counts * ~np.isin(distinct, suspects))
             if len(np.unique(others)) < 3:
                 continue
             low, high = np.quantile(others, [0.01, 0.99])
             for value in suspects[np.maximum(low - suspects, suspects - high) > 1.5 * (high - low)]:
                 raise InputError(
-                    f"{self.place(int(np.argmax(cell_values == value)), column)} occurs {(cell_values == value).sum()} "
-                    f"times, far from the other values, and looks like a stand-in for a blank. If it is, give "
+                    f"{self.place(int(np.argmax(cell_values == value)), column)} is far from the other values, "
+                    "and looks like a stand-in for a blank. If it is, give "
                     f"--blank {value:.10g}. If it is real, give --blank none."
                 )
 
@@ -159,6 +163,8 @@ class Table:
                     for row, value in zip(self.body, self._numbers(column), strict=True):
                         if np.isfinite(value) and not rows[row][column].strip().isalpha() and abs(value) < 1e15:
                             rows[row][column] = float(value)
+                        elif np.isnan(value):
+                            rows[row][column] = None
         if as_text:
             sheets.write_text(path, self.sheet, rows)
         elif suffix == ".xlsx":
@@ -237,6 +243,10 @@ class Table:
     def _usual_mark(self) -> str | None:
         data = [column for column in range(len(self.names)) if not self._is_text(column)]
         return cells.decimal_mark((text for column in data for text in self._plain(column)), self.sheet.separator)[0]
+
+
+def _matching(pattern: re.Pattern[str], values: Array) -> Array:
+    return np.array([value for value in values if pattern.fullmatch(f"{value:.10g}")])
 
 
 def name_key(name: str) -> str:

@@ -174,4 +174,7 @@ def _shrunk(values: Array, ratio: Array) -> Array:
     edge = (1 + np.sqrt(ratio)) ** 2
     middle = np.maximum(values, edge) - 1 - ratio
     spike = (middle + np.sqrt(np.maximum(middle**2 - 4 * ratio, 0))) / 2
-    return np.maximum(spike * (1 - ratio / spike**2) / (1 + ratio / spike), 0) + 0.02 * np.sqrt(np.minimum(ratio, 1))
+    unseen = np.sqrt(np.minimum(ratio, 1))  # about the most variance that these rows can't tell from none
+    # Wide rows, such as patches, have next to nothing on most axes. A few columns seldom have an empty one.
+    least = np.clip((6 / values.shape[-1]) ** 2 - 0.02, 0, 0.7) * unseen
+    return np.maximum(spike * (1 - ratio / spike**2) / (1 + ratio / spike), least) + 0.02 * unseen
