@@ -1,9 +1,10 @@
-"""Pictures and catalogues, learnt from the noisy data alone. Needs scikit-image, bm3d and pygmmis."""
+"""Pictures and catalogues, learnt from the noisy data alone. Needs scikit-image, PyWavelets, bm3d and pygmmis."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw, ImageFont
 from skimage import data
+from skimage.restoration import denoise_nl_means, estimate_sigma
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Flip, Gaussian, Mixture, PatchDenoiser
@@ -46,8 +47,11 @@ def photographs_by_peers(folder):
 
     scores = []
     for label, clean, noisy, sigma in photographs_with_noise():
+        colour = {"channel_axis": 2 if clean.ndim == 3 else None}
+        means = denoise_nl_means(noisy, 5, 6, h=0.8 * sigma, sigma=sigma, **colour)
+        level = estimate_sigma(noisy, average_sigmas=clean.ndim == 3, **colour)
         scores.append(psnr(255 * (bm3d.bm3d_rgb if clean.ndim == 3 else bm3d.bm3d)(noisy / 255, sigma / 255), clean))
-        show(label, BM3D_dB=scores[-1])
+        show(label, BM3D_dB=scores[-1], non_local_means_dB=psnr(means, clean), estimate_sigma_over_true=level / sigma)
     show("mean", BM3D_dB=np.mean(scores))
 
 

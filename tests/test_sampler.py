@@ -11,8 +11,8 @@ from numba import njit
 from scipy import special, stats
 
 from conftest import machine
-from debolt import Flip, Gaussian, parallel
-from debolt.priors.boltzmann import exact, kernels, lanes
+from debolt import BoltzmannMachine, Flip, Gaussian, parallel
+from debolt.priors.boltzmann import exact, inference, kernels, lanes
 from debolt.priors.boltzmann.landmarks import COUNT, Landmarks
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampler import Sampler
@@ -132,6 +132,44 @@ def test_fields_have_not_drifted_after_a_million_sweeps():
         np.testing.assert_allclose(
             run.probabilities[layer], special.expit(network.log_odds(layer, sampler.unpack(state))), atol=2e-5
         )
+
+
+@pytest.mark.parametrize("bias", [0, -4], ids=["many flips", "few flips"])
+def test_fields_are_right_however_many_units_flip(bias):
+    weights = np.random.default_rng(0).normal(0, 0.05, (300, 200))
+    network = Network((weights,), (np.full(300, bias), np.full(200, bias)), (np.zeros(300), np.zeros(200)))
+    sampler = Sampler(network)
+    state = sampler.start(20, Stream(0))
+    run = sampler.sweep(state, 5, Stream(1), averaged=1)
+    for layer in (0, 1):
+        wanted = special.expit(network.log_odds(layer, sampler.unpack(state)))
+        np.testing.assert_allclose(run.probabilities[layer], wanted, atol=1e-5)
+
+
+def test_short_chains_are_trusted_only_where_they_agree(monkeypatch):
+    """A ferromagnet, with rows that plainly say which way it points, and rows that are blank."""
+    model = BoltzmannMachine.from_parameters([np.full((40, 40), 0.3)], [np.full(40, -6.0)] * 2, random_state=0)
+    long_runs, settled = [], inference._settled
+    monkeypatch.setattr(inference, "_settled", lambda *args: long_runs.append(1) or settled(*args))
+    ones = np.arange(41)
+    hidden = special.softmax(
+        stats.binom.logpmf(ones, 40, 0.5) - 6 * ones + 40 * np.logaddexp(0, 0.3 * ones - 6 + np.log(9))
+    )
+    mean = model.posterior(np.ones((300, 40)), Flip(0.1))[0]
+    np.testing.assert_allclose(mean, hidden @ special.expit(0.3 * ones - 6 + np.log(9)), atol=1e-4)
+    assert not long_runs
+    assert model.posterior(np.full((300, 40), np.nan), Flip(0.1))[0].mean() == pytest.approx(0.5, abs=0.05)
+    assert long_runs
+
+
+@pytest.mark.parametrize(("weight", "excess"), [(0.3, 0), (0.3, 0.03), (100, 0.01)])
+def test_both_modes_of_a_given_machine_are_found(weight, excess):
+    biases, ones = [np.full(40, -20 * weight + excess), np.full(40, -20 * weight)], np.arange(41)
+    model = BoltzmannMachine.from_parameters([np.full((40, 40), weight)], biases, random_state=0)
+    terms = np.log(special.comb(40, ones)) + biases[0][0] * ones + 40 * np.logaddexp(0, weight * ones + biases[1][0])
+    result = model.likelihood(np.ones((1, 40)), effort=0.05)
+    assert result.converged
+    assert result.log_partition == pytest.approx(special.logsumexp(terms), abs=0.1)
 
 
 def test_threads_change_nothing():

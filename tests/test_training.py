@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
-from debolt.channels import ExactBits
+from debolt.channels import ExactBits, Observations
 from debolt.estimators import training
 from debolt.estimators.training import Checkpoint
 from debolt.priors.boltzmann import exact
@@ -90,6 +90,18 @@ def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
 
 
+@pytest.mark.parametrize("device", [None, pytest.param("cpu", marks=NO_TORCH)])
+def test_a_ladder_that_gets_nowhere_gives_way_to_plain_sweeps(device):
+    data = Observations(clustered_bits(64, 600)[0], ExactBits())
+    learner = BoltzmannMachine((500,), device=device)._learner(data, np.arange(64), True, Stream(0), None)
+    learner.restore(learner.snapshot() | {"gaps": np.array([0.01]), "updates": np.array([1])})
+    before = learner.snapshot()["free"]
+    learner.update(data.tilt(slice(None)), np.arange(64), Stream(1), 1.0, 1.0)
+    moved = (learner.snapshot()["free"] != before).any(axis=1)
+    assert moved[0::2].all()
+    assert not moved[1::2].any()
+
+
 def test_hidden_units_beat_the_wiener_filter():
     clean = clustered_points(3000)
     noisy = Gaussian(1.0).corrupt(clean, 1)
@@ -112,12 +124,40 @@ def test_a_fit_that_keeps_diverging_is_an_error():
         BoltzmannMachine(learning_rate=1e15, random_state=0).fit(clustered_points(200))
 
 
+def test_a_stage_that_only_looked_good_is_abandoned(monkeypatch):
+    """The first stage is passed, and then nothing that descends from it is."""
+    rows, scored, calls = clustered_points(300), training.likelihood, []
+
+    def score(prior, *args):
+        calls.append(prior.weights[0])
+        result = scored(prior, *args)
+        descends = len(calls) > 2 and np.sum(calls[-1] * calls[1]) > 0.5 * np.sum(calls[1] ** 2)
+        return replace(result, rows=result.rows - 1e3 * descends)
+
+    monkeypatch.setattr(training, "likelihood", score)
+    model = BoltzmannMachine(n_steps=600, random_state=0).fit(rows)
+    assert [check.verdict for check in model.history_[1:4]] == ["best", "diverged", "diverged"]
+    assert model.history_[4].step == model.history_[1].step
+
+
 def test_a_warm_start_that_is_hard_to_score_is_not_taken_for_divergence(monkeypatch):
     rows, scored = clustered_points(300), training.likelihood
     model = BoltzmannMachine(n_steps=100, random_state=0).fit(rows)
     monkeypatch.setattr(training, "likelihood", lambda *args: replace(scored(*args), standard_error=50.0))
     model.set_params(warm_start=True).fit(rows)
     assert "diverged" not in [check.verdict for check in model.history_]
+
+
+def test_a_loss_is_not_excused_by_an_error_that_came_with_it(monkeypatch):
+    scored, results = training.likelihood, []
+
+    def score(*args):
+        results.append(scored(*args))
+        return replace(results[1], rows=results[1].rows - 0.1, standard_error=1.1) if len(results) == 3 else results[-1]
+
+    monkeypatch.setattr(training, "likelihood", score)
+    model = BoltzmannMachine(n_steps=400, random_state=0).fit(clustered_bits(1000, 10)[0])
+    assert [check.verdict for check in model.history_[1:3]] == ["best", "unstable"]
 
 
 def test_overfitting_is_reined_in():

@@ -3,7 +3,8 @@
 | Seen after a stage | Cause | Remedy |
 |---|---|---|
 | far worse than the start, or not finite | divergence | redo the stage at a fifth of the rate |
-| training rows got worse too | the chains lost track of the model | back to the best stage, at half the rate |
+| the same again | the best stage hid a false mode | begin again, at the lowered rate |
+| training rows got worse, or hard to score | the chains lost the model | back to the best stage, at half the rate |
 | only held-out rows got worse | overfitting | back to the best stage, with more weight decay |
 
 The last quarter takes the held-out rows in as well, so that no data is wasted.
@@ -83,9 +84,16 @@ class Watch:
     best: dict[str, Array] = field(default_factory=dict)
     best_scores: Array = field(default_factory=lambda: np.zeros(0))
     best_error: float = 0.0
+    first: dict[str, Array] = field(default_factory=dict)
+    first_scores: Array = field(default_factory=lambda: np.zeros(0))
 
     def to_arrays(self) -> dict[str, Array]:
-        return {f"best.{name}": array for name, array in self.best.items()} | {"scores": self.best_scores}
+        groups = {
+            "best": self.best,
+            "first": self.first,
+            "scores": {"best": self.best_scores, "first": self.first_scores},
+        }
+        return {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
 
     def to_facts(self) -> dict:
         numbers = {name: getattr(self, name) for name in ("stage", "retries", "rate", "decay", "best_error")}
@@ -93,7 +101,8 @@ class Watch:
 
     @classmethod
     def from_stored(cls, facts: dict, arrays: dict[str, Array]) -> "Watch":
-        watch = cls(**facts, best=under("best", arrays), best_scores=arrays["scores"])
+        watch = cls(**facts, best=under("best", arrays), first=under("first", arrays))
+        watch.best_scores, watch.first_scores = arrays["scores.best"], arrays["scores.first"]
         watch.checks = [Check(**check) for check in facts["checks"]]
         return watch
 
@@ -152,6 +161,9 @@ def _verdict(watch: Watch, scores: Array, error: float, columns: int, last: bool
     least_loss = max(1.5 * doubt[0], 0.1 * gained[0] if gained[0] > doubt[0] else -0.75 * loss[1])
     if loss[1] < 0 and loss[0] > least_loss and loss[0] - loss[1] > 2.5 * np.hypot(*doubt):
         return "overfitted"
+    # A false mode has opened, and its error would excuse the loss.
+    if loss[0] > 0 and error > 10 * watch.best_error + 1:
+        return "unstable"
     if last and loss[0] > np.hypot(error, watch.best_error) and loss[1] > 0:
         return "unstable"
     if loss[0] <= 1.5 * np.hypot(doubt[0], np.hypot(error, watch.best_error)):
@@ -166,9 +178,14 @@ def _record(watch: Watch, learner: Learner, step: int, scores: Array, error: flo
     watch.checks.append(Check(step, float(training), float(held_out), float(np.nan_to_num(error)), verdict))
     if verdict in ("start", "best"):
         watch.best, watch.best_scores, watch.best_error = learner.snapshot(), scores, error
+    if verdict == "start":
+        watch.first, watch.first_scores = watch.best, scores
 
 
 def _act(watch: Watch, learner: Learner, verdict: str) -> None:
+    if verdict == watch.checks[-2].verdict == "diverged":
+        watch.stage, watch.best, watch.best_scores = 0, watch.first, watch.first_scores
+        watch.best_error = watch.checks[0].error
     if verdict not in ("best", "level"):
         learner.restore(watch.best)
     if verdict == "diverged":

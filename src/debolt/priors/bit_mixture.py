@@ -174,7 +174,9 @@ class _EachCell:
 
 
 def _cells(tilt: BinaryTilt, means: Array) -> _FewCases | _EachCell:
-    masks, cases, waiting = [], [], np.array(tilt.log_odds(IMPOSSIBLE), np.float64)
+    masks: list[Array] = []
+    cases: list[Array] = []
+    waiting = np.array(tilt.log_odds(IMPOSSIBLE), np.float64)
     while (case := waiting.max(axis=0)).max() > -np.inf:
         if len(cases) == _MOST_CASES:
             return _EachCell(tilt.log_odds(IMPOSSIBLE), means)

@@ -34,7 +34,8 @@ def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
     longest = int(effort * budget / (2 * chains * sweep_cost(network)))
     sampler, estimate = _better_path(network, chains, steps, stream["pilot"], tolerance)
     runs = 4 if network.tilt is None and reported else 1
-    while estimate.error > tolerance and 2 * steps <= longest:
+    pilot_steps = steps if runs > 1 else 0  # The pilot was picked for looking good, so it is never the figure reported.
+    while (estimate.error > tolerance or steps == pilot_steps) and 2 * steps <= longest:
         steps = longest if 8 * steps > longest else 4 * steps
         jobs = [(sampler, chains // runs, steps, stream[steps][run]) for run in range(runs)]
         results = []
@@ -61,7 +62,9 @@ def _better_path(
         estimate = _estimate(*_both_ways(sampler, chains, steps, stream), tolerance) + path.base_log_partition()
         tried.append((sampler, estimate))
     tight, loose = (choose(tried, key=lambda entry: entry[1].error) for choose in (min, max))
-    return loose if loose[1].forward.mean() > tight[1].reverse.mean() + 2 * tight[1].error + 0.5 else tight
+    surely_more = loose[1].forward.mean() > tight[1].reverse.mean() + 2 * tight[1].error + 0.5
+    measurably_more = np.mean(loose[1].value - tight[1].value) > 3 * np.hypot(loose[1].error, tight[1].error)
+    return loose if surely_more or measurably_more else tight
 
 
 def population(network: Network, count: int, stream: Stream) -> Array:

@@ -55,9 +55,8 @@ class BinaryMachine(Machine):
         typical = self.means[0].astype(rows.dtype) @ self.weights[0]
         pull = parallel.matmul(rows, self.weights[0]) - typical
         biases = (self.biases[1] + typical, *self.biases[2:])
-        network = Network(
-            self.weights[1:], biases, self._base[1:], pull, device=self.device, layouts=self.network.layouts
-        )
+        base = (self._mean_field_base(1, biases[0]), *self._base[2:])
+        network = Network(self.weights[1:], biases, base, pull, device=self.device, layouts=self.network.layouts)
         log_constant = tilt.log_constant + rows @ self.biases[0].astype(rows.dtype) + np.maximum(pull, 0).sum(axis=1)
         return TiltedBinary(network, log_constant, rows)
 

@@ -18,7 +18,7 @@ from debolt.randomness import Stream
 from debolt.tilt import GaussianTilt, TiltedRows
 
 _MOST_FREE_AXES = 64  # With more columns, the axes stay the data's principal axes.
-_LARGE_BINARY = 250_000  # a sweep cost
+_LARGE = 250_000  # a sweep cost
 _BUDGET = 2.4e13  # The most work for each hidden layer, in the units of `sweep_cost`.
 
 
@@ -76,7 +76,7 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
         (64, 12, 2)
         if cost < (100_000 if machine.binary else 40_000)
         else (96, 4, 2)
-        if cost < _LARGE_BINARY and machine.binary
+        if cost < _LARGE and machine.binary
         else (128, 2, 3)
     )
     if not tempering:
@@ -88,13 +88,18 @@ def recipe_for(machine: Machine, data: TiltedRows, tempering: bool, rows: int) -
     rate = min(0.04, 0.22 / width**0.55) if machine.binary else min(0.03, 0.05 / columns**0.25)
     # Correlated columns give a diagonal machine large weights, and then small steps have large effects.
     stiff = isinstance(machine, GaussianMachine) and machine.frame.axes is None
-    large_binary = machine.binary and cost >= _LARGE_BINARY
-    decay = (3 if large_binary else 1) / rows if machine.binary else min(0.02, (1 + min(columns, 400) / 40) / rows)
+    large_binary = machine.binary and cost >= _LARGE
+    # No data holds the weights between hidden layers, so at the full rate a large machine's drift into false modes.
+    adrift = cost >= _LARGE and not stiff
     return Recipe(
         steps=steps,
         batch_size=batch_size,
         learning_rate=float(min(rate, 0.3 / columns**0.75) if stiff else rate),
-        weight_decay=decay,
+        weight_decay=1 / rows if machine.binary else min(0.02, (1 + min(columns, 400) / 40) / rows),
+        # In wide data most of a unit's weights should be zero. This is a fraction of their gradients' sampling error.
+        sparsity=0.035 / rows**0.5 if large_binary else 0.0,
+        upper_rate=0.2 if adrift else 1.0,
+        upper_decay=8.0 if adrift else 1.0,
         sweeps=sweeps,
         plain_sweeps=16 if large_binary and tempering else 0,
         row_sweeps=5 if large_binary and len(machine.hidden) > 1 else 2,

@@ -77,9 +77,11 @@ class GaussianMachine(Machine):
         visible = Conditioned(self.frame, tilt, first.dtype)
         pull = parallel.matmul(visible.surprise(), first)
         assert free.lateral is not None
-        explained = free.lateral if visible.clamped else visible.explained(first)
-        base = self._base[0] - explained @ self.means[0].astype(first.dtype)
-        lateral = None if visible.clamped else free.lateral - explained
+        if visible.clamped:
+            base, lateral = self._mean_field_base(0, self.biases[0]), None
+        else:
+            explained = visible.explained(first)
+            base, lateral = self._base[0] - explained @ self.means[0].astype(first.dtype), free.lateral - explained
         network = replace(free, base=(base, *self._base[1:]), tilt=pull, lateral=lateral, landmarks=None)
         return TiltedGaussian(network, visible, self._log_scale)
 

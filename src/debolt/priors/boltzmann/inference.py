@@ -11,6 +11,7 @@ from debolt.randomness import Stream
 
 _LADDER = np.array([1.0, 0.88, 0.72, 0.5])
 _LARGE = 150_000  # From this sweep cost on, four rungs are too far apart to swap.
+_CHAINS = 4
 _BURN_IN = 60
 _QUICK_ROWS = 256  # With fewer, chains could all agree by luck.
 _QUICK_BURN_IN, _QUICK_SWEEPS = 16, 16
@@ -58,7 +59,7 @@ def is_cheap(network: Network) -> bool:
 
 def _quick_means(network: Network, stream: Stream) -> Array | None:
     """From four short chains a row, if they agree. They do where the evidence leaves each row one explanation."""
-    sampler, chains = Sampler(network), len(_LADDER)
+    sampler, chains = Sampler(network), _CHAINS
     state = sampler.start(network.rows * chains, stream["start"])
     schedule = np.concatenate([np.minimum(np.linspace(0, 1.5, _QUICK_BURN_IN), 1), np.ones(_QUICK_SWEEPS)])
     run = sampler.advance(state, schedule, stream, averaged=_QUICK_SWEEPS)
@@ -69,10 +70,11 @@ def _quick_means(network: Network, stream: Stream) -> Array | None:
 
 
 def _settled(network: Network, stream: Stream) -> tuple[Sampler, Array, Array]:
-    """Four chains for each row: one ladder in a small network, and separately annealed in a large one."""
-    sampler = Sampler(network)
-    ladder = _LADDER if sweep_cost(network) < _LARGE else PLAIN
-    state = sampler.start(network.rows * len(_LADDER), stream["start"])
+    """A few chains for each row: one ladder in a small network, and separately annealed in a large one."""
+    sampler, ladder = Sampler(network), PLAIN
+    if sweep_cost(network) < _LARGE:  # Only at zero can a chain jump between landmarks that are far apart.
+        ladder = _LADDER if network.landmarks is None else np.append(_LADDER, 0)
+    state = sampler.start(network.rows * max(len(ladder), _CHAINS), stream["start"])
     sampler.advance(state, np.minimum(np.linspace(0, 1.5, _BURN_IN), 1), stream["anneal"])
     if len(ladder) > 1:
         sampler.sweep(state, _BURN_IN, stream["settle"], ladder)

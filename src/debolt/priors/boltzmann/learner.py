@@ -63,7 +63,7 @@ class BoltzmannLearner:
         gradient, chances = self._gradient(tilt, rows, *self._free_sweeps(rate), stream)
         if self.updates % 100 == 99:
             self._resize_ladders()
-        steps = self._steps(gradient, rate * recipe.learning_rate, decay * recipe.weight_decay)
+        steps = self._steps(gradient, rate * recipe.learning_rate, decay)
         scouting = recipe.scouting and self.updates % recipe.scouting == 0
         self._machine = self._machine.moved(steps)
         self._track(chances, stream["scouts"] if scouting else None)
@@ -139,25 +139,29 @@ class BoltzmannLearner:
 
     def _steps(self, parts: list[Any], rate: float, decay: float) -> list[Any]:
         """Turn a gradient into the steps to take."""
-        for layer, matrix in enumerate(self._machine.weights):
-            shares = self._restraints.decay if self._restraints and layer == 0 else np.ones(len(matrix), np.float32)
-            self._decay(parts[layer], matrix, np.float32(decay) * shares)
+        weights, recipe = self._machine.weights, self.recipe
+        for layer, matrix in enumerate(weights):
+            pulls = np.full(len(matrix), decay * recipe.weight_decay * (recipe.upper_decay if layer else 1), np.float32)
+            if self._restraints and layer == 0:
+                pulls *= self._restraints.decay
+            self._decay(parts[layer], matrix, pulls, 0.0 if layer else decay * recipe.sparsity)
         if not self._moments:
             self._moments = [self._algebra.put(np.zeros((2, len(part.reshape(-1))), np.float32)) for part in parts]
         damper = self._damper()
         self.updates += 1
         corrections = 1 - MOMENTUM**self.updates, 1 - SMOOTHING**self.updates
-        settings = np.array([rate / corrections[0], 1 / corrections[1], self.recipe.epsilon], np.float32)
         if damper:
             damper.apply(parts)
-        for part, moments in zip(parts, self._moments, strict=True):
+        for index, (part, moments) in enumerate(zip(parts, self._moments, strict=True)):
+            own = rate * (recipe.upper_rate if 0 < index < len(weights) else 1)
+            settings = np.array([own / corrections[0], 1 / corrections[1], recipe.epsilon], np.float32)
             self._adam(part.reshape(-1), moments, settings)
         if damper:
             damper.apply(parts)
         return [*parts[:-1], self._bounded_stretch(parts[-1])] if self._restraints else parts
 
-    def _decay(self, gradient: Any, weights: Any, pulls: Array) -> None:
-        _decay(gradient, np.asarray(weights, np.float32), pulls)
+    def _decay(self, gradient: Any, weights: Any, pulls: Array, sparsity: float) -> None:
+        _decay(gradient, np.asarray(weights, np.float32), pulls, np.float32(sparsity))
 
     def _adam(self, step: Any, moments: Any, settings: Array) -> None:
         _adam(step, moments[0], moments[1], settings)
@@ -202,10 +206,11 @@ class BoltzmannLearner:
 
 
 @kernel
-def _decay(gradient: Array, weights: Array, pulls: Array) -> None:
+def _decay(gradient: Array, weights: Array, pulls: Array, sparsity: np.float32) -> None:
     for row in range(len(gradient)):
         for column in range(gradient.shape[1]):
-            gradient[row, column] -= pulls[row] * weights[row, column]
+            weight = weights[row, column]
+            gradient[row, column] -= pulls[row] * weight + (sparsity if weight > 0 else -sparsity)
 
 
 @kernel

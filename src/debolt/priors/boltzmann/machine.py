@@ -117,6 +117,10 @@ class Machine(ABC):
             sampler.sweep(state[part], _SWEEPS_FROM_A_START, stream[part.start])
         return sampler.unpack(state)[0]
 
+    def _mean_field_base(self, layer: int, bias: Array) -> Array:
+        """For the first hidden layer of a row with no doubt in it: annealing from here has little left to do."""
+        return bias + self.weights[1] @ self.means[layer + 1] if len(self.weights) > 1 else bias
+
     @cached_property
     def _base(self) -> tuple[Array, ...]:
         return tuple(base_log_odds(mean) for mean in self.means)

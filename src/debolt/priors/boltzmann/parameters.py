@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from debolt.errors import InputError
+from debolt.priors.boltzmann import inference
 from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.gaussian import GaussianMachine
+from debolt.priors.boltzmann.landmarks import COUNT, Landmarks
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampler import Sampler
 from debolt.priors.normal.frame import Frame
@@ -26,7 +28,7 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any) -> M
         raise InputError("weights and biases must be finite")
     halves = tuple(np.full(size, 0.5) for size in sizes)
     if sigma is None:
-        return _with_means(BinaryMachine(matrices, vectors, halves, None))
+        return _surveyed(BinaryMachine(matrices, vectors, halves, None))
     spread = np.array(sigma, np.float64).reshape(-1)
     if len(spread) not in (1, sizes[0]) or not (np.isfinite(spread) & (spread > 0)).all():
         raise InputError(f"sigma must be one positive number, or one for each of the {sizes[0]} visible units")
@@ -34,7 +36,7 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any) -> M
     first = matrices[0] / units[:, None]
     hidden_biases = (vectors[1] + (vectors[0] / units) @ first, *vectors[2:])
     frame = Frame(vectors[0], units, np.ones(sizes[0]))
-    return _with_means(GaussianMachine((first, *matrices[1:]), hidden_biases, halves[1:], None, frame))
+    return _surveyed(GaussianMachine((first, *matrices[1:]), hidden_biases, halves[1:], None, frame))
 
 
 def parameters_of(machine: Machine) -> dict[str, Any]:
@@ -52,12 +54,24 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
     return parameters | {"covariance": loading.T @ loading}
 
 
-def _with_means(machine: Machine) -> Machine:
-    """Rough means from a few short anneals, each starting nearer than the last."""
+def _surveyed(machine: Machine) -> Machine:
+    """With rough means from a few short anneals, each starting nearer than the last, and landmarks where they end."""
+    visited = []
     for attempt in range(3):
         sampler, stream = Sampler(machine.network), Stream(attempt)
         state = sampler.start(256, stream["start"])
         run = sampler.advance(state, np.minimum(np.linspace(0, 1.3, 100), 1), stream, averaged=20)
         means = tuple(np.clip(layer.mean(axis=0, dtype=np.float64), 0.002, 0.998) for layer in run.probabilities)
         machine = replace(machine, means=means)
-    return machine
+        visited.append(np.hstack(run.probabilities))
+    if inference.is_cheap(machine.network):
+        return machine
+    # The means may have slid into one mode, so chains also start from every share of units on.
+    state = sampler.pack(
+        machine.network.split(np.linspace(0, 1, 64)[:, None] > stream.generator().random(visited[0].shape[1]))
+    )
+    visited.append(np.hstack(sampler.sweep(state, 50, stream["shares"], averaged=10).probabilities))
+    landmarks, states = Landmarks.at(np.concatenate(means)), np.vstack(visited)
+    for _ in range(2 * COUNT):
+        landmarks = landmarks.followed(states)
+    return replace(machine, landmarks=landmarks)

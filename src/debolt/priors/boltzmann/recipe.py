@@ -15,6 +15,8 @@ class Recipe:
     """`defaults.recipe_for` chooses these.
 
     sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, rungs: of the model's chains.
+    sparsity: a constant pull of each weight toward zero, beside the decay's, which grows with the weight.
+    upper_rate, upper_decay: multiply the rate and the decay of the weights between hidden layers.
     plain_sweeps: if not zero, most steps take these in place of a ladder that has turned out to get nowhere.
     epsilon: Adam's. cluster_rate: about the most nats by which a step may change a cluster's weight.
     scouting: the steps between moves of the landmarks, or zero for no landmarks.
@@ -24,6 +26,9 @@ class Recipe:
     batch_size: int
     learning_rate: float
     weight_decay: float
+    sparsity: float
+    upper_rate: float
+    upper_decay: float
     sweeps: int
     plain_sweeps: int
     row_sweeps: int

@@ -152,8 +152,8 @@ class TorchLearner(BoltzmannLearner):
         state, generator = on(self._device, bits)[None], generator_for(stream, self._device)
         return [self._untilted().run(state, np.ones(SCOUT_SWEEPS + 1), generator).sums[0]]
 
-    def _decay(self, gradient: Any, weights: Any, pulls: Array) -> None:
-        gradient.addcmul_(on(self._device, pulls)[:, None], weights, value=-1)
+    def _decay(self, gradient: Any, weights: Any, pulls: Array, sparsity: float) -> None:
+        gradient.addcmul_(on(self._device, pulls)[:, None], weights, value=-1).sub_(weights.sign(), alpha=sparsity)
 
     def _adam(self, step: Any, moments: Any, settings: Array) -> None:
         rate, unbias, epsilon = settings.tolist()

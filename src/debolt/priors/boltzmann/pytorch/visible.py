@@ -20,9 +20,11 @@ class DeviceFrame(Frame):
 
     @classmethod
     def of(cls, frame: Frame, device: torch.device) -> Self:
-        arrays: list[Any] = [frame.centre, frame.units, frame.scales, frame.axes]
-        centre, units, scales, axes = (own if own is None else on(device, own, torch.float64) for own in arrays)
-        return cls(centre, units, scales, axes, frame.orthonormal)
+        arrays = {
+            name: own for name in ("centre", "units", "scales", "axes") if (own := getattr(frame, name)) is not None
+        }
+        tensors: dict[str, Any] = {name: on(device, own, torch.float64) for name, own in arrays.items()}
+        return cls(**tensors, orthonormal=frame.orthonormal)
 
     def fetched(self) -> Frame:
         return Frame.from_arrays({name: own.numpy(force=True).copy() for name, own in self.to_arrays().items()})  # type: ignore[attr-defined]
