@@ -99,7 +99,7 @@ def test_curve(debolt):
 def test_reproduce(debolt, monkeypatch):
     digits = datasets.load_digits()
     np.savez("faces.npz", images=digits.images[:300], labels=digits.target[:300])
-    monkeypatch.setitem(talk.QUICK_DESIGNS, "olivetti", talk.Design((8,), (5, 2), 60, 20, 300, 100, 2, 0.01))
+    monkeypatch.setitem(talk.QUICK_DESIGNS, "olivetti", talk.Design((8,), (5, 2), 60, 20, 20, 300, 100, 2, 0.01))
     debolt("reproduce", "olivetti", "--data", "faces.npz", "--out", "r", "--quick")
     rows = {row["key"]: row for row in json.loads(Path("r/report.json").read_text())["rows"]}
     assert rows["real"]["frechet"][0] < rows["noisy"]["frechet"][0]

@@ -167,7 +167,7 @@ def test_both_modes_of_a_given_machine_are_found(weight, excess):
     biases, ones = [np.full(40, -20 * weight + excess), np.full(40, -20 * weight)], np.arange(41)
     model = BoltzmannMachine.from_parameters([np.full((40, 40), weight)], biases, random_state=0)
     terms = np.log(special.comb(40, ones)) + biases[0][0] * ones + 40 * np.logaddexp(0, weight * ones + biases[1][0])
-    result = model.likelihood(np.ones((1, 40)), effort=0.05)
+    result = model.likelihood(np.ones((1, 40)))
     assert result.converged
     assert result.log_partition == pytest.approx(special.logsumexp(terms), abs=0.1)
 
