@@ -11,7 +11,7 @@ from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, I
 from debolt.channels import ExactBits, Observations
 from debolt.estimators import training
 from debolt.estimators.training import Checkpoint
-from debolt.priors.boltzmann import exact
+from debolt.priors.boltzmann import defaults, exact
 from debolt.priors.boltzmann.chains import RowChains
 from debolt.priors.boltzmann.learner import BoltzmannLearner
 from debolt.randomness import Stream
@@ -100,6 +100,13 @@ def test_a_ladder_that_gets_nowhere_gives_way_to_plain_sweeps(device):
     moved = (learner.snapshot()["free"] != before).any(axis=1)
     assert moved[0::2].all()
     assert not moved[1::2].any()
+
+
+def test_the_pull_toward_zero_cannot_stop_learning_from_starting(monkeypatch):
+    rows, usual = Flip(0.1).corrupt(clustered_bits(1000, 12)[0], 0), defaults.recipe_for
+    monkeypatch.setattr(defaults, "recipe_for", lambda *args: replace(usual(*args), sparsity=0.1))
+    model = BoltzmannMachine(n_steps=400, random_state=0).fit(rows)
+    assert model.score(rows) > model.history_[0].training + 0.5
 
 
 def test_hidden_units_beat_the_wiener_filter():

@@ -144,7 +144,7 @@ class BoltzmannLearner:
             pulls = np.full(len(matrix), decay * recipe.weight_decay * (recipe.upper_decay if layer else 1), np.float32)
             if self._restraints and layer == 0:
                 pulls *= self._restraints.decay
-            self._decay(parts[layer], matrix, pulls, 0.0 if layer else decay * recipe.sparsity)
+            self._decay(parts[layer], matrix, pulls, decay * recipe.sparsity if layer == 0 and _grown(matrix) else 0.0)
         if not self._moments:
             self._moments = [self._algebra.put(np.zeros((2, len(part.reshape(-1))), np.float32)) for part in parts]
         damper = self._damper()
@@ -203,6 +203,11 @@ class BoltzmannLearner:
 
     def _joined(self, layers: Any) -> Array:
         return np.concatenate([self._algebra.fetch(layer) for layer in layers], axis=-1, dtype=np.float32)
+
+
+def _grown(matrix: Any) -> bool:
+    """Small weights have small gradients, so a constant pull would hold them at zero for good."""
+    return float(abs(matrix.reshape(-1)[::13]).mean()) > 0.6 / max(matrix.shape) ** 0.5
 
 
 @kernel
