@@ -39,6 +39,16 @@ def test_extreme_deconvolution_finds_the_clean_mixture(errors):
     assert model.score(clean, noise=None) == pytest.approx(true_score, abs=0.04)
 
 
+def test_covariances_stay_symmetric_under_error_bars_of_unlike_sizes():
+    generator = np.random.default_rng(0)
+    clean = generator.standard_t(2, (600, 4)) @ generator.normal(size=(4, 4)) * [1, 10, 100, 1e4]
+    errors = generator.lognormal(-1, 1.5, clean.shape)
+    noisy = Gaussian(errors).corrupt(clean, 1)
+    model = Mixture(8, random_state=0).fit(noisy, errors=errors)
+    np.testing.assert_allclose(model.covariances_, model.covariances_.mT, rtol=1e-12)
+    assert np.mean(((model.denoise(noisy, errors=errors) - clean) / errors) ** 2) < 1.1
+
+
 def test_the_fast_path_for_wide_rows_agrees_with_the_textbook():
     generator = np.random.default_rng(0)
     clean = generator.exponential(size=(3000, 3)) @ generator.normal(size=(3, 24))

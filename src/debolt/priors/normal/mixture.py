@@ -95,6 +95,7 @@ class GaussianMixture:
         counts = counts + 1e-6
         shift = first / counts[:, None]
         scatter = second / counts[:, None, None] - shift[:, :, None] * shift[:, None]
+        scatter = (scatter + scatter.mT) / 2  # Each step would multiply any asymmetry that rounding left.
         level = noise / counts.sum()
         if level.min() > 0:
             scale = np.sqrt(np.outer(level, level))
