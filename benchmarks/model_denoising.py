@@ -6,8 +6,8 @@ import numpy as np
 
 from common import main, show, splits, thresholded_mnist, timed
 from debolt import BoltzmannMachine, Flip, Gaussian, SquaredError, denoise_model
+from debolt.analysis.measures import frechet_distance, two_sample_accuracy
 from debolt.estimators.boltzmann import plain_gaussian
-from debolt.estimators.measures import frechet_distance, two_sample_accuracy
 
 
 def known_source(sizes, gaussian):

@@ -8,8 +8,8 @@ from skimage.restoration import denoise_nl_means, estimate_sigma
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Flip, Gaussian, Mixture, PatchDenoiser
-from debolt.estimators.levels import picture_noise_level
-from debolt.estimators.risk import remaining_error
+from debolt.analysis.remaining_error import remaining_error
+from debolt.pictures.levels import picture_noise_level
 
 
 def photographs_with_noise():

@@ -4,7 +4,7 @@ import numpy as np
 
 from common import deconvolved_ends, ghz, main, show, timed
 from debolt import Flip, estimate
-from debolt.estimators.readout import better_prior, corrected_distribution
+from debolt.analysis.readout import better_prior, corrected_distribution
 
 
 def survey(folder):

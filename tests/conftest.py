@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from debolt import BoltzmannMachine
 from debolt.cli.commands import app
-from debolt.priors.boltzmann import exact
+from debolt.priors.boltzmann.sampling import exact
 from oracles import KINDS, Reference
 
 os.environ["OMP_NUM_THREADS"] = "1"  # On tiny tensors PyTorch's threads only wait for each other.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from debolt import Hamming, InputError, ProbabilityTable, blahut_arimoto, rate_distortion
-from debolt.estimators.curves import code_distortion
+from debolt.analysis.curves import code_distortion
 from oracles import bits, entropy, frequencies, least_free_energy
 
 

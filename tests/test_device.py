@@ -10,8 +10,8 @@ import pytest
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import ExactBits, Observations
-from debolt.priors.boltzmann import defaults
-from debolt.priors.boltzmann.learner import BoltzmannLearner
+from debolt.priors.boltzmann.learning import defaults
+from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.randomness import Stream
 from oracles import Reference
 
@@ -38,7 +38,7 @@ def assert_gradients_agree(prior, channel, rows):
     data, gradients = Observations(np.tile(rows, (REPEATS, 1)), channel), []
     for kind, device in ((BoltzmannLearner, None), (TorchLearner, "cpu")):
         start, margin = defaults.resumed_machine(replace(prior, device=device))
-        recipe = replace(defaults.recipe_for(start, data, True, 100), ladders=20_000, rungs=2, row_sweeps=20)
+        recipe = replace(defaults.recipe_for(start, data, True, 100), ladders=20_000, replicas=2, row_sweeps=20)
         learner = kind(start, recipe, data.shape[0], Stream(0), margin)
         everything = np.arange(data.shape[0])
         gradients.append(learner._gradient(learner.resident(data).tilt(everything), everything, 40, True, Stream(1))[0])
@@ -63,11 +63,15 @@ def test_gradients_agree_with_a_full_covariance(orthonormal, errors):
         machine(Reference.random("gbrbm")).prior_,
         np.array([[0.8, 0.6], [-0.6, 0.8]]) + 0.2 * (not orthonormal),
     )
-    frame = replace(prior.frame, scales=np.array([1.3, 0.7]), axes=axes, orthonormal=orthonormal)
+    whitening = replace(prior.whitening, scales=np.array([1.3, 0.7]), axes=axes, orthonormal=orthonormal)
     cells = np.tile(CELL_ERRORS, (REPEATS, 1))
-    sigma = {"even": 0.6 * frame.units, "cell": cells, "matrix": cells[:, None] * cells[:, :, None] + 0.1 * np.eye(2)}
+    sigma = {
+        "even": 0.6 * whitening.units,
+        "cell": cells,
+        "matrix": cells[:, None] * cells[:, :, None] + 0.1 * np.eye(2),
+    }
     rows = np.nan_to_num(REAL_ROWS) if errors == "even" else REAL_ROWS
-    assert_gradients_agree(replace(prior, frame=frame), Gaussian(sigma[errors]), rows)
+    assert_gradients_agree(replace(prior, whitening=whitening), Gaussian(sigma[errors]), rows)
 
 
 def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):

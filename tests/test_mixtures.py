@@ -7,8 +7,8 @@ from scipy.stats import norm
 
 from conftest import clustered_bits, clustered_points
 from debolt import Flip, Gaussian, InputError, Mixture, ProbabilityTable
-from debolt.estimators.levels import table_noise_level
-from debolt.estimators.risk import remaining_error, self_taught_error
+from debolt.analysis.remaining_error import remaining_error, self_taught_error
+from debolt.pictures.levels import table_noise_level
 from oracles import bits, flip_likelihood, gaussian_posterior
 
 

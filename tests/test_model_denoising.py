@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
-from debolt.estimators.measures import frechet_distance, nearest_distance, two_sample_accuracy
+from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from oracles import Reference
 
 

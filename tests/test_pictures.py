@@ -8,10 +8,10 @@ from PIL import Image, ImageOps
 from scipy import integrate, stats
 
 from debolt import BoltzmannMachine, Flip, Gaussian, PatchDenoiser
-from debolt.channels.clipping import Clipping
-from debolt.estimators import overlaps
-from debolt.estimators.levels import picture_noise_level
 from debolt.files.pictures import read_picture
+from debolt.pictures import overlaps
+from debolt.pictures.clipping import Clipping
+from debolt.pictures.levels import picture_noise_level
 
 
 def scene(height=60, width=72, dark=60, light=190):

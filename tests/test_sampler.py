@@ -12,10 +12,11 @@ from scipy import special, stats
 
 from conftest import machine
 from debolt import BoltzmannMachine, Flip, Gaussian, parallel
-from debolt.priors.boltzmann import exact, inference, kernels, lanes
-from debolt.priors.boltzmann.landmarks import COUNT, Landmarks
+from debolt.priors.boltzmann.backends import kernels, simd
+from debolt.priors.boltzmann.backends.compiled import Sampler
+from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
-from debolt.priors.boltzmann.sampler import Sampler
+from debolt.priors.boltzmann.sampling import exact, inference
 from debolt.randomness import Stream
 from oracles import Reference, bits, codes, flip_likelihood, frequencies
 
@@ -39,17 +40,17 @@ def first_layer_law(reference, row):
     return law / law.sum()
 
 
-def with_landmarks(prior):
+def with_centroids(prior):
     generator = np.random.default_rng(0)
     means = generator.uniform(0.1, 0.9, (COUNT, sum(prior.network.sizes))).astype(np.float32)
-    return replace(prior, landmarks=Landmarks(means, generator.dirichlet(np.ones(COUNT))))
+    return replace(prior, centroids=Centroids(means, generator.dirichlet(np.ones(COUNT))))
 
 
 @pytest.mark.parametrize("tilted", [False, True])
-@pytest.mark.parametrize("tempering", ["plain", "ladder", "landmarks"])
+@pytest.mark.parametrize("tempering", ["plain", "ladder", "centroids"])
 def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     prior = replace(machine(reference).prior_, device=device)
-    prior = with_landmarks(prior) if tempering == "landmarks" else prior
+    prior = with_centroids(prior) if tempering == "centroids" else prior
     row = (np.array([1, np.nan, 0, 1]) if reference.binary else np.array([0.5, -0.5])) if tilted else None
     noise = Flip(0.2) if reference.binary else Gaussian(1.0)
     network = prior.tilted(noise.tilt(row[None], slice(None))).network if tilted else prior.network
@@ -64,13 +65,13 @@ def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     assert (run.acceptance > 0.1).all()
 
 
-@pytest.mark.parametrize("landmarks", [False, True])
-def test_annealing_agrees_with_exact_sums(reference, device, landmarks, request):
+@pytest.mark.parametrize("centroids", [False, True])
+def test_annealing_agrees_with_exact_sums(reference, device, centroids, request):
     model = machine(reference)
     rows, noise = model.sample(20), Flip(0.2) if reference.binary else Gaussian(1.0)
     wanted = model.likelihood(rows, noise)
     request.getfixturevalue("no_exact_sums")
-    model.prior_ = with_landmarks(model.prior_) if landmarks else model.prior_
+    model.prior_ = with_centroids(model.prior_) if centroids else model.prior_
     result = model.set_params(device=device).likelihood(rows, noise, effort=0.003 if device else 1)
     assert not result.exact
     assert result.converged
@@ -190,19 +191,19 @@ def test_stratified_draws_follow_the_law():
     np.testing.assert_allclose(frequencies(draws[0]), special.softmax(log_weights), atol=5e-5, rtol=1e-3)
 
 
-def test_noise_is_logistic_and_its_lanes_independent():
+def test_noise_is_logistic_and_its_elements_independent():
     @njit
     def fill(keys, out):
         for index in range(len(keys)):
-            lanes.store(out, index * lanes.WIDTH, lanes.logistic_noise(keys[index]))
+            simd.store(out, index * simd.WIDTH, simd.logistic_noise(keys[index]))
 
-    noise = np.zeros((20_000, lanes.WIDTH), np.float32)
+    noise = np.zeros((20_000, simd.WIDTH), np.float32)
     fill(Stream(0).keys(len(noise)), noise)
     assert stats.kstest(noise.ravel(), "logistic").pvalue > 0.01
     for values in (noise, np.abs(noise)):
-        assert np.abs(np.corrcoef(values.T) - np.eye(lanes.WIDTH)).max() < 5 / np.sqrt(len(noise))
+        assert np.abs(np.corrcoef(values.T) - np.eye(simd.WIDTH)).max() < 5 / np.sqrt(len(noise))
 
 
-def test_the_kernels_cache_follows_lanes():
-    checksum = hashlib.sha256(Path(lanes.__file__).read_text(encoding="utf-8").encode()).hexdigest()[:12]
-    assert checksum == kernels.LANES_CHECKSUM, "lanes.py changed: put its new checksum in kernels.py"
+def test_the_kernels_cache_follows_simd():
+    checksum = hashlib.sha256(Path(simd.__file__).read_text(encoding="utf-8").encode()).hexdigest()[:12]
+    assert checksum == kernels.SIMD_CHECKSUM, "simd.py changed: put its new checksum in kernels.py"

@@ -9,12 +9,13 @@ from scipy.stats import norm
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import ExactBits, Observations
-from debolt.estimators import training
-from debolt.estimators.training import Checkpoint
-from debolt.priors.boltzmann import defaults, exact
-from debolt.priors.boltzmann.chains import RowChains
-from debolt.priors.boltzmann.learner import BoltzmannLearner
+from debolt.priors.boltzmann.learning import defaults
+from debolt.priors.boltzmann.learning.chains import RowChains
+from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
+from debolt.priors.boltzmann.sampling import exact
 from debolt.randomness import Stream
+from debolt.training import checkpoints as training
+from debolt.training.checkpoints import Checkpoint
 from oracles import Reference, bits, frequencies, least_free_energy
 from test_sampler import NO_TORCH
 
@@ -55,7 +56,9 @@ def test_gradient_matches_finite_differences(reference, noisy):
 def test_gradient_with_a_full_covariance_and_blanks(orthonormal, sigma):
     prior = machine(Reference.random("gbrbm")).prior_
     axes = np.array([[0.8, 0.6], [-0.6, 0.8]]) + (0 if orthonormal else 0.2)
-    prior = replace(prior, frame=replace(prior.frame, scales=np.array([1.3, 0.7]), axes=axes, orthonormal=orthonormal))
+    prior = replace(
+        prior, whitening=replace(prior.whitening, scales=np.array([1.3, 0.7]), axes=axes, orthonormal=orthonormal)
+    )
     assert_gradient_matches_differences(prior, Gaussian(sigma), np.array([[0.3, -1], [2, np.nan], [np.nan, 0.4]]))
 
 
@@ -211,7 +214,7 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(binary, tmp_path, monkeyp
     with pytest.raises(InputError, match=r"other options \(n_steps\)"):
         BoltzmannMachine(**model.get_params(deep=False) | {"n_steps": 9}).fit(rows, checkpoint=path, resume=True)
     stages = []
-    monkeypatch.setattr(Checkpoint, "write", lambda self, learner, watch: stages.append(watch.stage))
+    monkeypatch.setattr(Checkpoint, "write", lambda self, learner, validation: stages.append(validation.stage))
     resumed = model.fit(rows, checkpoint=path, resume=True).prior_.to_arrays()
     assert stages == [3, 4]
     assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)

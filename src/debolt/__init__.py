@@ -4,6 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from debolt.analysis.curves import rate_distortion as rate_distortion
+    from debolt.analysis.measures import frechet_distance as frechet_distance
+    from debolt.analysis.measures import nearest_distance as nearest_distance
+    from debolt.analysis.measures import two_sample_accuracy as two_sample_accuracy
+    from debolt.analysis.model_denoising import denoise_model as denoise_model
+    from debolt.analysis.shares import estimate as estimate
     from debolt.channels import Flip as Flip
     from debolt.channels import Gaussian as Gaussian
     from debolt.channels import Hamming as Hamming
@@ -12,16 +18,10 @@ if TYPE_CHECKING:
     from debolt.errors import DivergenceError as DivergenceError
     from debolt.errors import InputError as InputError
     from debolt.estimators.boltzmann import BoltzmannMachine as BoltzmannMachine
-    from debolt.estimators.curves import rate_distortion as rate_distortion
-    from debolt.estimators.loading import load as load
-    from debolt.estimators.measures import frechet_distance as frechet_distance
-    from debolt.estimators.measures import nearest_distance as nearest_distance
-    from debolt.estimators.measures import two_sample_accuracy as two_sample_accuracy
     from debolt.estimators.mixture import Mixture as Mixture
-    from debolt.estimators.model_denoising import denoise_model as denoise_model
-    from debolt.estimators.patches import PatchDenoiser as PatchDenoiser
-    from debolt.estimators.shares import estimate as estimate
     from debolt.estimators.table import ProbabilityTable as ProbabilityTable
+    from debolt.loading import load as load
+    from debolt.pictures.denoiser import PatchDenoiser as PatchDenoiser
     from debolt.priors.tabular import blahut_arimoto as blahut_arimoto
 
 # Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
@@ -37,14 +37,14 @@ _HOMES = {
     "ProbabilityTable": "estimators.table",
     "blahut_arimoto": "priors.tabular",
     "SquaredError": "channels",
-    "denoise_model": "estimators.model_denoising",
-    "frechet_distance": "estimators.measures",
-    "nearest_distance": "estimators.measures",
-    "two_sample_accuracy": "estimators.measures",
-    "load": "estimators.loading",
-    "rate_distortion": "estimators.curves",
-    "estimate": "estimators.shares",
-    "PatchDenoiser": "estimators.patches",
+    "denoise_model": "analysis.model_denoising",
+    "frechet_distance": "analysis.measures",
+    "nearest_distance": "analysis.measures",
+    "two_sample_accuracy": "analysis.measures",
+    "load": "loading",
+    "rate_distortion": "analysis.curves",
+    "estimate": "analysis.shares",
+    "PatchDenoiser": "pictures.denoiser",
 }
 __all__ = sorted(_HOMES)
 

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
+from debolt.analysis.readout import better_prior
 from debolt.channels import Gaussian
 from debolt.channels.base import first_non_bit
 from debolt.cli.options import ModelOptions, listed
 from debolt.cli.source import Source
 from debolt.errors import InputError
-from debolt.estimators.loading import ESTIMATORS, load
-from debolt.estimators.patch_rows import as_pictures
-from debolt.estimators.patches import PatchDenoiser, patch_side
-from debolt.estimators.readout import better_prior
+from debolt.estimators import ESTIMATORS
 from debolt.estimators.rows import read_rows
+from debolt.loading import load
+from debolt.pictures.denoiser import PatchDenoiser, patch_side
+from debolt.pictures.patches import as_pictures
 
 _FEW_COLUMNS = 32
 _LARGEST_WHOLE_PICTURE = 4096

@@ -4,13 +4,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from debolt import plots, progress
+from debolt.analysis.curves import Curve, rate_distortion
 from debolt.channels import Hamming, SquaredError
 from debolt.cli.choices import estimator_options
 from debolt.cli.options import DataOptions, ModelOptions, listed
 from debolt.cli.printing import json_text, print_table
 from debolt.cli.reading import read_source
 from debolt.errors import InputError
-from debolt.estimators.curves import Curve, rate_distortion
 from debolt.files import sheets
 from debolt.files.atomic import check_output, replacing
 

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
+from debolt.analysis.readout import corrected_distribution
+from debolt.analysis.remaining_error import RemainingError, remaining_error, self_taught_error
+from debolt.analysis.shares import estimate
 from debolt.channels import Flip, Gaussian
 from debolt.channels.base import scan
 from debolt.cli import picture_files
@@ -18,14 +21,11 @@ from debolt.cli.outputs import check_rows_output, stream_rows, write_rows
 from debolt.cli.reading import read_source
 from debolt.cli.source import Source
 from debolt.errors import InputError
-from debolt.estimators.patches import PatchDenoiser
-from debolt.estimators.readout import corrected_distribution
-from debolt.estimators.risk import RemainingError, remaining_error, self_taught_error
 from debolt.estimators.rows import read_rows
-from debolt.estimators.shares import estimate
 from debolt.files import sheets
 from debolt.files.atomic import replacing
 from debolt.files.counts import write_distribution
+from debolt.pictures.denoiser import PatchDenoiser
 
 
 @dataclass(frozen=True)

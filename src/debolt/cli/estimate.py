@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed, split_name
 from debolt.cli.printing import print_json, print_table
 from debolt.cli.reading import read_source
 from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.estimators.rows import read_rows
-from debolt.estimators.shares import Share, estimate
 from debolt.files import sheets
 
 

@@ -11,7 +11,7 @@ from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output
 from debolt.cli.reading import read_source
 from debolt.cli.source import Source
-from debolt.estimators.patches import PatchDenoiser
+from debolt.pictures.denoiser import PatchDenoiser
 
 
 def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> None:

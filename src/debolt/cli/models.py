@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
+from debolt.analysis.model_denoising import BetaChoice, denoise_model
 from debolt.cli.choices import estimator_options, open_model, summary
 from debolt.cli.noise import parse_noise
 from debolt.cli.options import DataOptions, ModelOptions
@@ -14,11 +15,10 @@ from debolt.cli.printing import print_json, table_text
 from debolt.cli.reading import read_source
 from debolt.cli.source import Source
 from debolt.errors import InputError
-from debolt.estimators.model_denoising import BetaChoice, denoise_model
-from debolt.estimators.patch_rows import as_pictures, windows
-from debolt.estimators.patches import PatchDenoiser, check_pictures
 from debolt.estimators.storage import stored_channel
 from debolt.files.archive import FORMAT_VERSION
+from debolt.pictures.denoiser import PatchDenoiser, check_pictures
+from debolt.pictures.patches import as_pictures, windows
 
 
 def run_denoise_model(

@@ -15,11 +15,11 @@ from debolt.cli.noise import NoiseSpec, parse_noise
 from debolt.cli.options import DataOptions, listed, split_name
 from debolt.cli.source import Source
 from debolt.errors import InputError
-from debolt.estimators.levels import picture_noise_level, table_noise_level
 from debolt.estimators.rows import read_rows
 from debolt.files import numpy_files, pictures, sheets
 from debolt.files.counts import read_counts
 from debolt.files.tables import Reading, Table
+from debolt.pictures.levels import picture_noise_level, table_noise_level
 
 
 def read_source(options: DataOptions, model: Any = None, binary: bool | None = None) -> Source:

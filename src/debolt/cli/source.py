@@ -9,11 +9,11 @@ import numpy as np
 from debolt.arrays import Array
 from debolt.channels import Channel
 from debolt.errors import InputError
-from debolt.estimators.levels import NoiseLevel
-from debolt.estimators.patches import check_pictures
 from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
 from debolt.files.tables import Table
+from debolt.pictures.denoiser import check_pictures
+from debolt.pictures.levels import NoiseLevel
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
 

@@ -21,12 +21,12 @@ from debolt.channels import Channel, ExactBits, Gaussian, Observations
 from debolt.channels.base import first_non_bit
 from debolt.errors import InputError
 from debolt.estimators import storage
-from debolt.estimators.batches import Likelihood, in_batches, likelihood
 from debolt.estimators.rows import Rows, has_values, read_rows, repeats
-from debolt.estimators.training import Checkpoint
 from debolt.priors.base import Moments
+from debolt.priors.batches import Likelihood, in_batches, likelihood
 from debolt.randomness import Stream
 from debolt.tilt import Subset, TiltedRows
+from debolt.training.checkpoints import Checkpoint
 
 OWN_NOISE: Any = "own"  # The default for `noise=`, where None means that the rows are clean.
 

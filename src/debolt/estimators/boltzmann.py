@@ -13,20 +13,20 @@ from debolt.arrays import Array
 from debolt.channels import Channel, ExactBits, Gaussian, Observations
 from debolt.errors import DivergenceError, InputError
 from debolt.estimators.base import OWN_NOISE, Denoiser, is_auto, positive_integer, seed_from
-from debolt.estimators.batches import in_batches
 from debolt.estimators.rows import read_rows
-from debolt.estimators.training import Checkpoint, train
-from debolt.loop.blahut_arimoto import FIRST_SHARPNESS, Plan, blahut_arimoto
-from debolt.loop.watch import Split
-from debolt.priors.boltzmann import defaults
+from debolt.priors.batches import in_batches
 from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.gaussian import GaussianMachine
-from debolt.priors.boltzmann.learner import BoltzmannLearner
+from debolt.priors.boltzmann.learning import defaults
+from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
+from debolt.priors.boltzmann.learning.recipe import Recipe
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
-from debolt.priors.boltzmann.recipe import Recipe
 from debolt.randomness import Stream
 from debolt.tilt import Subset, TiltedRows
+from debolt.training.checkpoints import Checkpoint, train
+from debolt.training.loop import FIRST_SHARPNESS, Plan, take_steps
+from debolt.training.validation import Split
 
 MOST_WEIGHTS = 2**27
 MOST_FULL_COLUMNS = 2**13
@@ -162,7 +162,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
             rate = 0.5 / np.sqrt(1 + learner.updates / 200)
             try:
                 with np.errstate(over="raise", invalid="raise"):
-                    deque(blahut_arimoto(learner, data, everything, plan, steps, stream, rate), maxlen=0)
+                    deque(take_steps(learner, data, everything, plan, steps, stream, rate), maxlen=0)
                 machine = learner.prior
             except (FloatingPointError, np.linalg.LinAlgError):
                 self._online = None
@@ -225,7 +225,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Denois
         noisy_bits = binary and not np.all(getattr(data.tilt(slice(0, 64)), "field", 0) == 0)
         easing = recipe.steps // 7 if noisy_bits and start is None else 0
         plan = Plan(recipe.steps, recipe.batch_size, warm_up=min(300, recipe.steps // 10), easing=easing)
-        effort = defaults.watch_effort(learner.prior, recipe)
+        effort = defaults.validation_effort(learner.prior, recipe)
         self.history_ = train(learner, data, plan, split, stream, effort, checkpoint)
         self.held_out_ = np.sort(split.order[: split.held])
         return learner.finished(data, stream["finish"])

@@ -10,16 +10,16 @@ from debolt.arrays import Array
 from debolt.channels import Channel
 from debolt.errors import InputError
 from debolt.estimators.base import Denoiser, is_auto, positive_integer
-from debolt.estimators.batches import likelihood
-from debolt.estimators.training import Checkpoint
-from debolt.loop.blahut_arimoto import Plan, blahut_arimoto
-from debolt.priors.bit_mixture import BitMixture
+from debolt.priors.batches import likelihood
+from debolt.priors.gaussian.start import gaussian_start
 from debolt.priors.independent import clean_shares
-from debolt.priors.mixture_learner import MixtureLearner
-from debolt.priors.normal.mixture import GaussianMixture
-from debolt.priors.normal.start import gaussian_start
+from debolt.priors.mixture.discrete import BitMixture
+from debolt.priors.mixture.gaussians import GaussianMixture
+from debolt.priors.mixture.learner import MixtureLearner
 from debolt.randomness import Stream
 from debolt.tilt import Subset, TiltedRows
+from debolt.training.checkpoints import Checkpoint
+from debolt.training.loop import Plan, take_steps
 
 MOST_ENTRIES = 2**26  # in all the covariances
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -111,7 +111,7 @@ class Mixture(Denoiser):
 def starting_mixture(data: TiltedRows, binary: bool, stream: Stream) -> Any:
     if binary:
         return BitMixture(np.ones(1), clean_shares(data, stream)[None])
-    return GaussianMixture.of(gaussian_start(data, full=True, stream=stream).frame)
+    return GaussianMixture.of(gaussian_start(data, full=True, stream=stream).whitening)
 
 
 def grown(data: TiltedRows, binary: bool, components: int, stream: Stream) -> Any:
@@ -148,9 +148,7 @@ def converged(
     least = 12 if components > len(prior.shares) else 2
     for epoch in range(epochs or int(np.clip(_BUDGET / cost, 4, _MOST_EPOCHS))):
         before = learner.score
-        deque(
-            blahut_arimoto(learner, data, rows, plan, range(epoch * batches, (epoch + 1) * batches), stream), maxlen=0
-        )
+        deque(take_steps(learner, data, rows, plan, range(epoch * batches, (epoch + 1) * batches), stream), maxlen=0)
         if epoch >= least and learner.score - before < tolerance * columns:
             break
     return learner.prior

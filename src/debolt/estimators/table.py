@@ -8,11 +8,11 @@ from debolt import progress
 from debolt.channels import Channel
 from debolt.errors import InputError
 from debolt.estimators.base import Denoiser
-from debolt.estimators.training import Checkpoint
-from debolt.loop.blahut_arimoto import Plan, blahut_arimoto
 from debolt.priors.table import Table, TableLearner
 from debolt.randomness import Stream
 from debolt.tilt import BinaryTilt, TiltedRows
+from debolt.training.checkpoints import Checkpoint
+from debolt.training.loop import Plan, take_steps
 
 _MOST_STEPS = 80
 _MOST_CELLS = 2 * 10**8
@@ -55,7 +55,7 @@ class ProbabilityTable(Denoiser):
         assert isinstance(tilt, BinaryTilt)
         learner = TableLearner(tilt)
         # The learner holds every distinct row already, so the loop's batch is a token one.
-        steps = blahut_arimoto(learner, data, np.zeros(1, int), Plan(_MOST_STEPS, 1), range(_MOST_STEPS), stream)
+        steps = take_steps(learner, data, np.zeros(1, int), Plan(_MOST_STEPS, 1), range(_MOST_STEPS), stream)
         with progress.bar("Training", _MOST_STEPS) as report:
             for step in steps:
                 report(step)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
+from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
+from debolt.analysis.model_denoising import BetaChoice, Student, fit_to_rows
 from debolt.arrays import Array
 from debolt.channels import SquaredError
 from debolt.estimators.boltzmann import BoltzmannMachine, plain_gaussian
-from debolt.estimators.measures import frechet_distance, nearest_distance, two_sample_accuracy
-from debolt.estimators.model_denoising import BetaChoice, Student, fit_to_rows
 from debolt.experiments.faces import Faces
 from debolt.randomness import Stream
 

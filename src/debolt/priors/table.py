@@ -11,7 +11,7 @@ from debolt import parallel
 from debolt.arrays import Array, blocks
 from debolt.errors import InputError
 from debolt.priors.base import Moments
-from debolt.priors.bit_mixture import IMPOSSIBLE, ListedBits, log_fit, tilted_means
+from debolt.priors.mixture.discrete import IMPOSSIBLE, ListedBits, log_fit, tilted_means
 from debolt.priors.tabular import Evaluate, Iteration
 from debolt.randomness import Stream
 from debolt.tilt import BinaryTilt, Tilt

@@ -10,10 +10,10 @@ import numpy as np
 from debolt import parallel
 from debolt.arrays import Array
 from debolt.priors.base import Moments
-from debolt.priors.boltzmann import inference
+from debolt.priors.boltzmann.backends.compiled import Sampler
 from debolt.priors.boltzmann.machine import Machine, layer_gradients, moved_layers, stored_layers
 from debolt.priors.boltzmann.network import CERTAIN, Network, Phase
-from debolt.priors.boltzmann.sampler import Sampler
+from debolt.priors.boltzmann.sampling import inference
 from debolt.randomness import Stream
 from debolt.tilt import BinaryTilt
 
@@ -45,7 +45,7 @@ class BinaryMachine(Machine):
 
     @cached_property
     def network(self) -> Network:
-        return Network(self.weights, self.biases, self._base, landmarks=self.landmarks, device=self.device)
+        return Network(self.weights, self.biases, self._base, centroids=self.centroids, device=self.device)
 
     def tilted(self, tilt: BinaryTilt) -> TiltedBinary:
         """Theorem 1. An exact cell between 0 and 1 counts as its own mean, or by its odds beside inexact cells."""

@@ -10,11 +10,11 @@ import numpy as np
 from debolt import parallel
 from debolt.arrays import Array
 from debolt.priors.base import Estimate, Moments
-from debolt.priors.boltzmann import inference
+from debolt.priors.boltzmann.backends.compiled import Sampler
 from debolt.priors.boltzmann.machine import Machine, in_type_of, layer_gradients, moved_layers, stored_layers
 from debolt.priors.boltzmann.network import Network, Phase
-from debolt.priors.boltzmann.sampler import Sampler
-from debolt.priors.normal.frame import Conditioned, Frame, rows_a_batch
+from debolt.priors.boltzmann.sampling import inference
+from debolt.priors.gaussian.whitening import Conditioned, Whitening, rows_a_batch
 from debolt.randomness import Stream
 from debolt.tilt import GaussianTilt
 
@@ -40,7 +40,7 @@ class TiltedGaussian:
 
 @dataclass(frozen=True)
 class GaussianMachine(Machine):
-    """With y = centre + z S in `frame`: log P(z, h) = −½ |z|² + z W⁰ h¹ + Σ hˡ Wˡ hˡ⁺¹ + Σ bˡ·hˡ + constant.
+    """With y = centre + z S in `whitening`: log P(z, h) = −½ |z|² + z W⁰ h¹ + Σ hˡ Wˡ hˡ⁺¹ + Σ bˡ·hˡ + constant.
 
     z is never sampled. Integrating it out couples the first hidden layer by W⁰ᵀW⁰, and those chains mix
     far better than ones that alternate between z and h.
@@ -48,41 +48,41 @@ class GaussianMachine(Machine):
 
     binary: ClassVar[bool] = False
 
-    frame: Frame
+    whitening: Whitening
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        weights, biases, means, landmarks = stored_layers(arrays, binary=False)
-        frame = Frame.from_arrays(arrays)
-        if frame.centre.shape != weights[0].shape[:1]:
+        weights, biases, means, centroids = stored_layers(arrays, binary=False)
+        whitening = Whitening.from_arrays(arrays)
+        if whitening.centre.shape != weights[0].shape[:1]:
             raise ValueError("its visible layer doesn't match its weights")
-        return cls(weights, biases, means, landmarks, frame, starts=arrays.get("starts"))
+        return cls(weights, biases, means, centroids, whitening, starts=arrays.get("starts"))
 
     def to_arrays(self) -> dict[str, Array]:
-        return super().to_arrays() | self.frame.to_arrays()
+        return super().to_arrays() | self.whitening.to_arrays()
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"covariance": "diagonal" if self.frame.axes is None else "full"}
+        return super().describe() | {"covariance": "diagonal" if self.whitening.axes is None else "full"}
 
     @cached_property
     def network(self) -> Network:
         lateral = parallel.matmul(self.weights[0].T, self.weights[0])[None]
         return Network(
-            self.weights[1:], self.biases, self._base, lateral=lateral, landmarks=self.landmarks, device=self.device
+            self.weights[1:], self.biases, self._base, lateral=lateral, centroids=self.centroids, device=self.device
         )
 
     def tilted(self, tilt: GaussianTilt) -> TiltedGaussian:
         """Theorem 2."""
         first, free = self.weights[0], self.network
-        visible = Conditioned(self.frame, tilt, first.dtype)
-        pull = parallel.matmul(visible.surprise(), first)
+        visible = Conditioned(self.whitening, tilt, first.dtype)
+        pull = parallel.matmul(visible.correction(), first)
         assert free.lateral is not None
         if visible.clamped:
             base, lateral = self._mean_field_base(0, self.biases[0]), None
         else:
             explained = visible.explained(first)
             base, lateral = self._base[0] - explained @ self.means[0].astype(first.dtype), free.lateral - explained
-        network = replace(free, base=(base, *self._base[1:]), tilt=pull, lateral=lateral, landmarks=None)
+        network = replace(free, base=(base, *self._base[1:]), tilt=pull, lateral=lateral, centroids=None)
         return TiltedGaussian(network, visible, self._log_scale)
 
     def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
@@ -91,10 +91,10 @@ class GaussianMachine(Machine):
     @property
     def log_partition_offset(self) -> float:
         """What the natural parameters add to log Z: the ½ μ Λ μ that completes their square."""
-        return float(np.square(self.frame.standard(self.frame.centre)).sum() / 2)
+        return float(np.square(self.whitening.whiten(self.whitening.centre)).sum() / 2)
 
     def rows_a_batch(self, tilt: GaussianTilt) -> int:
-        return rows_a_batch(tilt, self.frame.axes is not None, 3 * self.hidden[0] ** 2)
+        return rows_a_batch(tilt, self.whitening.axes is not None, 3 * self.hidden[0] ** 2)
 
     def posterior(self, tilt: GaussianTilt, stream: Stream, spread: bool = False) -> Moments:
         if tilt.exact.all():
@@ -117,24 +117,24 @@ class GaussianMachine(Machine):
     def sample(self, count: int, stream: Stream) -> Array:
         standard = self._standard_means(self._draw_first_layer(count, stream))
         standard += stream["visible"].generator().standard_normal(standard.shape, np.float32)
-        return self.frame.centre + self.frame.shift(standard)
+        return self.whitening.centre + self.whitening.unwhiten(standard)
 
     def sample_means(self, count: int, stream: Stream) -> Array:
         """E[y | h] for fresh draws of h: samples with the visible layer's own noise left off."""
         hidden = self._draw_first_layer(count, stream)
-        return self.frame.centre + self.frame.shift(self._standard_means(hidden))
+        return self.whitening.centre + self.whitening.unwhiten(self._standard_means(hidden))
 
     def gibbs(self, rows: Array, sweeps: int, stream: Stream) -> Array:
         """Each sweep draws the hidden layers, then the visible one."""
         first, state = self.weights[0], None
-        standard = self.frame.standard(rows - self.frame.centre).astype(first.dtype)
+        standard = self.whitening.whiten(rows - self.whitening.centre).astype(first.dtype)
         for sweep in range(sweeps):
             sampler = Sampler(replace(self.network, tilt=parallel.matmul(standard, first), lateral=None))
             state = sampler.pack([np.zeros((len(rows), size)) for size in self.hidden]) if state is None else state
             sampler.sweep(state, 1, stream[sweep])
             standard = self._standard_means(sampler.unpack(state)[0])
             standard += stream[sweep]["visible"].generator().standard_normal(standard.shape, np.float32)
-        return self.frame.centre + self.frame.shift(standard)
+        return self.whitening.centre + self.whitening.unwhiten(standard)
 
     def gradient(self, tilted: TiltedGaussian, posterior: Phase, free: Phase) -> list[Array]:
         """The visible layer is averaged over in closed form, and so is each hidden unit in turn.
@@ -147,8 +147,8 @@ class GaussianMachine(Machine):
         shares = posterior.shares.astype(dtype)[:, None]
         hidden = posterior.states[0].astype(dtype)
         standard = self._standard_means(hidden)
-        surprise = visible.surprise(standard)
-        centred = standard + surprise - first @ mean
+        correction = visible.correction(standard)
+        centred = standard + correction - first @ mean
 
         def own_effect(phase: Phase) -> Array:
             """A unit moves the mean of z when it flips, which its probability alone would miss."""
@@ -167,32 +167,32 @@ class GaussianMachine(Machine):
             effect = own_effect(posterior)
             weights += first * effect.sum(axis=0) - visible.weighted(first, effect)
 
-        diagonal = self.frame.orthonormal
-        stretch = (centred * surprise * shares).sum(axis=0) if diagonal else centred.T @ (surprise * shares)
+        diagonal = self.whitening.orthonormal
+        stretch = (centred * correction * shares).sum(axis=0) if diagonal else centred.T @ (correction * shares)
         stretch -= visible.mean_information(diagonal)
         deeper, biases = layer_gradients(self.means, posterior, free, dtype)
-        return [weights, *deeper, *biases, (surprise * shares).sum(axis=0), stretch]
+        return [weights, *deeper, *biases, (correction * shares).sum(axis=0), stretch]
 
     def moved(self, steps: Sequence[Array]) -> Self:
         first_step, *layer_steps, centre_step, stretch = steps
-        before, frame = self.weights[0], self.frame
+        before, whitening = self.weights[0], self.whitening
         after, mean = before + first_step, in_type_of(before, self.means[0])
         deeper, biases = moved_layers(self.weights[1:], self.biases, self.means, layer_steps)
         typical_before, typical_after = before @ mean, after @ mean
         bias = biases[0] + typical_before @ before - typical_after @ after
-        centre = frame.centre + frame.shift(typical_before + centre_step)
-        frame = frame.stretched(stretch)
-        frame = replace(frame, centre=centre - frame.shift(typical_after))
-        return replace(self, weights=(after, *deeper), biases=(bias, *biases[1:]), frame=frame)
+        centre = whitening.centre + whitening.unwhiten(typical_before + centre_step)
+        whitening = whitening.stretched(stretch)
+        whitening = replace(whitening, centre=centre - whitening.unwhiten(typical_after))
+        return replace(self, weights=(after, *deeper), biases=(bias, *biases[1:]), whitening=whitening)
 
-    def woken(self, generator: np.random.Generator) -> Self:
+    def with_broken_symmetry(self, generator: np.random.Generator) -> Self:
         """A plain Gaussian with its hidden units given directions, keeping each axis's mean and variance.
 
         Zero weights are a stationary point that gradients leave far too slowly.
         """
         (columns, size), mean = self.weights[0].shape, self.means[0]
         first = generator.standard_normal((columns, size))
-        if self.frame.axes is not None:
+        if self.whitening.axes is not None:
             first[size:] = 0  # What isn't Gaussian about data mostly lies along its leading axes.
         first *= min(1.0, 1.5 * np.sqrt(min(columns, size) / size)) / np.linalg.norm(first, axis=0)
         feedback = np.linalg.eigvalsh(first.T @ first)[-1] * (mean * (1 - mean)).max()
@@ -204,7 +204,7 @@ class GaussianMachine(Machine):
 
     @cached_property
     def _log_scale(self) -> float:
-        return self.frame.log_volume + self.columns * np.log(2 * np.pi) / 2
+        return self.whitening.log_volume + self.columns * np.log(2 * np.pi) / 2
 
     def _standard_means(self, hidden: Array) -> Array:
         return parallel.matmul(hidden.astype(self.weights[0].dtype), self.weights[0].T)

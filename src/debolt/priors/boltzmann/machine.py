@@ -12,10 +12,10 @@ import numpy as np
 from debolt import parallel
 from debolt.arrays import Array, blocks
 from debolt.priors.base import Estimate
-from debolt.priors.boltzmann import inference
-from debolt.priors.boltzmann.landmarks import COUNT, Landmarks
+from debolt.priors.boltzmann.backends.compiled import Sampler
+from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network, Phase, base_log_odds, neighbour_input
-from debolt.priors.boltzmann.sampler import Sampler
+from debolt.priors.boltzmann.sampling import inference
 from debolt.randomness import Stream
 
 _SWEEPS_FROM_A_START = 100
@@ -28,7 +28,7 @@ class Machine(ABC):
     weights: from the visible layer up, each (lower layer, upper layer).
     biases: one for each binary layer, the visible one included if it is binary.
     means: each binary layer's typical values. They leave the law as it is: gradients are centred on
-        them, and tempering ends at independent units with these means, or at `landmarks` if there are any.
+        them, and tempering ends at independent units with these means, or at `centroids` if there are any.
     starts: (count, bytes) packed states from which to sample, where `settling` found annealing no good.
     """
 
@@ -38,7 +38,7 @@ class Machine(ABC):
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
     means: tuple[Array, ...]
-    landmarks: Landmarks | None
+    centroids: Centroids | None
     starts: Array | None = field(default=None, kw_only=True)
     device: str | None = field(default=None, kw_only=True)
 
@@ -97,8 +97,8 @@ class Machine(ABC):
     def to_arrays(self) -> dict[str, Array]:
         groups = {"weights": self.weights, "biases": self.biases, "means": self.means}
         arrays = {f"{name}.{layer}": array for name, group in groups.items() for layer, array in enumerate(group)}
-        if self.landmarks is not None:
-            arrays |= {"landmark_means": self.landmarks.means, "landmark_shares": self.landmarks.shares}
+        if self.centroids is not None:
+            arrays |= {"landmark_means": self.centroids.means, "landmark_shares": self.centroids.shares}
         return arrays if self.starts is None else arrays | {"starts": self.starts}
 
     def stored_states(self, count: int, stream: Stream) -> Array:
@@ -127,7 +127,7 @@ class Machine(ABC):
 
 
 def stored_layers(arrays: dict[str, Array], binary: bool) -> list[Any]:
-    """The weights, biases, means and landmarks of `Machine.to_arrays`. Raises ValueError if they don't fit together."""
+    """The weights, biases, means and centroids of `Machine.to_arrays`. Raises ValueError if they don't fit together."""
     depth = sum(name.startswith("weights.") for name in arrays)
     weights = tuple(arrays[f"weights.{layer}"] for layer in range(depth))
     biases, means = (
@@ -141,10 +141,10 @@ def stored_layers(arrays: dict[str, Array], binary: bool) -> list[Any]:
         raise ValueError("its stored starts don't match its layers")
     if "landmark_means" not in arrays:
         return [weights, biases, means, None]
-    landmarks = Landmarks(arrays["landmark_means"], arrays["landmark_shares"])
-    if landmarks.means.shape != (COUNT, sum(map(len, biases))) or landmarks.shares.shape != (COUNT,):
-        raise ValueError("its landmarks don't match its layers")
-    return [weights, biases, means, landmarks]
+    centroids = Centroids(arrays["landmark_means"], arrays["landmark_shares"])
+    if centroids.means.shape != (COUNT, sum(map(len, biases))) or centroids.shares.shape != (COUNT,):
+        raise ValueError("its centroids don't match its layers")
+    return [weights, biases, means, centroids]
 
 
 def layer_gradients(

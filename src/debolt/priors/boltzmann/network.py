@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from debolt.arrays import Array
-from debolt.priors.boltzmann.landmarks import Landmarks
+from debolt.priors.boltzmann.centroids import Centroids
 
 CERTAIN = 1e30  # A tilt that no weights can overcome, and that stays finite in float32.
 
@@ -30,7 +30,7 @@ class Network:
     base: log-odds of the independent units that tempering ends at, before the tilt. The first may have rows.
     tilt: (rows, first layer).
     lateral: J, (1 or rows, first layer, first layer), positive semi-definite.
-    landmarks: if given, tempering ends at their mixture, and `base` isn't used.
+    centroids: if given, tempering ends at their mixture, and `base` isn't used.
     device: the PyTorch device to sample on, or None for the Numba kernels.
     layouts: the sampler's copies of `weights`, shared by networks made from this one with `replace`.
     """
@@ -40,7 +40,7 @@ class Network:
     base: tuple[Array, ...]
     tilt: Array | None = None
     lateral: Array | None = None
-    landmarks: Landmarks | None = None
+    centroids: Centroids | None = None
     device: str | None = None
     layouts: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -73,22 +73,22 @@ class Network:
         return self.biases[layer] + neighbour_input(self.weights, layer, values)
 
     def base_log_partition(self) -> Array:
-        """(rows,), to add to the log weights of an anneal, which ends with every landmark equally likely."""
-        if self.landmarks is not None:
-            return logsumexp(self.landmark_log_shares(), axis=1) - np.log(len(self.landmarks.shares))
+        """(rows,), to add to the log weights of an anneal, which ends with every centroid equally likely."""
+        if self.centroids is not None:
+            return logsumexp(self.centroid_log_shares(), axis=1) - np.log(len(self.centroids.shares))
         layers = [log_sum_of_units(base, self.tilt if at == 0 else None) for at, base in enumerate(self.base)]
         return np.broadcast_to(sum(layers), self.rows)
 
-    def landmark_log_shares(self) -> Array:
-        """(rows, landmarks): their weights under the tilt, at inverse temperature zero."""
-        assert self.landmarks is not None
+    def centroid_log_shares(self) -> Array:
+        """(rows, centroids): their weights under the tilt, at inverse temperature zero."""
+        assert self.centroids is not None
         if self.tilt is None:
-            return np.log(self.landmarks.shares)[None]
-        log_odds = self.landmarks.log_odds[:, : self.sizes[0]]
+            return np.log(self.centroids.shares)[None]
+        log_odds = self.centroids.log_odds[:, : self.sizes[0]]
         off, on = np.exp(-np.clip([self.tilt, -self.tilt], 0, 60), dtype=np.float32)
         pairs = zip(expit(-log_odds), expit(log_odds), strict=True)
         fits = [np.log(off * unlit + on * lit).sum(axis=1, dtype=np.float64) for unlit, lit in pairs]
-        return np.log(self.landmarks.shares) + np.stack(fits, axis=1)
+        return np.log(self.centroids.shares) + np.stack(fits, axis=1)
 
     def mean_field(self) -> list[Array]:
         """Each layer's (rows, size) probabilities, by a fixed number of mean-field passes."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from debolt.errors import InputError
-from debolt.priors.boltzmann import inference
+from debolt.priors.boltzmann.backends.compiled import Sampler
 from debolt.priors.boltzmann.binary import BinaryMachine
+from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.gaussian import GaussianMachine
-from debolt.priors.boltzmann.landmarks import COUNT, Landmarks
 from debolt.priors.boltzmann.machine import Machine
-from debolt.priors.boltzmann.sampler import Sampler
-from debolt.priors.normal.frame import Frame
+from debolt.priors.boltzmann.sampling import inference
+from debolt.priors.gaussian.whitening import Whitening
 from debolt.randomness import Stream
 
 
@@ -35,8 +35,8 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any) -> M
     units = spread * np.ones(sizes[0])
     first = matrices[0] / units[:, None]
     hidden_biases = (vectors[1] + (vectors[0] / units) @ first, *vectors[2:])
-    frame = Frame(vectors[0], units, np.ones(sizes[0]))
-    return _surveyed(GaussianMachine((first, *matrices[1:]), hidden_biases, halves[1:], None, frame))
+    whitening = Whitening(vectors[0], units, np.ones(sizes[0]))
+    return _surveyed(GaussianMachine((first, *matrices[1:]), hidden_biases, halves[1:], None, whitening))
 
 
 def parameters_of(machine: Machine) -> dict[str, Any]:
@@ -44,18 +44,18 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
     weights, biases = [matrix.astype(np.float64) for matrix in machine.weights], [b.copy() for b in machine.biases]
     if not isinstance(machine, GaussianMachine):
         return {"weights": weights, "biases": biases}
-    frame = machine.frame
-    biases[0] -= frame.standard(frame.centre) @ weights[0]
-    weights[0] = frame.shift(weights[0].T).T
-    parameters = {"weights": weights, "biases": [frame.centre.copy(), *biases]}
-    if frame.axes is None:
-        return parameters | {"sigma": frame.scales * frame.units}
-    loading = frame.shift(np.eye(machine.columns))
+    whitening = machine.whitening
+    biases[0] -= whitening.whiten(whitening.centre) @ weights[0]
+    weights[0] = whitening.unwhiten(weights[0].T).T
+    parameters = {"weights": weights, "biases": [whitening.centre.copy(), *biases]}
+    if whitening.axes is None:
+        return parameters | {"sigma": whitening.scales * whitening.units}
+    loading = whitening.unwhiten(np.eye(machine.columns))
     return parameters | {"covariance": loading.T @ loading}
 
 
 def _surveyed(machine: Machine) -> Machine:
-    """With rough means from a few short anneals, each starting nearer than the last, and landmarks where they end."""
+    """With rough means from a few short anneals, each starting nearer than the last, and centroids where they end."""
     visited = []
     for attempt in range(3):
         sampler, stream = Sampler(machine.network), Stream(attempt)
@@ -71,7 +71,7 @@ def _surveyed(machine: Machine) -> Machine:
         machine.network.split(np.linspace(0, 1, 64)[:, None] > stream.generator().random(visited[0].shape[1]))
     )
     visited.append(np.hstack(sampler.sweep(state, 50, stream["shares"], averaged=10).probabilities))
-    landmarks, states = Landmarks.at(np.concatenate(means)), np.vstack(visited)
+    centroids, states = Centroids.at(np.concatenate(means)), np.vstack(visited)
     for _ in range(2 * COUNT):
-        landmarks = landmarks.followed(states)
-    return replace(machine, landmarks=landmarks)
+        centroids = centroids.followed(states)
+    return replace(machine, centroids=centroids)

@@ -1,6 +1,6 @@
 """Training on a device. The rows, chains, weights and Adam's moments stay there from step to step.
 
-The host keeps the ladder's gaps and the landmarks, which are small.
+The host keeps the ladder's gaps and the centroids, which are small.
 """
 
 from collections.abc import Callable
@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from debolt.arrays import Array
-from debolt.priors.boltzmann.chains import SCOUT_SWEEPS, WARM_UP
-from debolt.priors.boltzmann.damping import Algebra
-from debolt.priors.boltzmann.learner import MOMENTUM, SMOOTHING, BoltzmannLearner
+from debolt.priors.boltzmann.backends.compiled import PLAIN, Sampler, acceptance
+from debolt.priors.boltzmann.learning.chains import SCOUT_SWEEPS, WARM_UP
+from debolt.priors.boltzmann.learning.damping import Algebra
+from debolt.priors.boltzmann.learning.learner import MOMENTUM, SMOOTHING, BoltzmannLearner
+from debolt.priors.boltzmann.learning.recipe import Recipe
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import CERTAIN
 from debolt.priors.boltzmann.pytorch import checked_device
 from debolt.priors.boltzmann.pytorch.rows import resident, tilt_on
 from debolt.priors.boltzmann.pytorch.sweeps import Sweeps, generator_for, on
-from debolt.priors.boltzmann.pytorch.visible import DeviceFrame, Given
-from debolt.priors.boltzmann.recipe import Recipe
-from debolt.priors.boltzmann.sampler import PLAIN, Sampler, acceptance
+from debolt.priors.boltzmann.pytorch.visible import DeviceWhitening, Given
 from debolt.randomness import Stream
 from debolt.tilt import TiltedRows
 
@@ -37,7 +37,7 @@ class TorchLearner(BoltzmannLearner):
         super().__init__(machine, recipe, rows, stream, margin)
         self._device, self._packer = checked_device(machine.device), Sampler(machine.network)
         self._algebra = Algebra(torch.matmul, _fetched, partial(on, self._device))
-        self._jitter = self._restraints and DeviceFrame.of(self._restraints.jitter, self._device)
+        self._jitter = self._restraints and DeviceWhitening.of(self._restraints.jitter, self._device)
         self._take(self._machine)
         self._send_chains()
 
@@ -46,7 +46,7 @@ class TorchLearner(BoltzmannLearner):
         machine = _converted(self._machine, _fetched)
         if not all(np.isfinite(array).all() for array in (*machine.weights, *machine.biases)):
             raise FloatingPointError  # as NumPy would have, at the step that overflowed
-        return machine if machine.binary else replace(machine, frame=machine.frame.fetched())
+        return machine if machine.binary else replace(machine, whitening=machine.whitening.fetched())
 
     def resident(self, data: TiltedRows) -> TiltedRows:
         return resident(data, self._device)
@@ -66,7 +66,9 @@ class TorchLearner(BoltzmannLearner):
     def _take(self, machine: Any) -> None:
         machine = _converted(machine, self._algebra.put)
         self._machine = (
-            machine if machine.binary else replace(machine, frame=DeviceFrame.of(machine.frame, self._device))
+            machine
+            if machine.binary
+            else replace(machine, whitening=DeviceWhitening.of(machine.whitening, self._device))
         )
 
     def _send_chains(self) -> None:
@@ -94,9 +96,12 @@ class TorchLearner(BoltzmannLearner):
             bits = torch.empty_like(tilt.observed).uniform_(generator=generator) < tilt.observed
             tilted = self._sweeps(torch.where(tilt.exact, CERTAIN * (2.0 * bits - 1), tilt.field), None)
         else:
-            jitter = self._jitter.shift(torch.empty_like(tilt.observed).normal_(generator=generator))
-            given, first = Given(machine.frame, tilt.observed + jitter, tilt.variance, tilt.seen), machine.weights[0]
-            tilted = self._sweeps(given.surprise @ first, given.lateral_root(first))
+            jitter = self._jitter.unwhiten(torch.empty_like(tilt.observed).normal_(generator=generator))
+            given, first = (
+                Given(machine.whitening, tilt.observed + jitter, tilt.variance, tilt.seen),
+                machine.weights[0],
+            )
+            tilted = self._sweeps(given.correction @ first, given.lateral_root(first))
         phases = self._posterior(tilted, rows, generator), self._free_phase(sweeps, tempered, generator)
         states, chances = (
             [[own.flatten(0, 1)[:, layer] for layer in tilted.layers] for own in kind]
@@ -112,14 +117,14 @@ class TorchLearner(BoltzmannLearner):
         biases = [up.mean(dim=0) - down.mean(dim=0) for up, down in zip(*chances, strict=True)]
         if machine.binary:
             return weights + biases, chances[0]
-        of_first, *of_frame = given.gradient(first, means[0], states[0][0], states[1][0])
-        return [part.contiguous() for part in (of_first, *weights, *biases, *of_frame)], chances[0]
+        of_first, *of_whitening = given.gradient(first, means[0], states[0][0], states[1][0])
+        return [part.contiguous() for part in (of_first, *weights, *biases, *of_whitening)], chances[0]
 
     def _sweeps(self, tilt: Tensor | None, root: Tensor | None) -> Sweeps:
-        """Of the binary layers. Only free chains are tempered toward the landmarks."""
+        """Of the binary layers. Only free chains are tempered toward the centroids."""
         machine = self._machine
         weights, base = machine.weights[not machine.binary :], torch.cat(machine.means).logit(1e-4)[None]
-        return Sweeps(weights, machine.biases, base, tilt, root, machine.landmarks if tilt is None else None)
+        return Sweeps(weights, machine.biases, base, tilt, root, machine.centroids if tilt is None else None)
 
     def _untilted(self) -> Sweeps:
         return self._sweeps(None, None if self._machine.binary else self._machine.weights[0].T[None])

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from debolt.arrays import Array
-from debolt.priors.boltzmann.landmarks import Landmarks
+from debolt.priors.boltzmann.backends.compiled import PLAIN
+from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.pytorch import checked_device
-from debolt.priors.boltzmann.sampler import PLAIN
 from debolt.randomness import Stream
 
 
@@ -30,7 +30,7 @@ def generator_for(stream: Stream, device: torch.device) -> torch.Generator:
 
 
 class Advanced(NamedTuple):
-    """state: as it was given. sums: (rows, groups, units). work: (rows, chains). accepted: (rungs,)."""
+    """state: as it was given. sums: (rows, groups, units). work: (rows, chains). accepted: (replicas,)."""
 
     state: Tensor
     sums: Tensor
@@ -44,7 +44,7 @@ class Sweeps:
     base: (1 or rows, units), as in `Network`. tilt: (rows, first layer).
     root: (1 or rows, first layer, any), where the lateral couplings are J = L Lᵀ. Such units can't be drawn
         together, so a Gaussian z ~ N(Lᵀ s, I) is drawn between sweeps, given which they are independent.
-    log_shares: (1 or rows, landmarks), their weights under the tilt.
+    log_shares: (1 or rows, centroids), their weights under the tilt.
     """
 
     def __init__(
@@ -54,16 +54,16 @@ class Sweeps:
         base: Tensor,
         tilt: Tensor | None = None,
         root: Tensor | None = None,
-        landmarks: Landmarks | None = None,
+        centroids: Centroids | None = None,
         log_shares: Array | None = None,
     ) -> None:
         self._weights, self._root, self._device = weights, root, base.device
         self.layers = [slice(*ends) for ends in pairwise(accumulate(map(len, biases), initial=0))]
-        self._landmarks: Tensor | None = None
-        if landmarks is not None:
+        self._centroids: Tensor | None = None
+        if centroids is not None:
             base = torch.zeros_like(base)
-            self._landmarks, self._scales = self._on(landmarks.log_odds), self._on(landmarks.log_scales)
-            self._log_shares = self._on(np.log(landmarks.shares)[None] if log_shares is None else log_shares)[:, None]
+            self._centroids, self._scales = self._on(centroids.log_odds), self._on(centroids.log_scales)
+            self._log_shares = self._on(np.log(centroids.shares)[None] if log_shares is None else log_shares)[:, None]
         self._slope = (torch.cat([*biases]) - base)[:, None]
         if tilt is not None:
             base = base + torch.nn.functional.pad(tilt, (0, base.shape[1] - tilt.shape[1]))
@@ -82,8 +82,8 @@ class Sweeps:
             on(device, base),
             None if network.tilt is None else on(device, network.tilt),
             root,
-            network.landmarks,
-            None if network.landmarks is None else network.landmark_log_shares(),
+            network.centroids,
+            None if network.centroids is None else network.centroid_log_shares(),
         )
 
     def advance(
@@ -104,29 +104,29 @@ class Sweeps:
         averaged: int = 1,
         odd_first: bool = False,
     ) -> Advanced:
-        rungs, sweeps = len(ladder), len(schedule) - 1
-        rung_of = self._on(ladder).repeat(state.shape[1] // rungs)[None, :, None]
+        replicas, sweeps = len(ladder), len(schedule) - 1
+        replica_of = self._on(ladder).repeat(state.shape[1] // replicas)[None, :, None]
         work, sums, accepted = (
             state.new_zeros(state.shape[:2]),
-            torch.zeros_like(state[:, ::rungs]),
-            state.new_zeros(rungs),
+            torch.zeros_like(state[:, ::replicas]),
+            state.new_zeros(replicas),
         )
         order = sorted(range(len(self.layers)), key=lambda layer: layer % 2 != odd_first)
         for sweep in range(sweeps + 1):
-            if sweep > 0 and rungs > 1:
+            if sweep > 0 and replicas > 1:
                 state = self._swapped(state, ladder, sweep % 2, accepted, generator)
             if sweep > sweeps - averaged:
-                sums += self._probabilities(state[:, ::rungs])
+                sums += self._probabilities(state[:, ::replicas])
             if sweep == sweeps:
                 break
             now, soon = float(schedule[sweep]), float(schedule[sweep + 1])
             if soon != now:
                 weigh = self._weigher(state)
                 work += weigh(soon) - weigh(now)
-            cold = rung_of * soon
+            cold = replica_of * soon
             bar = torch.logit(torch.empty_like(state).uniform_(generator=generator), 1e-10) - self._base
-            if self._landmarks is not None and (rungs > 1 or soon < 1):
-                bar -= (1 - cold) * self._landmarks[self._drawn_landmarks(state, 1 - cold, generator)]
+            if self._centroids is not None and (replicas > 1 or soon < 1):
+                bar -= (1 - cold) * self._centroids[self._drawn_centroids(state, 1 - cold, generator)]
             for layer in order:
                 part = self.layers[layer]
                 log_odds = cold * (self._slope[..., part] + self._field(state, layer))
@@ -146,8 +146,8 @@ class Sweeps:
         return below + above
 
     def _fits(self, state: Tensor) -> Tensor:
-        assert self._landmarks is not None
-        return state @ self._landmarks.T + self._scales
+        assert self._centroids is not None
+        return state @ self._centroids.T + self._scales
 
     def _probabilities(self, state: Tensor) -> Tensor:
         log_odds = (self._base + self._slope).expand_as(state).clone()
@@ -165,28 +165,28 @@ class Sweeps:
             energy += (state[..., lower] @ matrix * state[..., upper]).sum(dim=2)
         if self._root is not None:
             energy += (state[..., self.layers[0]] @ self._root).square().sum(dim=2) / 2
-        if self._landmarks is None:
+        if self._centroids is None:
             return lambda cold: cold * energy
         fits = self._fits(state).movedim(2, 0)
         return lambda cold: cold * energy + torch.logsumexp(fits * (1 - cold), dim=0)
 
-    def _drawn_landmarks(self, state: Tensor, heat: Tensor, generator: torch.Generator) -> Tensor:
+    def _drawn_centroids(self, state: Tensor, heat: Tensor, generator: torch.Generator) -> Tensor:
         logs = torch.where(heat == 1, self._log_shares, heat * self._fits(state))
         return (logs - torch.empty_like(logs).exponential_(generator=generator).log()).argmax(dim=2)
 
     def _swapped(
         self, state: Tensor, ladder: Array, first: int, accepted: Tensor, generator: torch.Generator
     ) -> Tensor:
-        rungs = len(ladder)
-        partner = np.arange(rungs)
-        partner[first : rungs - 1 : 2] += 1
+        replicas = len(ladder)
+        partner = np.arange(replicas)
+        partner[first : replicas - 1 : 2] += 1
         partner[first + 1 :: 2] -= 1
-        weigh, groups = self._weigher(state), state.shape[1] // rungs
+        weigh, groups = self._weigher(state), state.shape[1] // replicas
         there, here = (weigh(self._on(places).repeat(groups)) for places in (ladder[partner], ladder))
-        gain, partners = (there - here).reshape(-1, rungs), on(self._device, partner, torch.int64)
-        own = torch.arange(rungs, device=self._device)
+        gain, partners = (there - here).reshape(-1, replicas), on(self._device, partner, torch.int64)
+        own = torch.arange(replicas, device=self._device)
         chance = (gain + gain[:, partners]).clamp(max=0).exp()
         accepted += chance.mean(dim=0) * (partners > own)
         uniform = torch.empty_like(chance).uniform_(generator=generator)[:, torch.minimum(own, partners)]
         source = torch.where(uniform < chance, partners, own)[:, :, None]
-        return state.reshape(-1, rungs, state.shape[2]).take_along_dim(source, dim=1).reshape(state.shape)
+        return state.reshape(-1, replicas, state.shape[2]).take_along_dim(source, dim=1).reshape(state.shape)

@@ -1,0 +1,249 @@
+"""The talk's task: denoise a trained model, by running Blahut-Arimoto on its own samples."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from debolt import progress
+from debolt.analysis.measures import frechet_distance
+from debolt.arrays import Array
+from debolt.channels import Channel, Flip, Gaussian, Hamming, SquaredError
+from debolt.channels.base import checked_beta, numbers
+from debolt.errors import InputError
+from debolt.estimators.base import Denoiser, positive_integer, seed_from
+from debolt.estimators.rows import read_rows
+
+_TRIAL_STEPS = 800
+_LEVEL_TOLERANCE = 0.02
+_MOST_TRIALS = 9
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One β that was tried: its mean distortion a row and, if there were clean rows, its Fréchet distance."""
+
+    beta: float
+    distortion: float
+    frechet: float | None = None
+
+
+@dataclass
+class BetaChoice:
+    """The evidence for a β, kept as a denoised model's `beta_choice_`.
+
+    beta: None if no β helped, and the model was kept as it was.
+    chosen: the final fit. trials: the shorter ones before it.
+    frechet_before: of the noisy model's samples.
+    talk_level, talk_beta: the mean distortion between a row and its one-sweep reconstruction, and the β
+        that gives it, if any does.
+    """
+
+    beta: float | None = None
+    chosen: Trial | None = None
+    trials: list[Trial] = field(default_factory=list)
+    frechet_before: float | None = None
+    talk_level: float | None = None
+    talk_beta: float | None = None
+
+
+def denoise_model(
+    model: Denoiser,
+    noise: Channel | None = None,
+    *,
+    beta: float | None = None,
+    distortion_level: float | None = None,
+    data: Any = None,
+    covariance: str = "full",
+    n_samples: int | None = None,
+    random_state: Any = None,
+    **options: Any,
+) -> Any:
+    """A new model of the same kind, learnt from `model`'s samples as though they were noisy. Give one of:
+
+    noise : what the model's error is taken to be.
+    beta : the slope, in nats a unit of Hamming distortion (binary) or squared error.
+    distortion_level : the mean distortion a row to reach.
+    data : clean rows, to pick the β whose samples are nearest them in Fréchet distance. Nothing is
+        fitted to them. If no β helps, the result is a copy of `model`.
+
+    `covariance` is the new Gaussian machine's, `n_samples` is how many rows it learns from, and
+    `options` set its other parameters. It remembers the noise, or the noise that its β stands for.
+    """
+    check_is_fitted(model)
+    if sum(given is not None for given in (noise, beta, distortion_level, data)) != 1:
+        raise InputError("give exactly one of a noise, a beta, a distortion level, or clean data")
+    if noise is not None:
+        if getattr(noise, "belongs_to_rows", False):
+            raise InputError("a model's samples have no error bars of their own: give one level, or one a column")
+        model._suited(noise)
+    if beta is not None:
+        checked_beta(beta)
+    if distortion_level is not None and not 0 < numbers(distortion_level, "the distortion level") < np.inf:
+        raise InputError(f"the distortion level must be a positive number, not {distortion_level}")
+    clean = None if data is None else _clean_rows(model, data)
+
+    seed = seed_from(model.random_state if random_state is None else random_state)
+    with model._working():
+        student = Student(model, covariance, n_samples, seed, options)
+        if noise is not None:
+            return student.fit(noise)
+        if beta is not None:
+            return student.at(beta)
+        choice = BetaChoice()
+        if clean is None:
+            _check_level(student, distortion_level or 0)
+            _add_talk_level(student, student.samples, choice)
+            result = _fit_to_level(student, float(distortion_level or 0), choice)
+        else:
+            result = fit_to_rows(student, clean, choice)
+    result.beta_choice_ = choice
+    return result
+
+
+class Student:
+    """Fits copies of a model to one set of its samples."""
+
+    def __init__(self, model: Any, covariance: str, count: int | None, seed: int, options: dict[str, Any]) -> None:
+        self.model, self.seed, self.binary = model, seed, model.prior_.binary
+        count = int(np.clip(3e7 / model.n_features_in_, 5000, 100_000)) if count is None else count
+        self._options = {"random_state": seed, **options}
+        self._template = model._student(covariance).set_params(**self._options)
+        self.samples = model.sample(positive_integer(count, "n_samples"), random_state=seed).reshape(count, -1)
+        means = self.samples.mean(axis=0)
+        # The least distortion of coding every row as one fixed row, which β → 0 comes to.
+        self.most_distortion = float((np.minimum(means, 1 - means) if self.binary else self.samples.var(axis=0)).sum())
+
+    def varied(self, covariance: str, **options: Any) -> "Student":
+        """With the same samples."""
+        other = copy.copy(self)
+        other._template = self.model._student(covariance).set_params(**self._options | options)
+        return other
+
+    def fit(self, channel: Channel, trial: bool = False) -> Any:
+        student = copy.copy(self._template).set_params(noise=channel)
+        if trial and "n_steps" in student.get_params():
+            # A full covariance starts with the right two moments, which is nearly all that a trial measures.
+            closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64
+            student.set_params(**{"hidden": (1,), "n_steps": 1} if closed_form else {"n_steps": _TRIAL_STEPS})
+        student.fit(self.samples)
+        student._adopt(student.prior_, self.model.row_shape_, self.model.column_names_, student.seed_, channel)
+        return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})
+
+    def at(self, beta: float, trial: bool = False) -> Any:
+        student = self.fit(self.distortion_at(beta), trial)
+        student.noise_ = Flip(float(expit(-beta))) if self.binary else Gaussian(float(np.sqrt(0.5 / beta)))
+        return student.set_params(noise=clone(student.noise_))
+
+    def distortion_at(self, beta: float) -> Hamming | SquaredError:
+        return Hamming(beta) if self.binary else SquaredError(beta)
+
+    def trial(self, student: Any, beta: float, clean: Array | None = None) -> Trial:
+        channel = self.distortion_at(beta)
+        rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
+        mean, spread = student.posterior(rows, noise=channel)
+        distortion = float(channel.distortion(rows, mean, spread**2).mean())
+        return Trial(beta, distortion, None if clean is None else self.frechet(student, clean))
+
+    def frechet(self, model: Any, clean: Array, draw: int = 1) -> float:
+        count = int(np.clip(4e6 / clean.shape[1], 1000, 50_000))
+        return frechet_distance(model.sample(count, random_state=self.seed + draw), clean)
+
+    def beta_for(self, share: float) -> float:
+        """The β whose distortion would be this share of the most, were all columns alike and independent."""
+        a_column = share * self.most_distortion / self.samples.shape[1]
+        return float(np.log(1 / a_column - 1) if self.binary else 0.5 / a_column)
+
+
+def _clean_rows(model: Denoiser, data: Any) -> Array:
+    rows = model._read(read_rows(data))
+    model._observations(rows, None, None)
+    if len(rows.values) < 2 or np.isnan(rows.values).any():
+        raise InputError("choosing β takes two or more clean rows, with no blanks")
+    return rows.values
+
+
+def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
+    """Walk downhill in steps that halve or double the noise taken off, then look between them."""
+    tried: dict[float, Trial] = {}
+    _add_talk_level(student, clean, choice)
+
+    def distance(octave: float) -> float:
+        if octave not in tried:
+            beta = student.beta_for(2.0**octave)
+            tried[octave] = student.trial(student.at(beta, trial=True), beta, clean)
+            progress.note(f"β = {beta:.4g}: Fréchet distance {tried[octave].frechet:.4g}")
+        return tried[octave].frechet or 0.0
+
+    best = -3.0
+    for stride in (1.0,) * _MOST_TRIALS + (0.5,):
+        best = min((octave for octave in (best, best - stride, best + stride) if -8 <= octave < 0), key=distance)
+    choice.trials = sorted(tried.values(), key=lambda trial: trial.beta)
+    before = [student.frechet(student.model, clean, draw) for draw in (1, 2, 3)]
+    choice.frechet_before = float(np.mean(before))
+    beta = tried[best].beta
+    result = student.at(beta)
+    choice.chosen = student.trial(result, beta, clean)
+    # The gain must beat the luck of the samples, and that of so few clean rows.
+    halves = frechet_distance(clean[0::2], clean[1::2]) / 4 if len(clean) >= 4 else 0.0
+    margin = max(3 * float(np.std(before, ddof=1)), 0.02 * choice.frechet_before, halves / 4)
+    if (choice.chosen.frechet or 0.0) > choice.frechet_before - margin:
+        return copy.deepcopy(student.model)
+    choice.beta = beta
+    return result
+
+
+def _check_level(student: Student, level: float) -> None:
+    if level >= student.most_distortion:
+        raise InputError(
+            f"no β reaches a distortion of {level:g}: this model's range is above 0 and below "
+            f"{student.most_distortion:.4g} a row"
+        )
+
+
+def _fit_to_level(student: Student, level: float, choice: BetaChoice) -> Any:
+    beta, _ = _search_level(student, level, choice.trials, lambda beta: student.at(beta, trial=True), None)
+    finals: list[Trial] = []
+    beta, result = _search_level(student, level, finals, student.at, beta)
+    choice.beta, choice.chosen = beta, next(trial for trial in finals if trial.beta == beta)
+    if abs(choice.chosen.distortion / level - 1) > 5 * _LEVEL_TOLERANCE:
+        reached = [trial.distortion for trial in choice.trials + finals]
+        raise InputError(
+            f"no β that was tried reaches {level:g}: they gave {min(reached):.4g} to {max(reached):.4g} a row"
+        )
+    return result
+
+
+def _search_level(
+    student: Student, level: float, trials: list[Trial], fit: Callable[[float], Any], beta: float | None
+) -> tuple[float, Any]:
+    """Secant steps in log β and log D. Gives the β that came nearest, and its model."""
+    beta = beta or student.beta_for(level / student.most_distortion)
+    best: tuple[float, float, Any] = (np.inf, beta, None)
+    slope = -beta if student.binary else -0.8
+    for _ in range(_MOST_TRIALS):
+        model = fit(beta)
+        trials.append(student.trial(model, beta))
+        miss = np.log(max(trials[-1].distortion, 1e-300) / level)
+        best = min(best, (abs(miss), beta, model), key=lambda entry: entry[0])
+        if abs(miss) < _LEVEL_TOLERANCE:
+            break
+        if len(trials) > 1 and trials[-2].distortion > 0:
+            slope = min((miss - np.log(trials[-2].distortion / level)) / np.log(beta / trials[-2].beta), -0.1)
+        beta *= float(np.exp(np.clip(-miss / slope, -2.5, 2.5)))
+    return best[1], best[2]
+
+
+def _add_talk_level(student: Student, rows: Array, choice: BetaChoice) -> None:
+    if not hasattr(student.model, "gibbs"):
+        return
+    rows = rows[:2000]
+    later = student.model.gibbs(rows, 1, random_state=student.seed)
+    choice.talk_level = level = float(student.distortion_at(1).distortion(rows, later.astype(np.float64), 0.0).mean())
+    if 0 < level < 0.98 * student.most_distortion:
+        choice.talk_beta, _ = _search_level(student, level, [], lambda beta: student.at(beta, trial=True), None)

@@ -1,0 +1,1 @@
+"""Denoising pictures of any size by their patches."""

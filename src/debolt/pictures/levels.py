@@ -1,0 +1,101 @@
+"""Estimating the level of Gaussian noise, from the directions in which the data has nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from debolt.arrays import Array
+from debolt.errors import InputError
+from debolt.estimators.rows import read_rows
+from debolt.pictures.clipping import Clipping
+from debolt.pictures.patches import PatchPool, as_pictures
+from debolt.randomness import Stream
+
+_SIDE = 7
+_TEXTURE_AXES = 14
+_MOST_PATCHES = 100_000
+_CANT_TELL = "gaussian:auto can't tell noise from signal here"
+
+
+@dataclass(frozen=True)
+class NoiseLevel:
+    """The standard deviation, and how far either way it may well be off."""
+
+    sigma: float
+    doubt: float
+
+
+def table_noise_level(X: Any) -> NoiseLevel:
+    """For rows whose signal leaves many directions empty: their variances then follow the Marchenko-Pastur law."""
+    values = read_rows(X).values
+    rows = np.asarray(values[:: -(-values.size // 30_000_000)], np.float64)
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    short, long = sorted((len(rows) - 1, rows.shape[1]))
+    if short < 5:
+        raise InputError(f"{_CANT_TELL}: it needs five or more columns, and more rows with no blanks. Give the level.")
+    variances = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)[:short][::-1] ** 2
+    for count in range(short, max(4, short // 4) - 1, -1):
+        freedom = long - (short - count)
+        bulk, reach = variances[:count] / freedom, np.sqrt(count / freedom)
+        slack = 1.02 + 2.5 * freedom**-0.5 * count ** (-1 / 6)
+        if bulk[-1] <= bulk.mean() * (1 + reach) ** 2 * slack and bulk[0] >= bulk.mean() * (1 - reach) ** 2 / slack**2:
+            if count == short:
+                raise InputError(
+                    f"{_CANT_TELL}: the columns are uncorrelated, so any share of them may be noise. Give the level."
+                )
+            sigma = float(np.sqrt(bulk.mean()))
+            return NoiseLevel(sigma, sigma * (np.sqrt(2 / (count * freedom)) + 0.01 + 0.05 * (1 - count / short)))
+    raise InputError(f"{_CANT_TELL}: too few directions look like noise alone. Give the level.")
+
+
+def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
+    """From the least variances of small patches (Chen, Zhu and Heng, 2015)."""
+    planes = [picture[:, :, [colour]] for picture in as_pictures(pictures)[:2000] for colour in range(picture.shape[2])]
+    planes = [plane for plane in planes if min(plane.shape[:2]) >= _SIDE]
+    patches = PatchPool(planes, _SIDE).draw(_MOST_PATCHES, Stream(0)).astype(np.float64) if planes else np.zeros((0, 1))
+    patches = patches[~np.isnan(patches).any(axis=1)]
+    if len(patches) < 4 * _SIDE**2:
+        raise InputError(f"{_CANT_TELL}: the picture is too small. Give the level.")
+    clipping = Clipping.found_in([patches])
+    patches, variances = _flattest(patches, clipping)
+    # Noise alone scatters variances evenly about their mean. Signal drags the mean above the median.
+    count = next(n for n in range(len(variances), 0, -1) if variances[:n].mean() <= np.median(variances[:n]) * 1.002)
+    seen, least = np.sqrt(variances[:count].mean()), np.sqrt(variances[: max(count // 4, 1)].mean())
+    if seen == 0:
+        return NoiseLevel(0.0, 0.0)
+    doubt = 0.02 + max(1 - least / seen - 0.7 * np.sqrt(_SIDE**2 / len(patches)), 0) + 1 / np.sqrt(len(patches))
+    if doubt > 0.5:
+        raise InputError(f"{_CANT_TELL}: the noise isn't independent from pixel to pixel. Give the level.")
+    sigma = seen if clipping is None else seen / np.sqrt(_variance_kept(patches, clipping))
+    return NoiseLevel(float(sigma), float(sigma * doubt + 0.15 * (sigma - seen)))
+
+
+def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
+    """The patches with least texture, and their variances, rising, on the axes that didn't choose them.
+
+    Gaussian noise on those axes is independent of the choice, so choosing doesn't bias it.
+    """
+    clear = np.ones(len(patches), bool) if clipping is None else _clipped_shares(patches, clipping) < 0.05
+    gaussian = clear.mean() >= 0.3
+    patches = patches[clear] if gaussian else patches
+    centred = patches - patches.mean(axis=1, keepdims=True)
+    axes = np.linalg.eigh(np.cov(centred, rowvar=False))[1]
+    texture = np.square(centred @ axes[:, -_TEXTURE_AXES:]).sum(axis=1)
+    flattest = np.argsort(texture)[: max(len(patches) // 4, 5000)]
+    if not gaussian:  # A strict choice would favour weak noise, so drop only what is plainly texture.
+        flattest = np.flatnonzero(texture <= 6 * np.quantile(texture[texture > 0], 0.15))
+    rest = centred[flattest] @ axes[:, 1:-_TEXTURE_AXES]  # The first axis is the mean, which was taken off.
+    return patches[flattest], np.linalg.eigvalsh(np.cov(rest, rowvar=False)).clip(0)
+
+
+def _clipped_shares(patches: Array, clipping: Clipping) -> Array:
+    return ((patches <= clipping.black) | (patches >= clipping.white)).mean(axis=1)
+
+
+def _variance_kept(patches: Array, clipping: Clipping) -> float:
+    """The share of the noise's variance that outlives clipping, going by how often each patch is clipped."""
+    depths = ndtri(_clipped_shares(patches, clipping).clip(1e-6, 1 - 1e-6))
+    return float(Clipping(-100, 0).moments(depths, 1.0)[1].mean())

@@ -1,0 +1,159 @@
+"""Denoising pictures tile by tile with a prior on patches, and estimating the error that is left."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from debolt import parallel, progress
+from debolt.analysis.remaining_error import RemainingError, bit_losses, squared_losses
+from debolt.arrays import Array, blocks
+from debolt.channels import Channel, Flip, Gaussian
+from debolt.pictures.clipping import Clipping
+from debolt.pictures.patches import overlaid, tiles, windows
+from debolt.randomness import Stream
+
+_CELLS_A_TILE = 2**21
+_PROBED_CELLS = 400_000
+_PROBE = 0.1  # of the noise level
+_BLOCK = 32
+
+
+def probes(pictures: list[Array], sigma: float) -> list[Array]:
+    """Small random nudges, the same at every call, by which to measure how the result follows the noise."""
+    generator = Stream(0)["probe"].generator()
+    return [np.float32(_PROBE * sigma) * generator.standard_normal(p.shape, np.float32) for p in pictures]
+
+
+def with_probes(sigma: float) -> Gaussian:
+    """The noise of a nudged picture. A prior that took the nudges for detail would follow the noise too well."""
+    return Gaussian(sigma * np.hypot(1, _PROBE))
+
+
+@dataclass(frozen=True)
+class Averager:
+    prior: Any
+    channel: Channel
+    side: int
+    stream: Stream
+
+    def denoised(self, pictures: list[Array], nudged_prior: Any) -> tuple[list[Any], RemainingError | None]:
+        """Each picture's mean and variance. `nudged_prior` was learnt from these pictures plus their `probes`."""
+        clipping = Clipping.found_in(pictures) if self._sigma else None
+        extra = self._extra_sensitivity(pictures, nudged_prior) if self._weighs else 0.0
+        results: list[Any] = [None] * len(pictures)
+        losses, before, cells = [], 0.0, 0
+        for members in _same_sizes(pictures):
+            stack = np.stack([pictures[member] for member in members])
+            mean, variance = self._averaged(stack)
+            for lines in blocks(stack.shape[1], _CELLS_A_TILE // stack[:, 0].size):
+                strips = stack[:, lines], mean[:, lines], variance[:, lines]
+                done = self._bits(*strips[:2]) if self.channel.binary else self._reals(*strips, extra, clipping)
+                mean[:, lines], variance[:, lines], loss, noise_loss = done
+                losses.append(_block_sums(np.nan_to_num(loss)))
+                before, cells = before + np.nansum(noise_loss), cells + int(np.count_nonzero(~np.isnan(loss)))
+            for member, *own in zip(members, mean, variance, strict=True):
+                results[member] = own
+        if before <= 0:
+            return results, None
+        return results, RemainingError.of(np.concatenate(losses), cells, before / cells, self.channel.binary)
+
+    @property
+    def _sigma(self) -> float:
+        return float(self.channel.sigma) if isinstance(self.channel, Gaussian) else 0.0
+
+    @property
+    def _weighs(self) -> bool:
+        """Surer patches count for more where variances are exact. Sampled ones are too rough to weigh by."""
+        return self._sigma > 0 and self.prior.kind == "mixture"
+
+    def _averaged(self, stack: Array) -> tuple[Array, Array]:
+        """Each pixel's average, over its patches, of the posterior mean and variance. For bits, of the log-odds."""
+        # Sums in float32 keep their digits if they are taken about a typical value.
+        origin = 0.0 if self.channel.binary else float(self.prior.sample(1, self.stream).mean())
+        pieces = list(tiles(stack.shape, self.side, max(_CELLS_A_TILE // self.prior.columns, 64)))
+        jobs = ((stack[piece], origin, self.stream[index]) for index, piece in enumerate(pieces))
+        sums = mean, variance, weight = [np.zeros(stack.shape, np.float32) for _ in range(3)]
+        with progress.bar("Denoising", len(pieces)) as report:
+            for done, (piece, parts) in enumerate(zip(pieces, parallel.spread(self._tile_sums, jobs), strict=True)):
+                for total, part in zip(sums, parts, strict=True):
+                    total[piece] += part
+                report(done + 1)
+        mean /= weight
+        variance /= weight
+        mean = mean.astype(np.float64) if abs(origin) > 1e3 * max(mean.max(), -mean.min()) else mean
+        mean += origin
+        return mean, variance
+
+    def _tile_sums(self, tile: Array, origin: float, stream: Stream) -> list[Array]:
+        patches, prior, channel = windows(tile, self.side), self.prior, self.channel
+        rows = patches.reshape(-1, prior.columns)
+        values = mean, variance, weight = np.ones((3, *rows.shape), np.float32)
+
+        def work(part: slice) -> None:
+            moments = prior.posterior(channel.tilt(rows[part], part), stream[part.start], spread=not channel.binary)
+            if channel.binary:
+                mean[part] = logit(moments.mean.clip(1e-12, 1 - 1e-12))
+                return
+            if self._weighs:
+                weight[part] = self._sigma**2 / (moments.variance + 2e-3 * self._sigma**2)
+            mean[part], variance[part] = weight[part] * (moments.mean - origin), weight[part] * moments.variance
+
+        parallel.run(work, blocks(len(rows), min(2048, prior.rows_a_batch(channel.tilt(rows[:256], slice(0, 256))))))
+        return parallel.run(lambda own: overlaid(own.reshape(patches.shape)), list(values))
+
+    def _extra_sensitivity(self, pictures: list[Array], nudged_prior: Any) -> float:
+        """How much more the result follows the noise than its variance says, through the weights and the learning."""
+        if nudged_prior is None:
+            half = int(np.sqrt(_PROBED_CELLS / pictures[0].shape[2])) // 2
+            middles = [tuple(slice(max(n // 2 - half, 0), n // 2 + half) for n in p.shape[:2]) for p in pictures]
+            crops = [picture[middle] for picture, middle in zip(pictures, middles, strict=True)]
+            pictures = crops[:: max(sum(crop.size for crop in crops) // _PROBED_CELLS, 1)]
+        nudges, total = probes(pictures, self._sigma), 0.0
+        nudged = replace(self, prior=nudged_prior or self.prior, channel=with_probes(self._sigma))
+        for members in _same_sizes(pictures):
+            stack, nudge = (np.stack([own[member] for member in members]) for own in (pictures, nudges))
+            mean, variance = self._averaged(stack)
+            followed = nudge * (nudged._averaged(stack + nudge)[0] - mean) / _PROBE**2
+            total += np.sum(followed - variance, where=~np.isnan(stack), dtype=np.float64)
+        return float(total / sum(picture.size for picture in pictures))
+
+    def _bits(self, observed: Array, log_odds: Array) -> tuple[Array, ...]:
+        """The mean and variance to report, and each pixel's estimated loss after and before."""
+        chance, bits, noise = expit(log_odds), observed.reshape(-1, 1).astype(np.float64), self.channel
+        losses = [np.zeros(observed.shape)] * 2
+        if isinstance(noise, Flip) and np.min(noise.rates(1)) > 0:
+            cavity = log_odds.reshape(-1, 1) - noise.tilt(bits, slice(None)).field
+            losses = [bit_losses(bits, odds, noise).reshape(observed.shape) for odds in (cavity, 0 * cavity)]
+        return chance, chance * (1 - chance), *losses
+
+    def _reals(
+        self, observed: Array, mean: Array, variance: Array, extra: float, clipping: Clipping | None
+    ) -> tuple[Array, ...]:
+        """As `_bits`."""
+        if clipping is None:
+            losses = squared_losses(observed, mean, variance + extra, self._sigma**2)
+            return mean, variance, losses, np.where(np.isnan(losses), 0, self._sigma**2)
+        # Clipped noise is weaker, and undoing its bias stretches what error is left.
+        clean = clipping.undone(mean, self._sigma)
+        _, noise, slope = clipping.moments(clean, self._sigma)
+        losses = squared_losses(observed, mean, (variance + extra) * noise / self._sigma**2, noise) / slope**2
+        return clean, variance / slope**2, losses, noise
+
+
+def _same_sizes(pictures: list[Array]) -> Iterator[list[int]]:
+    """Small pictures are worked together."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for index, picture in enumerate(pictures):
+        groups.setdefault(picture.shape, []).append(index)
+    for shape, members in groups.items():
+        yield from (members[part] for part in blocks(len(members), _CELLS_A_TILE // int(np.prod(shape))))
+
+
+def _block_sums(losses: Array) -> Array:
+    """Errors of pixels this far apart are about independent."""
+    for axis in (1, 2):
+        losses = np.add.reduceat(losses, np.arange(0, losses.shape[axis], _BLOCK), axis, dtype=np.float64)
+    return losses.sum(axis=3).reshape(-1)

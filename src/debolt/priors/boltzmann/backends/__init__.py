@@ -1,0 +1,1 @@
+"""Where arrays live and chains run."""

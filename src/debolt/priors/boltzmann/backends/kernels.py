@@ -1,0 +1,361 @@
+"""Gibbs sweeps that add only the weight rows of units that flipped.
+
+Each layer is padded to whole words of 64 units, and a chain's state is one bit a unit. Each chain keeps
+the field that its units feel. Weights are cut into tiles 64 targets wide, and a tile serves a whole block
+of chains while it is in cache. No chain's arithmetic depends on the other chains of its block.
+
+At inverse temperature t, a unit's log-odds are base + t·(slope + field) + (1 − t)·centroid. The chain's
+centroid is redrawn at each sweep, and summed out of swaps and importance weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.compilation import kernel
+from debolt.priors.boltzmann.backends.simd import (
+    WIDTH,
+    bit_count,
+    exponential,
+    greater,
+    keep,
+    largest,
+    load,
+    logarithm,
+    logistic_noise,
+    lowest_bit,
+    repeat,
+    sigmoid,
+    store,
+    total,
+)
+
+# Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
+SIMD_CHECKSUM = "c69cb49c12ee"
+
+_REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
+_CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
+_CACHED_WORDS = 2  # The rows of this many words of units fit in the nearest cache.
+
+
+class Layout(NamedTuple):
+    """A network in the kernels' layout. `base`, `slope` and `lateral` have one row, or one for each row of data.
+
+    starts: (layers + 1,), each layer's first word.
+    links: (links, 4): source layer, target layer, offset into `tiles`, rows a tile.
+    tiles: flat weights, as `pack` lays them out.
+    lateral: (0, 1 or rows, ...), tiles of the couplings within the first layer, with a zero diagonal.
+    base, slope: (1 or rows, padded units).
+    centroids: (0 or up to 64, padded units), their log-odds.
+    centroid_tile: flat rows of 64: the same transposed, and then their log scales.
+    centroid_shares: (1 or rows, 64), their chances at inverse temperature zero.
+    """
+
+    starts: Array
+    links: Array
+    tiles: Array
+    lateral: Array
+    base: Array
+    slope: Array
+    centroids: Array
+    centroid_tile: Array
+    centroid_shares: Array
+
+
+@kernel
+def aligned_zeros(count: int) -> Array:
+    """float32 zeros that start on a cache line."""
+    spare = np.zeros(count + 16, np.float32)
+    skip = (-np.int64(spare.ctypes.data) % 64) // 4
+    return spare[skip : skip + count]
+
+
+@kernel
+def pack(weights: Array, transposed: bool, tiles: Array) -> None:
+    """Lay a matrix, or its transpose, into zeroed `tiles` as [target word, source, target bit]."""
+    sources, targets = weights.shape[::-1] if transposed else weights.shape
+    for first in range(0, targets, WIDTH):
+        width = min(WIDTH, targets - first)
+        for source in range(sources):
+            tile_row = tiles[first * sources + source * WIDTH :]
+            if transposed:
+                column = weights[first:, source]
+                for bit in range(width):
+                    tile_row[bit] = column[bit]
+            else:
+                row = weights[source, first:]
+                for bit in range(width):
+                    tile_row[bit] = row[bit]
+
+
+@kernel
+def _key(key: np.uint64, counter: int) -> np.uint64:
+    """SplitMix64's output number `counter` from the seed `key`."""
+    value = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@kernel
+def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int, flips: tuple) -> None:
+    """Turn the changed bits of words first..last into each chain's offsets within a tile, and signs."""
+    offsets, signs, counts = flips
+    for chain in range(len(state)):
+        count = 0
+        for word in range(first, last):
+            waiting, now = changed[chain, word], state[chain, word]
+            while waiting:
+                bit = lowest_bit(waiting)
+                waiting &= waiting - 1
+                offsets[chain, count] = ((word - origin) * WIDTH + bit) * WIDTH
+                signs[chain, count] = 2 * ((now >> bit) & 1) - 1
+                count += 1
+        counts[chain] = count
+
+
+@kernel
+def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: int, flips: tuple) -> None:
+    """Add each chain's flipped rows of one tile to one word of its field."""
+    offsets, signs, counts = flips
+    for chain in range(len(field)):
+        at = chain * field.shape[1] + word * WIDTH
+        tile = tile_starts[chain] + shift
+        sums = load(field, at)
+        for flip in range(counts[chain]):
+            sums = sums + repeat(signs[chain, flip]) * load(tiles, tile + offsets[chain, flip])
+        store(field, at, sums)
+
+
+@kernel
+def _spread(
+    layout: Layout, layer: int, state: Array, changed: Array, field: Array, fit: Array, flips: tuple, zeros: Array
+) -> None:
+    """Pass a layer's changes to the fields of the layers beside it, and to each chain's `fit` to the centroids.
+
+    When many units flip, the work is blocked for the cache as a dense product's is. The sums keep their order.
+    """
+    starts, links = layout.starts, layout.links
+    begin, end, flipped = starts[layer], starts[layer + 1], 0
+    for chain in range(len(state)):
+        for word in range(begin, end):
+            flipped += bit_count(changed[chain, word])
+    stride = _CACHED_WORDS if flipped > _CROWDED * len(state) * (end - begin) else end - begin
+    for source in range(begin, end, stride):
+        _list_flips(state, changed, source, min(source + stride, end), begin, flips)
+        for link in range(len(links)):
+            if links[link, 0] == layer:
+                first, last = starts[links[link, 1]], starts[links[link, 1] + 1]
+                for word in range(first, last):
+                    shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
+                    _add_rows(field, word, layout.tiles, zeros, shift, flips)
+        if len(fit):
+            _add_rows(fit, np.int64(0), layout.centroid_tile, zeros, begin * WIDTH * WIDTH, flips)
+
+
+@kernel
+def _spread_lateral(
+    layout: Layout, word: int, state: Array, changed: Array, field: Array, flips: tuple, lateral_at: Array
+) -> None:
+    """Pass one word's changes to the fields of its own layer."""
+    words = layout.starts[1]
+    _list_flips(state, changed, word, word + 1, np.int64(0), flips)
+    for target in range(words):
+        _add_rows(field, target, layout.lateral, lateral_at, target * (layout.lateral.shape[1] // words), flips)
+
+
+@kernel
+def _uniform(key: np.uint64, counter: int) -> float:
+    return (_key(key, counter) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def _log_weight(energy: Array, fit: Array, count: int, chain: int, inverse_temperature: float) -> float:
+    """A state's log weight, but for terms that don't change with temperature."""
+    if count == 0:
+        return inverse_temperature * energy[chain]
+    fits = load(fit, chain * WIDTH)
+    best, heat = largest(fits), 1 - inverse_temperature
+    terms = keep((1 << count) - 1, exponential(repeat(heat) * (fits - repeat(best))))
+    return inverse_temperature * energy[chain] + heat * best + np.log(total(terms))
+
+
+@kernel
+def _draw_centroid(
+    layout: Layout, fit: Array, chain: int, row: int, heat: float, uniform: float, chances: Array
+) -> int:
+    count = len(layout.centroids)
+    if heat == 1:  # The state is about to be drawn afresh, so the centroid needn't depend on it.
+        terms = load(layout.centroid_shares, row * WIDTH if len(layout.centroid_shares) > 1 else 0)
+    else:
+        fits = load(fit, chain * WIDTH)
+        terms = keep((1 << count) - 1, exponential(repeat(heat) * (fits - repeat(largest(fits)))))
+    store(chances, 0, terms)
+    left = uniform * total(terms)
+    for centroid in range(count - 1):
+        left -= chances[centroid]
+        if left < 0:
+            return centroid
+    return count - 1
+
+
+@kernel
+def _swap(
+    replica_holder: Array,
+    energy: Array,
+    fit: Array,
+    count: int,
+    ladder: Array,
+    sweep: int,
+    keys: Array,
+    accepted: Array,
+) -> None:
+    """Offer even and odd pairs of replicas a swap in turn, which carries states along the ladder fastest."""
+    for group in range(len(replica_holder)):
+        for replica in range(sweep % 2, len(ladder) - 1, 2):
+            cold, hot = replica_holder[group, replica], replica_holder[group, replica + 1]
+            gain = _log_weight(energy, fit, count, hot, ladder[replica])
+            gain += _log_weight(energy, fit, count, cold, ladder[replica + 1])
+            gain -= _log_weight(energy, fit, count, hot, ladder[replica + 1])
+            gain -= _log_weight(energy, fit, count, cold, ladder[replica])
+            chance = np.exp(min(0.0, gain))
+            accepted[group, replica] += chance
+            if _uniform(keys[group * len(ladder) + replica], -1 - 2 * sweep) < chance:
+                replica_holder[group, replica], replica_holder[group, replica + 1] = hot, cold
+
+
+@kernel
+def advance(
+    layout: Layout,
+    state: Array,
+    rows: Array,
+    keys: Array,
+    ladder: Array,
+    schedule: Array,
+    averaged: int,
+    odd_first: bool,
+    probabilities: Array,
+    work: Array,
+    accepted: Array,
+) -> None:
+    """Run len(schedule) − 1 sweeps on a block of chains, in place: even layers then odd ones, or the reverse.
+
+    Chains come in groups of len(ladder), coldest first, and sweep k runs at ladder·schedule[k + 1].
+
+    state: (chains, words). rows, keys: (chains,), each chain's row of the layout and random key.
+    probabilities: (groups, padded units), gains P(unit | the rest) of the coldest chain on each of the
+        last `averaged` sweeps.
+    work: (chains,), gains the log importance weight of following the schedule.
+    accepted: (groups, replicas), gains each offered swap's chance.
+    """
+    starts, base, slope, lateral = layout.starts, layout.base, layout.slope, layout.lateral
+    chains, words = state.shape
+    units, layers, replicas, sweeps = words * WIDTH, len(starts) - 1, len(ladder), len(schedule) - 1
+    evens = (layers + 1) // 2
+    field = aligned_zeros(chains * units).reshape(chains, units)
+    changed = np.empty_like(state)
+    flips = np.empty((chains, units), np.int32), np.empty((chains, units), np.float32), np.empty(chains, np.int64)
+    count = len(layout.centroids)
+    fit, chances = np.empty((chains if count else 0, WIDTH), np.float32), np.empty(WIDTH, np.float32)
+    zeros, base_at, slope_at, lateral_at, centroid_at = np.zeros((5, chains), np.int64)
+    for chain in range(chains):
+        base_at[chain] = rows[chain] * units if len(base) > 1 else 0
+        slope_at[chain] = rows[chain] * units if len(slope) > 1 else 0
+        lateral_at[chain] = rows[chain] * lateral.shape[1] if len(lateral) > 1 else 0
+    replica_holder = np.arange(chains).reshape(-1, replicas)
+    inverse_temperature = np.empty(chains, np.float32)
+    energy = np.zeros(chains)
+
+    for sweep in range(sweeps + 1):
+        if sweep % _REFRESH_EVERY == 0:
+            field.fill(0)
+            for chain in range(len(fit)):
+                store(fit, chain * WIDTH, load(layout.centroid_tile, units * WIDTH))
+            for layer in range(layers):
+                _spread(layout, layer, state, state, field, fit, flips, zeros)
+            for word in range(starts[1] if len(lateral) else 0):
+                _spread_lateral(layout, word, state, state, field, flips, lateral_at)
+
+        now, soon = schedule[sweep], schedule[min(sweep + 1, sweeps)]
+        if replicas > 1 or soon != now:
+            for chain in range(chains):
+                sums = repeat(0)
+                for word in range(words):
+                    half_field = repeat(0.5) * load(field, chain * units + word * WIDTH)
+                    sums = sums + keep(state[chain, word], load(slope, slope_at[chain] + word * WIDTH) + half_field)
+                energy[chain] = total(sums)
+                if soon != now:
+                    work[chain] += _log_weight(energy, fit, count, chain, soon)
+                    work[chain] -= _log_weight(energy, fit, count, chain, now)
+        if sweep > 0:
+            _swap(replica_holder, energy, fit, count, ladder, sweep, keys, accepted)
+        if sweep > sweeps - averaged:
+            for group in range(len(replica_holder)):
+                chain = replica_holder[group, 0]
+                for at in range(0, units, WIDTH):
+                    tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
+                    chance = sigmoid(load(base, base_at[chain] + at) + tempered)
+                    store(probabilities, group * units + at, load(probabilities, group * units + at) + chance)
+        if sweep == sweeps:
+            break
+
+        for group in range(len(replica_holder)):
+            for replica in range(replicas):
+                chain, heat = replica_holder[group, replica], 1 - ladder[replica] * soon
+                inverse_temperature[chain] = 1 - heat
+                if count and heat > 0:
+                    uniform = _uniform(keys[chain], -2 - 2 * sweep)
+                    centroid_at[chain] = units * _draw_centroid(layout, fit, chain, rows[chain], heat, uniform, chances)
+        for turn in range(layers):
+            place = (turn + odd_first * evens) % layers
+            layer = 2 * place if place < evens else 2 * (place - evens) + 1
+            coupled = layer == 0 and len(lateral) > 0
+            for word in range(starts[layer], starts[layer + 1]):
+                at = word * WIDTH
+                for chain in range(chains):
+                    cold = repeat(inverse_temperature[chain])
+                    bar = logistic_noise(_key(keys[chain], sweep * words + word)) - load(base, base_at[chain] + at)
+                    if count:
+                        bar = bar - (repeat(1) - cold) * load(layout.centroids, centroid_at[chain] + at)
+                    tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
+                    before, after = state[chain, word], greater(cold * tempered, bar)
+                    if coupled:
+                        # Units of this word see each other, so take their flips one at a time, in order.
+                        tile = lateral_at[chain] + word * (lateral.shape[1] // starts[1]) + at * WIDTH
+                        waiting, after = before ^ after, before
+                        while waiting:
+                            bit = lowest_bit(waiting)
+                            after ^= 1 << bit
+                            sign = repeat(2 * ((after >> bit) & 1) - 1)
+                            tempered = tempered + sign * load(lateral, tile + bit * WIDTH)
+                            waiting = (after ^ greater(cold * tempered, bar)) & (-2 << bit)
+                    state[chain, word], changed[chain, word] = after, before ^ after
+                if coupled:
+                    _spread_lateral(layout, word, state, changed, field, flips, lateral_at)
+            if layers > 1 or count:
+                _spread(layout, layer, state, changed, field, fit, flips, zeros)
+
+    for group in range(len(replica_holder)):
+        for replica in range(replicas):
+            for word in range(words):
+                changed[group * replicas + replica, word] = state[replica_holder[group, replica], word]
+    for chain in range(chains):
+        for word in range(words):
+            state[chain, word] = changed[chain, word]
+
+
+@kernel
+def add_softplus_sums(low: Array, high: Array, sums: Array) -> None:
+    """sums[h, l] += Σ over units of log(1 + exp(high[h, unit] + low[unit, l])). `low` is whole words wide."""
+    units, width = low.shape
+    for row in range(len(high)):
+        for at in range(0, width, WIDTH):
+            linear, product = load(sums, row * width + at), repeat(1)
+            for unit in range(units):
+                log_odds = repeat(high[row, unit]) + load(low, unit * width + at)
+                positive = keep(greater(log_odds, repeat(0)), log_odds)
+                linear, product = linear + positive, product * sigmoid(positive + positive - log_odds)
+                if unit % 96 == 95:  # Each factor is at least ½, so this many can't underflow.
+                    linear, product = linear - logarithm(product), repeat(1)
+            store(sums, row * width + at, linear - logarithm(product))

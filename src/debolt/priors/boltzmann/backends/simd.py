@@ -1,0 +1,225 @@
+"""A Numba type for 64 float32 values held in vector registers.
+
+LLVM maps it to whatever the processor has (AVX-512, AVX2, NEON). Comparing two of them gives a 64-bit
+word, which is how `kernels` stores 64 binary units. Indices are flat and unchecked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as a caller's argument.
+
+WIDTH = 64
+
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
+_WORD = ir.IntType(WIDTH)
+_FUSED = ("contract",)
+
+# log(1 + x) / x on [√½ − 1, √2 − 1] and 2^x on [−½, ½], highest power first; both good to float32.
+_LOG = (-0.0989535074, 0.161262479, -0.172782061, 0.199133479, -0.24968907, 0.33334606, -0.500003751, 0.999999968)
+_EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Vector")
+
+
+_VECTOR = _VectorType()
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _floats(value: float) -> ir.Constant:
+    return ir.Constant(_FLOATS, [value] * WIDTH)
+
+
+def _integers(value: int) -> ir.Constant:
+    return ir.Constant(_INTEGERS, [value] * WIDTH)
+
+
+def _repeat(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(empty, value, ir.IntType(32)(0)), empty, _integers(0))
+
+
+def _polynomial(builder: Any, coefficients: tuple[float, ...], x: Any) -> Any:
+    total = _floats(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = builder.fadd(builder.fmul(total, x, flags=_FUSED), _floats(coefficient), flags=_FUSED)
+    return total
+
+
+def _logarithm(builder: Any, x: Any) -> Any:
+    bits = builder.bitcast(x, _INTEGERS)
+    exponent = builder.ashr(builder.sub(bits, _integers(0x3F3504F3)), _integers(23))  # the bits of √½
+    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, _integers(23))), _FLOATS)
+    excess = builder.fsub(mantissa, _floats(1.0))
+    whole = builder.fmul(builder.sitofp(exponent, _FLOATS), _floats(0.6931471805599453), flags=_FUSED)
+    return builder.fadd(builder.fmul(_polynomial(builder, _LOG, excess), excess), whole, flags=_FUSED)
+
+
+def _exponential(builder: Any, x: Any) -> Any:
+    """Held within 2^±40, which keeps later products clear of slow denormal numbers."""
+    power = builder.fmul(x, _floats(1.4426950408889634))
+    for comparison, limit in (("<", 40.0), (">", -40.0)):
+        power = builder.select(builder.fcmp_ordered(comparison, power, _floats(limit)), power, _floats(limit))
+    biased = builder.fptosi(builder.fadd(power, _floats(127.5)), _INTEGERS)
+    rest = builder.fsub(power, builder.sitofp(builder.sub(biased, _integers(127)), _FLOATS))
+    whole = builder.bitcast(builder.shl(biased, _integers(23)), _FLOATS)
+    return builder.fmul(whole, _polynomial(builder, _EXP2, rest))
+
+
+def _reduce(builder: Any, values: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    width = WIDTH
+    while width > 1:
+        width //= 2
+        picks = [ir.Constant(ir.VectorType(ir.IntType(32), width), [*range(at, at + width)]) for at in (0, width)]
+        values = combine(*(builder.shuffle_vector(values, values, pick) for pick in picks))
+    return builder.extract_element(values, ir.IntType(32)(0))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), typ=_FLOATS, align=4)
+
+    return _VECTOR(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
+
+    return types.void(array, types.intp, _VECTOR), emit
+
+
+@intrinsic
+def repeat(_: Any, value: Any) -> Any:
+    return _VECTOR(types.float32), lambda context, builder, signature, args: _repeat(builder, args[0])
+
+
+@intrinsic
+def greater(_: Any, left: Any, right: Any) -> Any:
+    """A word whose bit i says whether left[i] > right[i]."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", *args), _WORD)
+
+    return types.int64(_VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def keep(_: Any, word: Any, vector: Any) -> Any:
+    """The elements whose bit is set, and zero in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.bitcast(args[0], _FLAGS), args[1], _floats(0.0))
+
+    return _VECTOR(types.int64, _VECTOR), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    return types.float32(_VECTOR), lambda context, builder, signature, args: _reduce(builder, args[0], builder.fadd)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _reduce(builder, args[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+    return types.float32(_VECTOR), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def bit_count(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def logistic_noise(_: Any, key: Any) -> Any:
+    """Standard logistic variates, a pure function of a well-mixed 64-bit key.
+
+    A unit is on when its log-odds exceed its variate. The tails reach ±22, a probability of 1e-10.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = _repeat(builder, builder.trunc(args[0], ir.IntType(32)))
+        high = _repeat(builder, builder.trunc(builder.lshr(args[0], _WORD(32)), ir.IntType(32)))
+        bits = builder.add(low, ir.Constant(_INTEGERS, [element * 0x9E3779B9 % 2**32 for element in range(WIDTH)]))
+        # Wellons's two-round integer hash, with the key's other half put in between the rounds.
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, _integers(16))), _integers(0x21F0AAAD))
+        bits = builder.xor(bits, high)
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, _integers(15))), _integers(0x735A2D97))
+        bits = builder.xor(bits, builder.lshr(bits, _integers(15)))
+        # 31 bits give a uniform u in (0, ½), and the last one the sign of log(1/u − 1).
+        scaled = builder.fadd(builder.sitofp(builder.and_(bits, _integers(2**31 - 1)), _FLOATS), _floats(0.5))
+        size = _logarithm(builder, builder.fsub(builder.fdiv(_floats(2.0**32), scaled), _floats(1.0)))
+        sign = builder.and_(bits, _integers(2**31))
+        return builder.bitcast(builder.xor(builder.bitcast(size, _INTEGERS), sign), _FLOATS)
+
+    return _VECTOR(types.uint64), emit
+
+
+@intrinsic
+def logarithm(_: Any, vector: Any) -> Any:
+    """Of positive, normal numbers."""
+    return _VECTOR(_VECTOR), lambda context, builder, signature, args: _logarithm(builder, args[0])
+
+
+@intrinsic
+def exponential(_: Any, vector: Any) -> Any:
+    return _VECTOR(_VECTOR), lambda context, builder, signature, args: _exponential(builder, args[0])
+
+
+@intrinsic
+def sigmoid(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fdiv(_floats(1.0), builder.fadd(_exponential(builder, builder.fneg(args[0])), _floats(1.0)))
+
+    return _VECTOR(_VECTOR), emit
+
+
+def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=_FUSED)
+
+        return _VECTOR(_VECTOR, _VECTOR), emit
+
+    @overload(symbol, inline="always", strict=False)
+    def implementation(left: Any, right: Any) -> Any:
+        return (lambda left, right: apply(left, right)) if left == right == _VECTOR else None
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

@@ -1,0 +1,1 @@
+"""One step of a machine's training, and its settings."""

@@ -1,0 +1,53 @@
+"""A last look at a trained machine: do its fresh samples resemble the data?
+
+A stiff machine, such as a diagonal Gaussian one on faces, has many wells that no chain crosses. Training
+shapes each well but can't weigh them, so the machine's equilibrium sits in whichever is deepest. Such a
+machine keeps `starts`, states spread over the wells as the data is, and samples from chains begun there.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.priors.boltzmann.backends.compiled import Sampler
+from debolt.priors.boltzmann.machine import Machine
+from debolt.priors.boltzmann.sampling import inference
+from debolt.randomness import Stream
+
+MOST_STARTS = 4096
+
+_FRESH = 512
+_AXES = 12
+_SWEEPS = 100
+
+
+def settled(machine: Machine, posterior: list[Array], stream: Stream) -> Machine:
+    """`posterior` is each binary layer's bits, drawn given some training rows."""
+    network = machine.network
+    reference = _features(machine, posterior[0])
+    fresh = _mismatch(_features(machine, inference.draw_first_layer(network, _FRESH, stream)[0]), reference)
+    if fresh < 0.08:
+        return machine
+    sampler = Sampler(network)
+    state = sampler.pack(posterior)
+    sampler.sweep(state, _SWEEPS, stream["away"])  # so that the model holds no training row
+    layers = sampler.unpack(state)
+    if _mismatch(_features(machine, layers[0][:_FRESH]), reference) > fresh / 2:
+        return machine
+    return replace(machine, starts=np.packbits(np.hstack(layers), axis=1))
+
+
+def _features(machine: Machine, first_layer: Array) -> Array:
+    """What each state makes of the visible layer."""
+    values = first_layer.astype(np.float32)
+    return values if machine.binary else values @ machine.weights[0].T
+
+
+def _mismatch(samples: Array, reference: Array) -> float:
+    """How far the means and spreads differ on the reference's leading axes, as a share of its variance there."""
+    centre = reference.mean(axis=0)
+    axes = np.linalg.svd(reference[:1024] - centre, full_matrices=False)[2][:_AXES].T
+    own, wanted = (samples - centre) @ axes, (reference - centre) @ axes
+    gaps = np.square(own.mean(axis=0)) + np.square(own.std(axis=0) - wanted.std(axis=0))
+    return float(gaps.sum() / (wanted.var(axis=0).sum() + 1))

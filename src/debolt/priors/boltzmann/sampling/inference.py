@@ -1,0 +1,81 @@
+"""Questions put to a network: summed exactly where that is cheap, and sampled with tempering elsewhere."""
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.priors.base import Estimate
+from debolt.priors.boltzmann.backends.compiled import PLAIN, Sampler, sweep_cost
+from debolt.priors.boltzmann.network import Network
+from debolt.priors.boltzmann.sampling import annealing, exact
+from debolt.randomness import Stream
+
+_LADDER = np.array([1.0, 0.88, 0.72, 0.5])
+_LARGE = 150_000  # From this sweep cost on, four replicas are too far apart to swap.
+_CHAINS = 4
+_BURN_IN = 60
+_QUICK_ROWS = 256  # With fewer, chains could all agree by luck.
+_QUICK_BURN_IN, _QUICK_SWEEPS = 16, 16
+_QUICK_ERROR = 0.02  # The share that sampling may add to the squared error of the means.
+
+
+def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
+    once, a_row = exact.costs(network)
+    if once <= max(1.2e9 * effort, 1e7) and a_row <= max(3e5 * effort, 1e4, 1e8 * effort / network.rows):
+        return Estimate.exactly(exact.log_partition(network))
+    return annealing.log_partition(network, stream, effort)
+
+
+def first_layer_means(network: Network, stream: Stream) -> Array:
+    """(rows, first layer)."""
+    if is_cheap(network):
+        return exact.first_layer_means(network)
+    if network.rows >= _QUICK_ROWS and (quick := _quick_means(network, stream["quick"])) is not None:
+        return quick
+    sampler, state, ladder = _settled(network, stream)
+    sweeps = 240 if len(ladder) > 1 else 60
+    means = sampler.sweep(state, sweeps, stream["average"], ladder, averaged=sweeps).probabilities[0]
+    return means.reshape(network.rows, -1, network.sizes[0]).mean(axis=1)
+
+
+def draw_first_layer(network: Network, count: int, stream: Stream) -> Array:
+    """(rows, count, first layer) bits."""
+    shape = network.rows, count, network.sizes[0]
+    if is_cheap(network):
+        return exact.draw(network, count, stream.generator())[0].reshape(shape)
+    if network.tilt is None:
+        return Sampler(network).unpack(annealing.population(network, count, stream))[0].reshape(shape)
+    sampler, state, ladder = _settled(network, stream)
+    draws: list[Array] = []
+    while sum(draw.shape[1] for draw in draws) < count:
+        sampler.sweep(state, 8, stream[len(draws)], ladder)
+        draws.append(sampler.unpack(state[:: len(ladder)])[0].reshape(network.rows, -1, shape[2]))
+    return np.concatenate(draws, axis=1)[:, :count]
+
+
+def is_cheap(network: Network) -> bool:
+    once, a_row = exact.costs(network)
+    return once <= (1e8 if network.tilt is None else 2e7) and a_row <= 2e4
+
+
+def _quick_means(network: Network, stream: Stream) -> Array | None:
+    """From four short chains a row, if they agree. They do where the evidence leaves each row one explanation."""
+    sampler, chains = Sampler(network), _CHAINS
+    state = sampler.start(network.rows * chains, stream["start"])
+    schedule = np.concatenate([np.minimum(np.linspace(0, 1.5, _QUICK_BURN_IN), 1), np.ones(_QUICK_SWEEPS)])
+    run = sampler.advance(state, schedule, stream, averaged=_QUICK_SWEEPS)
+    each = run.probabilities[0].reshape(network.rows, chains, -1)
+    means = each.mean(axis=1)
+    error = np.square(each - means[:, None]).sum() / (chains * (chains - 1))
+    return means if error <= _QUICK_ERROR * (means * (1 - means)).sum() else None
+
+
+def _settled(network: Network, stream: Stream) -> tuple[Sampler, Array, Array]:
+    """A few chains for each row: one ladder in a small network, and separately annealed in a large one."""
+    sampler, ladder = Sampler(network), PLAIN
+    if sweep_cost(network) < _LARGE:  # Only at zero can a chain jump between centroids that are far apart.
+        ladder = _LADDER if network.centroids is None else np.append(_LADDER, 0)
+    state = sampler.start(network.rows * max(len(ladder), _CHAINS), stream["start"])
+    sampler.advance(state, np.minimum(np.linspace(0, 1.5, _BURN_IN), 1), stream["anneal"])
+    if len(ladder) > 1:
+        sampler.sweep(state, _BURN_IN, stream["settle"], ladder)
+    return sampler, state, ladder

@@ -1,0 +1,1 @@
+"""Gaussian algebra that the priors for real values share."""

@@ -1,0 +1,1 @@
+"""One mixture, over families of components."""

@@ -1,1 +1,0 @@
-"""Gaussian algebra that the priors for real data share."""

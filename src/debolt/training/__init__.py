@@ -1,0 +1,1 @@
+"""The loops that fit a prior, with their validation and checkpoints."""
