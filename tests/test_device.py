@@ -9,16 +9,13 @@ import pytest
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
-from debolt.channels import ExactBits, Observations
-from debolt.priors.boltzmann.learning import defaults
-from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
+from debolt.channels import Exact
+from debolt.observations import Observations
 from debolt.randomness import Stream
+from debolt.training.machines import Design, new_learner
 from oracles import Reference
 
 torch = pytest.importorskip("torch")
-
-from debolt.priors.boltzmann.pytorch import rows as device_rows  # noqa: E402
-from debolt.priors.boltzmann.pytorch.learner import TorchLearner  # noqa: E402
 
 REAL_ROWS = np.array([[0.3, -1], [2, np.nan], [-1, 0.4]])
 CELL_ERRORS = np.array([[0.2, 0.9], [0.5, 0], [1, 0.4]])
@@ -33,24 +30,26 @@ def strict_device(monkeypatch):
         yield
 
 
+def learner_on(device, data, fitted, seed=0, **settings):
+    return new_learner(data, Design(100, (5, 3), True, True, device, settings), fitted, len(data), Stream(seed))
+
+
 def assert_gradients_agree(prior, channel, rows):
-    """The Numba one is itself held to finite differences."""
-    data, gradients = Observations(np.tile(rows, (REPEATS, 1)), channel), []
-    for kind, device in ((BoltzmannLearner, None), (TorchLearner, "cpu")):
-        start, margin = defaults.resumed_machine(replace(prior, device=device))
-        recipe = replace(defaults.recipe_for(start, data, True, 100), ladders=20_000, replicas=2, row_sweeps=20)
-        learner = kind(start, recipe, data.shape[0], Stream(0), margin)
-        everything = np.arange(data.shape[0])
-        gradients.append(learner._gradient(learner.resident(data).tilt(everything), everything, 40, True, Stream(1))[0])
-    assert max(np.abs(part).max() for part in gradients[0]) > 0.1
-    for wanted, part in zip(*gradients, strict=True):
-        np.testing.assert_allclose(part.numpy(), wanted, atol=0.035)
+    """The compiled one is itself held to finite differences."""
+    data, everything = Observations(np.tile(rows, (REPEATS, 1)), channel, prior.states), np.arange(REPEATS * len(rows))
+    host, device = (
+        learner_on(device, data, prior, row_sweeps=20).gradient(data.tilt(), everything, Stream(1))[0]
+        for device in (None, "cpu")
+    )
+    assert max(np.abs(part).max() for part in host) > 0.1
+    for wanted, part in zip(host, device, strict=True):
+        np.testing.assert_allclose(part.numpy(), wanted, atol=0.015)
 
 
 @pytest.mark.parametrize("noisy", [False, True])
 def test_gradients_agree(reference, noisy):
     if reference.binary:
-        rows, channel = np.array([[0, 1, 1, 0], [1, np.nan, 0, 0]]), Flip(0.1, 0.25) if noisy else ExactBits()
+        rows, channel = np.array([[0, 1, 1, 0], [1, np.nan, 0, 0]]), Flip(0.1, 0.25) if noisy else Exact()
     else:
         rows, channel = REAL_ROWS, Gaussian(0.7 * noisy)
     assert_gradients_agree(machine(reference).prior_, channel, rows)
@@ -80,32 +79,30 @@ def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):
     model = BoltzmannMachine(noise=Gaussian(1.0), n_steps=600, random_state=0)
     wanted = np.mean((model.fit(noisy).denoise(noisy) - clean) ** 2)
     model.set_params(device="cpu").fit(noisy).save(tmp_path / "model")
-    assert np.mean((model.denoise(noisy) - clean) ** 2) < 1.25 * wanted
+    assert np.mean((model.denoise(noisy) - clean) ** 2) < 1.1 * wanted
     assert load(tmp_path / "model").score(noisy) == pytest.approx(model.score(noisy))
 
 
-def test_rows_are_sent_once_and_streaming_them_changes_nothing(monkeypatch):
-    rows, sent, send = Flip(0.1).corrupt(clustered_bits(500, 8)[0], 0), [], device_rows.on
-    monkeypatch.setattr(
-        device_rows, "on", lambda device, part, kind: sent.append(part.size) or send(device, part, kind)
-    )
-    model = BoltzmannMachine(noise=Flip(0.1), n_steps=40, device="cpu", random_state=0)
-    kept, cells_sent = model.fit(rows).prior_.weights[0], sum(sent)
-    monkeypatch.setattr(device_rows, "_MOST_BYTES", 0)
-    np.testing.assert_allclose(model.fit(rows).prior_.weights[0], kept, atol=1e-4)
-    assert cells_sent < 5 * rows.size < (sum(sent) - cells_sent) / 4
+def test_both_back_ends_take_the_same_steps():
+    """Clean rows of a machine this small have an exact gradient, so only rounding can part them."""
+    data = Observations(clustered_bits(64, 4)[0], Exact(), np.full(4, 2))
+    host, device = (learner_on(device, data, machine(Reference.random("rbm")).prior_) for device in (None, "cpu"))
+    before = host.prior.weights[0]
+    for learner in (host, device):
+        for step in range(30):
+            learner.update(data.tilt(), np.arange(64), Stream(step), 1.0, 1.0)
+    assert np.abs(host.prior.weights[0] - before).max() > 0.5
+    for name, wanted in host.prior.to_arrays().items():
+        np.testing.assert_allclose(device.prior.to_arrays()[name], wanted, atol=2e-3, err_msg=name)
 
 
 def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
-    data = Observations(clustered_points(64), Gaussian(0.5))
-    start, margin = defaults.starting_machine(data, (5, 3), False, True, 1.0, Stream(0))
-    recipe = defaults.recipe_for(start, data, True, 64)
-    first, second = (TorchLearner(replace(start, device="cpu"), recipe, 64, Stream(seed), margin) for seed in (0, 1))
-    host = BoltzmannLearner(start, recipe, 64, Stream(2), margin)
+    data = Observations(clustered_points(64), Gaussian(0.5), np.zeros(2, int))
+    first, second, host = (learner_on(device, data, None) for device in ("cpu", "cpu", None))
 
     def step(learner, numbers):
         for number in numbers:
-            learner.update(data.tilt(slice(None)), np.arange(64), Stream(number), 1.0, 1.0)
+            learner.update(data.tilt(), np.arange(64), Stream(number), 1.0, 1.0)
         return learner.snapshot()
 
     host.restore(step(first, range(6)))
@@ -114,16 +111,17 @@ def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
 
 
 def test_a_wild_learning_rate_is_recovered_from():
-    rows = clustered_points(300)
-    model = BoltzmannMachine(learning_rate=300, n_steps=150, device="cpu", random_state=0).fit(rows)
+    rows = clustered_points(1000)
+    model = BoltzmannMachine(learning_rate=300, n_steps=600, device="cpu", random_state=0).fit(rows)
     assert "diverged" in [check.verdict for check in model.history_]
-    assert model.score(rows) > model.history_[0].training - 0.3
+    assert model.score(rows) > model.history_[0].training + 0.2
 
 
 def test_an_absent_device_and_a_missing_extra_say_what_to_do():
     with pytest.raises(InputError, match="Leave the device out"):
         BoltzmannMachine(device="cuda:99").fit([[0, 1]])
-    program = "import sys; sys.modules['torch'] = None; import debolt.priors.boltzmann.pytorch"
+    program = "import sys; sys.modules['debolt.priors.boltzmann.backends.pytorch'] = None; "
+    program += "import debolt; debolt.BoltzmannMachine(device='cpu').fit([[0, 1]])"
     assert (
         'pip install ".[torch]"'
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import multivariate_normal
 from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -120,10 +119,8 @@ def test_few_rows_leave_a_mixture_honest_about_its_doubt():
     noisy = Gaussian(0.3).corrupt(clean, 0)
     model = Mixture(noise=Gaussian(0.3), random_state=0).fit(noisy)
     mean, spread = model.posterior(noisy)
-    assert (np.abs(mean - clean) < 1.96 * spread).mean() > 0.88  # The parameters' own doubt is left out.
-    assert (
-        model.score(clean, noise=None) > multivariate_normal(clean.mean(axis=0), np.cov(clean.T)).logpdf(clean).mean()
-    )
+    assert (np.abs(mean - clean) < 1.96 * spread).mean() > 0.92
+    assert model.score(clean, noise=None) > Mixture(random_state=0).fit(noisy).score(clean) + 0.2
 
 
 def test_weights_count_as_repeats(make):
@@ -136,7 +133,7 @@ def test_weights_count_as_repeats(make):
     ("noise", "rows", "message"),
     [
         (Flip(0.1), [[0, 0.5], [1, 0]], "row 1, column 2 holds 0.5"),
-        (Flip(0.6, 0.4), [[0, 1]], "sum to less than 1"),
+        (Flip(0.6, 0.4), [[0, 1]], "says nothing"),
         (Flip(-0.1), [[0, 1]], "negative"),
         (Flip([0.1] * 3), [[0, 1]], "3 values, but the data has 2 columns"),
         (Gaussian(-1), [[0, 1]], "negative"),

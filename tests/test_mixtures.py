@@ -6,9 +6,9 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from conftest import clustered_bits, clustered_points
-from debolt import Flip, Gaussian, InputError, Mixture, ProbabilityTable
-from debolt.analysis.remaining_error import remaining_error, self_taught_error
+from debolt import Denoiser, Flip, Gaussian, InputError, Mixture, ProbabilityTable
 from debolt.pictures.levels import table_noise_level
+from debolt.priors.mixture.wiener import WienerFilters
 from oracles import bits, flip_likelihood, gaussian_posterior
 
 
@@ -35,8 +35,10 @@ def test_extreme_deconvolution_finds_the_clean_mixture(errors):
     true_score = np.mean(
         logsumexp(norm.logpdf(clean[:, None], [[0, 0], [5, 1], [1, 6]], 0.3).sum(axis=2), axis=1, b=1 / 3)
     )
-    assert len(model.weights_) in (3, 4)
-    assert model.score(clean, noise=None) == pytest.approx(true_score, abs=0.04)
+    assert len(model.weights_) == 3
+    np.testing.assert_allclose(model.means_[model.means_.sum(axis=1).argsort()], [[0, 0], [5, 1], [1, 6]], atol=0.05)
+    np.testing.assert_allclose(model.covariances_, [0.09 * np.eye(2)] * 3, atol=0.03)
+    assert model.score(clean, noise=None) == pytest.approx(true_score, abs=0.03)
 
 
 def test_covariances_stay_symmetric_under_error_bars_of_unlike_sizes():
@@ -58,7 +60,8 @@ def test_the_fast_path_for_wide_rows_agrees_with_the_textbook():
         gaussian_posterior(model.weights_, model.means_, model.covariances_, row, 0.25 * np.eye(24))
         for row in noisy[:20]
     ]
-    assert model.prior_.filters(np.full(24, 0.25)).dtype == np.float32
+    reals = model.prior_.families["reals"]
+    assert WienerFilters(reals.means, reals.covariances, 0.25 / reals.units**2).dtype == np.float32
     logs, means, variances = zip(*wanted, strict=True)
     np.testing.assert_allclose(model.score_samples(noisy[:20]), logs, atol=5e-3)
     np.testing.assert_allclose(model.posterior(noisy[:20]), [means, np.sqrt(variances)], atol=5e-3)
@@ -75,22 +78,21 @@ def test_a_table_of_many_bits_lists_the_strings_seen():
 @pytest.mark.parametrize("right_model", [True, False])
 def test_remaining_error_is_unbiased_even_for_a_wrong_model(noise, right_model):
     def draw(seed):
-        return clustered_bits(8000, 8, seed=seed)[0] if noise.binary else clustered_points(8000) + seed
+        return clustered_bits(8000, 8, seed=seed)[0] if isinstance(noise, Flip) else clustered_points(8000) + seed
 
     clean, model = draw(0), Mixture(3, noise, random_state=0).fit(noise.corrupt(draw(0 if right_model else 1), 5))
     noisy = noise.corrupt(clean, 6)
-    estimate = remaining_error(model, noisy, noise)
-    assert estimate.standard_error < 0.03
-    assert estimate.value == pytest.approx(
-        np.mean((model.denoise(noisy) - clean.astype(float)) ** 2), abs=3 * estimate.standard_error
-    )
+    denoiser = Denoiser.around(model)
+    true = np.mean((denoiser.denoise(noisy) - clean.astype(float)) ** 2) ** (1 if isinstance(noise, Flip) else 0.5)
+    estimate = denoiser.remaining_error_
+    assert estimate.low < true < estimate.high < estimate.low + 0.2 * estimate.before
 
 
 def test_a_model_that_memorised_its_rows_is_not_flattered():
     clean = np.random.default_rng(0).random((300, 12)) < 0.3
     noisy = Flip(0.1).corrupt(clean, 1)
-    model = ProbabilityTable(Flip(0.1)).fit(noisy)
-    assert self_taught_error(model, noisy, Flip(0.1)).high > (model.denoise(noisy) != clean).mean()
+    model = Denoiser(Flip(0.1), "table", random_state=0).fit(noisy)
+    assert model.remaining_error_.low < (model.denoise(noisy) != clean).mean() < model.remaining_error_.high
 
 
 def test_the_noise_level_of_a_table():

@@ -7,20 +7,21 @@ from scipy.stats import norm
 from conftest import clustered_bits, clustered_points
 from debolt import BoltzmannMachine, Gaussian, Mixture, ProbabilityTable
 from debolt.channels import Channel
-from debolt.tilt import BinaryTilt, GaussianTilt
+from debolt.columns import Kind
+from debolt.tilt import BitTilt, RealTilt, Tilt
 
 
 class Gain(Channel):
     """x = 3 (y + noise)."""
 
-    binary = False
+    kinds = (Kind.REALS,)
 
-    def check(self, observed):
+    def check(self, observed, states):
         pass
 
-    def tilt(self, observed, rows):
+    def tilt(self, observed, states):
         constant = np.full(len(observed), -observed.shape[1] * np.log(3))
-        return GaussianTilt(observed / 3, np.full(observed.shape[1], 1.0), np.ones(observed.shape, bool), constant)
+        return Tilt.of(RealTilt.of(observed / 3, 1.0), constant)
 
     def describe(self):
         return "a gain of 3"
@@ -29,15 +30,15 @@ class Gain(Channel):
 class Analogue(Channel):
     """A bit read as a voltage: x = y + noise of standard deviation ½."""
 
-    binary = True
+    kinds = (Kind.BITS,)
 
-    def check(self, observed):
+    def check(self, observed, states):
         pass
 
-    def tilt(self, observed, rows):
+    def tilt(self, observed, states):
         off, on = norm.logpdf(observed, 0, 0.5), norm.logpdf(observed, 1, 0.5)
         nowhere = np.zeros(observed.shape, bool)
-        return BinaryTilt(on - off, nowhere, nowhere.view(np.uint8), np.maximum(off, on).sum(axis=1))
+        return Tilt.of(BitTilt(on - off, nowhere, nowhere), np.maximum(off, on).sum(axis=1))
 
     def describe(self):
         return "an analogue readout"

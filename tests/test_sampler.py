@@ -12,8 +12,7 @@ from scipy import special, stats
 
 from conftest import machine
 from debolt import BoltzmannMachine, Flip, Gaussian, parallel
-from debolt.priors.boltzmann.backends import kernels, simd
-from debolt.priors.boltzmann.backends.compiled import Sampler
+from debolt.priors.boltzmann.backends import kernels, sampler_for, simd
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import exact, inference
@@ -53,9 +52,9 @@ def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     prior = with_centroids(prior) if tempering == "centroids" else prior
     row = (np.array([1, np.nan, 0, 1]) if reference.binary else np.array([0.5, -0.5])) if tilted else None
     noise = Flip(0.2) if reference.binary else Gaussian(1.0)
-    network = prior.tilted(noise.tilt(row[None], slice(None))).network if tilted else prior.network
+    network = prior.tilted(noise.tilt(row[None], prior.states)).network if tilted else prior.network
     ladder = np.array([1.0] if tempering == "plain" else [1, 0.5, 0])
-    sampler, chains = Sampler(network), 12_000
+    sampler, chains = prior.sampler.of(network), 12_000
     state = sampler.start(chains * len(ladder), Stream(0))
     run = sampler.sweep(state, 40, Stream(1), ladder, averaged=2)
     law = first_layer_law(reference, row)
@@ -110,13 +109,13 @@ def test_one_gibbs_sweep_is_hidden_then_visible():
     np.testing.assert_allclose(machine(reference).gibbs(np.tile(start, (40_000, 1))).mean(axis=0), wanted, atol=0.01)
 
 
-def test_layers_wider_than_a_word():
+def test_layers_wider_than_a_word(device):
     """Independent pairs of units, scattered over three words, have a law that can be listed."""
     generator = np.random.default_rng(0)
     lateral, bias, pairs = np.zeros((130, 130)), generator.normal(size=130), generator.permutation(130).reshape(-1, 2)
     for pair, root in zip(pairs, generator.normal(size=(65, 2)), strict=True):
         lateral[np.ix_(pair, pair)] = np.outer(root, root)
-    sampler = Sampler(Network((), (bias,), (0 * bias,), lateral=lateral[None]))
+    sampler = sampler_for(Network((), (bias,), (0 * bias,), lateral=lateral[None]), device)
     state = sampler.start(20_000, Stream(0))
     sampler.sweep(state, 30, Stream(1))
     for pair in pairs:
@@ -126,7 +125,7 @@ def test_layers_wider_than_a_word():
 
 def test_fields_have_not_drifted_after_a_million_sweeps():
     network = machine(Reference.random(((70, 66), False), scale=0.3)).prior_.network
-    sampler = Sampler(network)
+    sampler = sampler_for(network, None)
     state = sampler.start(1, Stream(0))
     run = sampler.sweep(state, 1_000_000 - 1, Stream(1), averaged=1)
     for layer in (0, 1):
@@ -139,7 +138,7 @@ def test_fields_have_not_drifted_after_a_million_sweeps():
 def test_fields_are_right_however_many_units_flip(bias):
     weights = np.random.default_rng(0).normal(0, 0.05, (300, 200))
     network = Network((weights,), (np.full(300, bias), np.full(200, bias)), (np.zeros(300), np.zeros(200)))
-    sampler = Sampler(network)
+    sampler = sampler_for(network, None)
     state = sampler.start(20, Stream(0))
     run = sampler.sweep(state, 5, Stream(1), averaged=1)
     for layer in (0, 1):
@@ -150,8 +149,8 @@ def test_fields_are_right_however_many_units_flip(bias):
 def test_short_chains_are_trusted_only_where_they_agree(monkeypatch):
     """A ferromagnet, with rows that plainly say which way it points, and rows that are blank."""
     model = BoltzmannMachine.from_parameters([np.full((40, 40), 0.3)], [np.full(40, -6.0)] * 2, random_state=0)
-    long_runs, settled = [], inference._settled
-    monkeypatch.setattr(inference, "_settled", lambda *args: long_runs.append(1) or settled(*args))
+    long_runs, settled = [], inference._burnt_in
+    monkeypatch.setattr(inference, "_burnt_in", lambda *args: long_runs.append(1) or settled(*args))
     ones = np.arange(41)
     hidden = special.softmax(
         stats.binom.logpmf(ones, 40, 0.5) - 6 * ones + 40 * np.logaddexp(0, 0.3 * ones - 6 + np.log(9))
@@ -174,7 +173,7 @@ def test_both_modes_of_a_given_machine_are_found(weight, excess):
 
 
 def test_threads_change_nothing():
-    sampler, states = Sampler(machine(Reference.random(((200, 150), False), scale=0.1)).prior_.network), []
+    sampler, states = machine(Reference.random(((200, 150), False), scale=0.1)).prior_.sampler, []
     for count in (1, 2, 5):
         with parallel.threads(count):
             states.append(sampler.start(300, Stream(0)))

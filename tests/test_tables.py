@@ -13,9 +13,8 @@ from pyarrow import parquet
 
 from conftest import clustered_points
 from debolt import InputError
-from debolt.cli.noise import parse_noise
-from debolt.cli.options import DataOptions
-from debolt.cli.reading import read_source
+from debolt.channels import as_channel
+from debolt.sources.reading import Instructions, read_source
 
 NUMBERS = [[1.5, -2], [np.nan, 1000.25], [0.125, 4]]
 BITS = [[1, 0], [np.nan, 1], [0, 0]]
@@ -23,7 +22,7 @@ BITS = [[1, 0], [np.nan, 1], [0, 0]]
 
 def read(folder, content, name="t.csv", **options):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_source(DataOptions(str(folder / name), **options))
+    return read_source(folder / name, Instructions(**options))
 
 
 @pytest.mark.parametrize(
@@ -117,8 +116,9 @@ def test_uneven_wavelengths_are_a_header(tmp_path):
 
 def test_stand_ins_and_error_columns(tmp_path):
     source = read(tmp_path, "m,m_err,ra\n1,0.1,5\n99.0,0.2,6\n3,,7\n", noise="gaussian:{}_err", blank="99")
-    np.testing.assert_array_equal(source.values, [[1], [np.nan], [np.nan]])
-    np.testing.assert_array_equal(source.noise.sigma, [[0.1], [np.nan], [np.nan]])
+    np.testing.assert_array_equal(source.values, [[1], [np.nan], [3]])
+    np.testing.assert_array_equal(source.noise.sigma, [[0.1], [np.nan], [0.1]])
+    np.testing.assert_array_equal(source.unmeasured, [[False], [False], [True]])
 
 
 def test_rates_are_matched_by_name(tmp_path):
@@ -243,5 +243,5 @@ def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, content, suffix)
 @given(st.sampled_from(["flip:", "gaussian:", "Flip", ""]), st.text("01.,-e@{}autonif ", max_size=8))
 def test_any_noise_text_gives_one_meaning_or_a_clear_error(kind, rest):
     with contextlib.suppress(InputError):
-        spec = parse_noise(kind + rest)
-        assert sum(map(bool, (spec.levels, spec.file, spec.template, rest.strip() == "auto"))) == 1
+        first = next(iter(vars(as_channel(kind + rest)).values()))
+        assert first == rest.strip() or first == float(rest.split(",")[0]) or np.isnan(first)

@@ -8,13 +8,13 @@ from scipy.stats import norm
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
-from debolt.channels import ExactBits, Observations
-from debolt.priors.boltzmann.learning import defaults
+from debolt.channels import Exact
+from debolt.observations import Observations
 from debolt.priors.boltzmann.learning.chains import RowChains
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.sampling import exact
 from debolt.randomness import Stream
-from debolt.training import checkpoints as training
+from debolt.training import validation as training
 from debolt.training.checkpoints import Checkpoint
 from oracles import Reference, bits, frequencies, least_free_energy
 from test_sampler import NO_TORCH
@@ -22,13 +22,13 @@ from test_sampler import NO_TORCH
 
 def assert_gradient_matches_differences(prior, channel, rows):
     def minus_f(moved):
-        tilted = moved.log_tilted_partition(channel.tilt(rows, slice(None)), Stream(0))
+        tilted = moved.log_tilted_partition(channel.tilt(rows, prior.states), Stream(0))
         return tilted.value.mean() - moved.log_partition(Stream(0)).value[0]
 
     repeated = np.tile(np.arange(len(rows)), 10_000)
-    tilted = prior.tilted(channel.tilt(rows[repeated], repeated))
+    tilted = prior.tilted(Observations(rows, channel, prior.states).tilt(repeated))
     chains = RowChains.new(prior.network, 0)
-    posterior = tilted.whole(chains.phase(tilted.network, repeated, 10, Stream(0)))
+    posterior = tilted.whole(chains.phase(prior.sampler.of(tilted.network), repeated, 10, Stream(0)))
     gradient = prior.gradient(tilted, posterior, exact.phase(prior.network))
     assert max(np.abs(part).max() for part in gradient) > 0.1
     for index, part in enumerate(gradient):
@@ -44,7 +44,7 @@ def test_gradient_matches_finite_differences(reference, noisy):
     if reference.binary:
         rows, channel = (
             np.array([[0, 1, 1, 0], [1, 1, 0, 0], [0, 0, 0, 1.0]]),
-            Flip(0.1, 0.25) if noisy else ExactBits(),
+            Flip(0.1, 0.25) if noisy else Exact(),
         )
     else:
         rows, channel = np.array([[0.3, -1], [2, 1.5], [-1, 0.4]]), Gaussian(0.7 * noisy)
@@ -91,25 +91,6 @@ def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     assert distances.min(axis=1).mean() < 0.03
     np.testing.assert_allclose(np.bincount(distances.argmin(axis=1)) / 2000, [0.6, 0.3, 0.1], atol=0.06)
     assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
-
-
-@pytest.mark.parametrize("device", [None, pytest.param("cpu", marks=NO_TORCH)])
-def test_a_ladder_that_gets_nowhere_gives_way_to_plain_sweeps(device):
-    data = Observations(clustered_bits(64, 600)[0], ExactBits())
-    learner = BoltzmannMachine((500,), device=device)._learner(data, np.arange(64), True, Stream(0), None)
-    learner.restore(learner.snapshot() | {"gaps": np.array([0.01]), "updates": np.array([1])})
-    before = learner.snapshot()["free"]
-    learner.update(data.tilt(slice(None)), np.arange(64), Stream(1), 1.0, 1.0)
-    moved = (learner.snapshot()["free"] != before).any(axis=1)
-    assert moved[0::2].all()
-    assert not moved[1::2].any()
-
-
-def test_the_pull_toward_zero_cannot_stop_learning_from_starting(monkeypatch):
-    rows, usual = Flip(0.1).corrupt(clustered_bits(1000, 12)[0], 0), defaults.recipe_for
-    monkeypatch.setattr(defaults, "recipe_for", lambda *args: replace(usual(*args), sparsity=0.1))
-    model = BoltzmannMachine(n_steps=400, random_state=0).fit(rows)
-    assert model.score(rows) > model.history_[0].training + 0.5
 
 
 def test_hidden_units_beat_the_wiener_filter():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from debolt.analysis.curves import rate_distortion as rate_distortion
+    from debolt.analysis.exact_curve import blahut_arimoto as blahut_arimoto
     from debolt.analysis.measures import frechet_distance as frechet_distance
     from debolt.analysis.measures import nearest_distance as nearest_distance
     from debolt.analysis.measures import two_sample_accuracy as two_sample_accuracy
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from debolt.channels import Flip as Flip
     from debolt.channels import Gaussian as Gaussian
     from debolt.channels import Hamming as Hamming
+    from debolt.channels import Laplace as Laplace
     from debolt.channels import SquaredError as SquaredError
+    from debolt.denoiser.estimator import Denoiser as Denoiser
     from debolt.errors import DeboltError as DeboltError
     from debolt.errors import DivergenceError as DivergenceError
     from debolt.errors import InputError as InputError
@@ -22,12 +25,13 @@ if TYPE_CHECKING:
     from debolt.estimators.table import ProbabilityTable as ProbabilityTable
     from debolt.loading import load as load
     from debolt.pictures.denoiser import PatchDenoiser as PatchDenoiser
-    from debolt.priors.tabular import blahut_arimoto as blahut_arimoto
 
 # Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
 _HOMES = {
     "BoltzmannMachine": "estimators.boltzmann",
     "DeboltError": "errors",
+    "Denoiser": "denoiser.estimator",
+    "Laplace": "channels",
     "DivergenceError": "errors",
     "Flip": "channels",
     "Gaussian": "channels",
@@ -35,7 +39,7 @@ _HOMES = {
     "InputError": "errors",
     "Mixture": "estimators.mixture",
     "ProbabilityTable": "estimators.table",
-    "blahut_arimoto": "priors.tabular",
+    "blahut_arimoto": "analysis.exact_curve",
     "SquaredError": "channels",
     "denoise_model": "analysis.model_denoising",
     "frechet_distance": "analysis.measures",

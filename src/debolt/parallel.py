@@ -18,7 +18,7 @@ import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that the controll
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import ThreadpoolController
 
-from debolt.arrays import Array, blocks
+from debolt.arrays import Array, blocks, like, namespace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -115,6 +115,9 @@ def _on_worker(function: Callable[..., Result], *job: Any) -> Result:
 
 def matmul(left: Array, right: Array) -> Array:
     """`left @ right` for matrices, in blocks on the current threads."""
+    if (xp := namespace(left)) is not np:
+        wider = left if xp.promote_types(left.dtype, right.dtype) == left.dtype else right
+        return like(wider, left) @ like(wider, right)
     rows, columns = len(left), right.shape[1]
     if rows * right.size < _PRODUCT_WORTH_A_THREAD:
         return left @ right

@@ -1,5 +1,7 @@
 """Random streams addressed by name, so that no result depends on the order of the work."""
 
+import numbers
+import secrets
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from debolt.arrays import Array
+from debolt.errors import InputError
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -36,3 +39,13 @@ class Stream:
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
+
+
+def seed_from(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbits(63)
+    if isinstance(random_state, numbers.Integral):
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(random_state.bytes(7))
+    raise InputError(f"random_state must be an integer, a NumPy generator or None, not {random_state!r}")

@@ -1,83 +1,144 @@
-"""Tilts: all that passes from a channel to a prior.
+"""Tilts, which are all that passes from a channel to a prior, and the moments that pass back.
 
 For each observed row x of a batch, a tilt is the weight exp(−β φ(x, y)) as a function of the clean row y.
+It is a constant times one factor for each kind of column. Arrays are (rows, columns) unless stated.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from debolt.arrays import Array
+from debolt.arrays import Array, Index
+from debolt.columns import Kind
+
+IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell, where infinity would give NaN.
 
 
 @dataclass(frozen=True)
-class BinaryTilt:
-    """Theorem 1. The weight is exp(log_constant), less |field| in the exponent for each bit against its field.
+class BitTilt:
+    """Theorem 1. The weight is 1, less |field| in the exponent for each bit against its field.
 
-    field: (rows, columns), added to the log-odds of y = 1; zero for blank and exact cells.
-    exact: (rows, columns), true where y must equal `observed`.
-    observed: (rows, columns), read only where `exact`.
-    log_constant: (rows,).
+    field: added to the log-odds of y = 1; zero for blank and exact cells.
+    exact: true where y must equal `value`, which is read only there. A value between 0 and 1 is P(y = 1).
     """
+
+    kind: ClassVar[Kind] = Kind.BITS
 
     field: Array
     exact: Array
-    observed: Array
-    log_constant: Array
+    value: Array
 
-    def __len__(self) -> int:
-        return len(self.observed)
+    def take(self, rows: Index) -> "BitTilt":
+        return BitTilt(self.field[rows], self.exact[rows], self.value[rows])
 
-    def take(self, rows: Array | slice) -> "BinaryTilt":
-        return BinaryTilt(self.field[rows], self.exact[rows], self.observed[rows], self.log_constant[rows])
+    @classmethod
+    def beside(cls, parts: Sequence[Self], order: Array) -> Self:
+        """Side by side, and then with the columns in this order."""
+        return cls(*(_stacked(parts, name, order) for name in ("field", "exact", "value")))
 
-    def sharpened(self, factor: float) -> "BinaryTilt":
-        """At `factor` times the slope β."""
-        return BinaryTilt(self.field * factor, self.exact, self.observed, self.log_constant * factor)
-
-    def log_odds(self, certain: float) -> Array:
+    def log_odds(self, certain: float = IMPOSSIBLE) -> Array:
         """`field`, with ±`certain` in the exact cells. An exact cell that holds a probability gives its log-odds."""
         if not self.exact.any():
             return self.field
-        return np.where(self.exact, logit(self.observed, dtype=np.float64).clip(-certain, certain), self.field)
+        return np.where(self.exact, logit(self.value, dtype=np.float64).clip(-certain, certain), self.field)
+
+    @property
+    def alone(self) -> tuple[Array, Array]:
+        """Each cell's mean and variance under a flat prior."""
+        mean = expit(self.log_odds())
+        return mean, mean * (1 - mean)
+
+    @property
+    def weights(self) -> Array:
+        """As for categories."""
+        log_odds = self.log_odds()
+        return np.exp(np.minimum(np.stack([-log_odds, log_odds], axis=2), 0))
 
 
 @dataclass(frozen=True)
-class GaussianTilt:
-    """Theorem 2. The weight is exp(log_constant) · N(observed; y, variance), over the cells seen.
+class CategoryTilt:
+    """weights: (rows, columns, states), of which each cell's largest is 1, and those past a column's last state 0."""
 
-    observed: (rows, columns) in float64 and the data's units, read only where `seen`.
+    kind: ClassVar[Kind] = Kind.CATEGORIES
+
+    weights: Array
+
+    def take(self, rows: Index) -> "CategoryTilt":
+        return CategoryTilt(self.weights[rows])
+
+    @property
+    def alone(self) -> tuple[Array, Array]:
+        return self.weights.argmax(axis=2), 1 - 1 / self.weights.sum(axis=2)
+
+    @classmethod
+    def beside(cls, parts: Sequence[Self], order: Array) -> Self:
+        most = max(part.weights.shape[2] for part in parts)
+        padded = [cls(np.pad(part.weights, ((0, 0), (0, 0), (0, most - part.weights.shape[2])))) for part in parts]
+        return cls(_stacked(padded, "weights", order))
+
+
+@dataclass(frozen=True)
+class RealTilt:
+    """Theorem 2. The weight is N(observed; y, variance), over the cells seen.
+
+    observed: in float64 and the data's units, and zero where not `seen`.
     variance: (columns,), (rows, columns) or (rows, columns, columns); zero for an exact cell.
-    seen: (rows, columns), false for blanks.
-    log_constant: (rows,).
     """
+
+    kind: ClassVar[Kind] = Kind.REALS
 
     observed: Array
     variance: Array
     seen: Array
-    log_constant: Array
+
+    @classmethod
+    def of(cls, observed: Array, variance: Array) -> Self:
+        """NaN in either makes a cell blank."""
+        values, variance = observed.astype(np.float64), np.asarray(variance, np.float64)
+        seen = ~np.isnan(values)
+        if variance.ndim < 2:
+            variance = np.broadcast_to(variance, values.shape[1])
+        else:
+            seen &= ~np.isnan(variance if variance.ndim == 2 else np.diagonal(variance, axis1=1, axis2=2))
+            variance = np.where(seen if variance.ndim == 2 else seen[:, None] & seen[:, :, None], variance, 0)
+        return cls(values if seen.all() else np.where(seen, values, 0), variance, seen)
 
     def __len__(self) -> int:
         return len(self.observed)
 
+    def take(self, rows: Index) -> "RealTilt":
+        variance = self.variance if self.variance.ndim == 1 else self.variance[rows]
+        return RealTilt(self.observed[rows], variance, self.seen[rows])
+
+    @classmethod
+    def beside(cls, parts: Sequence[Self], order: Array) -> Self:
+        shared = all(part.variance.ndim == 1 for part in parts)
+        variance = np.hstack([part.variance if shared else part.cell_variance for part in parts])[..., order]
+        return cls(_stacked(parts, "observed", order), variance, _stacked(parts, "seen", order))
+
     @property
     def cell_variance(self) -> Array:
-        """(rows, columns)."""
         variance = np.diagonal(self.variance, axis1=1, axis2=2) if self.variance.ndim == 3 else self.variance
         return np.broadcast_to(variance, self.seen.shape)
+
+    @property
+    def alone(self) -> tuple[Array, Array]:
+        return self.observed, self.cell_variance
 
     @property
     def exact(self) -> Array:
         return self.seen & (self.cell_variance == 0)
 
-    def take(self, rows: Array | slice) -> "GaussianTilt":
-        variance = self.variance if self.variance.ndim == 1 else self.variance[rows]
-        return GaussianTilt(self.observed[rows], variance, self.seen[rows], self.log_constant[rows])
+    @property
+    def alike(self) -> bool:
+        """Whether all rows have the same noise and no blanks."""
+        return self.variance.ndim == 1 and bool(self.seen.all())
 
     def noise(self, generator: np.random.Generator) -> Array:
-        """A draw from N(0, variance): (rows, columns)."""
+        """A draw from N(0, variance)."""
         standard = generator.standard_normal(self.seen.shape)
         if self.variance.ndim < 3:
             return standard * np.sqrt(self.variance)
@@ -85,28 +146,92 @@ class GaussianTilt:
         return (vectors @ (np.sqrt(np.maximum(values, 0)) * standard)[:, :, None])[:, :, 0]
 
 
-Tilt = BinaryTilt | GaussianTilt
-
-
-class TiltedRows(Protocol):
-    """A data set as priors and the loop see it."""
-
-    @property
-    def shape(self) -> tuple[int, int]: ...
-
-    def tilt(self, rows: Array | slice) -> Tilt: ...
+Factor = BitTilt | CategoryTilt | RealTilt
 
 
 @dataclass(frozen=True)
-class Subset:
-    """Some rows of a data set, which may repeat."""
+class Tilt:
+    """log_constant: (rows,)."""
 
-    data: TiltedRows
-    rows: Array
+    factors: dict[Kind, Any]
+    log_constant: Array
+
+    @classmethod
+    def of(cls, factor: Factor, log_constant: Array) -> Self:
+        return cls({factor.kind: factor}, log_constant)
+
+    @classmethod
+    def product(cls, parts: Sequence[tuple[Array, "Tilt"]]) -> Self:
+        """From tilts of one kind each, and the columns that they are for."""
+        factors = {}
+        for kind in Kind:
+            own = [(columns, tilt.factors[kind]) for columns, tilt in parts if kind in tilt.factors]
+            if own:
+                columns, pieces = zip(*own, strict=True)
+                factors[kind] = pieces[0].beside(pieces, np.concatenate(columns).argsort())
+        return cls(factors, np.sum([tilt.log_constant for _, tilt in parts], axis=0))
+
+    def __len__(self) -> int:
+        return len(self.log_constant)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.rows), self.data.shape[1]
+    def bits(self) -> BitTilt:
+        return self.factors[Kind.BITS]
 
-    def tilt(self, rows: Array | slice) -> Tilt:
-        return self.data.tilt(self.rows[rows])
+    @property
+    def reals(self) -> RealTilt:
+        return self.factors[Kind.REALS]
+
+    @property
+    def log_bound(self) -> Array:
+        """(rows,): no prior can give a row a higher log Z′."""
+        return self.log_constant + (np.inf if Kind.REALS in self.factors else 0)
+
+    def take(self, rows: Index) -> "Tilt":
+        return Tilt({kind: factor.take(rows) for kind, factor in self.factors.items()}, self.log_constant[rows])
+
+    def sharpened(self, factor: float) -> "Tilt":
+        """With the bits at `factor` times their slope β."""
+        if factor == 1 or Kind.BITS not in self.factors:
+            return self
+        return replace(self, factors=self.factors | {Kind.BITS: replace(self.bits, field=self.bits.field * factor)})
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A posterior's mean and, where asked for, variance. For a category, its likeliest state and P(any other).
+
+    probabilities: (rows, columns of categories, states), if there are any.
+    """
+
+    mean: Array
+    variance: Array | None = None
+    probabilities: Array | None = None
+
+    @classmethod
+    def of_bits(cls, mean: Array, spread: bool) -> Self:
+        return cls(mean, mean * (1 - mean) if spread else None)
+
+    @classmethod
+    def of_categories(cls, probabilities: Array) -> Self:
+        return cls(probabilities.argmax(axis=2), (1 - probabilities.max(axis=2)).clip(0), probabilities)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """One under another."""
+        fields = zip(*((part.mean, part.variance, part.probabilities) for part in parts), strict=True)
+        return cls(*(None if own[0] is None else np.concatenate(own) for own in fields))  # type: ignore[arg-type]
+
+    def take(self, rows: Index) -> "Moments":
+        return Moments(*(None if own is None else own[rows] for own in vars(self).values()))  # type: ignore[arg-type]
+
+    def of_columns(self, columns: Index, states: Array) -> "Moments":
+        """`states` are those of all the columns."""
+        variance = None if self.variance is None else self.variance[:, columns]
+        picks = ((states > 2).cumsum() - 1)[columns][states[columns] > 2]
+        probabilities = self.probabilities[:, picks] if self.probabilities is not None and len(picks) else None
+        return Moments(self.mean[:, columns], variance, probabilities)
+
+
+def _stacked(parts: Sequence[Any], name: str, order: Array) -> Array:
+    return np.hstack([getattr(part, name) for part in parts])[:, order]

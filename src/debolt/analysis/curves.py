@@ -10,18 +10,17 @@ from scipy.optimize import brentq
 
 from debolt import parallel, progress
 from debolt.arrays import Array, blocks
-from debolt.channels import Hamming, SquaredError
+from debolt.channels import DISTORTIONS, Distortion, as_channel
 from debolt.channels.base import checked_beta
+from debolt.columns import Kind, states_of
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS
-from debolt.estimators.base import seed_from
-from debolt.estimators.rows import read_rows
+from debolt.randomness import seed_from
+from debolt.rows import read_alike, read_rows
 
 _FEWEST_ROWS = 20
 _MOST_CODE_BITS = 14
 _DEFAULT_SHARES = (0.8, 0.6, 0.42, 0.28, 0.18, 0.1, 0.05)
-
-Distortion = Hamming | SquaredError
 
 
 @dataclass(frozen=True)
@@ -77,45 +76,38 @@ def rate_distortion(
         few columns competes with a mixture, since any P(y) gives a bound.
     options : for the prior's estimator.
     """
-    kind = (
-        {"hamming": Hamming(), "squared": SquaredError()}.get(distortion) if isinstance(distortion, str) else distortion
-    )
-    if not isinstance(kind, Hamming | SquaredError):
+    kind = as_channel(distortion, DISTORTIONS)
+    if not isinstance(kind, Distortion):
         raise InputError(f"the distortion must be 'hamming', 'squared' or Hamming(up=…, down=…), not {distortion!r}")
     if prior != "auto" and prior not in ESTIMATORS:
         raise InputError(f"the prior must be one of {', '.join(ESTIMATORS)}, not {prior!r}")
     slopes = None if betas is None else [checked_beta(beta) for beta in np.atleast_1d(betas)]
     seed = seed_from(random_state)
-    training, held_out = _split(X, test, kind, seed)
-    reference = _reference(training, kind)
+    given = [read_rows(X)] if test is None else read_alike(X, test)
+    kind, bits = given[0].aligned(kind), Kind.BITS in kind.kinds
+    training, held_out = _split([rows.values for rows in given], kind, seed)
+    reference = kind.reference(training)
     slopes = slopes or [_slope_for(reference, share) for share in _DEFAULT_SHARES]
-    few_real_columns = not kind.binary and training.shape[1] <= 16 and set(options) <= {"n_jobs"}
+    few_real_columns = not bits and training.shape[1] <= 16 and set(options) <= {"n_jobs"}
     priors = [prior] if prior != "auto" else ["boltzmann"] + ["mixture"] * few_real_columns
     templates = [ESTIMATORS[name](random_state=seed, **options) for name in priors]
     with progress.shown(verbose), progress.bar("Curve", len(slopes)) as report:
-        points = {max(slopes): _point(templates, _at(kind, max(slopes)), training, held_out)}
+        points = {max(slopes): _point(templates, kind.at(max(slopes)), training, held_out)}
         # The others all start from the sharpest point, so that they can be worked anywhere, in any order.
-        if kind.binary and priors == ["boltzmann"]:
+        if bits and priors == ["boltzmann"]:
             templates = [copy.copy(points[max(slopes)].model).set_params(warm_start=True)]
-        jobs = [(templates, _at(kind, beta), training, held_out) for beta in sorted(set(slopes))[:-1]]
+        jobs = [(templates, kind.at(beta), training, held_out) for beta in sorted(set(slopes))[:-1]]
         for point in parallel.spread(_point, jobs):
             points[point.beta] = point
             report(len(points))
     along = np.geomspace(_slope_for(reference, 0.999), 2 * max(*slopes, _slope_for(reference, 0.1)), 300)
-    name = "independent columns" if kind.binary else "Gaussian of the same covariance"
     distortions, rates = np.array([reference(beta) for beta in along]).T
-    return Curve([points[beta] for beta in slopes], (distortions, rates), name, len(held_out))
+    return Curve([points[beta] for beta in slopes], (distortions, rates), kind.reference_name, len(held_out))
 
 
-def _at(kind: Distortion, beta: float) -> Distortion:
-    return copy.copy(kind).set_params(beta=beta)
-
-
-def _split(X: Any, test: Any, kind: Distortion, seed: int) -> tuple[Array, Array]:
-    first = read_rows(X)
-    given = [first.values] + ([] if test is None else [read_rows(test).matched(first.names).values])
+def _split(given: list[Array], kind: Distortion, seed: int) -> tuple[Array, Array]:
     for rows in given:
-        kind.check(rows)
+        kind.check(rows, states_of(kind.kinds[0], rows.shape[1]))
         if np.isnan(rows).any():
             raise InputError("a rate-distortion curve needs rows with no blanks")
     rows = given[0]
@@ -123,9 +115,7 @@ def _split(X: Any, test: Any, kind: Distortion, seed: int) -> tuple[Array, Array
         raise InputError(
             f"a curve needs at least {_FEWEST_ROWS} rows, so that some can be held out, and there are {fewest}"
         )
-    if test is not None:
-        if given[1].shape[1] != rows.shape[1]:
-            raise InputError(f"the test rows have {given[1].shape[1]} columns, and the training rows {rows.shape[1]}")
+    if len(given) > 1:
         return rows, given[1]
     order = np.random.default_rng(seed % 2**64).permutation(len(rows))
     held = min(len(rows) // 4, max(2000, 4_000_000 // rows.shape[1]))
@@ -139,7 +129,7 @@ def _point(templates: list[Any], channel: Distortion, training: Array, held_out:
         models[0] if len(models) == 1 else max(models, key=lambda m: m.likelihood(training[:20_000], effort=0.1).mean)
     )
     result = model.likelihood(held_out, effort=_effort(held_out))
-    batches = model.posterior_batches(held_out, spread=not channel.binary)
+    batches = model.posterior_batches(held_out, spread=True)
     distortions = np.concatenate([channel.distortion(held_out[part], m.mean, m.variance) for part, m in batches])
     rates = (-result.rows - channel.beta * distortions) / np.log(2)
 
@@ -157,7 +147,7 @@ def _point(templates: list[Any], channel: Distortion, training: Array, held_out:
         free_energy=-result.mean,
         free_energy_error=error(result.rows, result.standard_error),
         converged=result.converged,
-        prior=model.prior_.kind,
+        prior=model.prior_.name,
         code_bits=bits,
         code_distortion=None if bits is None else code_distortion(model.sample(2**bits), held_out, channel),
         model=model,
@@ -171,38 +161,11 @@ def _effort(rows: Array) -> float:
 
 def code_distortion(codebook: Array, rows: Array, channel: Distortion) -> float:
     """The mean distortion when each row is sent as the index of its nearest codeword."""
-    words, nearest = codebook.reshape(len(codebook), -1).astype(np.float64), []
-    centre = words.mean(axis=0)
-    for part in blocks(len(rows), 2**22 // len(words)):
-        if isinstance(channel, Hamming):
-            up, down = channel.costs(rows.shape[1])
-            costs = np.where(rows[part] == 1, -down, up) @ words.T
-        else:
-            costs = np.square(words - centre).sum(axis=1) - 2 * (rows[part] - centre) @ (words - centre).T
-        nearest.append(costs.argmin(axis=1))
+    words = codebook.reshape(len(codebook), -1).astype(np.float64)
+    nearest = [
+        channel.costs_of_words(rows[part], words).argmin(axis=1) for part in blocks(len(rows), 2**22 // len(words))
+    ]
     return float(channel.distortion(rows, words[np.concatenate(nearest)], 0.0).mean())
-
-
-def _reference(rows: Array, kind: Distortion) -> Any:
-    """A function from β to (D, R in bits)."""
-    if isinstance(kind, Hamming):
-        ones, (up, down) = rows.mean(axis=0, dtype=np.float64), kind.costs(rows.shape[1])
-
-        def independent(beta: float) -> tuple[float, float]:
-            raised, lowered = np.exp(-np.minimum(beta * np.array([up, down]), 600))
-            output = np.clip(ones / -np.expm1(-beta * up) + (1 - ones) * lowered / np.expm1(-beta * down), 0, 1)
-            given_0, given_1 = 1 - output + output * raised, (1 - output) * lowered + output
-            level = ((1 - ones) * up * output * raised / given_0 + ones * down * (1 - output) * lowered / given_1).sum()
-            free_energy = -((1 - ones) * np.log(given_0) + ones * np.log(given_1)).sum()
-            return level, max(free_energy - beta * level, 0) / np.log(2)
-
-        return independent
-    variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(rows[:50_000], rowvar=False))).clip(0)
-
-    def water_filling(beta: float) -> tuple[float, float]:
-        return np.minimum(variances, 0.5 / beta).sum(), np.log2(np.maximum(2 * beta * variances, 1)).sum() / 2
-
-    return water_filling
 
 
 def _slope_for(reference: Any, share: float) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from debolt.arrays import Array, blocks
 from debolt.errors import InputError
-from debolt.estimators.rows import read_rows
+from debolt.rows import read_alike
 
 _MOST_TEST_ROWS = 2000
 _AXES = 32
@@ -52,9 +52,7 @@ def nearest_distance(samples: Any, training: Any) -> float:
 
 
 def _same_width(samples: Any, reference: Any, least: int = 2) -> tuple[Array, Array]:
-    first, second = (read_rows(rows).values.astype(np.float64) for rows in (samples, reference))
-    if first.shape[1] != second.shape[1]:
-        raise InputError(f"rows of {first.shape[1]} columns can't be compared with rows of {second.shape[1]}")
+    first, second = (rows.values.astype(np.float64) for rows in read_alike(samples, reference))
     if min(len(first), len(second)) < least:
         raise InputError(f"this measure needs at least {least} rows on each side")
     if np.isnan(first).any() or np.isnan(second).any():

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from debolt import progress
 from debolt.analysis.measures import frechet_distance
 from debolt.arrays import Array
-from debolt.channels import Channel, Flip, Gaussian, Hamming, SquaredError
+from debolt.channels import DISTORTIONS, Channel, as_channel
 from debolt.channels.base import checked_beta, numbers
 from debolt.errors import InputError
-from debolt.estimators.base import Denoiser, positive_integer, seed_from
-from debolt.estimators.rows import read_rows
+from debolt.estimators.base import PriorEstimator, positive_integer
+from debolt.randomness import seed_from
 
 _TRIAL_STEPS = 800
 _LEVEL_TOLERANCE = 0.02
@@ -53,7 +51,7 @@ class BetaChoice:
 
 
 def denoise_model(
-    model: Denoiser,
+    model: PriorEstimator,
     noise: Channel | None = None,
     *,
     beta: float | None = None,
@@ -79,9 +77,9 @@ def denoise_model(
     if sum(given is not None for given in (noise, beta, distortion_level, data)) != 1:
         raise InputError("give exactly one of a noise, a beta, a distortion level, or clean data")
     if noise is not None:
-        if getattr(noise, "belongs_to_rows", False):
+        if as_channel(noise).axes > 1:
             raise InputError("a model's samples have no error bars of their own: give one level, or one a column")
-        model._suited(noise)
+        noise = model.observations(np.zeros((1, model.n_features_in_)), noise)[1].channel
     if beta is not None:
         checked_beta(beta)
     if distortion_level is not None and not 0 < numbers(distortion_level, "the distortion level") < np.inf:
@@ -89,7 +87,7 @@ def denoise_model(
     clean = None if data is None else _clean_rows(model, data)
 
     seed = seed_from(model.random_state if random_state is None else random_state)
-    with model._working():
+    with model.working():
         student = Student(model, covariance, n_samples, seed, options)
         if noise is not None:
             return student.fit(noise)
@@ -110,19 +108,20 @@ class Student:
     """Fits copies of a model to one set of its samples."""
 
     def __init__(self, model: Any, covariance: str, count: int | None, seed: int, options: dict[str, Any]) -> None:
-        self.model, self.seed, self.binary = model, seed, model.prior_.binary
+        suited = [law for law in DISTORTIONS.values() if model.columns_.kinds <= set(law.kinds)]
+        if not suited or model.columns_.categories:
+            raise InputError("only a model whose columns are all bits or all reals can be denoised")
+        self.model, self.seed, self.distortion = model, seed, suited[0]()
         count = int(np.clip(3e7 / model.n_features_in_, 5000, 100_000)) if count is None else count
         self._options = {"random_state": seed, **options}
-        self._template = model._student(covariance).set_params(**self._options)
+        self._template = model.student(covariance).set_params(**self._options)
         self.samples = model.sample(positive_integer(count, "n_samples"), random_state=seed).reshape(count, -1)
-        means = self.samples.mean(axis=0)
-        # The least distortion of coding every row as one fixed row, which β → 0 comes to.
-        self.most_distortion = float((np.minimum(means, 1 - means) if self.binary else self.samples.var(axis=0)).sum())
+        self.most_distortion = self.distortion.largest(self.samples)
 
     def varied(self, covariance: str, **options: Any) -> "Student":
         """With the same samples."""
         other = copy.copy(self)
-        other._template = self.model._student(covariance).set_params(**self._options | options)
+        other._template = self.model.student(covariance).set_params(**self._options | options)
         return other
 
     def fit(self, channel: Channel, trial: bool = False) -> Any:
@@ -132,19 +131,17 @@ class Student:
             closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64
             student.set_params(**{"hidden": (1,), "n_steps": 1} if closed_form else {"n_steps": _TRIAL_STEPS})
         student.fit(self.samples)
-        student._adopt(student.prior_, self.model.row_shape_, self.model.column_names_, student.seed_, channel)
+        student.adopt(student.prior_, self.model.columns_, student.seed_, channel, student.fences_)
         return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})
 
     def at(self, beta: float, trial: bool = False) -> Any:
-        student = self.fit(self.distortion_at(beta), trial)
-        student.noise_ = Flip(float(expit(-beta))) if self.binary else Gaussian(float(np.sqrt(0.5 / beta)))
-        return student.set_params(noise=clone(student.noise_))
-
-    def distortion_at(self, beta: float) -> Hamming | SquaredError:
-        return Hamming(beta) if self.binary else SquaredError(beta)
+        noise, student = self.distortion.at(beta).as_noise(), self.fit(self.distortion.at(beta), trial)
+        return student.adopt(student.prior_, student.columns_, student.seed_, noise, student.fences_).set_params(
+            noise=noise
+        )
 
     def trial(self, student: Any, beta: float, clean: Array | None = None) -> Trial:
-        channel = self.distortion_at(beta)
+        channel = self.distortion.at(beta)
         rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
         mean, spread = student.posterior(rows, noise=channel)
         distortion = float(channel.distortion(rows, mean, spread**2).mean())
@@ -156,13 +153,11 @@ class Student:
 
     def beta_for(self, share: float) -> float:
         """The β whose distortion would be this share of the most, were all columns alike and independent."""
-        a_column = share * self.most_distortion / self.samples.shape[1]
-        return float(np.log(1 / a_column - 1) if self.binary else 0.5 / a_column)
+        return self.distortion.beta_for(share * self.most_distortion / self.samples.shape[1])
 
 
-def _clean_rows(model: Denoiser, data: Any) -> Array:
-    rows = model._read(read_rows(data))
-    model._observations(rows, None, None)
+def _clean_rows(model: PriorEstimator, data: Any) -> Array:
+    rows = model.observations(data, None)[0]
     if len(rows.values) < 2 or np.isnan(rows.values).any():
         raise InputError("choosing β takes two or more clean rows, with no blanks")
     return rows.values
@@ -225,7 +220,8 @@ def _search_level(
     """Secant steps in log β and log D. Gives the β that came nearest, and its model."""
     beta = beta or student.beta_for(level / student.most_distortion)
     best: tuple[float, float, Any] = (np.inf, beta, None)
-    slope = -beta if student.binary else -0.8
+    share = level / student.most_distortion
+    slope = 0.01 / np.log(student.beta_for(share) / student.beta_for(0.99 * share))
     for _ in range(_MOST_TRIALS):
         model = fit(beta)
         trials.append(student.trial(model, beta))
@@ -244,6 +240,6 @@ def _add_talk_level(student: Student, rows: Array, choice: BetaChoice) -> None:
         return
     rows = rows[:2000]
     later = student.model.gibbs(rows, 1, random_state=student.seed)
-    choice.talk_level = level = float(student.distortion_at(1).distortion(rows, later.astype(np.float64), 0.0).mean())
+    choice.talk_level = level = float(student.distortion.distortion(rows, later.astype(np.float64), 0.0).mean())
     if 0 < level < 0.98 * student.most_distortion:
         choice.talk_beta, _ = _search_level(student, level, [], lambda beta: student.at(beta, trial=True), None)

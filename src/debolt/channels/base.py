@@ -1,110 +1,218 @@
-"""What a channel is, and a data set seen through one."""
+"""What a channel is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from debolt.arrays import Array, blocks
+from debolt.arrays import Array, Index
+from debolt.columns import Kind, aligned, states_of
 from debolt.errors import InputError
-from debolt.tilt import Tilt
+from debolt.rows import read_rows
+from debolt.tilt import Moments, Tilt
 
-_CELLS_A_SCAN = 2**22
+FALSE_ALARMS = 0.002  # for each test of a noise against the data
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Unbiased estimates of each cell's squared error, or of whether it is wrong. NaN where there is none.
+
+    after: of the best guess. before: of the observed value.
+    variance: of the true loss, given what was seen. It makes a range hold for these very cells.
+    """
+
+    after: Array
+    before: Array
+    variance: Array
 
 
 class Channel(BaseEstimator, ABC):
-    """One law between clean rows y and observed rows x. NaN in an observed row is a blank."""
+    """One law between clean rows y and observed rows x, of one kind of column. NaN in an observed row is a blank.
 
-    binary: ClassVar[bool]
+    Each parameter is a number, or an array for the columns, the cells, or each row's pairs of columns.
+    `states` below has each clean column's number of states.
+
+    kinds: the kinds of clean column that it suits. name, syntax: in model files, and after `--noise`.
+    """
+
+    kinds: ClassVar[tuple[Kind, ...]]
+    name: ClassVar[str] = ""
+    syntax: ClassVar[str] = ""
 
     @abstractmethod
-    def check(self, observed: Array) -> None:
+    def check(self, observed: Array, states: Array) -> None:
         """Raise InputError unless the channel is sound and suits these (rows, columns)."""
 
     @abstractmethod
-    def tilt(self, observed: Array, rows: Array | slice) -> Tilt:
-        """The tilt for `observed`, which are these `rows` of the data that was checked."""
+    def tilt(self, observed: Array, states: Array) -> Tilt:
+        """Where the law has no tilt of its own, the one to start from."""
 
     @abstractmethod
     def describe(self) -> str:
         """In words."""
 
-    def check_for_fitting(self, observed: Array) -> None:
-        """Checks that take a whole data set, and that a few rows could fail by chance."""
-
-    def reordered(self, order: Array, columns: int) -> Self:
-        """For the same data with these of its columns, in this order."""
-
-        def moved(value: Any) -> Any:
-            if np.shape(value)[-1:] != (columns,):
-                return value
-            picked = np.asarray(value)[..., order]
-            return picked[:, order] if picked.ndim == 3 else picked
-
-        return type(self)(**{name: moved(value) for name, value in self.get_params().items()})
-
-    def aligned(self, frame: Any) -> Self:
-        """For the rows and columns of a data frame, where its own values are labelled with the same ones."""
-        labelled = {name: value for name, value in self.get_params().items() if hasattr(value, "iloc")}
-        if frame is None or not labelled:
-            return self
-        return copy(self).set_params(**{name: _aligned(value, frame) for name, value in labelled.items()})
-
     @property
-    def belongs_to_rows(self) -> bool:
-        """Whether it has values for particular rows, which a model must not keep."""
+    def redraws(self) -> bool:
+        """Whether `tilt` is only a start, to be redrawn."""
         return False
 
+    def redraw(self, observed: Array, states: Array, clean: Array, generator: np.random.Generator) -> Tilt:
+        """For a law that is a mixture of tilts: one of them, drawn given the clean rows.
 
-@dataclass(frozen=True)
-class Observations:
-    """(rows, columns) values, left in their own type and place, and the channel that they came through."""
+        Its constant is such that, averaged over the draws, the tilt is the law itself.
+        """
+        return self.tilt(observed, states)
 
-    values: Array
-    channel: Channel
+    def corrupt(self, clean: Any, random_state: Any = None) -> Array:
+        """Noisy copies of clean rows."""
+        rows = read_rows(clean)
+        channel, states = self.aligned(rows.names, rows.index), states_of(self.kinds[0], rows.values.shape[1])
+        channel.check(rows.values, states)
+        return channel.draw(rows.values, states, np.random.default_rng(random_state)).reshape(np.shape(clean))
+
+    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+        """Observed rows, given clean ones."""
+        raise InputError(f"{type(self).__name__} isn't a noise that can be drawn")
+
+    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+        """They rest on the noise, and not on the prior being right."""
+        return Losses(*np.full((3, *observed.shape), np.nan))
+
+    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+        """Why these rows can't have come through this noise, if that is plain. No prior has seen them.
+
+        The rows are independent. With the right noise, under one data set in a hundred gets a reason.
+        """
+        return None
+
+    def unbiased(self, observed: Array) -> Array:
+        """For each cell, a value whose expectation is the clean one."""
+        raise InputError(f"{type(self).__name__} can't be inverted: give a noise, such as Flip(0.1) or Gaussian(25)")
+
+    def check_for_fitting(self, observed: Array, states: Array) -> None:
+        """Checks that take a whole data set, and that a few rows could fail by chance."""
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.values), self.values.shape[1]
+    def is_noise(self) -> bool:
+        """Whether it changes any value."""
+        return True
 
-    def tilt(self, rows: Array | slice) -> Tilt:
-        return self.channel.tilt(np.asarray(self.values[rows]), rows)
+    @property
+    def level(self) -> float:
+        """The standard deviation of a noise that is Gaussian and the same in every cell, or else zero."""
+        return 0.0
+
+    @property
+    def axes(self) -> int:
+        """0 if it is the same in every cell, 1 if it differs by column, and more if it has values for each row."""
+        return max(map(np.ndim, vars(self).values()), default=0)
+
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        """With each parameter changed."""
+        return type(self)(**{name: change(value) for name, value in self.get_params(deep=False).items()})
+
+    def of_rows(self, rows: Index) -> Self:
+        return self.mapped(lambda value: value[rows] if np.ndim(value) > 1 else value) if self.axes > 1 else self
+
+    def of_columns(self, picks: Array, columns: int) -> Self:
+        """For the same data with these of its columns, in this order."""
+
+        def picked(value: Any) -> Any:
+            if np.shape(value)[-1:] != (columns,):
+                return value
+            own = np.asarray(value)[..., picks]
+            return own[:, picks] if own.ndim == 3 else own
+
+        return self.mapped(picked)
+
+    def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
+        """With plain arrays for its parameters. Those that have labels are matched with these columns and rows."""
+        channel = self.mapped(lambda value: aligned(value, names, index, "the noise"))
+        return channel.mapped(lambda value: numbers(value, "a noise's parameter") if np.ndim(value) else value)
+
+    def labelled(self, names: Sequence[str]) -> Self:
+        """With the columns' names on its parameters, so that it suits them in any order."""
+        import pandas as pd
+
+        return self.mapped(lambda value: pd.Series(value, names) if np.shape(value) == (len(names),) else value)
+
+    @classmethod
+    def parse(cls, arguments: str) -> Self:
+        """From what follows its name and a colon. `@file` and `{}_column` stay text, for a `Denoiser` to look up."""
+        if (arguments.startswith("@") and arguments != "@") or ("{}" in arguments and arguments != "{}"):
+            return cls(arguments)  # type: ignore[call-arg]
+        try:
+            return cls(*map(float, arguments.split(",")))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{cls.name}:{arguments} isn't of the form {cls.syntax}. Decimals take a point, and a value for each "
+                "column goes in a file, after @."
+            ) from None
+
+    @classmethod
+    def from_file(cls, values: Array, shape: tuple[int, ...], header: list[str] | None) -> Self:
+        """From a file's numbers, for data of this (rows, ...) shape."""
+        rows, columns = shape[0], int(np.prod(shape[1:]))
+        if values.shape in (shape[1:], (columns,), (1, columns), (columns, 1)):
+            values = values.reshape(-1)
+        elif values.shape in (shape, (rows, columns)):
+            values = values.reshape(rows, columns)
+        elif values.shape != (rows, columns, columns):
+            raise InputError(
+                f"the noise levels have shape {values.shape}, but the data's is {shape}: give one a column or a cell"
+            )
+        return cls(values)  # type: ignore[call-arg]
+
+    def stored(self, store: Callable[[Any], Any]) -> dict[str, Any] | None:
+        """As JSON, if it can be. `store` does the same for any channel inside it."""
+        return {name: np.asarray(value).tolist() for name, value in self.get_params().items()}
+
+    @classmethod
+    def restored(cls, facts: dict[str, Any], restore: Callable[[Any], Any]) -> Self:
+        return cls(**facts)
 
 
-def _aligned(values: Any, frame: Any) -> Array:
-    """A series has a value for each column, and a data frame for each cell. `mass_err` is taken to label `mass`."""
-    wanted, labels = [str(name) for name in frame.columns], [str(label) for label in values.axes[-1]]
-    labels = labels if set(labels) == set(wanted) else [label.removesuffix("_err") for label in labels]
-    if sorted(labels) == sorted(set(wanted)):
-        values = values.take([labels.index(name) for name in wanted], axis=values.ndim - 1)
-    if values.ndim == 2 and values.index.is_unique and set(values.index) == set(frame.index):
-        values = values.loc[frame.index]
-    return values.to_numpy(np.float64, na_value=np.nan)
+class Distortion(Channel):
+    """A cost φ(x, y) of coding x as y, at slope `beta` in nats a unit."""
 
+    beta: float
+    reference_name: ClassVar[str]
 
-def scan(values: Array) -> Iterator[tuple[int, Array]]:
-    """Blocks of rows, each with its first row's number, so that checks need little memory."""
-    for part in blocks(len(values), _CELLS_A_SCAN // values.shape[1]):
-        yield part.start, np.asarray(values[part])
+    def at(self, beta: float) -> Self:
+        return self.mapped(lambda value: value).set_params(beta=checked_beta(beta))
 
+    @abstractmethod
+    def distortion(self, observed: Array, mean: Array, variance: Any) -> Array:
+        """Each row's expected φ(x, y), where y has these means and variances."""
 
-def first_non_bit(values: Array, probabilities: bool = False) -> str | None:
-    """Where the first value other than 0, 1 or a blank is, in words."""
-    for start, block in scan(values):
-        wrong = (block < 0) | (block > 1)
-        if block.dtype.kind == "f" and not probabilities:
-            wrong |= (block > 0) & (block < 1)
-        if wrong.any():
-            row, column = np.argwhere(wrong)[0]
-            return f"row {start + row + 1}, column {column + 1} holds {block[row, column]:g}"
-    return None
+    @abstractmethod
+    def costs_of_words(self, observed: Array, words: Array) -> Array:
+        """(rows, words): φ(x, y), but for a term that depends on x alone."""
+
+    @abstractmethod
+    def reference(self, observed: Array) -> Callable[[float], tuple[float, float]]:
+        """From β to (D, R in bits), for the simplest source that is like these rows."""
+
+    @abstractmethod
+    def largest(self, observed: Array) -> float:
+        """The least distortion of coding every row as one fixed row, which β → 0 comes to."""
+
+    @abstractmethod
+    def beta_for(self, distortion: float) -> float:
+        """The β that gives one cell this distortion, where that is below its largest."""
+
+    @abstractmethod
+    def as_noise(self) -> Channel:
+        """The noise that this slope stands for."""
 
 
 def numbers(value: Any, name: str) -> Array:
+    if isinstance(value, str):
+        raise InputError(f"{name} must be a number here. {value!r} takes a Denoiser, which works it out from the data.")
     try:
         return np.asarray(value, np.float64)
     except (TypeError, ValueError):
@@ -123,7 +231,7 @@ def per_column(value: Any, columns: int, name: str) -> Array:
 
 def checked_beta(beta: Any) -> float:
     value = numbers(beta, "beta")
-    if value.ndim or not 0 < value < np.inf:
+    if value.ndim or not 1e-200 < value < 1e200:
         raise InputError(f"beta must be a positive number, not {beta}")
     return float(value)
 

@@ -21,7 +21,7 @@ app = typer.Typer(
 
 _NOISES = (
     "flip:0.1, flip:P(0→1),P(1→0), flip:@rates.csv, flip:@calibration.json, gaussian:25 (in the data's units), "
-    "gaussian:@errors.csv, gaussian:{}_err or gaussian:auto."
+    "gaussian:@errors.csv, gaussian:{}_err, gaussian:auto or laplace:0.3."
 )
 Data = Annotated[str, Argument(help="A file, file.npz:array, file.xlsx:sheet, or a folder of pictures.")]
 Model = Annotated[Path, Argument(help="A model file.")]
@@ -35,7 +35,10 @@ Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, whe
 Qubits = Annotated[str | None, Option(help="The qubit that each classical bit measured, from bit 0, as 3,5,8.")]
 Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers, as 500,784,500.")]
 Covariance = Annotated[Literal["full", "diagonal"] | None, Option(help="Of a Gaussian Boltzmann machine.")]
-Prior = Annotated[Literal["boltzmann", "mixture", "table"] | None, Option(help="By default, chosen from the data.")]
+Prior = Annotated[
+    Literal["independent", "gaussian", "mixture", "boltzmann", "table"] | None,
+    Option(help="By default, chosen by the likelihood of held-out rows."),
+]
 Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of pictures.")]
 Components = Annotated[int | None, Option(min=1, help="A mixture's size. By default, chosen from the data.")]
 Steps = Annotated[int | None, Option(min=1, help="A Boltzmann machine's training steps.")]
@@ -123,6 +126,7 @@ def denoise(
     blank: Blank = None,
     decimal: Decimal = None,
     qubits: Qubits = None,
+    json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
     device: Device = None,
@@ -136,7 +140,7 @@ def denoise(
         run(
             DataOptions(data, noise, columns, blank, decimal, qubits),
             options,
-            Request(out, model, uncertainty, probabilities),
+            Request(out, model, uncertainty, probabilities, json),
         )
 
 
@@ -212,7 +216,7 @@ def curve(
     beta: Annotated[str | None, Option(help="Slopes, as 1,2,3. By default, spread along the curve.")] = None,
     out: Annotated[Path | None, Option("--out", "-o", help="A plot (.png, .pdf, .svg), .csv or .json.")] = None,
     test: Annotated[str | None, Option(help="Rows to measure on. By default a quarter of DATA is held out.")] = None,
-    prior: Prior = None,
+    prior: Annotated[Literal["boltzmann", "mixture", "table"] | None, Option(help="By default, a machine.")] = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
     components: Components = None,
@@ -251,7 +255,7 @@ def estimate(
     with _running():
         from debolt.cli.estimate import run
 
-        run(DataOptions(data, noise, columns, blank, decimal, qubits, by), parity, crosstab, json)
+        run(DataOptions(data, noise, columns, blank, decimal, qubits), by, parity, crosstab, json)
 
 
 @app.command()

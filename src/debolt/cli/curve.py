@@ -1,18 +1,17 @@
 """debolt curve."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 
 from debolt import plots, progress
 from debolt.analysis.curves import Curve, rate_distortion
-from debolt.channels import Hamming, SquaredError
-from debolt.cli.choices import estimator_options
+from debolt.channels import DISTORTIONS, as_channel
 from debolt.cli.options import DataOptions, ModelOptions, listed
 from debolt.cli.printing import json_text, print_table
-from debolt.cli.reading import read_source
 from debolt.errors import InputError
 from debolt.files import sheets
 from debolt.files.atomic import check_output, replacing
+from debolt.sources.reading import Instructions, read_source
 
 
 def run(
@@ -24,19 +23,24 @@ def run(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    kind = _parse_distortion(distortion)
+    kind = as_channel(distortion, DISTORTIONS)
     slopes = None if betas is None else listed(betas, float, "--beta")
-    sources = [read_source(replace(data, data=name), binary=kind.binary) for name in (data.data, test) if name]
-    if len(sources) > 1 and sources[0].names and sources[1].names and sources[0].names != sources[1].names:
-        raise InputError("the test rows' columns aren't the training rows', in the same order")
+    sources = [read_source(name, Instructions(**data.told, kind=kind.kinds[0])) for name in (data.data, test) if name]
     if out is not None:
         check_output(out, [path for source in sources for path in source.inputs])
         if out.suffix.lower() not in (*plots.SUFFIXES, ".csv", ".json"):
             raise InputError(f"a curve is written as {', '.join(plots.SUFFIXES)}, .csv or .json, not as {out}")
-    prior, parameters = estimator_options(options)
-    held_out = sources[1].rows() if test else None
+    prior, parameters = options.named_prior
+    held_out = sources[1].each_row() if test else None
     curve = rate_distortion(
-        sources[0].rows(), kind, slopes, test=held_out, prior=prior or "auto", random_state=options.seed, **parameters
+        sources[0].each_row(),
+        kind,
+        slopes,
+        test=held_out,
+        prior=prior or "auto",
+        random_state=options.seed,
+        n_jobs=options.threads,
+        **parameters,
     )
     points = [{f.name: getattr(point, f.name) for f in fields(point) if f.name != "model"} for point in curve.points]
     content = json_text({"points": points, "upper_bound": True, "held_out_rows": curve.held_out_rows})
@@ -58,16 +62,6 @@ def run(
         _print_curve(curve)
     for source in sources:
         source.report_failures()
-
-
-def _parse_distortion(text: str) -> Hamming | SquaredError:
-    name, colon, costs = text.strip().lower().partition(":")
-    if name == "squared" and not colon:
-        return SquaredError()
-    values = listed(costs, float, "--distortion hamming:") if name == "hamming" and colon else [1.0, 1.0]
-    if name != "hamming" or len(values) != 2:
-        raise InputError(f"--distortion takes hamming, hamming:A,B or squared, not {text!r}")
-    return Hamming(1.0, *values)
 
 
 def _print_curve(curve: Curve) -> None:

@@ -1,31 +1,29 @@
 """debolt denoise."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from debolt import progress
-from debolt.analysis.readout import corrected_distribution
-from debolt.analysis.remaining_error import RemainingError, remaining_error, self_taught_error
+from debolt.analysis.remaining_error import ErrorRange
 from debolt.analysis.shares import estimate
-from debolt.channels import Flip, Gaussian
-from debolt.channels.base import scan
 from debolt.cli import picture_files
-from debolt.cli.choices import estimator_options, new_estimator, note_model, open_model
+from debolt.cli.denoisers import new_denoiser, saved_denoiser, summary
 from debolt.cli.estimate import print_shares
-from debolt.cli.fit import fit_rows
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, stream_rows, write_rows
-from debolt.cli.reading import read_source
-from debolt.cli.source import Source
+from debolt.cli.printing import print_json
+from debolt.columns import Kind
+from debolt.denoiser.estimator import Denoiser, Result
 from debolt.errors import InputError
-from debolt.estimators.rows import read_rows
+from debolt.estimators.base import OWN_NOISE
 from debolt.files import sheets
 from debolt.files.atomic import replacing
 from debolt.files.counts import write_distribution
-from debolt.pictures.denoiser import PatchDenoiser
+from debolt.files.sheet_table import SheetTable
+from debolt.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,7 @@ class Request:
     model: Path | None
     uncertainty: Path | None
     probabilities: bool
+    json: bool
 
     @property
     def outputs(self) -> list[Path]:
@@ -41,57 +40,25 @@ class Request:
 
 
 def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
-    model, source = _model_and_source(data, options, request)
+    if request.model and (replace(options, device=None).named_prior[0] or options.patch):
+        raise InputError("--model is already fitted, so it takes none of the options that shape a new model")
     if request.uncertainty and request.uncertainty.resolve() == request.out.resolve():
         raise InputError("--uncertainty and -o name the same file")
+    denoiser = saved_denoiser(request.model, data, options) if request.model else new_denoiser(data, options)
+    source = denoiser.read(data.data, data.noise or OWN_NOISE)
+    source.inputs += [request.model] if request.model else []
+    if not request.model and source.is_clean:
+        raise InputError("there is nothing to remove: the data has no blanks. Say what the noise is with --noise.")
     if source.pictures:
         picture_files.check_outputs(source, request.outputs)
     else:
         _check_outputs(source, request)
-    if model is None:
-        model = new_estimator(source, options)
-    error = None
-    if isinstance(model, PatchDenoiser):
-        error = _by_patches(model, source, request)
-    else:
-        if request.model is None:
-            fit_rows(model, source)
-            note_model(model)
-        if source.counts:
-            _counts(model, source, request)
-        else:
-            error = _by_rows(model, source, request)
-    print(f"Wrote {' and '.join(map(str, request.outputs))}.")
-    if error is not None:
-        print(_in_words(error, source))
-    if source.table is not None and isinstance(source.noise, Flip | Gaussian):
-        what = "shares" if source.noise.binary else "means"
-        print(f"Clean {what}, from the noisy data. Denoised rows are shrunk, so don't count or correlate them.")
-        print_shares(estimate(source.values, source.noise, names=source.labels))
+    spread = bool(request.uncertainty or request.probabilities)
+    result = denoiser.result(source, spread) if request.model else denoiser.fit_result(source, spread)
+    progress.note(f"Model: {summary(denoiser)}.")
+    _write_result(denoiser, source, result, request)
+    _print_result(denoiser, source, result, request)
     source.report_failures()
-
-
-def _model_and_source(data: DataOptions, options: ModelOptions, request: Request) -> tuple[Any, Source]:
-    if request.model is None:
-        source = read_source(data)
-        if source.noise is None and not any(
-            np.isnan(block).any() for _, block in scan(read_rows(source.rows()).values)
-        ):
-            raise InputError("there is nothing to remove: the data has no blanks. Say what the noise is with --noise.")
-        return None, source
-    if estimator_options(replace(options, device=None))[0] or options.patch:
-        raise InputError("--model is already fitted, so it takes none of the options that shape a new model")
-    model, inner = open_model(request.model, options)
-    source = read_source(data, inner)
-    source.inputs.append(request.model)
-    if source.noise is None:
-        if inner.needs_noise_:
-            raise InputError(
-                "this model was fitted with error bars that belong to the data: give these rows' own with --noise"
-            )
-        source.noise = inner.noise_
-        progress.note(f"Noise, as the model remembers it: {inner.noise_.describe() if inner.noise_ else 'none'}.")
-    return model, source
 
 
 def _check_outputs(source: Source, request: Request) -> None:
@@ -107,73 +74,64 @@ def _check_outputs(source: Source, request: Request) -> None:
         check_rows_output(path, source.inputs, source.values.shape[1:], bits=True)
 
 
-def _by_rows(model: Any, source: Source, request: Request) -> RemainingError | None:
-    rows = source.rows()
-    bits = model.prior_.binary and not request.probabilities
-    if request.out.suffix.lower() == ".npy" and not request.uncertainty:
-        means = (moments.mean for _, moments in model.posterior_batches(rows, source.noise))
-        guesses = (mean > 0.5 if bits else mean for mean in means)
-        stream_rows(request.out, guesses, rows.shape, np.uint8 if bits else np.float64)
+def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
+    bits = denoiser.row_model_.columns_.kinds == {Kind.BITS} and not request.probabilities
+    if result.distribution is not None:
+        with replacing(request.out) as draft:
+            write_distribution(draft, result.distribution)
+    elif result.batches and request.out.suffix.lower() == ".npy" and not request.uncertainty:
+        guesses = (moments.mean > 0.5 if bits else moments.mean for _, moments in result.batches)
+        stream_rows(request.out, guesses, source.rows().shape, np.uint8 if bits else np.float64)
     elif request.uncertainty or request.probabilities:
-        mean, spread = model.posterior(rows, source.noise)
-        _write(source, request, (mean > 0.5).astype(np.uint8) if bits else mean, spread, bits)
+        mean, spread = denoiser.moments(source, result)
+        clean = [(own > 0.5).astype(np.uint8) for own in _each(mean)] if bits else mean
+        _write(source, request.out, clean, bits, not request.probabilities)
+        if request.uncertainty:
+            _write(source, request.uncertainty, spread, False, False)
     else:
-        _write(source, request, model.denoise(rows, source.noise), None, bits)
-    measure = remaining_error if request.model else self_taught_error
-    return source.noise and measure(model, read_rows(rows).values, source.noise)
+        _write(source, request.out, denoiser.best_guess(source, result), bits, True)
 
 
-def _by_patches(model: PatchDenoiser, source: Source, request: Request) -> RemainingError | None:
-    pictures = source.usable_pictures(model.patch, model.model_.row_shape_[2] if request.model else None)
-    results = model.posterior(pictures, source.noise) if request.model else model.fit_posterior(pictures)
-    if request.model is None:
-        note_model(model)
-    bits = model.model_.prior_.binary and not request.probabilities
-    guesses = [(result.mean > 0.5).astype(np.uint8) if bits else result.mean for result in results]
-    _write(
-        source,
-        request,
-        guesses,
-        [np.sqrt(result.variance) for result in results] if request.uncertainty else None,
-        bits,
-    )
-    return model.remaining_error_
+def _each(values: Any) -> Any:
+    """Rows, or pictures."""
+    return values if isinstance(values, list) else np.asarray(values)
 
 
-def _write(source: Source, request: Request, clean: Any, spread: Any, bits: bool) -> None:
-    for path, values, as_bits in ((request.out, clean, bits), (request.uncertainty, spread, False)):
-        if path is None:
-            continue
-        denoised = path == request.out and not request.probabilities
-        if source.pictures:
-            picture_files.write(source, path, values, measurements=not denoised)
-        elif source.table is not None and path.suffix.lower() in sheets.SUFFIXES:
-            with replacing(path) as draft:
-                source.table.write(draft, source.columns, values, as_bits, denoised)
-        else:
-            write_rows(path, np.asarray(values), source.names, source.part)
+def _write(source: Source, path: Path, values: Any, bits: bool, denoised: bool) -> None:
+    if source.pictures:
+        picture_files.write(source, path, values, measurements=not denoised)
+    elif isinstance(source.table, SheetTable) and path.suffix.lower() in sheets.SUFFIXES:
+        with replacing(path) as draft:
+            source.table.write(draft, source.columns, np.asarray(values), bits, denoised)
+    else:
+        write_rows(path, np.asarray(values), source.names, source.part)
 
 
-def _counts(model: Any, source: Source, request: Request) -> None:
-    assert source.counts is not None
-    counts = source.counts
-    result = corrected_distribution(model, counts.strings, counts.shots, source.noise, own=request.model is None)
-    with replacing(request.out) as draft:
-        write_distribution(draft, result.strings, result.probabilities, counts.registers)
+def _print_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
+    error = result.remaining_error
+    if result.contradiction:
+        progress.note(f"Warning: the data contradicts the noise: {result.contradiction}. The result may be wrong.")
+    if request.json:
+        facts = {"prior": denoiser.prior_name_, "runner_up": denoiser.choice_.runner_up}
+        figures = error and {name: value for name, value in asdict(error).items() if name != "kind"}
+        print_json(facts | {"noise_fits": not result.contradiction, "remaining_error": figures})
+        return
+    print(f"Wrote {' and '.join(map(str, request.outputs))}.")
+    if error is not None:
+        print(_in_words(error))
+    elif result.contradiction:
+        print("The data contradicts the noise, so the error that remains isn't known.")
+    if error is not None and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
+        print("JPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher.")
+    if source.table is not None and error is not None:
+        what = "means" if error.kind is Kind.REALS else "shares"
+        print(f"Clean {what}, from the noisy data. Denoised rows are shrunk, so don't count or correlate them.")
+        print_shares(estimate(source.rows(), source.noise, names=source.labels, blank="none"))
 
 
-def _in_words(error: RemainingError, source: Source) -> str:
-    if source.level is not None:
-        error = replace(error, level_doubt=2 * source.level.sigma * source.level.doubt)
-    if not np.isfinite(error.high):
-        return "There is too little data to estimate the error that remains."
-    what, power = ("share of wrong bits", 1.0) if error.binary else ("remaining error, root mean square", 0.5)
-    figures = error.value, error.low, error.high, error.before
-    middle, low, high, before = (f"{max(figure, 0) ** power:.{3 if error.binary else 4}g}" for figure in figures)
-    estimate = f"{middle} (from {low} to {high})" if error.value > 0 else f"too small to measure (from 0 to {high})"
-    text = f"Estimated {what}: {estimate}, down from {before}."
-    if any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
-        text += (
-            "\nJPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher."
-        )
-    return text
+def _in_words(error: ErrorRange) -> str:
+    what = "remaining error, root mean square" if error.kind is Kind.REALS else "share of wrong bits"
+    value = f"{error.value:.4g}" if error.value > 0 else "too small to measure"
+    text = f"Estimated {what}: {value} (from {error.low:.4g} to {error.high:.4g}), "
+    text += f"against the noise's {error.before:.4g}."
+    return text + ("" if error.blanks is None else f" In the blanks, the model expects {error.blanks:.4g}.")

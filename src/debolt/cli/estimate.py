@@ -1,47 +1,36 @@
 """debolt estimate."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from debolt import progress
 from debolt.analysis.shares import Share, estimate
-from debolt.cli.options import DataOptions, listed, split_name
+from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
-from debolt.cli.reading import read_source
-from debolt.cli.source import Source
-from debolt.errors import InputError
-from debolt.estimators.rows import read_rows
+from debolt.columns import in_brief
 from debolt.files import sheets
+from debolt.files.names import split_name
+from debolt.sources.reading import Instructions, numbered_columns, read_source
 
 
-def run(data: DataOptions, parity: bool, crosstab: bool, as_json: bool) -> None:
-    named = split_name(data.data)[0].suffix.lower() in sheets.SUFFIXES
-    source = read_source(data if named else replace(data, columns=None))
-    noise: Any = source.noise
-    values, names = read_rows(source.values if source.counts else source.rows()).values, source.labels
-    if not named:
-        first = 0 if source.counts else 1  # Classical bits count from 0.
-        columns = (
-            np.arange(values.shape[1])
-            if data.columns is None
-            else np.array(listed(data.columns, int, "--columns")) - first
-        )
-        if columns.min() < 0 or columns.max() >= values.shape[1] or len(set(columns)) < len(columns):
-            raise InputError(f"--columns takes different numbers from {first} to {values.shape[1] - 1 + first}")
-        noise, values = noise.reordered(columns, values.shape[1]), values[:, columns]
-        names = [str(column + first) for column in columns]
+def run(data: DataOptions, by: str | None, parity: bool, crosstab: bool, as_json: bool) -> None:
+    if split_name(data.data)[0].suffix.lower() in sheets.SUFFIXES:
+        source = read_source(data.data, Instructions(**data.told, by=by))
+    else:
+        source = read_source(data.data, Instructions(**data.told | {"columns": None}, by=by))
+        source = numbered_columns(source, None if data.columns is None else listed(data.columns, int, "--columns"))
+    questions: dict[str, Any] = {"by": source.groups(by), "parity": parity, "crosstab": crosstab}
     shares = estimate(
-        values,
-        noise,
-        by=_groups(source, data.by),
-        parity=parity,
-        crosstab=crosstab,
-        names=names,
-        sample_weight=source.weights,
+        source.values, source.noise, names=source.labels, sample_weight=source.weights, blank="none", **questions
     )
+    if against := [share.name for share in shares if not share.noise_fits]:
+        progress.note(
+            f"Warning: the data contradicts the noise. No clean share could give what is seen of {in_brief(against)}."
+        )
     if as_json:
-        print_json({"estimates": [asdict(share) for share in shares]})
+        print_json({"estimates": [asdict(share) for share in shares], "noise_fits": not against})
     else:
         print_shares(shares)
     source.report_failures()
@@ -57,7 +46,7 @@ def print_shares(shares: list[Share]) -> None:
                 *[s.group] * grouped,
                 _to_its_error(s.value, s),
                 f"{s.standard_error:.2g}",
-                f"{_to_its_error(s.low, s)} to {_to_its_error(s.high, s)}",
+                f"{_to_its_error(s.low, s)} to {_to_its_error(s.high, s)}" if s.noise_fits else "contradicts the noise",
                 s.rows,
             ]
             for s in shares
@@ -69,13 +58,3 @@ def _to_its_error(value: float, share: Share) -> str:
     """With enough digits to show a tenth of the standard error."""
     extra = np.log10(abs(value) / share.standard_error) if value and share.standard_error > 0 else 2
     return f"{value:.{int(np.clip(np.nan_to_num(extra) + 2.5, 2, 15))}g}"
-
-
-def _groups(source: Source, by: str | None) -> list[str] | None:
-    if by is None or source.table is None:
-        return None
-    columns = source.table.columns(by)
-    if set(columns) & set(source.columns):
-        raise InputError("a column can't be both noisy and a --by column, which must be free of noise")
-    labels = zip(*(source.table.texts(column) for column in columns), strict=True)
-    return [", ".join(text.strip() or "(blank)" for text in row) for row in labels]

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from os.path import expanduser
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from debolt.errors import InputError
 
@@ -19,11 +17,18 @@ class DataOptions:
     blank: str | None = None
     decimal: str | None = None
     qubits: str | None = None
-    by: str | None = None
 
     @property
-    def stand_ins(self) -> tuple[str, ...]:
-        return () if self.blank is None else tuple(self.blank.split(","))
+    def told(self) -> dict[str, Any]:
+        """As the library takes them."""
+        qubits = None if self.qubits is None else listed(self.qubits, int, "--qubits")
+        return {
+            "noise": self.noise,
+            "columns": self.columns,
+            "blank": self.blank,
+            "decimal": self.decimal,
+            "qubits": qubits,
+        }
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,21 @@ class ModelOptions:
     threads: int | None = None
     device: str | None = None
 
-
-def split_name(spec: str) -> tuple[Path, str | None]:
-    """file.npz:train as its file and the part of it."""
-    file, _, part = spec.rpartition(":")
-    if not Path(spec).exists() and Path(file).suffix.lower() in (".npy", ".npz", ".xlsx"):
-        return Path(expanduser(file)), part  # noqa: PTH111 - Path's own raises for a file named ~x
-    return Path(expanduser(spec)), None  # noqa: PTH111
+    @property
+    def named_prior(self) -> tuple[str | None, dict[str, Any]]:
+        """The prior that the options ask for, if any, and its parameters."""
+        hidden = None if self.hidden is None else tuple(listed(self.hidden, int, "--hidden"))
+        machine = {"hidden": hidden, "covariance": self.covariance, "n_steps": self.steps, "device": self.device}
+        given: dict[str, dict[str, Any]] = {"boltzmann": machine, "mixture": {"n_components": self.components}}
+        given = {name: {key: value for key, value in own.items() if value is not None} for name, own in given.items()}
+        names = {name for name, own in given.items() if own} | ({self.prior} if self.prior else set())
+        if len(names) > 1:
+            raise InputError(
+                "--hidden, --covariance, --steps and --device are for a Boltzmann machine, "
+                "and --components for a mixture"
+            )
+        name = next(iter(names), None)
+        return name, given.get(name or "", {})
 
 
 def listed(text: str, convert: Callable[[str], Value], option: str) -> list[Value]:

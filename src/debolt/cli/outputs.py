@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.arrays import Array, distinct_rows
 from debolt.errors import InputError
 from debolt.files import numpy_files, pictures, sheets
 from debolt.files.atomic import check_output, replacing
-from debolt.files.counts import write_distribution
+from debolt.files.counts import by_string, write_distribution
 from debolt.files.sheets import Sheet
-from debolt.priors.table import distinct_rows
 
 _DATA_SUFFIXES = (*numpy_files.SUFFIXES, *sheets.SUFFIXES, *pictures.SUFFIXES, ".json")
 
@@ -50,8 +49,8 @@ def write_rows(path: Path, rows: Array, names: list[str] | None = None, part: st
 
             draw_grid(draft, rows)
         elif suffix == ".json":
-            first, counts = distinct_rows(flat)
-            write_distribution(draft, flat[first], counts, (flat.shape[1],))
+            first, which = distinct_rows(flat)
+            write_distribution(draft, by_string(flat[first], np.bincount(which), (flat.shape[1],)))
         elif suffix == ".parquet":
             labels = names or [str(column + 1) for column in range(flat.shape[1])]
             sheets.write_parquet(draft, Sheet([]), labels, dict(enumerate(flat.T.tolist())), set())

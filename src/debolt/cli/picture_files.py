@@ -7,10 +7,10 @@ import numpy as np
 
 from debolt.arrays import Array
 from debolt.cli.outputs import write_rows
-from debolt.cli.source import Source
 from debolt.errors import InputError
 from debolt.files import numpy_files, pictures
 from debolt.files.atomic import check_output, replacing
+from debolt.sources.source import Source
 
 
 def check_outputs(source: Source, outputs: list[Path]) -> None:

@@ -1,12 +1,11 @@
 """What every estimator does with its prior: denoise, sample, score and save."""
 
 import numbers
-import secrets
 import warnings
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,33 +14,36 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import parallel, progress
+from debolt import batches, parallel, progress
 from debolt.arrays import Array
-from debolt.channels import Channel, ExactBits, Gaussian, Observations
-from debolt.channels.base import first_non_bit
-from debolt.errors import InputError
+from debolt.batches import Likelihood
+from debolt.channels import Channel, Exact, Gaussian, as_channel
+from debolt.columns import Columns, Kind
+from debolt.errors import InputError, finite
 from debolt.estimators import storage
-from debolt.estimators.rows import Rows, has_values, read_rows, repeats
-from debolt.priors.base import Moments
-from debolt.priors.batches import Likelihood, in_batches, likelihood
-from debolt.randomness import Stream
-from debolt.tilt import Subset, TiltedRows
+from debolt.observations import Observations, training_rows
+from debolt.priors.tails import Fences, HeavyTailed
+from debolt.randomness import Stream, seed_from
+from debolt.rows import Rows, as_frame, read_like
+from debolt.tilt import Moments
 from debolt.training.checkpoints import Checkpoint
 
 OWN_NOISE: Any = "own"  # The default for `noise=`, where None means that the rows are clean.
+VISIBLE = {"auto": None, "binary": Kind.BITS, "gaussian": Kind.REALS}
 
 
-class Denoiser(BaseEstimator, ABC):
+class PriorEstimator(BaseEstimator, ABC):
     """Attributes after `fit`:
 
     prior_: the law learnt for clean rows.
     noise_: the noise that it remembers, or None.
     needs_noise_: whether it was fitted with a noise that it can't remember, such as error bars for each cell.
-    row_shape_, n_features_in_, feature_names_in_: of the training rows.
+    columns_, row_shape_, n_features_in_, feature_names_in_: of the training rows.
+    fences_: for real columns, the values beyond which the prior gives way to a heavy tail.
     seed_: what `random_state` gave.
     """
 
-    noise: Channel | None
+    noise: Any
     visible: str
     random_state: Any
     n_jobs: int | None
@@ -50,13 +52,12 @@ class Denoiser(BaseEstimator, ABC):
     prior_: Any
     noise_: Channel | None
     needs_noise_: bool
-    row_shape_: tuple[int, ...]
-    n_features_in_: int
-    feature_names_in_: Array
+    columns_: Columns
+    fences_: Fences | None
     seed_: int
 
     @abstractmethod
-    def _learn(self, data: Any, binary: bool, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+    def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         """The fitted prior."""
 
     def fit(
@@ -76,78 +77,61 @@ class Denoiser(BaseEstimator, ABC):
         checkpoint : a file in which a Boltzmann machine keeps its state as it trains. Delete it afterwards.
         resume : go on from that file, to the model that an unbroken fit would have given.
         """
-        rows = read_rows(X)
-        channel = self._training_channel(rows, errors)
-        seed, observations = seed_from(self.random_state), Observations(rows.values, channel)
-        data: TiltedRows = observations
-        if sample_weight is not None:
-            data = Subset(observations, repeats(sample_weight, len(rows.values)))
-        with self._working():
+        rows, columns, data = self.training_data(X, errors)
+        data, seed = replace(data, counts=rows.counts(sample_weight)), seed_from(self.random_state)
+        with self.working():
             kept = None
             if checkpoint is not None:
-                weights = None if sample_weight is None else zlib.crc32(np.asarray(sample_weight, float).tobytes())
-                options = storage.stored_options(self) | {"sample_weight": weights}
-                kept = Checkpoint.at(Path(checkpoint), resume, observations, options, seed)
+                kept = Checkpoint.at(Path(checkpoint), resume, data, storage.stored_options(self), seed)
                 seed = kept.identity["seed"]
-            prior = self._learn(data, channel.binary, Stream(seed)["fit"], kept)
-        self._adopt(prior, rows.row_shape, rows.names, seed, channel)
-        return self
+            prior = self.learn(data, Stream(seed)["fit"], kept)
+        return self.adopt(prior, columns, seed, data.channel, data.fences())
 
     def denoise(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
         """The best guess at each clean row, blanks filled: the posterior mean, or each bit's likelier value."""
-        rows = self._read(X)
-        clean = np.empty(rows.values.shape, np.uint8 if self.prior_.binary else np.float64)
-        for part, moments in self.posterior_batches(rows, noise, errors):
-            clean[part] = moments.mean > 0.5 if self.prior_.binary else moments.mean
-        return rows.like_input(clean)
+        rows, data = self.observations(X, noise, errors)
+        return rows.best_guess(self.posteriors(data), data.states)
 
     def posterior(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> tuple[Any, Any]:
         """Each clean cell's posterior mean and standard deviation. For bits the mean is P(clean bit = 1)."""
-        rows = self._read(X)
-        mean, spread = np.empty((2, *rows.values.shape))
-        for part, moments in self.posterior_batches(rows, noise, errors, spread=True):
-            mean[part], spread[part] = moments.mean, moments.variance
-        return rows.like_input(mean), rows.like_input(np.sqrt(spread))
+        rows, data = self.observations(X, noise, errors)
+        return rows.with_spread(self.posteriors(data, spread=True), data.states)
 
     def posterior_batches(
         self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, spread: bool = False
     ) -> Iterator[tuple[slice, Moments]]:
         """Posterior moments of flat rows, a batch at a time, for data larger than memory."""
-        data, prior = self._observations(self._read(X), noise, errors), self._prior
-        batches = in_batches(
-            prior, data, lambda tilt, own: prior.posterior(tilt, own, spread), self._stream["denoise"], "Denoising"
-        )
-        with self._working():
-            yield from batches
+        rows, data = self.observations(X, noise, errors)
+        return ((part, own.of_columns(rows.input_order, data.states)) for part, own in self.posteriors(data, spread))
 
     def sample_posterior(
         self, X: Any, n_samples: int = 1, noise: Any = OWN_NOISE, errors: Any = None, random_state: Any = None
     ) -> Array:
         """Clean rows drawn given each observed row: (n_samples, rows, ...)."""
-        rows, count = self._read(X), positive_integer(n_samples, "n_samples")
-        data, prior = self._observations(rows, noise, errors), self._prior
-        stream = self._fresh_stream(random_state)["posterior"]
-        with self._working():
-            batches = in_batches(
-                prior, data, lambda tilt, own: prior.sample_posterior(tilt, own, count), stream, "Sampling"
+        (rows, data), count = self.observations(X, noise, errors), positive_integer(n_samples, "n_samples")
+        with self.working():
+            draws = batches.posterior_draws(
+                self.running_prior, data, self._fresh_stream(random_state)["posterior"], count
             )
-            draws = np.concatenate([draws for _, draws in batches], axis=1)
-        if rows.order is not None:
-            draws = draws[:, :, np.argsort(rows.order)]
-        return draws.reshape(count, -1, *rows.row_shape)
+        if self.columns_.categories:
+            draws = np.array([as_frame(draw, self.columns_.categories) for draw in draws])
+        return draws[:, :, rows.input_order].reshape(count, -1, *rows.row_shape)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """New clean rows, in the training rows' shape and units."""
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
+        """New clean rows, in the training rows' shape and units. Rows with categories come as a data frame."""
         check_is_fitted(self)
-        count = positive_integer(n_samples, "the number of samples")
-        with self._working():
-            return self._prior.sample(count, self._fresh_stream(random_state)["sample"]).reshape(-1, *self.row_shape_)
+        count, columns = positive_integer(n_samples, "the number of samples"), self.columns_
+        with self.working():
+            rows = finite("a sample", self.running_prior.sample(count, self._fresh_stream(random_state)["sample"]))
+        if columns.categories:
+            return as_frame(rows, columns.categories).set_axis(columns.names, axis=1)
+        return rows.reshape(-1, *columns.shape)
 
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """Log-likelihoods of rows as seen through the noise, with their error. `effort` scales the work allowed."""
-        data = self._observations(self._read(X), noise, errors)
-        with self._working():
-            return likelihood(self._prior, data, self._stream["score"], effort)
+        data = self.observations(X, noise, errors)[1]
+        with self.working():
+            return batches.likelihood(self.running_prior, data, self.stream["score"], effort)
 
     def score_samples(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
         """Each row's log-likelihood in nats, as seen through the noise."""
@@ -170,8 +154,21 @@ class Denoiser(BaseEstimator, ABC):
 
     @property
     def column_names_(self) -> list[str] | None:
-        check_is_fitted(self)
-        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        return self.columns_.given_names
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self.column_names_ is None:
+            raise AttributeError("the training rows' columns had no names")
+        return np.array(self.column_names_, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_)
+
+    @property
+    def row_shape_(self) -> tuple[int, ...]:
+        return self.columns_.shape
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -181,97 +178,83 @@ class Denoiser(BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "prior_")
 
-    def _adopt(
-        self, prior: Any, row_shape: tuple[int, ...], names: list[str] | None, seed: int, channel: Channel | None
-    ) -> None:
-        self.prior_, self.row_shape_, self.n_features_in_, self.seed_ = prior, tuple(row_shape), prior.columns, seed
-        self.needs_noise_ = channel is not None and channel.belongs_to_rows
-        noiseless = channel is None or channel.describe() == "none"
-        self.noise_ = None if noiseless or self.needs_noise_ else clone(channel)
-        if names is not None:
-            self.feature_names_in_ = np.array(names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+    # What follows is for the rest of debolt, which builds on estimators.
 
-    def _student(self, covariance: str) -> Self:
+    def adopt(
+        self, prior: Any, columns: Columns, seed: int, channel: Channel | None, fences: Fences | None = None
+    ) -> Self:
+        """Become fitted, with this prior. `channel` is aligned with the columns."""
+        finite("the model", *prior.to_arrays().values())
+        self.prior_, self.columns_, self.seed_, self.fences_ = prior, columns, seed, fences
+        self.needs_noise_, self.noise_ = channel is not None and channel.axes > 1, None
+        if channel is not None and channel.is_noise and not self.needs_noise_:
+            self.noise_ = clone(channel if columns.names is None else channel.labelled(columns.names))
+        return self
+
+    def student(self, covariance: str) -> Self:
         """An estimator of the same kind, for `denoise_model` to fit."""
         return clone(self)
 
+    def observations(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> tuple[Rows, Observations]:
+        """The rows in the model's order of columns, and the same as seen through their noise."""
+        check_is_fitted(self)
+        rows, own = read_like(X, self.columns_, type(self).__name__), noise is OWN_NOISE
+        if own and errors is None and self.needs_noise_:
+            raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
+        if errors is None and (own or (noise is self.noise is not None and self.noise_ is not None)):
+            channel = self.noise_ and self.noise_.aligned(self.columns_.names)
+        else:
+            channel = _channel_of(rows, None if own else noise, errors, self.columns_.names)
+        return rows, Observations.checked(rows.values, channel or self._no_noise, self.columns_.states)
+
+    def posteriors(self, data: Observations, spread: bool = False) -> Iterator[tuple[slice, Moments]]:
+        with self.working():
+            yield from batches.posteriors(self.running_prior, data, self.stream["denoise"], spread)
+
     @property
-    def _prior(self) -> Any:
-        """`prior_`, set to run where the estimator's parameters now say."""
+    def running_prior(self) -> Any:
+        """`prior_` with its tails, set to run where the estimator's parameters now say."""
+        return self._placed_prior if self.fences_ is None else HeavyTailed(self._placed_prior, self.fences_)
+
+    @property
+    def _placed_prior(self) -> Any:
         return self.prior_
 
-    def _training_channel(self, rows: Rows, errors: Any) -> Channel:
-        if self.visible not in ("auto", "binary", "gaussian"):
-            raise InputError(f"visible must be 'auto', 'binary' or 'gaussian', not {self.visible!r}")
-        if errors is not None and self.noise is not None:
-            raise InputError("give either noise or errors, not both")
-        if not has_values(rows.values):
-            raise InputError("every cell of the data is blank")
-        noise = self.noise if errors is None else _error_bars(errors, rows)
-        noise = noise.aligned(rows.frame) if isinstance(noise, Channel) else noise
-        binary = self.visible == "binary"
-        if self.visible == "auto":
-            binary = getattr(noise, "binary", False) if noise is not None else not first_non_bit(rows.values)
-        channel = _checked_channel(noise, binary, self.visible == "binary", rows)
-        channel.check_for_fitting(rows.values)
-        return channel
-
-    def _read(self, X: Any) -> Rows:
-        check_is_fitted(self)
-        rows = X if isinstance(X, Rows) else read_rows(X)
-        if rows.values.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"X has {rows.values.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input: the data has the wrong number of columns for this model"
-            )
-        return rows.matched(getattr(self, "feature_names_in_", None))
-
-    def _suited(self, noise: Channel | None) -> Channel:
-        """A noise as a channel, once it is known to suit this model's kind and width."""
-        return self._observations(self._read(np.zeros((1, self.n_features_in_))), noise, None).channel
-
-    def _observations(self, rows: Rows, noise: Any, errors: Any) -> Observations:
-        if errors is not None:
-            if noise is not OWN_NOISE and noise is not None:
-                raise InputError("give either noise or errors, not both")
-            noise = _error_bars(errors, rows)
-        elif noise is OWN_NOISE:
-            if self.needs_noise_:
-                raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
-            noise = self.noise_
-        elif isinstance(noise, Channel):
-            noise = noise.aligned(rows.frame)
-            noise = noise if rows.order is None else noise.reordered(rows.order, len(rows.order))
-        return Observations(rows.values, _checked_channel(noise, self.prior_.binary, self.visible == "binary", rows))
-
     @property
-    def _stream(self) -> Stream:
+    def stream(self) -> Stream:
         seeded = isinstance(self.random_state, numbers.Integral)
         return Stream(int(self.random_state) if seeded else self.seed_)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with parallel.threads(self.n_jobs), progress.shown(bool(self.verbose)):
+            yield
+
+    def training_data(self, X: Any, errors: Any) -> tuple[Rows, Columns, Observations]:
+        if self.visible not in VISIBLE:
+            raise InputError(f"visible must be 'auto', 'binary' or 'gaussian', not {self.visible!r}")
+        rows, columns = training_rows(X, self.noise if errors is None else Gaussian(0), VISIBLE[self.visible])
+        channel = _channel_of(rows, self.noise, errors, None) or self._no_noise
+        data = Observations.checked(rows.values, channel, columns.states)
+        data.channel.check_for_fitting(rows.values, columns.states)
+        return rows, columns, data
+
+    @property
+    def _no_noise(self) -> Channel:
+        return Exact(probabilities=self.visible == "binary")
 
     def _fresh_stream(self, random_state: Any) -> Stream:
         return Stream(seed_from(self.random_state if random_state is None else random_state))
 
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        with parallel.threads(self.n_jobs), progress.shown(bool(self.verbose)):
-            yield
-
-
-def seed_from(random_state: Any) -> int:
-    if random_state is None:
-        return secrets.randbits(63)
-    if isinstance(random_state, numbers.Integral):
-        return int(random_state)
-    if isinstance(random_state, np.random.Generator | np.random.RandomState):
-        return int.from_bytes(random_state.bytes(7))
-    raise InputError(f"random_state must be an integer, a NumPy generator or None, not {random_state!r}")
-
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def is_diagonal(covariance: Any) -> bool:
+    if covariance not in ("full", "diagonal"):
+        raise InputError(f"covariance must be 'full' or 'diagonal', not {covariance!r}")
+    return covariance == "diagonal"
 
 
 def positive_integer(value: Any, name: str) -> int:
@@ -280,26 +263,12 @@ def positive_integer(value: Any, name: str) -> int:
     return int(value)
 
 
-def _error_bars(errors: Any, rows: Rows) -> Gaussian:
-    """Error bars come in the shape of the rows as given, and in their order unless they are named."""
-    errors = Gaussian(errors).aligned(rows.frame).sigma
-    sigma = errors.to_numpy(np.float64, na_value=np.nan) if hasattr(errors, "iloc") else np.asarray(errors)
-    if sigma.shape == (len(rows.values), *rows.row_shape):
-        sigma = sigma.reshape(rows.values.shape)
-    elif sigma.shape == rows.row_shape:
-        sigma = sigma.reshape(-1)
-    return Gaussian(sigma) if rows.order is None else Gaussian(sigma).reordered(rows.order, len(rows.order))
-
-
-def _checked_channel(noise: Any, binary: bool, probabilities: bool, rows: Rows) -> Channel:
-    if noise is None:
-        noise = ExactBits(probabilities) if binary else Gaussian(0.0)
-    if not isinstance(noise, Channel):
-        raise InputError(f"noise must be an object such as Flip(0.1) or Gaussian(25), not {noise!r}")
-    if noise.binary != binary:
-        suited = "flips or Hamming distortion" if binary else "Gaussian noise or squared error"
-        raise InputError(
-            f"{type(noise).__name__} doesn't suit a {'binary' if binary else 'real-valued'} model: use {suited}"
-        )
-    noise.check(rows.values)
-    return noise
+def _channel_of(rows: Rows, noise: Any, errors: Any, names: list[str] | None) -> Channel | None:
+    """A noise with no labels goes with the rows as they were given. `names` are for rows that have none."""
+    if errors is not None and noise is not None:
+        raise InputError("give either noise or errors, not both")
+    if errors is not None and not hasattr(errors, "iloc"):
+        flat = {rows.row_shape: -1, (len(rows.values), *rows.row_shape): rows.values.shape}
+        errors = np.reshape(errors, flat.get(np.shape(errors), np.shape(errors)))
+    channel = as_channel(noise) if errors is None else Gaussian(errors)
+    return channel and rows.aligned(channel, names)

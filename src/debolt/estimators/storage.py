@@ -6,32 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from debolt.channels import Channel, Flip, Gaussian, Hamming, SquaredError
-from debolt.files.archive import write_archive
+from debolt import channels
+from debolt.arrays import Array, flattened, under
+from debolt.columns import Columns
+from debolt.errors import InputError
+from debolt.files.archive import read_archive, write_archive
+from debolt.priors.tails import Fences
 
-CHANNELS: dict[str, type[Channel]] = {
-    "flip": Flip,
-    "gaussian": Gaussian,
-    "hamming": Hamming,
-    "squared": SquaredError,
-}
 _LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device")
 
 
 def save(model: Any, path: Path, patches: bool = False) -> None:
-    noise = stored_channel(model.noise_)
+    columns, noise = model.columns_, channels.stored(model.noise_)
     facts = {
-        "prior": model.prior_.kind,
-        "binary": model.prior_.binary,
+        "prior": model.prior_.name,
+        "states": columns.states.tolist() if np.ptp(columns.states) else int(columns.states[0]),
+        "row_shape": list(columns.shape),
+        "columns": columns.names,
+        "categories": list(columns.categories.items()),
         "options": stored_options(model),
         "noise": noise,
         "needs_noise": model.needs_noise_ or (noise is None and model.noise_ is not None),
-        "row_shape": list(model.row_shape_),
-        "columns": model.column_names_,
         "seed": model.seed_,
         "patches": patches,
     }
-    write_archive(path, "model", facts, model.prior_.to_arrays())
+    arrays = model.prior_.to_arrays() | flattened({"fences": vars(model.fences_) if model.fences_ else {}})
+    _restored(type(model), facts, arrays, f"the model for {path}")  # Nothing is written that can't be opened.
+    write_archive(path, "model", facts, arrays)
+
+
+def load(path: Path, estimators: dict[str, Any]) -> tuple[Any, bool]:
+    """The estimator, and whether its rows are patches."""
+    facts, arrays = read_archive(path, "model")
+    if facts["format_version"] == 1:
+        facts, arrays = _from_version_1(facts, arrays)
+    return _restored(estimators.get(facts.get("prior", "")), facts, arrays, str(path)), bool(facts["patches"])
 
 
 def stored_options(model: Any) -> dict[str, Any]:
@@ -41,9 +50,35 @@ def stored_options(model: Any) -> dict[str, Any]:
     return {name: np.asarray(value).tolist() for name, value in options.items()}
 
 
-def stored_channel(channel: Channel | None) -> dict[str, Any] | None:
-    """None for a user's own kind of channel, since a file holds no code."""
-    for kind, known in CHANNELS.items():
-        if type(channel) is known:
-            return {"kind": kind} | {name: np.asarray(value).tolist() for name, value in channel.get_params().items()}
-    return None
+def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], what: str) -> Any:
+    try:
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError("it holds numbers that aren't finite")
+        states = np.broadcast_to(facts["states"], np.prod(facts["row_shape"]))
+        columns = Columns(tuple(facts["row_shape"]), states, facts["columns"], dict(facts["categories"]))
+        options = {name: tuple(value) if isinstance(value, list) else value for name, value in facts["options"].items()}
+        noise = channels.restored(facts["noise"])
+        model = estimator(noise=noise, **options)
+        prior, fences = model.prior_type(states).from_arrays(arrays, states), under("fences", arrays)
+        if fences and {fences[name].shape for name in ("low", "high", "width")} != {(np.sum(states == 0),)}:
+            raise ValueError("its fences don't match its columns")
+        model.adopt(
+            prior,
+            columns,
+            int(facts["seed"]),
+            noise and noise.aligned(columns.names),
+            Fences(**fences) if fences else None,
+        )
+        model.needs_noise_ = bool(facts["needs_noise"])
+        return model
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{what} is damaged: {error}") from None
+
+
+def _from_version_1(facts: dict[str, Any], arrays: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Array]]:
+    bits = facts.get("binary")
+    if facts.get("prior") == "boltzmann":
+        names = {"landmark_means": "centroids.means", "landmark_shares": "centroids.weights"}
+    else:
+        names = {name: f"{'bits' if bits else 'reals'}.{name}" for name in arrays} | {"shares": "weights"}
+    return facts | {"states": 2 if bits else 0, "categories": []}, {names.get(n, n): a for n, a in arrays.items()}

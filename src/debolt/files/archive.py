@@ -13,7 +13,7 @@ from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_HEADER_BYTES = 2**24
 
 
@@ -39,10 +39,12 @@ def read_archive(path: Path, content: str) -> tuple[dict[str, Any], dict[str, Ar
             header = json.loads((file.metadata() or {}).get("debolt", "null"))
             if not isinstance(header, dict) or header.get("content") != content:
                 raise foreign
-            if header.get("format_version") != FORMAT_VERSION:
+            if header.get("format_version") not in range(
+                1 if content == "model" else FORMAT_VERSION, FORMAT_VERSION + 1
+            ):
                 raise InputError(
-                    f"{path} has format version {header.get('format_version')}, and this debolt reads version "
-                    f"{FORMAT_VERSION}. Upgrade debolt."
+                    f"{path} has format version {header.get('format_version')}, and this debolt writes version "
+                    f"{FORMAT_VERSION}. Use the debolt that wrote it, or for a model any later one."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
     except (SafetensorError, json.JSONDecodeError, RecursionError, TypeError) as error:
@@ -50,6 +52,12 @@ def read_archive(path: Path, content: str) -> tuple[dict[str, Any], dict[str, Ar
     if header.pop("sha256", None) != _checksum(header, arrays):
         raise InputError(f"{path} is damaged: its checksum doesn't match its contents")
     return header, arrays
+
+
+def format_version(path: Path) -> int:
+    """Of a file that `read_archive` has opened."""
+    with safe_open(path, framework="numpy") as file:
+        return json.loads(file.metadata()["debolt"])["format_version"]
 
 
 def _checksum(header: dict[str, Any], arrays: dict[str, Array]) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,12 @@ def read_counts(path: Path) -> Counts:
     pairs = _read_json(path, object_pairs_hook=tuple)
     while isinstance(pairs, list | tuple) and len(pairs) == 1 and isinstance(inner := _wrapped(pairs), tuple):
         pairs = inner
-    if not isinstance(pairs, tuple) or not pairs:
+    return counts_of(pairs, str(path))
+
+
+def counts_of(pairs: Any, path: str) -> Counts:
+    """From a tuple of (string, shots)."""
+    if not isinstance(pairs, tuple) or not pairs or not all(isinstance(key, str) for key, _ in pairs):
         raise InputError(f'{path} should hold one object of bit strings and counts, such as {{"011": 95, "111": 5}}')
     registers = tuple(map(len, pairs[0][0].split()))
     totals: Counter[str] = Counter()
@@ -40,9 +46,9 @@ def read_counts(path: Path) -> Counts:
             raise InputError(f"{path}: {key!r} isn't a string of 0s and 1s.{hint}")
         if len(bits) != sum(registers):
             raise InputError(f"{path}: {key!r} has {len(bits)} bits, but {pairs[0][0]!r} has {sum(registers)}")
-        if type(count) not in (int, float) or not 0 <= count < 2**53 or count != int(count):
+        if not isinstance(count, Real) or isinstance(count, bool) or not 0 <= float(count) < 2**53 or count % 1:
             raise InputError(f"{path}: the count of {key!r} is {count!r}, and should be a whole number of shots")
-        totals[bits] += int(count)
+        totals[bits] += int(float(count))
     seen = sorted(+totals)
     if not seen:
         raise InputError(f"{path} has no shots")
@@ -50,15 +56,18 @@ def read_counts(path: Path) -> Counts:
     return Counts(strings, np.array([totals[bits] for bits in seen]), registers)
 
 
-def write_distribution(path: Path, strings: Array, values: Array, registers: tuple[int, ...]) -> None:
-    """Counts or probabilities by bit string, the largest first."""
+def write_distribution(path: Path, distribution: dict[str, float]) -> None:
+    path.write_text(json.dumps(distribution, indent=0) + "\n")
+
+
+def by_string(strings: Array, values: Array, registers: tuple[int, ...]) -> dict[str, float]:
+    """Counts or probabilities, the largest first."""
     cuts = np.cumsum(registers[:-1], dtype=int)
     keys = (
         " ".join(part.tobytes().decode() for part in np.split(row[::-1] + ord("0"), cuts))
         for row in strings.astype(np.uint8)
     )
-    pairs = sorted(zip(keys, values.tolist(), strict=True), key=lambda pair: -pair[1])
-    path.write_text(json.dumps(dict(pairs), indent=0) + "\n")
+    return dict(sorted(zip(keys, values.tolist(), strict=True), key=lambda pair: -pair[1]))
 
 
 def read_calibration(path: Path, qubits: list[int] | None, bits: int) -> tuple[Array, Array]:

@@ -1,26 +1,23 @@
-"""A table's header, its columns as numbers, and writing it back as it came."""
+"""A table's header, which of its columns are data, and those as numbers."""
 
 import csv
 import re
-from contextlib import suppress
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from debolt.arrays import Array
+from debolt.columns import in_brief
 from debolt.errors import InputError
-from debolt.files import cells, sheets
-from debolt.files.layout import layout_of
-from debolt.files.sheets import Sheet, text_of
+from debolt.files import cells, stand_ins
+from debolt.files.sheets import text_of
 
 _IDENTIFIER_NAME = re.compile(
     r"(.*[ _.-])?(id|uuid|index|idx|objid|key)|unnamed: \d+|#|no\.?|row|respondent|participant|subject", re.I
 )
-_STAND_IN = re.compile(r"-?9+(\.9+)?(e\+?\d+)?|-1|-?1e\+?\d+|-?9+8|-?3276[78]|65535|-2147483648")
-_NINES = re.compile(r"(-99|999)9*(\.9+)?")  # These are suspect even if they occur once.
 
 
 @dataclass(frozen=True)
@@ -34,44 +31,36 @@ class Reading:
     decimal: str | None = None
 
 
-class Table:
-    """names: each column's, or its number from 1 if there is no header. body: which of the sheet's rows hold data."""
+class Table(ABC):
+    """names: each column's, or its number from 1 if there is no header. source: what to call it in a message.
 
-    def __init__(self, sheet: Sheet, reading: Reading) -> None:
-        self.sheet, self._reading = sheet, reading
-        layout = layout_of(sheet)
-        self._header, self.body, width = layout.header, layout.body, layout.width
-        header = [] if self._header is None else [text_of(cell).strip() for cell in sheet.rows[self._header]]
+    typed: whether its cells have types of their own, as those of a text file don't.
+    """
+
+    typed, separator = True, ","
+
+    def __init__(self, source: str, header: list[str], shape: tuple[int, int], reading: Reading) -> None:
+        self.source, self.has_header, (self.rows, width), self._reading = source, bool(header), shape, reading
         self.names = [header[i] if i < len(header) and header[i] else str(i + 1) for i in range(width)]
         self._unnamed = {i for i in range(width) if header and not "".join(header[i : i + 1])}
         self._distinct: dict[int, tuple[list[str], Array]] = {}
         self._plain_cells: dict[int, list[str]] = {}
 
-    @classmethod
-    def read(cls, path: Path, tab: str | None = None, reading: Reading | None = None) -> "Table":
-        return cls(sheets.read_sheet(path, tab), reading or Reading())
-
-    @property
-    def has_header(self) -> bool:
-        return self._header is not None
-
     def column(self, name: str, needed_by: str = "") -> int:
         for key in (str, str.casefold, name_key):
             found = [index for index, own in enumerate(self.names) if key(own) == key(name.strip())]
             if len(found) > 1:
-                raise InputError(f"{self.sheet.source} has {len(found)} columns named {name!r}")
+                raise InputError(f"{self.source} has {len(found)} columns named {name!r}")
             if found:
                 return found[0]
         need = needed_by and f", which {needed_by} needs"
-        raise InputError(
-            f"{self.sheet.source} has no column {name!r}{need}. Its columns are {', '.join(self.names[:40])}."
-        )
+        raise InputError(f"{self.source} has no column {name!r}{need}. Its columns are {in_brief(self.names)}.")
 
-    def columns(self, names: str) -> list[int]:
-        """From names with commas between them, in which a name that has a comma is quoted."""
-        found = [
-            self.column(name) for name in ([names] if names in self.names else next(csv.reader([names]), [""]) or [""])
-        ]
+    def columns(self, names: Any) -> list[int]:
+        """From a list, or from names with commas between them, in which a name that has a comma is quoted."""
+        if isinstance(names, str):
+            names = [names] if names in self.names else next(csv.reader([names]), [""]) or [""]
+        found = [self.column(str(name)) for name in names]
         if len(set(found)) < len(found):
             raise InputError(f"{names!r} names a column twice")
         return found
@@ -120,58 +109,19 @@ class Table:
             )
 
     def check_stand_ins(self, columns: list[int], values: Array) -> None:
-        """Refuse a value that looks like a code for "missing" and lies far from all the others."""
-        for column, cell_values in zip(columns, values.T, strict=True):
-            distinct, counts = np.unique(cell_values[~np.isnan(cell_values)], return_counts=True)
-            if len(distinct) < 4:
-                continue
-            suspects = np.concatenate(
-                [_matching(_STAND_IN, distinct[counts > 1]), _matching(_NINES, distinct[[0, -1]])]
-            )
-            others = np.repeat(distinct, counts * ~np.isin(distinct, suspects))
-            if len(np.unique(others)) < 3:
-                continue
-            low, high = np.quantile(others, [0.01, 0.99])
-            for value in suspects[np.maximum(low - suspects, suspects - high) > 1.5 * (high - low)]:
-                raise InputError(
-                    f"{self.place(int(np.argmax(cell_values == value)), column)} is far from the other values, "
-                    "and looks like a stand-in for a blank. If it is, give "
-                    f"--blank {value:.10g}. If it is real, give --blank none."
-                )
+        for column, own in zip(columns, values.T, strict=True) if "none" not in self._reading.blanks else ():
+            stand_ins.check_column(own, partial(self.place, column=column))
 
     def place(self, row: int, column: int) -> str:
         distinct, codes = self._coded(column)
-        line = self.sheet.lines[self.body[row]]
-        return f"{self.sheet.source}, line {line}, column {self.names[column]!r}: {distinct[codes[row]]!r}"
+        return f"{self._line(row)}, column {self.names[column]!r}: {distinct[codes[row]]!r}"
 
-    def write(self, path: Path, columns: list[int], values: Array, bits: bool, same_quantity: bool) -> None:
-        """Write the table with new `values` in these columns. If of the `same_quantity`, equal cells are left alone."""
-        suffix, width = path.suffix.lower(), len(self.names)
-        as_text = suffix in sheets.TEXT_SUFFIXES
-        retyped = self.sheet.is_text and not as_text
-        rows = [list(row) for row in self.sheet.rows]
-        for column, old, new in zip(columns, self.numbers(columns, bits).T, values.T, strict=True):
-            spellings, mark = self._spellings(column, old, columns, as_text) if bits else (), self._decimal(column)
-            for row in np.flatnonzero(old != new) if same_quantity and not retyped else range(len(new)):
-                cell = spellings[int(new[row])] if bits else float(new[row])
-                target = rows[self.body[row]]
-                target += [""] * (column + 1 - len(target))
-                target[column] = repr(cell).replace(".", mark) if as_text and not bits else cell
-        for column in set(range(width)) - set(columns) if retyped else ():
-            if self.why_not_data(column) is None:  # Numbers that pass through stay numbers.
-                with suppress(InputError):
-                    for row, value in zip(self.body, self._numbers(column), strict=True):
-                        if np.isfinite(value) and not rows[row][column].strip().isalpha() and abs(value) < 1e15:
-                            rows[row][column] = float(value)
-                        elif np.isnan(value):
-                            rows[row][column] = None
-        if as_text:
-            sheets.write_text(path, self.sheet, rows)
-        elif suffix == ".xlsx":
-            sheets.write_workbook(path, self.sheet, rows, set(columns))
-        else:
-            by_column = {i: [rows[row][i] if i < len(rows[row]) else None for row in self.body] for i in range(width)}
-            sheets.write_parquet(path, self.sheet, self.names, by_column, set(columns))
+    @abstractmethod
+    def _line(self, row: int) -> str:
+        """Where a row is, in words."""
+
+    @abstractmethod
+    def _cells(self, column: int) -> list[Any]: ...
 
     def _is_text(self, column: int) -> bool:
         texts = self._plain(column)
@@ -183,9 +133,9 @@ class Table:
     def _plain(self, column: int) -> list[str]:
         """A column's distinct cells in plain spelling, with the user's stand-ins made empty."""
         if column not in self._plain_cells:
-            stand_ins = {cells.plain(blank) for blank in self._reading.blanks}
+            blanks = {cells.plain(blank) for blank in self._reading.blanks}
             texts = map(cells.plain, self._coded(column)[0])
-            self._plain_cells[column] = ["" if text in stand_ins else text for text in texts]
+            self._plain_cells[column] = ["" if text in blanks else text for text in texts]
         return self._plain_cells[column]
 
     def _spellings(self, column: int, old: Array, columns: list[int], as_text: bool) -> list[Any]:
@@ -193,17 +143,13 @@ class Table:
         common, first = np.argsort(-np.bincount(codes), kind="stable"), np.unique(codes, return_index=True)[1]
         signed = "0" not in distinct and any("-1" in self._coded(other)[0] for other in columns)
         words = cells.bit_spellings([distinct[code] for code in common], list(old[first[common]]), signed)
-        if as_text or any(isinstance(cell, str) and not self.sheet.is_text for cell in self._cells(column)):
+        if as_text or any(isinstance(cell, str) and self.typed for cell in self._cells(column)):
             return list(words)
-        typed = {"True": True, "False": False} if not self.sheet.is_text else {}
+        typed = {"True": True, "False": False} if self.typed else {}
         return [
             typed.get(w, w) if w.isalpha() else int(cells.number(cells.plain(w), self._decimal(column)) or 0)
             for w in words
         ]
-
-    def _cells(self, column: int) -> list[Any]:
-        rows = self.sheet.rows
-        return [rows[row][column] if column < len(rows[row]) else None for row in self.body]
 
     def _coded(self, column: int) -> tuple[list[str], Array]:
         """A column's distinct cells, and which of them each row has."""
@@ -223,14 +169,15 @@ class Table:
                     f"{self.place(int(np.argmax(codes == code)), column)} {problem}. Mend it, name it with --blank, "
                     "or leave the column out with --columns."
                 )
-        values = np.array(parsed)
-        stand_ins = [cells.number(blank.strip(), ".") for blank in self._reading.blanks if not blank.strip().isalpha()]
-        values[np.isin(values, [number for number in stand_ins if number is not None])] = np.nan
-        return values[codes]
+        return self._blanked(np.array(parsed))[codes]
+
+    def _blanked(self, values: Array) -> Array:
+        blanks = [cells.number(blank.strip(), ".") for blank in self._reading.blanks if not blank.strip().isalpha()]
+        return np.where(np.isin(values, [number for number in blanks if number is not None]), np.nan, values)
 
     def _decimal(self, column: int) -> str:
         """A column's own cells settle its decimal mark. Only if they can't do the other columns' count."""
-        texts, separator = self._plain(column), self.sheet.separator
+        texts, separator = self._plain(column), self.separator
         own, doubt = cells.decimal_mark(texts, separator)
         dotted = doubt is None and any("." in text for text in texts if text not in cells.BLANKS)
         mark = self._reading.decimal or own or ("." if dotted else self._usual_mark)
@@ -242,11 +189,7 @@ class Table:
     @cached_property
     def _usual_mark(self) -> str | None:
         data = [column for column in range(len(self.names)) if not self._is_text(column)]
-        return cells.decimal_mark((text for column in data for text in self._plain(column)), self.sheet.separator)[0]
-
-
-def _matching(pattern: re.Pattern[str], values: Array) -> Array:
-    return np.array([value for value in values if pattern.fullmatch(f"{value:.10g}")])
+        return cells.decimal_mark((text for column in data for text in self._plain(column)), self.separator)[0]
 
 
 def name_key(name: str) -> str:

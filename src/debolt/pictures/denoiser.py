@@ -10,15 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from debolt import parallel, progress
 from debolt.arrays import Array
-from debolt.channels import Channel, Flip, Gaussian, Observations
-from debolt.errors import InputError
+from debolt.channels import Channel, as_channel
+from debolt.columns import Columns, Kind, states_of
+from debolt.errors import InputError, finite
 from debolt.estimators import storage
-from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, seed_from
-from debolt.estimators.mixture import Mixture, converged, grown
-from debolt.estimators.rows import read_rows
+from debolt.estimators.base import OWN_NOISE, VISIBLE, is_auto, positive_integer
+from debolt.estimators.mixture import Mixture
+from debolt.observations import Observations, training_rows
 from debolt.pictures import overlaps
 from debolt.pictures.patches import PatchPool, as_pictures
-from debolt.randomness import Stream
+from debolt.randomness import Stream, seed_from
+from debolt.training import mixtures
 
 _TRAINING_PATCHES = 260_000
 _SELF_TAUGHT_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.
@@ -31,6 +33,18 @@ class Denoised:
 
     mean: Array
     variance: Array
+    kind: Kind
+
+    @property
+    def best_guess(self) -> Array:
+        return (self.mean > 0.5).astype(np.uint8) if self.kind is Kind.BITS else self.mean
+
+    def as_seen(self, picture: Array, variance: float) -> "Denoised":
+        """The noisy picture itself, with only its blanks filled."""
+        picture = picture.reshape(self.mean.shape)
+        return Denoised(
+            np.where(picture == picture, picture, self.mean), np.full_like(self.variance, variance), self.kind
+        )
 
 
 class PatchDenoiser(BaseEstimator):
@@ -101,14 +115,13 @@ class PatchDenoiser(BaseEstimator):
         storage.save(self.model_, Path(path), patches=True)
 
     def _best_guesses(self, X: Any, results: list[Denoised]) -> Any:
-        binary = self.model_.prior_.binary
-        guesses = [(result.mean > 0.5).astype(np.uint8) if binary else result.mean for result in results]
+        guesses = [result.best_guess for result in results]
         return np.stack(guesses) if isinstance(X, np.ndarray) else guesses
 
     def _fit(self, pictures: list[Array], probing: bool) -> Any:
         """With `probing`, gives the prior that is learnt once the pictures are nudged, if that can matter."""
-        _check_noise(self.noise)
-        side = patch_side(pictures, self.noise) if is_auto(self.patch) else positive_integer(self.patch, "patch")
+        noise = _same_everywhere(self.noise)
+        side = patch_side(pictures, noise) if is_auto(self.patch) else positive_integer(self.patch, "patch")
         channels = min(picture.shape[2] for picture in pictures)
         check_pictures(pictures, side, channels)
         pictures, seed = _planes(pictures, channels), seed_from(self.random_state)
@@ -120,39 +133,36 @@ class PatchDenoiser(BaseEstimator):
             model.fit(pool.draw(_TRAINING_PATCHES, stream["patches"]).reshape(-1, side, side, channels))
             return None
         rows = pool.draw(count, stream["patches"])
-        channel = model._training_channel(read_rows(rows), None)
-        data, components = Observations(rows, channel), model.n_components
-        components = _components(len(pool), channel.binary) if is_auto(components) else components
-        with model._working():
-            nearly = grown(data, channel.binary, positive_integer(components, "n_components"), stream)
-
-            def finished(data: Observations) -> Any:
-                return converged(nearly, data, np.arange(len(rows)), components, stream, 0, _LAST_EPOCHS)
-
-            model._adopt(finished(data), (side, side, channels), None, seed, channel)
-            if probing and isinstance(model.noise_, Gaussian) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
-                probes = PatchPool(overlaps.probes(pictures, model.noise_.sigma), side).draw(count, stream["patches"])
-                return finished(Observations(rows + probes, overlaps.with_probes(model.noise_.sigma)))
+        states = training_rows(rows, noise, VISIBLE[model.visible])[1].states
+        data, components = Observations.checked(rows, noise, states), model.n_components
+        data.channel.check_for_fitting(rows, states)
+        components = _components(len(pool), states) if is_auto(components) else components
+        with model.working():
+            nearly = mixtures.grown(data, positive_integer(components, "n_components"), stream)
+            columns = Columns((side, side, channels), states)
+            model.adopt(mixtures.after(nearly, data, _LAST_EPOCHS, stream), columns, seed, noise)
+            if probing and (level := data.channel.level) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
+                nudged = rows + PatchPool(overlaps.probes(pictures, level), side).draw(count, stream["patches"])
+                return mixtures.after(
+                    nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS, stream
+                )
         return None
 
     def _posterior(self, X: Any, noise: Any, nudged_prior: Any) -> list[Denoised]:
         given, model = as_pictures(X), self.model_
         side, _, channels = model.row_shape_
-        _check_noise(noise)
         check_pictures(given, side, channels)
         pictures = _planes(given, channels)
-        channel = model._suited(noise)
-        for picture in pictures if channel.binary else ():
-            channel.check(picture.reshape(len(picture), -1))
+        (kind,) = model.columns_.kinds
+        channel = model.observations(np.zeros((1, model.n_features_in_)), _same_everywhere(noise))[1].channel
+        for picture in pictures:
+            channel.check(picture.reshape(len(picture), -1), states_of(kind, picture[0].size))
         with parallel.threads(self.n_jobs), progress.shown(self.verbose):
-            averager = overlaps.Averager(model._prior, channel, side, model._stream)
+            averager = overlaps.Averager(model.running_prior, channel, side, model.stream)
             results, self.remaining_error_ = averager.denoised(pictures, nudged_prior)
         counts = [picture.shape[2] // channels for picture in given]
         groups = [results[end - count : end] for count, end in zip(counts, np.cumsum(counts), strict=True)]
-        return [
-            Denoised(*(_joined(planes).reshape(np.shape(picture)) for planes in zip(*group, strict=True)))
-            for picture, group in zip(X, groups, strict=True)
-        ]
+        return [Denoised(*_joined(group, np.shape(picture)), kind) for picture, group in zip(X, groups, strict=True)]
 
 
 def patch_side(pictures: list[Array], noise: Channel | None) -> int:
@@ -160,12 +170,12 @@ def patch_side(pictures: list[Array], noise: Channel | None) -> int:
     largest = max(pictures, key=np.size)
     shortest, colour = min(largest.shape[:2]), largest.shape[2] > 1
     side = 6 if colour else 7
-    if isinstance(noise, Gaussian) and noise.sigma > 0 and shortest > 4:
+    if noise is not None and noise.level > 0 and shortest > 4:
         sample = [
             picture[:1024, :1024].astype(np.float32) for picture in [largest, *pictures[:200]] if picture.shape[1] > 4
         ]
         steps = np.nanmean([np.nanmean(np.square(picture[:, 2:] - picture[:, :-2])) for picture in sample])
-        drowning = noise.sigma**2 / max(steps / 2 - noise.sigma**2, 1e-2 * noise.sigma**2)
+        drowning = noise.level**2 / max(steps / 2 - noise.level**2, 1e-2 * noise.level**2)
         side = int(np.clip(np.round(side * drowning**0.14), 5 if colour else 6, 8 if colour else 12))
     return max(min(side, shortest // 2), 3)
 
@@ -185,22 +195,20 @@ def _planes(pictures: list[Array], channels: int) -> list[Array]:
     return [picture[:, :, at : at + channels] for picture in pictures for at in range(0, picture.shape[2], channels)]
 
 
-def _joined(planes: tuple[Array, ...]) -> Array:
-    return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+def _joined(planes: list[Any], shape: tuple[int, ...]) -> tuple[Array, Array]:
+    mean, variance = (own[0] if len(own) == 1 else np.concatenate(own, axis=2) for own in zip(*planes, strict=True))
+    return finite("a picture", mean, variance).reshape(shape), variance.reshape(shape)
 
 
-def _check_noise(noise: Any) -> None:
-    if noise is None:
-        return
-    if not isinstance(noise, Flip | Gaussian) or any(np.ndim(value) for value in noise.get_params().values()):
+def _same_everywhere(noise: Any) -> Channel | None:
+    channel = as_channel(noise)
+    if channel is not None and (channel.axes or channel.redraws):
         raise InputError(
             "patches take a noise that is the same at every pixel: one Gaussian level, or one pair of flip rates"
         )
-    noise.check(np.zeros((1, 1)))
+    return channel and Observations.checked(np.zeros((1, 1)), channel, states_of(channel.kinds[0], 1)).channel
 
 
-def _components(patches: int, binary: bool) -> int:
+def _components(patches: int, states: Array) -> int:
     """By rule: overlapping patches share their noise, so held-out ones would always ask for more."""
-    if binary:
-        return int(np.clip(patches / 60, 1, 256))
-    return int(np.clip(np.sqrt(patches) / 8, 1, 160))
+    return int(np.clip(patches / 60, 1, 256) if states.any() else np.clip(np.sqrt(patches) / 8, 1, 160))

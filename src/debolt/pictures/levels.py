@@ -9,10 +9,10 @@ from scipy.special import ndtri
 
 from debolt.arrays import Array
 from debolt.errors import InputError
-from debolt.estimators.rows import read_rows
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import PatchPool, as_pictures
 from debolt.randomness import Stream
+from debolt.rows import read_rows
 
 _SIDE = 7
 _TEXTURE_AXES = 14

@@ -8,12 +8,15 @@ import numpy as np
 from scipy.special import expit, logit
 
 from debolt import parallel, progress
-from debolt.analysis.remaining_error import RemainingError, bit_losses, squared_losses
+from debolt.analysis.remaining_error import RemainingError
 from debolt.arrays import Array, blocks
-from debolt.channels import Channel, Flip, Gaussian
+from debolt.channels import Channel, Gaussian
+from debolt.channels.gaussian import stein_losses
+from debolt.columns import Kind, places
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import overlaid, tiles, windows
 from debolt.randomness import Stream
+from debolt.tilt import Moments
 
 _CELLS_A_TILE = 2**21
 _PROBED_CELLS = 400_000
@@ -47,10 +50,10 @@ class Averager:
         losses, before, cells = [], 0.0, 0
         for members in _same_sizes(pictures):
             stack = np.stack([pictures[member] for member in members])
-            mean, variance = self._averaged(stack)
+            mean, variance = self.averaged(stack)
             for lines in blocks(stack.shape[1], _CELLS_A_TILE // stack[:, 0].size):
                 strips = stack[:, lines], mean[:, lines], variance[:, lines]
-                done = self._bits(*strips[:2]) if self.channel.binary else self._reals(*strips, extra, clipping)
+                done = self._bits(*strips[:2]) if self._of_bits else self._reals(*strips, extra, clipping)
                 mean[:, lines], variance[:, lines], loss, noise_loss = done
                 losses.append(_block_sums(np.nan_to_num(loss)))
                 before, cells = before + np.nansum(noise_loss), cells + int(np.count_nonzero(~np.isnan(loss)))
@@ -58,22 +61,28 @@ class Averager:
                 results[member] = own
         if before <= 0:
             return results, None
-        return results, RemainingError.of(np.concatenate(losses), cells, before / cells, self.channel.binary)
+        return results, RemainingError.of(
+            np.concatenate(losses), cells, before / cells, Kind.BITS if self._of_bits else Kind.REALS
+        )
 
     @property
     def _sigma(self) -> float:
-        return float(self.channel.sigma) if isinstance(self.channel, Gaussian) else 0.0
+        return self.channel.level
+
+    @property
+    def _of_bits(self) -> bool:
+        return Kind.BITS in places(self.prior.states)
 
     @property
     def _weighs(self) -> bool:
         """Surer patches count for more where variances are exact. Sampled ones are too rough to weigh by."""
-        return self._sigma > 0 and self.prior.kind == "mixture"
+        return self._sigma > 0 and self.prior.name == "mixture"
 
-    def _averaged(self, stack: Array) -> tuple[Array, Array]:
+    def averaged(self, stack: Array) -> tuple[Array, Array]:
         """Each pixel's average, over its patches, of the posterior mean and variance. For bits, of the log-odds."""
         # Sums in float32 keep their digits if they are taken about a typical value.
-        origin = 0.0 if self.channel.binary else float(self.prior.sample(1, self.stream).mean())
-        pieces = list(tiles(stack.shape, self.side, max(_CELLS_A_TILE // self.prior.columns, 64)))
+        origin = 0.0 if self._of_bits else float(self.prior.sample(1, self.stream).mean())
+        pieces = list(tiles(stack.shape, self.side, max(_CELLS_A_TILE // len(self.prior.states), 64)))
         jobs = ((stack[piece], origin, self.stream[index]) for index, piece in enumerate(pieces))
         sums = mean, variance, weight = [np.zeros(stack.shape, np.float32) for _ in range(3)]
         with progress.bar("Denoising", len(pieces)) as report:
@@ -89,19 +98,21 @@ class Averager:
 
     def _tile_sums(self, tile: Array, origin: float, stream: Stream) -> list[Array]:
         patches, prior, channel = windows(tile, self.side), self.prior, self.channel
-        rows = patches.reshape(-1, prior.columns)
+        rows = patches.reshape(-1, len(prior.states))
         values = mean, variance, weight = np.ones((3, *rows.shape), np.float32)
 
         def work(part: slice) -> None:
-            moments = prior.posterior(channel.tilt(rows[part], part), stream[part.start], spread=not channel.binary)
-            if channel.binary:
+            moments = prior.posterior(
+                channel.tilt(rows[part], prior.states), stream[part.start], spread=not self._of_bits
+            )
+            if self._of_bits:
                 mean[part] = logit(moments.mean.clip(1e-12, 1 - 1e-12))
                 return
             if self._weighs:
                 weight[part] = self._sigma**2 / (moments.variance + 2e-3 * self._sigma**2)
             mean[part], variance[part] = weight[part] * (moments.mean - origin), weight[part] * moments.variance
 
-        parallel.run(work, blocks(len(rows), min(2048, prior.rows_a_batch(channel.tilt(rows[:256], slice(0, 256))))))
+        parallel.run(work, blocks(len(rows), min(2048, prior.rows_a_batch(channel.tilt(rows[:256], prior.states)))))
         return parallel.run(lambda own: overlaid(own.reshape(patches.shape)), list(values))
 
     def _extra_sensitivity(self, pictures: list[Array], nudged_prior: Any) -> float:
@@ -115,31 +126,28 @@ class Averager:
         nudged = replace(self, prior=nudged_prior or self.prior, channel=with_probes(self._sigma))
         for members in _same_sizes(pictures):
             stack, nudge = (np.stack([own[member] for member in members]) for own in (pictures, nudges))
-            mean, variance = self._averaged(stack)
-            followed = nudge * (nudged._averaged(stack + nudge)[0] - mean) / _PROBE**2
+            mean, variance = self.averaged(stack)
+            followed = nudge * (nudged.averaged(stack + nudge)[0] - mean) / _PROBE**2
             total += np.sum(followed - variance, where=~np.isnan(stack), dtype=np.float64)
         return float(total / sum(picture.size for picture in pictures))
 
     def _bits(self, observed: Array, log_odds: Array) -> tuple[Array, ...]:
         """The mean and variance to report, and each pixel's estimated loss after and before."""
-        chance, bits, noise = expit(log_odds), observed.reshape(-1, 1).astype(np.float64), self.channel
-        losses = [np.zeros(observed.shape)] * 2
-        if isinstance(noise, Flip) and np.min(noise.rates(1)) > 0:
-            cavity = log_odds.reshape(-1, 1) - noise.tilt(bits, slice(None)).field
-            losses = [bit_losses(bits, odds, noise).reshape(observed.shape) for odds in (cavity, 0 * cavity)]
-        return chance, chance * (1 - chance), *losses
+        mean = expit(log_odds, dtype=np.float64)
+        losses = self.channel.losses(observed.reshape(-1, 1), self.prior.states[:1], Moments(mean.reshape(-1, 1)))
+        return mean, mean * (1 - mean), losses.after.reshape(mean.shape), losses.before.reshape(mean.shape)
 
     def _reals(
         self, observed: Array, mean: Array, variance: Array, extra: float, clipping: Clipping | None
     ) -> tuple[Array, ...]:
         """As `_bits`."""
         if clipping is None:
-            losses = squared_losses(observed, mean, variance + extra, self._sigma**2)
+            losses = stein_losses(observed, mean, variance + extra, self._sigma**2)
             return mean, variance, losses, np.where(np.isnan(losses), 0, self._sigma**2)
         # Clipped noise is weaker, and undoing its bias stretches what error is left.
         clean = clipping.undone(mean, self._sigma)
         _, noise, slope = clipping.moments(clean, self._sigma)
-        losses = squared_losses(observed, mean, (variance + extra) * noise / self._sigma**2, noise) / slope**2
+        losses = stein_losses(observed, mean, (variance + extra) * noise / self._sigma**2, noise) / slope**2
         return clean, variance / slope**2, losses, noise
 
 

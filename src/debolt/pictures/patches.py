@@ -26,8 +26,8 @@ def as_pictures(pictures: Any) -> list[Array]:
             raise InputError(
                 f"a picture is numbers of shape (height, width) or (height, width, channels), not {picture.shape}"
             )
-        if picture.dtype.kind == "f" and np.isinf(picture).any():
-            raise InputError("a picture has an infinite pixel. Mark a blank with NaN.")
+        if picture.dtype.kind == "f" and (np.abs(picture) > np.float64(1e15)).any():
+            raise InputError("a picture has a pixel that is infinite, or beyond ±1e15. Mark a blank with NaN.")
     return [picture.reshape(*picture.shape[:2], -1) for picture in listed]
 
 

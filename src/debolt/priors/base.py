@@ -8,14 +8,7 @@ import numpy as np
 
 from debolt.arrays import Array
 from debolt.randomness import Stream
-
-
-@dataclass(frozen=True)
-class Moments:
-    """A posterior's mean and, where asked for, variance: each (rows, columns)."""
-
-    mean: Array
-    variance: Array | None = None
+from debolt.tilt import Moments, Tilt
 
 
 @dataclass(frozen=True)
@@ -68,29 +61,27 @@ class Estimate:
 class Prior(Protocol):
     """`effort` scales the work that an estimate may take; 1 is right for a figure that is reported."""
 
-    kind: ClassVar[str]
+    name: ClassVar[str]
 
     @property
-    def binary(self) -> bool: ...
-
-    @property
-    def columns(self) -> int: ...
+    def states(self) -> Array:
+        """Of each column."""
 
     @property
     def log_partition_offset(self) -> float:
         """What log Z gains in natural parameters. It is left out of both partitions, where it would only cancel."""
 
-    def rows_a_batch(self, tilt: Any) -> int:
+    def rows_a_batch(self, tilt: Tilt) -> int:
         """How many rows like those of `tilt` to pass at once."""
 
-    def posterior(self, tilt: Any, stream: Stream, spread: bool = False) -> Moments: ...
+    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments: ...
 
-    def sample_posterior(self, tilt: Any, stream: Stream, count: int) -> Array:
+    def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
         """(count, rows, columns)."""
 
     def sample(self, count: int, stream: Stream) -> Array: ...
 
-    def log_tilted_partition(self, tilt: Any, stream: Stream, effort: float = 1.0) -> Estimate:
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
         """log Z′(x) + log Z, for each row."""
 
     def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate: ...
@@ -101,4 +92,5 @@ class Prior(Protocol):
     def to_arrays(self) -> dict[str, Array]: ...
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> Self: ...
+    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+        """Raises ValueError if they don't fit together."""

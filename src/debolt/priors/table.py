@@ -1,115 +1,67 @@
-"""A probability for each string of bits, learnt by exact Blahut-Arimoto."""
+"""A probability for each string of bits: a mixture whose components are single strings."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.special import softmax
 
 from debolt import parallel
-from debolt.arrays import Array, blocks
-from debolt.errors import InputError
-from debolt.priors.base import Moments
-from debolt.priors.mixture.discrete import IMPOSSIBLE, ListedBits, log_fit, tilted_means
-from debolt.priors.tabular import Evaluate, Iteration
-from debolt.randomness import Stream
-from debolt.tilt import BinaryTilt, Tilt
-
-MOST_LISTED_BITS = 16
-MOST_STRINGS = 100_000
-_MOST_PAIRS = 10**8
-_ITERATIONS_A_STEP = 25
+from debolt.arrays import Array
+from debolt.columns import Kind
+from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.discrete import log_weights, tilted_means
+from debolt.tilt import BitTilt, Moments
 
 
-@dataclass(frozen=True)
-class Table(ListedBits):
-    """strings: (strings, columns) bits. shares: their probabilities, and last that of all other rows.
-
-    The other rows are independent bits with these `background` means, so no row is impossible.
-    """
-
-    kind: ClassVar[str] = "table"
+@dataclass(frozen=True, eq=False)
+class Strings:
+    """strings: (components − 1, columns). The last component is independent bits, so that no row is impossible."""
 
     strings: Array
-    shares: Array
     background: Array
 
-    @property
-    def columns(self) -> int:
-        return self.strings.shape[1]
+    def rows_a_block(self, tilt: BitTilt) -> int:
+        return max(1, 2**22 // (len(self.strings) + 1))
 
-    @property
-    def part_shares(self) -> Array:
-        return self.shares
+    def given(self, tilt: BitTilt) -> "_Given":
+        return _Given(self, tilt.log_odds())
 
-    def rows_a_batch(self, tilt: BinaryTilt) -> int:
-        return max(1, 2**22 // len(self.shares))
-
-    def log_joint(self, tilt: BinaryTilt) -> Array:
-        return np.column_stack([_log_weights(tilt, self.strings), log_fit(self.background, tilt)]) + np.log(self.shares)
-
-    def part_means(self, parts: Array, tilt: BinaryTilt | None) -> Array:
-        listed = self.strings.take(parts, axis=0, mode="clip")
-        return np.where(parts[:, None] < len(self.strings), listed, tilted_means(self.background, tilt))
-
-    def posterior(self, tilt: BinaryTilt, stream: Stream, spread: bool = False) -> Moments:
-        chances = softmax(self.log_joint(tilt), axis=1)
-        mean = (chances[:, :-1] @ self.strings + chances[:, -1:] * tilted_means(self.background, tilt)).clip(0, 1)
-        return Moments(mean, mean * (1 - mean) if spread else None)
-
-    def describe(self) -> dict[str, Any]:
-        return {"visible": "binary", "strings": len(self.strings)}
+    def draw(self, components: Array, tilt: BitTilt | None, generator: np.random.Generator) -> Array:
+        means = self.background if tilt is None else tilted_means(self.background, tilt.log_odds())
+        others = generator.random((len(components), len(self.background))) < means
+        return np.where(components[:, None] < len(self.strings), self.strings.take(components, 0, mode="clip"), others)
 
     def to_arrays(self) -> dict[str, Array]:
-        return {"strings": self.strings, "shares": self.shares, "background": self.background}
+        return {"strings": self.strings, "background": self.background}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        strings, shares, background = arrays["strings"], arrays["shares"], arrays["background"]
-        if strings.shape != (len(shares) - 1, len(background)):
+    def from_arrays(cls, arrays: dict[str, Array], components: int, states: Array) -> Self:
+        if (arrays["strings"].shape, arrays["background"].shape) != ((components - 1, len(states)), states.shape):
             raise ValueError("its strings don't match their probabilities")
-        return cls(strings, shares, background)
+        return cls(**arrays)
 
 
-class TableLearner:
-    """Takes all rows as one batch. It lists every string up to 16 bits, and past that the ones observed."""
-
-    def __init__(self, tilt: BinaryTilt) -> None:
-        log_odds = np.asarray(tilt.log_odds(IMPOSSIBLE), np.float64)
-        first, counts = distinct_rows(log_odds)
-        distinct, self._rows = tilt.take(first), len(tilt)
-        self._background = ((log_odds > 0).sum(axis=0) + 1) / ((log_odds != 0).sum(axis=0) + 2)
-        if log_odds.shape[1] <= MOST_LISTED_BITS:
-            self._strings, evaluate = all_strings(log_odds.shape[1]), _every_string(distinct, counts / len(tilt))
-        else:
-            likeliest = (tilted_means(self._background, distinct) > 0.5) & (log_odds[first] == 0) | (
-                log_odds[first] > 0
-            )
-            self._strings = likeliest[distinct_rows(likeliest)[0]].astype(np.uint8)
-            evaluate = _listed_strings(distinct, counts / len(tilt), self._strings)
-        self._iteration = Iteration(evaluate, np.full(len(self._strings), 1 / len(self._strings)))
-        self._gain = np.inf
+class StringTable(FiniteMixture):
+    name = "table"
+    family_types: ClassVar[dict[Kind, Any]] = {Kind.BITS: Strings}
 
     @property
-    def converged(self) -> bool:
-        """To within a hundredth of a nat over all the rows, or gaining less than that a step."""
-        return min(self._iteration.gap, self._gain) < 0.01 / self._rows
+    def strings(self) -> Array:
+        return self.families[Kind.BITS].strings
 
-    @property
-    def prior(self) -> Table:
-        shares = self._iteration.shares
-        kept, other = shares > 1e-9 / self._rows, 0.5 / (self._rows + 1)
-        if self._strings.shape[1] > MOST_LISTED_BITS:  # Good and Turing's share for strings not yet seen, held small.
-            other = max(other, min(float(shares[shares < 1.5 / self._rows].sum()), 1e-3))
-        listed = shares[kept] / shares[kept].sum() * (1 - other)
-        return Table(self._strings[kept], np.append(listed, other), self._background)
+    def describe(self) -> dict[str, Any]:
+        return {"strings": len(self.strings)}
 
-    def update(self, tilt: Tilt, rows: Array, stream: Stream, rate: float, decay: float) -> None:
-        before = self._iteration.free_energy
-        for _ in range(_ITERATIONS_A_STEP):
-            self._iteration.step()
-        self._gain = before - self._iteration.free_energy
+
+class _Given:
+    def __init__(self, family: Strings, log_odds: Array) -> None:
+        self._family, self._log_odds = family, log_odds
+        others = log_weights(family.background, log_odds).sum(axis=1)
+        self.log_likelihoods = np.vstack([string_log_weights(log_odds, family.strings).T, others])
+
+    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+        others = responsibilities[-1][:, None] * tilted_means(self._family.background, self._log_odds)
+        return Moments.of_bits((responsibilities[:-1].T @ self._family.strings + others).clip(0, 1), spread)
 
 
 def all_strings(bits: int) -> Array:
@@ -117,51 +69,6 @@ def all_strings(bits: int) -> Array:
     return (np.arange(2**bits)[:, None] >> np.arange(bits) & 1).astype(np.uint8)
 
 
-def distinct_rows(values: Array) -> tuple[Array, Array]:
-    """Where each distinct row first is, and how often it occurs."""
-    rows = np.ascontiguousarray(values)
-    _, first, counts = np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_counts=True)
-    return first, counts
-
-
-def _log_weights(tilt: BinaryTilt, strings: Array, columns: slice = slice(None)) -> Array:
-    """(rows, strings)."""
-    log_odds = tilt.log_odds(IMPOSSIBLE)[:, columns]
+def string_log_weights(log_odds: Array, strings: Array) -> Array:
+    """(rows, strings), under a tilt."""
     return parallel.matmul(log_odds, strings.T.astype(np.float64)) - np.maximum(log_odds, 0).sum(axis=1, keepdims=True)
-
-
-def _every_string(tilt: BinaryTilt, shares: Array) -> Evaluate:
-    """A tilt factorises over bits, so with the table as high bits by low bits, a step is two matrix products."""
-    columns = tilt.observed.shape[1]
-    half = columns // 2
-    low = np.exp(np.maximum(_log_weights(tilt, all_strings(half), slice(0, half)), -100))
-    high = np.exp(np.maximum(_log_weights(tilt, all_strings(columns - half), slice(half, None)), -100))
-
-    def evaluate(output: Array) -> tuple[float, Array]:
-        totals = np.einsum("rl,rl->r", parallel.matmul(high, output.reshape(high.shape[1], -1)), low)
-        return float(-shares @ np.log(totals)), parallel.matmul(high.T, low * (shares / totals)[:, None]).reshape(-1)
-
-    return evaluate
-
-
-def _listed_strings(tilt: BinaryTilt, shares: Array, strings: Array) -> Evaluate:
-    """Pairs of a row and a string too unlikely to matter, whatever the table, are dropped."""
-    too_many = InputError(
-        f"a table prior is limited to {MOST_STRINGS:,} distinct rows and {_MOST_PAIRS:,} likely pairs of them, "
-        "and this data has more: use a mixture or a Boltzmann machine"
-    )
-    if len(tilt) > MOST_STRINGS:
-        raise too_many
-    pieces, pairs, least = [], 0, np.log(1e-4 * shares.min())
-    for part in blocks(len(tilt), 2**22 // len(strings)):
-        logs = _log_weights(tilt.take(part), strings)
-        pieces.append(sparse.csr_array(np.exp(logs, where=logs > least, out=np.zeros_like(logs))))
-        if (pairs := pairs + pieces[-1].nnz) > _MOST_PAIRS:
-            raise too_many
-    weights = sparse.vstack(pieces, format="csr")
-
-    def evaluate(output: Array) -> tuple[float, Array]:
-        totals = weights @ output
-        return float(-shares @ np.log(totals)), (shares / totals) @ weights
-
-    return evaluate

@@ -1,4 +1,4 @@
-"""Running a learner under validation, with a progress bar and checkpoints."""
+"""A file from which a fit that was stopped can go on."""
 
 import hashlib
 import json
@@ -6,19 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 
 from debolt import progress
-from debolt.arrays import Array, under
-from debolt.channels import Observations
-from debolt.channels.base import scan
+from debolt.arrays import Array, flattened, scan, under
 from debolt.errors import InputError
 from debolt.files.archive import read_archive, write_archive
-from debolt.priors.batches import likelihood
-from debolt.randomness import Stream
-from debolt.tilt import Subset, TiltedRows
-from debolt.training.loop import Plan
-from debolt.training.validation import Check, Learner, Split, Validation, validated_training
+from debolt.observations import Observations
+from debolt.training.loop import Learner
+from debolt.training.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -47,48 +44,23 @@ class Checkpoint:
         return cls(path, identity | {"seed": facts["seed"]}, (facts, arrays))
 
     def write(self, learner: Learner, validation: Validation) -> None:
-        groups = {"learner": learner.snapshot(), "validation": validation.to_arrays()}
-        arrays = {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
-        write_archive(self.path, "checkpoint", self.identity | {"validation": validation.to_facts()}, arrays)
+        facts, arrays = validation.stored()
+        arrays = flattened({"learner": learner.snapshot(), "validation": arrays})
+        write_archive(self.path, "checkpoint", self.identity | {"validation": facts}, arrays)
 
-
-def train(
-    learner: Learner,
-    data: TiltedRows,
-    plan: Plan,
-    split: Split,
-    stream: Stream,
-    effort: float,
-    checkpoint: Checkpoint | None,
-) -> list[Check]:
-    """`effort` is what the watch may spend on each likelihood."""
-
-    def score(prior: Any, rows: Array, own: Stream) -> tuple[Array, float]:
-        with progress.hidden():
-            result = likelihood(prior, Subset(data, rows), own, effort)
-        impossible = prior.binary and result.mean > 0.5
-        return np.full_like(result.rows, -np.inf) if impossible else result.rows, result.standard_error
-
-    validation = Validation()
-    if checkpoint and checkpoint.saved:
-        facts, arrays = checkpoint.saved
-        validation = Validation.from_stored(facts["validation"], under("validation", arrays))
+    def resumed(self, learner: Learner) -> Validation | None:
+        """Takes the learner to where the file has it."""
+        if self.saved is None:
+            return None
+        facts, arrays = self.saved
         learner.restore(under("learner", arrays))
-        progress.note(f"Resuming from step {validation.checks[-1].step:,} of {plan.steps:,}.")
-    with progress.bar("Training", plan.steps) as report:
-        for step, stage_ended in validated_training(
-            learner, learner.resident(data), plan, score, split, stream, validation
-        ):
-            report(step)
-            if stage_ended and checkpoint:
-                checkpoint.write(learner, validation)
-    return validation.checks
+        validation = Validation.restored(facts["validation"], under("validation", arrays))
+        progress.note(f"Resuming from step {validation.checks[-1].step:,}.")
+        return validation
 
 
 def _digest(data: Observations) -> str:
-    digest = hashlib.sha256(f"{data.shape} {type(data.channel).__name__}".encode())
-    for _, value in sorted(data.channel.get_params().items()):
-        digest.update(np.asarray(value, np.float64).tobytes())
+    digest = hashlib.sha256(f"{data.shape} {joblib.hash((data.channel, data.counts))}".encode())
     for _, block in scan(data.values):
         digest.update(np.ascontiguousarray(block).data)
     return digest.hexdigest()

@@ -6,13 +6,15 @@ it is ordinary training.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.arrays import Array, blocks
+from debolt.observations import Observations
 from debolt.randomness import Stream
-from debolt.tilt import BinaryTilt, Tilt, TiltedRows
+from debolt.tilt import Tilt
 
 FIRST_SHARPNESS = 4.0
 _TAIL = 0.15
@@ -25,58 +27,63 @@ class Learner(Protocol):
     def prior(self) -> Any: ...
 
     def update(self, tilt: Tilt, rows: Array, stream: Stream, rate: float, decay: float) -> None:
-        """Learn from one batch. `rate` scales the step and `decay` the regularisation; closed forms ignore both."""
+        """Learn from one batch. `rate` scales the step, and `decay` the regularisation."""
+
+    def draw(self, tilt: Tilt, rows: Array, stream: Stream) -> Array:
+        """A clean row for each of the batch's."""
+
+    def snapshot(self) -> dict[str, Array]: ...
+
+    def restore(self, state: dict[str, Array]) -> None: ...
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The rate warms up over `warm_up` steps and, if `cooling`, falls in a straight line with an exponential tail.
+class Schedule:
+    """The rate warms up over `warm_up` steps and then, if `steps` are known, falls in a straight line with a tail.
 
     The tail is for the weights of modes, which react to every step and which chains are slow to measure.
     """
 
-    steps: int
+    steps: int | None
     batch_size: int
     warm_up: int = 0
-    cooling: bool = True
-    easing: int = 0
+    sharpened: int = 0
 
     def sharpness(self, step: int) -> float:
-        """Bits are trusted more than the noise warrants for the first `easing` steps.
-
-        A prior that grows sure of a wrong bit overrules the data there, and then gets no gradient to mend it.
-        """
-        return FIRST_SHARPNESS ** (1 - step / self.easing) if step < self.easing else 1.0
+        """A prior that grows sure of a wrong bit overrules the data there, and then gets no gradient to mend it."""
+        return FIRST_SHARPNESS ** (1 - step / self.sharpened) if step < self.sharpened else 1.0
 
     def rate(self, step: int) -> float:
         warmth = min(1.0, (step + 1) / (self.warm_up + 1))
-        left = 1 - step / self.steps if self.cooling else 1.0
+        left = 1 - step / self.steps if self.steps else 1.0
         return warmth * (left if left > _TAIL else _TAIL * float(np.exp(6 * (left / _TAIL - 1))))
+
+
+def batches(rows: Array, size: int, stream: Stream, first: int = 0) -> Iterator[Array]:
+    """From batch number `first` on, without end. Each epoch has every row once."""
+    parts = blocks(len(rows), size)
+    first_epoch, skipped = divmod(first, len(parts))
+    for epoch in count(first_epoch):
+        shuffled = stream[epoch].generator().permutation(rows)
+        yield from (np.sort(shuffled[part]) for part in parts[skipped * (epoch == first_epoch) :])
 
 
 def take_steps(
     learner: Learner,
-    data: TiltedRows,
-    rows: Array,
-    plan: Plan,
+    data: Observations,
+    rows: Iterator[Array],
+    schedule: Schedule,
     steps: range,
     stream: Stream,
     rate: float = 1.0,
     decay: float = 1.0,
 ) -> Iterator[int]:
-    """Take these `steps` of the plan on these `rows`, and yield the number reached after each.
+    """Take these `steps` on these batches of `rows`, and yield the number reached after each.
 
-    A step's batch and random numbers depend on its number alone, so a run can stop and go on.
+    A step's random numbers depend on its number alone, so a run can stop and go on.
     """
-    batches = -(-len(rows) // plan.batch_size)
-    shuffled, shuffled_for = rows, -1
-    for step in steps:
-        epoch, batch = divmod(step, batches)
-        if epoch != shuffled_for:
-            shuffled, shuffled_for = stream["order"][epoch].generator().permutation(rows), epoch
-        chosen = np.sort(shuffled[len(rows) * batch // batches : len(rows) * (batch + 1) // batches])
-        tilt = data.tilt(chosen)
-        if isinstance(tilt, BinaryTilt) and step < plan.easing:
-            tilt = tilt.sharpened(plan.sharpness(step))
-        learner.update(tilt, chosen, stream[step], rate * plan.rate(step), decay)
+    for step, batch in zip(steps, rows, strict=False):
+        draws = data.loaded(batch).redrawn(lambda tilt, own: learner.draw(tilt, batch, own), 1, stream[step]["redraw"])  # noqa: B023
+        tilt = next(draws).sharpened(schedule.sharpness(step))
+        learner.update(tilt, batch, stream[step], rate * schedule.rate(step), decay)
         yield step + 1

@@ -1,13 +1,12 @@
-"""Centroids: clusters of the states that a machine is found in, given the data or cooled from noise.
+"""Centroids: clusters of the states that a machine is found in, kept by running k-means.
 
 Tempering toward independent units passes through a phase change on clustered data, and chains stay stuck
 on one side of it. Tempering toward a mixture with a component at each centroid has no such change, and
 lets chains jump between clusters at the hot end. Centroids steer sampling; they don't change the law.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -23,11 +22,10 @@ _CANDIDATES = 8
 
 @dataclass(frozen=True)
 class Centroids:
-    """means: (count, units of all binary layers). shares: (count,), positive."""
+    """means: (count, units of all binary layers). weights: (count,), positive."""
 
     means: Array
-    shares: Array
-    layouts: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
+    weights: Array
 
     @classmethod
     def at(cls, means: Array) -> "Centroids":
@@ -37,22 +35,22 @@ class Centroids:
     @cached_property
     def log_odds(self) -> Array:
         """Drawn a little toward the overall mean, the more so for a centroid that has seen few rows."""
-        doubt = (_SMOOTHING + 1 / (2 + 2000 * self.shares))[:, None]
-        smoothed = (1 - doubt) * self.means + doubt * (self.shares @ self.means / self.shares.sum())
+        doubt = (_SMOOTHING + 1 / (2 + 2000 * self.weights))[:, None]
+        smoothed = (1 - doubt) * self.means + doubt * (self.weights @ self.means / self.weights.sum())
         return logit(smoothed.astype(np.float32).clip(2e-4, 1 - 2e-4))
 
     @cached_property
     def log_scales(self) -> Array:
-        """Each component's log share, less its log partition function."""
-        return np.log(self.shares) - np.log1p(np.exp(self.log_odds)).sum(axis=1, dtype=np.float64)
+        """Each component's log weight, less its log partition function."""
+        return np.log(self.weights) - np.log1p(np.exp(self.log_odds)).sum(axis=1, dtype=np.float64)
 
     def followed(self, states: Array) -> "Centroids":
         """One step of running k-means on (rows, units), then a move of the least useful centroid if it pays."""
         distances = _squared_distances(states, self.means)
         members = np.eye(COUNT, dtype=np.float32)[distances.argmin(axis=1)] * np.float32(_RATE / len(states))
-        kept = (1 - _RATE) * self.shares
-        shares = np.maximum(kept + members.sum(axis=0), 1e-6)
-        means = self.means + (members.T @ states - members.sum(axis=0)[:, None] * self.means) / shares[:, None]
+        kept = (1 - _RATE) * self.weights
+        weights = np.maximum(kept + members.sum(axis=0), 1e-6)
+        means = self.means + (members.T @ states - members.sum(axis=0)[:, None] * self.means) / weights[:, None]
         means = means.astype(np.float32)
 
         nearest = distances.min(axis=1)
@@ -60,18 +58,18 @@ class Centroids:
         gains = np.maximum(nearest[:, None] - _squared_distances(states, states[candidates]), 0)
         gains[candidates, np.arange(len(candidates))] = 0
         apart = _squared_distances(means, means) + np.diag(np.full(COUNT, np.inf))
-        merging = apart * (shares[:, None] * shares / (shares[:, None] + shares))
+        merging = apart * (weights[:, None] * weights / (weights[:, None] + weights))
         spare, twin = np.unravel_index(merging.argmin(), merging.shape)
         if gains.mean(axis=0).max() > merging[spare, twin]:
-            best, together = gains.mean(axis=0).argmax(), shares[spare] + shares[twin]
+            best, together = gains.mean(axis=0).argmax(), weights[spare] + weights[twin]
             near = np.append(np.flatnonzero(gains[:, best]), candidates[best])
-            means[twin] = (shares[spare] * means[spare] + shares[twin] * means[twin]) / together
-            means[spare], shares[twin], shares[spare] = (
+            means[twin] = (weights[spare] * means[spare] + weights[twin] * means[twin]) / together
+            means[spare], weights[twin], weights[spare] = (
                 states[near].mean(axis=0),
                 together,
                 _RATE * len(near) / len(states),
             )
-        return Centroids(means, shares / shares.sum())
+        return Centroids(means, weights / weights.sum())
 
 
 def _squared_distances(left: Array, right: Array) -> Array:

@@ -4,19 +4,22 @@ A binary machine is such a network already. A Gaussian one becomes one when its 
 integrated out, which couples the units of the first hidden layer to each other.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
-from debolt.arrays import Array
+from debolt.arrays import Array, to_numpy
 from debolt.priors.boltzmann.centroids import Centroids
 
 CERTAIN = 1e30  # A tilt that no weights can overcome, and that stays finite in float32.
+WORD = 64  # A chain's state is one bit a unit, and each layer is padded to whole words.
 
 _MEAN_FIELD_PASSES = 40
+_SWEEP_OVERHEAD = 4_000  # A word's fixed cost, in couplings.
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Network:
     tilt: (rows, first layer).
     lateral: J, (1 or rows, first layer, first layer), positive semi-definite.
     centroids: if given, tempering ends at their mixture, and `base` isn't used.
-    device: the PyTorch device to sample on, or None for the Numba kernels.
-    layouts: the sampler's copies of `weights`, shared by networks made from this one with `replace`.
+
+    In training, `weights`, `tilt` and `lateral` may be a back end's own arrays.
     """
 
     weights: tuple[Array, ...]
@@ -41,8 +44,6 @@ class Network:
     tilt: Array | None = None
     lateral: Array | None = None
     centroids: Centroids | None = None
-    device: str | None = None
-    layouts: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -54,8 +55,22 @@ class Network:
 
     @property
     def couplings(self) -> int:
-        """How many there are, which measures the cost of a sweep."""
-        return sum(w.size for w in self.weights) + (0 if self.lateral is None else self.sizes[0] ** 2 // 2)
+        lateral = 0 if self.lateral is None else self.sizes[0] ** 2 // 2
+        return sum(lower * upper for lower, upper in pairwise(self.sizes)) + lateral
+
+    @property
+    def sweep_cost(self) -> int:
+        """In couplings. A core does about 10¹¹ of these a second."""
+        return self.couplings + _SWEEP_OVERHEAD * word_count(self.sizes)
+
+    @property
+    def hot_log_odds(self) -> list[Array]:
+        """At inverse temperature zero, but for the tilt and the centroids."""
+        return list(self.base if self.centroids is None else map(np.zeros_like, self.biases))
+
+    def on_host(self) -> "Network":
+        tilt, lateral = (None if own is None else to_numpy(own) for own in (self.tilt, self.lateral))
+        return replace(self, weights=tuple(map(to_numpy, self.weights)), tilt=tilt, lateral=lateral)
 
     def split(self, units: Array) -> list[Array]:
         """(count, units) as layers."""
@@ -75,20 +90,20 @@ class Network:
     def base_log_partition(self) -> Array:
         """(rows,), to add to the log weights of an anneal, which ends with every centroid equally likely."""
         if self.centroids is not None:
-            return logsumexp(self.centroid_log_shares(), axis=1) - np.log(len(self.centroids.shares))
+            return logsumexp(self.centroid_log_weights(), axis=1) - np.log(len(self.centroids.weights))
         layers = [log_sum_of_units(base, self.tilt if at == 0 else None) for at, base in enumerate(self.base)]
         return np.broadcast_to(sum(layers), self.rows)
 
-    def centroid_log_shares(self) -> Array:
+    def centroid_log_weights(self) -> Array:
         """(rows, centroids): their weights under the tilt, at inverse temperature zero."""
         assert self.centroids is not None
         if self.tilt is None:
-            return np.log(self.centroids.shares)[None]
+            return np.log(self.centroids.weights)[None]
         log_odds = self.centroids.log_odds[:, : self.sizes[0]]
         off, on = np.exp(-np.clip([self.tilt, -self.tilt], 0, 60), dtype=np.float32)
         pairs = zip(expit(-log_odds), expit(log_odds), strict=True)
         fits = [np.log(off * unlit + on * lit).sum(axis=1, dtype=np.float64) for unlit, lit in pairs]
-        return np.log(self.centroids.shares) + np.stack(fits, axis=1)
+        return np.log(self.centroids.weights) + np.stack(fits, axis=1)
 
     def mean_field(self) -> list[Array]:
         """Each layer's (rows, size) probabilities, by a fixed number of mean-field passes."""
@@ -109,12 +124,17 @@ class Phase:
 
     states: each layer's (count, size) values.
     probabilities: the same shapes; each unit's probability given the rest, which averages with less noise.
-    shares: (count,), summing to one.
+    weights: (count,), summing to one.
     """
 
     states: list[Array]
     probabilities: list[Array]
-    shares: Array
+    weights: Array
+
+
+def word_count(sizes: tuple[int, ...]) -> int:
+    """The length of one chain's state."""
+    return sum(-(-size // WORD) for size in sizes)
 
 
 def neighbour_input(weights: tuple[Array, ...], layer: int, values: Any) -> Any:

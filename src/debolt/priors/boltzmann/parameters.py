@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from debolt.errors import InputError
-from debolt.priors.boltzmann.backends.compiled import Sampler
 from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.gaussian import GaussianMachine
@@ -58,7 +57,7 @@ def _surveyed(machine: Machine) -> Machine:
     """With rough means from a few short anneals, each starting nearer than the last, and centroids where they end."""
     visited = []
     for attempt in range(3):
-        sampler, stream = Sampler(machine.network), Stream(attempt)
+        sampler, stream = machine.sampler, Stream(attempt)
         state = sampler.start(256, stream["start"])
         run = sampler.advance(state, np.minimum(np.linspace(0, 1.3, 100), 1), stream, averaged=20)
         means = tuple(np.clip(layer.mean(axis=0, dtype=np.float64), 0.002, 0.998) for layer in run.probabilities)

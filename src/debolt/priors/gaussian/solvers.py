@@ -5,15 +5,16 @@ for blanks. Exact cells need no special case, since nothing divides by the noise
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from debolt import parallel
-from debolt.arrays import Array, blocks
+from debolt.arrays import Array, blocks, like, namespace
 from debolt.compilation import kernel
 
 _CELLS_A_BLOCK = 2**19
+_SMALL = 16
 
 
 class Solver(Protocol):
@@ -26,8 +27,8 @@ class Solver(Protocol):
     def weighted(self, loadings: Array, weights: Array) -> Array:
         """Σ over rows of diag(w) M R, for weights of (rows, k): (k, n)."""
 
-    def mean(self) -> Array:
-        """R averaged over the rows: (n, n), or (n,) where it is diagonal."""
+    def total(self, weights: Array) -> Array:
+        """Σ over rows of w R, for weights of (rows,): (n, n), or (n,) where it is diagonal."""
 
     def log_determinant(self) -> Array:
         """Of 2π times the covariance of the cells seen: (1 or rows,)."""
@@ -40,32 +41,42 @@ def solver_for(covariance: Array, noise: Array, seen: Array) -> Solver:
     """covariance: (n,) or (n, n). noise: variances (n,) or (rows, n), or (rows, n, n). seen: (rows, n)."""
     if covariance.ndim == 1 and noise.ndim < 3:
         return Diagonal(covariance, noise, seen)
-    full = np.diag(covariance) if covariance.ndim == 1 else covariance
-    return Shared(full, noise, seen) if noise.ndim == 1 else EachRow(full, noise, seen)
+    full = namespace(covariance).diag(covariance) if covariance.ndim == 1 else covariance
+    return Shared(full, noise, seen) if _shares_an_inverse(noise, seen) else EachRow(full, noise, seen)
+
+
+def cells_a_row(noise: Array, seen: Array) -> int:
+    """About how many numbers the solver of a full covariance holds for each row."""
+    solved = int((~seen).sum(axis=1).max()) if _shares_an_inverse(noise, seen) else seen.shape[1]
+    return solved**2 + 4 * seen.shape[1]
+
+
+def _shares_an_inverse(noise: Array, seen: Array) -> bool:
+    return noise.ndim == 1 and isinstance(noise, np.ndarray) and (seen.shape[1] > 8 or bool(seen.all()))
 
 
 class Diagonal:
     def __init__(self, variance: Array, noise: Array, seen: Array) -> None:
-        self._variance = variance
-        self._precision = np.atleast_2d(1 / (variance + noise))
+        self._variance, self._precision = variance, (1 / (variance + noise)).reshape(-1, len(variance))
         if not seen.all():
             self._precision = self._precision * seen
 
     def solve(self, vectors: Array) -> Array:
-        return vectors * self._precision.astype(vectors.dtype)
+        return vectors * like(vectors, self._precision)
 
     def sandwich(self, loadings: Array) -> Array:
-        precision = self._precision.astype(loadings.dtype)
+        precision = like(loadings, self._precision)
         if len(precision) == 1:
             return parallel.matmul(loadings * precision, loadings.T)[None]
-        return _by_rows(lambda part: (loadings * precision[part, None]) @ loadings.T, len(precision), loadings.size)
+        size = len(loadings) * len(self._variance)
+        return _by_rows(lambda part: (loadings * precision[part, None]) @ loadings.T, len(precision), size)
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        precision = self._precision.astype(loadings.dtype)
-        return loadings * (np.outer(weights.sum(axis=0), precision) if len(precision) == 1 else weights.T @ precision)
+        precision = like(loadings, self._precision)
+        return loadings * (weights.sum(axis=0)[:, None] * precision if len(precision) == 1 else weights.T @ precision)
 
-    def mean(self) -> Array:
-        return self._precision.mean(axis=0)
+    def total(self, weights: Array) -> Array:
+        return weights.sum() * self._precision[0] if len(self._precision) == 1 else weights @ self._precision
 
     def log_determinant(self) -> Array:
         return -np.log(np.where(self._precision > 0, self._precision / (2 * np.pi), 1)).sum(axis=1)
@@ -133,17 +144,17 @@ class Shared:
             total -= parallel.matmul(self._inverse, _summed(missing, len(self._seen), self._roots[0].size))
         return total.T.astype(loadings.dtype)
 
-    def mean(self) -> Array:
+    def total(self, weights: Array) -> Array:
         if not self._blanks.size:
-            return self._inverse
+            return weights.sum() * self._inverse
 
         def missing(part: slice) -> Array:
             sums = np.zeros_like(self._inverse)
-            _scatter(sums, self._blanks[part], self._roots[part].mT @ self._roots[part])
+            _scatter(sums, self._blanks[part], self._roots[part].mT @ (weights[part, None, None] * self._roots[part]))
             return sums
 
-        middle = _summed(missing, len(self._seen), self._roots[0].size // 2) / len(self._seen)
-        return self._inverse - parallel.matmul(parallel.matmul(self._inverse, middle), self._inverse)
+        middle = _summed(missing, len(self._seen), self._roots[0].size // 2)
+        return weights.sum() * self._inverse - parallel.matmul(parallel.matmul(self._inverse, middle), self._inverse)
 
     def log_determinant(self) -> Array:
         return self._log_determinant + self._blank_log_determinant + self._seen.sum(axis=1) * np.log(2 * np.pi)
@@ -159,84 +170,104 @@ class Shared:
 
 
 class EachRow:
-    """Rows with their own noise: one inverse each."""
+    """Rows with their own noise or blanks: one inverse each."""
 
     def __init__(self, covariance: Array, noise: Array, seen: Array) -> None:
-        self._covariance = covariance
-        rows, size = seen.shape
-        self._roots = np.empty((rows, size, size))
-        self._log_determinant = seen.sum(axis=1) * np.log(2 * np.pi)
-
-        def factor(part: slice) -> None:
-            total = covariance + (noise[part] if noise.ndim == 3 else noise[part, :, None] * np.eye(size))
-            roots, logs = inverse_root(np.where(seen[part, :, None] & seen[part, None], total, np.eye(size)))
-            self._roots[part] = roots * seen[part, None]
-            self._log_determinant[part] += logs
-
-        parallel.run(factor, _row_blocks(rows, size**2))
+        self._covariance, self._xp = covariance, (xp := namespace(covariance))
+        (rows, size), diagonal = seen.shape, (slice(None), *np.diag_indices(seen.shape[1]))
+        total = xp.empty((rows, size, size), dtype=covariance.dtype, device=covariance.device)
+        if size <= _SMALL and xp is np:  # The rows lie along the last axis in memory, so that loops over them are long.
+            total = np.moveaxis(total.reshape(size, size, rows), 2, 0)
+        total[:] = covariance
+        total[slice(None) if noise.ndim == 3 else diagonal] += noise
+        if not (complete := bool(seen.all())):
+            total *= seen[:, :, None] & seen[:, None]
+            total[diagonal] += ~seen
+        self._roots, self._log_determinant = inverse_root(total)
+        self._log_determinant += like(covariance, seen.sum(axis=1)) * np.log(2 * np.pi)
+        if not complete:
+            self._roots *= seen[:, None]
 
     def solve(self, vectors: Array) -> Array:
-        return ((self._roots @ vectors[:, :, None]).mT @ self._roots)[:, 0].astype(vectors.dtype)
+        white = self._xp.einsum("rij,rj->ri", self._roots, like(self._roots, vectors))
+        return like(vectors, self._xp.einsum("rij,ri->rj", self._roots, white))
 
     def sandwich(self, loadings: Array) -> Array:
-        def product(part: slice) -> Array:
-            half = (self._roots[part] @ loadings.T).astype(loadings.dtype)
-            return half.mT @ half
-
-        return _by_rows(product, len(self._roots), self._covariance.size + loadings.size)
+        half = like(loadings, self._roots @ like(self._roots, loadings).T)
+        return half.mT @ half
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        def total(part: slice) -> Array:
-            half = self._roots[part] @ loadings.T * weights[part, None]
-            return half.reshape(-1, len(loadings)).T @ self._roots[part].reshape(-1, loadings.shape[1])
+        half = self._roots @ like(self._roots, loadings).T * weights[:, None]
+        return like(loadings, half.reshape(-1, len(loadings)).T @ self._roots.reshape(-1, loadings.shape[1]))
 
-        return _summed(total, len(self._roots), self._covariance.size + loadings.size).astype(loadings.dtype)
-
-    def mean(self) -> Array:
-        stacked = self._roots.reshape(-1, len(self._covariance))
-        return parallel.matmul(stacked.T, stacked) / len(self._roots)
+    def total(self, weights: Array) -> Array:
+        lines, weighted = (own.swapaxes(0, 1) for own in (self._roots, self._roots * weights[:, None, None]))
+        if len(lines) <= _SMALL:
+            return (lines.mT @ weighted).sum(axis=0)
+        return parallel.matmul(self._roots.reshape(-1, len(lines)).T, weighted.swapaxes(0, 1).reshape(-1, len(lines)))
 
     def log_determinant(self) -> Array:
         return self._log_determinant
 
     def clean_variance(self) -> Array:
-        def explained(part: slice) -> Array:
-            return np.square(self._roots[part] @ self._covariance).sum(axis=1)
-
-        return np.diag(self._covariance) - _by_rows(explained, len(self._roots), self._covariance.size)
+        return np.diag(self._covariance) - np.square(self._roots @ self._covariance).sum(axis=1)
 
 
-def inverse_root(matrices: Array) -> tuple[Array, Array]:
-    """L⁻¹ and log det, where L Lᵀ is each of a stack of positive definite matrices."""
-    lower = np.linalg.cholesky(matrices)
-    log_determinant = 2 * np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
-    _invert_lower(lower.reshape(-1, *lower.shape[-2:]))
-    return lower, log_determinant
+def inverse_root(matrices: Any) -> tuple[Array, Array]:
+    """L⁻¹ and log det, where L Lᵀ is each of a stack of positive definite matrices. They may be overwritten.
 
-
-def _invert_lower(stack: Array) -> None:
-    """In place, by halves. SciPy's own routine holds the GIL, and NumPy's general one does six times the work."""
-    half = stack.shape[-1] // 2
-    if half < 16:
-        small = np.ascontiguousarray(stack)
-        _invert_small_lower(small)
-        stack[:] = small
-        return
-    _invert_lower(stack[:, :half, :half])
-    _invert_lower(stack[:, half:, half:])
-    stack[:, half:, :half] = -(stack[:, half:, half:] @ stack[:, half:, :half] @ stack[:, :half, :half])
+    It goes by halves, since SciPy's own routine holds the GIL, and NumPy's general one does six times the work.
+    """
+    xp, size = namespace(matrices), matrices.shape[-1]
+    if xp is not np:
+        lower = xp.linalg.cholesky_ex(matrices).L
+        roots = xp.linalg.solve_triangular(lower, like(lower, np.eye(size)), upper=False)
+        return roots, 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(axis=-1)
+    if size <= _SMALL:
+        stack = np.ascontiguousarray(np.moveaxis(matrices.reshape(-1, size, size), 0, 2))
+        if not np.isfinite(log_determinants := _inverse_small_roots(stack)).all():
+            raise np.linalg.LinAlgError("a covariance isn't positive definite")
+        return np.moveaxis(stack, 2, 0).reshape(matrices.shape), log_determinants.reshape(matrices.shape[:-2])
+    first, second = slice(0, size // 2), slice(size // 2, size)
+    matrices[..., first, first], upper = inverse_root(matrices[..., first, first])
+    below = matrices[..., second, first] @ matrices[..., first, first].mT
+    matrices[..., second, second], lower = inverse_root(matrices[..., second, second] - below @ below.mT)
+    matrices[..., second, first] = -(matrices[..., second, second] @ below @ matrices[..., first, first])
+    matrices[..., first, second] = 0
+    return matrices, upper + lower
 
 
 @kernel
-def _invert_small_lower(stack: Array) -> None:
-    for matrix in stack:
-        for row in range(len(matrix)):
-            matrix[row, row] = 1 / matrix[row, row]
-            for column in range(row):
-                total = 0.0
-                for between in range(column, row):
-                    total += matrix[row, between] * matrix[between, column]
-                matrix[row, column] = -total * matrix[row, row]
+def _inverse_small_roots(root: Array) -> Array:
+    """In place, on (n, n, matrices). Gives log det."""
+    size, _, count = root.shape
+    volume = np.ones(count)
+    for i in range(size):  # Cholesky, with the diagonal stored as its reciprocal.
+        for j in range(i + 1):
+            for k in range(j):
+                for r in range(count):
+                    root[i, j, r] -= root[i, k, r] * root[j, k, r]
+            for r in range(count if j < i else 0):
+                root[i, j, r] *= root[j, j, r]
+                root[j, i, r] = 0
+        for r in range(count):
+            root[i, i, r] = 1 / np.sqrt(root[i, i, r])
+    log_determinant = np.zeros(count)
+    for i in range(size):
+        for r in range(count):
+            volume[r] *= root[i, i, r]
+            if i == size - 1 or not 1e-100 < volume[r] < 1e100:
+                log_determinant[r] -= 2 * np.log(volume[r])
+                volume[r] = 1
+        for j in range(i):
+            for r in range(count):
+                root[i, j, r] *= root[j, j, r]
+            for k in range(j + 1, i):
+                for r in range(count):
+                    root[i, j, r] += root[i, k, r] * root[k, j, r]
+            for r in range(count):
+                root[i, j, r] *= -root[i, i, r]
+    return log_determinant
 
 
 @kernel
@@ -273,7 +304,8 @@ def _row_blocks(rows: int, cells_a_row: int) -> list[slice]:
 
 
 def _by_rows(function: Callable[[slice], Array], rows: int, cells_a_row: int) -> Array:
-    return np.concatenate(parallel.run(function, _row_blocks(rows, cells_a_row)))
+    parts = parallel.run(function, _row_blocks(rows, cells_a_row))
+    return namespace(parts[0]).concatenate(parts)
 
 
 def _summed(function: Callable[[slice], Array], rows: int, cells_a_row: int) -> Array:

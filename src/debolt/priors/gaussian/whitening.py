@@ -1,15 +1,19 @@
-"""A Gaussian as a linear map of standard normals, and that Gaussian given a tilt."""
+"""A Gaussian as a linear map of standard normals, and that Gaussian given a tilt.
 
+What training uses takes a back end's own arrays too.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from debolt import parallel
-from debolt.arrays import Array
+from debolt.arrays import Array, like, namespace, to_numpy
+from debolt.parallel import matmul
 from debolt.priors.gaussian.solvers import solver_for
-from debolt.tilt import GaussianTilt
+from debolt.tilt import RealTilt
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Whitening:
         """z S, for z of (..., n)."""
         scaled = standard * self.scales
         if self.axes is not None:
-            flat = scaled.reshape(-1, len(self.axes)).astype(np.result_type(self.axes, standard))
-            scaled = parallel.matmul(flat, self.axes).reshape(scaled.shape)
+            wider = max(self.axes, standard, key=lambda array: array.dtype.itemsize)
+            scaled = matmul(like(wider, scaled.reshape(-1, len(self.axes))), self.axes).reshape(scaled.shape)
         return scaled * self.units
 
     def whiten(self, shift: Array) -> Array:
@@ -44,13 +48,18 @@ class Whitening:
 
     def stretched(self, step: Array) -> "Whitening":
         """S becomes (I + step) S, to first order. A step of (n,) is diagonal; one of (n, n) needs free axes."""
+        step = like(self.scales, step)
         if step.ndim == 1:
-            return replace(self, scales=self.scales * np.exp(step))
+            return replace(self, scales=self.scales * namespace(step).exp(step))
         assert self.axes is not None
         loading = self.scales[:, None] * self.axes
         loading = loading + step @ (loading + step @ loading / 2)
-        scales = np.linalg.norm(loading, axis=1)
+        scales = (loading**2).sum(axis=1) ** 0.5
         return replace(self, scales=scales, axes=loading / scales[:, None])
+
+    def mapped(self, change: Callable[[Array], Any]) -> Self:
+        axes = None if self.axes is None else change(self.axes)
+        return type(self)(change(self.centre), change(self.units), change(self.scales), axes, self.orthonormal)
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"centre": self.centre, "units": self.units, "scales": self.scales}
@@ -76,27 +85,27 @@ class Whitening:
 
 
 class Conditioned:
-    """z ~ N(μ, I) in a whitening, given the rows of a tilt.
+    """z ~ N(μ, I) under a whitening, given the rows of a tilt.
 
-    With A = S R Sᵀ, z has mean μ + `correction`(μ) and covariance I − A. Everything is in `dtype` but the solves.
+    With A = S R Sᵀ, z has mean μ + `correction`(μ) and covariance I − A. All but the solves are like `working`.
     """
 
-    def __init__(self, whitening: Whitening, tilt: GaussianTilt, dtype: np.dtype) -> None:
-        self.whitening, self.tilt, self._dtype = whitening, tilt, dtype
-        noise = tilt.variance / (
-            np.outer(whitening.units, whitening.units) if tilt.variance.ndim == 3 else whitening.units**2
-        )
-        self.complete = bool(tilt.seen.all())
-        self.clamped = self.complete and not noise.any()
-        even = noise.ndim == 1 and self.complete and np.ptp(noise) <= 1e-9 * noise[0]
+    def __init__(self, whitening: Whitening, tilt: RealTilt, working: Array | None = None) -> None:
+        self.whitening, self.tilt = whitening, tilt
+        self._working = whitening.scales if working is None else working
+        units = to_numpy(whitening.units)
+        noise = tilt.variance / (np.outer(units, units) if tilt.variance.ndim == 3 else units**2)
+        self.clamped = tilt.seen.all() and not noise.any()
+        even = tilt.alike and np.ptp(noise) <= 1e-9 * noise[0]
         self._rotation = whitening.axes if whitening.orthonormal and even else None
-        self._loading: Array = whitening.scales.astype(dtype)  # S, in the solver's coordinates
+        self._loading: Array = like(self._working, whitening.scales)  # S, in the solver's coordinates
         covariance = whitening.scales**2
         if whitening.axes is not None and self._rotation is None:
             self._loading = whitening.scales[:, None] * whitening.axes
-            covariance = parallel.matmul(self._loading.T, self._loading)
-        self._solver = solver_for(covariance, noise, tilt.seen)
-        self._residual = self._to_solver(np.where(tilt.seen, tilt.observed - whitening.centre, 0))
+            covariance = matmul(self._loading.T, self._loading)
+        seen = tilt.seen if namespace(covariance) is np else like(covariance, tilt.seen) > 0
+        self._solver = solver_for(covariance, like(covariance, noise), seen)
+        self._residual = self._to_solver((like(covariance, tilt.observed) - whitening.centre) * seen)
 
     def correction(self, mean: Array | None = None) -> Array:
         """(x − centre − μ S) R Sᵀ: (rows, n). μ is zero if not given."""
@@ -105,7 +114,7 @@ class Conditioned:
 
     def explained(self, weights: Array) -> Array:
         """Uᵀ A U for U of (n, k): (1 or rows, k, k)."""
-        return self._solver.sandwich(self._loaded(weights.T).astype(self._dtype))
+        return self._solver.sandwich(like(self._working, self._loaded(weights.T)))
 
     def weighted(self, weights: Array, shares: Array) -> Array:
         """Σ over rows of A U diag(shares): (n, k)."""
@@ -113,18 +122,18 @@ class Conditioned:
 
     def mean_information(self, diagonal: bool) -> Array:
         """A averaged over the rows, or its diagonal."""
-        mean = self._solver.mean()
-        loading = self._loading if mean.ndim == self._loading.ndim else np.diag(self._loading)
+        xp, rows = namespace(self._loading), len(self.tilt)
+        mean = self._solver.total(like(self.whitening.scales, np.full(rows, 1 / rows)))
+        loading = self._loading if mean.ndim == self._loading.ndim else xp.diag(self._loading)
         if mean.ndim == 1:
-            return loading**2 * mean if diagonal else np.diag(loading**2 * mean)
-        half = parallel.matmul(loading, mean)
-        return (half * loading).sum(axis=1) if diagonal else parallel.matmul(half, loading.T)
+            return loading**2 * mean if diagonal else xp.diag(loading**2 * mean)
+        half = matmul(loading, mean)
+        return (half * loading).sum(axis=1) if diagonal else matmul(half, loading.T)
 
     def log_density(self) -> Array:
-        """log N(x; centre, SᵀS + noise) over the cells seen, times the tilt's constant: (rows,)."""
+        """log N(x; centre, SᵀS + noise) over the cells seen: (rows,)."""
         distance = (self._residual * self._solver.solve(self._residual)).sum(axis=1)
-        log_units = self.tilt.seen @ np.log(self.whitening.units)
-        return self.tilt.log_constant - (distance + self._solver.log_determinant()) / 2 - log_units
+        return -(distance + self._solver.log_determinant()) / 2 - self.tilt.seen @ np.log(self.whitening.units)
 
     def clean_mean(self, mean: Array) -> Array:
         """E y: (rows, n), in the data's units."""
@@ -147,23 +156,13 @@ class Conditioned:
         return np.where(self.tilt.exact, self.tilt.observed, rows)
 
     def _to_solver(self, shift: Array) -> Array:
-        scaled = (shift / self.whitening.units).astype(self._loading.dtype)
-        return scaled if self._rotation is None else parallel.matmul(scaled, self._rotation.T)
+        scaled = like(self._loading, shift / self.whitening.units)
+        return scaled if self._rotation is None else matmul(scaled, self._rotation.T)
 
     def _loaded(self, standard: Array) -> Array:
-        return standard * self._loading if self._loading.ndim == 1 else parallel.matmul(standard, self._loading)
+        return standard * self._loading if self._loading.ndim == 1 else matmul(standard, self._loading)
 
     def _unloaded(self, solved: Array) -> Array:
-        standard = solved * self._loading if self._loading.ndim == 1 else parallel.matmul(solved, self._loading.T)
-        return standard.astype(self._dtype, copy=False)
-
-
-def rows_a_batch(tilt: GaussianTilt, full: bool, extra_a_row: int) -> int:
-    """How many rows like these fit in working memory. Rows that differ also hold `extra_a_row` numbers."""
-    columns, blanks = tilt.seen.shape[1], int((~tilt.seen).sum(axis=1).max())
-    cells = 16 * columns
-    if tilt.variance.ndim > 1:
-        cells += extra_a_row + columns**2 * (full or tilt.variance.ndim == 3)
-    elif blanks:
-        cells += extra_a_row + blanks**2 * full
-    return int(np.clip(2**24 // cells, 2, 4096))
+        return like(
+            self._working, solved * self._loading if self._loading.ndim == 1 else matmul(solved, self._loading.T)
+        )

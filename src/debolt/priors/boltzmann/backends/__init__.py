@@ -1,1 +1,18 @@
-"""Where arrays live and chains run."""
+"""Where weights live and chains run: compiled kernels on the processor, or PyTorch on a device."""
+
+from importlib import import_module
+
+from debolt.errors import InputError
+from debolt.priors.boltzmann.backends.base import Sampler
+from debolt.priors.boltzmann.backends.compiled import CompiledSampler
+from debolt.priors.boltzmann.network import Network
+
+
+def sampler_for(network: Network, device: str | None) -> Sampler:
+    if device is None:
+        return CompiledSampler(network)
+    try:
+        back_end = import_module("debolt.priors.boltzmann.backends.pytorch")
+    except ImportError:
+        raise InputError('a device needs PyTorch. In debolt\'s folder, run: pip install ".[torch]"') from None
+    return back_end.TorchSampler(network, device)

@@ -49,7 +49,7 @@ class Layout(NamedTuple):
     base, slope: (1 or rows, padded units).
     centroids: (0 or up to 64, padded units), their log-odds.
     centroid_tile: flat rows of 64: the same transposed, and then their log scales.
-    centroid_shares: (1 or rows, 64), their chances at inverse temperature zero.
+    centroid_weights: (1 or rows, 64), their probabilities at inverse temperature zero.
     """
 
     starts: Array
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
     slope: Array
     centroids: Array
     centroid_tile: Array
-    centroid_shares: Array
+    centroid_weights: Array
 
 
 @kernel
@@ -183,18 +183,18 @@ def _log_weight(energy: Array, fit: Array, count: int, chain: int, inverse_tempe
 
 @kernel
 def _draw_centroid(
-    layout: Layout, fit: Array, chain: int, row: int, heat: float, uniform: float, chances: Array
+    layout: Layout, fit: Array, chain: int, row: int, heat: float, uniform: float, scratch: Array
 ) -> int:
     count = len(layout.centroids)
     if heat == 1:  # The state is about to be drawn afresh, so the centroid needn't depend on it.
-        terms = load(layout.centroid_shares, row * WIDTH if len(layout.centroid_shares) > 1 else 0)
+        terms = load(layout.centroid_weights, row * WIDTH if len(layout.centroid_weights) > 1 else 0)
     else:
         fits = load(fit, chain * WIDTH)
         terms = keep((1 << count) - 1, exponential(repeat(heat) * (fits - repeat(largest(fits)))))
-    store(chances, 0, terms)
+    store(scratch, 0, terms)
     left = uniform * total(terms)
     for centroid in range(count - 1):
-        left -= chances[centroid]
+        left -= scratch[centroid]
         if left < 0:
             return centroid
     return count - 1
@@ -219,9 +219,9 @@ def _swap(
             gain += _log_weight(energy, fit, count, cold, ladder[replica + 1])
             gain -= _log_weight(energy, fit, count, hot, ladder[replica + 1])
             gain -= _log_weight(energy, fit, count, cold, ladder[replica])
-            chance = np.exp(min(0.0, gain))
-            accepted[group, replica] += chance
-            if _uniform(keys[group * len(ladder) + replica], -1 - 2 * sweep) < chance:
+            probability = np.exp(min(0.0, gain))
+            accepted[group, replica] += probability
+            if _uniform(keys[group * len(ladder) + replica], -1 - 2 * sweep) < probability:
                 replica_holder[group, replica], replica_holder[group, replica + 1] = hot, cold
 
 
@@ -247,7 +247,7 @@ def advance(
     probabilities: (groups, padded units), gains P(unit | the rest) of the coldest chain on each of the
         last `averaged` sweeps.
     work: (chains,), gains the log importance weight of following the schedule.
-    accepted: (groups, replicas), gains each offered swap's chance.
+    accepted: (groups, replicas), gains each offered swap's probability.
     """
     starts, base, slope, lateral = layout.starts, layout.base, layout.slope, layout.lateral
     chains, words = state.shape
@@ -257,7 +257,7 @@ def advance(
     changed = np.empty_like(state)
     flips = np.empty((chains, units), np.int32), np.empty((chains, units), np.float32), np.empty(chains, np.int64)
     count = len(layout.centroids)
-    fit, chances = np.empty((chains if count else 0, WIDTH), np.float32), np.empty(WIDTH, np.float32)
+    fit, scratch = np.empty((chains if count else 0, WIDTH), np.float32), np.empty(WIDTH, np.float32)
     zeros, base_at, slope_at, lateral_at, centroid_at = np.zeros((5, chains), np.int64)
     for chain in range(chains):
         base_at[chain] = rows[chain] * units if len(base) > 1 else 0
@@ -295,8 +295,8 @@ def advance(
                 chain = replica_holder[group, 0]
                 for at in range(0, units, WIDTH):
                     tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
-                    chance = sigmoid(load(base, base_at[chain] + at) + tempered)
-                    store(probabilities, group * units + at, load(probabilities, group * units + at) + chance)
+                    probability = sigmoid(load(base, base_at[chain] + at) + tempered)
+                    store(probabilities, group * units + at, load(probabilities, group * units + at) + probability)
         if sweep == sweeps:
             break
 
@@ -306,7 +306,7 @@ def advance(
                 inverse_temperature[chain] = 1 - heat
                 if count and heat > 0:
                     uniform = _uniform(keys[chain], -2 - 2 * sweep)
-                    centroid_at[chain] = units * _draw_centroid(layout, fit, chain, rows[chain], heat, uniform, chances)
+                    centroid_at[chain] = units * _draw_centroid(layout, fit, chain, rows[chain], heat, uniform, scratch)
         for turn in range(layers):
             place = (turn + odd_first * evens) % layers
             layer = 2 * place if place < evens else 2 * (place - evens) + 1

@@ -1,64 +1,106 @@
-"""How a machine is trained, and what keeps a Gaussian one from fitting its rows' luck."""
+"""How a machine is trained, and the defaults for that. `benchmarks/ablation.py` measures what each part is worth."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.gaussian import GaussianMachine
-from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.boltzmann.machine import Machine
+from debolt.priors.gaussian.solvers import cells_a_row
+from debolt.tilt import RealTilt, Tilt
+
+_LARGE = 250_000  # a sweep cost
+_BUDGET = 2.4e13  # The most work for each hidden layer, in sweep costs.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`defaults.recipe_for` chooses these.
+    """sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, replicas: of the model's chains.
 
-    sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, replicas: of the model's chains.
-    sparsity: a constant pull of each weight toward zero, beside the decay's, which grows with the weight.
     upper_rate, upper_decay: multiply the rate and the decay of the weights between hidden layers.
-    plain_sweeps: if not zero, most steps take these in place of a ladder that has turned out to get nowhere.
-    epsilon: Adam's. cluster_rate: about the most nats by which a step may change a cluster's weight.
-    scouting: the steps between moves of the centroids, or zero for no centroids.
+    cluster_rate: about the most nats by which a step may change a cluster's weight.
+    centroid_interval: the steps between moves of the centroids, or zero for no centroids.
+    sharpened: the share of the steps in which noisy bits are trusted more than their noise warrants.
     """
 
     steps: int
     batch_size: int
     learning_rate: float
     weight_decay: float
-    sparsity: float
-    upper_rate: float
-    upper_decay: float
-    sweeps: int
-    plain_sweeps: int
-    row_sweeps: int
-    ladders: int
-    replicas: int
-    epsilon: float
-    cluster_rate: float
-    scouting: int
+    sweeps: int = 2
+    ladders: int = 64
+    replicas: int = 12
+    row_sweeps: int = 2
+    upper_rate: float = 1.0
+    upper_decay: float = 1.0
+    cluster_rate: float = 0.5
+    centroid_interval: int = 4
+    sharpened: float = 0.0
 
 
-@dataclass(frozen=True)
-class Restraints:
-    """Each but `jitter` is (columns,), along the starting axes.
+def binary_recipe(machine: BinaryMachine, tilt: Tilt, rows: int) -> Recipe:
+    """`tilt` is of some of the rows."""
+    cost, batch_size = machine.network.sweep_cost, _batch_size(machine, tilt, rows)
+    rate = min(0.04, 0.22 / (machine.columns * machine.hidden[0]) ** 0.275)
+    recipe = Recipe(0, batch_size, rate, 1 / rows, sharpened=tilt.bits.field.any() / 7)
+    if cost >= _LARGE:  # It would need dozens of replicas to reach independent units, and gains more from sweeps.
+        recipe = replace(_large(recipe), replicas=1, sweeps=16, row_sweeps=5 if len(machine.hidden) > 1 else 2)
+    elif cost >= 0.4 * _LARGE:
+        recipe = replace(recipe, ladders=96, replicas=4)
+    return _with_steps(recipe, machine, rows, 4 * batch_size * machine.weights[0].size, _BUDGET)
 
-    jitter: noise for the training rows, so that the machine can't shrink onto the few rows, or the few
-        distinct values, that it sees.
-    least, most: bounds on the whitening's scales.
-    decay: multiplies the weight decay of each row of the first matrix.
-    """
 
-    jitter: Whitening
-    least: Array
-    most: Array
-    decay: Array
+def gaussian_recipe(machine: GaussianMachine, tilt: Tilt, rows: int) -> Recipe:
+    cost, columns, batch_size = machine.network.sweep_cost, machine.columns, _batch_size(machine, tilt, rows)
+    decay = min(0.02, (1 + min(columns, 400) / 40) / rows)
+    recipe = Recipe(0, batch_size, min(0.03, 0.05 / columns**0.25), decay)
+    if cost >= 0.16 * _LARGE:
+        recipe = replace(recipe, ladders=128, replicas=2, sweeps=3, centroid_interval=8)
+    if machine.whitening.axes is None:  # Correlated columns give it large weights, so small steps have large effects.
+        rate = min(recipe.learning_rate, 0.3 / columns**0.75)
+        recipe = replace(recipe, learning_rate=rate, cluster_rate=0.1 if columns > 16 else 0.5)
+    elif cost >= _LARGE:
+        recipe = _large(recipe)
+    return _with_steps(recipe, machine, rows, _algebra_cost(machine, tilt.reals, batch_size), _BUDGET / 3)
 
-    @classmethod
-    def of(cls, machine: GaussianMachine, margin: Array) -> Self:
-        whitening, full = machine.whitening, machine.whitening.axes is not None
-        # Hidden units can only explain variance, and the start's estimate of it beats the training rows' own.
-        most = whitening.scales * (1 if full and not machine.weights[0].any() else np.inf)
-        # On minor axes, weights would mostly fit the training rows' luck.
-        decay = 1 + full * np.minimum(np.arange(machine.columns) / 100, 4) ** 2
-        return cls(replace(whitening, scales=margin), whitening.scales / 1e4, most, decay.astype(np.float32))
+
+def untempered(recipe: Recipe) -> Recipe:
+    return replace(recipe, ladders=128, replicas=1, sweeps=6, centroid_interval=0)
+
+
+def validation_effort(machine: Machine, recipe: Recipe) -> float:
+    """Enough to see a collapse, and a small part of the training's own cost."""
+    return float(np.clip(recipe.steps * machine.network.sweep_cost * _chain_sweeps(recipe) / 4e15, 1e-4, 0.02))
+
+
+def _large(recipe: Recipe) -> Recipe:
+    """No data holds the weights between hidden layers, so at the full rate they drift into false modes."""
+    return replace(recipe, ladders=128, centroid_interval=8, upper_rate=0.2, upper_decay=8.0)
+
+
+def _batch_size(machine: Machine, tilt: Tilt, rows: int) -> int:
+    tiny = machine.network.sweep_cost < 10_000  # Its step is mostly overhead.
+    return min(rows, int(np.clip(rows // 100, 128, 512)) if tiny else 128, machine.rows_a_batch(tilt))
+
+
+def _chain_sweeps(recipe: Recipe) -> float:
+    """A step's, in the cost of a first sweep. Later ones are cheaper, since they don't rebuild the fields."""
+    return recipe.ladders * recipe.replicas * min(recipe.sweeps + 2, 10)
+
+
+def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, budget: float) -> Recipe:
+    step = machine.network.sweep_cost * (_chain_sweeps(recipe) + 4 * recipe.batch_size) + algebra
+    steps = min(8 * np.sqrt(rows * max(machine.columns, 16)), budget * len(machine.hidden) / step)
+    return replace(recipe, steps=int(np.clip(steps, 300, 60_000)))
+
+
+def _algebra_cost(machine: GaussianMachine, tilt: RealTilt, batch_size: int) -> float:
+    """A step's, in sweep costs."""
+    columns, hidden, full = machine.columns, machine.hidden[0], machine.whitening.axes is not None
+    cost = 4 * columns * hidden**2 + batch_size * columns * (12 * hidden + 6 * columns * full)
+    if tilt.alike:
+        return cost
+    solved = cells_a_row(tilt.variance, tilt.seen) ** 0.5 if full else columns
+    a_row = solved * hidden**2 + full * (3 * solved**3 + 4 * solved**2 * hidden)
+    return cost + 16 * columns**3 * full + 6 * batch_size * a_row

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from debolt.arrays import Array
-from debolt.priors.boltzmann.backends.compiled import Sampler
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
 from debolt.randomness import Stream
@@ -22,26 +21,19 @@ _AXES = 12
 _SWEEPS = 100
 
 
-def settled(machine: Machine, posterior: list[Array], stream: Stream) -> Machine:
+def with_starts_if_needed(machine: Machine, posterior: list[Array], stream: Stream) -> Machine:
     """`posterior` is each binary layer's bits, drawn given some training rows."""
-    network = machine.network
-    reference = _features(machine, posterior[0])
-    fresh = _mismatch(_features(machine, inference.draw_first_layer(network, _FRESH, stream)[0]), reference)
+    sampler = machine.sampler
+    reference = machine.visible_means(posterior[0])
+    fresh = _mismatch(machine.visible_means(inference.draw_first_layer(sampler, _FRESH, stream)[0]), reference)
     if fresh < 0.08:
         return machine
-    sampler = Sampler(network)
     state = sampler.pack(posterior)
     sampler.sweep(state, _SWEEPS, stream["away"])  # so that the model holds no training row
     layers = sampler.unpack(state)
-    if _mismatch(_features(machine, layers[0][:_FRESH]), reference) > fresh / 2:
+    if _mismatch(machine.visible_means(layers[0][:_FRESH]), reference) > fresh / 2:
         return machine
     return replace(machine, starts=np.packbits(np.hstack(layers), axis=1))
-
-
-def _features(machine: Machine, first_layer: Array) -> Array:
-    """What each state makes of the visible layer."""
-    values = first_layer.astype(np.float32)
-    return values if machine.binary else values @ machine.weights[0].T
 
 
 def _mismatch(samples: Array, reference: Array) -> float:

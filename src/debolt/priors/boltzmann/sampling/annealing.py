@@ -8,8 +8,7 @@ from scipy.special import expit, logsumexp, softmax
 from debolt import parallel, progress
 from debolt.arrays import Array, blocks
 from debolt.priors.base import Estimate
-from debolt.priors.boltzmann.backends.compiled import Sampler, sweep_cost
-from debolt.priors.boltzmann.network import Network
+from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.randomness import Stream
 
 # The most work for one estimate at effort 1, in the units of `sweep_cost`.
@@ -22,8 +21,9 @@ _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS = 200, 2000
 _EASY = 0.25  # An error in log Z under this shows that chains keep up with the schedule.
 
 
-def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
+def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
     """Anneal both ways, for four times as long each round, until they agree or the budget is spent."""
+    network = sampler.network
     tolerance = 0.0025 * np.sqrt(sum(network.sizes)) / effort**0.25
     reported = effort >= 1
     if network.tilt is None:
@@ -31,8 +31,8 @@ def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
     else:  # Random errors cancel over the rows, and the two directions' biases mostly cancel each other.
         chains = max(8 if reported else 4, int(min(effort, 1) * 256) // network.rows)
         steps, budget, tolerance = 16, _ROW_BUDGET * effort**-0.5, 2 * tolerance
-    longest = int(effort * budget / (2 * chains * sweep_cost(network)))
-    sampler, estimate = _better_path(network, chains, steps, stream["pilot"], tolerance)
+    longest = int(effort * budget / (2 * chains * network.sweep_cost))
+    sampler, estimate = _better_path(sampler, chains, steps, stream["pilot"], tolerance)
     runs = 4 if network.tilt is None and reported else 1
     pilot_steps = steps if runs > 1 else 0  # The pilot was picked for looking good, so it is never the figure reported.
     while (estimate.error > tolerance or steps == pilot_steps) and 2 * steps <= longest:
@@ -49,16 +49,16 @@ def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
 
 
 def _better_path(
-    network: Network, chains: int, steps: int, stream: Stream, tolerance: float
+    sampler: Sampler, chains: int, steps: int, stream: Stream, tolerance: float
 ) -> tuple[Sampler, Estimate]:
     """Try annealing from the centroids and from independent units.
 
     Centroids are the only way into well-separated clusters, but on smooth data they split the path into
     false clusters. A path that finds clearly more mass is the right one; failing that, the tighter one.
     """
-    tried = []
+    network, tried = sampler.network, []
     for path in [network] + [replace(network, centroids=None)] * (network.centroids is not None):
-        sampler = Sampler(path)
+        sampler = sampler.of(path)
         estimate = _estimate(*_both_ways(sampler, chains, steps, stream), tolerance) + path.base_log_partition()
         tried.append((sampler, estimate))
     tight, loose = (choose(tried, key=lambda entry: entry[1].error) for choose in (min, max))
@@ -67,10 +67,10 @@ def _better_path(
     return loose if surely_more or measurably_more else tight
 
 
-def population(network: Network, count: int, stream: Stream) -> Array:
+def population(sampler: Sampler, count: int, stream: Stream) -> Array:
     """`count` states of an untilted network, annealed together and resampled so that modes keep their weights."""
     chains = max(count, 512)
-    sampler, steps = _sampling_path(network, chains, stream["pilot"])
+    sampler, steps = _sampling_path(sampler, chains, stream["pilot"])
     state, log_weights = sampler.start(chains, stream["start"]), np.zeros(chains)
     with progress.bar("Sampling", _STAGES + 4) as report:
         for stage in range(_STAGES):
@@ -85,14 +85,15 @@ def population(network: Network, count: int, stream: Stream) -> Array:
     return state[stream["order"].generator().permutation(chains)[:count]]
 
 
-def _sampling_path(network: Network, chains: int, stream: Stream) -> tuple[Sampler, int]:
+def _sampling_path(sampler: Sampler, chains: int, stream: Stream) -> tuple[Sampler, int]:
     """The way to anneal, and in how many steps. A costly network gets the fewest if a pilot finds that they do."""
-    steps = int(np.clip(_SAMPLE_BUDGET / (chains * sweep_cost(network)), _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS))
+    network = sampler.network
+    steps = int(np.clip(_SAMPLE_BUDGET / (chains * network.sweep_cost), _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS))
     if 2 * _FEWEST_SAMPLE_STEPS < steps < _MOST_SAMPLE_STEPS:
-        sampler, estimate = _better_path(network, 32, _FEWEST_SAMPLE_STEPS, stream["short"], 0)
+        short, estimate = _better_path(sampler, 32, _FEWEST_SAMPLE_STEPS, stream["short"], 0)
         if estimate.error < _EASY:
-            return sampler, _FEWEST_SAMPLE_STEPS
-    return (Sampler(network) if network.centroids is None else _better_path(network, 64, steps, stream, 0)[0]), steps
+            return short, _FEWEST_SAMPLE_STEPS
+    return (sampler if network.centroids is None else _better_path(sampler, 64, steps, stream, 0)[0]), steps
 
 
 def _schedule(fractions: Array) -> Array:
@@ -102,7 +103,7 @@ def _schedule(fractions: Array) -> Array:
 
 def _follow(sampler: Sampler, state: Array, schedule: Array, stream: Stream) -> Array:
     log_weights = np.zeros(len(state))
-    sweeps_a_call = max(16, int(_CALL_BUDGET / (len(state) * sweep_cost(sampler.network))))
+    sweeps_a_call = max(16, int(_CALL_BUDGET / (len(state) * sampler.network.sweep_cost)))
     for run in blocks(len(schedule) - 1, sweeps_a_call):
         log_weights += sampler.advance(state, schedule[run.start : run.stop + 1], stream[run.start]).log_weights
     return log_weights

@@ -4,7 +4,7 @@ import numpy as np
 
 from debolt.arrays import Array
 from debolt.priors.base import Estimate
-from debolt.priors.boltzmann.backends.compiled import PLAIN, Sampler, sweep_cost
+from debolt.priors.boltzmann.backends.base import PLAIN, Sampler
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import annealing, exact
 from debolt.randomness import Stream
@@ -18,33 +18,36 @@ _QUICK_BURN_IN, _QUICK_SWEEPS = 16, 16
 _QUICK_ERROR = 0.02  # The share that sampling may add to the squared error of the means.
 
 
-def log_partition(network: Network, stream: Stream, effort: float) -> Estimate:
+def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
+    network = sampler.network
     once, a_row = exact.costs(network)
     if once <= max(1.2e9 * effort, 1e7) and a_row <= max(3e5 * effort, 1e4, 1e8 * effort / network.rows):
         return Estimate.exactly(exact.log_partition(network))
-    return annealing.log_partition(network, stream, effort)
+    return annealing.log_partition(sampler, stream, effort)
 
 
-def first_layer_means(network: Network, stream: Stream) -> Array:
+def first_layer_means(sampler: Sampler, stream: Stream) -> Array:
     """(rows, first layer)."""
+    network = sampler.network
     if is_cheap(network):
         return exact.first_layer_means(network)
-    if network.rows >= _QUICK_ROWS and (quick := _quick_means(network, stream["quick"])) is not None:
+    if network.rows >= _QUICK_ROWS and (quick := _quick_means(sampler, stream["quick"])) is not None:
         return quick
-    sampler, state, ladder = _settled(network, stream)
+    state, ladder = _burnt_in(sampler, stream)
     sweeps = 240 if len(ladder) > 1 else 60
     means = sampler.sweep(state, sweeps, stream["average"], ladder, averaged=sweeps).probabilities[0]
     return means.reshape(network.rows, -1, network.sizes[0]).mean(axis=1)
 
 
-def draw_first_layer(network: Network, count: int, stream: Stream) -> Array:
+def draw_first_layer(sampler: Sampler, count: int, stream: Stream) -> Array:
     """(rows, count, first layer) bits."""
+    network = sampler.network
     shape = network.rows, count, network.sizes[0]
     if is_cheap(network):
         return exact.draw(network, count, stream.generator())[0].reshape(shape)
     if network.tilt is None:
-        return Sampler(network).unpack(annealing.population(network, count, stream))[0].reshape(shape)
-    sampler, state, ladder = _settled(network, stream)
+        return sampler.unpack(annealing.population(sampler, count, stream))[0].reshape(shape)
+    state, ladder = _burnt_in(sampler, stream)
     draws: list[Array] = []
     while sum(draw.shape[1] for draw in draws) < count:
         sampler.sweep(state, 8, stream[len(draws)], ladder)
@@ -57,9 +60,9 @@ def is_cheap(network: Network) -> bool:
     return once <= (1e8 if network.tilt is None else 2e7) and a_row <= 2e4
 
 
-def _quick_means(network: Network, stream: Stream) -> Array | None:
+def _quick_means(sampler: Sampler, stream: Stream) -> Array | None:
     """From four short chains a row, if they agree. They do where the evidence leaves each row one explanation."""
-    sampler, chains = Sampler(network), _CHAINS
+    network, chains = sampler.network, _CHAINS
     state = sampler.start(network.rows * chains, stream["start"])
     schedule = np.concatenate([np.minimum(np.linspace(0, 1.5, _QUICK_BURN_IN), 1), np.ones(_QUICK_SWEEPS)])
     run = sampler.advance(state, schedule, stream, averaged=_QUICK_SWEEPS)
@@ -69,13 +72,13 @@ def _quick_means(network: Network, stream: Stream) -> Array | None:
     return means if error <= _QUICK_ERROR * (means * (1 - means)).sum() else None
 
 
-def _settled(network: Network, stream: Stream) -> tuple[Sampler, Array, Array]:
+def _burnt_in(sampler: Sampler, stream: Stream) -> tuple[Array, Array]:
     """A few chains for each row: one ladder in a small network, and separately annealed in a large one."""
-    sampler, ladder = Sampler(network), PLAIN
-    if sweep_cost(network) < _LARGE:  # Only at zero can a chain jump between centroids that are far apart.
+    network, ladder = sampler.network, PLAIN
+    if network.sweep_cost < _LARGE:  # Only at zero can a chain jump between centroids that are far apart.
         ladder = _LADDER if network.centroids is None else np.append(_LADDER, 0)
     state = sampler.start(network.rows * max(len(ladder), _CHAINS), stream["start"])
     sampler.advance(state, np.minimum(np.linspace(0, 1.5, _BURN_IN), 1), stream["anneal"])
     if len(ladder) > 1:
         sampler.sweep(state, _BURN_IN, stream["settle"], ladder)
-    return sampler, state, ladder
+    return state, ladder

@@ -1,0 +1,48 @@
+"""No noise."""
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.channels.base import Channel
+from debolt.channels.lookup import looked_up
+from debolt.columns import Kind
+from debolt.errors import InputError
+from debolt.rows import first_non_bit
+from debolt.tilt import BitTilt, RealTilt, Tilt
+
+
+class Exact(Channel):
+    """Rows that are clean, but for their blanks. With `probabilities`, a bit between 0 and 1 is P(1)."""
+
+    kinds = (Kind.REALS, Kind.BITS, Kind.CATEGORIES)
+
+    def __init__(self, probabilities: bool = False) -> None:
+        self.probabilities = probabilities
+
+    @property
+    def is_noise(self) -> bool:
+        return False
+
+    def check(self, observed: Array, states: Array) -> None:
+        if states.max() == 2 and (place := first_non_bit(observed, self.probabilities)):
+            allowed = "between 0 and 1" if self.probabilities else "that are 0 or 1"
+            raise InputError(f"a binary model needs values {allowed}, but {place}")
+
+    def tilt(self, observed: Array, states: Array) -> Tilt:
+        if states.max() == 0:
+            return Tilt.of(RealTilt.of(observed, np.zeros(())), np.zeros(len(observed)))
+        if states.max() > 2:
+            return looked_up(np.tile(np.where(np.eye(states.max()), 0, -np.inf), (len(states), 1, 1)), observed, states)
+        seen = observed == observed
+        values = observed if seen.all() else np.where(seen, observed, 0)
+        values = values.view(np.uint8) if values.dtype == bool else values
+        return Tilt.of(BitTilt(np.broadcast_to(0.0, values.shape), seen, values), np.zeros(len(values)))
+
+    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+        return clean
+
+    def unbiased(self, observed: Array) -> Array:
+        return observed.astype(np.float64)
+
+    def describe(self) -> str:
+        return "none"

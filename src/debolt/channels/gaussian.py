@@ -1,0 +1,155 @@
+"""Added Gaussian noise (Theorem 2)."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import chdtr, ndtri
+
+from debolt.arrays import Array, scan
+from debolt.channels.base import FALSE_ALARMS, Channel, Losses, numbers, span
+from debolt.columns import Kind
+from debolt.errors import InputError
+from debolt.rows import LARGEST_VALUE
+from debolt.tilt import Moments, RealTilt, Tilt
+
+_TOO_LITTLE = "has {:.0%} of the spread that the noise alone would give"
+
+
+class Gaussian(Channel):
+    """Added Gaussian noise.
+
+    Parameters
+    ----------
+    sigma : float, or array of shape (columns,), (rows, columns) or (rows, columns, columns)
+        The standard deviation in the data's own units: one level, one for each column, or one for each
+        cell, where NaN makes the cell blank. Three axes give each row's covariance matrix.
+        A `Denoiser` also takes "auto", "@file", and a pattern of column names such as "{}_err".
+    """
+
+    kinds = (Kind.REALS,)
+    name = "gaussian"
+    syntax = "gaussian:SIGMA"
+
+    def __init__(self, sigma: Any) -> None:
+        self.sigma = sigma
+
+    @classmethod
+    def parse(cls, arguments: str) -> Self:
+        return cls("auto") if arguments.lower() == "auto" else super().parse(arguments)
+
+    @property
+    def is_noise(self) -> bool:
+        return self.axes > 1 or bool(np.any(self.sigma))
+
+    @property
+    def level(self) -> float:
+        return 0.0 if self.axes else float(self.sigma)
+
+    def check(self, observed: Array, states: Array) -> None:
+        sigma, (rows, columns) = numbers(self.sigma, "the noise level"), observed.shape
+        if sigma.shape not in ((), (1,), (columns,), (rows, columns), (rows, columns, columns)):
+            raise InputError(
+                f"the noise levels have shape {sigma.shape}, but the data has {rows} rows of {columns} columns. "
+                "Give one level, one for each column, or one for each cell."
+            )
+        if (np.abs(sigma) > LARGEST_VALUE).any() or (sigma.ndim < 2 and np.isnan(sigma).any()):
+            raise InputError(f"a noise level must be finite, and at most {LARGEST_VALUE:g}")
+        if sigma.ndim == 3:
+            _check_covariances(self._factor(observed))
+        elif (sigma < 0).any():
+            raise InputError(f"a noise level can't be negative, but one is {np.nanmin(sigma):g}")
+
+    def check_for_fitting(self, observed: Array, states: Array) -> None:
+        tilt, spread = self._factor(observed if self.axes > 1 else observed[:1]), _pooled_spread(observed)
+        # A few huge error bars are ordinary, so each cell's are judged by their median.
+        own = tilt.cell_variance[tilt.seen]
+        level = np.sqrt(np.median(own) if self.axes > 1 and own.size else np.mean(tilt.variance))
+        if 0 < spread < level / 2:
+            raise InputError(
+                f"the noise level {level:.4g} is over twice the data's whole spread, {spread:.4g}. Give it in the "
+                "data's own units: 25 for pixels from 0 to 255 is 0.098 for pixels from 0 to 1."
+            )
+
+    def tilt(self, observed: Array, states: Array) -> Tilt:
+        return Tilt.of(self._factor(observed), np.zeros(len(observed)))
+
+    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+        return clean + self._factor(clean).noise(generator)
+
+    def unbiased(self, observed: Array) -> Array:
+        return np.where(self._factor(observed).seen, observed, np.nan)
+
+    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+        """Stein's. For a posterior mean, ∂mean/∂observed is the posterior's variance over the noise's."""
+        tilt = self._factor(observed)
+        before = np.where(tilt.seen & ~tilt.exact, tilt.cell_variance, np.nan)
+        # A row's errors may all go together, which the noise's variance in place of the posterior's allows for.
+        spread = np.asarray(posterior.variance)
+        return Losses(
+            stein_losses(observed, posterior.mean, spread, before), before, 2 * spread * np.fmax(before, spread)
+        )
+
+    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+        """Nothing can have less spread than its noise: no column, no mix of columns, and no residual."""
+        tilt = self._factor(observed)
+        weights = np.where(tilt.seen & ~tilt.exact, 1 / tilt.cell_variance.clip(1e-300), 0)
+        means = (weights * tilt.observed).sum(axis=0) / weights.sum(axis=0).clip(1e-300)
+        white, freedom = np.sqrt(weights) * (tilt.observed - means), np.maximum((weights > 0).sum(axis=0) - 1, 0)
+        squares = np.square(white.clip(-1e100, 1e100)).sum(axis=0)
+        tails = np.where(freedom > 0, chdtr(np.maximum(freedom, 1), squares), 1)
+        if tails.min() < FALSE_ALARMS / len(tails):
+            column = tails.argmin()
+            return f"column {column + 1} {_TOO_LITTLE.format(np.sqrt(squares[column] / freedom[column]))}"
+        whole = white[(weights > 0).all(axis=1)][:5000, :1000]
+        if tilt.variance.ndim == 1 and min(whole.shape) > 1:
+            short, long = sorted((len(whole) - 1, whole.shape[1]))
+            least = np.linalg.svd(whole - whole.mean(axis=0), compute_uv=False)[short - 1]
+            if least < np.sqrt(long) - np.sqrt(short) - np.sqrt(
+                -2 * np.log(FALSE_ALARMS)
+            ):  # Davidson and Szarek's bound
+                return f"a mix of the columns {_TOO_LITTLE.format(least / np.sqrt(long))}"
+        if posterior is None or tilt.variance.ndim == 3:
+            return None
+        errors = np.nansum(self.losses(observed, states, posterior).after * weights, axis=1)
+        if errors.sum() < ndtri(FALSE_ALARMS / 3) * np.sqrt(2 * np.count_nonzero(weights)) - 0.01 * np.count_nonzero(
+            weights
+        ):
+            return "the values follow the rest of their rows more closely than the noise allows"
+        return None
+
+    def describe(self) -> str:
+        if self.axes > 1:
+            return "Gaussian, with error bars for each row"
+        return f"Gaussian, standard deviation {span(self.sigma)}" if self.is_noise else "none"
+
+    def _factor(self, observed: Array) -> RealTilt:
+        sigma = np.asarray(self.sigma, np.float64)
+        return RealTilt.of(observed, sigma if sigma.ndim == 3 else sigma**2)
+
+
+def stein_losses(observed: Array, mean: Array, sensitivity: Any, variance: Array | float) -> Array:
+    """Stein's unbiased estimate of each cell's squared error. `sensitivity` is variance · ∂mean/∂observed."""
+    return np.square(observed - mean) - variance + 2 * sensitivity
+
+
+def _pooled_spread(observed: Array) -> float:
+    """The root of the columns' mean variance. It is zero for constant data."""
+    count, total, squares = np.zeros((3, observed.shape[1]))
+    origin = np.full(observed.shape[1], np.nan)  # A value of each column, so that far-off data loses no digits.
+    for _, block in scan(observed):
+        origin = np.where(np.isnan(origin), np.fmax.reduce(block, axis=0), origin)
+        shifted = block - origin
+        count += (~np.isnan(shifted)).sum(axis=0)
+        total += np.nansum(shifted, axis=0)
+        squares += np.nansum(shifted**2, axis=0)
+    freedom = np.maximum(count - 1, 0).sum()
+    return float(np.sqrt(max((squares - total**2 / np.maximum(count, 1)).sum(), 0) / max(freedom, 1)))
+
+
+def _check_covariances(tilt: RealTilt) -> None:
+    scale = np.sqrt(np.abs(tilt.cell_variance)) + np.finfo(float).tiny ** 0.25
+    matrices = tilt.variance / scale[:, None] / scale[:, :, None]
+    wrong = ~np.isclose(matrices, matrices.mT, atol=1e-6).all(axis=(1, 2))
+    wrong |= np.linalg.eigvalsh(np.nan_to_num(matrices))[:, 0] < -1e-6
+    if wrong.any():
+        raise InputError(f"the errors of row {wrong.argmax() + 1} aren't a symmetric, positive semi-definite matrix")

@@ -1,0 +1,64 @@
+"""Squared error (Theorem 2)."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.channels.base import Distortion, checked_beta
+from debolt.channels.gaussian import Gaussian
+from debolt.columns import Kind
+from debolt.errors import InputError
+from debolt.tilt import RealTilt, Tilt
+
+
+class SquaredError(Distortion):
+    """Squared error summed over a row, at slope `beta` in nats a squared unit of the data."""
+
+    kinds = (Kind.REALS,)
+    name = syntax = "squared"
+    reference_name = "Gaussian of the same covariance"
+
+    def __init__(self, beta: float = 1.0) -> None:
+        self.beta = beta
+
+    @classmethod
+    def parse(cls, arguments: str) -> Self:
+        if arguments:
+            raise InputError(f"squared takes nothing after it, not {arguments!r}")
+        return cls()
+
+    def check(self, observed: Array, states: Array) -> None:
+        checked_beta(self.beta)
+
+    def tilt(self, observed: Array, states: Array) -> Tilt:
+        factor = RealTilt.of(observed, np.array(0.5 / self.beta))
+        return Tilt.of(factor, factor.seen.sum(axis=1) * np.log(np.pi / self.beta) / 2)
+
+    def distortion(self, observed: Array, mean: Array, variance: Any) -> Array:
+        return np.nansum(np.square(observed - mean, dtype=np.float64) + variance, axis=1)
+
+    def costs_of_words(self, observed: Array, words: Array) -> Array:
+        centre = words.mean(axis=0)
+        return np.square(words - centre).sum(axis=1) - 2 * (observed - centre) @ (words - centre).T
+
+    def reference(self, observed: Array) -> Callable[[float], tuple[float, float]]:
+        variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(observed[:50_000], rowvar=False))).clip(0)
+
+        def water_filling(beta: float) -> tuple[float, float]:
+            return np.minimum(variances, 0.5 / beta).sum(), np.log2(np.maximum(2 * beta * variances, 1)).sum() / 2
+
+        return water_filling
+
+    def largest(self, observed: Array) -> float:
+        return float(observed.var(axis=0).sum())
+
+    def beta_for(self, distortion: float) -> float:
+        return 0.5 / distortion
+
+    def as_noise(self) -> Gaussian:
+        return Gaussian(float(np.sqrt(0.5 / self.beta)))
+
+    def describe(self) -> str:
+        return f"squared error at β = {self.beta:.4g}"

@@ -1,0 +1,119 @@
+"""Kinds of column, their names, and matching labelled values with them.
+
+A column's kind follows from its number of states: none for reals, two for bits, and more for categories.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from debolt.arrays import Array, Index
+from debolt.errors import InputError
+
+MOST_CATEGORIES = 256
+_MOST_LISTED = 12
+
+
+class Kind(StrEnum):
+    BITS = "bits"
+    CATEGORIES = "categories"
+    REALS = "reals"
+
+
+def places(states: Array) -> dict[Kind, Index]:
+    """The columns of each kind that is present."""
+    masks = {Kind.BITS: states == 2, Kind.CATEGORIES: states > 2, Kind.REALS: states == 0}
+    return {kind: slice(None) if mask.all() else np.flatnonzero(mask) for kind, mask in masks.items() if mask.any()}
+
+
+def states_of(kind: Kind, count: int) -> Array:
+    """For columns that are all bits, or all reals."""
+    return np.full(count, {Kind.BITS: 2, Kind.REALS: 0}[kind])
+
+
+def woven(parts: dict[Kind, Array], states: Array) -> Array:
+    """Whole rows, from each kind's (..., its columns)."""
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    order = np.concatenate([*places(states).values()]).argsort()
+    return np.concatenate([parts[kind] for kind in places(states)], axis=-1)[..., order]
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """What a model knows of its rows, beside their law.
+
+    shape: of a row. states: (columns,). names: the columns' labels as text, if they came with any.
+    categories: by column, what its states stand for, unless they are 0 and 1 themselves.
+    """
+
+    shape: tuple[int, ...]
+    states: Array
+    names: list[str] | None = None
+    categories: dict[int, list[Any]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def kinds(self) -> set[Kind]:
+        return set(places(self.states))
+
+    @property
+    def given_names(self) -> list[str] | None:
+        """`names`, unless they are only the 0, 1, 2 that pandas gives to columns with none."""
+        return None if self.names is None or is_numbering(self.names) else self.names
+
+
+def is_numbering(labels: Sequence[Any]) -> bool:
+    return all(str(label) == str(number) for number, label in enumerate(labels))
+
+
+def positions(labels: Iterable[Any], wanted: Iterable[Any], what: str) -> Index:
+    """Where each wanted label is among `labels`. Where either side is only numbered, they go by position."""
+    own, sought = ([str(label) for label in side] for side in (labels, wanted))
+    if own == sought:
+        return slice(None)
+    where = {label: place for place, label in enumerate(own)}
+    missing = [label for label in sought if label not in where]
+    if not missing and len(where) == len(own):
+        return np.array([where[label] for label in sought])
+    if missing and (is_numbering(own) or is_numbering(sought)):
+        return slice(None)
+    cause = f"they lack {in_brief(missing)}" if missing else "a label repeats, and their order isn't the same"
+    raise InputError(f"{what} can't be matched by their labels: {cause}")
+
+
+def aligned(values: Any, names: Sequence[str] | None, index: Any, what: str) -> Any:
+    """A series with a value for each column, or a data frame with one for each cell, in these columns and rows."""
+    if not hasattr(values, "iloc"):
+        return values
+    array = values.to_numpy(np.float64, na_value=np.nan)
+    if names is not None:
+        array = array[..., positions(_without_affixes(values.axes[-1], names), names, f"the columns of {what}")]
+    return array if array.ndim == 1 else array[in_rows(values, index, what)]
+
+
+def in_rows(values: Any, index: Any, what: str) -> Index:
+    """The order that puts a series or data frame with an entry for each row into that of `index`."""
+    if index is None or not hasattr(values, "iloc") or values.index.equals(index):
+        return slice(None)
+    return positions(values.index, index, f"the rows of {what}")
+
+
+def in_brief(names: Sequence[Any]) -> str:
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(map(str, names[:_MOST_LISTED])) + f" and {rest:,} more" * (rest > 0)
+
+
+def _without_affixes(labels: Iterable[Any], names: Sequence[str]) -> list[str]:
+    """`mass_err` or `e_mass` labels `mass`, if the labels have that form for every name."""
+    own = [str(label) for label in labels]
+    for label in sorted(own, key=len):
+        before, found, after = label.partition(names[0])
+        if found and set(own) >= (forms := {f"{before}{name}{after}": name for name in names}).keys():
+            return [forms.get(label, f"{label} (unused)") for label in own]
+    return own

@@ -1,0 +1,1 @@
+"""The estimator that makes every choice itself."""

@@ -1,0 +1,109 @@
+"""Choosing a prior for rows by its evidence: the likelihood of noisy rows that it didn't learn from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from debolt import progress
+from debolt.arrays import Array
+from debolt.errors import DivergenceError, InputError
+from debolt.estimators import BoltzmannMachine, Mixture
+from debolt.randomness import Stream
+from debolt.training import mixtures
+from debolt.training.folds import Folds, is_ahead, lead
+
+NAMES = {
+    "independent": "independent columns",
+    "gaussian": "one Gaussian",
+    "mixture": "a mixture",
+    "boltzmann": "a Boltzmann machine",
+    "table": "a table of probabilities",
+}
+_SURELY = 2.0  # standard errors
+_MANY_COMPONENTS = 12
+_FEW_REAL_COLUMNS = 32
+_TRIAL_STEPS = 800
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """estimator: unfitted. scores: of held-out rows. priors: of the first folds, if they are final."""
+
+    name: str
+    estimator: Any
+    scores: Array
+    priors: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """lead, standard_error: of the prior over the runner-up, in nats a held-out row."""
+
+    prior: str
+    runner_up: str | None = None
+    lead: float = 0.0
+    standard_error: float = 0.0
+
+    def describe(self) -> str:
+        if self.runner_up is None:
+            return f"Prior: {NAMES[self.prior]}."
+        why = "ahead of" if self.lead > _SURELY * self.standard_error else "simpler than, and about level with,"
+        return (
+            f"Prior: {NAMES[self.prior]}. It is {why} the runner-up, {NAMES[self.runner_up]} "
+            f"({self.lead:+.3g} ± {self.standard_error:.2g} nats a held-out row)."
+        )
+
+
+def candidates(folds: Folds, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+    """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
+    states = folds.data.states
+    if not mixtures.most_components(folds.data):
+        raise InputError(f"{len(states):,} real columns are too many to choose a prior for. Use --covariance diagonal.")
+    first = mixtures.first_trial(folds, True, stream)
+    found = [Candidate("independent", Mixture(1, covariance="diagonal"), first.scores, first.priors)]
+    if np.sum(states == 0) > 1:
+        first = mixtures.first_trial(folds, False, stream)
+        found.append(Candidate("gaussian", Mixture(1), first.scores, first.priors))
+    trials = mixtures.search(folds, first, stream)
+    if len(trials) == 1:
+        return found
+    best = mixtures.best(trials[1:])
+    found.append(Candidate("mixture", Mixture(best.size), best.scores, best.priors))
+    # A machine is a mixture of very many components. It can only win where more components went on gaining.
+    wants_more = winner(found)[0] is found[-1] and (best.size >= _MANY_COMPONENTS or best is trials[-1])
+    suits = (states == 2).all() or (not states.any() and len(states) > _FEW_REAL_COLUMNS)
+    if wants_more and suits and len(folds.rows) >= 500 and not folds.data.channel.redraws:
+        found += _machine(folds, machine, stream)
+    return found
+
+
+def winner(found: list[Candidate]) -> tuple[Candidate, Choice]:
+    """The simplest, unless another is surely ahead."""
+    best = found[0]
+    for candidate in found[1:]:
+        # A machine's trial is short, so it has more left to gain.
+        if is_ahead(candidate.scores, best.scores, 0 if candidate.name == "boltzmann" else _SURELY):
+            best = candidate
+    others = [candidate for candidate in found if candidate is not best]
+    if not others:
+        return best, Choice(best.name)
+    second = min(others, key=lambda other: lead(best.scores, other.scores)[0])
+    return best, Choice(best.name, second.name, *lead(best.scores, second.scores))
+
+
+def _machine(folds: Folds, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+    trial = BoltzmannMachine(**machine.get_params() | {"n_steps": _TRIAL_STEPS})
+    try:
+        with progress.hidden():
+            prior = trial.learn(folds.training(0).loaded(), stream["machine"], None)
+    except DivergenceError:
+        return []
+    return [Candidate("boltzmann", machine, folds.scores([prior], stream, effort=0.002))]
+
+
+def name_of(model: Any) -> str:
+    """Of a fitted estimator's prior."""
+    if model.prior_.name != "mixture" or len(model.weights_) > 1:
+        return model.prior_.name
+    return "gaussian" if model.covariance == "full" and np.sum(model.columns_.states == 0) > 1 else "independent"

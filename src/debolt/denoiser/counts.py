@@ -1,0 +1,104 @@
+"""The corrected distribution behind counts of noisy bit strings."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from debolt import batches, progress
+from debolt.arrays import Array, distinct_rows
+from debolt.channels import Exact
+from debolt.columns import Kind
+from debolt.denoiser.choice import Candidate, Choice
+from debolt.estimators import Mixture, ProbabilityTable
+from debolt.observations import Observations
+from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.discrete import Bernoullis, log_weights
+from debolt.priors.table import StringTable, all_strings
+from debolt.randomness import Stream
+from debolt.training import mixtures
+from debolt.training.folds import Folds, is_ahead, lead
+from debolt.training.table import MOST_LISTED_BITS, MOST_STRINGS, fitted_table
+
+_MOST_SHOTS = 200_000
+_CHECKED_STRINGS = 10
+_CERTAIN = 1e-9
+
+
+def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
+    """An estimator and its prior: the table, unless a mixture is clearly ahead and explains what the shots show.
+
+    A smooth prior can win on likelihood while it misses the very thing being measured, such as a parity.
+    """
+    shots = data.repeated(_MOST_SHOTS, stream["shots"])
+    folds = replace(Folds.of(shots, stream["folds"]), scored=1)
+    if len(shots) < 100:
+        return ProbabilityTable(), fitted_table(data), Choice("table")
+    best = mixtures.best(mixtures.search(folds, mixtures.first_trial(folds, False, stream), stream))
+    sparse = with_certain_bits(best.priors[0], folds.training(0), stream)
+    certain = not is_ahead(best.scores, scores := folds.scores([sparse], stream))
+    mixture = Candidate("mixture", Mixture(best.size), scores if certain else best.scores)
+    choice = Choice("mixture")
+    if len(data) <= MOST_STRINGS:
+        with progress.hidden():
+            gain, error = lead(mixture.scores, folds.scores([fitted_table(folds.training(0).loaded())], stream))
+        if gain <= 3 * error or not _explains(sparse if certain else best.priors[0], shots.loaded(folds.rows), stream):
+            return ProbabilityTable(), fitted_table(data), Choice("table", "mixture", -gain, error)
+        choice = Choice("mixture", "table", gain, error)
+    prior = mixtures.converged(best.priors[0], data, best.size, stream, 1e-6)
+    return mixture.estimator, with_certain_bits(prior, data, stream) if certain else prior, choice
+
+
+def with_certain_bits(prior: FiniteMixture, data: Observations, stream: Stream) -> FiniteMixture:
+    """With each component's bits certain, but for those whose doubt passes Schwarz's criterion.
+
+    The likeliest doubt is never below zero, so over a hundred bits its luck alone takes much of a string's weight.
+    """
+    data, means = data.loaded(), prior.families[Kind.BITS].means.copy()
+    tilt, counts = data.tilt(), np.ones(len(data)) if data.counts is None else data.counts
+    nearest, log_odds = np.where(means > 0.5, 1 - _CERTAIN, _CERTAIN), tilt.bits.log_odds()
+    for component, weights in enumerate(prior.responsibilities(tilt) * counts):
+        own = weights > 1e-3
+        gains = log_weights(means[component], log_odds[own]) - log_weights(nearest[component], log_odds[own])
+        needless = weights[own] @ gains < np.log(max(counts.sum(), means.size**2)) / 2
+        means[component, needless] = nearest[component, needless]
+    first, which = distinct_rows(means)
+    return replace(prior, weights=np.bincount(which, prior.weights), families={Kind.BITS: Bernoullis(means[first])})
+
+
+def distribution(prior: Any, data: Observations, own: bool, stream: Stream) -> tuple[Array, Array]:
+    """Strings and their probabilities. `own` says that the prior was fitted to these very shots."""
+    assert data.counts is not None
+    if own and isinstance(prior, StringTable):
+        return _tidied(prior.strings, prior.weights[:-1], data.total)
+    if own:
+        bits = len(data.states)
+        listed = (
+            all_strings(bits) if bits <= MOST_LISTED_BITS else np.vstack([data.values, prior.sample(50_000, stream)])
+        )
+        listed = listed[distinct_rows(listed)[0]]
+        probabilities = np.exp(batches.likelihood(prior, Observations(listed, Exact(), data.states), stream).rows)
+        if probabilities.sum() > 0.995:
+            return _tidied(listed, probabilities, data.total)
+    copies = np.ceil(data.counts * (_MOST_SHOTS / 2 / data.total)).astype(int)
+    draws = batches.posterior_draws(prior, replace(data, counts=copies).repeated(), stream, 1)[0]
+    first, which = distinct_rows(draws)
+    weights = np.repeat(data.counts / np.maximum(copies, 1), copies) / data.total
+    return _tidied(draws[first], np.bincount(which, weights), data.total)
+
+
+def _explains(prior: FiniteMixture, shots: Observations, stream: Stream) -> bool:
+    """Whether it predicts the commonest strings' frequencies, and the overall parity, as they were observed."""
+    first, which = distinct_rows(shots.values)
+    counts = np.bincount(which)
+    common = np.argsort(-counts)[:_CHECKED_STRINGS]
+    expected = len(shots) * np.exp(batches.likelihood(prior, shots.take(first[common]), stream).rows)
+    simulated = shots.channel.draw(prior.sample(4 * len(shots), stream), shots.states, stream["noise"].generator())
+    odd = [(rows.sum(axis=1) % 2).mean() for rows in (shots.values, simulated)]
+    frequencies_agree = (np.abs(counts[common] - expected) < 3 * np.sqrt(expected) + 4).all()
+    return bool(frequencies_agree and abs(odd[0] - odd[1]) < 3 * np.sqrt(0.25 * 1.25 / len(shots)))
+
+
+def _tidied(strings: Array, probabilities: Array, shots: int) -> tuple[Array, Array]:
+    kept = probabilities >= min(1e-3 / shots, probabilities.max())
+    return strings[kept], probabilities[kept] / probabilities[kept].sum()

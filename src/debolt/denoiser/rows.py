@@ -1,0 +1,189 @@
+"""Denoising rows so that the result can be trusted.
+
+A row is denoised by a prior that never saw it. That keeps its own noise out, and makes the estimate of the error
+that remains, and the check of the noise, honest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from debolt import batches, progress
+from debolt.analysis.remaining_error import RemainingError
+from debolt.arrays import Array, blocks
+from debolt.channels.base import Losses
+from debolt.columns import Kind, woven
+from debolt.denoiser.choice import name_of
+from debolt.observations import Observations
+from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
+from debolt.randomness import Stream
+from debolt.tilt import Moments
+from debolt.training.folds import Folds
+
+_MOST_CELLS = 2_000_000
+_ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
+_USUAL_OUTLIERS = 1e-4
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """contradiction: why the noise can't be right, if it can't. unhelped: the columns that the model would make worse.
+
+    blanks: the mean posterior variance of the blanks, or their probability of being wrong.
+    """
+
+    error: RemainingError | None
+    contradiction: str | None
+    unhelped: Array
+    blanks: float | None = None
+
+
+class RowDenoiser:
+    """A fitted estimator, with the priors that were fitted without each fold of its rows."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self._outliers = model, _USUAL_OUTLIERS
+        self._priors: list[Any] = []
+        self._keys, self._folds = np.zeros(0, np.uint64), np.zeros(0, int)
+
+    def cross_fit(self, folds: Folds, priors: list[Any], unmeasured: Array | None) -> Assessment:
+        """Of the training rows. `priors` are those of the first folds, if they are at hand."""
+        data, model = folds.data, self.model
+        if hasattr(model, "held_out_"):  # A machine is too slow to fit again, and has kept some rows aside.
+            return self._learn_tails([(model.running_prior, model.held_out_)], data, unmeasured)
+        if folds.count < 3:
+            return self._learn_tails([], data, unmeasured)
+        parameters = len(model.prior_.weights) * (1 + np.sum(data.states == 0))
+        few = len(folds.rows) == len(data) and folds.originals.sum() < _ROWS_A_PARAMETER * parameters
+        # A column's mean and variance are all that its own value can move, and it should: that is Bayes' rule.
+        few &= data.states.all() or name_of(model) != "independent"
+        student = clone(model)
+        if "n_components" in student.get_params():
+            student.set_params(n_components=min(len(model.weights_), len(folds.rows) // 2))
+        fitted = []
+        with progress.hidden():
+            for fold in range(folds.count if few else folds.scored):
+                training = folds.training(fold).loaded()
+                prior = priors[fold] if fold < len(priors) else student.learn(training, model.stream["folds"], None)
+                fitted.append(prior if model.fences_ is None else HeavyTailed(prior, training.fences()))
+        if few:
+            self._keys, first = np.unique(_keys(data.values), return_index=True)
+            self._priors, self._folds = fitted, folds.of_row[first]
+        return self._learn_tails([(prior, folds.held_out(at)) for at, prior in enumerate(fitted)], data, unmeasured)
+
+    def assess(self, data: Observations, unmeasured: Array | None) -> Assessment:
+        """Of other rows."""
+        rows = np.arange(0, len(data), -(-len(data) * data.shape[1] // _MOST_CELLS))
+        sample = data.loaded(rows)
+        with progress.hidden():
+            posterior = Moments.joined([moments for _, moments in self.posteriors(sample, True, None, None)])
+        return _assessment(sample, posterior, None if unmeasured is None else unmeasured[rows])
+
+    def posteriors(
+        self, data: Observations, spread: bool, unhelped: Array | None, unmeasured: Array | None
+    ) -> Iterator[tuple[slice, Moments]]:
+        """Cells of `unhelped` columns, and `unmeasured` cells, stay as they were seen."""
+        for part, moments in self._by_fold(data, spread):
+            kept = np.zeros(moments.mean.shape, bool) | (False if unhelped is None else unhelped)
+            kept |= False if unmeasured is None else unmeasured[part]
+            yield part, _as_seen(moments, data.loaded(part), kept) if kept.any() else moments
+
+    def _by_fold(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
+        stream, whole = self.model.stream["denoise"], self._with_outliers(self.model.running_prior)
+        if not self._priors:
+            yield from batches.posteriors(whole, data, stream, spread)
+            return
+        for part in blocks(len(data), _MOST_CELLS // data.shape[1]):
+            block = data.loaded(part)
+            keys = _keys(block.values)
+            nearest = np.searchsorted(self._keys[:-1], keys)
+            folds = np.where(self._keys[nearest] == keys, self._folds[nearest], -1)
+            priors = [*map(self._with_outliers, self._priors), whole]
+            with progress.hidden():
+                parts = [
+                    batches.posterior(priors[at], block.take(folds == at), stream[at + 1], spread)
+                    for at in np.unique(folds)
+                ]
+            yield part, Moments.joined(parts).take(folds.argsort(kind="stable").argsort())
+
+    def _with_outliers(self, prior: Any) -> Any:
+        if prior.states.all():
+            return prior
+        tailed = prior if isinstance(prior, HeavyTailed) else HeavyTailed(prior, None)
+        return replace(tailed, outliers=self._outliers)
+
+    def _learn_tails(self, unseen: list[tuple[Any, Array]], data: Observations, unmeasured: Array | None) -> Assessment:
+        """From priors, each with rows that it never saw."""
+        unseen = [
+            (prior, rows[: _MOST_CELLS // data.shape[1] // len(unseen) + 1]) for prior, rows in unseen if len(rows)
+        ]
+        if not unseen:
+            return Assessment(
+                None, data.channel.contradiction(data.loaded().values, data.states, None), data.states < 0
+            )
+        rows, stream = np.concatenate([own for _, own in unseen]), self.model.stream["assess"]
+        sample = data.loaded(rows)
+
+        def posterior(change: Any) -> Moments:
+            with progress.hidden():
+                return Moments.joined(
+                    [batches.posterior(change(prior), data.take(own), stream) for prior, own in unseen]
+                )
+
+        if not data.states.all() and (noisy := (reals := sample.tilt().reals).seen & ~reals.exact).any():
+            plain = posterior(lambda prior: prior).of_columns(data.states == 0, data.states)
+            self._outliers = outlier_share(residual_squares(reals, plain)[noisy])
+        return _assessment(sample, posterior(self._with_outliers), None if unmeasured is None else unmeasured[rows])
+
+
+def _assessment(data: Observations, posterior: Moments, unmeasured: Array | None) -> Assessment:
+    values, states = data.values.astype(np.float64), data.states
+    blank = np.isnan(values)
+    if unmeasured is not None:
+        values[unmeasured] = np.nan
+    losses = data.channel.losses(values, states, posterior)
+    unhelped = _unhelped(losses)
+    kept = (
+        data.channel.losses(values, states, _as_seen(posterior, data, unhelped & ~blank)) if unhelped.any() else losses
+    )
+    error = RemainingError.of_rows(kept, states)
+    doubts = np.where(states == 2, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
+    filled = blank & ((states == 0) if not states.all() else True)
+    contradiction = data.channel.contradiction(values, states, posterior)
+    return Assessment(error, contradiction, unhelped, float(doubts[filled].mean()) if filled.any() else None)
+
+
+def _unhelped(losses: Losses) -> Array:
+    """Columns that are plainly made worse and, if the table as a whole still is, every column that seems to be."""
+    harm = np.nan_to_num(losses.after - losses.before)
+    harm /= np.abs(harm).max(axis=0) + 1e-300
+    plainly = harm.sum(axis=0) > 3 * np.linalg.norm(harm - harm.mean(axis=0), axis=0) + 1e-9
+    plainly &= len(harm) > 5
+    rows = np.nan_to_num(losses.after - losses.before)[:, ~plainly].sum(axis=1)
+    rows /= np.abs(rows).max() + 1e-300
+    return plainly | ((harm.sum(axis=0) > 0) & (rows.sum() > 1.5 * np.linalg.norm(rows - rows.mean())))
+
+
+def _as_seen(moments: Moments, data: Observations, kept: Array) -> Moments:
+    """With the posterior of a flat prior in these cells."""
+    tilt, mean, states = data.tilt(), moments.mean.astype(np.float64), data.states
+    kept = kept & (data.values == data.values)
+    flat = woven({kind: np.stack(factor.alone) for kind, factor in tilt.factors.items()}, states)
+    mean[kept] = flat[0][kept]
+    variance = None if moments.variance is None else np.where(kept, flat[1], moments.variance)
+    if moments.probabilities is None:
+        return Moments(mean, variance)
+    weights = tilt.factors[Kind.CATEGORIES].weights
+    alone = weights / weights.sum(axis=2, keepdims=True)
+    return Moments(mean, variance, np.where(kept[:, states > 2, None], alone, moments.probabilities))
+
+
+def _keys(values: Array) -> Array:
+    """A 64-bit hash of each row, the same for any type of number and any NaN."""
+    words = (np.nan_to_num(np.asarray(values, np.float64), nan=-1e300) + 0.0).view(np.uint64)
+    return ((words ^ (words >> np.uint64(32))) * (Stream(0).keys(words.shape[1]) | np.uint64(1))).sum(
+        axis=1, dtype=np.uint64
+    )

@@ -1,0 +1,191 @@
+"""A mixture whose components are a product over the kinds of column, each kind from one family."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from debolt import parallel
+from debolt.arrays import Array, blocks, choose, flattened, under
+from debolt.columns import Kind, places, woven
+from debolt.priors.base import Estimate
+from debolt.priors.mixture.discrete import Bernoullis, Categoricals
+from debolt.priors.mixture.gaussians import Gaussians
+from debolt.randomness import Stream
+from debolt.tilt import Moments, Tilt
+
+
+class Given(Protocol):
+    """A family under one factor of a tilt. `responsibilities` and `log_likelihoods` are (components, rows)."""
+
+    @property
+    def log_likelihoods(self) -> Array: ...
+
+    def moments(self, responsibilities: Array, spread: bool) -> Moments: ...
+
+    def statistics(self, responsibilities: Array) -> list[Array]:
+        """What `improved` needs, summed over the rows."""
+
+
+class Family(Protocol):
+    """Every component's law for the columns of one kind."""
+
+    def rows_a_block(self, factor: Any) -> int: ...
+
+    def given(self, factor: Any) -> Given: ...
+
+    def draw(self, components: Array, factor: Any, generator: np.random.Generator) -> Array:
+        """A row from each of these components: under that row of the factor, unless it is None."""
+
+    def improved(self, counts: Array, statistics: list[Array]) -> Self:
+        """The M-step."""
+
+    def beyond(self, earlier: Self, momentum: float) -> Self:
+        """Further on the way from `earlier`."""
+
+    def split(self, parents: Array, generator: np.random.Generator) -> Self:
+        """With a twin after the others for each of these components, nudged apart from it."""
+
+    @property
+    def spread(self) -> Array:
+        """(components,), in units that are about alike for all families."""
+
+    def to_arrays(self) -> dict[str, Array]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteMixture:
+    """weights: (components,), the mixing weights."""
+
+    name: ClassVar[str] = "mixture"
+    log_partition_offset: ClassVar[float] = 0.0
+    family_types: ClassVar[dict[Kind, Any]] = {
+        Kind.BITS: Bernoullis,
+        Kind.CATEGORIES: Categoricals,
+        Kind.REALS: Gaussians,
+    }
+
+    weights: Array
+    families: dict[Kind, Any]
+    states: Array
+
+    def rows_a_batch(self, tilt: Tilt) -> int:
+        return 4096
+
+    def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
+        return Estimate.exactly(0.0)
+
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+        return Estimate.exactly(np.concatenate(self._each_block(tilt, lambda block, _: block.log_evidence)))
+
+    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+        return Moments.joined(self._each_block(tilt, lambda block, _: block.moments(spread, self.states)))
+
+    def responsibilities(self, tilt: Tilt) -> Array:
+        """(components, rows)."""
+        return np.hstack(self._each_block(tilt, lambda block, _: block.responsibilities))
+
+    def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
+        def draws(block: _Block, rows: slice) -> Array:
+            generator, size = stream[rows.start].generator(), rows.stop - rows.start
+            picks = choose(block.responsibilities.T, count, generator).T.reshape(-1)
+            repeated = np.tile(np.arange(rows.start, rows.stop), count)
+            parts = [self._draw(picks[part], tilt.take(repeated[part]), generator) for part in blocks(len(picks), 4096)]
+            return np.concatenate(parts).reshape(count, size, -1)
+
+        return np.concatenate(self._each_block(tilt, draws), axis=1)
+
+    def sample(self, count: int, stream: Stream) -> Array:
+        generator = stream.generator()
+        return self._draw(generator.choice(len(self.weights), count, p=self.weights), None, generator)
+
+    def statistics(self, tilt: Tilt, counts: Array | None = None) -> list[list[Array]]:
+        """The E-step's sums over rows seen `counts` times: log Z′ and each component's rows, then each family's."""
+        counts = np.ones(len(tilt)) if counts is None else counts
+        return summed(self._each_block(tilt, lambda block, rows: block.statistics(counts[rows])))
+
+    def improved(self, statistics: list[list[Array]]) -> Self:
+        (_, counts), *rest = statistics
+        pairs = zip(self.families.items(), rest, strict=True)
+        families = {kind: family.improved(counts, own) for (kind, family), own in pairs}
+        return replace(self, weights=(counts + 1e-3) / (counts + 1e-3).sum(), families=families)
+
+    def beyond(self, earlier: Self, momentum: float) -> Self:
+        families = {kind: family.beyond(earlier.families[kind], momentum) for kind, family in self.families.items()}
+        return replace(self, weights=weights_beyond(self.weights, earlier.weights, momentum), families=families)
+
+    def grown(self, components: int, generator: np.random.Generator) -> Self:
+        """With the loosest components split, until there are this many."""
+        missing = min(components - len(self.weights), max(len(self.weights) // 2, 1))
+        if missing <= 0:
+            return self
+        parents = np.argsort(-(self.weights**1.5) * sum(family.spread for family in self.families.values()))[:missing]
+        weights = self.weights.copy()
+        weights[parents] /= 2
+        families = {kind: family.split(parents, generator) for kind, family in self.families.items()}
+        return replace(self, weights=np.append(weights, weights[parents]), families=families).grown(
+            components, generator
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {"components": len(self.weights)}
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {"weights": self.weights} | flattened({kind: own.to_arrays() for kind, own in self.families.items()})
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+        weights = arrays["weights"]
+        if weights.ndim != 1 or weights.min() <= 0:
+            raise ValueError("its mixing weights aren't positive")
+        families = {
+            kind: cls.family_types[kind].from_arrays(under(kind, arrays), len(weights), states[own])
+            for kind, own in places(states).items()
+        }
+        return cls(weights, families, states)
+
+    def _draw(self, picks: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
+        factors = {} if tilt is None else tilt.factors
+        parts = {kind: family.draw(picks, factors.get(kind), generator) for kind, family in self.families.items()}
+        return woven(parts, self.states)
+
+    def _each_block(self, tilt: Tilt, answer: Callable[["_Block", slice], Any]) -> list[Any]:
+        size = min(family.rows_a_block(tilt.factors[kind]) for kind, family in self.families.items())
+        return parallel.run(lambda rows: answer(_Block(self, tilt.take(rows)), rows), blocks(len(tilt), size))
+
+
+class _Block:
+    """Some rows under a mixture."""
+
+    def __init__(self, mixture: FiniteMixture, tilt: Tilt) -> None:
+        self._given: dict[Kind, Given] = {kind: own.given(tilt.factors[kind]) for kind, own in mixture.families.items()}
+        parts = [given.log_likelihoods for given in self._given.values()]
+        joint = sum(parts, np.log(mixture.weights, dtype=np.float64).astype(parts[0].dtype)[:, None])
+        best = joint.max(axis=0)
+        self.responsibilities = np.exp(np.maximum(joint - best, -60))
+        totals = self.responsibilities.sum(axis=0)
+        self.responsibilities /= totals
+        self.log_evidence = tilt.log_constant + best + np.log(totals)
+
+    def moments(self, spread: bool, states: Array) -> Moments:
+        parts = {kind: given.moments(self.responsibilities, spread) for kind, given in self._given.items()}
+        mean = woven({kind: own.mean for kind, own in parts.items()}, states)
+        variance = woven({kind: np.asarray(own.variance) for kind, own in parts.items()}, states) if spread else None
+        return Moments(mean, variance, parts[Kind.CATEGORIES].probabilities if Kind.CATEGORIES in parts else None)
+
+    def statistics(self, counts: Array) -> list[list[Array]]:
+        weighted = self.responsibilities * counts.astype(self.responsibilities.dtype)
+        own = [self.log_evidence @ counts, weighted.sum(axis=1, dtype=np.float64)]
+        return [own, *(given.statistics(weighted) for given in self._given.values())]
+
+
+def summed(statistics: list[list[list[Array]]]) -> list[list[Array]]:
+    groups = zip(*statistics, strict=True)
+    return [[sum(arrays[1:], arrays[0]) for arrays in zip(*group, strict=True)] for group in groups]
+
+
+def weights_beyond(weights: Array, earlier: Array, momentum: float) -> Array:
+    """A weight as small as the floor changes nothing, and can still grow back."""
+    return np.maximum(softmax((1 + momentum) * np.log(weights) - momentum * np.log(earlier)), 1e-35)

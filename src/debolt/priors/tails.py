@@ -1,0 +1,136 @@
+"""Heavy tails for any prior of reals: a cell that it can't explain is set aside, and taken to be as it was seen."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from debolt.arrays import Array
+from debolt.columns import Kind
+from debolt.priors.base import Estimate
+from debolt.randomness import Stream
+from debolt.tilt import Moments, RealTilt, Tilt
+
+_RANGES = 2  # A fence is this many of a column's ranges outside it, and this many of a cell's error bars beyond that.
+_ERROR_BARS = 6
+_TAIL_WIDTH = 3.0  # of the Cauchy law of an outlier's residual, in standard deviations
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Fences:
+    """For each real column: the values between which the prior is believed, and the width of a Cauchy law beyond them.
+
+    log_share: of the cells that fall beyond.
+    """
+
+    low: Array
+    high: Array
+    width: Array
+    log_share: Array
+
+    @classmethod
+    def around(cls, low: Array, high: Array, rows: int) -> Self:
+        """From the training rows' extremes. A constant column gets the usual range of the others for its width."""
+        reach = np.nan_to_num(high - low)
+        usual = np.median(reach[reach > 0]) if reach.any() else 1.0
+        width = np.where(reach > 0, reach, np.maximum(usual, np.nan_to_num(np.abs(low))))
+        low, high = np.nan_to_num(low - _RANGES * reach, nan=-1e300), np.nan_to_num(high + _RANGES * reach, nan=1e300)
+        return cls(low, high, width, np.array([-np.log(rows + 2.0)]))
+
+    def beyond(self, tilt: RealTilt) -> Array:
+        """How far each cell is past its fence, or zero."""
+        excess = np.maximum(self.low - tilt.observed, tilt.observed - self.high)
+        slack = _ERROR_BARS * np.sqrt(tilt.cell_variance) + 1e-6 * self.width
+        return np.where(tilt.seen & (excess > slack), excess, 0)
+
+
+@dataclass(frozen=True)
+class HeavyTailed:
+    """outliers: the share of noisy cells whose clean value has nothing to do with the rest of its row."""
+
+    prior: Any
+    fences: Fences | None
+    outliers: float = 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.prior, name)
+
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+        if self.fences is None:
+            return self.prior.log_tilted_partition(tilt, stream, effort)
+        excess, width = self.fences.beyond(tilt.reals), self.fences.width
+        tails = self.fences.log_share - np.log(np.pi * width) - 2 * np.log(np.hypot(1, excess / width))
+        return self.prior.log_tilted_partition(_without(tilt, excess > 0), stream, effort) + (tails * (excess > 0)).sum(
+            1
+        )
+
+    def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
+        aside, reals = self._fenced(tilt), self.prior.states == 0
+        draws = self.prior.sample_posterior(_without(tilt, aside), stream, count)
+        generator = stream["aside"].generator()
+        for draw in draws if aside.any() else ():
+            draw[:, reals] = np.where(aside, tilt.reals.observed + tilt.reals.noise(generator), draw[:, reals])
+        return draws
+
+    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+        aside, reals, cells = self._fenced(tilt), self.prior.states == 0, tilt.reals
+        moments = self.prior.posterior(_without(tilt, aside), stream, spread or self.outliers > 0)
+        if not (self.outliers or aside.any()):
+            return moments
+        belief = aside * 1.0
+        for attempt in range(_ROUNDS if self.outliers else 0):
+            squares = np.where(aside, 0, residual_squares(cells, moments.of_columns(reals, self.prior.states)))
+            belief = np.where(aside, belief, outlier_probability(squares, self.outliers) * cells.seen * ~cells.exact)
+            # An outlier drags the rest of its row along, so only the worst are set aside at once.
+            found = ~aside & (belief > 0.5) & (squares >= squares.max(axis=1, keepdims=True) / 2)
+            if attempt == _ROUNDS - 1 or not len(rows := np.flatnonzero(found.any(axis=1))):
+                break
+            aside = aside | found
+            again = self.prior.posterior(_without(tilt.take(rows), aside[rows]), stream[attempt], True)
+            for name, own in vars(again).items():
+                if own is not None:
+                    getattr(moments, name)[rows] = own
+        belief[aside] = 1
+        mean, variance, gap = moments.mean.copy(), moments.variance, cells.observed - moments.mean[:, reals]
+        mean[:, reals] = np.where(aside, cells.observed, mean[:, reals] + belief * gap)
+        if variance is not None:
+            variance = variance.copy()
+            variance[:, reals] = (1 - belief) * (variance[:, reals] + belief * gap**2) + belief * cells.cell_variance
+        return replace(moments, mean=mean, variance=variance)
+
+    def _fenced(self, tilt: Tilt) -> Array:
+        return np.zeros_like(tilt.reals.seen) if self.fences is None else self.fences.beyond(tilt.reals) > 0
+
+
+def residual_squares(tilt: RealTilt, posterior: Moments) -> Array:
+    """How far each noisy cell is from what the rest of its row predicts, in squared standard deviations."""
+    noise = tilt.cell_variance
+    # Between two clusters the posterior is wider than the noise, and a large move is to be expected.
+    expected = np.maximum(noise - posterior.variance, np.asarray(posterior.variance) / 2) + 1e-300
+    with np.errstate(over="ignore"):
+        return np.where(tilt.seen & ~tilt.exact, np.square(tilt.observed - posterior.mean) / expected, 0).clip(max=1e30)
+
+
+def outlier_probability(squares: Array, share: float) -> Array:
+    log_cauchy = -np.log(np.pi * _TAIL_WIDTH * (1 + squares / _TAIL_WIDTH**2))
+    return expit(np.log(share / (1 - share)) + log_cauchy + (squares + np.log(2 * np.pi)) / 2)
+
+
+def outlier_share(squares: Array) -> float:
+    """By EM on the residuals of unseen rows, with a tenth of an outlier added."""
+    share = 0.01
+    for _ in range(20):
+        share = min((outlier_probability(squares, share).sum() + 0.1) / (squares.size + 100), 0.5)
+    return share
+
+
+def _without(tilt: Tilt, cells: Array) -> Tilt:
+    if not cells.any():
+        return tilt
+    reals = tilt.reals
+    observed = np.where(cells | ~reals.seen, np.nan, reals.observed)
+    return replace(tilt, factors=tilt.factors | {Kind.REALS: RealTilt.of(observed, reals.variance)})

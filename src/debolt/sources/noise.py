@@ -1,0 +1,156 @@
+"""Noises whose values are elsewhere: in a file, in the table's own columns, or to be estimated from the data."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debolt import progress
+from debolt.arrays import Array
+from debolt.channels import Channel, as_channel
+from debolt.columns import Columns, Kind
+from debolt.errors import InputError
+from debolt.files import numpy_files, sheets
+from debolt.files.counts import read_calibration
+from debolt.files.names import split_name
+from debolt.files.sheet_table import SheetTable
+from debolt.files.tables import Reading, Table
+from debolt.pictures.levels import picture_noise_level, table_noise_level
+from debolt.rows import read_rows
+from debolt.sources.source import Source
+
+
+def reference_of(noise: Channel | None) -> str:
+    """The text that stands for its values, if there is one."""
+    return next((value for value in vars(noise).values() if isinstance(value, str)), "") if noise else ""
+
+
+def pattern_of(noise: Channel | None) -> str | None:
+    reference = reference_of(noise)
+    return reference if "{}" in reference and not reference.startswith("@") else None
+
+
+def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits: list[int] | None = None) -> Channel:
+    """With numbers for the source's cells."""
+    reference, law = reference_of(noise), type(noise)
+    calibrated = Kind.BITS in noise.kinds and reference.lower().endswith(".json")
+    if qubits is not None and not calibrated:
+        raise InputError("--qubits goes with an mthree calibration, as in --noise flip:@calibration.json")
+    if not reference:
+        return noise
+    if reference == "auto":
+        return _estimated(law, source)
+    if source.picture_list:
+        raise InputError("pictures take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
+    if pattern_of(noise):
+        return _from_columns(law, reference, source)
+    if not reference.startswith("@"):
+        raise InputError(f"{reference!r} isn't a number, auto, @file or a pattern such as {{}}_err")
+    path, part = split_name(reference[1:])
+    source.inputs.append(path)
+    if calibrated:
+        columns = int(np.prod(source.values.shape[1:]))
+        return law.from_file(np.column_stack(read_calibration(path, qubits, columns)), source.values.shape, None)
+    return _from_file(law, path, _content(path, part, decimal), source)
+
+
+def noise_of_model(text: str, columns: Columns, inputs: list[Path]) -> Channel:
+    """For a model's own samples. Any file that is read joins `inputs`."""
+    if reference_of(noise := as_channel(text)) == "auto":
+        raise InputError("gaussian:auto measures data, not a model: give a level, or let --data choose β")
+    return looked_up(noise, Source(inputs=inputs, values=np.zeros((1, *columns.shape)), names=columns.given_names))
+
+
+def _estimated(law: Any, source: Source) -> Channel:
+    if source.picture_list or source.picture_shaped:
+        source.level = picture_noise_level(source.picture_list or source.values)
+    else:
+        source.level = table_noise_level(source.values)
+    progress.note(f"Estimated noise level: {source.level.sigma:.4g} ± {source.level.doubt:.2g}.")
+    return law(source.level.sigma)
+
+
+def _from_columns(law: Any, pattern: str, source: Source) -> Channel:
+    if (table := source.table) is None:
+        raise InputError(f"{law.name}:{pattern} reads the data's own columns, so it needs a table with a header")
+    columns = [table.column(pattern.replace("{}", table.names[column])) for column in source.columns]
+    values = np.where(np.isnan(source.values), np.nan, table.numbers(columns))
+    table.check_stand_ins(columns, values)
+    return law(values)
+
+
+def _content(path: Path, part: str | None, decimal: str | None) -> Array | Table:
+    if path.suffix.lower() in sheets.SUFFIXES:
+        return SheetTable(path, part, Reading(decimal=decimal))
+    if path.suffix.lower() not in numpy_files.SUFFIXES:
+        raise InputError(f"can't read a noise from {path}: give a table, .npy or .npz")
+    values = numpy_files.read_array(path, part)
+    if values.dtype.kind not in "iuf":
+        raise InputError(f"{path} must hold numbers, not {values.dtype}")
+    return values
+
+
+def _from_file(law: type[Channel], path: Path, content: Array | Table, source: Source) -> Channel:
+    """A file that names no columns follows the table's own order, for the columns used or for all its data."""
+
+    def channel(shape: tuple[int, ...], names: list[str] | None) -> Channel:
+        bits = Kind.BITS in law.kinds
+        values, header = _table_values(content, names, bits) if isinstance(content, Table) else (content, None)
+        try:
+            return law.from_file(values, shape, header)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def covering(table: Table, columns: list[int]) -> Channel:
+        whole = channel((table.rows, len(columns)), [table.names[at] for at in columns] if table.has_header else None)
+        return whole.of_columns(np.array([columns.index(column) for column in source.columns]), len(columns))
+
+    if (table := source.table) is None:
+        return channel(source.values.shape, source.names)
+    try:
+        return covering(table, sorted(source.columns))
+    except InputError:
+        with suppress(InputError):
+            return covering(
+                table, [at for at in range(len(table.names)) if at in source.columns or not table.why_not_data(at)]
+            )
+        raise
+
+
+def with_every_error_bar(noise: Channel, source: Source) -> Channel:
+    """A measurement with no error bar is kept as it is. To the model it has its column's usual one."""
+
+    def filled(errors: Any) -> Any:
+        if np.ndim(errors) != 2 or errors.shape != (values := read_rows(source.values).values).shape:
+            return errors
+        if not (missing := np.isnan(errors) & (values == values)).any():
+            return errors
+        source.unmeasured = missing
+        progress.note(f"Left as they are, since they have no error bar: {missing.sum():,} of the values.")
+        return np.where(missing, np.ma.median(np.ma.masked_invalid(errors), axis=0).filled(0), errors)
+
+    return noise.mapped(filled)
+
+
+def _table_values(table: Table, names: list[str] | None, bits: bool) -> tuple[Array, list[str] | None]:
+    """Its numbers and their header, in the order of the data's columns if it names them, by line or in its header."""
+    labels = [column for column in range(len(table.names)) if table.why_not_data(column) in ("text", "an identifier")]
+    numeric = [column for column in range(len(table.names)) if table.why_not_data(column) is None]
+    if not numeric:
+        raise InputError(f"{table.source} has no column of numbers")
+    header = [table.names[column] for column in numeric] if table.has_header else None
+    for column in labels if names else ():
+        keys = [text.strip().casefold() for text in table.texts(column)]
+        missing = [name for name in names or () if keys.count(name.casefold()) != 1]
+        if not missing:
+            return table.numbers(numeric)[[keys.index(name.casefold()) for name in names or ()]], header
+        if table.why_not_data(column) == "text" and (bits or len(numeric) == 1):
+            raise InputError(f"{table.source} needs exactly one line for the column {missing[0]!r}")
+    if not bits and names and table.has_header and len(numeric) > 1:
+        known = [name.casefold() for name in table.names]
+        numeric = [
+            table.column(name if name.casefold() in known or f"{name}_err".casefold() not in known else f"{name}_err")
+            for name in names
+        ]
+    return table.numbers(numeric), header

@@ -1,0 +1,119 @@
+"""Data once it is read: its values, their noise, and what is needed to give them back as they came."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.channels import Channel
+from debolt.errors import InputError
+from debolt.files.counts import Counts
+from debolt.files.pictures import Picture
+from debolt.files.tables import Table
+from debolt.pictures.denoiser import check_pictures
+from debolt.pictures.levels import NoiseLevel
+from debolt.rows import MOST_REPEATS, has_blanks, read_rows
+
+SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
+
+
+@dataclass
+class Source:
+    """values: (rows, ...), a data frame of the columns modelled, or a list of pictures.
+
+    It is empty for picture files. One of `table` (with the `columns` used), `counts` and `pictures` is
+    set, unless the data was an array.
+    level: how the noise was estimated, if it was. unmeasured: the cells that have a value but no error bar.
+    inputs: every file read. failures: what was wrong with the pictures in a folder that couldn't be read.
+    """
+
+    path: Path = Path()
+    part: str | None = None
+    inputs: list[Path] = field(default_factory=list)
+    values: Any = field(default_factory=lambda: np.zeros((0, 0)))
+    names: list[str] | None = None
+    noise: Channel | None = None
+    level: NoiseLevel | None = None
+    unmeasured: Array | None = None
+    table: Table | None = None
+    columns: list[int] = field(default_factory=list)
+    counts: Counts | None = None
+    pictures: dict[Path, Picture] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def picture_list(self) -> list[Array]:
+        """Empty unless the data came as separate pictures."""
+        return self.values if isinstance(self.values, list) else [picture.pixels for picture in self.pictures.values()]
+
+    @property
+    def picture_shaped(self) -> bool:
+        shape = getattr(self.values, "shape", ())[1:]
+        return len(shape) in (2, 3) and min(shape[:2]) >= SMALLEST_PICTURE and shape[2:] in ((), (1,), (3,))
+
+    @property
+    def is_clean(self) -> bool:
+        return self.noise is None and not has_blanks(read_rows(self.rows()).values)
+
+    @property
+    def weights(self) -> Array | None:
+        return None if self.counts is None else self.counts.shots
+
+    def usable_pictures(self, side: int, channels: int | None = None) -> Any:
+        """The pictures for patches. In a folder, one that doesn't suit joins the failures."""
+        if not self.pictures:
+            return self.values
+        for file, picture in list(self.pictures.items()) if self.path.is_dir() else ():
+            try:
+                check_pictures([picture.pixels], side, channels or picture.pixels.shape[2])
+            except InputError as error:
+                self.leave_out(file, str(error))
+        if not self.pictures:
+            raise InputError("; ".join(self.failures))
+        return [picture.pixels for picture in self.pictures.values()]
+
+    def leave_out(self, file: Path, reason: str) -> None:
+        self.failures.append(f"{file}: {reason}")
+        del self.pictures[file]
+
+    def report_failures(self) -> None:
+        if self.failures:
+            raise InputError("\n".join(["these pictures were left out, and the others are done:", *self.failures]))
+
+    @property
+    def labels(self) -> list[str] | None:
+        """What to call the columns: their names, or their places in a table with no header."""
+        return self.names or [str(column + 1) for column in self.columns] or None
+
+    def groups(self, by: str | None) -> list[str] | None:
+        """Each row's label, from these columns of a table."""
+        if by is None or self.table is None:
+            return None
+        columns = self.table.columns(by)
+        if set(columns) & set(self.columns):
+            raise InputError("a column can't be both noisy and a --by column, which must be free of noise")
+        labels = zip(*(self.table.texts(column) for column in columns), strict=True)
+        return [", ".join(text.strip() or "(blank)" for text in row) for row in labels]
+
+    def rows(self) -> Any:
+        """For an estimator: a data frame if the columns have names, and pictures stacked. Counts go with `weights`."""
+        if self.names and len(set(self.names)) == len(self.names) and not hasattr(self.values, "iloc"):
+            import pandas as pd
+
+            return pd.DataFrame(self.values, columns=self.names, copy=False)
+        if not self.picture_list:
+            return self.values
+        if len({picture.shape for picture in self.picture_list}) > 1:
+            raise InputError("the pictures differ in size, so they can only be modelled by patches")
+        stack = np.stack(self.picture_list)
+        return stack[..., 0] if stack.shape[-1] == 1 else stack
+
+    def each_row(self) -> Any:
+        """The same, with counts spelt out."""
+        if self.counts is None:
+            return self.rows()
+        if self.counts.shots.sum() > MOST_REPEATS:
+            raise InputError(f"there are more than {MOST_REPEATS:,} shots, which is the limit")
+        return np.repeat(self.values, self.counts.shots, axis=0)

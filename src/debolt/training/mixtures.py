@@ -1,0 +1,127 @@
+"""Growing a mixture by splitting its components, to a given size or to the one that held-out rows choose."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from debolt import progress
+from debolt.arrays import Array
+from debolt.errors import InputError
+from debolt.observations import Observations
+from debolt.priors.gaussian.solvers import cells_a_row
+from debolt.priors.mixture.base import FiniteMixture
+from debolt.randomness import Stream
+from debolt.training import em
+from debolt.training.folds import Folds, is_ahead
+from debolt.training.starts import MOST_POOLED_ROWS, one_component, pooled_bits, some_rows
+
+MOST_ENTRIES = 2**26  # in all the covariances
+_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+_ROWS_A_COMPONENT = 6
+_MOST_EPOCHS = 200
+_CHEAP = 2e8  # The most multiplications for an epoch of every fold in a search.
+_BUDGET = 2e12  # The most multiplications for one size of mixture.
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One size of mixture: its prior for each fold that is scored, and its held-out rows' log-likelihoods."""
+
+    priors: list[FiniteMixture]
+    scores: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.priors[0].weights)
+
+
+def most_components(data: Observations) -> int:
+    return int(min(MOST_ENTRIES // (np.sum(data.states == 0) ** 2 + data.states.sum()), len(data)))
+
+
+def first_trial(folds: Folds, diagonal: bool, stream: Stream) -> Trial:
+    priors = [of_size(folds.training(fold), 1, diagonal, stream) for fold in range(folds.scored)]
+    return Trial(priors, folds.scores(priors, stream))
+
+
+def search(folds: Folds, first: Trial, stream: Stream) -> list[Trial]:
+    """Ever larger mixtures, until three sizes in a row have gained nothing. One or two may only be a dip."""
+    most = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT)
+    trials, sizes = [first], [size for size in _SIZES[1:] if size <= most]
+    with progress.bar("Trying mixtures", len(sizes)) as report:
+        for done, size in enumerate(sizes):
+            cost, leader = _epoch_cost(folds.training(0), size), best(trials)
+            hopeless = len(trials) > 2 and all(is_ahead(leader.scores, own.scores, 4) for own in trials[-2:])
+            if cost > _BUDGET / 10 or len(trials) > trials.index(leader) + 3 or (hopeless and cost > _CHEAP):
+                break
+            # Costly rows are wide, and a few of those are evidence enough.
+            last = enumerate(trials[-1].priors[: max(int(_CHEAP / cost), 2)])
+            priors = [converged(prior, folds.training(fold), size, stream[size], 1e-3) for fold, prior in last]
+            trials.append(Trial(priors, folds.scores(priors, stream)))
+            report(done + 1)
+    return trials
+
+
+def best(trials: list[Trial]) -> Trial:
+    """The smallest that is level with the highest."""
+    top = trials[0]
+    for trial in trials[1:]:
+        top = trial if is_ahead(trial.scores, top.scores, 0) else top
+    return next(trial for trial in trials if not is_ahead(top.scores, trial.scores))
+
+
+def of_size(data: Observations, components: int, diagonal: bool, stream: Stream) -> FiniteMixture:
+    if components > most_components(data):
+        rows, columns = data.shape
+        raise InputError(f"{rows:,} rows of {columns:,} columns allow at most {most_components(data):,} components")
+    some = some_rows(data, 5e6, stream["rows"])
+    prior = one_component(some.tilt(), data.states, diagonal)
+    for size in (size for size in _SIZES if size < components):
+        prior = converged(prior, some, size, stream[size], 1e-3)
+    return finished(prior, data, components, stream)
+
+
+def finished(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
+    if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS and not data.channel.redraws:
+        return pooled_bits(data.tilt().bits)
+    return converged(prior, data, components, stream["all"], 1e-5)
+
+
+def _epoch_cost(data: Observations, components: int) -> float:
+    tilt, reals = data.tilt(slice(0, 256)), float(np.sum(data.states == 0))
+    solves = cells_a_row(tilt.reals.variance, tilt.reals.seen) ** 1.5 if reals and not tilt.reals.alike else 0
+    return components * (len(data) * (5 * data.states.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
+
+
+def converged(
+    prior: FiniteMixture, data: Observations, components: int, stream: Stream, tolerance: float
+) -> FiniteMixture:
+    """Grow a mixture, then run EM until an epoch gains less than `tolerance` nats a row, or a tenth of a nat in all."""
+    # Twins part slowly at first, which must not be taken for convergence.
+    least, before = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1, -np.inf
+    steps = em.epochs(prior.grown(components, stream["grow"].generator()), data, stream)
+    most = int(np.clip(_BUDGET / _epoch_cost(data, components), 4, _MOST_EPOCHS))
+    for epoch, (score, improved) in enumerate(islice(steps, most)):
+        prior = improved
+        if epoch >= least and abs(score - before) < max(tolerance * np.sqrt(data.shape[1]), 0.1 / len(data)):
+            break
+        before = score
+    return prior
+
+
+def after(prior: FiniteMixture, data: Observations, epochs: int, stream: Stream) -> FiniteMixture:
+    """A fixed number of plain steps, which leave each component of low rank."""
+    return next(islice(em.epochs(prior, data, stream, momentum=False), epochs - 1, None))[1]
+
+
+def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
+    """A mixture of this size on a fixed budget, from rows that are in a random order: a few epochs at each doubling."""
+    prior = one_component(data.tilt(slice(0, 20_000)), data.states)
+    sizes = np.unique(np.geomspace(1, components, 2 * components.bit_length()).round().astype(int))
+    with progress.bar("Training", sizes.sum() + 4 * components) as report:
+        for done, size in zip(sizes.cumsum(), sizes, strict=True):
+            some = data.take(slice(0, max(20_000, 800 * size)))
+            prior = after(prior.grown(size, stream[size].generator()), some, 4, stream)
+            report(done)
+        return after(prior, data, 8, stream)

@@ -1,0 +1,215 @@
+"""The simple laws that mixtures and machines start from: independent bits, and the best plain Gaussian."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import isotonic_regression
+from scipy.special import expit, logit, softmax
+
+from debolt import parallel, progress
+from debolt.arrays import Array, blocks
+from debolt.columns import Kind
+from debolt.observations import Observations
+from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
+from debolt.priors.mixture.gaussians import Gaussians
+from debolt.randomness import Stream
+from debolt.tilt import BitTilt, RealTilt, Tilt
+from debolt.training import em
+
+MOST_POOLED_ROWS = 5000
+_MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
+_FOLDS = 10
+_FLOOR = 1e-6  # The least variance, as a share of a column's own.
+_EM_BUDGET = 8e12  # multiplications
+
+
+@dataclass(frozen=True)
+class Start:
+    """`margin` is the spread along each of the whitening's axes that new rows have and the training rows lack."""
+
+    whitening: Whitening
+    margin: Array
+
+
+def some_rows(data: Observations, cells: float, stream: Stream) -> Observations:
+    """In a random order."""
+    return data.take(stream.generator().permutation(len(data))[: max(int(cells / data.shape[1]), 1000)])
+
+
+def clean_shares(tilt: BitTilt) -> Array:
+    """Each column's most likely share of ones, with half a count added either way. Found by bisection."""
+    rows, columns = tilt.field.shape
+    if tilt.exact.all():
+        return (tilt.value.sum(axis=0, dtype=np.float64) + 0.5) / (rows + 1)
+    field = tilt.log_odds(certain=50).astype(np.float32)
+    high = np.full(columns, logit(1 - 0.5 / (rows + 1)))
+    low = -high
+    for _ in range(16):
+        middle = (low + high) / 2
+        ones = expit(field + middle.astype(np.float32)).sum(axis=0, dtype=np.float64)
+        rises = (ones + 0.5) / (rows + 1) > expit(middle)
+        low, high = np.where(rises, middle, low), np.where(rises, high, middle)
+    return expit((low + high) / 2)
+
+
+def pooled_bits(tilt: BitTilt) -> FiniteMixture:
+    """Independent bits at their posterior means, where the columns' shares come from one unknown Beta law.
+
+    With few rows, a share that is low by luck would have every 1 in its column taken for a flip.
+    """
+    log_odds, grid = tilt.log_odds(), expit(np.linspace(-12, 12, 481))
+    values, which = np.unique(log_odds, return_inverse=True)
+    counts = sparse.csr_array((np.ones(which.size), (np.indices(log_odds.shape)[1].ravel(), which.ravel())))
+    logs = counts @ log_weights(grid, values[:, None])
+    fits = np.exp(logs - logs.max(axis=1, keepdims=True))
+    means, strengths = np.meshgrid(expit(np.linspace(-5, 5, 21)), [0.25, 1, 2, 4, 16, 64, 256])
+    ones, zeros = (means * strengths).reshape(-1, 1), ((1 - means) * strengths).reshape(-1, 1)
+    laws = softmax(ones * np.log(grid) + zeros * np.log1p(-grid), axis=1)
+    totals = fits @ laws.T + 1e-300
+    belief = softmax(np.log(totals).sum(axis=0) + np.log(means * (1 - means)).ravel())
+    shares = (fits * grid) @ laws.T / totals @ belief
+    return FiniteMixture(
+        np.ones(1), {Kind.BITS: Bernoullis(shares.clip(grid[0], grid[-1])[None])}, np.full(len(shares), 2)
+    )
+
+
+def one_component(tilt: Tilt, states: Array, diagonal: bool = False) -> FiniteMixture:
+    """A rough mixture of one component, from moments alone."""
+    families: dict[Kind, object] = {}
+    if Kind.BITS in tilt.factors:
+        families[Kind.BITS] = Bernoullis(clean_shares(tilt.bits)[None])
+    if Kind.CATEGORIES in tilt.factors:
+        real = np.arange(states.max()) < states[states > 2, None]
+        families[Kind.CATEGORIES] = Categoricals((real / real.sum(axis=1, keepdims=True))[None])
+    if Kind.REALS in tilt.factors:
+        whitening = _independent(tilt.reals)
+        families[Kind.REALS] = replace(
+            Gaussians.of(whitening if diagonal else _pairwise(tilt.reals, whitening)), diagonal=diagonal
+        )
+    return FiniteMixture(np.ones(1), families, states)
+
+
+def gaussian_start(data: Observations, full: bool, stream: Stream) -> Start:
+    """From it a machine starts as the Wiener filter."""
+    data = some_rows(data, _MOST_CELLS, stream)
+    tilt = data.tilt().reals
+    if full and not tilt.alike:
+        return _by_em(data, tilt, stream)
+    whitening = _independent(tilt)
+    return _cross_validated(tilt, whitening) if full else Start(whitening, np.sqrt(_FLOOR) * whitening.scales)
+
+
+def _independent(tilt: RealTilt) -> Whitening:
+    """Independent columns. A constant column gets a tiny spread, and a blank one the typical column's."""
+    counts = tilt.seen.sum(axis=0)
+    known = counts > 0
+    centre = np.sum(tilt.observed, axis=0, where=tilt.seen) / np.maximum(counts, 1)
+    variance = np.sum((tilt.observed - centre) ** 2, axis=0, where=tilt.seen) / np.maximum(counts, 1)
+    variance[variance <= (1e-13 * centre) ** 2] = 0
+    noise = np.sum(tilt.cell_variance, axis=0, where=tilt.seen) / np.maximum(counts, 1)
+    typical = np.median(variance[variance > 0]) if variance.any() else max(np.abs(centre).max(), 1.0) ** 2 * 1e-6
+    centre[~known], variance[~known] = np.median(centre[known]) if known.any() else 0, typical
+    # Columns that look alike share a unit, so that a nearly constant pixel isn't blown up.
+    alike = np.ptp(np.log(np.quantile(variance[variance > 0], [0.6, 1]))) < np.log(16) if variance.any() else True
+    spread = (
+        np.full_like(variance, typical) if alike and len(variance) > 32 else np.where(variance > 0, variance, typical)
+    )
+    shared_noise = tilt.variance.ndim == 1 and (tilt.variance > 1e-12 * spread).all()
+    units = np.sqrt(tilt.variance * np.median(spread / tilt.variance) if shared_noise else spread)
+    # Variance less noise is only known to within its sampling error.
+    doubt = 0.5 * variance * np.sqrt(2 / np.maximum(counts, 1)) * (noise > 0)
+    clean = np.maximum(np.maximum(variance - noise, doubt), _FLOOR * spread)
+    return Whitening(centre, units, np.sqrt(clean) / units)
+
+
+def _cross_validated(tilt: RealTilt, whitening: Whitening) -> Start:
+    """The principal axes, each with the variance that held-out rows have along it, less the noise."""
+    rows = (tilt.observed - whitening.centre) / whitening.units
+    count, columns = rows.shape
+    noise = tilt.variance / whitening.units**2
+    scatter = parallel.matmul(rows.T, rows)
+    seen_variance, axes = _principal(scatter / count)
+    variance = seen_variance
+    if count >= 4:
+        folds = blocks(count, -(-count // _FOLDS))[: _FOLDS if min(count, columns) <= 1500 else 2]
+        held_out = parallel.run(lambda fold: _held_out_variance(rows, scatter, fold), folds)
+        variance = isotonic_regression(np.mean(held_out, axis=0), increasing=False).x
+    noise_on_axes = axes**2 @ noise
+    doubt = 0.25 * noise_on_axes * np.sqrt(2 / count)
+    floor = _FLOOR * min(1.0, float(np.median(whitening.scales**2)) + float(noise.min()))
+    clean = np.maximum(variance - noise_on_axes, doubt + floor)
+    margin = np.maximum(variance - seen_variance, floor)
+    return Start(replace(whitening, scales=np.sqrt(clean), axes=axes), np.sqrt(margin))
+
+
+def _held_out_variance(rows: Array, scatter: Array, fold: slice) -> Array:
+    held, columns = rows[fold], rows.shape[1]
+    kept = len(rows) - len(held)
+    offset = -held.sum(axis=0) / kept  # the other rows' mean
+    if kept > columns:
+        axes = _principal((scatter - held.T @ held) / kept - np.outer(offset, offset))[1]
+    else:
+        others = np.delete(rows, fold, axis=0) - offset
+        lengths, mixes = _principal(others @ others.T)
+        spanned = lengths > 1e-10 * lengths[0]
+        axes = mixes[spanned] @ others / np.sqrt(lengths[spanned, None])
+    variance = np.square((held - offset) @ axes.T).mean(axis=0)
+    unspanned = columns - len(axes)
+    rest = (np.square(held - offset).sum(axis=1).mean() - variance.sum()) / max(unspanned, 1)
+    return np.concatenate([variance, np.full(unspanned, max(rest, 0))])
+
+
+def _principal(covariance: Array) -> tuple[Array, Array]:
+    variances, vectors = np.linalg.eigh(covariance)
+    return variances[::-1], np.ascontiguousarray(vectors[:, ::-1].T)
+
+
+def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
+    """EM until held-out rows stop gaining. They also choose how much to add to every variance."""
+    columns = data.shape[1]
+    solved = columns if tilt.variance.ndim > 1 else (~tilt.seen).sum(axis=1).max()
+    cost_a_row = 4 * solved**3 + 20 * columns**2 + 2e5
+    count = min(len(data), max(int(_EM_BUDGET / 6 / cost_a_row), 2 * columns), 20_000)
+    passes = int(np.clip(_EM_BUDGET / (count * cost_a_row), 3, 60))
+    held = min(count // 10, max(200, 50_000 // columns))
+    validation = data.tilt(slice(0, held or count))
+
+    def widened(mixture: FiniteMixture, extra: float) -> FiniteMixture:
+        family = mixture.families[Kind.REALS]
+        return replace(
+            mixture, families={Kind.REALS: replace(family, covariances=family.covariances + extra * np.eye(columns))}
+        )
+
+    def score(mixture: FiniteMixture) -> float:
+        return float(mixture.log_tilted_partition(validation, stream).value.mean())
+
+    best = one_component(data.tilt(slice(held, None)), data.states)
+    best_score = score(best)
+    with progress.bar("Fitting a Gaussian", passes + 1) as report:
+        for done, (_, mixture) in enumerate(islice(em.epochs(best, data.take(slice(held, count)), stream), passes)):
+            if (gain := score(mixture) - best_score) > 0:
+                best, best_score = mixture, best_score + gain
+            if gain < 2e-5 * columns:
+                break
+            report(done + 1)
+        least = np.quantile(best.families[Kind.REALS].whitening(0).scales ** 2, 0.1)
+        extra = max(least * np.array([_FLOOR, 0.05, 0.15, 0.4, 1]), key=lambda extra: score(widened(best, extra)))
+        _, best = next(em.epochs(best, data.take(slice(0, count)), stream))
+    return Start(widened(best, extra).families[Kind.REALS].whitening(0), np.full(columns, np.sqrt(extra)))
+
+
+def _pairwise(tilt: RealTilt, whitening: Whitening) -> Whitening:
+    """Each pair of columns' covariance over the rows that have both. Negative variances show how rough that is."""
+    rows, seen = (
+        np.where(tilt.seen, tilt.observed - whitening.centre, 0) / whitening.units,
+        tilt.seen.astype(np.float32),
+    )
+    covariance = parallel.matmul(rows.T, rows) / np.maximum(parallel.matmul(seen.T, seen), 1)
+    np.fill_diagonal(covariance, whitening.scales**2)
+    variances, axes = _principal(covariance)
+    floor = max(-0.3 * variances[-1], 1e-3 * float(whitening.scales.min()) ** 2, 1e-10 * variances[0])
+    return replace(whitening, scales=np.sqrt(np.maximum(variances, floor)), axes=axes)
