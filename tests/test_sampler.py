@@ -15,7 +15,7 @@ from debolt import BoltzmannMachine, Flip, Gaussian, parallel
 from debolt.priors.boltzmann.backends import kernels, sampler_for, simd
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
-from debolt.priors.boltzmann.sampling import exact, inference
+from debolt.priors.boltzmann.sampling import inference
 from debolt.randomness import Stream
 from oracles import Reference, bits, codes, flip_likelihood, frequencies
 
@@ -179,15 +179,6 @@ def test_threads_change_nothing():
             states.append(sampler.start(300, Stream(0)))
             sampler.sweep(states[-1], 20, Stream(1), np.array([1, 0.9, 0.8]))
     assert all(np.array_equal(states[0], other) for other in states[1:])
-
-
-def test_stratified_draws_follow_the_law():
-    reference = Reference.random(((9, 130), False), scale=0.2)
-    draws = exact.stratified_draw(machine(reference).prior_.network, 200_000, np.random.default_rng(0))
-    log_weights = bits(9) @ reference.biases[0] + np.logaddexp(
-        0, bits(9) @ reference.weights[0] + reference.biases[1]
-    ).sum(axis=1)
-    np.testing.assert_allclose(frequencies(draws[0]), special.softmax(log_weights), atol=5e-5, rtol=1e-3)
 
 
 def test_noise_is_logistic_and_its_elements_independent():

@@ -156,7 +156,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             self._online = learner = learner or machines.new_learner(
                 data, design, self.prior_ if fitted else None, 0, stream
             )
-            schedule, done = Schedule(None, design.settings.get("batch_size", 128), warm_up=20), learner.updates
+            schedule, done = Schedule(None, design.settings.get("batch_size", 128)), learner.updates
             rows = batches(np.arange(len(data)), schedule.batch_size, stream["order"][done])
             steps, rate = range(done, done - (-len(data) // schedule.batch_size)), 0.5 / np.sqrt(1 + done / 200)
             try:
@@ -218,9 +218,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             data.take(np.sort(split.training)), self._design(len(data)), fitted, len(data), stream
         )
         self.recipe_ = recipe = learner.recipe
-        schedule = Schedule(
-            recipe.steps, recipe.batch_size, min(300, recipe.steps // 10), int(recipe.sharpened * recipe.steps)
-        )
+        schedule = Schedule(recipe.steps, recipe.batch_size, int(recipe.sharpened * recipe.steps))
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
         self.history_ = saved.checks if saved else []
         with progress.bar("Training", recipe.steps) as report:

@@ -17,7 +17,6 @@ from debolt.randomness import Stream
 from debolt.tilt import Tilt
 
 FIRST_SHARPNESS = 4.0
-_TAIL = 0.15
 
 
 class Learner(Protocol):
@@ -39,14 +38,10 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate warms up over `warm_up` steps and then, if `steps` are known, falls in a straight line with a tail.
-
-    The tail is for the weights of modes, which react to every step and which chains are slow to measure.
-    """
+    """The rate falls in a straight line to zero, if `steps` are known. The first `sharpened` have sharper tilts."""
 
     steps: int | None
     batch_size: int
-    warm_up: int = 0
     sharpened: int = 0
 
     def sharpness(self, step: int) -> float:
@@ -54,9 +49,7 @@ class Schedule:
         return FIRST_SHARPNESS ** (1 - step / self.sharpened) if step < self.sharpened else 1.0
 
     def rate(self, step: int) -> float:
-        warmth = min(1.0, (step + 1) / (self.warm_up + 1))
-        left = 1 - step / self.steps if self.steps else 1.0
-        return warmth * (left if left > _TAIL else _TAIL * float(np.exp(6 * (left / _TAIL - 1))))
+        return 1 - step / self.steps if self.steps else 1.0
 
 
 def batches(rows: Array, size: int, stream: Stream, first: int = 0) -> Iterator[Array]:

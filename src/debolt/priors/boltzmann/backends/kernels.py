@@ -22,7 +22,6 @@ from debolt.priors.boltzmann.backends.simd import (
     keep,
     largest,
     load,
-    logarithm,
     logistic_noise,
     lowest_bit,
     repeat,
@@ -32,7 +31,7 @@ from debolt.priors.boltzmann.backends.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "c69cb49c12ee"
+SIMD_CHECKSUM = "f27d22138d21"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
@@ -343,19 +342,3 @@ def advance(
     for chain in range(chains):
         for word in range(words):
             state[chain, word] = changed[chain, word]
-
-
-@kernel
-def add_softplus_sums(low: Array, high: Array, sums: Array) -> None:
-    """sums[h, l] += Σ over units of log(1 + exp(high[h, unit] + low[unit, l])). `low` is whole words wide."""
-    units, width = low.shape
-    for row in range(len(high)):
-        for at in range(0, width, WIDTH):
-            linear, product = load(sums, row * width + at), repeat(1)
-            for unit in range(units):
-                log_odds = repeat(high[row, unit]) + load(low, unit * width + at)
-                positive = keep(greater(log_odds, repeat(0)), log_odds)
-                linear, product = linear + positive, product * sigmoid(positive + positive - log_odds)
-                if unit % 96 == 95:  # Each factor is at least ½, so this many can't underflow.
-                    linear, product = linear - logarithm(product), repeat(1)
-            store(sums, row * width + at, linear - logarithm(product))

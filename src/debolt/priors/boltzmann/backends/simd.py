@@ -189,12 +189,6 @@ def logistic_noise(_: Any, key: Any) -> Any:
 
 
 @intrinsic
-def logarithm(_: Any, vector: Any) -> Any:
-    """Of positive, normal numbers."""
-    return _VECTOR(_VECTOR), lambda context, builder, signature, args: _logarithm(builder, args[0])
-
-
-@intrinsic
 def exponential(_: Any, vector: Any) -> Any:
     return _VECTOR(_VECTOR), lambda context, builder, signature, args: _exponential(builder, args[0])
 

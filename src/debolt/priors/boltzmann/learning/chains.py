@@ -13,8 +13,6 @@ from debolt.randomness import Stream
 
 _WARM_UP = np.append(0, np.minimum(np.linspace(0, 1.5, 13), 1))
 _LISTING_COST = 3e4
-_DRAWING_COST = 1.2e7
-_DRAWS = 512
 _EXACT_ROW_COST = 2e3
 _LEAST_ACCEPTANCE = 0.25
 _CACHE_BYTES = 2**27
@@ -49,9 +47,6 @@ class PersistentChains:
         network, replicas, cost = sampler.network, len(self.gaps) + 1, exact.costs(sampler.network)[0]
         if replicas > 1 and (cost <= _LISTING_COST or cost < 2**7 * sum(network.sizes)):
             return exact.phase(network.on_host())
-        if replicas > 1 and cost <= _DRAWING_COST and network.lateral is None:
-            state = sampler.pack(exact.stratified_draw(network.on_host(), _DRAWS, stream.generator()))
-            return _phase(sampler, state, sampler.sweep(state, 0, stream, averaged=1))
         run = sampler.sweep(self.state, sweeps, stream, self.ladder, averaged=1)
         if replicas > 1:
             gaps = self.gaps * np.exp(0.1 * (run.acceptance - max(_LEAST_ACCEPTANCE, run.acceptance.mean() - 0.05)))

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from debolt.arrays import Array, blocks, choose
-from debolt.priors.boltzmann.backends import kernels
 from debolt.priors.boltzmann.network import Network, Phase, log_sum_of_units
 
 _CELLS = 2**21  # The most numbers to hold at once.
@@ -64,27 +63,7 @@ def first_layer_means(network: Network) -> Array:
 def draw(network: Network, count: int, generator: np.random.Generator) -> list[Array]:
     """Each layer's (rows · count, size) bits: `count` independent draws for each row in turn."""
     codes = [choose(softmax(weights, axis=1), count, generator).reshape(-1) for _, weights in _weighed_rows(network)]
-    return _completed(network, np.concatenate(codes), count, generator)
-
-
-def stratified_draw(network: Network, count: int, generator: np.random.Generator) -> list[Array]:
-    """Evenly spread draws from an untilted network with no lateral couplings. In float32, for training."""
-    codes, listed = _all_codes(network), _listed_layers(network)
-    width = max(int(np.sqrt(len(codes))).bit_length() - 1, 6)
-    halves = [_listed_states(network, part) for part in (codes[: 2**width], codes[:: 2**width])]
-    summed = [layer for layer in range(len(network.sizes)) if layer not in listed]
-    low, high = (np.hstack([network.log_odds(layer, half) for layer in summed]) for half in halves)
-    low_bias, high_bias = (sum(half[layer] @ network.biases[layer] for layer in listed) for half in halves)
-    weights = np.add.outer(high_bias, low_bias).astype(np.float32)
-    kernels.add_softplus_sums(np.ascontiguousarray((low - low[0]).T, np.float32), high.astype(np.float32), weights)
-    cumulative = np.exp(np.maximum(weights - weights.max(), -60)).cumsum(dtype=np.float64)
-    targets = (np.arange(count) + generator.random(count)) * (cumulative[-1] / count)
-    return _completed(network, np.searchsorted(cumulative[:-1], targets, "right"), count, generator)
-
-
-def _completed(network: Network, codes: Array, count: int, generator: np.random.Generator) -> list[Array]:
-    """The listed layers from their codes, and the others drawn given them."""
-    values = _listed_states(network, codes)
+    values = _listed_states(network, np.concatenate(codes))
     for layer in set(range(len(network.sizes))) - set(values):
         log_odds = network.log_odds(layer, values)
         if layer == 0 and network.tilt is not None:
