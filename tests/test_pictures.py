@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageOps
-from scipy import integrate, stats
+from scipy import integrate, ndimage, stats
 
-from debolt import BoltzmannMachine, Flip, Gaussian, PatchDenoiser
+from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, PatchDenoiser
 from debolt.files.pictures import read_picture
 from debolt.pictures import overlaps
 from debolt.pictures.clipping import Clipping
@@ -162,3 +162,26 @@ def test_a_saved_patch_model_takes_other_sizes(debolt):
     assert error(np.load("out.npy"), scene()) < 8
     assert 0 < np.load("sd.npy").mean() < 20
     assert "nats a patch" in debolt("score", "m.safetensors", "large.npy").stdout
+
+
+@pytest.mark.parametrize("fault", [None, "too strong", "correlated", "salt", "shot noise", "shared by the colours"])
+def test_pictures_that_contradict_their_noise_get_no_claim(fault):
+    generator, clean = np.random.default_rng(0), scene(90, 96)
+    white = generator.normal(0, 10, clean.shape)
+    picture = {
+        None: clean + white,
+        "too strong": clean + white / 2,
+        "correlated": clean + 3.5 * ndimage.gaussian_filter(white, 1),
+        "salt": np.where(generator.random(clean.shape) < 0.01, 255, clean + white),
+        "shot noise": clean + white * clean / 140,
+        "shared by the colours": np.dstack([clean + white] * 3),
+    }[fault]
+    model = Denoiser(Gaussian(10), patch=4, random_state=0)
+    model.fit_denoise([picture])
+    assert (model.noise_fits_, model.remaining_error_ is not None) == (fault is None, fault is None)
+
+
+def test_a_model_of_other_pictures_does_not_spoil_one():
+    model = Denoiser(Gaussian(10), patch=4, random_state=0).fit([noisy(np.dstack([scene()] * 3), 10)])
+    blue = np.full((60, 60, 3), [40.0, 60, 180])
+    assert error(model.denoise([noisy(blue, 10)])[0], blue) <= error(noisy(blue, 10), blue)

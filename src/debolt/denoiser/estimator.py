@@ -18,7 +18,7 @@ from debolt.channels import Gaussian
 from debolt.columns import Kind, in_brief
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
-from debolt.denoiser.pictures import model_rows, wants_patches
+from debolt.denoiser.pictures import against_pictures, model_rows, wants_patches
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
@@ -26,7 +26,6 @@ from debolt.estimators.base import OWN_NOISE
 from debolt.files.counts import by_string
 from debolt.files.frame_table import FrameTable
 from debolt.observations import Observations
-from debolt.pictures.contradictions import contradiction
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, patch_side
 from debolt.pictures.patches import as_pictures
 from debolt.randomness import Stream, seed_from
@@ -317,7 +316,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             progress.note("Left as it is, since the model would make it worse. Denoise it with no model.")
             results = [own.as_seen(picture, error.before) for own, picture in zip(results, pictures, strict=True)]
             error = replace(error, value=error.before, standard_error=0.0)
-        against = source.noise and contradiction(pictures, source.noise, error)
+        against = source.noise and against_pictures(source.noise, pictures, results, source.level is not None)
         return Result(pictures=results, **_verdict(Assessment(error, against, np.zeros(0)), source))
 
     def _best_guess(self, source: Source, result: Result) -> Any:

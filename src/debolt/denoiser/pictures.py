@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import Kind
-from debolt.pictures.denoiser import PatchDenoiser, check_pictures
+from debolt.arrays import Array
+from debolt.channels import Channel
+from debolt.columns import Kind, states_of
+from debolt.pictures.contradictions import contradiction
+from debolt.pictures.denoiser import Denoised, PatchDenoiser, check_pictures
 from debolt.pictures.patches import as_pictures, windows
 from debolt.sources.source import Source
+from debolt.tilt import Moments
 
 _LARGEST_WHOLE_PICTURE = 4096
 
@@ -35,3 +39,14 @@ def model_rows(model: Any, source: Source) -> Any:
     pictures = as_pictures(source.usable_pictures(side, channels))
     check_pictures(pictures, side, channels)
     return np.concatenate([windows(own, side)[::side, ::side].reshape(-1, side, side, channels) for own in pictures])
+
+
+def against_pictures(noise: Channel, pictures: list[Array], results: list[Denoised], estimated: bool) -> str | None:
+    """Why the noise can't be theirs, if that is plain."""
+    if results[0].kind is Kind.REALS:
+        return contradiction(pictures, noise.level, estimated)
+    observed, mean = (
+        np.concatenate([own.ravel() for own in side])[:4_000_000, None]
+        for side in (pictures, [own.mean for own in results])
+    )
+    return noise.contradiction(observed, states_of(Kind.BITS, 1), Moments(mean))

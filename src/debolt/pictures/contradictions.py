@@ -1,9 +1,79 @@
-"""Whether pictures plainly contradict the noise that they are said to have."""
+"""Whether pictures plainly contradict a noise that is Gaussian, white and the same at every pixel.
 
-from debolt.analysis.remaining_error import RemainingError
+The finest detail of a picture's flattest blocks is all but pure noise. It must have the level that is claimed, in dark
+and in light parts, and in every mix of the colours.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import fft, ndimage
+
 from debolt.arrays import Array
-from debolt.channels import Channel
+from debolt.pictures.clipping import Clipping
+from debolt.pictures.patches import windows
+
+_SIDE = 8
+_MOST_BLOCKS = 40_000
+_FEWEST_BLOCKS = 40
+_FREQUENCY = np.add.outer(np.arange(_SIDE), np.arange(_SIDE))
+_RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)[:, :, None]
 
 
-def contradiction(pictures: list[Array], noise: Channel, error: RemainingError | None) -> str | None:
+def contradiction(pictures: list[Array], level: float, estimated: bool) -> str | None:
+    """`estimated` says that the level came from these pictures' finest detail."""
+    pictures = [picture[:2048, :2048].astype(np.float32) for picture in pictures[:: -(-len(pictures) // 500)]]
+    pictures = [own for own in pictures if min(own.shape[:2]) >= _SIDE and own.shape[2] == pictures[0].shape[2]]
+    if not pictures or not level:
+        return None
+    if (spikes := np.mean([_spikes(picture, level) for picture in pictures])) > 2e-4:
+        return f"{spikes:.2%} of the pixels stand alone, further from their neighbours than Gaussian noise puts them"
+    for place, (middle, fine) in _flat_levels(_blocks(pictures)):
+        # A third of a picture may have no flat part, so its own detail is allowed for.
+        if not 0.7 < fine / level < (1.6 if place.startswith("the flattest") else 2):
+            return f"the finest detail of {place} has a standard deviation of {fine:.3g}, and the noise of {level:.3g}"
+        if estimated and place == "the flattest parts" and middle > 1.5 * fine:
+            return "even the flattest parts have a grain that is coarser than a pixel"
     return None
+
+
+def _spikes(picture: Array, level: float) -> float:
+    """The share of pixels that are far outside the range of neighbours which agree with each other."""
+    low, high = (
+        pick(picture, footprint=_RING, mode="mirror") for pick in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
+    return float(np.mean(np.maximum(picture - high, low - picture) > np.maximum(4 * level, 1.5 * (high - low))))
+
+
+def _blocks(pictures: list[Array]) -> Array:
+    """(count, side, side, channels), with no blanks and hardly any clipping."""
+    blocks = np.concatenate([windows(own, _SIDE)[::4, ::4].reshape(-1, _SIDE, _SIDE, own.shape[2]) for own in pictures])
+    blocks = blocks[:: -(-len(blocks) // _MOST_BLOCKS)]
+    blocks = blocks[~np.isnan(blocks).any(axis=(1, 2, 3))]
+    if len(blocks) and (clipping := Clipping.found_in([blocks])):
+        blocks = blocks[((blocks <= clipping.black) | (blocks >= clipping.white)).mean(axis=(1, 2, 3)) < 0.08]
+    return blocks
+
+
+def _flat_levels(blocks: Array) -> Iterator[tuple[str, tuple[float, float]]]:
+    """The spread of the middling and of the finest detail, in blocks chosen by their other frequencies."""
+    spectra = fft.dctn(blocks, axes=(1, 2, 3), norm="ortho") if len(blocks) else blocks  # The first colour is grey.
+    squares = np.square(spectra, dtype=np.float64)
+    coarse, middle, fine = (
+        squares[:, (low <= _FREQUENCY) & (high >= _FREQUENCY)].mean(axis=1) for low, high in ((1, 3), (4, 6), (9, 14))
+    )
+    groups = {"the flattest parts": np.arange(len(blocks))}
+    groups |= dict(
+        zip(
+            ("dark parts", "middling parts", "light parts"),
+            np.array_split(spectra[:, 0, 0, 0].argsort(), 3),
+            strict=True,
+        )
+    )
+    for place, members in groups.items():
+        flattest = members[coarse[members].sum(axis=1).argsort()[: len(members) // 5]]
+        for colour in range(blocks.shape[3]) if len(flattest) >= _FEWEST_BLOCKS else ():
+            yield (
+                place + " in colour" * (colour > 0),
+                (middle[flattest, colour].mean() ** 0.5, fine[flattest, colour].mean() ** 0.5),
+            )
