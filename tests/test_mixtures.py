@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 from scipy.stats import norm
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import scale
 
 from conftest import clustered_bits, clustered_points
 from debolt import Denoiser, Flip, Gaussian, InputError, Mixture, ProbabilityTable
-from debolt.pictures.levels import table_noise_level
+from debolt.analysis.levels import table_noise_level
 from debolt.priors.mixture.wiener import WienerFilters
 from oracles import bits, flip_likelihood, gaussian_posterior
 
@@ -102,6 +104,15 @@ def test_the_noise_level_of_a_table():
         generator.normal(0, 0.4, (2000, 12)),
     )
     assert table_noise_level(signal + noise).sigma == pytest.approx(0.4, rel=0.03)
-    for rows in (noise, noise * np.arange(1, 13), noise[:, :2]):
+    wine = scale(load_wine().data)
+    own_variation = signal + noise * generator.uniform(0.7, 1.4, 12)
+    for rows in (
+        noise,
+        noise * np.arange(1, 13),
+        noise[:, :2],
+        own_variation,
+        Gaussian(0.1).corrupt(wine, 0),
+        wine[::4],
+    ):
         with pytest.raises(InputError, match="can't tell noise from signal"):
             table_noise_level(rows)

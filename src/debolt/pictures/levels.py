@@ -1,54 +1,20 @@
-"""Estimating the level of Gaussian noise, from the directions in which the data has nothing else."""
+"""Estimating the level of a picture's Gaussian noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
+from debolt.analysis.levels import CANT_TELL, NoiseLevel
 from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import PatchPool, as_pictures
 from debolt.randomness import Stream
-from debolt.rows import read_rows
 
 _SIDE = 7
 _TEXTURE_AXES = 14
 _MOST_PATCHES = 100_000
-_CANT_TELL = "gaussian:auto can't tell noise from signal here"
-
-
-@dataclass(frozen=True)
-class NoiseLevel:
-    """The standard deviation, and how far either way it may well be off."""
-
-    sigma: float
-    doubt: float
-
-
-def table_noise_level(X: Any) -> NoiseLevel:
-    """For rows whose signal leaves many directions empty: their variances then follow the Marchenko-Pastur law."""
-    values = read_rows(X).values
-    rows = np.asarray(values[:: -(-values.size // 30_000_000)], np.float64)
-    rows = rows[~np.isnan(rows).any(axis=1)]
-    short, long = sorted((len(rows) - 1, rows.shape[1]))
-    if short < 5:
-        raise InputError(f"{_CANT_TELL}: it needs five or more columns, and more rows with no blanks. Give the level.")
-    variances = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)[:short][::-1] ** 2
-    for count in range(short, max(4, short // 4) - 1, -1):
-        freedom = long - (short - count)
-        bulk, reach = variances[:count] / freedom, np.sqrt(count / freedom)
-        slack = 1.02 + 2.5 * freedom**-0.5 * count ** (-1 / 6)
-        if bulk[-1] <= bulk.mean() * (1 + reach) ** 2 * slack and bulk[0] >= bulk.mean() * (1 - reach) ** 2 / slack**2:
-            if count == short:
-                raise InputError(
-                    f"{_CANT_TELL}: the columns are uncorrelated, so any share of them may be noise. Give the level."
-                )
-            sigma = float(np.sqrt(bulk.mean()))
-            return NoiseLevel(sigma, sigma * (np.sqrt(2 / (count * freedom)) + 0.01 + 0.05 * (1 - count / short)))
-    raise InputError(f"{_CANT_TELL}: too few directions look like noise alone. Give the level.")
 
 
 def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
@@ -58,7 +24,7 @@ def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
     patches = PatchPool(planes, _SIDE).draw(_MOST_PATCHES, Stream(0)).astype(np.float64) if planes else np.zeros((0, 1))
     patches = patches[~np.isnan(patches).any(axis=1)]
     if len(patches) < 4 * _SIDE**2:
-        raise InputError(f"{_CANT_TELL}: the picture is too small. Give the level.")
+        raise InputError(f"{CANT_TELL}: the picture is too small. Give the level.")
     clipping = Clipping.found_in([patches])
     patches, variances = _flattest(patches, clipping)
     # Noise alone scatters variances evenly about their mean. Signal drags the mean above the median.
@@ -68,7 +34,7 @@ def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
         return NoiseLevel(0.0, 0.0)
     doubt = 0.02 + max(1 - least / seen - 0.7 * np.sqrt(_SIDE**2 / len(patches)), 0) + 1 / np.sqrt(len(patches))
     if doubt > 0.5:
-        raise InputError(f"{_CANT_TELL}: the noise isn't independent from pixel to pixel. Give the level.")
+        raise InputError(f"{CANT_TELL}: the noise isn't independent from pixel to pixel. Give the level.")
     sigma = seen if clipping is None else seen / np.sqrt(_variance_kept(patches, clipping))
     return NoiseLevel(float(sigma), float(sigma * doubt + 0.15 * (sigma - seen)))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
+from debolt.analysis.levels import table_noise_level
 from debolt.arrays import Array
 from debolt.channels import Channel, as_channel
 from debolt.columns import Columns, Kind
@@ -16,7 +17,7 @@ from debolt.files.counts import read_calibration
 from debolt.files.names import split_name
 from debolt.files.sheet_table import SheetTable
 from debolt.files.tables import Reading, Table
-from debolt.pictures.levels import picture_noise_level, table_noise_level
+from debolt.pictures.levels import picture_noise_level
 from debolt.rows import read_rows
 from debolt.sources.source import Source
 

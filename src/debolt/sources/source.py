@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from debolt.analysis.levels import NoiseLevel
 from debolt.arrays import Array
 from debolt.channels import Channel
 from debolt.errors import InputError
@@ -13,7 +14,6 @@ from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
 from debolt.files.tables import Table
 from debolt.pictures.denoiser import check_pictures
-from debolt.pictures.levels import NoiseLevel
 from debolt.rows import MOST_REPEATS, has_blanks, read_rows
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
