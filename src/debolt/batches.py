@@ -148,10 +148,13 @@ def _averaged(parts: list[Moments], states: Array) -> Moments:
 
 
 def _mean_of(estimates: list[Estimate]) -> Estimate:
-    """Redrawn tilts are importance samples of the channel's law. How far halves of them fall short shows the bias."""
+    """Redrawn tilts are importance samples of the channel's law. Their mean's logarithm falls short.
+
+    The weights have heavy tails, so that bias falls only as about the root of their number. Halves of them show it.
+    """
     if len(estimates) == 1:
         return estimates[0]
     values = np.array([estimate.value for estimate in estimates])
     value, *halves = (logsumexp(own, axis=0) - np.log(len(own)) for own in (values, *np.array_split(values, 2)))
-    low, variance = np.mean(halves, axis=0), np.square(halves[0] - halves[1]) / 4
-    return Estimate(value, low, 3 * value - 2 * low, variance, tolerance=max(0.02, estimates[0].tolerance))
+    bias, variance = value - np.mean(halves, axis=0), np.square(halves[0] - halves[1]) / 4
+    return Estimate(value + 2 * bias, value, value + 4 * bias, variance, tolerance=max(0.02, estimates[0].tolerance))

@@ -112,7 +112,11 @@ class Observations:
 def training_rows(X: Any, noise: Any, kind: Kind | None = None) -> tuple[Rows, Columns]:
     """The rows, and their kinds: `kind`, or else what the noise suits, or else what the values show."""
     channel = as_channel(noise)
-    rows, states = _by_column(X, noise) if isinstance(noise, dict) else (read_rows(X), None)
+    rows, states = (
+        _by_column(X, channel)
+        if channel and len(channel.kinds) == len(Kind) and channel.is_noise
+        else (read_rows(X), None)
+    )
     if not has_values(rows.values):
         raise InputError("every cell of the data is blank")
     if states is None:
@@ -121,11 +125,11 @@ def training_rows(X: Any, noise: Any, kind: Kind | None = None) -> tuple[Rows, C
     return rows, Columns(rows.row_shape, states, rows.names, rows.categories)
 
 
-def _by_column(X: Any, noise: dict[Any, Any]) -> tuple[Rows, Array]:
+def _by_column(X: Any, noise: Any) -> tuple[Rows, Array]:
     """Text is categories, and so is any column but of 0 and 1 that has flips."""
     if not is_frame(X):
         raise InputError("a noise for each column takes a data frame")
-    channels, categories = as_channel(noise).aligned([str(label) for label in X.columns], X.index).channels, {}
+    channels, categories = noise.aligned([str(label) for label in X.columns], X.index).channels, {}
     for place, (_, column) in enumerate(X.items()):
         flipped = (
             place in channels

@@ -114,18 +114,18 @@ class Student:
         self.model, self.seed, self.distortion = model, seed, suited[0]()
         count = int(np.clip(3e7 / model.n_features_in_, 5000, 100_000)) if count is None else count
         self._options = {"random_state": seed, **options}
-        self._template = model.student(covariance).set_params(**self._options)
+        self.template = model.student(covariance).set_params(**self._options)
         self.samples = model.sample(positive_integer(count, "n_samples"), random_state=seed).reshape(count, -1)
         self.most_distortion = self.distortion.largest(self.samples)
 
     def varied(self, covariance: str, **options: Any) -> "Student":
         """With the same samples."""
         other = copy.copy(self)
-        other._template = self.model.student(covariance).set_params(**self._options | options)
+        other.template = self.model.student(covariance).set_params(**self._options | options)
         return other
 
     def fit(self, channel: Channel, trial: bool = False) -> Any:
-        student = copy.copy(self._template).set_params(noise=channel)
+        student = copy.copy(self.template).set_params(noise=channel)
         if trial and "n_steps" in student.get_params():
             # A full covariance starts with the right two moments, which is nearly all that a trial measures.
             closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64

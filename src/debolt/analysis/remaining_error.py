@@ -50,12 +50,12 @@ class RemainingError:
         return max(self.value, 0.0) + 2 * self.standard_error
 
     @classmethod
-    def of(cls, losses: Array, cells: float, before: float, kind: Kind, variance: float = 0.0) -> Self | None:
-        """From the summed losses of about independent rows or blocks, their cells, and the true total's `variance`."""
+    def of(cls, losses: Array, cells: float, before: float, kind: Kind, luck: float = 0.0) -> Self | None:
+        """From the summed losses of about independent rows or blocks, their cells, and the true total's spread."""
         if len(losses) < 3 or not before > 0:
             return None
         spread = np.std(losses / before, ddof=1) * before * np.sqrt(len(losses)) * stdtrit(len(losses) - 1, 0.977) / 2
-        return cls(float(losses.sum() / cells), float(np.hypot(spread, np.sqrt(variance)) / cells), before, kind)
+        return cls(float(losses.sum() / cells), float(np.hypot(spread, luck) / cells), before, kind)
 
     @classmethod
     def of_rows(cls, losses: Losses, states: Array) -> Self | None:
@@ -67,7 +67,9 @@ class RemainingError:
             return None
         cells, value = known.sum(axis=1), losses.after[known].mean()
         sums = np.sum(losses.after - value, axis=1, where=known) + value * cells.mean()
-        return cls.of(sums, cells.sum(), float(losses.before[known].mean()), kind, float(losses.variance[known].sum()))
+        return cls.of(
+            sums, cells.sum(), float(losses.before[known].mean()), kind, float(np.hypot.reduce(losses.spread[known]))
+        )
 
     def as_range(self, doubt: float = 0.0, blanks: float | None = None) -> ErrorRange:
         """`doubt` is that of the noise's own variance."""

@@ -22,12 +22,12 @@ class Losses:
     """Unbiased estimates of each cell's squared error, or of whether it is wrong. NaN where there is none.
 
     after: of the best guess. before: of the observed value.
-    variance: of the true loss, given what was seen. It makes a range hold for these very cells.
+    spread: the standard deviation of the true loss, given what was seen. It makes a range hold for these very cells.
     """
 
     after: Array
     before: Array
-    variance: Array
+    spread: Array
 
 
 class Channel(BaseEstimator, ABC):

@@ -100,7 +100,7 @@ class ByColumn(Channel):
         whole = np.empty((3, *observed.shape))
         for own, channel in self.parts(states):
             losses = channel.losses(observed[:, own], states[own], posterior.of_columns(own, states))
-            whole[:, :, own] = losses.after, losses.before, losses.variance
+            whole[:, :, own] = losses.after, losses.before, losses.spread
         return Losses(*whole)
 
     def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:

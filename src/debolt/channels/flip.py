@@ -99,7 +99,9 @@ class Flip(Lookup):
         wrong = 1 - given.max(axis=2)
         # A cell that is seen for certain hides what it would have been taken for.
         known = (observed == observed) & (confusion[:, :2, :2] > 0).all(axis=(1, 2))
-        return Losses(np.where(known, after, np.nan), np.where(known, before, np.nan), wrong * (1 - wrong))
+        return Losses(
+            np.where(known, after, np.nan), np.where(known, before, np.nan), np.sqrt(np.abs(wrong * (1 - wrong)))
+        )
 
     def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
         """However sure a value is, flips make each other one turn up at their own rate."""

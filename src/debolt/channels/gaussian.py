@@ -86,7 +86,9 @@ class Gaussian(Channel):
         # A row's errors may all go together, which the noise's variance in place of the posterior's allows for.
         spread = np.asarray(posterior.variance)
         return Losses(
-            stein_losses(observed, posterior.mean, spread, before), before, 2 * spread * np.fmax(before, spread)
+            stein_losses(observed, posterior.mean, spread, before),
+            before,
+            np.sqrt(2 * spread) * np.sqrt(np.fmax(before, spread)),
         )
 
     def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
