@@ -45,7 +45,7 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
         if gain <= 3 * error or not _explains(sparse if certain else best.priors[0], shots.loaded(folds.rows), stream):
             return ProbabilityTable(), fitted_table(data), Choice("table", "mixture", -gain, error)
         choice = Choice("mixture", "table", gain, error)
-    prior = mixtures.converged(best.priors[0], data, best.size, stream, 1e-6)
+    prior = mixtures.converged(best.priors[0], data, best.size, stream, rough=False)
     return mixture.estimator, with_certain_bits(prior, data, stream) if certain else prior, choice
 
 

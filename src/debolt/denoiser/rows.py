@@ -21,6 +21,7 @@ from debolt.observations import Observations
 from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
 from debolt.randomness import Stream
 from debolt.tilt import Moments
+from debolt.training import mixtures
 from debolt.training.folds import Folds
 
 _MOST_CELLS = 2_000_000
@@ -56,7 +57,7 @@ class RowDenoiser:
             return self._learn_tails([(model.running_prior, model.held_out_)], data, unmeasured)
         if folds.count < 3:
             return self._learn_tails([], data, unmeasured)
-        parameters = len(model.prior_.weights) * (1 + np.sum(data.states == 0))
+        parameters = len(model.prior_.weights) * (10 + np.sum(data.states == 0))
         few = len(folds.rows) == len(data) and folds.originals.sum() < _ROWS_A_PARAMETER * parameters
         # A column's mean and variance are all that its own value can move, and it should: that is Bayes' rule.
         few &= data.states.all() or name_of(model) != "independent"
@@ -67,7 +68,10 @@ class RowDenoiser:
         with progress.hidden():
             for fold in range(folds.count if few else folds.scored):
                 training = folds.training(fold).loaded()
-                prior = priors[fold] if fold < len(priors) else student.learn(training, model.stream["folds"], None)
+                if fold < len(priors):
+                    prior = mixtures.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
+                else:
+                    prior = student.learn(training, model.stream["folds"], None)
                 fitted.append(prior if model.fences_ is None else HeavyTailed(prior, training.fences()))
         if few:
             self._keys, first = np.unique(_keys(data.values), return_index=True)

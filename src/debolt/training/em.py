@@ -36,21 +36,21 @@ def iterate(
 
 
 def epochs(
-    mixture: FiniteMixture, data: Observations, stream: Stream, momentum: bool = True
+    mixture: FiniteMixture, data: Observations, stream: Stream, momentum: bool = True, redraws: bool = False
 ) -> Iterator[tuple[float, FiniteMixture]]:
     """Each pass over the rows: the mean log Z′ during it, and the mixture after it."""
     parts = blocks(len(data), _CELLS_A_BATCH // data.shape[1])
-    keep = np.prod(data.shape) <= _KEPT_CELLS and not data.channel.redraws
+    keep = np.prod(data.shape) <= _KEPT_CELLS and not redraws
     kept = {part.start: (data.tilt(part), data.loaded(part).counts) for part in parts if keep}
 
     def step(prior: FiniteMixture) -> tuple[float, FiniteMixture]:
         def batch(part: slice) -> tuple[Tilt, np.ndarray | None]:
             own = data.loaded(part)
             tilts = own.redrawn(lambda tilt, path: prior.sample_posterior(tilt, path, 1)[0], 1, stream[part.start])
-            return next(tilts), own.counts
+            return next(tilts) if redraws else own.tilt(), own.counts
 
         statistics = summed([prior.statistics(*(kept.get(part.start) or batch(part))) for part in parts])
         return float(statistics[0][0] / data.total), prior.improved(statistics)
 
-    beyond = FiniteMixture.beyond if momentum and not data.channel.redraws else None
+    beyond = FiniteMixture.beyond if momentum and not redraws else None
     return ((score, improved) for _, score, improved in iterate(step, mixture, beyond))

@@ -33,12 +33,12 @@ class Folds:
 
     @classmethod
     def of(cls, data: Observations, stream: Stream) -> Self:
-        """A row of reals that repeats is one measurement, so its copies stay together. Bits repeat by chance."""
+        """Noise on reals never repeats, so a row that does is a copy. Other rows may repeat by chance."""
         generator, most = stream.generator(), int(np.clip(_MOST_CELLS // data.shape[1], 2000, _MOST_ROWS))
         rows = np.sort(generator.choice(len(data), most, replace=False)) if len(data) > most else np.arange(len(data))
         first = which = np.arange(len(rows))
         values = data.loaded(rows).values
-        if np.sum(values[:, data.states == 0] % 1 > 0, axis=1).mean() >= 1:
+        if data.channel.is_noise and np.sum(values[:, data.states == 0] % 1 > 0, axis=1).mean() >= 1:
             first, which = distinct_rows(values)
             which = first.argsort().argsort()[which]  # in the rows' own order, so that their units make no difference
         count = min(10 if len(first) <= 200 else 5, len(first))
@@ -75,10 +75,12 @@ def lead(scores: Array, others: Array) -> tuple[float, float]:
     """The mean gain a row, and its standard error. The wildest rows count as no more than wild."""
     gains = scores[: len(others)] - others[: len(scores)]
     low, high = np.quantile(gains, [0.05, 0.95])
-    gains = gains.clip(low - 3 * (high - low), high + 3 * (high - low))
+    reach = max(3 * (high - low), 10.0)
+    gains = gains.clip(low - reach, high + reach)
     return float(gains.mean()), float(gains.std() / np.sqrt(max(len(gains) - 1, 1)))
 
 
 def is_ahead(scores: Array, others: Array, errors: float = 1.0) -> bool:
+    """By this many standard errors. A couple of nats over all the rows is no evidence, however evenly it is spread."""
     gain, error = lead(scores, others)
-    return gain > errors * error + 1e-9
+    return gain > errors * np.hypot(error, 2 / min(len(scores), len(others))) + 1e-9

@@ -57,7 +57,7 @@ def search(folds: Folds, first: Trial, stream: Stream) -> list[Trial]:
                 break
             # Costly rows are wide, and a few of those are evidence enough.
             last = enumerate(trials[-1].priors[: max(int(_CHEAP / cost), 2)])
-            priors = [converged(prior, folds.training(fold), size, stream[size], 1e-3) for fold, prior in last]
+            priors = [converged(prior, folds.training(fold), size, stream[size], rough=True) for fold, prior in last]
             trials.append(Trial(priors, folds.scores(priors, stream)))
             report(done + 1)
     return trials
@@ -78,14 +78,14 @@ def of_size(data: Observations, components: int, diagonal: bool, stream: Stream)
     some = some_rows(data, 5e6, stream["rows"])
     prior = one_component(some.tilt(), data.states, diagonal)
     for size in (size for size in _SIZES if size < components):
-        prior = converged(prior, some, size, stream[size], 1e-3)
+        prior = converged(prior, some, size, stream[size], rough=True)
     return finished(prior, data, components, stream)
 
 
 def finished(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
     if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS and not data.channel.redraws:
         return pooled_bits(data.tilt().bits)
-    return converged(prior, data, components, stream["all"], 1e-5)
+    return converged(prior, data, components, stream["all"], rough=False)
 
 
 def _epoch_cost(data: Observations, components: int) -> float:
@@ -94,17 +94,17 @@ def _epoch_cost(data: Observations, components: int) -> float:
     return components * (len(data) * (5 * data.states.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
 
 
-def converged(
-    prior: FiniteMixture, data: Observations, components: int, stream: Stream, tolerance: float
-) -> FiniteMixture:
-    """Grow a mixture, then run EM until an epoch gains less than `tolerance` nats a row, or a tenth of a nat in all."""
-    # Twins part slowly at first, which must not be taken for convergence.
-    least, before = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1, -np.inf
-    steps = em.epochs(prior.grown(components, stream["grow"].generator()), data, stream)
+def converged(prior: FiniteMixture, data: Observations, components: int, stream: Stream, rough: bool) -> FiniteMixture:
+    """Grow a mixture, then run EM until it stops gaining. A `rough` one stops sooner, and redraws no tilts."""
+    redraws, before = data.channel.redraws and not rough, -np.inf
+    tolerance = max((1e-3 if rough else 1e-5) * np.sqrt(data.shape[1]), 0.1 / len(data))
+    # Twins part slowly at first, and redrawn scores wander. Neither must be taken for convergence.
+    least = 20 if redraws else np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
+    steps = em.epochs(prior.grown(components, stream["grow"].generator()), data, stream, redraws=redraws)
     most = int(np.clip(_BUDGET / _epoch_cost(data, components), 4, _MOST_EPOCHS))
     for epoch, (score, improved) in enumerate(islice(steps, most)):
         prior = improved
-        if epoch >= least and abs(score - before) < max(tolerance * np.sqrt(data.shape[1]), 0.1 / len(data)):
+        if epoch >= least and score - before < tolerance:
             break
         before = score
     return prior

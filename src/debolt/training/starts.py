@@ -86,10 +86,11 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False) -> FiniteMi
         real = np.arange(states.max()) < states[states > 2, None]
         families[Kind.CATEGORIES] = Categoricals((real / real.sum(axis=1, keepdims=True))[None])
     if Kind.REALS in tilt.factors:
-        whitening = _independent(tilt.reals)
-        families[Kind.REALS] = replace(
-            Gaussians.of(whitening if diagonal else _pairwise(tilt.reals, whitening)), diagonal=diagonal
-        )
+        reals, whitening = tilt.reals, _independent(tilt.reals)
+        furthest = np.max(np.square(reals.observed - whitening.centre), axis=0, where=reals.seen, initial=0)
+        largest = 4 * np.maximum(furthest / whitening.units**2, whitening.scales**2)
+        family = Gaussians.of(whitening if diagonal else _pairwise(reals, whitening))
+        families[Kind.REALS] = replace(family, diagonal=diagonal, largest=largest)
     return FiniteMixture(np.ones(1), families, states)
 
 

@@ -38,11 +38,12 @@ class Solver(Protocol):
 
 
 def solver_for(covariance: Array, noise: Array, seen: Array) -> Solver:
-    """covariance: (n,) or (n, n). noise: variances (n,) or (rows, n), or (rows, n, n). seen: (rows, n)."""
+    """covariance: (n,), (n, n) or a stack. noise: variances (n,) or (rows, n), or (rows, n, n). seen: (rows, n)."""
     if covariance.ndim == 1 and noise.ndim < 3:
         return Diagonal(covariance, noise, seen)
     full = namespace(covariance).diag(covariance) if covariance.ndim == 1 else covariance
-    return Shared(full, noise, seen) if _shares_an_inverse(noise, seen) else EachRow(full, noise, seen)
+    solver: Any = EachRow if not _shares_an_inverse(noise, seen) else Shared if full.ndim == 2 else _Several
+    return solver(full, noise, seen)
 
 
 def cells_a_row(noise: Array, seen: Array) -> int:
@@ -52,7 +53,11 @@ def cells_a_row(noise: Array, seen: Array) -> int:
 
 
 def _shares_an_inverse(noise: Array, seen: Array) -> bool:
-    return noise.ndim == 1 and isinstance(noise, np.ndarray) and (seen.shape[1] > 8 or bool(seen.all()))
+    """Its corrections pay only where the inverses themselves would cost much."""
+    rows, size = seen.shape
+    return (
+        noise.ndim == 1 and isinstance(noise, np.ndarray) and (bool(seen.all()) or (size > 8 and rows * size**3 > 1e6))
+    )
 
 
 class Diagonal:
@@ -170,16 +175,17 @@ class Shared:
 
 
 class EachRow:
-    """Rows with their own noise or blanks: one inverse each."""
+    """Rows with their own noise or blanks: one inverse each. A stack of covariances gives stacks of answers."""
 
     def __init__(self, covariance: Array, noise: Array, seen: Array) -> None:
-        self._covariance, self._xp = covariance, (xp := namespace(covariance))
-        (rows, size), diagonal = seen.shape, (slice(None), *np.diag_indices(seen.shape[1]))
-        total = xp.empty((rows, size, size), dtype=covariance.dtype, device=covariance.device)
+        self._covariance, self._xp = covariance[..., None, :, :], (xp := namespace(covariance))
+        shape, size = (*covariance.shape[:-2], len(seen)), seen.shape[1]
+        diagonal: Any = (..., *np.diag_indices(size))
+        total = xp.empty((*shape, size, size), dtype=covariance.dtype, device=covariance.device)
         if size <= _SMALL and xp is np:  # The rows lie along the last axis in memory, so that loops over them are long.
-            total = np.moveaxis(total.reshape(size, size, rows), 2, 0)
-        total[:] = covariance
-        total[slice(None) if noise.ndim == 3 else diagonal] += noise
+            total = np.moveaxis(total.reshape(size, size, *shape), (0, 1), (-2, -1))
+        total[:] = self._covariance
+        total[... if noise.ndim == 3 else diagonal] += noise
         if not (complete := bool(seen.all())):
             total *= seen[:, :, None] & seen[:, None]
             total[diagonal] += ~seen
@@ -189,8 +195,8 @@ class EachRow:
             self._roots *= seen[:, None]
 
     def solve(self, vectors: Array) -> Array:
-        white = self._xp.einsum("rij,rj->ri", self._roots, like(self._roots, vectors))
-        return like(vectors, self._xp.einsum("rij,ri->rj", self._roots, white))
+        white = self._xp.einsum("...ij,...j->...i", self._roots, like(self._roots, vectors))
+        return like(vectors, self._xp.einsum("...ij,...i->...j", self._roots, white))
 
     def sandwich(self, loadings: Array) -> Array:
         half = like(loadings, self._roots @ like(self._roots, loadings).T)
@@ -201,16 +207,29 @@ class EachRow:
         return like(loadings, half.reshape(-1, len(loadings)).T @ self._roots.reshape(-1, loadings.shape[1]))
 
     def total(self, weights: Array) -> Array:
-        lines, weighted = (own.swapaxes(0, 1) for own in (self._roots, self._roots * weights[:, None, None]))
-        if len(lines) <= _SMALL:
-            return (lines.mT @ weighted).sum(axis=0)
-        return parallel.matmul(self._roots.reshape(-1, len(lines)).T, weighted.swapaxes(0, 1).reshape(-1, len(lines)))
+        weighted = self._roots * weights[..., None, None] ** 0.5
+        if (size := weighted.shape[-1]) <= _SMALL:
+            return (weighted.swapaxes(-3, -2).mT @ weighted.swapaxes(-3, -2)).sum(axis=-3)
+        stacked = weighted.reshape(*weights.shape[:-1], -1, size)
+        return stacked.mT @ stacked
 
     def log_determinant(self) -> Array:
         return self._log_determinant
 
     def clean_variance(self) -> Array:
-        return np.diag(self._covariance) - np.square(self._roots @ self._covariance).sum(axis=1)
+        return np.diagonal(self._covariance, 0, -2, -1) - np.square(self._roots @ self._covariance).sum(axis=-2)
+
+
+class _Several:
+    """One shared inverse for each of a stack of covariances."""
+
+    def __init__(self, covariances: Array, noise: Array, seen: Array) -> None:
+        self._each = [Shared(covariance, noise, seen) for covariance in covariances]
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        return lambda *stacks: np.array(
+            [getattr(own, name)(*parts) for own, *parts in zip(self._each, *stacks, strict=True)]
+        )
 
 
 def inverse_root(matrices: Any) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from debolt.tilt import Moments, RealTilt
 class Gaussians:
     """The means (components, n) and covariances (components, n, n) are of (y − centre) / units.
 
-    diagonal: whether the M-step keeps the columns independent.
+    diagonal: whether the M-step keeps the columns independent. largest: the most variance that it gives each.
     """
 
     centre: Array
@@ -29,6 +29,7 @@ class Gaussians:
     means: Array
     covariances: Array
     diagonal: bool = False
+    largest: Array | float = np.inf
 
     @classmethod
     def of(cls, whitening: Whitening) -> Self:
@@ -68,7 +69,9 @@ class Gaussians:
         scatter = second / counts[:, None, None] - shift[:, :, None] * shift[:, None]
         scatter = (scatter + scatter.mT) / 2  # Each step would multiply any asymmetry that rounding left.
         covariances = clean_covariances(scatter, counts, noise / counts[:, None], self.diagonal)
-        return replace(self, means=self.means + shift, covariances=covariances)
+        # Where most cells are blank, each step would add its doubt to that of the last.
+        kept = np.sqrt(np.minimum(self.largest / np.diagonal(covariances, axis1=1, axis2=2), 1))
+        return replace(self, means=self.means + shift, covariances=covariances * kept[:, None] * kept[:, :, None])
 
     def beyond(self, earlier: Self, momentum: float) -> Self:
         """In the covariances' roots, whose squares stay positive."""
@@ -140,18 +143,15 @@ class _Solved:
     def __init__(self, family: Gaussians, rows: Array, noise: Array, seen: Array) -> None:
         self._means, self._covariances = family.means, family.covariances
         self._noise, self._seen = noise, seen
-        self._solvers = [solver_for(covariance, noise, seen) for covariance in family.covariances]
+        self._solver = solver_for(family.covariances, noise, seen)
         residuals = (np.ascontiguousarray(rows.T) - family.means[:, :, None]) * seen.T
-        self._solved = np.array(
-            [own.solve(residual.T).T for own, residual in zip(self._solvers, residuals, strict=True)]
-        )
-        distances = np.einsum("kir,kir->kr", residuals, self._solved)
-        self.log_likelihoods = -(distances + [own.log_determinant() for own in self._solvers]) / 2
+        self._solved = self._solver.solve(residuals.mT).mT
+        self.log_likelihoods = -(np.einsum("kir,kir->kr", residuals, self._solved) + self._solver.log_determinant()) / 2
 
     def moments(self, responsibilities: Array, spread: bool) -> tuple[Array, Array]:
         means, weights = self._means[:, :, None] + self._covariances @ self._solved, responsibilities[:, None]
         mean = (weights * means).sum(axis=0)
-        within = np.array([solver.clean_variance().T for solver in self._solvers]) if spread else 0
+        within = self._solver.clean_variance().mT if spread else 0
         return mean.T, (weights * (np.square(means - mean) + within)).sum(axis=0).T
 
     def statistics(self, responsibilities: Array) -> list[Array]:
@@ -162,6 +162,6 @@ class _Solved:
             shared = np.sqrt((responsibilities @ self._seen) / (responsibilities @ information + 1e-300))
         totals = self._covariances + shared[:, :, None] * np.eye(size)
         weighted = self._solved * responsibilities[:, None]
-        inverses = np.array([own.total(weights) for own, weights in zip(self._solvers, responsibilities, strict=True)])
+        inverses = self._solver.total(responsibilities)
         second = totals @ (weighted @ self._solved.mT - inverses) @ totals + counts[:, None, None] * totals
         return [counts, (totals @ weighted.sum(axis=2, keepdims=True))[:, :, 0], second, shared * counts[:, None]]
