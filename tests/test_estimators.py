@@ -1,7 +1,6 @@
 """scikit-learn's conventions, awkward data, and bad input, for every prior."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
@@ -92,26 +91,8 @@ def test_error_bars_belong_to_the_data(make):
         model.denoise(noisy, errors=errors[:5])
 
 
-def test_shapes_and_data_frames_come_back_as_they_came(make):
+def test_shapes_come_back_as_they_came(make):
     assert make().fit(np.random.default_rng(0).normal(size=(30, 2, 3))).sample(4).shape == (4, 2, 3)
-    frame = pd.DataFrame(clustered_points(200), columns=["mass", "age"], index=range(200, 0, -1))
-    model = make(noise=Gaussian([0.1, 1.0])).fit(frame)
-    pd.testing.assert_frame_equal(model.denoise(frame[["age", "mass"]]), model.denoise(frame)[["age", "mass"]])
-    errors = pd.DataFrame({"age_err": np.ones(200), "mass_err": 0.1})
-    pd.testing.assert_frame_equal(model.denoise(frame, errors=errors), model.denoise(frame), atol=1e-4)
-    assert model.denoise(frame).index.equals(frame.index)
-    with pytest.raises(InputError, match="columns"):
-        model.denoise(frame.rename(columns={"age": "size"}))
-
-
-def test_labelled_noise_is_matched_by_its_labels():
-    frame, model = pd.DataFrame(clustered_points(200), columns=["mass", "age"]), Mixture(3, random_state=0)
-    wanted = model.set_params(noise=Gaussian([0.1, 1.0])).fit(frame).denoise(frame)
-    levels = Gaussian(pd.Series({"age": 1.0, "mass": 0.1}))
-    pd.testing.assert_frame_equal(model.set_params(noise=levels).fit(frame).denoise(frame), wanted)
-    pd.testing.assert_frame_equal(model.denoise(frame[["age", "mass"]], levels)[["mass", "age"]], wanted)
-    errors = frame.abs() / 5
-    pd.testing.assert_frame_equal(model.denoise(frame, errors=errors[::-1]), model.denoise(frame, errors=errors))
 
 
 def test_few_rows_leave_a_mixture_honest_about_its_doubt():

@@ -1,12 +1,14 @@
 """Shares, parities and quantum counts."""
 
 import json
+import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from debolt import Flip, Gaussian, estimate
+from debolt import Denoiser, Flip, Gaussian, InputError, estimate
 from oracles import bits
 
 
@@ -33,6 +35,79 @@ def test_crosstabs_and_parity_invert_the_channel_exactly():
     )
     (parity,) = estimate(bits(2), noise, parity=True, sample_weight=counts)
     assert (parity.value, parity.rows) == (pytest.approx(1), 1000)
+
+
+@pytest.mark.parametrize(
+    ("share", "rows", "rate"), [(0.01, 100, 0.01), (0.01, 100, 0.15), (0.05, 100, 0.1), (0.3, 30, 0.2)]
+)
+def test_intervals_of_rare_cells_and_parities_cover(share, rows, rate):
+    generator, covered = np.random.default_rng(0), []
+    law = np.array([0.9 - share, 0.05, 0.05, share])
+    for _ in range(300):
+        seen = Flip(rate).corrupt(bits(2)[generator.choice(4, rows, p=law)], generator)
+        found = [estimate(seen, Flip(rate), crosstab=True)[3], estimate(seen, Flip(rate))[0]]
+        found += estimate(seen, Flip(rate), parity=True)
+        assert all(0 <= own.low < own.high <= 1 for own in found[:2] if own.noise_fits)
+        covered.append(
+            [own.low <= true <= own.high for own, true in zip(found, (share, 0.05 + share, 0.8), strict=True)]
+        )
+    assert np.mean(covered, axis=0).min() > 0.92
+
+
+def test_a_share_that_flips_cannot_give_is_named(debolt):
+    np.save("answers.npy", np.arange(1000) < 83)
+    result = debolt("estimate", "answers.npy", "--noise", "flip:0.1667", "--json")
+    (share,), fits = json.loads(result.stdout).values()
+    assert (share["low"], share["high"], fits) == (None, None, False)
+    assert "contradicts the noise" in result.stderr
+
+
+def test_rates_over_a_half_are_a_crosswise_design():
+    (share,) = estimate((np.arange(1000) < 650)[:, None], Flip(0.75))
+    assert share.value == pytest.approx(0.2)
+    assert share.low < 0.2 < share.high
+
+
+def test_means_weigh_by_the_error_bars():
+    generator, errors = np.random.default_rng(0), np.geomspace(0.01, 100, 200)[:, None].repeat(400, axis=1)
+    shares = estimate(generator.normal(5, np.hypot(0.1, errors)), Gaussian(errors))
+    best = np.sum(1 / (0.01 + errors[:, 0] ** 2)) ** -0.5
+    assert np.std([share.value for share in shares]) == pytest.approx(best, rel=0.1)
+    assert 0.92 < np.mean([share.low < 5 < share.high for share in shares]) < 0.98
+
+
+def test_a_stand_in_is_refused_in_an_array_too():
+    values = np.append(np.random.default_rng(0).normal(size=50), -9999)[:, None]
+    with pytest.raises(InputError, match="row 51, column 1: -9999"):
+        estimate(values, Gaussian(0.5))
+    assert estimate(values, Gaussian(0.5), blank=-9999)[0].value == pytest.approx(values[:-1].mean())
+
+
+def test_only_the_bits_asked_about_need_a_calibration(debolt):
+    (debolt.folder / "counts.json").write_text('{"000": 90, "111": 10}')
+    (debolt.folder / "cal.json").write_text(
+        json.dumps({"cals": [np.eye(2).tolist(), [[0.5] * 2] * 2, np.eye(2).tolist()]})
+    )
+    printed = debolt("estimate", "counts.json", "--noise", "flip:@cal.json", "--parity", "--columns", "0,2", "--json")
+    assert json.loads(printed.stdout)["estimates"][0]["value"] == 1
+
+
+def test_a_perfect_state_of_127_qubits_comes_back_whole():
+    generator = np.random.default_rng(0)
+    noise = Flip(*np.minimum(generator.lognormal(-4, 1, (2, 127)), 0.4))
+    shots = noise.corrupt(generator.integers(0, 2, (3000, 1)).repeat(127, axis=1), 1)
+    counts = Counter("".join(map(str, row[::-1])) for row in shots)
+    corrected = Denoiser(noise, random_state=0).fit_denoise(counts)
+    assert [corrected[bit * 127] for bit in "01"] == pytest.approx([0.5, 0.5], abs=0.03)
+
+
+def test_memory_goes_by_distinct_strings():
+    tracemalloc.start()
+    corrected = Denoiser(Flip(0.1), random_state=0).fit_denoise({"0": 27_000_000, "1": 63_000_000})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert corrected["1"] == pytest.approx(0.75, abs=1e-4)
+    assert peak < 60e6
 
 
 def test_means_by_group():

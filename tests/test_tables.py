@@ -127,6 +127,20 @@ def test_rates_are_matched_by_name(tmp_path):
     np.testing.assert_array_equal(noise.rates(2), [[0.1, 0.3], [0.2, 0.4]])
 
 
+def test_the_header_of_rates_is_obeyed_or_refused(tmp_path):
+    for header, wanted in (
+        ("P(0->1),P(1->0)", [[0.3], [0.02]]),
+        ("prob_meas0_prep1,prob_meas1_prep0", [[0.02], [0.3]]),
+    ):
+        (tmp_path / "rates.csv").write_text(f"column,{header}\na,0.3,0.02\n")
+        np.testing.assert_array_equal(
+            read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv").noise.rates(1), wanted
+        )
+    (tmp_path / "rates.csv").write_text("column,first,second\na,0.3,0.02\n")
+    with pytest.raises(InputError, match="which rate is"):
+        read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv")
+
+
 def test_unnamed_rates_follow_the_file_and_not_the_columns_asked(tmp_path):
     (tmp_path / "rates.csv").write_text("0.01\n0.1\n0.3\n")
     for columns, wanted in (("c,b,a", [0.3, 0.1, 0.01]), ("c,a", [0.3, 0.01])):

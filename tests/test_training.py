@@ -4,18 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
 from scipy.stats import norm
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import Exact
 from debolt.observations import Observations
+from debolt.priors.boltzmann.gaussian import GaussianMachine
 from debolt.priors.boltzmann.learning.chains import RowChains
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.sampling import exact
 from debolt.randomness import Stream
 from debolt.training import validation as training
 from debolt.training.checkpoints import Checkpoint
+from debolt.training.machines import Design, new_learner
 from oracles import Reference, bits, frequencies, least_free_energy
 from test_sampler import NO_TORCH
 
@@ -91,6 +94,68 @@ def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     assert distances.min(axis=1).mean() < 0.03
     np.testing.assert_allclose(np.bincount(distances.argmin(axis=1)) / 2000, [0.6, 0.3, 0.1], atol=0.06)
     assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
+
+
+def with_settings(monkeypatch, **settings):
+    design = BoltzmannMachine._design
+    monkeypatch.setattr(BoltzmannMachine, "_design", lambda self, rows: design(self, rows, **settings))
+
+
+def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
+    clean, prototypes = clustered_bits(1000, 60)
+    data = Observations(Flip(0.05).corrupt(clean, 0), Exact(), np.full(60, 2))
+    fitted, swings = BoltzmannMachine((60,), n_steps=300, random_state=0).fit(data.values).prior_, []
+    for cluster_rate in (0.5, 1e9):
+        design = Design(1000, None, True, True, None, {"cluster_rate": cluster_rate})
+        learner, odds = new_learner(data, design, fitted, 1000, Stream(0)), []
+        for step in range(40):
+            learner.update(data.tilt(slice(0, 128)), np.arange(128), Stream(step), 1.0, 1.0)
+            odds.append(np.diff(learner.prior.log_tilted_partition(Exact().tilt(prototypes, data.states), None).value))
+        swings.append(np.diff(odds[10:], axis=0).std())
+    assert swings[0] < swings[1] / 3
+
+
+def test_sharper_tilts_at_first_keep_a_wide_machine_from_overruling_the_data(monkeypatch):
+    clean = gaussian_filter1d(np.random.default_rng(0).normal(size=(1500, 200)), 25, axis=1) > 0
+    noisy, model = Flip(0.25).corrupt(clean, 1), BoltzmannMachine((64,), Flip(0.25), n_steps=300, random_state=0)
+    usual = (model.fit(noisy).denoise(noisy[:300]) != clean[:300]).mean()
+    with_settings(monkeypatch, sharpened=0.0)
+    assert usual < 0.85 * (model.fit(noisy).denoise(noisy[:300]) != clean[:300]).mean()
+
+
+def test_jitter_keeps_a_machine_from_shrinking_onto_few_rows(monkeypatch):
+    generator = np.random.default_rng(0)
+    rows, unseen = np.split(generator.normal(size=(360, 80)) * np.geomspace(3, 0.3, 80), [60])
+    model = BoltzmannMachine(n_steps=200, random_state=0)
+    first, *later = model.fit(rows).history_
+    assert min(check.held_out for check in later) > first.held_out - 5
+    assert model.score(unseen) > first.held_out - 5
+    monkeypatch.setattr(GaussianMachine, "as_trained_on", lambda self, tilt, *_: tilt)
+    assert model.fit(rows).history_[1].held_out < first.held_out - 20
+
+
+def test_held_out_rows_are_never_trained_on(monkeypatch):
+    rows, trained, update = Flip(0.1).corrupt(clustered_bits(400, 10)[0], 0), set(), BoltzmannLearner.update
+    monkeypatch.setattr(BoltzmannLearner, "update", lambda *args: trained.update(args[2]) or update(*args))
+    model = BoltzmannMachine(n_steps=300, random_state=0).fit(rows)
+    assert sorted(set(range(400)) - trained) == model.held_out_.tolist()
+    assert model.score(rows[model.held_out_]) == pytest.approx(model.history_[-1].held_out, abs=1e-4)
+
+
+def test_held_out_rows_are_those_of_the_input_under_weights():
+    weights = np.arange(40) % 2 * 25
+    model = BoltzmannMachine(n_steps=4, random_state=0).fit(clustered_bits(40, 6)[0], sample_weight=weights)
+    assert len(model.held_out_) == 50
+    assert weights[model.held_out_].all()
+
+
+def test_partial_fit_takes_each_row_once(monkeypatch):
+    seen, update, model = [], BoltzmannLearner.update, BoltzmannMachine(random_state=0)
+    monkeypatch.setattr(BoltzmannLearner, "update", lambda *args: seen.extend(args[2]) or update(*args))
+    for count in (100, 300, 700, 129):
+        seen.clear()
+        model.partial_fit(clustered_bits(count, 6)[0])
+        assert sorted(seen) == list(range(count))
 
 
 def test_hidden_units_beat_the_wiener_filter():

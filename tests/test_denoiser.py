@@ -1,0 +1,170 @@
+"""`Denoiser`: its choices, and that its result can be trusted or it says so."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+
+from conftest import clustered_bits, clustered_points
+from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture, load
+
+
+def low_rank(rows, columns, seed=0):
+    generator = np.random.default_rng(seed)
+    return generator.normal(size=(rows, 3)) @ generator.normal(size=(3, columns))
+
+
+def error(first, second):
+    return np.sqrt(np.mean((np.asarray(first, float) - second) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("clean", "noise", "prior"),
+    [
+        (np.random.default_rng(0).normal(size=(300, 6)) * np.arange(1, 7), Gaussian(0.5), "independent"),
+        (low_rank(300, 8), Gaussian(0.5), "gaussian"),
+        (clustered_points(300), Gaussian(0.5), "mixture"),
+        (np.random.default_rng(0).random((200, 100)) < 0.5, Flip(0.1), "independent"),
+        (clustered_bits(300, 20)[0], Flip(0.1), "mixture"),
+    ],
+)
+def test_the_prior_is_the_simplest_that_the_evidence_allows(clean, noise, prior):
+    noisy, model = noise.corrupt(clean, 1), Denoiser(noise, random_state=0)
+    assert error(model.fit_denoise(noisy), clean) <= error(noisy, clean)
+    assert (model.prior_name_, model.noise_fits_) == (prior, True)
+    assert model.choice_.runner_up not in (None, prior)
+
+
+def test_many_independent_causes_call_for_a_machine():
+    clean = (np.random.default_rng(0).random((2000, 12)) < 0.5).repeat(3, axis=1)
+    noisy, model = Flip(0.1).corrupt(clean, 1), Denoiser(Flip(0.1), random_state=0)
+    wrong = (model.fit_denoise(noisy) != clean).mean()
+    assert model.prior_name_ == "boltzmann"
+    assert wrong < 0.7 * (Denoiser(Flip(0.1), "mixture", random_state=0).fit_denoise(noisy) != clean).mean()
+    assert model.remaining_error_.low < wrong < model.remaining_error_.high
+
+
+@pytest.mark.parametrize("kind", ["independent", "low rank", "copies", "unlike scales"])
+def test_few_rows_are_improved_and_honestly_described(kind):
+    gains, covered, held = [], [], []
+    for seed in range(5):
+        generator = np.random.default_rng(100 + seed)
+        clean = generator.normal(size=(40, 30)) if kind == "independent" else low_rank(40, 30, seed)
+        clean *= np.geomspace(0.03, 100, 30) if kind == "unlike scales" else 1
+        copies = np.arange(40).repeat(10 if kind == "copies" else 1)
+        noisy, clean = Gaussian(0.5).corrupt(clean, generator)[copies], clean[copies]
+        model = Denoiser(Gaussian(0.5), random_state=seed).fit(noisy)
+        mean, spread = model.posterior(noisy)
+        alone = noisy.mean(axis=0) + (1 - 0.25 / noisy.var(axis=0)).clip(0) * (noisy - noisy.mean(axis=0))
+        gains.append(error(mean, clean) / error(alone, clean))
+        covered.append(np.abs(mean - clean) < 1.96 * spread)
+        held.append(model.remaining_error_.low < error(mean, clean) < model.remaining_error_.high)
+    assert np.mean(gains) < 1.02
+    assert 0.92 < np.mean(covered) < 0.98
+    assert sum(held) >= 4
+
+
+def test_few_rows_with_blanks_do_as_well_as_the_means():
+    clean = np.random.default_rng(0).normal(size=(50, 20))
+    holed = np.where(np.random.default_rng(1).random(clean.shape) < 0.1, np.nan, clean)
+    means = np.where(np.isnan(holed), np.nanmean(holed, axis=0), holed)
+    assert error(Denoiser(random_state=0).fit_denoise(holed), clean) < 1.02 * error(means, clean)
+
+
+@pytest.mark.parametrize("prior", ["auto", BoltzmannMachine(n_steps=100)])
+def test_a_real_outlier_stays_and_spoils_no_other_cell(prior):
+    clean = low_rank(1000, 40)
+    clean[7, 3] += 9
+    noisy = Gaussian(0.5).corrupt(clean, 1)
+    mean, spread = Denoiser(Gaussian(0.5), prior, random_state=0).fit(noisy).posterior(noisy)
+    assert (mean[7, 3], spread[7, 3]) == pytest.approx((noisy[7, 3], 0.5))
+    assert error(np.delete(mean[7], 3), np.delete(clean[7], 3)) < 0.3
+
+
+@pytest.mark.parametrize("model", [Mixture(), BoltzmannMachine(n_steps=50)])
+def test_a_constant_column_leaves_other_values_possible(model, tmp_path):
+    rows = np.column_stack([clustered_points(300), np.full(300, 7.0)])
+    model.set_params(random_state=0).fit(rows).save(tmp_path / "m")
+    other = rows[:5] + np.array([0, 0, 2])
+    for own in (model, load(tmp_path / "m")):
+        assert own.score(other) > -20
+        np.testing.assert_allclose(own.denoise(other, Gaussian([0, 0, 0.1])), other)
+
+
+@pytest.mark.parametrize(
+    ("observed", "noise", "reason"),
+    [
+        (np.random.default_rng(0).random((500, 4)) < [0.5, 0.5, 0.02, 0.5], Flip(0.1), "in column 3"),
+        (
+            Flip(0.01).corrupt(clustered_bits(500, 20, (0.34, 0.33, 0.33))[0], 0) ^ np.arange(500)[:, None] % 2,
+            Flip(0.15),
+            "rest of their row",
+        ),
+        (np.random.default_rng(0).normal(size=(200, 3)) * [2, 0.6, 2], Gaussian(1.0), "column 2 has"),
+        (Gaussian(0.1).corrupt(3 * low_rank(200, 10), 0), Gaussian(0.5), "mix of the columns"),
+        (Gaussian(0.1).corrupt(clustered_points(500), 0), Gaussian(1.0), "more closely"),
+    ],
+)
+def test_data_that_contradicts_its_noise_gets_no_claim(debolt, observed, noise, reason):
+    np.save("in.npy", observed)
+    result = debolt(
+        "denoise", "in.npy", "-o", "out.npy", "--json", "--noise", f"{noise.name}:{next(iter(vars(noise).values()))}"
+    )
+    printed = json.loads(result.stdout)
+    assert (printed["noise_fits"], printed["remaining_error"]) == (False, None)
+    assert reason in result.stderr
+
+
+def test_a_model_of_other_data_does_not_spoil_new_rows(debolt):
+    Denoiser(Gaussian(0.5), random_state=0).fit(Gaussian(0.5).corrupt(low_rank(500, 10), 0)).save("m")
+    clean = 0.6 * low_rank(300, 10, seed=1)
+    np.save("new.npy", noisy := Gaussian(0.5).corrupt(clean, 1))
+    result = debolt("denoise", "new.npy", "-o", "out.npy", "--model", "m", "--json")
+    claim, true = json.loads(result.stdout)["remaining_error"], error(np.load("out.npy"), clean)
+    assert true <= 1.005 * error(noisy, clean) < error(load("m").denoise(noisy), clean)
+    assert claim["low"] < true < claim["high"]
+    assert "would make them worse" in result.stderr
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt, seed):
+    generator = np.random.default_rng(0)
+    clean = np.column_stack([clustered_points(300), generator.lognormal(5, 2, 300)])
+    errors = generator.lognormal(-1, 1, clean.shape)
+    table = pd.DataFrame(np.hstack([generator.normal(clean, errors), errors]), columns=[*"abc", "a_e", "b_e", "c_e"])
+    table.insert(0, "star_id", np.arange(300))
+    table.loc[5, "a_e"] = np.nan
+    table.to_csv("in.csv", index=False)
+    printed = json.loads(
+        debolt("denoise", "in.csv", "-o", "out.csv", "--noise", "gaussian:{}_e", "--seed", seed, "--json").stdout
+    )
+    model = Denoiser("gaussian:{}_e", random_state=seed).fit(table)
+    denoised = model.denoise(table)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), denoised, rtol=1e-9)
+    assert (printed["prior"], printed["remaining_error"]["value"]) == (
+        model.prior_name_,
+        pytest.approx(model.remaining_error_.value),
+    )
+    by_errors = Denoiser(random_state=seed).fit_denoise(table[[*"abc"]], errors=table[["c_e", "a_e", "b_e"]])
+    pd.testing.assert_frame_equal(by_errors, denoised[[*"abc"]], rtol=1e-9)
+    assert denoised.loc[5, "a"] == table.loc[5, "a"]
+    assert error(denoised[[*"ab"]], clean[:, :2]) < 0.7 * error(table[[*"ab"]], clean[:, :2])
+
+
+def test_bits_come_back_as_they_were_spelt():
+    clean = pd.DataFrame(clustered_bits(300, 12)[0] > 0).add_prefix("q")
+    noisy = clean.copy()
+    noisy.loc[0, "q0"] = not clean.loc[0, "q0"]
+    noisy["q1"], clean["q1"] = (own["q1"].map({True: "Yes", False: "No"}) for own in (noisy, clean))
+    pd.testing.assert_frame_equal(Denoiser(Flip(0.003), random_state=0).fit_denoise(noisy), clean)
+
+
+def test_it_fills_blanks_in_a_pipeline_and_survives_a_pickle():
+    rows = low_rank(400, 8)
+    holed = np.where(np.random.default_rng(1).random(rows.shape) < 0.15, np.nan, rows)
+    pipeline = make_pipeline(Denoiser(random_state=0), LinearRegression()).fit(holed[:300], rows[:300, 0])
+    assert pickle.loads(pickle.dumps(pipeline)).score(holed[300:], rows[300:, 0]) > 0.98
