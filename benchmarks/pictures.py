@@ -7,8 +7,7 @@ from skimage import data
 from skimage.restoration import denoise_nl_means, estimate_sigma
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
-from debolt import Flip, Gaussian, Mixture, PatchDenoiser
-from debolt.analysis.remaining_error import remaining_error
+from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
 from debolt.pictures.levels import picture_noise_level
 
 
@@ -123,11 +122,9 @@ def catalogue(folder):
     noisy, train, test = Gaussian(errors).corrupt(clean, 1), slice(0, 100_000), slice(100_000, None)
     with timed() as seconds:
         model = Mixture(random_state=0).fit(noisy[train], errors=errors[train])
-    figures = error_figures(
-        remaining_error(model, noisy[test], Gaussian(errors[test])),
-        model.denoise(noisy[test], errors=errors[test]),
-        clean[test],
-    )
+    denoiser = Denoiser.around(model)
+    true = np.mean((denoiser.denoise(noisy[test], errors=errors[test]) - clean[test]) ** 2)
+    figures = {"estimated_over_true_error": denoiser.remaining_error_.value**2 / true}
     show(
         "debolt",
         held_out=model.score(noisy[test], errors=errors[test]),

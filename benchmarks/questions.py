@@ -1,10 +1,13 @@
 """Surveys and quantum counts. The `readout` case needs mthree."""
 
+import itertools
+import json
+from collections import Counter
+
 import numpy as np
 
 from common import deconvolved_ends, ghz, main, show, timed
-from debolt import Flip, estimate
-from debolt.analysis.readout import better_prior, corrected_distribution
+from debolt import Denoiser, Flip, estimate
 
 
 def survey(folder):
@@ -26,9 +29,39 @@ def survey(folder):
 
 
 def corrected(shots, noise):
-    strings, counts = np.unique(shots, axis=0, return_counts=True)
-    model = better_prior(strings, counts, noise, 0).fit(strings, sample_weight=counts)
-    return model.prior_.kind, corrected_distribution(model, strings, counts, noise, own=True)
+    """The prior that was chosen, and each string's probability."""
+    model = Denoiser(noise, random_state=0)
+    distribution = model.fit_denoise(Counter("".join(map(str, row[::-1])) for row in shots))
+    return model.prior_name_, distribution
+
+
+def rare_shares(folder):
+    generator = np.random.default_rng(0)
+    for rows, share, rate in itertools.product((100, 1000), (0.01, 0.05, 0.3), (0.01, 0.1, 0.25)):
+        law, noise, covered = np.array([0.9 - share, 0.1, 0, share]), Flip(rate), []
+        for _ in range(600):
+            seen = noise.corrupt(
+                np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[generator.choice(4, rows, p=law)], generator
+            )
+            found = (
+                estimate(seen, noise)[0],
+                estimate(seen, noise, crosstab=True)[3],
+                *estimate(seen, noise, parity=True),
+            )
+            covered.append([own.low <= true <= own.high for own, true in zip(found, (share, share, 0.8), strict=True)])
+        figures = dict(zip(("share", "cell", "parity"), np.mean(covered, axis=0).round(3), strict=True))
+        show(f"{share} in {rows} rows, flips of {rate}", **figures)
+
+
+def wide_state(folder):
+    matrices = np.array(json.loads((folder / "readout_calibration.json").read_text())["cals"])
+    noise = Flip(matrices[:, 1, 0], matrices[:, 0, 1])
+    shots = noise.corrupt(np.random.default_rng(0).integers(0, 2, (10_000, 1)).repeat(127, axis=1), 1)
+    with timed() as seconds:
+        prior, result = corrected(shots, noise)
+    show(
+        "a perfect GHZ state of 127 qubits", ends=result["0" * 127] + result["1" * 127], prior=prior, seconds=seconds()
+    )
 
 
 def by_mthree(shots, up, down):
@@ -49,7 +82,7 @@ def readout(folder):
         shots, up, down = ghz(folder, qubits)
         with timed() as seconds:
             prior, result = corrected(shots, Flip(up, down))
-        ends = np.array([result.probabilities[(result.strings == bit).all(axis=1)].sum() for bit in (0, 1)])
+        ends = np.array([result[bit * qubits] for bit in "01"])
         exact = deconvolved_ends(shots, up, down).round(3) if qubits <= 16 else "too large"
         show(
             f"{qubits} qubits, P(all 0) and P(all 1)",
@@ -66,7 +99,7 @@ def parity(folder):
     clean[:, 0] = clean[:, 1:].sum(axis=1) % 2
     shots = noise.corrupt(clean, 1)
     (estimated,), (prior, result) = estimate(shots, noise, parity=True), corrected(shots, noise)
-    raw, after = np.mean((-1.0) ** shots.sum(axis=1)), result.probabilities @ (-1.0) ** result.strings.sum(axis=1)
+    raw, after = np.mean((-1.0) ** shots.sum(axis=1)), sum(p * (-1) ** key.count("1") for key, p in result.items())
     show(
         "parity",
         raw=raw,
@@ -78,4 +111,4 @@ def parity(folder):
 
 
 if __name__ == "__main__":
-    main([survey, readout, parity], __doc__)
+    main([survey, rare_shares, readout, wide_state, parity], __doc__)
