@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 
@@ -23,8 +24,10 @@ def test_stored_models_give_the_same_scores(name, tmp_path):
     saved.save(tmp_path / name)
     for opened in (saved, load(tmp_path / name)):
         model = getattr(opened, "model_", opened)
-        np.testing.assert_allclose(model.score_samples(EXPECTED[name]["rows"]), EXPECTED[name]["scores"], rtol=1e-5)
-        assert model.sample(2).shape == (2, *np.shape(EXPECTED[name]["rows"])[1:])
+        rows = EXPECTED[name]["rows"]
+        rows = pd.DataFrame(rows) if isinstance(rows, dict) else rows
+        np.testing.assert_allclose(model.score_samples(rows), EXPECTED[name]["scores"], rtol=1e-5)
+        assert model.sample(2).shape == (2, *np.shape(rows)[1:])
 
 
 def test_a_round_trip_changes_nothing(reference, tmp_path):
