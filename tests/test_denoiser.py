@@ -130,6 +130,15 @@ def test_a_model_of_other_data_does_not_spoil_new_rows(debolt):
     assert "would make them worse" in result.stderr
 
 
+def test_columns_that_only_seem_to_be_helped_do_not_flatter_the_remaining_error():
+    noise, generator = Flip(0.2), np.random.default_rng(0)
+    model = Mixture(1, noise).fit(noise.corrupt((generator.random((3000, 400)) < 0.1) * 1, 1))
+    clean = (generator.random((60, 400)) < 0.25) * 1
+    denoiser = Denoiser.around(model)
+    true = np.mean(denoiser.denoise(noise.corrupt(clean, 2)) != clean)
+    assert denoiser.remaining_error_.low < true < min(denoiser.remaining_error_.high, 0.205)
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt, seed):
     generator = np.random.default_rng(0)

@@ -161,14 +161,20 @@ def _assessment(data: Observations, posterior: Moments, unmeasured: Array | None
 
 
 def _unhelped(losses: Losses) -> Array:
-    """Columns that are plainly made worse and, if the table as a whole still is, every column that seems to be."""
+    """Columns that are plainly made worse and, if the table as a whole still is, all that aren't plainly helped.
+
+    Picking columns that only seem to be helped would pick their luck, and flatter the estimate of the error.
+    """
     harm = np.nan_to_num(losses.after - losses.before)
-    harm /= np.abs(harm).max(axis=0) + 1e-300
-    plainly = harm.sum(axis=0) > 3 * np.linalg.norm(harm - harm.mean(axis=0), axis=0) + 1e-9
-    plainly &= len(harm) > 5
-    rows = np.nan_to_num(losses.after - losses.before)[:, ~plainly].sum(axis=1)
-    rows /= np.abs(rows).max() + 1e-300
-    return plainly | ((harm.sum(axis=0) > 0) & (rows.sum() > 1.5 * np.linalg.norm(rows - rows.mean())))
+    columns = _standard_scores(harm)
+    plainly = (columns > 3) & (len(harm) > 5)
+    return plainly | ((columns > -2.5) & harm.any(axis=0) & (_standard_scores(harm[:, ~plainly].sum(axis=1)) > 1.5))
+
+
+def _standard_scores(values: Array) -> Array:
+    """Of each column's sum."""
+    values = values / (np.abs(values).max(axis=0) + 1e-300)
+    return values.sum(axis=0) / (np.linalg.norm(values - values.mean(axis=0), axis=0) + 1e-9)
 
 
 def _as_seen(moments: Moments, data: Observations, kept: Array) -> Moments:
