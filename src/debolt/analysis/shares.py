@@ -5,7 +5,7 @@ Denoised rows are shrunk toward the commonest values, so counting them gives bad
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,8 @@ class Share:
     """value is unbiased, so a share can fall a little outside 0 to 1. low, high: a 95% interval, cut to that range.
 
     rows: how many had no blank in the columns involved. With too few, the numbers are NaN.
-    noise_fits: false if the value is too far outside what is possible to be luck. There is then no interval.
+    noise_fits: false if a share is too far outside what is possible to be luck, and it then has no interval.
+    For a mean, false if its column has less spread than the noise alone.
     """
 
     name: str
@@ -90,8 +91,12 @@ def estimate(
     assert weights is not None
     if not bits:
         values, variances = channel.unbiased(observed), channel.tilt(observed, states).reals.cell_variance
+        fits = _fitting_columns(channel, observed, states)
         return [
-            _mean(name, group, values[members, column], variances[members, column], weights[members])
+            replace(
+                _mean(name, group, values[members, column], variances[members, column], weights[members]),
+                noise_fits=fits[column],
+            )
             for column, name in enumerate(labels)
             for group, members in groups.items()
         ]
@@ -99,6 +104,16 @@ def estimate(
         _share(quantity, group, members, weights[members])
         for quantity in _quantities(observed, channel, labels, parity, crosstab)
         for group, members in groups.items()
+    ]
+
+
+def _fitting_columns(channel: Channel, observed: Array, states: Array) -> list[bool]:
+    """Each is tested alone only once the whole table has failed, or some would fail by luck."""
+    if channel.contradiction(observed, states, None) is None:
+        return [True] * len(states)
+    picks = np.arange(len(states))[:, None]
+    return [
+        not channel.of_columns(own, len(states)).contradiction(observed[:, own], states[own], None) for own in picks
     ]
 
 

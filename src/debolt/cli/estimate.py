@@ -27,7 +27,7 @@ def run(data: DataOptions, by: str | None, parity: bool, crosstab: bool, as_json
     )
     if against := [share.name for share in shares if not share.noise_fits]:
         progress.note(
-            f"Warning: the data contradicts the noise. No clean share could give what is seen of {in_brief(against)}."
+            f"Warning: the data contradicts the noise. No clean values could give what is seen of {in_brief(against)}."
         )
     if as_json:
         print_json({"estimates": [asdict(share) for share in shares], "noise_fits": not against})
