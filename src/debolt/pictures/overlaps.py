@@ -161,7 +161,8 @@ def _same_sizes(pictures: list[Array]) -> Iterator[list[int]]:
 
 
 def _block_sums(losses: Array) -> Array:
-    """Errors of pixels this far apart are about independent."""
+    """Errors of pixels this far apart are about independent. A tiny picture needs three blocks to show a spread."""
+    side = _BLOCK if losses[..., 0].size > 2 * _BLOCK**2 else max(max(losses.shape[1:3]) // 3, 1)
     for axis in (1, 2):
-        losses = np.add.reduceat(losses, np.arange(0, losses.shape[axis], _BLOCK), axis, dtype=np.float64)
+        losses = np.add.reduceat(losses, np.arange(0, losses.shape[axis], side), axis, dtype=np.float64)
     return losses.sum(axis=3).reshape(-1)
