@@ -112,11 +112,8 @@ class Observations:
 def training_rows(X: Any, noise: Any, kind: Kind | None = None) -> tuple[Rows, Columns]:
     """The rows, and their kinds: `kind`, or else what the noise suits, or else what the values show."""
     channel = as_channel(noise)
-    rows, states = (
-        _by_column(X, channel)
-        if channel and len(channel.kinds) == len(Kind) and channel.is_noise
-        else (read_rows(X), None)
-    )
+    mixed = channel is not None and len(channel.kinds) == len(Kind) and channel.axes
+    rows, states = _by_column(X, channel) if mixed else (read_rows(X), None)
     if not has_values(rows.values):
         raise InputError("every cell of the data is blank")
     if states is None:

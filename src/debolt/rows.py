@@ -158,8 +158,14 @@ def holds_numbers(column: Any) -> bool:
 
 
 def categories_of(column: Any) -> list[Any]:
-    """Those of a series."""
-    found = sorted(column.dropna().drop_duplicates().tolist(), key=lambda value: (isinstance(value, str), value))
+    """Those of a series, in their own order if they have one."""
+    found = column.dropna().drop_duplicates()
+    if hasattr(column, "cat"):
+        found = found.sort_values().tolist()
+    else:
+        found = sorted(found.tolist(), key=lambda value: (isinstance(value, str), value))
+    if len(found) > max(len(column) / 2, 12):
+        raise InputError(f"most values of column {column.name!r} never repeat, so they aren't categories")
     if not 2 <= len(found) <= MOST_CATEGORIES or not all(isinstance(value, str | Real) for value in found):
         raise InputError(
             f"column {column.name!r} has {len(found):,} different values, and a column of categories must have "

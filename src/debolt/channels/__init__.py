@@ -22,7 +22,7 @@ _STORED: dict[str, type[Channel]] = {**NOISES, **DISTORTIONS, ByColumn.name: ByC
 def as_channel(noise: Any, laws: dict[str, Any] = NOISES) -> Any:
     """From what a user gives: a channel, its syntax, a dictionary of either by column, or None."""
     if isinstance(noise, dict):
-        return ByColumn({column: as_channel(own, laws) for column, own in noise.items()})
+        return ByColumn({column: as_channel(own, laws) for column, own in noise.items() if own is not None})
     if isinstance(noise, str):
         name, _, arguments = (part.strip() for part in noise.partition(":"))
         if name.lower() not in laws:

@@ -47,11 +47,7 @@ class ByColumn(Channel):
         if missing := [key for key in self.channels if (str(key) not in known if names else not isinstance(key, int))]:
             raise InputError(f"the noise names columns that the data lacks: {in_brief(missing)}")
         return type(self)(
-            {
-                known.get(str(key), key): channel.mapped(as_column)
-                for key, channel in self.channels.items()
-                if channel is not None
-            }
+            {known.get(str(key), key): channel.mapped(as_column) for key, channel in self.channels.items()}
         )
 
     def labelled(self, names: Sequence[str]) -> Self:

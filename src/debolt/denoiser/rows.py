@@ -155,7 +155,7 @@ def _assessment(data: Observations, posterior: Moments, unmeasured: Array | None
     )
     error = RemainingError.of_rows(kept, states)
     doubts = np.where(states == 2, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
-    filled = blank & ((states == 0) if not states.all() else True)
+    filled = blank & ((states == 0) == (error is not None and error.kind is Kind.REALS))
     contradiction = data.channel.contradiction(values, states, posterior)
     return Assessment(error, contradiction, unhelped, float(doubts[filled].mean()) if filled.any() else None)
 
