@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 from conftest import clustered_bits, clustered_points
-from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture, load
+from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, InputError, Mixture, estimate, load
 
 
 def low_rank(rows, columns, seed=0):
@@ -162,6 +163,57 @@ def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt, seed):
     pd.testing.assert_frame_equal(by_errors, denoised[[*"abc"]], rtol=1e-9)
     assert denoised.loc[5, "a"] == table.loc[5, "a"]
     assert error(denoised[[*"ab"]], clean[:, :2]) < 0.7 * error(table[[*"ab"]], clean[:, :2])
+
+
+GHZ = {"0000": 1850, "1111": 1850} | {f"{string:04b}": 38 for string in (1, 2, 4, 8, 7, 11, 13, 14)}
+
+
+def test_a_model_of_other_counts_does_not_spoil_new_ones():
+    corrected = Denoiser(Flip(0.02), random_state=0).fit(GHZ).denoise({"0101": 900, "1010": 100})
+    assert (corrected["0101"], corrected["1010"]) == pytest.approx((0.9, 0.1), abs=0.01)
+
+
+def test_counts_can_contradict_their_noise():
+    assert [Denoiser(Flip(rate), random_state=0).fit(GHZ).noise_fits_ for rate in (0.02, 0.2)] == [True, False]
+    with pytest.raises(InputError, match="counts are of bits"):
+        Denoiser(Gaussian(1)).fit(GHZ)
+
+
+def test_a_mean_says_when_its_column_has_less_spread_than_the_noise():
+    shares = estimate(np.random.default_rng(0).normal(0, [2, 6], (200, 2)), Gaussian(5))
+    assert [share.noise_fits for share in shares] == [False, True]
+
+
+def test_a_noise_is_used_wherever_it_is_given():
+    rows, model = Gaussian(1).corrupt(clustered_points(200), 1), Mixture(3, Gaussian(1), random_state=0)
+    expected = Denoiser(Gaussian(1), Mixture(3), random_state=0).fit_denoise(rows)
+    assert np.array_equal(Denoiser(prior=model, random_state=0).fit_denoise(rows), expected)
+    np.testing.assert_allclose(Denoiser.around(model.fit(rows), noise=Gaussian(1e-3)).denoise(rows), rows, atol=0.01)
+    with pytest.raises(InputError, match="different noises"):
+        Denoiser(Gaussian(2), model).fit(rows)
+
+
+def test_a_frame_keeps_its_types_and_its_order_of_categories():
+    generator = np.random.default_rng(0)
+    high = generator.random(300) < 0.5
+    level = pd.Categorical.from_codes(1 * Flip(0, 0.3).corrupt(high[:, None], 1)[:, 0], ["low", "high"])
+    frame = pd.DataFrame({"level": level, "size": generator.normal(8 * high), "age": generator.integers(20, 60, 300)})
+    frame = frame.astype({"size": "double[pyarrow]" if find_spec("pyarrow") else "Float64"})
+    frame.loc[:5, "size"] = None
+    model = Denoiser({"level": Flip(0.001, 0.3), "age": None}, Mixture(2), random_state=0)
+    clean = model.fit_denoise(frame)
+    assert np.mean((clean["level"] == "high") == high) > 0.98
+    assert clean[["level", "age"]].dtypes.equals(frame[["level", "age"]].dtypes)
+    assert model.remaining_error_.blanks is None  # It counts wrong labels, and none was blank.
+    with pytest.raises(InputError, match="aren't categories"):
+        Denoiser({"size": Flip(0.1)}).fit(frame)
+
+
+def test_a_tiny_picture_has_a_remaining_error():
+    clean = np.add.outer(np.arange(32.0), np.arange(32.0))
+    model = Denoiser(Gaussian(3), random_state=0)
+    true = error(model.fit_denoise([Gaussian(3).corrupt(clean, 0)])[0], clean)
+    assert model.remaining_error_.low < true < model.remaining_error_.high < 3
 
 
 def test_bits_come_back_as_they_were_spelt():

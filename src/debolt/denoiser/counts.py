@@ -21,6 +21,8 @@ from debolt.training.folds import Folds, is_ahead, lead
 from debolt.training.table import MOST_LISTED_BITS, MOST_STRINGS, fitted_table
 
 _MOST_SHOTS = 200_000
+_FEWEST_SHOTS = 100
+_CHECKED_SHOTS = 30_000
 _CHECKED_STRINGS = 10
 _CERTAIN = 1e-9
 
@@ -32,7 +34,7 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
     """
     shots = data.repeated(_MOST_SHOTS, stream["shots"])
     folds = replace(Folds.of(shots, stream["folds"]), scored=1)
-    if len(shots) < 100:
+    if len(shots) < _FEWEST_SHOTS:
         return ProbabilityTable(), fitted_table(data), Choice("table")
     best = mixtures.best(mixtures.search(folds, mixtures.first_trial(folds, False, stream), stream))
     sparse = with_certain_bits(best.priors[0], folds.training(0), stream)
@@ -42,7 +44,7 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
     if len(data) <= MOST_STRINGS:
         with progress.hidden():
             gain, error = lead(mixture.scores, folds.scores([fitted_table(folds.training(0).loaded())], stream))
-        if gain <= 3 * error or not _explains(sparse if certain else best.priors[0], shots.loaded(folds.rows), stream):
+        if gain <= 3 * error or not explains(sparse if certain else best.priors[0], data, stream):
             return ProbabilityTable(), fitted_table(data), Choice("table", "mixture", -gain, error)
         choice = Choice("mixture", "table", gain, error)
     prior = mixtures.converged(best.priors[0], data, best.size, stream, rough=False)
@@ -87,12 +89,24 @@ def distribution(prior: Any, data: Observations, own: bool, stream: Stream) -> t
     return _tidied(draws[first], np.bincount(which, weights), data.total)
 
 
-def _explains(prior: FiniteMixture, shots: Observations, stream: Stream) -> bool:
+def contradiction(data: Observations, stream: Stream) -> str | None:
+    """Why these shots can't have come through their noise. Some of them predict the bits of the others."""
+    shots = data.repeated(10**6 // len(data.states) + 1000, stream["shots"]).loaded()
+    if (reason := shots.channel.contradiction(shots.values, shots.states, None)) or len(shots) < _FEWEST_SHOTS:
+        return reason
+    training, unseen = map(shots.loaded, np.array_split(stream.generator().permutation(len(shots))[:4000], 2))
+    with progress.hidden():
+        posterior = batches.posterior(mixtures.of_size(training, 4, False, stream), unseen, stream)
+    return shots.channel.contradiction(unseen.values, unseen.states, posterior)
+
+
+def explains(prior: Any, data: Observations, stream: Stream) -> bool:
     """Whether it predicts the commonest strings' frequencies, and the overall parity, as they were observed."""
+    shots = data.repeated(_CHECKED_SHOTS, stream["shots"]).loaded()
     first, which = distinct_rows(shots.values)
     counts = np.bincount(which)
     common = np.argsort(-counts)[:_CHECKED_STRINGS]
-    expected = len(shots) * np.exp(batches.likelihood(prior, shots.take(first[common]), stream).rows)
+    expected = len(shots) * np.exp(batches.likelihood(prior, shots.take(first[common]), stream, 0.01).rows)
     simulated = shots.channel.draw(prior.sample(4 * len(shots), stream), shots.states, stream["noise"].generator())
     odd = [(rows.sum(axis=1) % 2).mean() for rows in (shots.values, simulated)]
     frequencies_agree = (np.abs(counts[common] - expected) < 3 * np.sqrt(expected) + 4).all()

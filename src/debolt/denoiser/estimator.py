@@ -111,7 +111,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     def fit(self, X: Any, y: Any = None, errors: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """`errors` are Gaussian error bars, in place of `noise`. `options` are `checkpoint` and `resume`."""
-        source = self._source(X, self.noise, errors, None)
+        source = self._source(X, self._given_noise, errors, None)
         with self._working():
             self._fit(source, sample_weight, options)
         return self
@@ -127,7 +127,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self._best_guess(source, self.result(source))
 
     def fit_transform(self, X: Any, y: Any = None, errors: Any = None, **options: Any) -> Any:
-        source = self._source(X, self.noise, errors, None)
+        source = self._source(X, self._given_noise, errors, None)
         return self._best_guess(source, self.fit_result(source, **options))
 
     fit_denoise = fit_transform
@@ -162,8 +162,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         model = self.row_model_ if hasattr(self, "model_") else None
         if noise is not OWN_NOISE or errors is not None or isinstance(X, Source):
             return self._source(X, None if noise is OWN_NOISE else noise, errors, model)
-        if model is None or (model.needs_noise_ and self.noise is not None):
-            return self._source(X, self.noise, None, model)
+        if model is None or (self._given_noise is not None and (model.needs_noise_ or not self._learnt)):
+            return self._source(X, self._given_noise, None, model)
         source = self._source(X, None, None, model)
         if model.needs_noise_:
             raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
@@ -186,10 +186,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             data = replace(self.model_.observations(source.rows(), source.noise)[1], counts=source.weights)
             own = self._training is not None and self._training[0] == _fingerprint(data)
             if source.counts is not None:
-                found = counts.distribution(self.model_.running_prior, data, own, self.model_.stream["counts"])
-                return Result(
-                    distribution=by_string(*found, source.counts.registers), contradiction=_against_counts(data)
-                )
+                return self._of_counts(data, own, source.counts.registers)
             assessment = self._training[1] if own and self._training else None
             assessment = assessment or self._rows.assess(data, source.unmeasured)
             if assessment.unhelped.any():
@@ -226,6 +223,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         check_is_fitted(self)
         return getattr(self.model_, "model_", self.model_)
 
+    @property
+    def _given_noise(self) -> Any:
+        of_prior = getattr(self.prior, "noise", None)
+        if of_prior is not None and self.noise is not None and joblib.hash(of_prior) != joblib.hash(self.noise):
+            raise InputError("the Denoiser and its prior have different noises: give it to one of them")
+        return of_prior if self.noise is None else self.noise
+
     def _source(self, X: Any, noise: Any, errors: Any, model: Any) -> Source:
         if isinstance(X, Source):
             return X
@@ -250,13 +254,15 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         named, seed, pictures = self._named_prior(), seed_from(self.random_state), None
         common: dict[str, Any] = {"noise": source.noise, "random_state": seed, "n_jobs": self.n_jobs}
         if self.patch is not None or wants_patches(source, isinstance(named, BoltzmannMachine)):
+            if weights is not None:
+                raise InputError("pictures that are denoised by patches take no sample_weight")
             side = self.patch or patch_side(as_pictures(source.picture_list or source.values), source.noise)
             model, usable = PatchDenoiser(patch=side, prior=named, **common), source.usable_pictures(side)
             pictures = model.fit_posterior(usable) if denoising else model.fit(usable) and None
             self._adopt(model, None)
         else:
             self._fit_rows(source, named, common, source.weights if weights is None else weights, options)
-        self._level = source.level
+        self._level, self._learnt = source.level, True
         if isinstance(source.table, FrameTable):
             self.n_features_in_ = len(source.table.names)
             if all(isinstance(label, str) for label in source.table.frame.columns):
@@ -291,10 +297,12 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         if data.counts is None:
             assessment = self._rows.cross_fit(folds, priors, source.unmeasured)
             self._recorded(Result(**_verdict(assessment, source)))
+        elif source.counts is not None:
+            self._recorded(Result(contradiction=counts.contradiction(data, stream)))
         self._training = _fingerprint(data), assessment
 
     def _adopt(self, model: Any, chosen: Choice | None) -> None:
-        self.model_, self._level = model, None
+        self.model_, self._level, self._learnt = model, None, False
         self._rows, self._training = RowDenoiser(model), None
         self.prior_name_ = chosen.prior if chosen else choice.name_of(self.row_model_)
         self.choice_, self.n_features_in_ = chosen or Choice(self.prior_name_), self.row_model_.n_features_in_
@@ -310,6 +318,14 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         with self._working():
             yield from self._rows.posteriors(data, spread, assessment.unhelped, source.unmeasured)
 
+    def _of_counts(self, data: Observations, own: bool, registers: Any) -> Result:
+        prior, stream = self.model_.running_prior, self.model_.stream["counts"]
+        if not own and not counts.explains(prior, data, stream):
+            progress.note("The model doesn't explain these counts, so they are corrected without it.")
+            prior, own = counts.chosen_prior(data, stream)[1], True
+        found = by_string(*counts.distribution(prior, data, own, stream), registers)
+        return Result(distribution=found, contradiction=counts.contradiction(data, stream))
+
     def _of_pictures(self, source: Source, results: list[Denoised]) -> Result:
         pictures, error = as_pictures(source.picture_list or source.values), self.model_.remaining_error_
         if error is not None and error.low > error.before:
@@ -322,12 +338,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def _best_guess(self, source: Source, result: Result) -> Any:
         if result.distribution is not None:
             return result.distribution
-        return self._like_input(source, self.best_guess(source, result), self.row_model_.columns_.kinds == {Kind.BITS})
+        return self._like_input(source, self.best_guess(source, result), True)
 
-    def _like_input(self, source: Source, values: Any, bits: bool) -> Any:
+    def _like_input(self, source: Source, values: Any, denoised: bool) -> Any:
         if isinstance(source.table, FrameTable):
-            coded = bits and not self.row_model_.columns_.categories
-            return source.table.replaced(source.columns, np.asarray(values) if coded else values, coded)
+            columns = self.row_model_.columns_
+            coded = denoised and columns.kinds == {Kind.BITS} and not columns.categories
+            return source.table.replaced(source.columns, np.asarray(values) if coded else values, coded, denoised)
         return list(values) if source.picture_list else np.asarray(values) if isinstance(values, list) else values
 
     @contextmanager
@@ -342,11 +359,6 @@ def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:
     known = assessment.error is not None and assessment.contradiction is None
     error = assessment.error.as_range(doubt, assessment.blanks) if known and assessment.error else None
     return {"remaining_error": error, "contradiction": assessment.contradiction}
-
-
-def _against_counts(data: Observations) -> str | None:
-    shots = data.repeated(10**6 // len(data.states) + 1000, Stream(0)).loaded()
-    return shots.channel.contradiction(shots.values, shots.states, None)
 
 
 def _fingerprint(data: Observations) -> str:

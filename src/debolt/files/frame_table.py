@@ -14,17 +14,20 @@ class FrameTable(Table):
         super().__init__("the data frame", [str(label) for label in frame.columns], frame.shape, reading)
 
     def why_not_data(self, column: int) -> str | None:
-        own = self.frame.iloc[:, column]
-        return None if own.dtype.kind == "f" and (own % 1 > 0).any() else super().why_not_data(column)
+        decimals = self.frame.dtypes.iloc[column].kind == "f" and (np.modf(self._numbers(column))[0] ** 2 > 0).any()
+        return None if decimals else super().why_not_data(column)
 
-    def replaced(self, columns: list[int], values: Any, bits: bool) -> Any:
-        """With new values in these columns. Bits keep their spelling."""
+    def replaced(self, columns: list[int], values: Any, bits: bool, denoised: bool) -> Any:
+        """With new values in these columns. Bits keep their spelling, and denoised columns their type if they can."""
         frame, olds = self.frame.copy(), self.numbers(columns, True).T if bits else None
         for at, column in enumerate(columns):
             new = values.iloc[:, at].to_numpy() if hasattr(values, "iloc") else values[:, at]
             if olds is not None:
                 new = np.array(self._spellings(column, olds[at], columns, as_text=False))[new]
             frame.isetitem(column, new)
+            old, own = self.frame.iloc[:, column], frame.iloc[:, column]
+            if denoised and old.dtype.kind != "f" and own.isin(old.dropna().unique().tolist()).all():
+                frame.isetitem(column, own.astype(old.dtype))
         return frame
 
     def _is_text(self, column: int) -> bool:

@@ -57,6 +57,8 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
     if isinstance(X, Table) or is_frame(X):
         _read_table(source, X if isinstance(X, Table) else FrameTable(X, reading), told, model, kind)
     elif isinstance(X, Counts):
+        if noise and Kind.BITS not in noise.kinds:
+            raise InputError(f"counts are of bits, which {type(noise).__name__} doesn't suit: use flips")
         source.counts, source.values = X, X.strings
     elif isinstance(X, list) and X and all(getattr(own, "ndim", 0) in (2, 3) for own in X):
         source.values = X
@@ -64,7 +66,9 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
         rows = read_rows(X)
         source.values = stand_ins.blanked(rows.values, reading.blanks).reshape(-1, *rows.row_shape)
     if source.table is None and (told.columns is not None or told.by):
-        raise InputError("--columns and --by are for tables, and for other data only `estimate` takes --columns")
+        raise InputError(
+            "--columns and --by are for tables and data frames. Only `estimate` picks other data's columns."
+        )
     if noise is not None:
         _read_noise(source, noise, told)
     return source
@@ -109,7 +113,7 @@ def _read_table(source: Source, table: Table, told: Instructions, model: Columns
     source.names = [table.names[column] for column in columns] if table.has_header else None
     if named or (model and (model.categories or len(model.kinds) > 1)):
         if not isinstance(table, FrameTable):
-            raise InputError("columns of several kinds take a data frame")
+            raise InputError("columns of several kinds can only be modelled in Python, from a data frame")
         source.values = table.frame.iloc[:, columns].copy()
         for at, column in enumerate(columns):
             if holds_numbers(own := source.values.iloc[:, at]) and own.dtype.kind != "b":
