@@ -123,6 +123,21 @@ def test_sharper_tilts_at_first_keep_a_wide_machine_from_overruling_the_data(mon
     assert usual < 0.85 * (model.fit(noisy).denoise(noisy[:300]) != clean[:300]).mean()
 
 
+def test_an_l1_penalty_clears_weights_that_fit_luck_and_lets_small_ones_grow(monkeypatch):
+    rows = np.hstack([clustered_bits(600, 20)[0], np.random.default_rng(1).integers(0, 2, (600, 20))])
+
+    def sizes(penalty, steps=200):
+        with monkeypatch.context() as patch:
+            with_settings(patch, l1_penalty=penalty)
+            weights = BoltzmannMachine((8,), n_steps=steps, random_state=0).fit(rows).prior_.weights[0]
+        return np.abs(weights).reshape(2, -1).mean(axis=1)
+
+    (_, by_luck), (useful, idle) = sizes(0.0), sizes(0.02)
+    assert idle < 0.5 * by_luck
+    assert useful > 5 * idle
+    assert np.array_equal(sizes(1.0, steps=2), sizes(0.0, steps=2))
+
+
 def test_jitter_keeps_a_machine_from_shrinking_onto_few_rows(monkeypatch):
     generator = np.random.default_rng(0)
     rows, unseen = np.split(generator.normal(size=(360, 80)) * np.geomspace(3, 0.3, 80), [60])

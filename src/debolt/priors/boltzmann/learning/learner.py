@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, flattened, like, to_numpy, under
+from debolt.arrays import Array, flattened, like, namespace, to_numpy, under
 from debolt.errors import finite
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.learning import optimiser
@@ -98,6 +98,11 @@ class BoltzmannLearner:
         for layer, matrix in enumerate(machine.weights):
             pull = decay * recipe.weight_decay * (recipe.upper_decay if layer else machine.decay_factors)
             parts[layer] -= like(matrix, np.reshape(pull, (-1, 1))) * matrix
+        if recipe.l1_penalty:
+            # Small weights have small gradients, so the penalty would hold them at zero for good.
+            first = machine.weights[0]
+            grown = abs(first[::13]).mean() > 0.6 / max(first.shape) ** 0.5
+            parts[0] -= namespace(first).sign(first) * like(first, grown * decay * recipe.l1_penalty)
         self._moments = self._moments or [optimiser.new_moments(part) for part in parts]
         damper = None
         if machine.centroids is not None and self.updates:

@@ -18,6 +18,7 @@ _BUDGET = 2.4e13  # The most work for each hidden layer, in sweep costs.
 class Recipe:
     """sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, replicas: of the model's chains.
 
+    l1_penalty: on the first layer's weights, once they have grown. In wide data most of a unit's should be zero.
     upper_rate, upper_decay: multiply the rate and the decay of the weights between hidden layers.
     cluster_rate: about the most nats by which a step may change a cluster's weight.
     centroid_interval: the steps between moves of the centroids, or zero for no centroids.
@@ -32,6 +33,7 @@ class Recipe:
     ladders: int = 64
     replicas: int = 12
     row_sweeps: int = 2
+    l1_penalty: float = 0.0
     upper_rate: float = 1.0
     upper_decay: float = 1.0
     cluster_rate: float = 0.5
@@ -46,6 +48,7 @@ def binary_recipe(machine: BinaryMachine, tilt: Tilt, rows: int) -> Recipe:
     recipe = Recipe(0, batch_size, rate, 1 / rows, sharpened=tilt.bits.field.any() / 7)
     if cost >= _LARGE:  # It would need dozens of replicas to reach independent units, and gains more from sweeps.
         recipe = replace(_large(recipe), replicas=1, sweeps=16, row_sweeps=5 if len(machine.hidden) > 1 else 2)
+        recipe = replace(recipe, l1_penalty=0.035 / rows**0.5)  # a fraction of a gradient's sampling error
     elif cost >= 0.4 * _LARGE:
         recipe = replace(recipe, ladders=96, replicas=4)
     return _with_steps(recipe, machine, rows, 4 * batch_size * machine.weights[0].size, _BUDGET)
