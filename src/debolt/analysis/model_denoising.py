@@ -184,9 +184,11 @@ def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
     beta = tried[best].beta
     result = student.at(beta)
     choice.chosen = student.trial(result, beta, clean)
-    # The gain must beat the luck of the samples, and that of so few clean rows.
+    # The gain must beat the luck of the samples measured, of those that the student learnt, and of so few clean rows.
+    parts = np.array_split(student.samples, 8) if len(student.samples) >= 16 else [clean] * 2
+    taught = np.std([frechet_distance(part, clean) for part in parts], ddof=1) / np.sqrt(len(parts))
     halves = frechet_distance(clean[0::2], clean[1::2]) / 4 if len(clean) >= 4 else 0.0
-    margin = max(3 * float(np.std(before, ddof=1)), 0.02 * choice.frechet_before, halves / 4)
+    margin = max(3 * float(np.std(before, ddof=1)), 2 * taught, 0.02 * choice.frechet_before, halves / 4)
     if (choice.chosen.frechet or 0.0) > choice.frechet_before - margin:
         return copy.deepcopy(student.model)
     choice.beta = beta
