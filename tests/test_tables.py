@@ -136,9 +136,10 @@ def test_the_header_of_rates_is_obeyed_or_refused(tmp_path):
         np.testing.assert_array_equal(
             read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv").noise.rates(1), wanted
         )
-    (tmp_path / "rates.csv").write_text("column,first,second\na,0.3,0.02\n")
-    with pytest.raises(InputError, match="which rate is"):
-        read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv")
+    for text in ("column,first,second\na,0.3,0.02\n", "column,down\na,0.3\n"):
+        (tmp_path / "rates.csv").write_text(text)
+        with pytest.raises(InputError, match="which rate is"):
+            read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv")
 
 
 def test_unnamed_rates_follow_the_file_and_not_the_columns_asked(tmp_path):

@@ -138,15 +138,14 @@ class Flip(Lookup):
                 f"the rates have shape {values.shape}, but need a line of P(0→1), P(1→0) for each of {columns} columns"
             )
         rates = np.array(values, np.float64).reshape(columns, -1).T
-        if header is not None and len(rates) == 2:
-            first, second = (re.sub(r"[^a-z0-9|]", "", name.casefold()) for name in header)
-            if _DOWN.fullmatch(first) and _UP.fullmatch(second):
-                rates = rates[::-1]
-            elif not (_UP.fullmatch(first) and _DOWN.fullmatch(second)):
-                raise InputError(
-                    f"the header {', '.join(header)} doesn't say which rate is P(0→1): name them up and down"
-                )
-        return cls(*rates)
+        names = [re.sub(r"[^a-z0-9|]", "", name.casefold()) for name in header or ()]
+        ways = ["up" if _UP.fullmatch(name) else "down" if _DOWN.fullmatch(name) else "" for name in names]
+        if ways in (["up"], ["down"]) or (len(ways) == len(rates) == 2 and set(ways) != {"up", "down"}):
+            raise InputError(
+                f"the header {', '.join(header or ())} doesn't say which rate is P(0→1) and which is P(1→0): "
+                "name them up and down"
+            )
+        return cls(*rates[:: -1 if ways == ["down", "up"] else 1])
 
     def describe(self) -> str:
         down = self.up if self.down is None else self.down
