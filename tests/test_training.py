@@ -1,4 +1,4 @@
-"""The gradient, the loop, and the watch over it."""
+"""The gradient, the loop, and its validation."""
 
 from dataclasses import replace
 
