@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binom
 
 from debolt import Denoiser, Flip, Gaussian, InputError, estimate
 from oracles import bits
@@ -52,6 +53,15 @@ def test_intervals_of_rare_cells_and_parities_cover(share, rows, rate):
             [own.low <= true <= own.high for own, true in zip(found, (share, 0.05 + share, 0.8), strict=True)]
         )
     assert np.mean(covered, axis=0).min() > 0.92
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.01, 0.25])
+def test_no_share_in_100_rows_is_covered_less_than_93_times_in_100(rate):
+    ones, shares = np.arange(101), np.linspace(0.01, 0.99, 500)[:, None]
+    found = [estimate([[0], [1]], Flip(rate), sample_weight=[100 - count, count])[0] for count in ones]
+    low, high = np.array([[share.low, share.high] for share in found]).T
+    covered = binom.pmf(ones, 100, rate + shares * (1 - 2 * rate)) * ((low <= shares) & (shares <= high))
+    assert 0.93 < covered.sum(axis=1).min() < covered.sum(axis=1).mean() < 0.97
 
 
 def test_a_share_that_flips_cannot_give_is_named(debolt):

@@ -163,7 +163,7 @@ def _extremes(factors: Array) -> tuple[float, float]:
 def _share(quantity: _Quantity, group: Any, members: Any, weights: Array) -> Share:
     """The interval is by empirical likelihood, which lets the rows not yet seen have any value that a row can have.
 
-    That keeps it wide enough where the rows that matter are rare. For one bit it is the binomial likelihood's own.
+    That keeps it wide enough where the rows that matter are rare.
     """
     values = quantity.values[members]
     seen = ~np.isnan(values) & (weights > 0)
@@ -192,6 +192,8 @@ def _share(quantity: _Quantity, group: Any, members: Any, weights: Array) -> Sha
 
 def _upper(values: Array, counts: Array, largest: float, level: float) -> float:
     """The highest mean of a law on these values and `largest`, among those whose likelihood is near enough the best."""
+    # A third of a row at the end, as in a mid-p interval. Without it, seeing no rare row at all rules out too much.
+    values, counts = np.append(values, largest), np.append(counts, 1 / 3)
     shares, room = counts / counts.sum(), special.stdtrit(counts.sum() - 1, (1 + level) / 2) ** 2 / 2 / counts.sum()
     scale, gaps = max(largest - values.min(), 1e-300), np.maximum(largest - values, 0)
 
