@@ -48,9 +48,8 @@ class Family(Protocol):
     def split(self, parents: Array, generator: np.random.Generator) -> Self:
         """With a twin after the others for each of these components, nudged apart from it."""
 
-    @property
-    def spread(self) -> Array:
-        """(components,), in units that are about alike for all families."""
+    def looseness(self, weights: Array) -> Array:
+        """How much each component of these weights stands to gain from a split."""
 
     def to_arrays(self) -> dict[str, Array]: ...
 
@@ -121,7 +120,7 @@ class FiniteMixture:
         missing = min(components - len(self.weights), max(len(self.weights) // 2, 1))
         if missing <= 0:
             return self
-        parents = np.argsort(-(self.weights**1.5) * sum(family.spread for family in self.families.values()))[:missing]
+        parents = np.argsort(-sum(own.looseness(self.weights) for own in self.families.values()))[:missing]
         weights = self.weights.copy()
         weights[parents] /= 2
         families = {kind: family.split(parents, generator) for kind, family in self.families.items()}

@@ -46,9 +46,8 @@ class Categoricals:
             np.concatenate([self._moved(-nudges).probabilities, self._moved(nudges).probabilities[parents]])
         )
 
-    @property
-    def spread(self) -> Array:
-        return 2 * (self.probabilities * (1 - self.probabilities)).sum(axis=(1, 2))
+    def looseness(self, weights: Array) -> Array:
+        return 2 * weights * (self.probabilities * (1 - self.probabilities)).sum(axis=(1, 2))
 
     def to_arrays(self) -> dict[str, Array]:
         return {"probabilities": self.probabilities}
@@ -106,9 +105,8 @@ class Bernoullis:
         means[parents] -= nudge
         return type(self)(np.vstack([means, twins]))
 
-    @property
-    def spread(self) -> Array:
-        return 4 * (self.means * (1 - self.means)).sum(axis=1)
+    def looseness(self, weights: Array) -> Array:
+        return 4 * weights * (self.means * (1 - self.means)).sum(axis=1)
 
     def to_arrays(self) -> dict[str, Array]:
         return {"means": self.means}

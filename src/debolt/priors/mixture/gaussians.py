@@ -94,9 +94,9 @@ class Gaussians:
         covariances[parents] = 0.8 * narrowed
         return replace(self, means=means, covariances=covariances)
 
-    @property
-    def spread(self) -> Array:
-        return np.trace(self.covariances, axis1=1, axis2=2)
+    def looseness(self, weights: Array) -> Array:
+        """A covariance needs many rows, so heavy components go first."""
+        return weights**1.5 * np.trace(self.covariances, axis1=1, axis2=2)
 
     def to_arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in ("centre", "units", "means", "covariances")}
