@@ -111,13 +111,16 @@ def converged(prior: FiniteMixture, data: Observations, components: int, stream:
 
 
 def after(prior: FiniteMixture, data: Observations, epochs: int, stream: Stream) -> FiniteMixture:
-    """A fixed number of plain steps, which leave each component of low rank."""
+    """A fixed number of plain steps, since momentum would raise each component's rank."""
     return next(islice(em.epochs(prior, data, stream, momentum=False), epochs - 1, None))[1]
 
 
 def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
-    """A mixture of this size on a fixed budget, from rows that are in a random order: a few epochs at each doubling."""
-    prior = one_component(data.tilt(slice(0, 20_000)), data.states)
+    """A mixture of this size on a fixed budget, from patches in a random order: a few epochs at each doubling.
+
+    Its components are of low rank. A patch's faint axes would let through more noise than detail.
+    """
+    prior = one_component(data.tilt(slice(0, 20_000)), data.states, low_rank=True)
     sizes = np.unique(np.geomspace(1, components, 2 * components.bit_length()).round().astype(int))
     with progress.bar("Training", sizes.sum() + 4 * components) as report:
         for done, size in zip(sizes.cumsum(), sizes, strict=True):

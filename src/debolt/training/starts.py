@@ -77,7 +77,7 @@ def pooled_bits(tilt: BitTilt) -> FiniteMixture:
     )
 
 
-def one_component(tilt: Tilt, states: Array, diagonal: bool = False) -> FiniteMixture:
+def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
     """A rough mixture of one component, from moments alone."""
     families: dict[Kind, object] = {}
     if Kind.BITS in tilt.factors:
@@ -90,7 +90,7 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False) -> FiniteMi
         furthest = np.max(np.square(reals.observed - whitening.centre), axis=0, where=reals.seen, initial=0)
         largest = 4 * np.maximum(furthest / whitening.units**2, whitening.scales**2)
         family = Gaussians.of(whitening if diagonal else _pairwise(reals, whitening))
-        families[Kind.REALS] = replace(family, diagonal=diagonal, largest=largest)
+        families[Kind.REALS] = replace(family, diagonal=diagonal, low_rank=low_rank, largest=largest)
     return FiniteMixture(np.ones(1), families, states)
 
 

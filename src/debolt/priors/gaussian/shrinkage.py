@@ -13,7 +13,7 @@ _REFINEMENTS = 3
 _FLOOR = 1e-6  # The least variance, as a share of the largest component's.
 
 
-def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: bool) -> Array:
+def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: bool, low_rank: bool) -> Array:
     """scatter: (components, n, n), of `counts` rows each. noise: (components, n), the variances that are in it."""
     freedom = np.maximum(counts - 1, 1)[:, None]
     scatter = scatter * (np.maximum(counts[:, None], 1) / freedom)[:, :, None]
@@ -25,6 +25,8 @@ def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: boo
     if diagonal:
         clean = _less_noise(variances, noise, freedom) * mean_doubt + noise * (mean_doubt - 1)
         return (clean + floor)[:, :, None] * np.eye(len(floor))
+    if low_rank and noise.all():
+        return _spikes_alone(scatter, noise, len(floor) / freedom) + np.diag(floor)
     clean, unsettled = np.empty_like(scatter), np.ones(len(counts), bool)
     if noise.all():
         by_noise = _Spectrum(scatter, noise, freedom)
@@ -39,6 +41,15 @@ def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: boo
         if better.any():
             clean[np.flatnonzero(unsettled)[better]] = own.less(noise[unsettled], mean_doubt[unsettled])[better]
     return (clean + clean.mT) / 2 + np.diag(floor)
+
+
+def _spikes_alone(scatter: Array, noise: Array, ratio: Array) -> Array:
+    """With next to nothing on the axes that don't stand out of the noise. A few columns seldom have an empty one."""
+    roots = np.sqrt(noise)[:, :, None]
+    values, vectors = np.linalg.eigh(scatter / roots / roots.mT)
+    least = np.clip((6 / noise.shape[1]) ** 2, 0.02, 0.7) * np.sqrt(np.minimum(ratio, 1))
+    factor = roots * vectors * np.sqrt(_spike(values, ratio) - 1 + least)[:, None]
+    return factor @ factor.mT
 
 
 def _by_uniqueness(scatter: Array, usual: Array, least: Array, freedom: Array) -> "_Spectrum":

@@ -22,6 +22,7 @@ class Gaussians:
     """The means (components, n) and covariances (components, n, n) are of (y − centre) / units.
 
     diagonal: whether the M-step keeps the columns independent. largest: the most variance that it gives each.
+    low_rank: whether it takes all that doesn't stand out of the noise to be noise.
     """
 
     centre: Array
@@ -29,6 +30,7 @@ class Gaussians:
     means: Array
     covariances: Array
     diagonal: bool = False
+    low_rank: bool = False
     largest: Array | float = np.inf
 
     @classmethod
@@ -68,7 +70,7 @@ class Gaussians:
         shift = first / counts[:, None]
         scatter = second / counts[:, None, None] - shift[:, :, None] * shift[:, None]
         scatter = (scatter + scatter.mT) / 2  # Each step would multiply any asymmetry that rounding left.
-        covariances = clean_covariances(scatter, counts, noise / counts[:, None], self.diagonal)
+        covariances = clean_covariances(scatter, counts, noise / counts[:, None], self.diagonal, self.low_rank)
         # Where most cells are blank, each step would add its doubt to that of the last.
         kept = np.sqrt(np.minimum(self.largest / np.diagonal(covariances, axis1=1, axis2=2), 1))
         return replace(self, means=self.means + shift, covariances=covariances * kept[:, None] * kept[:, :, None])
