@@ -86,8 +86,8 @@ def test_sampled_answers_agree_with_exact_ones(reference, request):
     points, shares, _ = reference.support()
     request.getfixturevalue("no_exact_sums")
     means = model.posterior(np.repeat(rows, 30, axis=0), noise)[0].reshape(5, 30, -1).mean(axis=1)
-    np.testing.assert_allclose(means, wanted, atol=0.05 * spread.max())
-    np.testing.assert_allclose(model.sample_posterior(rows, 1500, noise).mean(axis=0), wanted, atol=0.15 * spread.max())
+    np.testing.assert_allclose(means, wanted, atol=0.025 * spread.max())
+    np.testing.assert_allclose(model.sample_posterior(rows, 1500, noise).mean(axis=0), wanted, atol=0.1 * spread.max())
     samples = model.sample(4000)
     np.testing.assert_allclose(samples.mean(axis=0), shares @ points, atol=0.08 * samples.std(axis=0).max())
 
