@@ -1,7 +1,6 @@
 """`Denoiser` with default options on made-up tables of many kinds, beside the input and each column denoised alone."""
 
 import itertools
-import os
 
 import numpy as np
 from scipy.special import expit
@@ -12,7 +11,7 @@ from debolt import Denoiser, Flip, Gaussian
 SHAPES = [(20, 3), (20, 40), (50, 10), (50, 200), (200, 3), (200, 40), (1000, 10), (1000, 200), (5000, 20)]
 REALS = ("independent", "low_rank", "clustered", "heavy_tailed", "heavy_low_rank")
 BITS = ("independent", "rare", "low_rank", "clustered")
-CELLS = int(os.environ.get("SWEEP_CELLS", 6000))  # Small tables get more seeds, so that each mean has about this many.
+CELLS = 2000  # Small tables get more seeds, so that each mean has about this many.
 
 
 def reals(family, rows, columns, generator):
