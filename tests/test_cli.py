@@ -72,7 +72,7 @@ def test_an_unconverged_score_says_so(debolt):
 def test_denoise_model_keeps_the_kind(debolt):
     machine(Reference.random("gbdbm")).save("m")
     np.save("clean.npy", 0.7 * load("m").sample(500))
-    quick = "--samples", 2000, "--steps", 100
+    quick = "--samples", 20_000, "--steps", 100
     debolt("denoise-model", "m", "-o", "m2", "--beta", 3, *quick)
     assert (
         "Chose β"
