@@ -14,7 +14,7 @@ from debolt.arrays import Array
 from debolt.channels import DISTORTIONS, Channel, as_channel
 from debolt.channels.base import checked_beta, numbers
 from debolt.errors import InputError
-from debolt.estimators.base import PriorEstimator, positive_integer
+from debolt.estimators.base import PriorEstimator, positive_integer, working
 from debolt.randomness import seed_from
 
 _TRIAL_STEPS = 800
@@ -87,7 +87,7 @@ def denoise_model(
     clean = None if data is None else _clean_rows(model, data)
 
     seed = seed_from(model.random_state if random_state is None else random_state)
-    with model.working():
+    with working(model):
         student = Student(model, covariance, n_samples, seed, options)
         if noise is not None:
             return student.fit(noise)

@@ -1,7 +1,6 @@
 """`Denoiser`, which is all that the command line's `fit` and `denoise` call."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import parallel, progress
+from debolt import progress
 from debolt.analysis.remaining_error import ErrorRange
 from debolt.batches import Likelihood
 from debolt.channels import Gaussian
@@ -22,7 +21,7 @@ from debolt.denoiser.pictures import against_pictures, model_rows, wants_patches
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
-from debolt.estimators.base import OWN_NOISE
+from debolt.estimators.base import OWN_NOISE, working
 from debolt.files.counts import by_string
 from debolt.files.frame_table import FrameTable
 from debolt.observations import Observations
@@ -112,7 +111,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def fit(self, X: Any, y: Any = None, errors: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """`errors` are Gaussian error bars, in place of `noise`. `options` are `checkpoint` and `resume`."""
         source = self._source(X, self._given_noise, errors, None)
-        with self._working():
+        with working(self):
             self._fit(source, sample_weight, options)
         return self
 
@@ -173,13 +172,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     def fit_result(self, source: Source, spread: bool = False, sample_weight: Any = None) -> Result:
         """Fit to a source, and denoise it."""
-        with self._working():
+        with working(self):
             pictures = self._fit(source, sample_weight, {}, denoising=True)
         return self._recorded(self.result(source, spread) if pictures is None else self._of_pictures(source, pictures))
 
     def result(self, source: Source, spread: bool = False) -> Result:
         check_is_fitted(self)
-        with self._working():
+        with working(self):
             if isinstance(self.model_, PatchDenoiser):
                 pictures = source.usable_pictures(self.model_.patch, self.row_model_.row_shape_[2])
                 return self._of_pictures(source, self.model_.posterior(pictures, source.noise))
@@ -238,7 +237,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         told = Instructions(
             noise if errors is None else Gaussian(errors), self.columns, self.blank, self.decimal, self.qubits
         )
-        with self._working():
+        with working(self):
             return read_source(X, told, model and model.columns_)
 
     def _named_prior(self) -> Any:
@@ -315,7 +314,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return result
 
     def _batches(self, data: Observations, spread: bool, assessment: Assessment, source: Source) -> Iterator[Any]:
-        with self._working():
+        with working(self):
             yield from self._rows.posteriors(data, spread, assessment.unhelped, source.unmeasured)
 
     def _of_counts(self, data: Observations, own: bool, registers: Any) -> Result:
@@ -346,11 +345,6 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             coded = denoised and columns.kinds == {Kind.BITS} and not columns.categories
             return source.table.replaced(source.columns, np.asarray(values) if coded else values, coded, denoised)
         return list(values) if source.picture_list else np.asarray(values) if isinstance(values, list) else values
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        with parallel.threads(self.n_jobs), progress.shown(bool(self.verbose)):
-            yield
 
 
 def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:

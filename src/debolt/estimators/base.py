@@ -79,7 +79,7 @@ class PriorEstimator(BaseEstimator, ABC):
         """
         rows, columns, data = self.training_data(X, errors)
         data, seed = replace(data, counts=rows.counts(sample_weight)), seed_from(self.random_state)
-        with self.working():
+        with working(self):
             kept = None
             if checkpoint is not None:
                 kept = Checkpoint.at(Path(checkpoint), resume, data, storage.stored_options(self), seed)
@@ -109,7 +109,7 @@ class PriorEstimator(BaseEstimator, ABC):
     ) -> Array:
         """Clean rows drawn given each observed row: (n_samples, rows, ...)."""
         (rows, data), count = self.observations(X, noise, errors), positive_integer(n_samples, "n_samples")
-        with self.working():
+        with working(self):
             draws = batches.posterior_draws(
                 self.running_prior, data, self._fresh_stream(random_state)["posterior"], count
             )
@@ -121,7 +121,7 @@ class PriorEstimator(BaseEstimator, ABC):
         """New clean rows, in the training rows' shape and units. Rows with categories come as a data frame."""
         check_is_fitted(self)
         count, columns = positive_integer(n_samples, "the number of samples"), self.columns_
-        with self.working():
+        with working(self):
             rows = finite("a sample", self.running_prior.sample(count, self._fresh_stream(random_state)["sample"]))
         if columns.categories:
             return as_frame(rows, columns.categories).set_axis(columns.names, axis=1)
@@ -130,7 +130,7 @@ class PriorEstimator(BaseEstimator, ABC):
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """Log-likelihoods of rows as seen through the noise, with their error. `effort` scales the work allowed."""
         data = self.observations(X, noise, errors)[1]
-        with self.working():
+        with working(self):
             return batches.likelihood(self.running_prior, data, self.stream["score"], effort)
 
     def score_samples(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
@@ -208,7 +208,7 @@ class PriorEstimator(BaseEstimator, ABC):
         return rows, Observations.checked(rows.values, channel or self._no_noise, self.columns_.states)
 
     def posteriors(self, data: Observations, spread: bool = False) -> Iterator[tuple[slice, Moments]]:
-        with self.working():
+        with working(self):
             yield from batches.posteriors(self.running_prior, data, self.stream["denoise"], spread)
 
     @property
@@ -225,11 +225,6 @@ class PriorEstimator(BaseEstimator, ABC):
         seeded = isinstance(self.random_state, numbers.Integral)
         return Stream(int(self.random_state) if seeded else self.seed_)
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        with parallel.threads(self.n_jobs), progress.shown(bool(self.verbose)):
-            yield
-
     def training_data(self, X: Any, errors: Any) -> tuple[Rows, Columns, Observations]:
         if self.visible not in VISIBLE:
             raise InputError(f"visible must be 'auto', 'binary' or 'gaussian', not {self.visible!r}")
@@ -245,6 +240,13 @@ class PriorEstimator(BaseEstimator, ABC):
 
     def _fresh_stream(self, random_state: Any) -> Stream:
         return Stream(seed_from(self.random_state if random_state is None else random_state))
+
+
+@contextmanager
+def working(model: Any) -> Iterator[None]:
+    """On the threads, and with the progress shown, that its `n_jobs` and `verbose` ask for."""
+    with parallel.threads(model.n_jobs), progress.shown(bool(model.verbose)):
+        yield
 
 
 def is_auto(value: Any) -> bool:

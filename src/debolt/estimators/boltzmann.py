@@ -15,7 +15,7 @@ from debolt.batches import in_batches
 from debolt.channels import Channel, Exact, as_channel
 from debolt.columns import Columns, Kind
 from debolt.errors import DivergenceError, InputError, finite
-from debolt.estimators.base import OWN_NOISE, VISIBLE, PriorEstimator, is_auto, is_diagonal, positive_integer
+from debolt.estimators.base import OWN_NOISE, VISIBLE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.observations import Observations, training_rows
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import validation_effort
@@ -118,7 +118,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         sigma : makes the visible layer Gaussian, with energy Σ (y − b)²/2σ² − (y/σ²) W h − c·h.
         """
         model = cls(**options)
-        with model.working():
+        with working(model):
             machine = machine_from(weights, biases, sigma)
         visible = next(name for name, kind in VISIBLE.items() if kind is machine.kind)
         covariance = options.get("covariance", "full" if sigma is None else "diagonal")
@@ -137,7 +137,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         def top_layer(tilts: list[Any], stream: Stream) -> Array:
             return np.mean([machine.top_layer(tilt) for tilt in tilts], axis=0)
 
-        with self.working():
+        with working(self):
             parts = in_batches(machine, data, top_layer, self.stream, "Transforming")
             return finite("the top layer", np.concatenate([top for _, top in parts]))
 
@@ -151,7 +151,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         else:
             (_, columns, data), seed = self.training_data(X, errors), seed_from(self.random_state)
         stream, design = Stream(seed)["online"], self._design(max(len(data), _ONLINE_ROWS), sharpened=0.0)
-        with self.working():
+        with working(self):
             learner = getattr(self, "_online", None)
             self._online = learner = learner or machines.new_learner(
                 data, design, self.prior_ if fitted else None, 0, stream
@@ -181,7 +181,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         if random_state is None:
             self._gibbs_calls: int = getattr(self, "_gibbs_calls", 0) + 1
             stream = stream[self._gibbs_calls]
-        with self.working():
+        with working(self):
             later = finite("a chain", self.running_prior.gibbs(data.values, positive_integer(sweeps, "sweeps"), stream))
         return rows.like_input(later if later.dtype.kind == "f" else later.astype(rows.values.dtype))
 

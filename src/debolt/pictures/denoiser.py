@@ -8,13 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import parallel, progress
 from debolt.arrays import Array
 from debolt.channels import Channel, as_channel
 from debolt.columns import Columns, Kind, states_of
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
-from debolt.estimators.base import OWN_NOISE, VISIBLE, is_auto, positive_integer
+from debolt.estimators.base import OWN_NOISE, VISIBLE, is_auto, positive_integer, working
 from debolt.estimators.mixture import Mixture
 from debolt.observations import Observations, training_rows
 from debolt.pictures import overlaps
@@ -137,7 +136,7 @@ class PatchDenoiser(BaseEstimator):
         data, components = Observations.checked(rows, noise, states), model.n_components
         data.channel.check_for_fitting(rows, states)
         components = _components(len(pool), states) if is_auto(components) else components
-        with model.working():
+        with working(model):
             nearly = mixtures.grown(data, positive_integer(components, "n_components"), stream)
             columns = Columns((side, side, channels), states)
             model.adopt(mixtures.after(nearly, data, _LAST_EPOCHS, stream), columns, seed, noise)
@@ -157,7 +156,7 @@ class PatchDenoiser(BaseEstimator):
         channel = model.observations(np.zeros((1, model.n_features_in_)), _same_everywhere(noise))[1].channel
         for picture in pictures:
             channel.check(picture.reshape(len(picture), -1), states_of(kind, picture[0].size))
-        with parallel.threads(self.n_jobs), progress.shown(self.verbose):
+        with working(self):
             averager = overlaps.Averager(model.running_prior, channel, side, model.stream)
             results, self.remaining_error_ = averager.denoised(pictures, nudged_prior)
         counts = [picture.shape[2] // channels for picture in given]
