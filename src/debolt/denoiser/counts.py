@@ -9,7 +9,7 @@ from debolt import batches, progress
 from debolt.arrays import Array, distinct_rows
 from debolt.channels import Exact
 from debolt.columns import Kind
-from debolt.denoiser.choice import Candidate, Choice
+from debolt.denoiser.choice import Choice
 from debolt.estimators import Mixture, ProbabilityTable
 from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
@@ -39,16 +39,16 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
     best = mixtures.best(mixtures.search(folds, mixtures.first_trial(folds, False, stream), stream))
     sparse = with_certain_bits(best.priors[0], folds.training(0), stream)
     certain = not is_ahead(best.scores, scores := folds.scores([sparse], stream))
-    mixture = Candidate("mixture", Mixture(best.size), scores if certain else best.scores)
+    chosen, scores = (sparse, scores) if certain else (best.priors[0], best.scores)
     choice = Choice("mixture")
     if len(data) <= MOST_STRINGS:
         with progress.hidden():
-            gain, error = lead(mixture.scores, folds.scores([fitted_table(folds.training(0).loaded())], stream))
-        if gain <= 3 * error or not explains(sparse if certain else best.priors[0], data, stream):
+            gain, error = lead(scores, folds.scores([fitted_table(folds.training(0).loaded())], stream))
+        if gain <= 3 * error or not explains(chosen, data, stream):
             return ProbabilityTable(), fitted_table(data), Choice("table", "mixture", -gain, error)
         choice = Choice("mixture", "table", gain, error)
     prior = mixtures.converged(best.priors[0], data, best.size, stream, rough=False)
-    return mixture.estimator, with_certain_bits(prior, data, stream) if certain else prior, choice
+    return Mixture(best.size), with_certain_bits(prior, data, stream) if certain else prior, choice
 
 
 def with_certain_bits(prior: FiniteMixture, data: Observations, stream: Stream) -> FiniteMixture:
