@@ -184,9 +184,11 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
                 return self._of_pictures(source, self.model_.posterior(pictures, source.noise))
             data = replace(self.model_.observations(source.rows(), source.noise)[1], counts=source.weights)
             own = self._training is not None and self._training[0] == _fingerprint(data)
-            if source.counts is not None:
-                return self._of_counts(data, own, source.counts.registers)
             assessment = self._training[1] if own and self._training else None
+            if source.counts is not None:
+                assessment = assessment or _of_shots(data, self.model_.stream["counts"])
+                found = by_string(*self._distribution(data, own), source.counts.registers)
+                return Result(distribution=found, contradiction=assessment.contradiction)
             assessment = assessment or self._rows.assess(data, source.unmeasured)
             if assessment.unhelped.any():
                 names = in_brief(
@@ -297,7 +299,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             assessment = self._rows.cross_fit(folds, priors, source.unmeasured)
             self._recorded(Result(**_verdict(assessment, source)))
         elif source.counts is not None:
-            self._recorded(Result(contradiction=counts.contradiction(data, stream)))
+            assessment = _of_shots(data, stream)
+            self._recorded(Result(contradiction=assessment.contradiction))
         self._training = _fingerprint(data), assessment
 
     def _adopt(self, model: Any, chosen: Choice | None) -> None:
@@ -317,13 +320,12 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         with working(self):
             yield from self._rows.posteriors(data, spread, assessment.unhelped, source.unmeasured)
 
-    def _of_counts(self, data: Observations, own: bool, registers: Any) -> Result:
+    def _distribution(self, data: Observations, own: bool) -> tuple[Any, Any]:
         prior, stream = self.model_.running_prior, self.model_.stream["counts"]
         if not own and not counts.explains(prior, data, stream):
             progress.note("The model doesn't explain these counts, so they are corrected without it.")
             prior, own = counts.chosen_prior(data, stream)[1], True
-        found = by_string(*counts.distribution(prior, data, own, stream), registers)
-        return Result(distribution=found, contradiction=counts.contradiction(data, stream))
+        return counts.distribution(prior, data, own, stream)
 
     def _of_pictures(self, source: Source, results: list[Denoised]) -> Result:
         pictures, error = as_pictures(source.picture_list or source.values), self.model_.remaining_error_
@@ -353,6 +355,10 @@ def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:
     known = assessment.error is not None and assessment.contradiction is None
     error = assessment.error.as_range(doubt, assessment.blanks) if known and assessment.error else None
     return {"remaining_error": error, "contradiction": assessment.contradiction}
+
+
+def _of_shots(data: Observations, stream: Stream) -> Assessment:
+    return Assessment(None, counts.contradiction(data, stream), np.zeros(0))
 
 
 def _fingerprint(data: Observations) -> str:
