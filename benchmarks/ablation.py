@@ -9,7 +9,8 @@ import pandas as pd
 
 from common import flat, main, show, splits
 from debolt import BoltzmannMachine, Flip, Gaussian
-from debolt.priors.boltzmann.gaussian import GaussianMachine
+from debolt.priors.boltzmann.learning import gradient
+from debolt.priors.boltzmann.units import gaussian
 from debolt.training import machines, validation
 
 STEPS = 1500
@@ -39,9 +40,9 @@ BOTH = {
 }
 OF_BITS = {"sharpening": with_settings(sharpened=0.0)}
 OF_REALS = {
-    "jitter": patch.object(GaussianMachine, "as_trained_on", lambda _, tilt, *__: tilt),
-    "symmetry breaking": patch.object(GaussianMachine, "with_broken_symmetry", small_random_weights),
-    "decay by axis": patch.object(GaussianMachine, "decay_factors", 1.0),
+    "jitter": patch.object(gaussian, "jittered", lambda tilt, *_: tilt),
+    "symmetry breaking": patch.object(gradient, "with_broken_symmetry", small_random_weights),
+    "decay by axis": patch.object(gaussian, "decay_factors", lambda _: 1.0),
 }
 
 

@@ -11,10 +11,11 @@ from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import Exact
 from debolt.observations import Observations
-from debolt.priors.boltzmann.gaussian import GaussianMachine
+from debolt.priors.boltzmann.learning import gradient as gradients
 from debolt.priors.boltzmann.learning.chains import RowChains
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.sampling import exact
+from debolt.priors.boltzmann.units import gaussian
 from debolt.randomness import Stream
 from debolt.training import validation as training
 from debolt.training.checkpoints import Checkpoint
@@ -32,13 +33,15 @@ def assert_gradient_matches_differences(prior, channel, rows):
     tilted = prior.tilted(Observations(rows, channel, prior.states).tilt(repeated))
     chains = RowChains.new(prior.network, 0)
     posterior = tilted.whole(chains.phase(prior.sampler.of(tilted.network), repeated, 10, Stream(0)))
-    gradient = prior.gradient(tilted, posterior, exact.phase(prior.network))
+    gradient = gradients.gradient(prior, tilted, posterior, exact.phase(prior.network))
     assert max(np.abs(part).max() for part in gradient) > 0.1
     for index, part in enumerate(gradient):
         for place in np.ndindex(part.shape):
             steps = [np.zeros(other.shape) for other in gradient]
             steps[index][place] = 1e-5
-            slope = (minus_f(prior.moved(steps)) - minus_f(prior.moved([-step for step in steps]))) / 2e-5
+            slope = (
+                minus_f(gradients.moved(prior, steps)) - minus_f(gradients.moved(prior, [-step for step in steps]))
+            ) / 2e-5
             assert part[place] == pytest.approx(slope, abs=0.012), (index, place)
 
 
@@ -145,7 +148,7 @@ def test_jitter_keeps_a_machine_from_shrinking_onto_few_rows(monkeypatch):
     first, *later = model.fit(rows).history_
     assert min(check.held_out for check in later) > first.held_out - 5
     assert model.score(unseen) > first.held_out - 5
-    monkeypatch.setattr(GaussianMachine, "as_trained_on", lambda self, tilt, *_: tilt)
+    monkeypatch.setattr(gaussian, "jittered", lambda tilt, *_: tilt)
     assert model.fit(rows).history_[1].held_out < first.held_out - 20
 
 

@@ -62,6 +62,13 @@ class Observations:
         """Nothing is copied."""
         return replace(self, rows=(np.arange(len(self)) if self.rows is None else self.rows)[rows])
 
+    def of_columns(self, wanted: Array) -> "Observations":
+        """Those that are true in `wanted`."""
+        if wanted.all():
+            return self
+        channel = self.channel.of_columns(np.flatnonzero(wanted), len(wanted))
+        return replace(self, values=self.values[:, wanted], channel=channel, states=self.states[wanted])
+
     def loaded(self, rows: Index = slice(None)) -> "Observations":
         """These rows alone, in memory."""
         rows = rows if self.rows is None else self.rows[rows]

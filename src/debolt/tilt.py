@@ -6,13 +6,14 @@ It is a constant times one factor for each kind of column. Arrays are (rows, col
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
 from debolt.arrays import Array, Index
-from debolt.columns import Kind
+from debolt.columns import Kind, woven
 
 IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell, where infinity would give NaN.
 
@@ -68,6 +69,10 @@ class CategoryTilt:
 
     def take(self, rows: Index) -> "CategoryTilt":
         return CategoryTilt(self.weights[rows])
+
+    @cached_property
+    def exact(self) -> Array:
+        return np.count_nonzero(self.weights, axis=2) == 1
 
     @property
     def alone(self) -> tuple[Array, Array]:
@@ -179,6 +184,10 @@ class Tilt:
         return self.factors[Kind.BITS]
 
     @property
+    def categories(self) -> CategoryTilt:
+        return self.factors[Kind.CATEGORIES]
+
+    @property
     def reals(self) -> RealTilt:
         return self.factors[Kind.REALS]
 
@@ -190,11 +199,17 @@ class Tilt:
     def take(self, rows: Index) -> "Tilt":
         return Tilt({kind: factor.take(rows) for kind, factor in self.factors.items()}, self.log_constant[rows])
 
-    def sharpened(self, factor: float) -> "Tilt":
-        """With the bits at `factor` times their slope β."""
-        if factor == 1 or Kind.BITS not in self.factors:
-            return self
-        return replace(self, factors=self.factors | {Kind.BITS: replace(self.bits, field=self.bits.field * factor)})
+    def replaced(self, factor: Factor) -> "Tilt":
+        return replace(self, factors=self.factors | {factor.kind: factor})
+
+    def sharpened(self, power: float) -> "Tilt":
+        """With the bits and the categories at `power` times their slope β."""
+        tilt = self
+        if power != 1 and Kind.BITS in self.factors:
+            tilt = tilt.replaced(replace(self.bits, field=self.bits.field * power))
+        if power != 1 and Kind.CATEGORIES in self.factors:
+            tilt = tilt.replaced(CategoryTilt(self.categories.weights**power))
+        return tilt
 
 
 @dataclass(frozen=True)
@@ -215,6 +230,16 @@ class Moments:
     @classmethod
     def of_categories(cls, probabilities: Array) -> Self:
         return cls(probabilities.argmax(axis=2), (1 - probabilities.max(axis=2)).clip(0), probabilities)
+
+    @classmethod
+    def woven(cls, parts: dict[Kind, "Moments"], states: Array) -> Self:
+        """Of whole rows, from each kind's."""
+        variances = {kind: own.variance for kind, own in parts.items() if own.variance is not None}
+        return cls(
+            woven({kind: own.mean for kind, own in parts.items()}, states),
+            woven(variances, states) if len(variances) == len(parts) else None,
+            parts[Kind.CATEGORIES].probabilities if Kind.CATEGORIES in parts else None,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -1,7 +1,7 @@
 """`Denoiser`, which is all that the command line's `fit` and `denoise` call."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -369,6 +369,6 @@ def _fingerprint(data: Observations) -> str:
         (
             len(data),
             some.counts,
-            [np.asarray(a, float, order="C") for own in tilt.factors.values() for a in vars(own).values()],
+            [np.asarray(a, float, order="C") for own in tilt.factors.values() for a in astuple(own)],
         )
     )

@@ -15,7 +15,7 @@ from debolt.batches import in_batches
 from debolt.channels import Channel, Exact, as_channel
 from debolt.columns import Columns, Kind
 from debolt.errors import DivergenceError, InputError, finite
-from debolt.estimators.base import OWN_NOISE, VISIBLE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
+from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.observations import Observations, training_rows
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import validation_effort
@@ -107,24 +107,28 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     @staticmethod
     def prior_type(states: Array) -> Any:
-        return machines.units_for(states).machine
+        return Machine
 
     @classmethod
-    def from_parameters(cls, weights: Sequence[Any], biases: Sequence[Any], sigma: Any = None, **options: Any) -> Self:
+    def from_parameters(
+        cls, weights: Sequence[Any], biases: Sequence[Any], sigma: Any = None, states: Any = None, **options: Any
+    ) -> Self:
         """A fitted machine with these parameters. `options` go to the constructor.
 
         weights : one (lower layer, upper layer) matrix for each hidden layer.
         biases : the visible layer's, then each hidden layer's.
         sigma : makes the visible layer Gaussian, with energy Σ (y − b)²/2σ² − (y/σ²) W h − c·h.
+        states : each column's number of states, 0 for a real. A bit or a real has one row of the first matrix, and
+            a column of more states has one for each.
         """
         model = cls(**options)
         with working(model):
-            machine = machine_from(weights, biases, sigma)
-        visible = next(name for name, kind in VISIBLE.items() if kind is machine.kind)
+            machine = machine_from(weights, biases, sigma, states)
+        visible = "auto" if states is not None else "binary" if sigma is None else "gaussian"
         covariance = options.get("covariance", "full" if sigma is None else "diagonal")
         model.set_params(hidden=machine.hidden, visible=visible, covariance=covariance)
         seed = 0 if model.random_state is None else seed_from(model.random_state)
-        return model.adopt(machine, Columns((machine.columns,), machine.states), seed, as_channel(model.noise))
+        return model.adopt(machine, Columns(machine.states.shape, machine.states), seed, as_channel(model.noise))
 
     def to_parameters(self) -> dict[str, Any]:
         """`weights` and `biases` as `from_parameters` takes them, and `sigma` or a full `covariance`."""
@@ -260,7 +264,7 @@ def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachi
         Observations.checked(rows.values, noise, columns.states),
         machines.Design(len(X), (1,), True, True, None, {}),
     )
-    machine = machines.units_for(columns.states).start(data, design, Stream(seed))[0]
+    machine = machines.start(data, design, Stream(seed))[0]
     return BoltzmannMachine((1,), random_state=seed).adopt(machine, columns, seed, None)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import expit
 
 from debolt.arrays import Array
-from debolt.columns import Kind
 from debolt.priors.base import Estimate
 from debolt.randomness import Stream
 from debolt.tilt import Moments, RealTilt, Tilt
@@ -133,4 +132,4 @@ def _without(tilt: Tilt, cells: Array) -> Tilt:
         return tilt
     reals = tilt.reals
     observed = np.where(cells | ~reals.seen, np.nan, reals.observed)
-    return replace(tilt, factors=tilt.factors | {Kind.REALS: RealTilt.of(observed, reals.variance)})
+    return tilt.replaced(RealTilt.of(observed, reals.variance))

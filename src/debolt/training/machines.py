@@ -7,20 +7,19 @@ import numpy as np
 from scipy.special import logit
 
 from debolt.arrays import Array, blocks
-from debolt.columns import Kind, places
 from debolt.errors import InputError
 from debolt.observations import Observations
-from debolt.priors.boltzmann.binary import BinaryMachine
-from debolt.priors.boltzmann.gaussian import GaussianMachine
 from debolt.priors.boltzmann.learning import recipe as recipes
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.starts import MOST_STARTS, with_starts_if_needed
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import neighbour_input
 from debolt.priors.boltzmann.sampling import inference
+from debolt.priors.boltzmann.units.discrete import DiscreteUnits
+from debolt.priors.gaussian.whitening import Whitening
 from debolt.randomness import Stream
 from debolt.training.loop import FIRST_SHARPNESS
-from debolt.training.starts import clean_shares, gaussian_start, some_rows
+from debolt.training.starts import category_shares, clean_shares, gaussian_start, some_rows
 
 MOST_WEIGHTS = 2**27
 MOST_HIDDEN = 2**17
@@ -31,7 +30,10 @@ _FEWEST_TO_COMPARE = 100
 
 @dataclass(frozen=True)
 class Design:
-    """What a user has asked for. rows: how many the machine is to learn from. settings: of its recipe."""
+    """What a user has asked for. rows: how many the machine is to learn from. settings: of its recipe.
+
+    ordered: which columns' states are levels in order.
+    """
 
     rows: int
     hidden: tuple[int, ...] | None
@@ -39,88 +41,90 @@ class Design:
     tempering: bool
     device: str | None
     settings: dict[str, Any]
-
-
-class _Binary:
-    machine = BinaryMachine
-    recipe = staticmethod(recipes.binary_recipe)
-
-    @staticmethod
-    def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, Array | None]:
-        """Close to independent bits, as the first steps' tilts have them: a start that disagrees sets off a runaway."""
-        columns = data.shape[1]
-        hidden = design.hidden or (int(np.clip(min(max(2 * columns, 64), 4 * columns, design.rows / 4), 8, 500)),)
-        weights = _small_weights(columns, hidden, 0, stream)
-        tilt = some_rows(data, 4e6, stream["shares"]).tilt()
-        shares = clean_shares(tilt.sharpened(FIRST_SHARPNESS if design.settings.get("sharpened", 1) else 1).bits)
-        means = (shares, *map(_means_over_bits, hidden))
-        return BinaryMachine(weights, _biases_for(weights, means), means, None), None
-
-    @staticmethod
-    def jitter(machine: Any, margin: Array | None) -> None:
-        return None
-
-
-class _Gaussian:
-    machine = GaussianMachine
-    recipe = staticmethod(recipes.gaussian_recipe)
-
-    @staticmethod
-    def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, Array | None]:
-        """A plain Gaussian, and the spread along its axes that new rows have and these lack."""
-        rows, columns = data.shape
-        if design.full and columns > MOST_FULL_COLUMNS:
-            raise InputError(
-                f"a full covariance is limited to {MOST_FULL_COLUMNS:,} columns, and the data has {columns:,}. "
-                "Use a diagonal one, or patches if the rows are pictures."
-            )
-        hidden = design.hidden or (10 if columns <= 8 else int(np.clip(min(2 * columns, design.rows / 8), 10, 256)),)
-        first, *upper = _small_weights(columns, hidden, hidden[0] ** 2, stream)
-        start = gaussian_start(data, design.full, stream["gaussian"])
-        whitening = start.whitening
-        if whitening.axes is not None and columns <= _MOST_FREE_AXES and rows >= 20 * columns:
-            whitening = replace(whitening, orthonormal=False)
-        elif whitening.axes is not None:
-            whitening = replace(whitening, axes=whitening.axes.astype(np.float32))
-        # Units that are seldom on pick up skew and heavy tails.
-        means = (np.full(hidden[0], np.clip(3 / hidden[0], 0.05, 0.3)), *map(_means_over_bits, hidden[1:]))
-        return GaussianMachine(
-            (0 * first, *upper), _biases_for(tuple(upper), means), means, None, whitening
-        ), start.margin
-
-    @staticmethod
-    def jitter(machine: Any, margin: Array | None) -> Any:
-        scales = 1e-2 * machine.whitening.scales if margin is None else margin
-        return replace(machine.whitening, scales=scales).mapped(machine.sampler.put)
-
-
-_UNITS: dict[Kind, Any] = {Kind.BITS: _Binary, Kind.REALS: _Gaussian}
-
-
-def units_for(states: Array) -> Any:
-    """How a machine of these visible units starts and is trained."""
-    kind, *others = places(states)
-    if others or kind not in _UNITS:
-        raise InputError("a Boltzmann machine takes columns that are all bits or all reals: use a mixture")
-    return _UNITS[kind]
+    ordered: Array | None = None
 
 
 def new_learner(
     data: Observations, design: Design, fitted: Machine | None, chains: int, stream: Stream
 ) -> BoltzmannLearner:
     """It goes on from `fitted` if there is one. `chains` is how many rows keep their own."""
-    units, margin = units_for(data.states), None
+    margin = jitter = None
     if fitted is None:
-        machine, margin = units.start(data, design, stream)
+        machine, margin = start(data, design, stream)
     elif np.array_equal(fitted.states, data.states):
         machine = replace(fitted, weights=tuple(matrix.astype(np.float32) for matrix in fitted.weights))
     else:
         raise InputError("a fitted machine can only go on with data of the same kind and width")
     machine = replace(machine, device=design.device)
-    recipe = units.recipe(machine, data.tilt(slice(0, 256)), design.rows)
+    recipe = recipes.recipe_for(machine, data.tilt(slice(0, 256)), design.rows)
     recipe = replace(recipe if design.tempering else recipes.untempered(recipe), **design.settings)
     recipe = recipe if fitted is None else replace(recipe, sharpened=0.0)
-    return BoltzmannLearner(machine, recipe, chains, stream["chains"], units.jitter(machine, margin))
+    if machine.whitening is not None:
+        scales = 1e-2 * machine.whitening.scales if margin is None else margin
+        jitter = replace(machine.whitening, scales=scales).mapped(machine.sampler.put)
+    return BoltzmannLearner(machine, recipe, chains, stream["chains"], jitter)
+
+
+def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, Array | None]:
+    """Close to independent states and a plain Gaussian. With it, the `margin` of that Gaussian's start.
+
+    The states' shares are as the first steps' tilts have them: a start that disagrees sets off a runaway.
+    """
+    states, reals = data.states, int(np.sum(data.states == 0))
+    discrete = DiscreteUnits.of(states, _degrees(states, design.ordered))
+    rows = reals + (discrete.rows if discrete else 0)
+    hidden = design.hidden or (_hidden_size(len(states), rows, reals, design.rows),)
+    weights, means = (
+        _small_weights(rows, hidden, hidden[0] ** 2 * bool(reals), stream),
+        [*map(_means_over_bits, hidden)],
+    )
+    whitening, margin, links = None, None, weights[1:]
+    if reals:
+        whitening, margin = _whitening(data, design.full, stream)
+        weights[0][-reals:] = 0
+        # Units that are seldom on pick up skew and heavy tails.
+        means[0] = np.full(hidden[0], np.clip(3 / hidden[0], 0.05, 0.3))
+    log_odds = [logit(mean) for mean in means]
+    if discrete:
+        tilt = some_rows(data, 4e6, stream["shares"]).tilt()
+        tilt = tilt.sharpened(FIRST_SHARPNESS if design.settings.get("sharpened", 1) else 1)
+        shares = [clean_shares(tilt.bits)] if discrete.bits else []
+        shares += [own[own > 0] for own in category_shares(tilt.categories, discrete.sizes)] if states.max() > 2 else []
+        means, links = [np.concatenate(shares), *means], (discrete.expanded(weights[0][: discrete.rows]), *links)
+        log_odds.insert(0, discrete.layer.log_odds(means[0], 0))
+    biases = tuple(own - neighbour_input(links, layer, means) for layer, own in enumerate(log_odds))
+    return Machine(states, discrete, whitening, weights, biases, tuple(means)), margin
+
+
+def _hidden_size(columns: int, inputs: int, reals: int, rows: int) -> int:
+    """`inputs` are the rows of the first weights."""
+    if reals:
+        return 10 if inputs <= 8 else int(np.clip(min(2 * inputs, rows / 8), 10, 256))
+    size = np.sqrt(columns * inputs)
+    return int(np.clip(min(max(2 * size, 64), 4 * size, rows / 4), 8, 500))
+
+
+def _degrees(states: Array, ordered: Array | None) -> Array | None:
+    """The more ordered columns there are, the less each can afford beyond a slope."""
+    if ordered is None or not ordered.any():
+        return None
+    return (ordered * np.minimum(states - 1, np.clip(256 // ordered.sum(), 1, 4)))[states > 2]
+
+
+def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitening, Array]:
+    reals = data.of_columns(data.states == 0)
+    rows, columns = reals.shape
+    if full and columns > MOST_FULL_COLUMNS:
+        raise InputError(
+            f"a full covariance is limited to {MOST_FULL_COLUMNS:,} columns, and the data has {columns:,}. "
+            "Use a diagonal one, or patches if the rows are pictures."
+        )
+    found = gaussian_start(reals, full, stream["gaussian"])
+    if (whitening := found.whitening).axes is None:
+        return whitening, found.margin
+    if columns <= _MOST_FREE_AXES and rows >= 20 * columns:
+        return replace(whitening, orthonormal=False), found.margin
+    return replace(whitening, axes=whitening.axes.astype(np.float32)), found.margin
 
 
 def finished(learner: BoltzmannLearner, data: Observations, stiff: bool, stream: Stream) -> Machine:
@@ -153,7 +157,3 @@ def _small_weights(columns: int, hidden: tuple[int, ...], lateral: int, stream: 
 def _means_over_bits(size: int) -> Array:
     """Units that are seldom on flip seldom, which is cheap."""
     return np.full(size, np.clip(40 / size, 0.12, 0.5))
-
-
-def _biases_for(weights: tuple[Array, ...], means: tuple[Array, ...]) -> tuple[Array, ...]:
-    return tuple(logit(mean) - neighbour_input(weights, layer, means) for layer, mean in enumerate(means))

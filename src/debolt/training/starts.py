@@ -17,12 +17,13 @@ from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.randomness import Stream
-from debolt.tilt import BitTilt, RealTilt, Tilt
+from debolt.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
 from debolt.training import em
 
 MOST_POOLED_ROWS = 5000
 _MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
 _FOLDS = 10
+_SHARE_STEPS = 30
 _FLOOR = 1e-6  # The least variance, as a share of a column's own.
 _EM_BUDGET = 8e12  # multiplications
 
@@ -56,6 +57,16 @@ def clean_shares(tilt: BitTilt) -> Array:
     return expit((low + high) / 2)
 
 
+def category_shares(tilt: CategoryTilt, sizes: Array) -> Array:
+    """(columns, states) likeliest shares, with one count spread over each column's states. Found by EM."""
+    even = (np.arange(sizes.max()) < sizes[:, None]) / sizes[:, None]
+    weights, shares = np.ascontiguousarray(tilt.weights.swapaxes(0, 1)), even
+    for _ in range(1 if tilt.exact.all() else _SHARE_STEPS):
+        counts = ((1 / (weights @ shares[:, :, None])).mT @ weights)[:, 0] * shares
+        shares = (counts + even) / (len(tilt.weights) + 1)
+    return shares
+
+
 def pooled_bits(tilt: BitTilt) -> FiniteMixture:
     """Independent bits at their posterior means, where the columns' shares come from one unknown Beta law.
 
@@ -83,8 +94,7 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: b
     if Kind.BITS in tilt.factors:
         families[Kind.BITS] = Bernoullis(clean_shares(tilt.bits)[None])
     if Kind.CATEGORIES in tilt.factors:
-        real = np.arange(states.max()) < states[states > 2, None]
-        families[Kind.CATEGORIES] = Categoricals((real / real.sum(axis=1, keepdims=True))[None])
+        families[Kind.CATEGORIES] = Categoricals(category_shares(tilt.categories, states[states > 2])[None])
     if Kind.REALS in tilt.factors:
         reals, whitening = tilt.reals, _independent(tilt.reals)
         furthest = np.max(np.square(reals.observed - whitening.centre), axis=0, where=reals.seen, initial=0)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logit
 
 from debolt.arrays import Array
 
@@ -33,16 +32,10 @@ class Centroids:
         return cls(np.tile(means.astype(np.float32), (COUNT, 1)), np.full(COUNT, 1 / COUNT))
 
     @cached_property
-    def log_odds(self) -> Array:
-        """Drawn a little toward the overall mean, the more so for a centroid that has seen few rows."""
+    def smoothed(self) -> Array:
+        """The means, drawn a little toward the overall one, the more so for a centroid that has seen few rows."""
         doubt = (_SMOOTHING + 1 / (2 + 2000 * self.weights))[:, None]
-        smoothed = (1 - doubt) * self.means + doubt * (self.weights @ self.means / self.weights.sum())
-        return logit(smoothed.astype(np.float32).clip(2e-4, 1 - 2e-4))
-
-    @cached_property
-    def log_scales(self) -> Array:
-        """Each component's log weight, less its log partition function."""
-        return np.log(self.weights) - np.log1p(np.exp(self.log_odds)).sum(axis=1, dtype=np.float64)
+        return ((1 - doubt) * self.means + doubt * (self.weights @ self.means / self.weights.sum())).astype(np.float32)
 
     def followed(self, states: Array) -> "Centroids":
         """One step of running k-means on (rows, units), then a move of the least useful centroid if it pays."""

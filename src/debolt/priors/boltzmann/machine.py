@@ -1,7 +1,6 @@
-"""What binary and Gaussian machines share: weights, binary hidden layers, and centring."""
+"""A Boltzmann machine as a prior: visible units of any kinds, under layers of binary hidden units."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -9,107 +8,100 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt import parallel
-from debolt.arrays import Array, blocks, like, namespace, to_numpy, under
-from debolt.columns import Kind, states_of
+from debolt.arrays import Array, blocks, like, to_numpy, under
+from debolt.columns import Kind, woven
+from debolt.parallel import matmul
 from debolt.priors.base import Estimate
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
-from debolt.priors.boltzmann.network import Network, Phase, base_log_odds, neighbour_input
+from debolt.priors.boltzmann.layer import Layer
+from debolt.priors.boltzmann.network import Network, Phase
 from debolt.priors.boltzmann.sampling import inference
+from debolt.priors.boltzmann.units import gaussian
+from debolt.priors.boltzmann.units.discrete import DiscreteUnits
+from debolt.priors.gaussian.solvers import cells_a_row
+from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.randomness import Stream
-from debolt.tilt import Tilt
+from debolt.tilt import Moments, Tilt
 
 _SWEEPS_FROM_A_START = 100
+_SPREAD_DRAWS = 48
+_LEAST_MEAN = 1e-4  # The hot end of a ladder must be able to visit every state.
 
 
 @dataclass(frozen=True)
-class Machine(ABC):
-    """A Boltzmann machine of any depth.
+class Tilted:
+    """A machine given each row of a tilt. reals: the Gaussian units' law, given the hidden ones too.
 
-    weights: from the visible layer up, each (lower layer, upper layer).
-    biases: one for each binary layer, the visible one included if it is binary.
-    means: each binary layer's typical values. They leave the law as it is: gradients are centred on
-        them, and tempering ends at independent units with these means, or at `centroids` if there are any.
+    clamped: the discrete units' values, where all are exact. The network is then the hidden layers alone.
+    """
+
+    network: Network
+    tilt: Tilt
+    reals: Conditioned | None = None
+    clamped: Array | None = None
+
+    def whole(self, phase: Phase) -> Phase:
+        """A phase of the network as one of all the machine's layers."""
+        if self.clamped is None:
+            return phase
+        return Phase([self.clamped, *phase.states], [self.clamped, *phase.probabilities], phase.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """log P(y, h) = (the visible units' own terms) + y W⁰ h¹ + Σ hˡ Wˡ hˡ⁺¹ + Σ bˡ·hˡ − log Z.
+
+    discrete, whitening: the visible units that have states, and the Gaussian ones. Either may be None.
+    weights: from the visible layer up, each (lower layer, upper layer). The discrete units' rows come first.
+    biases: one for each layer of the network: the discrete units if there are any, and then the hidden layers.
+    means: those layers' typical values. They leave the law as it is: gradients are centred on them, and tempering
+        ends at independent units with these means, or at `centroids` if there are any.
     starts: (count, bytes) packed states from which to sample, where annealing was found to be no good.
     device: the PyTorch device that its chains run on, or None for the compiled kernels.
     """
 
     name: ClassVar[str] = "boltzmann"
-    kind: ClassVar[Kind]
 
+    states: Array
+    discrete: DiscreteUnits | None
+    whitening: Whitening | None
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
     means: tuple[Array, ...]
-    centroids: Centroids | None
+    centroids: Centroids | None = None
     starts: Array | None = field(default=None, kw_only=True)
     device: str | None = field(default=None, kw_only=True)
-
-    @property
-    def columns(self) -> int:
-        return len(self.weights[0])
-
-    @property
-    def states(self) -> Array:
-        return states_of(self.kind, self.columns)
-
-    @property
-    def decay_factors(self) -> Array | float:
-        """They multiply the weight decay of the first matrix's rows."""
-        return 1.0
 
     @property
     def hidden(self) -> tuple[int, ...]:
         return tuple(matrix.shape[1] for matrix in self.weights)
 
     @property
-    def log_partition_offset(self) -> float:
-        return 0.0
-
-    @classmethod
-    @abstractmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self: ...
+    def first_hidden(self) -> int:
+        """Its place among the network's layers."""
+        return len(self.biases) - len(self.weights)
 
     @property
-    @abstractmethod
+    def real_weights(self) -> Array:
+        return self.weights[0][self.discrete.rows if self.discrete else 0 :]
+
+    @cached_property
     def network(self) -> Network:
-        """The binary layers' law, with no tilt."""
-
-    @abstractmethod
-    def tilted(self, tilt: Tilt) -> Any:
-        """The machine under a tilt: it has a `network`, and a `log_constant` that completes its partition function."""
-
-    @abstractmethod
-    def rows_a_batch(self, tilt: Tilt) -> int: ...
-
-    @abstractmethod
-    def gradient(self, tilted: Any, posterior: Phase, free: Phase) -> list[Array]:
-        """Of −F, in centred parameters: the weights first, then the biases, then any others."""
-
-    @abstractmethod
-    def moved(self, steps: Sequence[Array]) -> Self:
-        """After a step in the parameters that `gradient` is taken in."""
-
-    @abstractmethod
-    def as_trained_on(self, tilt: Tilt, jitter: Any, generator: np.random.Generator) -> Tilt:
-        """The rows as one step of training sees them."""
-
-    @abstractmethod
-    def clean_rows(self, tilted: Any, first_layer: Array, generator: np.random.Generator) -> Array:
-        """Drawn given the first binary layer."""
-
-    @abstractmethod
-    def visible_means(self, first_layer: Array) -> Array:
-        """What states of the first binary layer make of the visible one, in the units that the weights act on."""
-
-    def with_broken_symmetry(self, generator: np.random.Generator) -> Self:
-        """Ready for its first step."""
-        return self
-
-    def mapped(self, change: Callable[[Array], Any]) -> Self:
-        """With its large arrays changed, to move them to or from a device."""
-        return replace(self, weights=tuple(map(change, self.weights)))
+        """Its layers' law, with no tilt."""
+        weights, groups = self.weights[1:], self.discrete.layer.groups if self.discrete else ()
+        if self.discrete:
+            weights = (self.discrete.expanded(self.weights[0][: self.discrete.rows]), *weights)
+        first = self.discrete.layer if self.discrete else Layer(self.hidden[0])
+        base = tuple(
+            (Layer(len(mean)) if at else first).log_odds(mean.astype(np.float64), _LEAST_MEAN)
+            for at, mean in enumerate(self.means)
+        )
+        network = Network(weights, self.biases, base, centroids=self.centroids, groups=groups)
+        if self.whitening is None:
+            return network
+        return replace(network, lateral=matmul(self.real_weights.T, self.real_weights)[None], front=self.first_hidden)
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -120,27 +112,124 @@ class Machine(ABC):
         """In float64, for sums whose terms cancel."""
         return replace(self, weights=tuple(matrix.astype(np.float64) for matrix in self.weights))
 
+    def mapped(self, change: Callable[[Array], Any]) -> Self:
+        """With its large arrays changed, to move them to or from a device."""
+        whitening = self.whitening and self.whitening.mapped(change)
+        return replace(self, weights=tuple(map(change, self.weights)), whitening=whitening)
+
+    def tilted(self, tilt: Tilt, clamp: bool = True) -> Tilted:
+        """Theorems 1 and 2. An exact bit between 0 and 1 counts as its mean, or by its odds beside inexact cells."""
+        network, at, reals, pull, lateral = self.network, self.first_hidden, None, 0.0, None
+        clamped = self.discrete.clamped(tilt) if self.discrete and clamp else None
+        tilts = {0: self.discrete.log_odds(tilt)} if self.discrete and clamped is None else {}
+        if self.whitening is None and clamped is None:
+            return Tilted(replace(network, tilts=tilts), tilt)
+        typical = _times(network.weights[0].T, self.means[0]) if self.discrete else 0.0
+        # With no doubt in a row, annealing from here has little left to do.
+        base = self.biases[at] + typical + (_times(self.weights[1], self.means[at + 1]) if self.hidden[1:] else 0)
+        if self.whitening is not None:
+            reals = Conditioned(self.whitening, tilt.reals, self.real_weights)
+            pull = matmul(reals.correction(), self.real_weights)  # type: ignore[assignment]
+            if not reals.clamped:
+                explained = reals.explained(self.real_weights)
+                base, lateral = network.base[at] - _times(explained, self.means[at]), network.lateral - explained  # type: ignore[operator]
+        bases = (*network.base[:at], base, *network.base[at + 1 :])
+        if clamped is None:
+            network = replace(network, base=bases, tilts=tilts | {at: pull}, lateral=lateral, centroids=None)  # type: ignore[dict-item]
+            return Tilted(network, tilt, reals)
+        rows = like(self.weights[0], clamped)
+        pull = pull + matmul(rows, network.weights[0]) - like(rows, typical)  # type: ignore[assignment]
+        hidden = Network(self.weights[1:], (self.biases[1] + typical, *self.biases[2:]), bases[1:], {0: pull}, lateral)  # type: ignore[dict-item]
+        return Tilted(hidden, tilt, reals, rows)
+
+    def inputs(self, layers: list[Array]) -> Array:
+        """What the network's layers make of the visible one, in the terms that the first weights act on."""
+        parts = [self.discrete.features(like(self.weights[0], layers[0]))] if self.discrete else []
+        if self.whitening is not None:
+            parts.append(gaussian.standard_means(self.real_weights, layers[self.first_hidden]))
+        return parts[0] if len(parts) == 1 else like(parts[0], np.hstack([to_numpy(part) for part in parts]))
+
+    def rows_a_batch(self, tilt: Tilt) -> int:
+        cells = 16 * sum(self.network.sizes) if self.discrete else 0
+        if self.whitening is None:
+            return max(64, 2**24 // cells)
+        reals, cells = tilt.reals, cells + 16 * len(self.real_weights)
+        if not reals.alike:
+            full = self.whitening.axes is not None or reals.variance.ndim == 3
+            cells += 3 * self.hidden[0] ** 2 + full * cells_a_row(reals.variance, reals.seen)
+        return int(np.clip(2**24 // cells, 2, 4096))
+
+    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+        machine = self.precise if self.whitening else self
+        tilted, exact = machine.tilted(tilt), all(factor.exact.all() for factor in tilt.factors.values())
+        sampler = machine.sampler.of(tilted.network)
+        means = np.zeros((len(tilt), self.hidden[0])) if exact else inference.front_means(sampler, stream)
+        parts = {}
+        if self.discrete:
+            units = means[:, : self.discrete.layer.size] if tilted.clamped is None else to_numpy(tilted.clamped)
+            parts = self.discrete.moments(units, tilt, spread)
+        if reals := tilted.reals:
+            mean, variance = reals.clean_mean(self._standard(means)), reals.clean_variance() if spread else None
+            draws = inference.draw_front(sampler, _SPREAD_DRAWS, stream["spread"]) if spread and not exact else ()
+            for draw in draws:
+                variance += np.square(reals.clean_mean(self._standard(draw)) - mean) / _SPREAD_DRAWS  # type: ignore[operator]
+            parts[Kind.REALS] = Moments(mean, variance)
+        return Moments.woven(parts, self.states)
+
+    def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
+        machine, generator = self.precise if self.whitening else self, stream["visible"].generator()
+        tilted = machine.tilted(tilt, clamp=False)
+        draws = inference.draw_front(machine.sampler.of(tilted.network), count, stream)
+        if (reals := tilted.reals) is None:
+            return self._rows(draws, None)
+        return self._rows(draws, np.stack([reals.draw(self._standard(draw), generator) for draw in draws]))
+
+    def sample(self, count: int, stream: Stream) -> Array:
+        front = self._draw_front(count, stream)
+        return self._rows(front, self.whitening and self._unwhitened(self._drawn_standard(front, stream)))
+
+    def sample_means(self, count: int, stream: Stream) -> Array:
+        """E[y | h] of the Gaussian units for fresh draws of h: samples with their own noise left off."""
+        return self._unwhitened(self._standard(self._draw_front(count, stream)))
+
+    def gibbs(self, rows: Array, sweeps: int, stream: Stream) -> Array:
+        """Each sweep draws the hidden layers, then the visible one."""
+        layers = [self.discrete.encoded(rows, self.states)] if self.discrete else []
+        sampler, at = self.sampler, self.first_hidden
+        state = sampler.pack(layers + [np.zeros((len(rows), size), bool) for size in self.hidden])
+        if self.whitening is None:
+            sampler.sweep(state, sweeps, stream, odd_first=True)
+            return self._rows(sampler.front(state), None)
+        standard = self.whitening.whiten(rows[:, self.states == 0] - self.whitening.centre)
+        for sweep in range(sweeps):
+            pull = matmul(like(self.real_weights, standard), self.real_weights)
+            given = sampler.of(replace(self.network, tilts={at: pull}, lateral=None))
+            given.sweep(state, 1, stream[sweep], odd_first=bool(at))
+            standard = self._drawn_standard(sampler.front(state), stream[sweep])
+        return self._rows(sampler.front(state), self._unwhitened(standard))
+
     def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
-        return inference.log_partition(self.precise.sampler, stream, effort)
+        scale = gaussian.log_scale(self.whitening) if self.whitening else 0.0
+        return inference.log_partition(self.precise.sampler, stream, effort) + scale
+
+    @property
+    def log_partition_offset(self) -> float:
+        """What the natural parameters add to log Z: the ½ μ Λ μ that completes their square."""
+        return float(np.square(self.whitening.whiten(self.whitening.centre)).sum() / 2) if self.whitening else 0.0
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
-        tilted = self.precise.tilted(tilt)
-        return inference.log_partition(self.precise.sampler.of(tilted.network), stream, effort) + tilted.log_constant
+        tilted, constant = self.precise.tilted(tilt), tilt.log_constant
+        if tilted.reals or tilted.clamped is not None:  # A network counts a tilt only where a unit goes against it.
+            constant = constant + np.maximum(tilted.network.tilts[tilted.network.front], 0).sum(axis=1)
+        if tilted.reals:
+            constant = constant + tilted.reals.log_density() + gaussian.log_scale(tilted.reals.whitening)
+        if tilted.clamped is not None:
+            constant = constant + tilted.clamped @ self.biases[0]
+        return inference.log_partition(self.precise.sampler.of(tilted.network), stream, effort) + constant
 
     def top_layer(self, tilt: Tilt) -> Array:
         """(rows, top layer) mean-field probabilities."""
         return self.precise.tilted(tilt).network.mean_field()[-1]
-
-    def describe(self) -> dict[str, Any]:
-        sampling = "equilibrium" if self.starts is None else "stored starts"
-        return {"hidden": list(self.hidden), "sampling": sampling}
-
-    def to_arrays(self) -> dict[str, Array]:
-        groups = {"weights": self.weights, "biases": self.biases, "means": self.means}
-        arrays = {f"{name}.{layer}": array for name, group in groups.items() for layer, array in enumerate(group)}
-        if self.centroids is not None:
-            arrays |= {"centroids.means": self.centroids.means, "centroids.weights": self.centroids.weights}
-        return arrays if self.starts is None else arrays | {"starts": self.starts}
 
     def stored_states(self, count: int, stream: Stream) -> Array:
         """Chains at `starts`, with as few repeats as can be."""
@@ -149,77 +238,69 @@ class Machine(ABC):
         bits = np.unpackbits(self.starts[picks], axis=1, count=sum(self.network.sizes))
         return self.sampler.pack(self.network.split(bits))
 
-    def _draw_first_layer(self, count: int, stream: Stream) -> Array:
-        """(count, first binary layer), with no tilt."""
+    def describe(self) -> dict[str, Any]:
+        facts = {"hidden": list(self.hidden), "sampling": "equilibrium" if self.starts is None else "stored starts"}
+        if self.whitening is None:
+            return facts
+        return facts | {"covariance": "diagonal" if self.whitening.axes is None else "full"}
+
+    def to_arrays(self) -> dict[str, Array]:
+        groups = {"weights": self.weights, "biases": self.biases, "means": self.means}
+        arrays = {f"{name}.{layer}": array for name, group in groups.items() for layer, array in enumerate(group)}
+        if self.centroids is not None:
+            arrays |= {"centroids.means": self.centroids.means, "centroids.weights": self.centroids.weights}
+        if self.discrete and self.discrete.degrees.any():
+            arrays["degrees"] = self.discrete.degrees
+        arrays |= self.whitening.to_arrays() if self.whitening else {}
+        return arrays if self.starts is None else arrays | {"starts": self.starts}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+        discrete, depth = DiscreteUnits.of(states, arrays.get("degrees")), len(under("weights", arrays))
+        whitening, reals = None if states.all() else Whitening.from_arrays(arrays), int(np.sum(states == 0))
+        weights, biases, means = (
+            tuple(arrays[f"{name}.{layer}"] for layer in range(depth + (name != "weights" and bool(discrete))))
+            for name in ("weights", "biases", "means")
+        )
+        hidden = [len(bias) for bias in biases[-depth:]]
+        sizes, rows = ([discrete.layer.size, *hidden], discrete.rows + reals) if discrete else (hidden, reals)
+        shapes = [*pairwise([rows, *hidden]), *[(size,) for size in sizes] * 2]
+        if [own.shape for own in (*weights, *biases, *means)] != shapes or (
+            whitening and len(whitening.units) != reals
+        ):
+            raise ValueError("its layers' sizes don't match")
+        if "starts" in arrays and arrays["starts"].shape[1:] != (-(-sum(sizes) // 8),):
+            raise ValueError("its stored starts don't match its layers")
+        centroids = Centroids(**own) if (own := under("centroids", arrays)) else None
+        if centroids and (centroids.means.shape, centroids.weights.shape) != ((COUNT, sum(sizes)), (COUNT,)):
+            raise ValueError("its centroids don't match its layers")
+        return cls(states, discrete, whitening, weights, biases, means, centroids, starts=arrays.get("starts"))
+
+    def _draw_front(self, count: int, stream: Stream) -> Array:
+        """With no tilt."""
         if self.starts is None:
-            return inference.draw_first_layer(self.sampler, count, stream)[0]
+            return inference.draw_front(self.sampler, count, stream)[:, 0]
         sampler, state = self.sampler, self.stored_states(count, stream["starts"])
         for part in blocks(count, 2048):
             sampler.sweep(state[part], _SWEEPS_FROM_A_START, stream[part.start])
-        return sampler.unpack(state)[0]
+        return sampler.front(state)
 
-    def _mean_field_base(self, layer: int, bias: Array) -> Array:
-        """For the first hidden layer of a row with no doubt in it: annealing from here has little left to do."""
-        return bias + times(self.weights[1], self.means[layer + 1]) if len(self.weights) > 1 else bias
+    def _standard(self, front: Array) -> Array:
+        return gaussian.standard_means(self.real_weights, front[:, -self.hidden[0] :])
 
-    @cached_property
-    def _base(self) -> tuple[Array, ...]:
-        return tuple(base_log_odds(mean) for mean in self.means)
+    def _drawn_standard(self, front: Array, stream: Stream) -> Array:
+        standard = self._standard(front)
+        return standard + stream["visible"].generator().standard_normal(standard.shape, np.float32)
 
+    def _unwhitened(self, standard: Array) -> Array:
+        assert self.whitening is not None
+        return self.whitening.centre + self.whitening.unwhiten(standard)
 
-def stored_layers(arrays: dict[str, Array], columns: int, binary_layers: int) -> list[Any]:
-    """The weights, biases, means and centroids of `Machine.to_arrays`. Raises ValueError if they don't fit together."""
-    depth = len(under("weights", arrays))
-    weights = tuple(arrays[f"weights.{layer}"] for layer in range(depth))
-    biases, means = (tuple(under(name, arrays)[str(at)] for at in range(binary_layers)) for name in ("biases", "means"))
-    sizes = [columns, *(len(bias) for bias in biases[-depth:])]
-    shapes = [*pairwise(sizes), *[(size,) for size in sizes[-binary_layers:]] * 2]
-    if [array.shape for array in (*weights, *biases, *means)] != shapes:
-        raise ValueError("its layers' sizes don't match")
-    if "starts" in arrays and arrays["starts"].shape[1:] != (-(-sum(map(len, biases)) // 8),):
-        raise ValueError("its stored starts don't match its layers")
-    if "centroids.means" not in arrays:
-        return [weights, biases, means, None]
-    centroids = Centroids(arrays["centroids.means"], arrays["centroids.weights"])
-    if centroids.means.shape != (COUNT, sum(map(len, biases))) or centroids.weights.shape != (COUNT,):
-        raise ValueError("its centroids don't match its layers")
-    return [weights, biases, means, centroids]
+    def _rows(self, front: Array, reals: Array | None) -> Array:
+        parts = self.discrete.decoded(front[..., : self.discrete.layer.size]) if self.discrete else {}
+        return woven(parts if reals is None else parts | {Kind.REALS: reals}, self.states)
 
 
-def times(matrix: Any, vector: Array) -> Array:
+def _times(matrix: Any, vector: Array) -> Array:
     """On the host, wherever the matrix is."""
     return to_numpy(matrix @ like(matrix, vector))
-
-
-def layer_gradients(
-    means: Sequence[Array], posterior: Phase, free: Phase, working: Any
-) -> tuple[list[Array], list[Array]]:
-    """Centred gradients of the weights and the biases of a stack of binary layers, in arrays like `working`."""
-    weights = like(working, np.concatenate([posterior.weights, -free.weights]))
-
-    def centred(above: Array, below: Array, mean: Array) -> Array:
-        stacked = namespace(working).concatenate([like(working, above), like(working, below)])
-        stacked -= like(working, mean)
-        return stacked
-
-    layers = [centred(*layer) for layer in zip(posterior.probabilities, free.probabilities, means, strict=True)]
-    states = map(centred, posterior.states, free.states, means[:-1])
-    couplings = [
-        parallel.matmul(lower.T, upper * weights[:, None]) for lower, upper in zip(states, layers[1:], strict=True)
-    ]
-    return couplings, [weights @ layer for layer in layers]
-
-
-def moved_layers(
-    weights: Sequence[Array], biases: Sequence[Array], means: Sequence[Array], steps: Sequence[Array]
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-    """Weights and biases of a stack of binary layers, after centred steps in that order."""
-    weight_steps, bias_steps = tuple(steps[: len(weights)]), steps[len(weights) :]
-    centres = [like(steps[0], mean) for mean in means]
-    return (
-        tuple(matrix + step for matrix, step in zip(weights, weight_steps, strict=True)),
-        tuple(
-            bias + to_numpy(step - neighbour_input(weight_steps, layer, centres))
-            for layer, (bias, step) in enumerate(zip(biases, bias_steps, strict=True))
-        ),
-    )

@@ -7,50 +7,71 @@ from typing import Any
 
 import numpy as np
 
+from debolt.arrays import Array
+from debolt.columns import MOST_CATEGORIES
 from debolt.errors import InputError
-from debolt.priors.boltzmann.binary import BinaryMachine
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
-from debolt.priors.boltzmann.gaussian import GaussianMachine
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
+from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.randomness import Stream
 
 
-def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any) -> Machine:
+def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, states: Any) -> Machine:
     matrices = tuple(np.array(matrix, np.float64) for matrix in weights)
-    vectors = tuple(np.array(bias, np.float64).reshape(-1) for bias in biases)
+    vectors = [np.array(bias, np.float64).reshape(-1) for bias in biases]
     sizes, shapes = [len(vector) for vector in vectors], [matrix.shape for matrix in matrices]
     if not matrices or 0 in sizes or shapes != list(pairwise(sizes)):
         raise InputError(f"weights of shapes {shapes} don't join layers whose biases have sizes {sizes}")
     if not all(np.isfinite(array).all() for array in (*matrices, *vectors)):
         raise InputError("weights and biases must be finite")
-    halves = tuple(np.full(size, 0.5) for size in sizes)
-    if sigma is None:
-        return _surveyed(BinaryMachine(matrices, vectors, halves, None))
-    spread = np.array(sigma, np.float64).reshape(-1)
-    if len(spread) not in (1, sizes[0]) or not (np.isfinite(spread) & (spread > 0)).all():
-        raise InputError(f"sigma must be one positive number, or one for each of the {sizes[0]} visible units")
-    units = spread * np.ones(sizes[0])
-    first = matrices[0] / units[:, None]
-    hidden_biases = (vectors[1] + (vectors[0] / units) @ first, *vectors[2:])
-    whitening = Whitening(vectors[0], units, np.ones(sizes[0]))
-    return _surveyed(GaussianMachine((first, *matrices[1:]), hidden_biases, halves[1:], None, whitening))
+    states = np.full(sizes[0], 2 if sigma is None else 0) if states is None else np.asarray(states, int).reshape(-1)
+    if not np.isin(states, [0, *range(2, MOST_CATEGORIES + 1)]).all() or len(order := _order(states)) != sizes[0]:
+        raise InputError(f"columns with these numbers of states don't have {sizes[0]} rows of weights")
+    discrete, reals, whitening = DiscreteUnits.of(states), int(np.sum(states == 0)), None
+    first, (own, centre) = matrices[0][order], np.split(vectors[0][order], [sizes[0] - reals])
+    if reals:
+        spread = np.array(sigma, np.float64).reshape(-1)
+        if len(spread) not in (1, reals) or not (np.isfinite(spread) & (spread > 0)).all():
+            raise InputError(f"sigma must be one positive number, or one for each of the {reals} Gaussian units")
+        whitening = Whitening(centre, spread * np.ones(reals), np.ones(reals))
+        first[-reals:] /= whitening.units[:, None]
+        vectors[1] += (centre / whitening.units) @ first[-reals:]
+    means = [discrete.layer.means(0 * own)] if discrete else []
+    means += [np.full(size, 0.5) for size in sizes[1:]]
+    layers = (own, *vectors[1:])[-len(means) :]
+    return _surveyed(Machine(states, discrete, whitening, (first, *matrices[1:]), layers, tuple(means)))
 
 
 def parameters_of(machine: Machine) -> dict[str, Any]:
     """With a full covariance C, the energy's visible terms are ½ (y − b) C⁻¹ (y − b) − y C⁻¹ W h."""
-    weights, biases = [matrix.astype(np.float64) for matrix in machine.weights], [b.copy() for b in machine.biases]
-    if not isinstance(machine, GaussianMachine):
-        return {"weights": weights, "biases": biases}
-    whitening = machine.whitening
-    biases[0] -= whitening.whiten(whitening.centre) @ weights[0]
-    weights[0] = whitening.unwhiten(weights[0].T).T
-    parameters = {"weights": weights, "biases": [whitening.centre.copy(), *biases]}
-    if whitening.axes is None:
-        return parameters | {"sigma": whitening.scales * whitening.units}
-    loading = whitening.unwhiten(np.eye(machine.columns))
-    return parameters | {"covariance": loading.T @ loading}
+    machine, at, whitening = machine.precise, machine.first_hidden, machine.whitening
+    first, own, hidden = (
+        [*machine.network.weights[:at]],
+        [*machine.biases[:at]],
+        [b.copy() for b in machine.biases[at:]],
+    )
+    others: dict[str, Any] = (
+        {"states": machine.states.copy()} if np.ptp(machine.states) or machine.states[0] > 2 else {}
+    )
+    if whitening is not None:
+        hidden[0] -= whitening.whiten(whitening.centre) @ machine.real_weights
+        first.append(whitening.unwhiten(machine.real_weights.T).T)
+        own.append(whitening.centre)
+        if whitening.axes is None:
+            others["sigma"] = whitening.scales * whitening.units
+        else:
+            others["covariance"] = (loading := whitening.unwhiten(np.eye(len(whitening.units)))).T @ loading
+    order = _order(machine.states).argsort()
+    weights = [np.vstack(first)[order], *(matrix.copy() for matrix in machine.weights[1:])]
+    return {"weights": weights, "biases": [np.concatenate(own)[order], *hidden]} | others
+
+
+def _order(states: Array) -> Array:
+    """Puts rows of weights that follow the columns into a machine's order: bits, categories' states, reals."""
+    places = np.where(states == 2, 0, np.where(states > 2, 1, 2))
+    return np.repeat(places, np.where(states > 2, states, 1)).argsort(kind="stable")
 
 
 def _surveyed(machine: Machine) -> Machine:
@@ -66,9 +87,8 @@ def _surveyed(machine: Machine) -> Machine:
     if inference.is_cheap(machine.network):
         return machine
     # The means may have slid into one mode, so chains also start from every share of units on.
-    state = sampler.pack(
-        machine.network.split(np.linspace(0, 1, 64)[:, None] > stream.generator().random(visited[0].shape[1]))
-    )
+    log_odds, generator = np.linspace(-8, 8, 64)[:, None] ** 3 / 32, stream.generator()
+    state = sampler.pack([own.draw(log_odds + np.zeros(own.size), generator) for own in machine.network.layers])
     visited.append(np.hstack(sampler.sweep(state, 50, stream["shares"], averaged=10).probabilities))
     centroids, states = Centroids.at(np.concatenate(means)), np.vstack(visited)
     for _ in range(2 * COUNT):

@@ -170,9 +170,7 @@ class _Block:
 
     def moments(self, spread: bool, states: Array) -> Moments:
         parts = {kind: given.moments(self.responsibilities, spread) for kind, given in self._given.items()}
-        mean = woven({kind: own.mean for kind, own in parts.items()}, states)
-        variance = woven({kind: np.asarray(own.variance) for kind, own in parts.items()}, states) if spread else None
-        return Moments(mean, variance, parts[Kind.CATEGORIES].probabilities if Kind.CATEGORIES in parts else None)
+        return Moments.woven(parts, states)
 
     def statistics(self, counts: Array) -> list[list[Array]]:
         weighted = self.responsibilities * counts.astype(self.responsibilities.dtype)

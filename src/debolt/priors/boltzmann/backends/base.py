@@ -58,6 +58,10 @@ class Sampler(ABC):
     def unpack(self, state: Array) -> list[Array]:
         return self._layers(np.unpackbits(np.ascontiguousarray(state).view(np.uint8), axis=1, bitorder="little"))
 
+    def front(self, state: Array) -> Array:
+        """(chains, units of the network's front layers)."""
+        return self.network.front_of(self.unpack(state))
+
     def start(self, chains: int, stream: Stream) -> Array:
         """Exact draws at inverse temperature zero."""
         state = np.zeros((chains, self._starts[-1]), np.int64)

@@ -53,13 +53,12 @@ class CompiledSampler(Sampler):
 
     @cached_property
     def _tempered_layout(self) -> kernels.Layout:
-        centroids = self.network.centroids
-        if centroids is None:
+        if self.network.centroids is None:
             return self._plain_layout
-        log_odds = self._padded(self.network.split(centroids.log_odds), 0)
+        log_odds = self._padded(self.network.centroid_log_odds, 0)
         tile = kernels.aligned_zeros((log_odds.shape[1] + 1) * WIDTH).reshape(-1, WIDTH)
         tile[:-1, : len(log_odds)], tile[-1] = log_odds.T, -CERTAIN
-        tile[-1, : len(log_odds)] = centroids.log_scales
+        tile[-1, : len(log_odds)] = self.network.centroid_log_scales
         logs = self.network.centroid_log_weights()
         weights = np.zeros((len(logs), WIDTH), np.float32)
         weights[:, : logs.shape[1]] = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -60))
@@ -70,14 +69,15 @@ class CompiledSampler(Sampler):
         network = self.network
         base = network.hot_log_odds
         slope = [bias - start for bias, start in zip(network.biases, base, strict=True)]
-        if network.tilt is not None:
-            base[0] = np.add(base[0], network.tilt, dtype=np.float32)
+        for layer, tilt in network.tilts.items():
+            base[layer] = np.add(base[layer], tilt, dtype=np.float32)
         lateral = nothing = np.zeros((0, 0), np.float32)
         if network.lateral is not None:
-            slope[0] = slope[0] + np.diagonal(network.lateral, axis1=1, axis2=2) / 2  # s² = s
+            slope[network.front] = slope[network.front] + np.diagonal(network.lateral, axis1=1, axis2=2) / 2  # s² = s
             lateral = _lateral_tiles(network.lateral)
         odds = self._padded(base, -CERTAIN), self._padded(slope, 0)
-        return kernels.Layout(self._starts, *self._tiles, lateral, *odds, nothing, nothing.reshape(-1), nothing)
+        units = self._starts, network.layers[0].edges.astype(np.uint64), network.front
+        return kernels.Layout(*units, *self._tiles, lateral, *odds, nothing, nothing.reshape(-1), nothing)
 
 
 def _weight_tiles(weights: tuple[Array, ...]) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from debolt.priors.boltzmann.backends.simd import (
     bit_count,
     exponential,
     greater,
+    gumbel_noise,
     keep,
     largest,
     load,
@@ -31,7 +32,7 @@ from debolt.priors.boltzmann.backends.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "f27d22138d21"
+SIMD_CHECKSUM = "fcbfaa3ab086"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
@@ -42,9 +43,11 @@ class Layout(NamedTuple):
     """A network in the kernels' layout. `base`, `slope` and `lateral` have one row, or one for each row of data.
 
     starts: (layers + 1,), each layer's first word.
+    edges: where each of the first layer's Potts units begins, and where the last ends.
+    coupled: the layer with `lateral`.
     links: (links, 4): source layer, target layer, offset into `tiles`, rows a tile.
     tiles: flat weights, as `pack` lays them out.
-    lateral: (0, 1 or rows, ...), tiles of the couplings within the first layer, with a zero diagonal.
+    lateral: (0, 1 or rows, ...), tiles of the couplings within one layer, with a zero diagonal.
     base, slope: (1 or rows, padded units).
     centroids: (0 or up to 64, padded units), their log-odds.
     centroid_tile: flat rows of 64: the same transposed, and then their log scales.
@@ -52,6 +55,8 @@ class Layout(NamedTuple):
     """
 
     starts: Array
+    edges: Array
+    coupled: int
     links: Array
     tiles: Array
     lateral: Array
@@ -158,10 +163,55 @@ def _spread_lateral(
     layout: Layout, word: int, state: Array, changed: Array, field: Array, flips: tuple, lateral_at: Array
 ) -> None:
     """Pass one word's changes to the fields of its own layer."""
-    words = layout.starts[1]
-    _list_flips(state, changed, word, word + 1, np.int64(0), flips)
-    for target in range(words):
-        _add_rows(field, target, layout.lateral, lateral_at, target * (layout.lateral.shape[1] // words), flips)
+    first, last = layout.starts[layout.coupled], layout.starts[layout.coupled + 1]
+    _list_flips(state, changed, word, word + 1, first, flips)
+    for target in range(first, last):
+        shift = (target - first) * (layout.lateral.shape[1] // (last - first))
+        _add_rows(field, target, layout.lateral, lateral_at, shift, flips)
+
+
+@kernel
+def _light_largest(edges: Array, scores: Array, state: Array, changed: Array, chain: int) -> None:
+    """In each Potts unit, turn on the state with the largest score, and turn off the others."""
+    first = np.int64(edges[0])
+    for word in range(first // WIDTH, (np.int64(edges[-1]) + WIDTH - 1) // WIDTH):
+        lit = state[chain, word] & (-1 << max(first - word * WIDTH, 0))
+        state[chain, word] ^= lit
+        changed[chain, word] ^= lit
+    for unit in range(len(edges) - 1):
+        best, top = edges[unit], scores[edges[unit]]
+        for at in range(edges[unit], edges[unit + 1]):
+            best, top = at if scores[at] > top else best, max(scores[at], top)
+        word, bit = np.int64(best) >> 6, 1 << (np.int64(best) & 63)
+        state[chain, word] |= bit
+        changed[chain, word] ^= bit
+
+
+@kernel
+def _add_softmax(edges: Array, log_odds: Array, sums: Array) -> None:
+    """Add the probability of each state of each Potts unit. `log_odds` is used up."""
+    for unit in range(len(edges) - 1):
+        top = log_odds[edges[unit]]
+        for at in range(edges[unit], edges[unit + 1]):
+            top = max(log_odds[at], top)
+        for at in range(edges[unit], edges[unit + 1]):
+            log_odds[at] -= top
+    for first in range(0, np.int64(edges[-1]), WIDTH):
+        store(log_odds, first, exponential(load(log_odds, first)))
+    for unit in range(len(edges) - 1):
+        weight = np.float32(0)
+        for at in range(edges[unit], edges[unit + 1]):
+            weight += log_odds[at]
+        scale = np.float32(1) / weight
+        for at in range(edges[unit], edges[unit + 1]):
+            sums[at] += log_odds[at] * scale
+
+
+@kernel
+def _bits_in(edges: Array, word: int) -> int:
+    """Which of a word's units aren't states of Potts units."""
+    bits = np.int64(edges[0]) - word * WIDTH
+    return -1 if bits >= WIDTH or word * WIDTH >= np.int64(edges[-1]) else ~(-1 << max(bits, 0))
 
 
 @kernel
@@ -251,7 +301,7 @@ def advance(
     starts, base, slope, lateral = layout.starts, layout.base, layout.slope, layout.lateral
     chains, words = state.shape
     units, layers, replicas, sweeps = words * WIDTH, len(starts) - 1, len(ladder), len(schedule) - 1
-    evens = (layers + 1) // 2
+    evens, edges, scores = (layers + 1) // 2, layout.edges, aligned_zeros(units)
     field = aligned_zeros(chains * units).reshape(chains, units)
     changed = np.empty_like(state)
     flips = np.empty((chains, units), np.int32), np.empty((chains, units), np.float32), np.empty(chains, np.int64)
@@ -273,7 +323,7 @@ def advance(
                 store(fit, chain * WIDTH, load(layout.centroid_tile, units * WIDTH))
             for layer in range(layers):
                 _spread(layout, layer, state, state, field, fit, flips, zeros)
-            for word in range(starts[1] if len(lateral) else 0):
+            for word in range(starts[layout.coupled], starts[layout.coupled + 1] if len(lateral) else 0):
                 _spread_lateral(layout, word, state, state, field, flips, lateral_at)
 
         now, soon = schedule[sweep], schedule[min(sweep + 1, sweeps)]
@@ -294,8 +344,13 @@ def advance(
                 chain = replica_holder[group, 0]
                 for at in range(0, units, WIDTH):
                     tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
-                    probability = sigmoid(load(base, base_at[chain] + at) + tempered)
-                    store(probabilities, group * units + at, load(probabilities, group * units + at) + probability)
+                    store(scores, at, load(base, base_at[chain] + at) + tempered)
+                    bits = _bits_in(edges, at // WIDTH)
+                    if bits != 0:
+                        probability = keep(bits, sigmoid(load(scores, at)))
+                        store(probabilities, group * units + at, load(probabilities, group * units + at) + probability)
+                if len(edges) > 1:
+                    _add_softmax(edges, scores, probabilities[group])
         if sweep == sweeps:
             break
 
@@ -309,19 +364,24 @@ def advance(
         for turn in range(layers):
             place = (turn + odd_first * evens) % layers
             layer = 2 * place if place < evens else 2 * (place - evens) + 1
-            coupled = layer == 0 and len(lateral) > 0
+            coupled = layer == layout.coupled and len(lateral) > 0
             for word in range(starts[layer], starts[layer + 1]):
-                at = word * WIDTH
+                at, bits = word * WIDTH, _bits_in(edges, word)
                 for chain in range(chains):
+                    if bits == 0:
+                        changed[chain, word] = 0
+                        continue
                     cold = repeat(inverse_temperature[chain])
                     bar = logistic_noise(_key(keys[chain], sweep * words + word)) - load(base, base_at[chain] + at)
                     if count:
                         bar = bar - (repeat(1) - cold) * load(layout.centroids, centroid_at[chain] + at)
                     tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
                     before, after = state[chain, word], greater(cold * tempered, bar)
+                    after = (after & bits) | (before & ~bits)
                     if coupled:
                         # Units of this word see each other, so take their flips one at a time, in order.
-                        tile = lateral_at[chain] + word * (lateral.shape[1] // starts[1]) + at * WIDTH
+                        a_word = lateral.shape[1] // (starts[layer + 1] - starts[layer]) + WIDTH * WIDTH
+                        tile = lateral_at[chain] + (word - starts[layer]) * a_word
                         waiting, after = before ^ after, before
                         while waiting:
                             bit = lowest_bit(waiting)
@@ -332,6 +392,16 @@ def advance(
                     state[chain, word], changed[chain, word] = after, before ^ after
                 if coupled:
                     _spread_lateral(layout, word, state, changed, field, flips, lateral_at)
+            for chain in range(chains if layer == 0 and len(edges) > 1 else 0):
+                cold = repeat(inverse_temperature[chain])
+                for word in range(np.int64(edges[0]) // WIDTH, starts[1]):
+                    at = word * WIDTH
+                    score = gumbel_noise(_key(~keys[chain], sweep * words + word)) + load(base, base_at[chain] + at)
+                    if count:
+                        score = score + (repeat(1) - cold) * load(layout.centroids, centroid_at[chain] + at)
+                    tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
+                    store(scores, at, score + cold * tempered)
+                _light_largest(edges, scores, state, changed, chain)
             if layers > 1 or count:
                 _spread(layout, layer, state, changed, field, fit, flips, zeros)
 

@@ -28,6 +28,8 @@ class TorchSampler(Sampler):
         super().__init__(network)
         self._device, self._float = device, _float_on(device)
         self._parts = [slice(*ends) for ends in pairwise(accumulate(network.sizes, initial=0))]
+        self._potts = slice(network.layers[0].bits, network.sizes[0]) if network.groups else slice(0, 0)
+        self._coupled = self._parts[network.front]
         self._weights = [self._on(matrix) for matrix in network.weights]
 
     def of(self, network: Network) -> Self:
@@ -51,7 +53,10 @@ class TorchSampler(Sampler):
             cold = colds[run.start + 1 : run.stop + 1]
             tempered = replicas > 1 or (schedule[run.start + 1 : run.stop + 1] < 1).any()
             # A unit is on when its field is over its bar.
-            bars = bits.new_empty((len(cold), *bits.shape)).uniform_(generator=generator).logit_(1e-10).sub_(self._base)
+            bars = bits.new_empty((len(cold), *bits.shape)).uniform_(generator=generator)
+            bars[..., self._potts].clamp_(min=1e-30).log_().neg_().log_()  # Less a Gumbel variate, as in `simd`.
+            bars[..., : self._potts.start].logit_(1e-10), bars[..., self._potts.stop :].logit_(1e-10)
+            bars.sub_(self._base)
             bars = (bars.div_(cold.clamp(min=_LEAST_COLD)) if tempered else bars).sub_(self._slope)
             weighed = np.ptp(schedule[run.start : run.stop + 1]) > 0
             first_averaged = max(sweeps + 1 - averaged - run.start, 1)
@@ -63,9 +68,11 @@ class TorchSampler(Sampler):
                     bar.addcdiv_(self._drawn_centroids(bits, 1 - cold[at], generator), cold[at].clamp(min=_LEAST_COLD))
                 for layer in order:
                     field = self._field(layers, layer)
-                    if layer == 0 and self.network.lateral is not None:
-                        field = field + self._lateral_field(layers[0], cold[at] if tempered else None, generator)
+                    if layer == self.network.front and self.network.lateral is not None:
+                        field = field + self._lateral_field(layers[layer], cold[at] if tempered else None, generator)
                     torch.lt(bar[..., self._parts[layer]], field, out=layers[layer])
+                    if layer == 0 and self.network.groups:
+                        self._light_largest(field - bar[..., self._parts[0]], layers[0])
                 if replicas > 1:
                     bits[:] = self._swapped(bits, ladder, (run.start + at + 1) % 2, accepted, generator)
             if kept is not None:
@@ -79,7 +86,8 @@ class TorchSampler(Sampler):
         state[:] = self.pack(self._split(to_numpy(bits.flatten(0, 1).bool())))
         # In training, the probabilities stay on the device.
         resident = any(
-            isinstance(own, Tensor) for own in (*self.network.weights, self.network.lateral, self.network.tilt)
+            isinstance(own, Tensor)
+            for own in (*self.network.weights, self.network.lateral, *self.network.tilts.values())
         )
         totals = to_numpy(torch.cat([work.flatten(), accepted]))
         return (
@@ -97,9 +105,9 @@ class TorchSampler(Sampler):
     @cached_property
     def _base(self) -> Tensor:
         base = self._on(_joined(self.network.hot_log_odds))
-        if self.network.tilt is not None:
-            base = base.expand(self.network.rows, -1).clone()
-            base[:, self._parts[0]] += self._on(self.network.tilt)
+        base = base.expand(self.network.rows, -1).clone()
+        for layer, tilt in self.network.tilts.items():
+            base[:, self._parts[layer]] += self._on(tilt)
         return base[:, None]
 
     @cached_property
@@ -107,7 +115,7 @@ class TorchSampler(Sampler):
         slopes = [bias - start for bias, start in zip(self.network.biases, self.network.hot_log_odds, strict=True)]
         slope = self._on(_joined(slopes))[:, None]
         if self.network.lateral is not None:
-            slope[..., self._parts[0]] -= self._root[1] / 2  # s² = s
+            slope[..., self._coupled] -= self._root[1] / 2  # s² = s
         return slope
 
     @cached_property
@@ -121,13 +129,23 @@ class TorchSampler(Sampler):
     @cached_property
     def _centroids(self) -> tuple[Tensor, Tensor, Tensor]:
         """Their log-odds, their log scales, and their log weights under the tilt."""
-        centroids = self.network.centroids
-        assert centroids is not None
         return (
-            self._on(centroids.log_odds),
-            self._on(centroids.log_scales),
+            self._on(np.hstack(self.network.centroid_log_odds)),
+            self._on(self.network.centroid_log_scales),
             self._on(self.network.centroid_log_weights())[:, None],
         )
+
+    @cached_property
+    def _states(self) -> tuple[Tensor, Tensor]:
+        """(Potts units, most states): each state's place, and whether it isn't padding. That repeats the last."""
+        edges, sizes = self.network.layers[0].edges, np.array(self.network.groups)[:, None]
+        states = np.arange(sizes.max())
+        return self.put(edges[:-1, None] + np.minimum(states, sizes - 1)), self.put(states < sizes)
+
+    def _light_largest(self, scores: Tensor, first: Tensor) -> None:
+        places = self._states[0]
+        first[..., self._potts] = 0
+        first.scatter_(-1, (places[:, 0] + scores[..., places].argmax(dim=-1)).minimum(places[:, -1]), 1.0)
 
     def _field(self, layers: list[Any], layer: int) -> Any:
         below = layers[layer - 1] @ self._weights[layer - 1] if layer else None
@@ -145,11 +163,14 @@ class TorchSampler(Sampler):
         for layer, place in enumerate(self._parts):
             log_odds[..., place] += self._field(layers, layer)
         if self.network.lateral is not None:
-            root = self._root[0]
-            log_odds[..., self._parts[0]] += layers[0] @ root @ root.mT + root.square().sum(dim=2)[:, None] * (
-                0.5 - layers[0]
-            )
-        return log_odds.sigmoid_()
+            root, own = self._root[0], bits[..., self._coupled]
+            log_odds[..., self._coupled] += own @ root @ root.mT + root.square().sum(dim=2)[:, None] * (0.5 - own)
+        probabilities = log_odds.sigmoid()
+        if self.network.groups:
+            places, real = self._states
+            shares = log_odds[..., places].masked_fill_(~real, -torch.inf).softmax(dim=-1)
+            probabilities[..., self._potts] = shares[..., real]
+        return probabilities
 
     def _log_weights(self, bits: Any, *colds: Tensor) -> list[Tensor]:
         """Each chain's, at each of these inverse temperatures."""
@@ -157,7 +178,7 @@ class TorchSampler(Sampler):
         for lower, matrix, upper in zip(layers, self._weights, layers[1:], strict=False):
             energy += (lower @ matrix * upper).sum(dim=-1)
         if self.network.lateral is not None:
-            energy += (layers[0] @ self._root[0]).square().sum(dim=-1) / 2
+            energy += (bits[..., self._coupled] @ self._root[0]).square().sum(dim=-1) / 2
         if self.network.centroids is None:
             return [cold * energy for cold in colds]
         fits = bits @ self._centroids[0].T + self._centroids[1]

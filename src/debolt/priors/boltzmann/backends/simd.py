@@ -163,6 +163,32 @@ def bit_count(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
+def _random_bits(builder: Any, key: Any) -> Any:
+    low = _repeat(builder, builder.trunc(key, ir.IntType(32)))
+    high = _repeat(builder, builder.trunc(builder.lshr(key, _WORD(32)), ir.IntType(32)))
+    bits = builder.add(low, ir.Constant(_INTEGERS, [element * 0x9E3779B9 % 2**32 for element in range(WIDTH)]))
+    # Wellons's two-round integer hash, with the key's other half put in between the rounds.
+    bits = builder.mul(builder.xor(bits, builder.lshr(bits, _integers(16))), _integers(0x21F0AAAD))
+    bits = builder.xor(bits, high)
+    bits = builder.mul(builder.xor(bits, builder.lshr(bits, _integers(15))), _integers(0x735A2D97))
+    return builder.xor(bits, builder.lshr(bits, _integers(15)))
+
+
+@intrinsic
+def gumbel_noise(_: Any, key: Any) -> Any:
+    """Standard Gumbel variates. A Potts unit takes the state whose log-odds plus variate are largest.
+
+    The upper tail reaches 16.6, a probability of 6e-8.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        steps = builder.sitofp(builder.lshr(_random_bits(builder, args[0]), _integers(9)), _FLOATS)
+        uniform = builder.fmul(builder.fadd(steps, _floats(0.5)), _floats(2.0**-23))
+        return builder.fneg(_logarithm(builder, builder.fneg(_logarithm(builder, uniform))))
+
+    return _VECTOR(types.uint64), emit
+
+
 @intrinsic
 def logistic_noise(_: Any, key: Any) -> Any:
     """Standard logistic variates, a pure function of a well-mixed 64-bit key.
@@ -171,14 +197,7 @@ def logistic_noise(_: Any, key: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low = _repeat(builder, builder.trunc(args[0], ir.IntType(32)))
-        high = _repeat(builder, builder.trunc(builder.lshr(args[0], _WORD(32)), ir.IntType(32)))
-        bits = builder.add(low, ir.Constant(_INTEGERS, [element * 0x9E3779B9 % 2**32 for element in range(WIDTH)]))
-        # Wellons's two-round integer hash, with the key's other half put in between the rounds.
-        bits = builder.mul(builder.xor(bits, builder.lshr(bits, _integers(16))), _integers(0x21F0AAAD))
-        bits = builder.xor(bits, high)
-        bits = builder.mul(builder.xor(bits, builder.lshr(bits, _integers(15))), _integers(0x735A2D97))
-        bits = builder.xor(bits, builder.lshr(bits, _integers(15)))
+        bits = _random_bits(builder, args[0])
         # 31 bits give a uniform u in (0, ½), and the last one the sign of log(1/u − 1).
         scaled = builder.fadd(builder.sitofp(builder.and_(bits, _integers(2**31 - 1)), _FLOATS), _floats(0.5))
         size = _logarithm(builder, builder.fsub(builder.fdiv(_floats(2.0**32), scaled), _floats(1.0)))

@@ -27,7 +27,7 @@ class Damper:
         working, shares = machine.weights[0], machine.centroids.weights
         self._biased = machine.network.split(machine.centroids.means - np.concatenate(machine.means))
         self._biased = [like(working, layer) for layer in self._biased]
-        self._layers = layers = [machine.visible_means(self._biased[0]), *self._biased[-len(machine.weights) :]]
+        self._layers = layers = [machine.inputs(self._biased), *self._biased[-len(machine.weights) :]]
         products = [layer @ layer.T for layer in layers]
         gram = sum(lower * upper for lower, upper in pairwise(products)) + sum(products[-len(self._biased) :])
         # Raising every centroid alike changes no cluster's weight.

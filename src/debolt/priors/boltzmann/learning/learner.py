@@ -8,12 +8,13 @@ import numpy as np
 from debolt.arrays import Array, flattened, like, namespace, to_numpy, under
 from debolt.errors import finite
 from debolt.priors.boltzmann.centroids import Centroids
-from debolt.priors.boltzmann.learning import optimiser
+from debolt.priors.boltzmann.learning import gradient, optimiser
 from debolt.priors.boltzmann.learning.chains import PersistentChains, RowChains
 from debolt.priors.boltzmann.learning.damping import Damper
 from debolt.priors.boltzmann.learning.recipe import Recipe
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import Phase
+from debolt.priors.boltzmann.units import gaussian
 from debolt.randomness import Stream
 from debolt.tilt import Tilt
 
@@ -43,9 +44,9 @@ class BoltzmannLearner:
     def update(self, tilt: Tilt, rows: Array, stream: Stream, rate: float, decay: float) -> None:
         """`rate` and `decay` multiply the recipe's learning rate and weight decay."""
         if self.updates == 0:
-            self._machine = self.prior.with_broken_symmetry(stream["symmetry"].generator()).mapped(self._put)
-        gradient, posterior = self.gradient(tilt, rows, stream)
-        machine = self._machine.moved(self._steps(gradient, rate * self.recipe.learning_rate, decay))
+            self._machine = gradient.with_broken_symmetry(self.prior, stream["symmetry"].generator()).mapped(self._put)
+        slopes, posterior = self.gradient(tilt, rows, stream)
+        machine = gradient.moved(self._machine, self._steps(slopes, rate * self.recipe.learning_rate, decay))
         layers = zip(machine.means, posterior.probabilities, strict=True)
         means = tuple(mean + _MEANS_RATE * (to_numpy(own.mean(axis=0)) - mean) for mean, own in layers)
         centroids = machine.centroids
@@ -59,11 +60,17 @@ class BoltzmannLearner:
         machine, recipe = self._machine, self.recipe
         tilted, posterior = self.posterior(machine, tilt, rows, recipe.row_sweeps, stream)
         free = self._chains.phase(machine.sampler, recipe.sweeps, stream["free"])
-        return [like(machine.weights[0], part) for part in machine.gradient(tilted, posterior, free)], posterior
+        return [
+            like(machine.weights[0], part) for part in gradient.gradient(machine, tilted, posterior, free)
+        ], posterior
 
     def posterior(self, machine: Machine, tilt: Tilt, rows: Array, sweeps: int, stream: Stream) -> tuple[Any, Phase]:
         """The tilted machine, and a step of each row's own chain."""
-        tilted = machine.tilted(machine.as_trained_on(tilt, self._jitter, stream["rows"].generator()))
+        generator = stream["rows"].generator()
+        tilt = machine.discrete.as_trained_on(tilt, generator) if machine.discrete else tilt
+        tilted = machine.tilted(
+            gaussian.jittered(tilt, self._jitter, machine.weights[0], generator) if self._jitter else tilt
+        )
         return tilted, tilted.whole(
             self._rows.phase(machine.sampler.of(tilted.network), rows, sweeps, stream["chains"])
         )
@@ -71,7 +78,8 @@ class BoltzmannLearner:
     def draw(self, tilt: Tilt, rows: Array, stream: Stream) -> Array:
         machine = self._machine.mapped(to_numpy)
         tilted, phase = self.posterior(machine, tilt, rows, 1, stream)
-        return machine.clean_rows(tilted, phase.states[0], stream["visible"].generator())
+        hidden = gaussian.standard_means(machine.real_weights, phase.states[machine.first_hidden])
+        return tilted.reals.draw(hidden, stream["visible"].generator())
 
     def snapshot(self) -> dict[str, Array]:
         """Copies of the state, which `restore` takes back on any back end."""
@@ -95,8 +103,11 @@ class BoltzmannLearner:
     def _steps(self, parts: list[Any], rate: float, decay: float) -> list[Any]:
         """Turn a gradient into the steps to take."""
         machine, recipe = self._machine, self.recipe
+        factors = np.ones(len(machine.weights[0]))
+        if machine.whitening is not None:
+            factors[-len(machine.real_weights) :] = gaussian.decay_factors(machine.whitening)
         for layer, matrix in enumerate(machine.weights):
-            pull = decay * recipe.weight_decay * (recipe.upper_decay if layer else machine.decay_factors)
+            pull = decay * recipe.weight_decay * (recipe.upper_decay if layer else factors)
             parts[layer] -= like(matrix, np.reshape(pull, (-1, 1))) * matrix
         if recipe.l1_penalty:
             # Small weights have small gradients, so the penalty would hold them at zero for good.

@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from debolt.priors.boltzmann.binary import BinaryMachine
-from debolt.priors.boltzmann.gaussian import GaussianMachine
+from debolt.columns import Kind
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.tilt import RealTilt, Tilt
@@ -41,11 +40,22 @@ class Recipe:
     sharpened: float = 0.0
 
 
-def binary_recipe(machine: BinaryMachine, tilt: Tilt, rows: int) -> Recipe:
+def recipe_for(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     """`tilt` is of some of the rows."""
+    recipe = (_with_reals if machine.whitening else _discrete)(machine, tilt, rows)
+    return replace(recipe, sharpened=is_noisy(tilt) / 7)
+
+
+def is_noisy(tilt: Tilt) -> bool:
+    """Whether any bit or category is neither exact nor blank."""
+    weights = (factor.weights for kind, factor in tilt.factors.items() if kind is not Kind.REALS)
+    return any(((own > 0) & (own < 1)).any() for own in weights)
+
+
+def _discrete(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     cost, batch_size = machine.network.sweep_cost, _batch_size(machine, tilt, rows)
-    rate = min(0.04, 0.22 / (machine.columns * machine.hidden[0]) ** 0.275)
-    recipe = Recipe(0, batch_size, rate, 1 / rows, sharpened=tilt.bits.field.any() / 7)
+    rate = min(0.04, 0.22 / (len(machine.states) * machine.hidden[0]) ** 0.275)
+    recipe = Recipe(0, batch_size, rate, 1 / rows)
     if cost >= _LARGE:  # It would need dozens of replicas to reach independent units, and gains more from sweeps.
         recipe = replace(_large(recipe), replicas=1, sweeps=16, row_sweeps=5 if len(machine.hidden) > 1 else 2)
         recipe = replace(recipe, l1_penalty=0.035 / rows**0.5)  # a fraction of a gradient's sampling error
@@ -54,8 +64,9 @@ def binary_recipe(machine: BinaryMachine, tilt: Tilt, rows: int) -> Recipe:
     return _with_steps(recipe, machine, rows, 4 * batch_size * machine.weights[0].size, _BUDGET)
 
 
-def gaussian_recipe(machine: GaussianMachine, tilt: Tilt, rows: int) -> Recipe:
-    cost, columns, batch_size = machine.network.sweep_cost, machine.columns, _batch_size(machine, tilt, rows)
+def _with_reals(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
+    assert machine.whitening is not None
+    cost, columns, batch_size = machine.network.sweep_cost, len(machine.real_weights), _batch_size(machine, tilt, rows)
     decay = min(0.02, (1 + min(columns, 400) / 40) / rows)
     recipe = Recipe(0, batch_size, min(0.03, 0.05 / columns**0.25), decay)
     if cost >= 0.16 * _LARGE:
@@ -94,13 +105,13 @@ def _chain_sweeps(recipe: Recipe) -> float:
 
 def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, budget: float) -> Recipe:
     step = machine.network.sweep_cost * (_chain_sweeps(recipe) + 4 * recipe.batch_size) + algebra
-    steps = min(8 * np.sqrt(rows * max(machine.columns, 16)), budget * len(machine.hidden) / step)
+    steps = min(8 * np.sqrt(rows * max(len(machine.weights[0]), 16)), budget * len(machine.hidden) / step)
     return replace(recipe, steps=int(np.clip(steps, 300, 60_000)))
 
 
-def _algebra_cost(machine: GaussianMachine, tilt: RealTilt, batch_size: int) -> float:
+def _algebra_cost(machine: Machine, tilt: RealTilt, batch_size: int) -> float:
     """A step's, in sweep costs."""
-    columns, hidden, full = machine.columns, machine.hidden[0], machine.whitening.axes is not None
+    (columns, hidden), full = machine.real_weights.shape, machine.describe()["covariance"] == "full"
     cost = 4 * columns * hidden**2 + batch_size * columns * (12 * hidden + 6 * columns * full)
     if tilt.alike:
         return cost

@@ -24,14 +24,15 @@ _SWEEPS = 100
 def with_starts_if_needed(machine: Machine, posterior: list[Array], stream: Stream) -> Machine:
     """`posterior` is each binary layer's bits, drawn given some training rows."""
     sampler = machine.sampler
-    reference = machine.visible_means(posterior[0])
-    fresh = _mismatch(machine.visible_means(inference.draw_first_layer(sampler, _FRESH, stream)[0]), reference)
+    reference = machine.inputs(posterior)
+    front = inference.draw_front(sampler, _FRESH, stream)[:, 0]
+    fresh = _mismatch(machine.inputs(machine.network.split(front)), reference)
     if fresh < 0.08:
         return machine
     state = sampler.pack(posterior)
     sampler.sweep(state, _SWEEPS, stream["away"])  # so that the model holds no training row
     layers = sampler.unpack(state)
-    if _mismatch(machine.visible_means(layers[0][:_FRESH]), reference) > fresh / 2:
+    if _mismatch(machine.inputs([layer[:_FRESH] for layer in layers]), reference) > fresh / 2:
         return machine
     return replace(machine, starts=np.packbits(np.hstack(layers), axis=1))
 

@@ -26,14 +26,14 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
     network = sampler.network
     tolerance = 0.0025 * np.sqrt(sum(network.sizes)) / effort**0.25
     reported = effort >= 1
-    if network.tilt is None:
+    if not network.tilts:
         chains, steps, budget = (256 if reported else 64), (1000 if effort >= 0.01 else 250), _PARTITION_BUDGET
     else:  # Random errors cancel over the rows, and the two directions' biases mostly cancel each other.
         chains = max(8 if reported else 4, int(min(effort, 1) * 256) // network.rows)
         steps, budget, tolerance = 16, _ROW_BUDGET * effort**-0.5, 2 * tolerance
     longest = int(effort * budget / (2 * chains * network.sweep_cost))
     sampler, estimate = _better_path(sampler, chains, steps, stream["pilot"], tolerance)
-    runs = 4 if network.tilt is None and reported else 1
+    runs = 4 if not network.tilts and reported else 1
     pilot_steps = steps if runs > 1 else 0  # The pilot was picked for looking good, so it is never the figure reported.
     while (estimate.error > tolerance or steps == pilot_steps) and 2 * steps <= longest:
         steps = longest if 8 * steps > longest else 4 * steps

@@ -26,38 +26,38 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
     return annealing.log_partition(sampler, stream, effort)
 
 
-def first_layer_means(sampler: Sampler, stream: Stream) -> Array:
-    """(rows, first layer)."""
+def front_means(sampler: Sampler, stream: Stream) -> Array:
+    """(rows, units of the front layers)."""
     network = sampler.network
     if is_cheap(network):
-        return exact.first_layer_means(network)
+        return exact.front_means(network)
     if network.rows >= _QUICK_ROWS and (quick := _quick_means(sampler, stream["quick"])) is not None:
         return quick
     state, ladder = _burnt_in(sampler, stream)
     sweeps = 240 if len(ladder) > 1 else 60
-    means = sampler.sweep(state, sweeps, stream["average"], ladder, averaged=sweeps).probabilities[0]
-    return means.reshape(network.rows, -1, network.sizes[0]).mean(axis=1)
+    means = network.front_of(sampler.sweep(state, sweeps, stream["average"], ladder, averaged=sweeps).probabilities)
+    return means.reshape(network.rows, -1, means.shape[1]).mean(axis=1)
 
 
-def draw_first_layer(sampler: Sampler, count: int, stream: Stream) -> Array:
-    """(rows, count, first layer) bits."""
+def draw_front(sampler: Sampler, count: int, stream: Stream) -> Array:
+    """(count, rows, units of the front layers) bits."""
     network = sampler.network
-    shape = network.rows, count, network.sizes[0]
+    shape = network.rows, -1, sum(network.sizes[: network.front + 1])
     if is_cheap(network):
-        return exact.draw(network, count, stream.generator())[0].reshape(shape)
-    if network.tilt is None:
-        return sampler.unpack(annealing.population(sampler, count, stream))[0].reshape(shape)
+        return network.front_of(exact.draw(network, count, stream.generator())).reshape(shape).swapaxes(0, 1)
+    if not network.tilts:
+        return sampler.front(annealing.population(sampler, count, stream))[:, None]
     state, ladder = _burnt_in(sampler, stream)
     draws: list[Array] = []
-    while sum(draw.shape[1] for draw in draws) < count:
+    while sum(map(len, draws)) < count:
         sampler.sweep(state, 8, stream[len(draws)], ladder)
-        draws.append(sampler.unpack(state[:: len(ladder)])[0].reshape(network.rows, -1, shape[2]))
-    return np.concatenate(draws, axis=1)[:, :count]
+        draws.append(sampler.front(state[:: len(ladder)]).reshape(shape).swapaxes(0, 1))
+    return np.concatenate(draws)[:count]
 
 
 def is_cheap(network: Network) -> bool:
     once, a_row = exact.costs(network)
-    return once <= (1e8 if network.tilt is None else 2e7) and a_row <= 2e4
+    return once <= (2e7 if network.tilts else 1e8) and a_row <= 2e4
 
 
 def _quick_means(sampler: Sampler, stream: Stream) -> Array | None:
@@ -66,7 +66,7 @@ def _quick_means(sampler: Sampler, stream: Stream) -> Array | None:
     state = sampler.start(network.rows * chains, stream["start"])
     schedule = np.concatenate([np.minimum(np.linspace(0, 1.5, _QUICK_BURN_IN), 1), np.ones(_QUICK_SWEEPS)])
     run = sampler.advance(state, schedule, stream, averaged=_QUICK_SWEEPS)
-    each = run.probabilities[0].reshape(network.rows, chains, -1)
+    each = network.front_of(run.probabilities).reshape(network.rows, chains, -1)
     means = each.mean(axis=1)
     error = np.square(each - means[:, None]).sum() / (chains * (chains - 1))
     return means if error <= _QUICK_ERROR * (means * (1 - means)).sum() else None
