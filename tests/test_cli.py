@@ -122,7 +122,7 @@ def test_reproduce_with_no_network(debolt, monkeypatch):
         ("fit bits.npy -o m2 --noise flip:0.6,0.4", "says nothing"),
         ("fit real.npy -o m2 --noise gaussian:-1", "negative"),
         ("fit real.npy -o m2 --noise gaussian:25", "own units"),
-        ("fit real.npy -o m2 --noise poisson:1", "isn't one of"),
+        ("fit real.npy -o m2 --noise cauchy:1", "isn't one of"),
         ("fit real.npy -o m2 --noise gaussian:@bits.npy", "have shape (16, 4)"),
         ("fit real.npy -o m2 --hidden 5,x", "whole numbers"),
         ("fit real.npy -o m2 --hidden 5 --prior table", "for a Boltzmann machine"),

@@ -77,7 +77,12 @@ def test_weighted_hamming_and_default_betas():
 
 
 def test_rows_are_coded_by_their_nearest_word():
-    assert code_distortion(np.array([[0, 0, 0], [1, 1, 1]]), np.array([[1, 1, 0], [0, 0, 1]]), Hamming(1, 5, 1)) == 1.5
+    assert (
+        code_distortion(
+            np.array([[0, 0, 0], [1, 1, 1]]), np.array([[1, 1, 0], [0, 0, 1]]), np.full(3, 2), Hamming(1, 5, 1)
+        )
+        == 1.5
+    )
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,7 @@ def test_a_frame_keeps_its_types_and_its_order_of_categories():
     assert np.mean((clean["level"] == "high") == high) > 0.98
     assert clean[["level", "age"]].dtypes.equals(frame[["level", "age"]].dtypes)
     assert model.remaining_error_.blanks is None  # It counts wrong labels, and none was blank.
-    with pytest.raises(InputError, match="aren't categories"):
+    with pytest.raises(InputError, match="or categories, but column size holds"):
         Denoiser({"size": Flip(0.1)}).fit(frame)
 
 

@@ -113,7 +113,7 @@ def test_weights_count_as_repeats(make):
 @pytest.mark.parametrize(
     ("noise", "rows", "message"),
     [
-        (Flip(0.1), [[0, 0.5], [1, 0]], "row 1, column 2 holds 0.5"),
+        (Flip(0.1), [[0, 0.5], [1, 0]], "column 2 holds 0.5"),
         (Flip(0.6, 0.4), [[0, 1]], "says nothing"),
         (Flip(-0.1), [[0, 1]], "negative"),
         (Flip([0.1] * 3), [[0, 1]], "3 values, but the data has 2 columns"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, assume, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from conftest import clustered_points
@@ -62,7 +62,6 @@ def assert_all_is_finite(model, values, noise, path):
     **TABLES,
 )
 def test_reals(tmp_path_factory, prior, noise, shape, scale, unlike, seed, rows, columns, blanks):
-    assume(noise != "laplace" or prior not in ("auto", "mixture") or rows < 40)  # Each size tried redraws its tilts.
     generator, units = np.random.default_rng(seed), scale * np.geomspace(1, unlike, columns)
     values = generator.standard_t(0.8 if shape == "heavy" else 30, (rows, columns))
     if shape in ("constant", "copies"):

@@ -91,8 +91,9 @@ def test_doubt_is_a_message(tmp_path, text, noise, message):
 def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):
     lines = [f"{n / 7:.3f},0.{n % 5 + 1},{n % 3},{2000 + n * 7 % 20},{n / 3:.2f}" for n in range(30)]
     text = "\n".join(["mass,mass_err,species,year,age", *lines])
-    assert read(tmp_path, text, noise="gaussian:0.3").names == ["mass", "age"]
-    assert read(tmp_path, text, noise="gaussian:2").names == ["mass", "year", "age"]
+    for level, noisy in ((0.3, ("mass", "age")), (2, ("mass", "year", "age"))):
+        source = read(tmp_path, text, noise=f"gaussian:{level}")
+        assert (source.names, list(source.noise.channels)) == (["mass", "species", "year", "age"], [noisy])
 
 
 def test_a_lone_code_of_nines_is_refused(tmp_path):
@@ -116,9 +117,9 @@ def test_uneven_wavelengths_are_a_header(tmp_path):
 
 def test_stand_ins_and_error_columns(tmp_path):
     source = read(tmp_path, "m,m_err,ra\n1,0.1,5\n99.0,0.2,6\n3,,7\n", noise="gaussian:{}_err", blank="99")
-    np.testing.assert_array_equal(source.values, [[1], [np.nan], [3]])
-    np.testing.assert_array_equal(source.noise.sigma, [[0.1], [np.nan], [0.1]])
-    np.testing.assert_array_equal(source.unmeasured, [[False], [False], [True]])
+    np.testing.assert_array_equal(source.values, [[1, 5], [np.nan, 6], [3, 7]])
+    np.testing.assert_array_equal(source.noise.channels["m",].sigma, [[0.1], [np.nan], [0.1]])
+    np.testing.assert_array_equal(source.unmeasured, [[0, 0], [0, 0], [1, 0]])
 
 
 def test_rates_are_matched_by_name(tmp_path):

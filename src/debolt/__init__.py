@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from debolt.analysis.measures import two_sample_accuracy as two_sample_accuracy
     from debolt.analysis.model_denoising import denoise_model as denoise_model
     from debolt.analysis.shares import estimate as estimate
+    from debolt.channels import Confusion as Confusion
+    from debolt.channels import CustomNoise as CustomNoise
     from debolt.channels import Flip as Flip
     from debolt.channels import Gaussian as Gaussian
     from debolt.channels import Hamming as Hamming
     from debolt.channels import Laplace as Laplace
+    from debolt.channels import Poisson as Poisson
     from debolt.channels import SquaredError as SquaredError
     from debolt.denoiser.estimator import Denoiser as Denoiser
     from debolt.errors import DeboltError as DeboltError
@@ -32,6 +35,9 @@ _HOMES = {
     "DeboltError": "errors",
     "Denoiser": "denoiser.estimator",
     "Laplace": "channels",
+    "Confusion": "channels",
+    "CustomNoise": "channels",
+    "Poisson": "channels",
     "DivergenceError": "errors",
     "Flip": "channels",
     "Gaussian": "channels",

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import logsumexp
 
 from debolt import parallel, progress
 from debolt.arrays import Array, blocks
@@ -19,7 +18,6 @@ Answer = TypeVar("Answer")
 
 _CELLS_A_BLOCK = 2**20
 _MOST_ROWS_A_BLOCK = 4096
-_REDRAWS = 48
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,9 @@ class Likelihood:
     def mean(self) -> float:
         return float(np.average(self.rows, weights=self.counts))
 
+    def shifted(self, gains: Array) -> "Likelihood":
+        return replace(self, rows=self.rows + gains, low=self.low + gains.mean(), high=self.high + gains.mean())
+
     def counted(self, counts: Array | None) -> "Likelihood":
         """For rows that were seen this many times each."""
         shift = float(np.average(self.rows, weights=counts)) - self.mean
@@ -53,20 +54,11 @@ class Likelihood:
 
 
 def in_batches(
-    prior: Prior,
-    data: Observations,
-    answer: Callable[[list[Tilt], Stream], Answer],
-    stream: Stream,
-    task: str,
-    redraws: int = _REDRAWS,
+    prior: Prior, data: Observations, answer: Callable[[Tilt, Stream], Answer], stream: Stream, task: str
 ) -> Iterator[tuple[slice, Answer]]:
-    """`answer` is given a batch's tilt, or as many as `redraws` if its channel redraws them.
-
-    Batches depend on the data alone, and each has its own stream, so it doesn't matter who works them.
-    """
-    cells_a_row = data.shape[1] * (redraws if data.channel.redraws else 1)
-    parts = blocks(len(data), min(_CELLS_A_BLOCK // cells_a_row, _MOST_ROWS_A_BLOCK))
-    jobs = ((prior, data.loaded(block), answer, redraws, stream[block.start]) for block in parts)
+    """Batches depend on the data alone, and each has its own stream, so it doesn't matter who works them."""
+    parts = blocks(len(data), min(_CELLS_A_BLOCK // data.width, _MOST_ROWS_A_BLOCK))
+    jobs = ((prior, data.loaded(block), answer, stream[block.start]) for block in parts)
     with progress.bar(task, len(data)) as report:
         for block, answers in zip(parts, parallel.spread(_block_answers, jobs), strict=True):
             for part, result in answers:
@@ -75,21 +67,15 @@ def in_batches(
 
 
 def _block_answers(
-    prior: Prior, data: Observations, answer: Callable[[list[Tilt], Stream], Answer], redraws: int, stream: Stream
+    prior: Prior, data: Observations, answer: Callable[[Tilt, Stream], Answer], stream: Stream
 ) -> list[tuple[slice, Answer]]:
-    def parts(tilt: Tilt) -> list[slice]:
-        return blocks(len(tilt), prior.rows_a_batch(tilt))
-
-    def draw(tilt: Tilt, path: Stream) -> Array:
-        return np.vstack([prior.sample_posterior(tilt.take(part), path[part.start], 1)[0] for part in parts(tilt)])
-
-    tilts = list(data.redrawn(draw, redraws, stream["redraw"]))
-    return [(part, answer([tilt.take(part) for tilt in tilts], stream[part.start])) for part in parts(tilts[0])]
+    tilt = data.tilt()
+    return [(part, answer(tilt.take(part), stream[part.start])) for part in blocks(len(tilt), prior.rows_a_batch(tilt))]
 
 
 def posteriors(prior: Prior, data: Observations, stream: Stream, spread: bool) -> Iterator[tuple[slice, Moments]]:
-    def answer(tilts: list[Tilt], own: Stream) -> Moments:
-        moments = _averaged([prior.posterior(tilt, own[at], spread) for at, tilt in enumerate(tilts)], prior.states)
+    def answer(tilt: Tilt, own: Stream) -> Moments:
+        moments = prior.posterior(tilt, own[0], spread)
         finite("the posterior", moments.mean, moments.variance)
         return moments
 
@@ -102,18 +88,13 @@ def posterior(prior: Prior, data: Observations, stream: Stream, spread: bool = T
 
 def posterior_draws(prior: Prior, data: Observations, stream: Stream, count: int) -> Array:
     """(count, rows, columns)."""
-
-    def answer(tilts: list[Tilt], own: Stream) -> Array:
-        return np.vstack([prior.sample_posterior(tilt, own[at], count // len(tilts)) for at, tilt in enumerate(tilts)])
-
-    draws = np.concatenate([own for _, own in in_batches(prior, data, answer, stream, "Sampling", count)], axis=1)
-    return finite("a posterior draw", draws)
+    parts = in_batches(prior, data, lambda tilt, own: prior.sample_posterior(tilt, own[0], count), stream, "Sampling")
+    return finite("a posterior draw", np.concatenate([own for _, own in parts], axis=1))
 
 
 def likelihood(prior: Prior, data: Observations, stream: Stream, effort: float = 1.0) -> Likelihood:
-    def answer(tilts: list[Tilt], own: Stream) -> tuple[Estimate, Array]:
-        estimates = [prior.log_tilted_partition(tilt, own[at], effort / len(tilts)) for at, tilt in enumerate(tilts)]
-        return _mean_of(estimates), tilts[0].log_bound
+    def answer(tilt: Tilt, own: Stream) -> tuple[Estimate, Array]:
+        return prior.log_tilted_partition(tilt, own[0], effort), tilt.log_bound
 
     partition = prior.log_partition(stream["partition"], effort)
     estimates, bounds = zip(*(own for _, own in in_batches(prior, data, answer, stream, "Scoring")), strict=True)
@@ -125,36 +106,8 @@ def likelihood(prior: Prior, data: Observations, stream: Stream, effort: float =
         rows=rows,
         standard_error=float(np.hypot(tilted.error, partition.error)),
         log_partition=float(partition.value[0] + prior.log_partition_offset),
-        exact=tilted.exact and partition.exact,
+        exact=tilted.exact and partition.exact and not data.channel.is_approximated,
         converged=tilted.converged and partition.converged and possible,
         low=float(tilted.forward.mean() - partition.reverse[0]),
         high=float(tilted.reverse.mean() - partition.forward[0]),
     )
-
-
-def _averaged(parts: list[Moments], states: Array) -> Moments:
-    if len(parts) == 1:
-        return parts[0]
-    mean, variance = np.mean([part.mean for part in parts], axis=0), None
-    if parts[0].variance is not None:
-        variance = np.mean([np.square(part.mean - mean) + part.variance for part in parts], axis=0)
-    if parts[0].probabilities is None:
-        return Moments(mean, variance)
-    categories = Moments.of_categories(np.mean([np.asarray(part.probabilities) for part in parts], axis=0))
-    mean[:, states > 2] = categories.mean
-    if variance is not None:
-        variance[:, states > 2] = categories.variance
-    return Moments(mean, variance, categories.probabilities)
-
-
-def _mean_of(estimates: list[Estimate]) -> Estimate:
-    """Redrawn tilts are importance samples of the channel's law. Their mean's logarithm falls short.
-
-    The weights have heavy tails, so that bias falls only as about the root of their number. Halves of them show it.
-    """
-    if len(estimates) == 1:
-        return estimates[0]
-    values = np.array([estimate.value for estimate in estimates])
-    value, *halves = (logsumexp(own, axis=0) - np.log(len(own)) for own in (values, *np.array_split(values, 2)))
-    bias, variance = value - np.mean(halves, axis=0), np.square(halves[0] - halves[1]) / 4
-    return Estimate(value + 2 * bias, value, value + 4 * bias, variance, tolerance=max(0.02, estimates[0].tolerance))

@@ -48,12 +48,16 @@ class Columns:
 
     shape: of a row. states: (columns,). names: the columns' labels as text, if they came with any.
     categories: by column, what its states stand for, unless they are 0 and 1 themselves.
+    ordered: (columns,), whose states are levels in order, if any are.
+    bounds: (3, columns): each real's least and largest value, and the spacing of its values or zero, if any has them.
     """
 
     shape: tuple[int, ...]
     states: Array
     names: list[str] | None = None
     categories: dict[int, list[Any]] = field(default_factory=dict)
+    ordered: Array | None = None
+    bounds: Array | None = None
 
     def __len__(self) -> int:
         return len(self.states)
@@ -62,10 +66,44 @@ class Columns:
     def kinds(self) -> set[Kind]:
         return set(places(self.states))
 
+    def name(self, column: int) -> Any:
+        return self.given_names[column] if self.given_names else column + 1
+
+    def labels(self, column: int) -> list[Any]:
+        """Of its states. A real has none."""
+        return self.categories.get(column, list(range(self.states[column])))
+
+    def kept_in_bounds(self, rows: Array) -> Array:
+        """With each real at the nearest value that its column can have."""
+        if self.bounds is None:
+            return rows
+        low, high, step = self.bounds
+        origin, spacing = np.where(np.isfinite(low) & (step > 1), low, 0), np.where(step > 0, step, 1)
+        return np.where(step > 0, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
+
+    def describe(self) -> str:
+        """The kinds, as users know them. Priors take a column of many whole numbers as a real."""
+        words = np.where(self.states == 2, "bits", np.where(self.states > 2, "categories", "reals"))
+        words[False if self.ordered is None else self.ordered] = "ordered"
+        words[False if self.bounds is None else self.bounds[2] > 0] = "ordered"
+        if len(set(words)) == 1 and not self.given_names:
+            return f"{len(self):,} of {words[0]}"
+        groups = {word: [self.name(at) for at in np.flatnonzero(words == word).tolist()] for word in sorted(set(words))}
+        return "; ".join(f"{word}: {in_brief(names)}" for word, names in groups.items())
+
     @property
     def given_names(self) -> list[str] | None:
         """`names`, unless they are only the 0, 1, 2 that pandas gives to columns with none."""
         return None if self.names is None or is_numbering(self.names) else self.names
+
+
+def label_key(label: Any) -> Any:
+    """The same for a category's name as a number and as text."""
+    try:
+        number = float(label)
+    except ValueError:
+        return label.strip()
+    return str(label).strip() if not np.isfinite(number) else int(number) if number.is_integer() else number
 
 
 def is_numbering(labels: Sequence[Any]) -> bool:

@@ -1,5 +1,6 @@
 """Progress bars on standard error, for whoever has asked to see them."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -53,6 +54,13 @@ def bar(description: str, total: float) -> Iterator[Callable[[float], None]]:
         display.remove_task(task)
         if not display.tasks:  # Results are printed between bars.
             display.stop()
+
+
+def warn(message: str) -> None:
+    """A note that a program, which watches no bars, gets as a warning."""
+    if _display.get() is None:
+        warnings.warn(message, stacklevel=2)
+    note(message)
 
 
 def note(message: str) -> None:

@@ -1,7 +1,7 @@
 """Users' arrays and data frames as (rows, columns) values, and back."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from debolt.arrays import Array, Index, scan
-from debolt.columns import MOST_CATEGORIES, Columns, in_rows, positions
+from debolt.columns import Columns, in_rows, positions
 from debolt.errors import InputError
 from debolt.tilt import Moments
 
@@ -24,14 +24,18 @@ class Rows:
     """`values` keeps the input's own type, and stays on disk if it is memory-mapped. A category is its state's number.
 
     order: where each of its columns was in the input, if they were reordered to match a model's names.
-    categories: as in `Columns`.
+    columns: the model's, once the rows are read for one.
+    unseen: the cells that hold a category which the model lacks. They are blank in `values`.
+    given: the input's numbers, where `values` has their states.
     """
 
     values: Array
     row_shape: tuple[int, ...]
     frame: Any = None
     order: Array | None = None
-    categories: dict[int, list[Any]] = field(default_factory=dict)
+    columns: Columns | None = None
+    unseen: Array | None = None
+    given: Array | None = None
 
     @property
     def names(self) -> list[str] | None:
@@ -49,29 +53,65 @@ class Rows:
         """Puts the columns of `values` back as they came."""
         return slice(None) if self.order is None else np.argsort(self.order)
 
-    def like_input(self, values: Array) -> Any:
-        """From flat rows in the order of `values`. The numbers of states become their categories."""
+    def coded(self, columns: Columns, raw: set[int]) -> "Rows":
+        """With states for the numbers that stand for them, but for those of the `raw` columns."""
+        wanted = [at for at, own in columns.categories.items() if at not in raw and not _has_text(own)]
+        if not wanted:
+            return replace(self, columns=columns)
+        values = self.values.astype(np.float32 if columns.states.all() and not raw else np.float64, order="F")
+        for at in wanted:
+            labels, given = np.array(columns.categories[at], np.float64), self.values[:, at]
+            states = labels.argsort()[np.searchsorted(np.sort(labels)[:-1], given)]
+            values[:, at] = np.where(labels[states] == given, states, np.nan)
+        unseen = (values != values) & (self.values == self.values) | (False if self.unseen is None else self.unseen)
+        values = np.ascontiguousarray(values)
+        return replace(self, values=values, columns=columns, unseen=unseen if unseen.any() else None, given=self.values)
+
+    def like_input(self, values: Array, labelled: Array | None = None) -> Any:
+        """From flat rows in the order of `values`. States become categories, in the `labelled` columns if given."""
+        assert self.columns is not None
+        categories = {at: own for at, own in self.columns.categories.items() if labelled is None or labelled[at]}
         if self.frame is None:
+            values = with_labels(values, categories)
+            if self.unseen is not None and self.given is not None:
+                values = np.where(self.unseen & np.isin(range(values.shape[1]), [*categories]), self.given, values)
             return values.reshape(len(values), *self.row_shape)
-        result = as_frame(values, self.categories).iloc[:, self.input_order]
-        return result.set_axis(self.frame.index).set_axis(self.frame.columns, axis=1)
+        result = as_frame(values, categories)
+        for at in categories if self.unseen is not None else ():
+            if (unseen := self.unseen[:, at]).any():  # type: ignore[index]
+                given = self.frame.iloc[:, at if self.order is None else self.order[at]]
+                result[at] = np.where(unseen, given.to_numpy(), result[at].to_numpy())
+        return result.iloc[:, self.input_order].set_axis(self.frame.index).set_axis(self.frame.columns, axis=1)
+
+    def settled(self, clean: Array, part: slice = slice(None)) -> Array:
+        """Guesses at these rows, with the reals in their bounds. A cell that is as it was seen stays so."""
+        if self.columns is None or self.columns.bounds is None:
+            return clean
+        return np.where(clean == self.values[part], clean, self.columns.kept_in_bounds(clean))
+
+    def guessed(self, moments: Moments, states: Array, part: slice) -> Array:
+        """The mean of each real of these rows, and the likeliest state of each other cell."""
+        bits = states == 2
+        return self.settled(np.where(bits, moments.mean > 0.5, moments.mean) if bits.any() else moments.mean, part)
 
     def best_guess(self, posteriors: Iterable[tuple[slice, Moments]], states: Array) -> Any:
-        """The mean of each real, and the likeliest value of each other cell, like the input."""
-        bits = states == 2
-        clean = np.empty(self.values.shape, np.uint8 if bits.all() else np.float64)
+        """Like the input."""
+        bits, given = states == 2, (self.values if self.given is None else self.given).dtype
+        plain = bits.all() and self.given is None
+        clean = np.empty(self.values.shape, np.uint8 if plain else np.float64)
         for part, moments in posteriors:
-            clean[part] = np.where(bits, moments.mean > 0.5, moments.mean) if bits.any() else moments.mean
-        return self.like_input(clean)
+            clean[part] = self.guessed(moments, states, part)
+        result = self.like_input(clean)
+        kept = self.frame is None and not plain and (given == np.float32 or (states.all() and given.kind in "iu"))
+        return result.astype(given) if kept and result.dtype.kind != "O" else result
 
     def with_spread(self, posteriors: Iterable[tuple[slice, Moments]], states: Array) -> tuple[Any, Any]:
         """Means and standard deviations, like the input. A category has its likeliest value, and P(any other)."""
         mean, variance = np.empty((2, *self.values.shape))
         for part, moments in posteriors:
             mean[part], variance[part] = moments.mean, moments.variance
-        named = replace(self, categories={at: own for at, own in self.categories.items() if states[at] > 2})
         spread = np.where(states > 2, variance, np.sqrt(variance))
-        return named.like_input(mean), replace(self, categories={}).like_input(spread)
+        return self.like_input(mean, states > 2), self.like_input(spread, states < 0)
 
     def aligned(self, channel: Any, names: list[str] | None = None) -> Any:
         """A channel for the input as it was given, as one for `values`. `names` are for rows that have none."""
@@ -94,10 +134,10 @@ class Rows:
 
 
 def read_rows(X: Any, categories: dict[int, list[Any]] | None = None) -> Rows:
-    """`categories` are those of a data frame's columns that don't hold numbers to be taken as they are."""
-    frame = X if is_frame(X) else None
+    """A data frame's text becomes the states of these `categories`."""
+    frame, unseen = X if is_frame(X) else None, None
     if frame is not None:
-        X = _frame_values(frame, categories or {})
+        X, unseen = _frame_values(frame, {at: own for at, own in (categories or {}).items() if _has_text(own)})
     elif sparse.issparse(X):
         X = X.toarray()
     elif np.ma.isMaskedArray(X):
@@ -120,7 +160,7 @@ def read_rows(X: Any, categories: dict[int, list[Any]] | None = None) -> Rows:
             row, column = np.argwhere(wrong)[0]
             size = "infinite" if np.isinf(block[row, column]) else f"beyond ±{LARGEST_VALUE:g}"
             raise InputError(f"row {start + row + 1}, column {column + 1} is {size}. Mark a blank with NaN.")
-    return Rows(values, array.shape[1:], frame, None, categories or {})
+    return Rows(values, array.shape[1:], frame, unseen=unseen)
 
 
 def read_like(X: Any, columns: Columns, owner: str = "the model") -> Rows:
@@ -128,8 +168,8 @@ def read_like(X: Any, columns: Columns, owner: str = "the model") -> Rows:
     order: Index = slice(None)
     if is_frame(X) and columns.names is not None and X.shape[1] == len(columns):
         order = positions(X.columns, columns.names, f"the data's columns and those of {owner}")
-    elif columns.categories and not is_frame(X):
-        raise InputError(f"{owner} has columns of categories, so it takes a data frame")
+    elif any(map(_has_text, columns.categories.values())) and not is_frame(X):
+        raise InputError(f"{owner} has columns of text, so it takes a data frame")
     if isinstance(order, slice):
         rows = read_rows(X, columns.categories)
     else:
@@ -157,30 +197,23 @@ def holds_numbers(column: Any) -> bool:
     return column.dtype.kind in "biuf" or all(isinstance(value, Real | np.bool_) for value in column.dropna())
 
 
-def categories_of(column: Any) -> list[Any]:
-    """Those of a series, in their own order if they have one."""
-    found = column.dropna().drop_duplicates()
-    if hasattr(column, "cat"):
-        found = found.sort_values().tolist()
-    else:
-        found = sorted(found.tolist(), key=lambda value: (isinstance(value, str), value))
-    if len(found) > max(len(column) / 2, 12):
-        raise InputError(f"most values of column {column.name!r} never repeat, so they aren't categories")
-    if not 2 <= len(found) <= MOST_CATEGORIES or not all(isinstance(value, str | Real) for value in found):
-        raise InputError(
-            f"column {column.name!r} has {len(found):,} different values, and a column of categories must have "
-            f"from 2 to {MOST_CATEGORIES}, each text or a number"
-        )
-    return found
-
-
 def as_frame(values: Array, categories: dict[int, list[Any]]) -> Any:
+    """With the labels of the states."""
     import pandas as pd
 
-    frame = pd.DataFrame(values)
-    for column, own in categories.items():
-        frame[column] = pd.Index(own).take(values[:, column].astype(int))
-    return frame
+    if not categories:
+        return pd.DataFrame(values)
+    columns = enumerate(values.T)
+    return pd.DataFrame(
+        {at: pd.Index(categories[at]).take(own.astype(int)) if at in categories else own for at, own in columns}
+    )
+
+
+def with_labels(values: Array, categories: dict[int, list[Any]]) -> Array:
+    """The same as an array, of (..., columns)."""
+    if not categories:
+        return values
+    return as_frame(values.reshape(-1, values.shape[-1]), categories).to_numpy().reshape(values.shape)
 
 
 def has_values(values: Array) -> bool:
@@ -203,14 +236,22 @@ def first_non_bit(values: Array, probabilities: bool = False) -> str | None:
     return None
 
 
-def _frame_values(frame: Any, categories: dict[int, list[Any]]) -> Array:
-    frame = frame.copy(deep=False)
+def _has_text(labels: list[Any]) -> bool:
+    return any(isinstance(label, str) for label in labels)
+
+
+def _frame_values(frame: Any, categories: dict[int, list[Any]]) -> tuple[Array, Array | None]:
+    """Its numbers, and which cells aren't among their categories, if any."""
+    if not categories and all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        return frame.to_numpy(np.float64, na_value=np.nan), None
+    values, unseen = np.empty(frame.shape), np.zeros(frame.shape, bool)
     for place, (name, column) in enumerate(frame.items()):
         if place in categories:
             states = column.astype(object).map({label: state for state, label in enumerate(categories[place])})
-            if len(unknown := column[states.isna() & column.notna()]):
-                raise InputError(f"column {name!r} holds {unknown.iloc[0]!r}, which isn't one of its categories")
-            frame.isetitem(place, states)
+            column, unseen[:, place] = states, states.isna() & column.notna()
         elif not holds_numbers(column):
             raise InputError(f"column {name!r} isn't numbers. Leave it out, or convert it, as with column == 'Yes'.")
-    return frame.to_numpy(np.float64, na_value=np.nan)
+        values[:, place] = column.astype(object if hasattr(column, "cat") else column.dtype).to_numpy(
+            np.float64, na_value=np.nan
+        )
+    return values, unseen if unseen.any() else None

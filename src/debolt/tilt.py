@@ -32,6 +32,10 @@ class BitTilt:
     exact: Array
     value: Array
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.field, self.exact, self.value
+
     def take(self, rows: Index) -> "BitTilt":
         return BitTilt(self.field[rows], self.exact[rows], self.value[rows])
 
@@ -67,6 +71,10 @@ class CategoryTilt:
 
     weights: Array
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return (self.weights,)
+
     def take(self, rows: Index) -> "CategoryTilt":
         return CategoryTilt(self.weights[rows])
 
@@ -86,11 +94,25 @@ class CategoryTilt:
 
 
 @dataclass(frozen=True)
+class CellLikelihood:
+    """A channel's own law for these `cells` of these `columns` of a `RealTilt`, in which it observed these values."""
+
+    channel: Any
+    columns: Array
+    observed: Array
+    cells: Array
+
+    def take(self, rows: Index) -> "CellLikelihood":
+        return CellLikelihood(self.channel.of_rows(rows), self.columns, self.observed[rows], self.cells[rows])
+
+
+@dataclass(frozen=True)
 class RealTilt:
     """Theorem 2. The weight is N(observed; y, variance), over the cells seen.
 
     observed: in float64 and the data's units, and zero where not `seen`.
     variance: (columns,), (rows, columns) or (rows, columns, columns); zero for an exact cell.
+    likelihoods: where the weight isn't Gaussian, the true one. The Gaussian is then a start, for a prior to refine.
     """
 
     kind: ClassVar[Kind] = Kind.REALS
@@ -98,6 +120,7 @@ class RealTilt:
     observed: Array
     variance: Array
     seen: Array
+    likelihoods: tuple[CellLikelihood, ...] = ()
 
     @classmethod
     def of(cls, observed: Array, variance: Array) -> Self:
@@ -114,15 +137,68 @@ class RealTilt:
     def __len__(self) -> int:
         return len(self.observed)
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.observed, self.variance, self.seen
+
     def take(self, rows: Index) -> "RealTilt":
         variance = self.variance if self.variance.ndim == 1 else self.variance[rows]
-        return RealTilt(self.observed[rows], variance, self.seen[rows])
+        return RealTilt(
+            self.observed[rows], variance, self.seen[rows], tuple(own.take(rows) for own in self.likelihoods)
+        )
 
     @classmethod
     def beside(cls, parts: Sequence[Self], order: Array) -> Self:
-        shared = all(part.variance.ndim == 1 for part in parts)
-        variance = np.hstack([part.variance if shared else part.cell_variance for part in parts])[..., order]
-        return cls(_stacked(parts, "observed", order), variance, _stacked(parts, "seen", order))
+        axes = max(part.variance.ndim for part in parts)
+        variance = np.hstack([part.variance if axes == 1 else part.cell_variance for part in parts])
+        if axes == 3:
+            variance, ends = variance[:, None] * np.eye(len(order)), np.cumsum([part.seen.shape[1] for part in parts])
+            for part, end in zip(parts, ends, strict=True):
+                if part.variance.ndim == 3:
+                    variance[:, end - part.seen.shape[1] : end, end - part.seen.shape[1] : end] = part.variance
+            variance = variance[:, order]
+        variance = variance[..., order]
+        starts, places = np.cumsum([0] + [part.seen.shape[1] for part in parts]), order.argsort()
+        likelihoods = tuple(
+            replace(own, columns=places[start + own.columns])
+            for part, start in zip(parts, starts, strict=False)
+            for own in part.likelihoods
+        )
+        return cls(_stacked(parts, "observed", order), variance, _stacked(parts, "seen", order), likelihoods)
+
+    def plain(self) -> "RealTilt":
+        return replace(self, likelihoods=())
+
+    def with_likelihood(self, channel: Any, observed: Array, cells: Array) -> "RealTilt":
+        """It takes these cells over from any other."""
+        others = (replace(own, cells=own.cells & ~cells[:, own.columns]) for own in self.likelihoods)
+        return replace(self, likelihoods=(*others, CellLikelihood(channel, np.arange(cells.shape[1]), observed, cells)))
+
+    def tilted_moments(self, cavity: Array, guess: Array) -> Array:
+        """The log mass, mean and variance of each cell's likelihood times a Gaussian, or NaN where there is none.
+
+        cavity: (2, rows, columns), that Gaussian's mean and variance. guess: roughly those of the product.
+        """
+        whole = np.full((3, *self.seen.shape), np.nan)
+        for own in self.likelihoods:
+            found = own.channel.tilted_moments(own.observed, cavity[..., own.columns], guess[..., own.columns])
+            whole[..., own.columns] = np.where(own.cells, found, whole[..., own.columns])
+        return whole
+
+    def without(self, cells: Array) -> "RealTilt":
+        """With these blank."""
+        likelihoods = tuple(replace(own, cells=own.cells & ~cells[:, own.columns]) for own in self.likelihoods)
+        return replace(
+            self.of(np.where(cells | ~self.seen, np.nan, self.observed), self.variance), likelihoods=likelihoods
+        )
+
+    def changed(self, cells: Array, observed: Array, variance: Array) -> "RealTilt":
+        """With these values in these cells, whose errors are then independent of the others'."""
+        variance = np.where(cells, variance, self.cell_variance)
+        if self.variance.ndim == 3:
+            apart = cells[:, None] | cells[:, :, None]
+            variance = np.where(apart, variance[:, None] * np.eye(cells.shape[1]), self.variance)
+        return RealTilt(np.where(cells, observed, self.observed), variance, self.seen | cells)
 
     @property
     def cell_variance(self) -> Array:
@@ -139,8 +215,8 @@ class RealTilt:
 
     @property
     def alike(self) -> bool:
-        """Whether all rows have the same noise and no blanks."""
-        return self.variance.ndim == 1 and bool(self.seen.all())
+        """Whether all rows have the same Gaussian noise, and no blanks."""
+        return self.variance.ndim == 1 and not self.likelihoods and bool(self.seen.all())
 
     def noise(self, generator: np.random.Generator) -> Array:
         """A draw from N(0, variance)."""
@@ -168,6 +244,8 @@ class Tilt:
     @classmethod
     def product(cls, parts: Sequence[tuple[Array, "Tilt"]]) -> Self:
         """From tilts of one kind each, and the columns that they are for."""
+        if len(parts) == 1 and (np.diff(parts[0][0]) > 0).all():
+            return cls(parts[0][1].factors, parts[0][1].log_constant)
         factors = {}
         for kind in Kind:
             own = [(columns, tilt.factors[kind]) for columns, tilt in parts if kind in tilt.factors]

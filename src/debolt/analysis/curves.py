@@ -12,11 +12,13 @@ from debolt import parallel, progress
 from debolt.arrays import Array, blocks
 from debolt.channels import DISTORTIONS, Distortion, as_channel
 from debolt.channels.base import checked_beta
-from debolt.columns import Kind, states_of
+from debolt.coding import observed, training_rows
+from debolt.columns import Kind
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS
 from debolt.randomness import seed_from
-from debolt.rows import read_alike, read_rows
+from debolt.rows import read_like
+from debolt.tilt import Moments
 
 _FEWEST_ROWS = 20
 _MOST_CODE_BITS = 14
@@ -83,10 +85,11 @@ def rate_distortion(
         raise InputError(f"the prior must be one of {', '.join(ESTIMATORS)}, not {prior!r}")
     slopes = None if betas is None else [checked_beta(beta) for beta in np.atleast_1d(betas)]
     seed = seed_from(random_state)
-    given = [read_rows(X)] if test is None else read_alike(X, test)
-    kind, bits = given[0].aligned(kind), Kind.BITS in kind.kinds
-    training, held_out = _split([rows.values for rows in given], kind, seed)
-    reference = kind.reference(training)
+    kind, states, given = _coded(kind, X, test, options.pop("visible", "auto"))
+    bits, (training, held_out) = Kind.BITS in kind.kinds, _split(given, seed)
+    if states.max() > 2:
+        options["visible"] = {at: list(range(size)) for at, size in enumerate(states)}
+    reference = kind.reference(training, states)
     slopes = slopes or [_slope_for(reference, share) for share in _DEFAULT_SHARES]
     few_real_columns = not bits and training.shape[1] <= 16 and set(options) <= {"n_jobs"}
     priors = [prior] if prior != "auto" else ["boltzmann"] + ["mixture"] * few_real_columns
@@ -105,9 +108,21 @@ def rate_distortion(
     return Curve([points[beta] for beta in slopes], (distortions, rates), kind.reference_name, len(held_out))
 
 
-def _split(given: list[Array], kind: Distortion, seed: int) -> tuple[Array, Array]:
+def _coded(kind: Distortion, X: Any, test: Any, visible: Any) -> tuple[Distortion, Array, list[Array]]:
+    """The distortion for the columns, their states, and each set of rows with its categories numbered."""
+    rows, columns = training_rows(X, kind, visible)
+    sets, kind = (
+        [rows] if test is None else [rows, read_like(test, columns, "the other set of rows")],
+        rows.aligned(kind),
+    )
+    coded = [observed(own, columns, kind)[0] for own in sets]
+    if coded[-1].unseen is not None:
+        raise InputError("the test rows have a category that the others lack. Leave them in, to be held out at random.")
+    return kind, columns.states, [own.values for own in coded]
+
+
+def _split(given: list[Array], seed: int) -> tuple[Array, Array]:
     for rows in given:
-        kind.check(rows, states_of(kind.kinds[0], rows.shape[1]))
         if np.isnan(rows).any():
             raise InputError("a rate-distortion curve needs rows with no blanks")
     rows = given[0]
@@ -129,8 +144,8 @@ def _point(templates: list[Any], channel: Distortion, training: Array, held_out:
         models[0] if len(models) == 1 else max(models, key=lambda m: m.likelihood(training[:20_000], effort=0.1).mean)
     )
     result = model.likelihood(held_out, effort=_effort(held_out))
-    batches = model.posterior_batches(held_out, spread=True)
-    distortions = np.concatenate([channel.distortion(held_out[part], m.mean, m.variance) for part, m in batches])
+    batches, states = model.posterior_batches(held_out, spread=True), model.columns_.states
+    distortions = np.concatenate([channel.distortion(held_out[part], states, own) for part, own in batches])
     rates = (-result.rows - channel.beta * distortions) / np.log(2)
 
     def error(values: Array, shared: float = 0.0) -> float:
@@ -149,7 +164,7 @@ def _point(templates: list[Any], channel: Distortion, training: Array, held_out:
         converged=result.converged,
         prior=model.prior_.name,
         code_bits=bits,
-        code_distortion=None if bits is None else code_distortion(model.sample(2**bits), held_out, channel),
+        code_distortion=None if bits is None else code_distortion(model.sample(2**bits), held_out, states, channel),
         model=model,
     )
 
@@ -159,13 +174,14 @@ def _effort(rows: Array) -> float:
     return float(np.clip(2000 / len(rows), 0.2, 1))
 
 
-def code_distortion(codebook: Array, rows: Array, channel: Distortion) -> float:
+def code_distortion(codebook: Array, rows: Array, states: Array, channel: Distortion) -> float:
     """The mean distortion when each row is sent as the index of its nearest codeword."""
     words = codebook.reshape(len(codebook), -1).astype(np.float64)
     nearest = [
-        channel.costs_of_words(rows[part], words).argmin(axis=1) for part in blocks(len(rows), 2**22 // len(words))
+        channel.costs_of_words(rows[part], states, words).argmin(axis=1)
+        for part in blocks(len(rows), 2**22 // len(words))
     ]
-    return float(channel.distortion(rows, words[np.concatenate(nearest)], 0.0).mean())
+    return float(channel.distortion(rows, states, Moments(words[np.concatenate(nearest)])).mean())
 
 
 def _slope_for(reference: Any, share: float) -> float:

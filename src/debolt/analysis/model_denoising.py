@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 from debolt import progress
 from debolt.analysis.measures import frechet_distance
 from debolt.arrays import Array
-from debolt.channels import DISTORTIONS, Channel, as_channel
+from debolt.channels import DISTORTIONS, Channel, Distortion, as_channel
 from debolt.channels.base import checked_beta, numbers
+from debolt.coding import observed
 from debolt.errors import InputError
 from debolt.estimators.base import PriorEstimator, positive_integer, working
-from debolt.randomness import seed_from
+from debolt.observations import Observations
+from debolt.randomness import Stream, seed_from
+from debolt.rows import Rows, with_labels
+from debolt.tilt import Moments
 
 _TRIAL_STEPS = 800
 _LEVEL_TOLERANCE = 0.02
@@ -65,7 +70,7 @@ def denoise_model(
     """A new model of the same kind, learnt from `model`'s samples as though they were noisy. Give one of:
 
     noise : what the model's error is taken to be.
-    beta : the slope, in nats a unit of Hamming distortion (binary) or squared error.
+    beta : the slope, in nats a unit of Hamming distortion (bits and categories) or squared error.
     distortion_level : the mean distortion a row to reach.
     data : clean rows, to pick the β whose samples are nearest them in Fréchet distance. Nothing is
         fitted to them. If no β helps, the result is a copy of `model`.
@@ -79,7 +84,7 @@ def denoise_model(
     if noise is not None:
         if as_channel(noise).axes > 1:
             raise InputError("a model's samples have no error bars of their own: give one level, or one a column")
-        noise = model.observations(np.zeros((1, model.n_features_in_)), noise)[1].channel
+        noise = as_channel(noise).aligned(model.columns_.names)
     if beta is not None:
         checked_beta(beta)
     if distortion_level is not None and not 0 < numbers(distortion_level, "the distortion level") < np.inf:
@@ -108,15 +113,22 @@ class Student:
     """Fits copies of a model to one set of its samples."""
 
     def __init__(self, model: Any, covariance: str, count: int | None, seed: int, options: dict[str, Any]) -> None:
-        suited = [law for law in DISTORTIONS.values() if model.columns_.kinds <= set(law.kinds)]
-        if not suited or model.columns_.categories:
-            raise InputError("only a model whose columns are all bits or all reals can be denoised")
-        self.model, self.seed, self.distortion = model, seed, suited[0]()
+        self.model, self.seed, self.states = model, seed, model.columns_.states
         count = int(np.clip(3e7 / model.n_features_in_, 5000, 100_000)) if count is None else count
         self._options = {"random_state": seed, **options}
         self.template = model.student(covariance).set_params(**self._options)
-        self.samples = model.sample(positive_integer(count, "n_samples"), random_state=seed).reshape(count, -1)
-        self.most_distortion = self.distortion.largest(self.samples)
+        self.samples = _samples(model, positive_integer(count, "n_samples"), seed)
+
+    @cached_property
+    def distortion(self) -> Distortion:
+        suited = [law for law in DISTORTIONS.values() if self.model.columns_.kinds <= set(law.kinds)]
+        if not suited:
+            raise InputError("no one β suits a model with both reals and other columns: give each column's noise")
+        return suited[0]()
+
+    @cached_property
+    def most_distortion(self) -> float:
+        return self.distortion.largest(self.samples, self.states)
 
     def varied(self, covariance: str, **options: Any) -> "Student":
         """With the same samples."""
@@ -130,12 +142,14 @@ class Student:
             # A full covariance starts with the right two moments, which is nearly all that a trial measures.
             closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64
             student.set_params(**{"hidden": (1,), "n_steps": 1} if closed_form else {"n_steps": _TRIAL_STEPS})
-        student.fit(self.samples)
-        student.adopt(student.prior_, self.model.columns_, student.seed_, channel, student.fences_)
+        columns = self.model.columns_
+        numbers = {at: own for at, own in columns.categories.items() if not isinstance(own[-1], str)}
+        rows = Rows(with_labels(self.samples, numbers), columns.shape)
+        student.fit_observations(observed(rows, columns, channel)[1], columns)
         return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})
 
     def at(self, beta: float, trial: bool = False) -> Any:
-        noise, student = self.distortion.at(beta).as_noise(), self.fit(self.distortion.at(beta), trial)
+        noise, student = self.distortion.at(beta).as_noise(self.states), self.fit(self.distortion.at(beta), trial)
         return student.adopt(student.prior_, student.columns_, student.seed_, noise, student.fences_).set_params(
             noise=noise
         )
@@ -143,17 +157,32 @@ class Student:
     def trial(self, student: Any, beta: float, clean: Array | None = None) -> Trial:
         channel = self.distortion.at(beta)
         rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
-        mean, spread = student.posterior(rows, noise=channel)
-        distortion = float(channel.distortion(rows, mean, spread**2).mean())
+        parts = student.posteriors(Observations.checked(rows, channel, self.states), spread=True)
+        distortion = float(channel.distortion(rows, self.states, Moments.joined([own for _, own in parts])).mean())
         return Trial(beta, distortion, None if clean is None else self.frechet(student, clean))
 
     def frechet(self, model: Any, clean: Array, draw: int = 1) -> float:
         count = int(np.clip(4e6 / clean.shape[1], 1000, 50_000))
-        return frechet_distance(model.sample(count, random_state=self.seed + draw), clean)
+        return self.distance(_samples(model, count, self.seed + draw), clean)
+
+    def distance(self, first: Array, second: Array) -> float:
+        """Fréchet's, with a column for each state of a category."""
+
+        def spread_out(rows: Array) -> Array:
+            columns = zip(rows.T, self.states, strict=True)
+            return np.column_stack([own[:, None] == np.arange(size) if size > 2 else own for own, size in columns])
+
+        return frechet_distance(*(spread_out(own) if self.states.max() > 2 else own for own in (first, second)))
 
     def beta_for(self, share: float) -> float:
         """The β whose distortion would be this share of the most, were all columns alike and independent."""
-        return self.distortion.beta_for(share * self.most_distortion / self.samples.shape[1])
+        return self.distortion.beta_for(share * self.most_distortion / self.samples.shape[1], self.states)
+
+
+def _samples(model: Any, count: int, seed: int) -> Array:
+    """Flat, with categories numbered, and with reals not yet rounded or bounded."""
+    with working(model):
+        return model.running_prior.sample(count, Stream(seed)["sample"])
 
 
 def _clean_rows(model: PriorEstimator, data: Any) -> Array:
@@ -186,8 +215,8 @@ def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
     choice.chosen = student.trial(result, beta, clean)
     # The gain must beat the luck of the samples measured, of those that the student learnt, and of so few clean rows.
     parts = np.array_split(student.samples, 8) if len(student.samples) >= 16 else [clean] * 2
-    taught = np.std([frechet_distance(part, clean) for part in parts], ddof=1) / np.sqrt(len(parts))
-    halves = frechet_distance(clean[0::2], clean[1::2]) / 4 if len(clean) >= 4 else 0.0
+    taught = np.std([student.distance(part, clean) for part in parts], ddof=1) / np.sqrt(len(parts))
+    halves = student.distance(clean[0::2], clean[1::2]) / 4 if len(clean) >= 4 else 0.0
     margin = max(3 * float(np.std(before, ddof=1)), 2 * taught, 0.02 * choice.frechet_before, halves / 4)
     if (choice.chosen.frechet or 0.0) > choice.frechet_before - margin:
         return copy.deepcopy(student.model)
@@ -241,7 +270,9 @@ def _add_talk_level(student: Student, rows: Array, choice: BetaChoice) -> None:
     if not hasattr(student.model, "gibbs"):
         return
     rows = rows[:2000]
-    later = student.model.gibbs(rows, 1, random_state=student.seed)
-    choice.talk_level = level = float(student.distortion.distortion(rows, later.astype(np.float64), 0.0).mean())
+    later = student.model.running_prior.gibbs(rows, 1, Stream(student.seed)["gibbs"])
+    choice.talk_level = level = float(
+        student.distortion.distortion(rows, student.states, Moments(later.astype(np.float64))).mean()
+    )
     if 0 < level < 0.98 * student.most_distortion:
         choice.talk_beta, _ = _search_level(student, level, [], lambda beta: student.at(beta, trial=True), None)

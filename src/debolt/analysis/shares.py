@@ -6,20 +6,23 @@ Denoised rows are shrunk toward the commonest values, so counting them gives bad
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize, special
 
 from debolt.arrays import Array
-from debolt.channels import Channel, as_channel
+from debolt.channels import ByColumn, Channel, as_channel
 from debolt.channels.base import FALSE_ALARMS
-from debolt.columns import Kind, in_rows, is_numbering, states_of
+from debolt.coding import observed, training_rows
+from debolt.columns import Columns, in_rows
 from debolt.errors import InputError
 from debolt.files import stand_ins
-from debolt.rows import read_rows
+from debolt.rows import holds_numbers, is_frame, read_rows
 
 MOST_CROSSED = 8
+MOST_COMBINATIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,13 @@ def estimate(
     names: Sequence[str] | None = None,
     sample_weight: Any = None,
     blank: Any = None,
+    kind: Any = "auto",
 ) -> list[Share]:
-    """Each column's clean share (under flips) or mean (under Gaussian noise). Blanks are skipped.
+    """Each bit's clean share of ones, each category's share, and each real's mean. Blanks are skipped.
 
+    noise : one for all the columns, or a dictionary for a data frame's. Only the columns that it names are then
+        estimated, and None names one that is exact.
+    kind : as an estimator's `visible`.
     by : a label for each row, or the name of a data frame's column. Each group is estimated alone.
     parity : give the mean of (−1)^(sum of the columns) in their place.
     crosstab : give the share of each combination of the columns' values in their place.
@@ -63,19 +70,23 @@ def estimate(
         if by not in getattr(X, "columns", ()):
             raise InputError(f"the data has no column named {by!r} to group by")
         X, by = X.drop(columns=by), X[by]
-    rows = read_rows(X)
-    if as_channel(noise) is None or len(as_channel(noise).kinds) == len(Kind):
-        raise InputError(f"noise must be one law, such as Flip(…) or Gaussian(…), not {noise!r}")
-    channel, observed = rows.aligned(as_channel(noise)), stand_ins.blanked(rows.values, stand_ins.as_texts(blank))
-    states, bits = states_of(channel.kinds[0], observed.shape[1]), Kind.BITS in channel.kinds
-    channel.check(observed, states)
-    if (parity or crosstab) and not bits:
-        raise InputError("parities and cross-tabs are for binary data under flips")
+    if (given := as_channel(noise)) is None:
+        raise InputError("noise must be a law such as Flip(…) or Gaussian(…), or a dictionary of them by column")
+    if is_frame(X) and isinstance(given, ByColumn):
+        asked = sorted(place for key in given.aligned([*map(str, X.columns)], X.index).channels for place in key)
+        X, names = X.iloc[:, asked], names and [names[at] for at in asked]
+    rows, columns = training_rows(_blanked(X, blank), given, kind)
+    rows, data = observed(rows, columns, rows.aligned(given))
+    (count, width), states = data.shape, data.states
+    if (parity and (states != 2).any()) or (crosstab and not states.all()):
+        raise InputError("parities are for binary data under flips, and cross-tabs for that or for categories")
     if parity and crosstab:
         raise InputError("ask for a parity or a cross-tab, not both")
-    count, columns = rows.values.shape
-    if crosstab and columns > MOST_CROSSED:
-        raise InputError(f"a cross-tab takes at most {MOST_CROSSED} columns, and there are {columns}")
+    if crosstab and (width > MOST_CROSSED or np.prod(states, dtype=float) > MOST_COMBINATIONS):
+        raise InputError(
+            f"a cross-tab takes at most {MOST_CROSSED} columns and {MOST_COMBINATIONS:,} combinations, and there are "
+            f"{width} and {np.prod(states, dtype=float):,.0f}"
+        )
     groups: dict[Any, Any] = {None: slice(None)}
     if by is not None:
         group_labels = np.array([*_group_labels(by), None], object)[:-1][in_rows(by, rows.index, "by")]
@@ -84,37 +95,43 @@ def estimate(
         groups = {}
         for row, label in enumerate(group_labels):
             groups.setdefault(label, []).append(row)
-    labels = list(
-        names or (rows.names if rows.names and not is_numbering(rows.names) else map(str, range(1, columns + 1)))
-    )
+    labels = list(names or (str(columns.name(at)) for at in range(width)))
     weights = np.ones(count) if sample_weight is None else rows.counts(sample_weight)
     assert weights is not None
-    if not bits:
-        values, variances = channel.unbiased(observed), channel.tilt(observed, states).reals.cell_variance
-        fits = _fitting_columns(channel, observed, states)
-        return [
-            replace(
-                _mean(name, group, values[members, column], variances[members, column], weights[members]),
-                noise_fits=fits[column],
+    inverses, found = dict[int, Array](), dict[int, list[Share]]()
+    for own, channel in ByColumn(data.channel.groups(width)).parts(states):
+        cells = data.values[:, own]
+        if states[own].all():
+            inverses |= dict(zip(own.tolist(), channel.indicators(states[own]), strict=True))
+            continue
+        values, variances = channel.unbiased(cells), channel.unbiased_variance(cells)
+        for at, (place, fits) in enumerate(zip(own, _fitting_columns(channel, cells, states[own]), strict=True)):
+            means = (
+                _mean(labels[place], group, values[of, at], variances[of, at], weights[of])
+                for group, of in groups.items()
             )
-            for column, name in enumerate(labels)
-            for group, members in groups.items()
-        ]
-    return [
-        _share(quantity, group, members, weights[members])
-        for quantity in _quantities(observed, channel, labels, parity, crosstab)
-        for group, members in groups.items()
-    ]
+            found[place] = [replace(mean, noise_fits=fits) for mean in means]
+    for place, quantity in _quantities(data.values, inverses, columns, labels, parity, crosstab):
+        found.setdefault(place, []).extend(_share(quantity, group, of, weights[of]) for group, of in groups.items())
+    return [share for place in sorted(found) for share in found[place]]
 
 
-def _fitting_columns(channel: Channel, observed: Array, states: Array) -> list[bool]:
+def _blanked(X: Any, blank: Any) -> Any:
+    stand_in = partial(stand_ins.blanked, blanks=stand_ins.as_texts(blank))
+    if not is_frame(X):
+        return stand_in(read_rows(X).values)
+    X, numeric = X.copy(), [at for at, (_, own) in enumerate(X.items()) if holds_numbers(own)]
+    for at, values in zip(numeric, stand_in(read_rows(X.iloc[:, numeric]).values).T if numeric else (), strict=True):
+        X.isetitem(at, X.iloc[:, at].where(values == values))
+    return X
+
+
+def _fitting_columns(channel: Channel, cells: Array, states: Array) -> list[bool]:
     """Each is tested alone only once the whole table has failed, or some would fail by luck."""
-    if channel.contradiction(observed, states, None) is None:
+    if channel.contradiction(cells, states, None) is None:
         return [True] * len(states)
     picks = np.arange(len(states))[:, None]
-    return [
-        not channel.of_columns(own, len(states)).contradiction(observed[:, own], states[own], None) for own in picks
-    ]
+    return [not channel.of_columns(own, len(states)).contradiction(cells[:, own], states[own], None) for own in picks]
 
 
 def _group_labels(by: Any) -> list[Any]:
@@ -139,25 +156,38 @@ class _Quantity:
     extremes: tuple[float, float]
 
 
-def _quantities(observed: Array, noise: Channel, names: list[str], parity: bool, crosstab: bool) -> Iterator[_Quantity]:
-    """Bits flip independently, so products of their unbiased values stay unbiased."""
-    ones, possible = noise.unbiased(observed), noise.unbiased(np.array([[0.0], [1.0]]).repeat(len(names), axis=1))
+def _quantities(
+    cells: Array, inverses: dict[int, Array], columns: Columns, names: list[str], parity: bool, crosstab: bool
+) -> Iterator[tuple[int, _Quantity]]:
+    """Each with the place of its first column. Cells' noises are independent, so products of unbiased values are too.
+
+    inverses: by column, as `Channel.indicators` has them.
+    """
+
+    def product(name: str, factors: dict[int, Array], least: float = 0) -> tuple[int, _Quantity]:
+        """Each factor has a value for each observed state."""
+        values, ends = np.ones(len(cells)), np.ones(2)
+        for place, factor in factors.items():
+            own = np.append(factor[: columns.states[place]], np.nan)
+            values *= own[
+                np.nan_to_num(cells[:, place], nan=-1).astype(int) if cells.dtype.kind == "f" else cells[:, place] * 1
+            ]
+            ends = np.array([np.min(products := np.outer(ends, own[:-1])), np.max(products)])
+        return min(factors), _Quantity(name, values, (least, 1), (ends[0], ends[1]))
+
+    def share(states: dict[int, int]) -> tuple[int, _Quantity]:
+        name = ", ".join(f"{names[place]}={columns.labels(place)[state]}" for place, state in states.items())
+        return product(name, {place: inverses[place][:, state] for place, state in states.items()})
+
     if parity:
-        yield _Quantity("parity", np.prod(1 - 2 * ones, axis=1), (-1, 1), _extremes(1 - 2 * possible))
-    for bits in itertools.product((0, 1), repeat=len(names)) if crosstab else ():
-        name = ", ".join(f"{name}={bit}" for name, bit in zip(names, bits, strict=True))
-        values = np.prod(np.where(bits, ones, 1 - ones), axis=1)
-        yield _Quantity(name, values, (0, 1), _extremes(np.where(bits, possible, 1 - possible)))
-    for column, name in () if parity or crosstab else enumerate(names):
-        yield _Quantity(name, ones[:, column], (0, 1), _extremes(possible[:, [column]]))
-
-
-def _extremes(factors: Array) -> tuple[float, float]:
-    """Of a product with one of two values from each column."""
-    ends = np.ones(2)
-    for pair in factors.T:
-        ends = np.array([np.min(products := np.outer(ends, pair)), np.max(products)])
-    return ends[0], ends[1]
+        yield product("parity", {place: own[:, 0] - own[:, 1] for place, own in inverses.items()}, -1)
+    elif crosstab:
+        yield from (share(dict(enumerate(own))) for own in itertools.product(*map(range, columns.states)))
+    for place, own in () if parity or crosstab else inverses.items():
+        if place in columns.categories:
+            yield from (share({place: state}) for state in range(columns.states[place]))
+        else:
+            yield product(names[place], {place: own[:, 1]})
 
 
 def _share(quantity: _Quantity, group: Any, members: Any, weights: Array) -> Share:

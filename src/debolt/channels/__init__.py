@@ -4,17 +4,35 @@ from typing import Any
 
 from debolt.channels.base import Channel, Distortion
 from debolt.channels.by_column import ByColumn
+from debolt.channels.confusion import Confusion
+from debolt.channels.custom import CustomNoise
 from debolt.channels.exact import Exact
 from debolt.channels.flip import Flip
 from debolt.channels.gaussian import Gaussian
 from debolt.channels.hamming import Hamming
 from debolt.channels.laplace import Laplace
+from debolt.channels.limits import Limits
+from debolt.channels.poisson import Poisson
 from debolt.channels.squared_error import SquaredError
 from debolt.errors import InputError
 
-__all__ = ["ByColumn", "Channel", "Distortion", "Exact", "Flip", "Gaussian", "Hamming", "Laplace", "SquaredError"]
+__all__ = [
+    "ByColumn",
+    "Channel",
+    "Confusion",
+    "CustomNoise",
+    "Distortion",
+    "Exact",
+    "Flip",
+    "Gaussian",
+    "Hamming",
+    "Laplace",
+    "Limits",
+    "Poisson",
+    "SquaredError",
+]
 
-NOISES: dict[str, type[Channel]] = {law.name: law for law in (Flip, Gaussian, Laplace)}
+NOISES: dict[str, type[Channel]] = {law.name: law for law in (Flip, Confusion, Gaussian, Laplace, Poisson)}
 DISTORTIONS: dict[str, type[Distortion]] = {law.name: law for law in (Hamming, SquaredError)}
 _STORED: dict[str, type[Channel]] = {**NOISES, **DISTORTIONS, ByColumn.name: ByColumn}
 
@@ -22,7 +40,7 @@ _STORED: dict[str, type[Channel]] = {**NOISES, **DISTORTIONS, ByColumn.name: ByC
 def as_channel(noise: Any, laws: dict[str, Any] = NOISES) -> Any:
     """From what a user gives: a channel, its syntax, a dictionary of either by column, or None."""
     if isinstance(noise, dict):
-        return ByColumn({column: as_channel(own, laws) for column, own in noise.items() if own is not None})
+        return ByColumn({column: as_channel(own, laws) or Exact() for column, own in noise.items()})
     if isinstance(noise, str):
         name, _, arguments = (part.strip() for part in noise.partition(":"))
         if name.lower() not in laws:

@@ -37,11 +37,13 @@ class Channel(BaseEstimator, ABC):
     `states` below has each clean column's number of states.
 
     kinds: the kinds of clean column that it suits. name, syntax: in model files, and after `--noise`.
+    reads_states: whether an observed cell of a column with states is the number of one of those.
     """
 
     kinds: ClassVar[tuple[Kind, ...]]
     name: ClassVar[str] = ""
     syntax: ClassVar[str] = ""
+    reads_states: ClassVar[bool] = True
 
     @abstractmethod
     def check(self, observed: Array, states: Array) -> None:
@@ -49,23 +51,47 @@ class Channel(BaseEstimator, ABC):
 
     @abstractmethod
     def tilt(self, observed: Array, states: Array) -> Tilt:
-        """Where the law has no tilt of its own, the one to start from."""
+        """The weight that each of these rows gives to clean ones."""
 
     @abstractmethod
     def describe(self) -> str:
         """In words."""
 
     @property
-    def redraws(self) -> bool:
-        """Whether `tilt` is only a start, to be redrawn."""
+    def is_approximated(self) -> bool:
+        """Whether its tilts carry `likelihoods`."""
         return False
 
-    def redraw(self, observed: Array, states: Array, clean: Array, generator: np.random.Generator) -> Tilt:
-        """For a law that is a mixture of tilts: one of them, drawn given the clean rows.
+    def swaps(self, labels: list[Any]) -> bool:
+        """Whether it turns each of these values into one of them."""
+        return Kind.CATEGORIES in self.kinds
 
-        Its constant is such that, averaged over the draws, the tilt is the law itself.
-        """
-        return self.tilt(observed, states)
+    def for_labels(self, labels: list[Any]) -> "Channel":
+        """For columns whose states stand for these."""
+        return self
+
+    @property
+    def needs_labels(self) -> bool:
+        return type(self).for_labels is not Channel.for_labels
+
+    @property
+    def named_labels(self) -> list[Any] | None:
+        """The categories that it is made for, if it names them."""
+        return None
+
+    @property
+    def floor(self) -> Any:
+        """The least that a clean value can be."""
+        return -np.inf
+
+    @property
+    def remembered(self) -> "Channel":
+        """Without what belongs to one set of rows, or to one model's states."""
+        return self
+
+    def groups(self, columns: int) -> "dict[tuple[int, ...], Channel]":
+        """The laws in it, by their columns' places."""
+        return {tuple(range(columns)): self}
 
     def corrupt(self, clean: Any, random_state: Any = None) -> Array:
         """Noisy copies of clean rows."""
@@ -90,8 +116,16 @@ class Channel(BaseEstimator, ABC):
         return None
 
     def unbiased(self, observed: Array) -> Array:
-        """For each cell, a value whose expectation is the clean one."""
+        """For each real cell, a value whose expectation is the clean one."""
         raise InputError(f"{type(self).__name__} can't be inverted: give a noise, such as Flip(0.1) or Gaussian(25)")
+
+    def indicators(self, states: Array) -> Array:
+        """[column, observed state, state]: values whose expectation is 1 in the clean state, and 0 in the others."""
+        raise InputError(f"{type(self).__name__} can't be inverted: give a noise, such as Flip(0.1) or Gaussian(25)")
+
+    def unbiased_variance(self, observed: Array) -> Array:
+        """That of each `unbiased` real, as far as it differs by cell."""
+        return self.tilt(observed, states_of(Kind.REALS, observed.shape[1])).reals.cell_variance
 
     def check_for_fitting(self, observed: Array, states: Array) -> None:
         """Checks that take a whole data set, and that a few rows could fail by chance."""
@@ -146,8 +180,8 @@ class Channel(BaseEstimator, ABC):
         if (arguments.startswith("@") and arguments != "@") or ("{}" in arguments and arguments != "{}"):
             return cls(arguments)  # type: ignore[call-arg]
         try:
-            return cls(*map(float, arguments.split(",")))
-        except (TypeError, ValueError):
+            return cls(*map(_fraction, arguments.split(",")))
+        except (TypeError, ValueError, ZeroDivisionError):
             raise InputError(
                 f"{cls.name}:{arguments} isn't of the form {cls.syntax}. Decimals take a point, and a value for each "
                 "column goes in a file, after @."
@@ -186,27 +220,27 @@ class Distortion(Channel):
         return self.mapped(lambda value: value).set_params(beta=checked_beta(beta))
 
     @abstractmethod
-    def distortion(self, observed: Array, mean: Array, variance: Any) -> Array:
-        """Each row's expected φ(x, y), where y has these means and variances."""
+    def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:
+        """Each row's expected φ(x, y). With no variance or probabilities, y is the posterior's mean."""
 
     @abstractmethod
-    def costs_of_words(self, observed: Array, words: Array) -> Array:
+    def costs_of_words(self, observed: Array, states: Array, words: Array) -> Array:
         """(rows, words): φ(x, y), but for a term that depends on x alone."""
 
     @abstractmethod
-    def reference(self, observed: Array) -> Callable[[float], tuple[float, float]]:
+    def reference(self, observed: Array, states: Array) -> Callable[[float], tuple[float, float]]:
         """From β to (D, R in bits), for the simplest source that is like these rows."""
 
     @abstractmethod
-    def largest(self, observed: Array) -> float:
+    def largest(self, observed: Array, states: Array) -> float:
         """The least distortion of coding every row as one fixed row, which β → 0 comes to."""
 
     @abstractmethod
-    def beta_for(self, distortion: float) -> float:
+    def beta_for(self, distortion: float, states: Array) -> float:
         """The β that gives one cell this distortion, where that is below its largest."""
 
     @abstractmethod
-    def as_noise(self) -> Channel:
+    def as_noise(self, states: Array) -> Channel:
         """The noise that this slope stands for."""
 
 
@@ -234,6 +268,11 @@ def checked_beta(beta: Any) -> float:
     if value.ndim or not 1e-200 < value < 1e200:
         raise InputError(f"beta must be a positive number, not {beta}")
     return float(value)
+
+
+def _fraction(text: str) -> float:
+    above, slash, below = text.partition("/")
+    return float(above) / (float(below) if slash else 1)
 
 
 def span(value: Any) -> str:

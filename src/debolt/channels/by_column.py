@@ -1,5 +1,6 @@
 """A noise for each column, in rows of several kinds."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -14,9 +15,10 @@ from debolt.tilt import Moments, Tilt
 
 
 class ByColumn(Channel):
-    """channels: by a column's name, or once `aligned` by its place. The other columns are exact.
+    """channels: by a column's name or a tuple of names, and once `aligned` by tuples of places. The rest are exact.
 
-    An array among a channel's parameters has a value for each row.
+    Under one name, an array among a channel's parameters has a value for each row. Under a tuple, the channel is one
+    for a table of those columns.
     """
 
     kinds = tuple(Kind)
@@ -26,8 +28,8 @@ class ByColumn(Channel):
         self.channels = channels
 
     @property
-    def redraws(self) -> bool:
-        return any(channel.redraws for channel in self.channels.values())
+    def is_approximated(self) -> bool:
+        return any(channel.is_approximated for channel in self.channels.values())
 
     @property
     def is_noise(self) -> bool:
@@ -37,41 +39,68 @@ class ByColumn(Channel):
     def axes(self) -> int:
         return max([1, *(channel.axes for channel in self.channels.values())])
 
+    @property
+    def remembered(self) -> Self:
+        kept = {key: channel.remembered for key, channel in self.channels.items()}
+        return type(self)({key: own for key, own in kept.items() if not isinstance(own, Exact)})
+
+    def groups(self, columns: int) -> dict[tuple[int, ...], Channel]:
+        if outside := [place for key in self.channels for place in key if not 0 <= place < columns]:
+            raise InputError(f"the noise names columns that the data lacks: {in_brief(outside)}")
+        return self.channels
+
     def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
         def as_column(value: Any) -> Any:
             if np.size(value) == 1:
                 return value
             return numbers(value, "a noise's parameter")[in_rows(value, index, "the noise")].reshape(-1, 1)
 
-        known = {name: place for place, name in enumerate(names or ())}
-        if missing := [key for key in self.channels if (str(key) not in known if names else not isinstance(key, int))]:
+        known, named = {name: place for place, name in enumerate(names or ())}, []
+        alike: dict[Any, tuple[list[int], Channel]] = {}
+        for key, channel in self.channels.items():
+            named += (own := [*key] if isinstance(key, tuple) else [key])
+            channel = channel.aligned(None, index) if isinstance(key, tuple) else channel.mapped(as_column)
+            # Columns under one law are worked together.
+            law = (
+                key if channel.axes else (type(channel), *(repr(np.ravel(v).tolist()) for v in vars(channel).values()))
+            )
+            alike.setdefault(law, ([], channel))[0].extend(known.get(str(name), name) for name in own)
+        if missing := [name for name in named if (str(name) not in known if names else not isinstance(name, int))]:
             raise InputError(f"the noise names columns that the data lacks: {in_brief(missing)}")
-        return type(self)(
-            {known.get(str(key), key): channel.mapped(as_column) for key, channel in self.channels.items()}
-        )
+        if len(set(map(str, named))) < len(named):
+            raise InputError("a column is given two noises")
+        return type(self)({tuple(own): channel for own, channel in alike.values()})
 
     def labelled(self, names: Sequence[str]) -> Self:
-        return type(self)({names[place]: channel for place, channel in self.channels.items()})
+        return type(self)({tuple(names[place] for place in key): channel for key, channel in self.channels.items()})
 
     def of_rows(self, rows: Index) -> Self:
-        return type(self)({place: channel.of_rows(rows) for place, channel in self.channels.items()})
+        return type(self)({key: channel.of_rows(rows) for key, channel in self.channels.items()})
 
     def of_columns(self, picks: Array, columns: int) -> Self:
-        return type(self)({at: self.channels[pick] for at, pick in enumerate(picks.tolist()) if pick in self.channels})
+        now, channels = {pick: at for at, pick in enumerate(picks.tolist())}, {}
+        for key, channel in self.channels.items():
+            if kept := [at for at, place in enumerate(key) if place in now]:
+                channels[tuple(now[key[at]] for at in kept)] = channel.of_columns(np.array(kept), len(key))
+        return type(self)(channels)
 
     def parts(self, states: Array) -> Iterator[tuple[Array, Channel]]:
         """Columns of one kind, and their channel."""
-        if outside := [place for place in self.channels if not 0 <= place < len(states)]:
-            raise InputError(f"the noise names columns that the data lacks: {in_brief(outside)}")
-        yield from ((np.array([place]), channel) for place, channel in self.channels.items())
-        rest = np.setdiff1d(np.arange(len(states)), list(self.channels))
-        yield from ((rest[own], Exact()) for own in places(states[rest]).values())
+        rest = np.ones(len(states), bool)
+        for key, channel in self.groups(len(states)).items():
+            rest[own := np.array(key)] = False
+            for picks in places(states[own]).values():
+                yield own[picks], channel if isinstance(picks, slice) else channel.of_columns(picks, len(own))
+        yield from ((np.flatnonzero(rest)[own], Exact()) for own in places(states[rest]).values() if rest.any())
 
     def check(self, observed: Array, states: Array) -> None:
         for own, channel in self.parts(states):
             if (kind := next(iter(places(states[own])))) not in channel.kinds:
                 raise InputError(f"{type(channel).__name__} doesn't suit column {own[0] + 1}, which holds {kind}")
-            channel.check(observed[:, own], states[own])
+            try:
+                channel.check(observed[:, own], states[own])
+            except InputError as error:
+                raise InputError(_renumbered(str(error), own)) from None
 
     def check_for_fitting(self, observed: Array, states: Array) -> None:
         for own, channel in self.parts(states):
@@ -79,12 +108,6 @@ class ByColumn(Channel):
 
     def tilt(self, observed: Array, states: Array) -> Tilt:
         return Tilt.product([(own, channel.tilt(observed[:, own], states[own])) for own, channel in self.parts(states)])
-
-    def redraw(self, observed: Array, states: Array, clean: Array, generator: np.random.Generator) -> Tilt:
-        parts = self.parts(states)
-        return Tilt.product(
-            [(own, c.redraw(observed[:, own], states[own], clean[:, own], generator)) for own, c in parts]
-        )
 
     def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
         observed = np.empty(clean.shape)
@@ -101,19 +124,27 @@ class ByColumn(Channel):
 
     def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
         for own, channel in self.parts(states):
-            if reason := channel.contradiction(
-                observed[:, own], states[own], posterior and posterior.of_columns(own, states)
-            ):
-                return reason.replace("column 1", f"column {own[0] + 1}")
+            given = posterior and posterior.of_columns(own, states)
+            if reason := channel.contradiction(observed[:, own], states[own], given):
+                return _renumbered(reason, own)
         return None
 
     def describe(self) -> str:
-        return "; ".join(f"{column}: {channel.describe()}" for column, channel in self.channels.items()) or "none"
+        named = ((key if isinstance(key, tuple) else [key], channel) for key, channel in self.channels.items())
+        return (
+            "; ".join(f"{in_brief(names)}: {channel.describe()}" for names, channel in named if channel.is_noise)
+            or "none"
+        )
 
     def stored(self, store: Callable[[Any], Any]) -> dict[str, Any] | None:
-        channels = [[column, store(channel)] for column, channel in self.channels.items()]
+        channels = [[key, store(channel)] for key, channel in self.channels.items()]
         return {"channels": channels} if all(facts for _, facts in channels) else None
 
     @classmethod
     def restored(cls, facts: dict[str, Any], restore: Callable[[Any], Any]) -> Self:
-        return cls({column: restore(own) for column, own in facts["channels"]})
+        return cls({tuple(key) if isinstance(key, list) else key: restore(own) for key, own in facts["channels"]})
+
+
+def _renumbered(message: str, own: Array) -> str:
+    """From the columns of a part to those of the whole."""
+    return re.sub(r"(?<=column )\d+", lambda number: str(own[int(number[0]) - 1] + 1), message)

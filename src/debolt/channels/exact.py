@@ -44,5 +44,8 @@ class Exact(Channel):
     def unbiased(self, observed: Array) -> Array:
         return observed.astype(np.float64)
 
+    def indicators(self, states: Array) -> Array:
+        return np.tile(np.eye(states.max()), (len(states), 1, 1))
+
     def describe(self) -> str:
         return "none"

@@ -4,21 +4,18 @@ import re
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import bdtr, logit, ndtri
 
 from debolt.arrays import Array
-from debolt.channels.base import FALSE_ALARMS, Losses, per_column, span
-from debolt.channels.lookup import Lookup
-from debolt.columns import Kind
+from debolt.channels.base import per_column, span
+from debolt.channels.swaps import Swaps
 from debolt.errors import InputError
-from debolt.tilt import Moments
 
 # What a file's header may call P(0→1) and P(1→0), once only its letters, digits and bars are left.
 _UP = re.compile(r"(p|prob|rate)?(up|0(to)?1|1(\||given)0|meas1prep0|falsepositives?|fpr?)(rate)?")
 _DOWN = re.compile(r"(p|prob|rate)?(down|1(to)?0|0(\||given)1|meas0prep1|falsenegatives?|fnr?)(rate)?")
 
 
-class Flip(Lookup):
+class Flip(Swaps):
     """Each bit flips on its own. A category becomes one of the others, each as likely, with probability `up`.
 
     Parameters
@@ -29,7 +26,6 @@ class Flip(Lookup):
         P(1→0). The same as `up` if not given.
     """
 
-    kinds = (Kind.BITS, Kind.CATEGORIES)
     name = "flip"
     syntax = "flip:RATE or flip:P(0→1),P(1→0)"
 
@@ -52,15 +48,11 @@ class Flip(Lookup):
         up, down = self.rates(len(states))
         if states.max() == 2:
             return np.array([[1 - up, down], [up, 1 - down]]).transpose(2, 0, 1)
-        if self.down is not None:
+        if (up != down).any():
             raise InputError("flips among three or more categories take one rate")
         real, same = np.arange(states.max()) < states[:, None], np.eye(states.max())
         mixed = same * (1 - up[:, None, None]) + (1 - same) * (up / (states - 1))[:, None, None]
         return np.where(real[:, None] & real[:, :, None], mixed, same)
-
-    def log_weights(self, states: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(self.confusion(states))
 
     def check(self, observed: Array, states: Array) -> None:
         confusion = self.confusion(states)
@@ -80,56 +72,6 @@ class Flip(Lookup):
             clean.dtype
         )
 
-    def unbiased(self, observed: Array) -> Array:
-        up, down = self.rates(observed.shape[1])
-        return (observed - up) / (1 - up - down)
-
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
-        """As in Weissman and others' DUDE: from what would have been decided, had the cell been seen otherwise."""
-        confusion, cells = self.confusion(states), (np.arange(len(states)), np.nan_to_num(observed).astype(int))
-        size, mean = confusion.shape[1], posterior.mean.clip(1e-12, 1 - 1e-12)
-        given = np.stack([1 - mean, mean], axis=2) if posterior.probabilities is None else posterior.probabilities
-        cavity = given[:, :, :size] / np.maximum(confusion[cells], 1e-300)
-        clean = np.linalg.inv(confusion).mT[cells]  # Its expectation is 1 in the clean state, and 0 in the others.
-        after = np.ones(observed.shape)
-        for state in range(size):
-            decided = (cavity * confusion[:, state]).argmax(axis=2)[:, :, None]
-            after -= np.take_along_axis(clean * confusion[:, state], decided, axis=2)[:, :, 0]
-        before = 1 - (clean * np.diagonal(confusion, axis1=1, axis2=2)).sum(axis=2)
-        wrong = 1 - given.max(axis=2)
-        # A cell that is seen for certain hides what it would have been taken for.
-        known = (observed == observed) & (confusion[:, :2, :2] > 0).all(axis=(1, 2))
-        return Losses(
-            np.where(known, after, np.nan), np.where(known, before, np.nan), np.sqrt(np.abs(wrong * (1 - wrong)))
-        )
-
-    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
-        """However sure a value is, flips make each other one turn up at their own rate."""
-        confusion, seen = self.confusion(states), observed == observed
-        least = confusion.min(axis=2, where=np.arange(states.max()) < states[:, None, None], initial=1)
-        counts = np.stack([(observed == state).sum(axis=0) for state in range(states.max())], axis=1)
-        tails = bdtr(counts, seen.sum(axis=0)[:, None], least)
-        if tails.min() < FALSE_ALARMS / states.sum():
-            column, state = np.unravel_index(tails.argmin(), tails.shape)
-            share = counts[column, state] / seen[:, column].sum()
-            return (
-                f"in column {column + 1}, {share:.2%} of the values are {state}, "
-                f"where flips alone would give {least[column, state]:.2%}"
-            )
-        if posterior is None or states.max() > 2:
-            return None
-        cavity = logit(posterior.mean.clip(1e-12, 1 - 1e-12)) - self.tilt(observed, states).bits.field
-        unexpected, rates = (observed == 1) != (cavity > 0), np.where(cavity > 0, least[:, 0], least[:, 1])
-        for sure in (seen & (np.abs(cavity) > bar) for bar in (0, 2, 4)):
-            # Cells of a row predict each other, so rows are the units.
-            excess, expected = np.sum((unexpected - rates) * sure, axis=1), np.sum(rates * sure)
-            if excess.sum() < ndtri(FALSE_ALARMS / 3) * np.sqrt(max(excess @ excess, 2 * expected)) - 0.02 * expected:
-                return (
-                    f"only {unexpected[sure].mean():.2%} of the bits go against the rest of their row, "
-                    f"where flips alone would give {rates[sure].mean():.2%}"
-                )
-        return None
-
     @classmethod
     def from_file(cls, values: Array, shape: tuple[int, ...], header: list[str] | None) -> Self:
         columns = int(np.prod(shape[1:]))
@@ -148,5 +90,6 @@ class Flip(Lookup):
         return cls(*rates[:: -1 if ways == ["down", "up"] else 1])
 
     def describe(self) -> str:
-        down = self.up if self.down is None else self.down
-        return f"flips: a true 0 reads as 1 with probability {span(self.up)}, a true 1 as 0 with {span(down)}"
+        if self.down is None:
+            return f"flips: a true value reads as another with probability {span(self.up)}"
+        return f"flips: a true 0 reads as 1 with probability {span(self.up)}, a true 1 as 0 with {span(self.down)}"

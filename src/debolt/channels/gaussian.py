@@ -6,16 +6,16 @@ import numpy as np
 from scipy.special import chdtr, ndtri
 
 from debolt.arrays import Array, scan
-from debolt.channels.base import FALSE_ALARMS, Channel, Losses, numbers, span
-from debolt.columns import Kind
+from debolt.channels.base import FALSE_ALARMS, Losses, numbers, span
+from debolt.channels.density import Density
 from debolt.errors import InputError
 from debolt.rows import LARGEST_VALUE
-from debolt.tilt import Moments, RealTilt, Tilt
+from debolt.tilt import Moments, RealTilt
 
 _TOO_LITTLE = "has {:.0%} of the spread that the noise alone would give"
 
 
-class Gaussian(Channel):
+class Gaussian(Density):
     """Added Gaussian noise.
 
     Parameters
@@ -26,7 +26,6 @@ class Gaussian(Channel):
         A `Denoiser` also takes "auto", "@file", and a pattern of column names such as "{}_err".
     """
 
-    kinds = (Kind.REALS,)
     name = "gaussian"
     syntax = "gaussian:SIGMA"
 
@@ -70,8 +69,19 @@ class Gaussian(Channel):
                 "data's own units: 25 for pixels from 0 to 255 is 0.098 for pixels from 0 to 1."
             )
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
-        return Tilt.of(self._factor(observed), np.zeros(len(observed)))
+    @property
+    def is_approximated(self) -> bool:
+        return False
+
+    def log_likelihood(self, observed: Array, clean: Array) -> Array:
+        if self.axes == 3:
+            raise InputError("errors that are correlated between columns need those columns to be reals")
+        variance = np.maximum(np.square(self.sigma), 1e-30)
+        return -(np.square(observed - clean) / variance + np.log(2 * np.pi * variance)) / 2
+
+    def rough(self, observed: Array) -> tuple[Array, Array]:
+        sigma = np.asarray(self.sigma, np.float64)
+        return observed, sigma if sigma.ndim == 3 else sigma**2
 
     def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
         return clean + self._factor(clean).noise(generator)
@@ -125,8 +135,7 @@ class Gaussian(Channel):
         return f"Gaussian, standard deviation {span(self.sigma)}" if self.is_noise else "none"
 
     def _factor(self, observed: Array) -> RealTilt:
-        sigma = np.asarray(self.sigma, np.float64)
-        return RealTilt.of(observed, sigma if sigma.ndim == 3 else sigma**2)
+        return RealTilt.of(*self.rough(observed))
 
 
 def stein_losses(observed: Array, mean: Array, sensitivity: Any, variance: Array | float) -> Array:

@@ -1,6 +1,7 @@
 """Weighted Hamming distortion."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from debolt.channels.flip import Flip
 from debolt.channels.lookup import Lookup
 from debolt.columns import Kind
 from debolt.errors import InputError
+from debolt.tilt import Moments
 
 
 class Hamming(Lookup, Distortion):
@@ -21,10 +23,10 @@ class Hamming(Lookup, Distortion):
     ----------
     beta : float
     up, down : float or array of shape (columns,)
-        The cost of coding an observed 0 as 1, and of coding an observed 1 as 0.
+        The cost of coding an observed 0 as 1, and of coding an observed 1 as 0. With more categories they are equal.
     """
 
-    kinds = (Kind.BITS,)
+    kinds = (Kind.BITS, Kind.CATEGORIES)
     name = "hamming"
     syntax = "hamming or hamming:A,B"
     reference_name = "independent columns"
@@ -48,40 +50,65 @@ class Hamming(Lookup, Distortion):
             raise InputError("Hamming costs must be positive")
         return up, down
 
-    def log_weights(self, states: Array) -> Array:
+    def table(self, states: Array) -> Array:
+        """φ as [column, observed state, clean state]."""
         up, down = self.costs(len(states))
-        return -checked_beta(self.beta) * np.array([[0 * up, up], [down, 0 * down]]).transpose(2, 0, 1)
+        if ((up != down) & (states > 2)).any():
+            raise InputError("between three or more categories, Hamming distortion takes one cost")
+        above = np.triu(np.ones((states.max(),) * 2), 1)
+        return up[:, None, None] * above + down[:, None, None] * above.T
 
-    def distortion(self, observed: Array, mean: Array, variance: Any) -> Array:
-        up, down = self.costs(observed.shape[1])
-        return ((observed == 0) * mean) @ up + ((observed == 1) * (1.0 - mean)) @ down
+    def log_weights(self, states: Array) -> Array:
+        return -checked_beta(self.beta) * self.table(states)
 
-    def costs_of_words(self, observed: Array, words: Array) -> Array:
-        up, down = self.costs(observed.shape[1])
-        return np.where(observed == 1, -down, up) @ words.T
+    def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:
+        (up, down), mean, many = self.costs(len(states)), posterior.mean.astype(np.float64), states > 2
+        costs = np.where(
+            many, (mean != observed) * up, (observed == 0) * mean * up + (observed == 1) * (1 - mean) * down
+        )
+        if posterior.probabilities is not None:
+            kept = np.take_along_axis(posterior.probabilities, observed[:, many, None].astype(int), axis=2)[:, :, 0]
+            costs[:, many] = (1 - kept) * up[many]
+        return costs.sum(axis=1)
 
-    def reference(self, observed: Array) -> Callable[[float], tuple[float, float]]:
-        ones, (up, down) = observed.mean(axis=0, dtype=np.float64), self.costs(observed.shape[1])
+    def costs_of_words(self, observed: Array, states: Array, words: Array) -> Array:
+        table, cells = self.table(states), (np.arange(len(states)), observed.astype(int))
+        return reduce(
+            np.add, ((table[:, :, at] - table[:, :, 0])[cells] @ (words == at).T for at in range(1, states.max()))
+        )
+
+    def reference(self, observed: Array, states: Array) -> Callable[[float], tuple[float, float]]:
+        shares, table, (up, down) = self._shares(observed, states), self.table(states), self.costs(len(states))
 
         def independent(beta: float) -> tuple[float, float]:
-            raised, lowered = np.exp(-np.minimum(beta * np.array([up, down]), 600))
-            output = np.clip(ones / -np.expm1(-beta * up) + (1 - ones) * lowered / np.expm1(-beta * down), 0, 1)
-            given_0, given_1 = 1 - output + output * raised, (1 - output) * lowered + output
-            level = ((1 - ones) * up * output * raised / given_0 + ones * down * (1 - output) * lowered / given_1).sum()
-            free_energy = -((1 - ones) * np.log(given_0) + ones * np.log(given_1)).sum()
-            return level, max(free_energy - beta * level, 0) / np.log(2)
+            # The commonest states are the only ones that the best output uses. With those known it is in closed form.
+            lost, kept = np.exp(-np.minimum(beta * up, 600))[:, None], -np.expm1(-beta * up)[:, None]
+            ranked = -np.sort(-shares, axis=1)
+            level = (ranked.cumsum(axis=1) * lost / (kept + lost * np.arange(1, shares.shape[1] + 1))).max(axis=1)
+            output = np.maximum(shares - level[:, None], 0) + 1e-300 * (shares == ranked[:, :1])
+            output /= output.sum(axis=1, keepdims=True)
+            ones = shares[:, 1] / kept[:, 0] + shares[:, 0] * np.exp(-beta * down) / np.expm1(-beta * down)
+            output[states == 2, :2] = np.column_stack([1 - ones, ones]).clip(0, 1)[states == 2]
+            joint = np.exp(-np.minimum(beta * table, 600)) * output[:, None]
+            totals = joint.sum(axis=2)
+            distortion = (shares * (joint * table).sum(axis=2) / totals).sum()
+            return distortion, max(-(shares * np.log(totals)).sum() - beta * distortion, 0) / np.log(2)
 
         return independent
 
-    def largest(self, observed: Array) -> float:
-        ones, (up, down) = observed.mean(axis=0), self.costs(observed.shape[1])
-        return float(np.minimum(ones * down, (1 - ones) * up).sum())
+    def largest(self, observed: Array, states: Array) -> float:
+        return float((self._shares(observed, states)[:, None] @ self.table(states)).min(axis=2).sum())
 
-    def beta_for(self, distortion: float) -> float:
-        return float(np.log(1 / distortion - 1))
+    def beta_for(self, distortion: float, states: Array) -> float:
+        return float(np.log((1 / distortion - 1) * (states.mean() - 1)))
 
-    def as_noise(self) -> Flip:
-        return Flip(float(expit(-self.beta)))
+    def as_noise(self, states: Array) -> Flip:
+        rates = expit(np.log(states - 1) - self.beta)
+        return Flip(rates if np.ptp(states) else float(rates[0]))
+
+    @staticmethod
+    def _shares(observed: Array, states: Array) -> Array:
+        return np.stack([(observed == state).mean(axis=0) for state in range(states.max())], axis=1)
 
     def describe(self) -> str:
         even = np.all(np.equal(self.up, 1)) and np.all(np.equal(self.down, 1))

@@ -29,12 +29,14 @@ class Lookup(Channel):
 
 
 def looked_up(log_weights: Array, observed: Array, states: Array) -> Tilt:
-    best = log_weights.max(axis=2)
     if states.max() > 2:
-        seen, cells = observed == observed, (np.arange(len(states)), np.nan_to_num(observed).astype(int))
-        known = np.exp(log_weights[cells] - best[cells][:, :, None])
-        weights = np.where(seen[:, :, None], known, 1) * (np.arange(states.max()) < states[:, None])
-        return Tilt.of(CategoryTilt(weights), np.sum(best[cells], axis=1, where=seen))
+        # A blank is one more observed state, whose weights are all 1.
+        real, columns = np.arange(states.max()) < states[:, None, None], np.arange(len(states))
+        logs = np.where(real, np.pad(log_weights, ((0, 0), (0, 1), (0, 0))), -np.inf)
+        best, seen = logs.max(axis=2), np.nan_to_num(observed, nan=states.max()).astype(np.intp)
+        weights = np.exp(logs - np.nan_to_num(best, neginf=0)[:, :, None])
+        return Tilt.of(CategoryTilt(weights[columns, seen]), best[columns, seen].sum(axis=1))
+    best = np.nan_to_num(log_weights.max(axis=2), neginf=0)
     gaps = (log_weights[:, :, 1] - log_weights[:, :, 0]).T.copy()
     certain = np.isinf(gaps)
     gaps[certain] = 0

@@ -1,7 +1,7 @@
 """Squared error (Theorem 2)."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from debolt.channels.base import Distortion, checked_beta
 from debolt.channels.gaussian import Gaussian
 from debolt.columns import Kind
 from debolt.errors import InputError
-from debolt.tilt import RealTilt, Tilt
+from debolt.tilt import Moments, RealTilt, Tilt
 
 
 class SquaredError(Distortion):
@@ -36,14 +36,15 @@ class SquaredError(Distortion):
         factor = RealTilt.of(observed, np.array(0.5 / self.beta))
         return Tilt.of(factor, factor.seen.sum(axis=1) * np.log(np.pi / self.beta) / 2)
 
-    def distortion(self, observed: Array, mean: Array, variance: Any) -> Array:
-        return np.nansum(np.square(observed - mean, dtype=np.float64) + variance, axis=1)
+    def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:
+        variance = 0 if posterior.variance is None else posterior.variance
+        return np.nansum(np.square(observed - posterior.mean, dtype=np.float64) + variance, axis=1)
 
-    def costs_of_words(self, observed: Array, words: Array) -> Array:
+    def costs_of_words(self, observed: Array, states: Array, words: Array) -> Array:
         centre = words.mean(axis=0)
         return np.square(words - centre).sum(axis=1) - 2 * (observed - centre) @ (words - centre).T
 
-    def reference(self, observed: Array) -> Callable[[float], tuple[float, float]]:
+    def reference(self, observed: Array, states: Array) -> Callable[[float], tuple[float, float]]:
         variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(observed[:50_000], rowvar=False))).clip(0)
 
         def water_filling(beta: float) -> tuple[float, float]:
@@ -51,13 +52,13 @@ class SquaredError(Distortion):
 
         return water_filling
 
-    def largest(self, observed: Array) -> float:
+    def largest(self, observed: Array, states: Array) -> float:
         return float(observed.var(axis=0).sum())
 
-    def beta_for(self, distortion: float) -> float:
+    def beta_for(self, distortion: float, states: Array) -> float:
         return 0.5 / distortion
 
-    def as_noise(self) -> Gaussian:
+    def as_noise(self, states: Array) -> Gaussian:
         return Gaussian(float(np.sqrt(0.5 / self.beta)))
 
     def describe(self) -> str:

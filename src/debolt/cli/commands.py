@@ -20,13 +20,17 @@ app = typer.Typer(
 )
 
 _NOISES = (
-    "flip:0.1, flip:P(0→1),P(1→0), flip:@rates.csv, flip:@calibration.json, gaussian:25 (in the data's units), "
-    "gaussian:@errors.csv, gaussian:{}_err, gaussian:auto or laplace:0.3."
+    "flip:0.1, flip:P(0→1),P(1→0), flip:@rates.csv, flip:@calibration.json, confusion:@matrix.csv, gaussian:25 (in the "
+    "data's units), gaussian:@errors.csv, gaussian:{}_err, gaussian:auto, laplace:0.3 or poisson:GAIN,READ,OFFSET. "
+    "Repeat it as COLUMNS=NOISE for a noise on some columns."
 )
 Data = Annotated[str, Argument(help="A file, file.npz:array, file.xlsx:sheet, or a folder of pictures.")]
 Model = Annotated[Path, Argument(help="A model file.")]
 Out = Annotated[Path, Option("--out", "-o", help="The file to write. Its extension picks the format.")]
-Noise = Annotated[str | None, Option(help=_NOISES)]
+Noise = Annotated[list[str] | None, Option(help=_NOISES)]
+Kinds = Annotated[
+    list[str] | None, Option(help="COLUMNS=category, ordered or real. By default, found from the values.")
+]
 Seed = Annotated[int, Option(help="One seed gives one result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Columns = Annotated[str | None, Option(help="The table's columns to use, as A,B. The rest pass through.")]
@@ -92,6 +96,7 @@ def fit(
     components: Components = None,
     steps: Steps = None,
     columns: Columns = None,
+    kind: Kinds = None,
     blank: Blank = None,
     decimal: Decimal = None,
     qubits: Qubits = None,
@@ -105,7 +110,7 @@ def fit(
         from debolt.cli.fit import run
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
-        run(DataOptions(data, noise, columns, blank, decimal, qubits), options, out, resume)
+        run(DataOptions(data, noise, columns, blank, decimal, qubits, kind), options, out, resume)
 
 
 @app.command()
@@ -116,6 +121,10 @@ def denoise(
     model: Annotated[Path | None, Option(help="A fitted model. Without one, learn from DATA itself.")] = None,
     uncertainty: Annotated[Path | None, Option(help="Also write each cell's posterior standard deviation.")] = None,
     probabilities: Annotated[bool, Option("--probabilities", help="For bits, write P(1) and not 0 or 1.")] = False,
+    draws: Annotated[
+        int | None, Option(min=1, help="Write this many posterior draws, for multiple imputation.")
+    ] = None,
+    kind: Kinds = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
     prior: Prior = None,
@@ -138,9 +147,9 @@ def denoise(
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
         run(
-            DataOptions(data, noise, columns, blank, decimal, qubits),
+            DataOptions(data, noise, columns, blank, decimal, qubits, kind),
             options,
-            Request(out, model, uncertainty, probabilities, json),
+            Request(out, model, uncertainty, probabilities, json, draws),
         )
 
 
@@ -149,7 +158,7 @@ def denoise_model(
     model: Model,
     out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
     noise: Annotated[
-        str | None, Option(help="What the model's error is taken to be, as flip:0.1 or gaussian:25.")
+        list[str] | None, Option(help="What the model's error is taken to be, as flip:0.1 or gaussian:25.")
     ] = None,
     beta: Annotated[float | None, Option(help="In nats a unit of Hamming distortion or squared error.")] = None,
     distortion_level: Annotated[float | None, Option(help="Find the β with this mean distortion a row.")] = None,
@@ -222,6 +231,7 @@ def curve(
     components: Components = None,
     steps: Steps = None,
     columns: Columns = None,
+    kind: Kinds = None,
     blank: Blank = None,
     decimal: Decimal = None,
     json: Json = False,
@@ -235,17 +245,18 @@ def curve(
         from debolt.cli.curve import run
 
         options = ModelOptions(prior, hidden, covariance, None, components, steps, seed, threads, device)
-        run(DataOptions(data, None, columns, blank, decimal), options, distortion, beta, test, out, json)
+        run(DataOptions(data, None, columns, blank, decimal, kind=kind), options, distortion, beta, test, out, json)
 
 
 @app.command()
 def estimate(
     data: Data,
-    noise: Annotated[str, Option(help=_NOISES)],
+    noise: Annotated[list[str], Option(help=_NOISES)],
     columns: Annotated[str | None, Option(help="The columns asked about, as A,B. For counts, bit numbers.")] = None,
     by: Annotated[str | None, Option(help="Group by these columns, which must be free of noise.")] = None,
     parity: Annotated[bool, Option("--parity", help="The mean of (−1)^(sum of the columns).")] = False,
     crosstab: Annotated[bool, Option("--crosstab", help="The share of each combination of the columns.")] = False,
+    kind: Kinds = None,
     blank: Blank = None,
     decimal: Decimal = None,
     qubits: Qubits = None,
@@ -255,7 +266,7 @@ def estimate(
     with _running():
         from debolt.cli.estimate import run
 
-        run(DataOptions(data, noise, columns, blank, decimal, qubits), by, parity, crosstab, json)
+        run(DataOptions(data, noise, columns, blank, decimal, qubits, kind), by, parity, crosstab, json)
 
 
 @app.command()

@@ -25,12 +25,14 @@ def run(
 ) -> None:
     kind = as_channel(distortion, DISTORTIONS)
     slopes = None if betas is None else listed(betas, float, "--beta")
-    sources = [read_source(name, Instructions(**data.told, kind=kind.kinds[0])) for name in (data.data, test) if name]
+    told = Instructions(**data.told | {"noise": kind}, informed=False)
+    sources = [read_source(name, told) for name in (data.data, test) if name]
     if out is not None:
         check_output(out, [path for source in sources for path in source.inputs])
         if out.suffix.lower() not in (*plots.SUFFIXES, ".csv", ".json"):
             raise InputError(f"a curve is written as {', '.join(plots.SUFFIXES)}, .csv or .json, not as {out}")
     prior, parameters = options.named_prior
+    parameters |= {} if sources[0].visible == "found" else {"visible": sources[0].visible}
     held_out = sources[1].each_row() if test else None
     curve = rate_distortion(
         sources[0].each_row(),

@@ -1,5 +1,7 @@
 """debolt denoise."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +17,19 @@ from debolt.cli.estimate import print_shares
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, stream_rows, write_rows
 from debolt.cli.printing import print_json
-from debolt.columns import Kind
+from debolt.columns import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
 from debolt.errors import InputError
 from debolt.estimators.base import OWN_NOISE
-from debolt.files import sheets
-from debolt.files.atomic import replacing
+from debolt.files import fasta, sheets
+from debolt.files.atomic import check_output, replacing
 from debolt.files.counts import write_distribution
+from debolt.files.fasta import FastaTable
 from debolt.files.sheet_table import SheetTable
+from debolt.files.tables import DRAW
 from debolt.sources.source import Source
+
+_MOST_SHARES = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Request:
     uncertainty: Path | None
     probabilities: bool
     json: bool
+    draws: int | None = None
 
     @property
     def outputs(self) -> list[Path]:
@@ -44,6 +51,8 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
         raise InputError("--model is already fitted, so it takes none of the options that shape a new model")
     if request.uncertainty and request.uncertainty.resolve() == request.out.resolve():
         raise InputError("--uncertainty and -o name the same file")
+    if request.draws and (request.uncertainty or request.probabilities):
+        raise InputError("--draws shows the doubt itself, so it takes neither --uncertainty nor --probabilities")
     denoiser = saved_denoiser(request.model, data, options) if request.model else new_denoiser(data, options)
     source = denoiser.read(data.data, data.noise or OWN_NOISE)
     source.inputs += [request.model] if request.model else []
@@ -71,40 +80,76 @@ def _check_outputs(source: Source, request: Request) -> None:
             raise InputError(
                 f"{path} would hold counts, and denoised rows are too shrunk to count: use `debolt estimate`"
             )
-        check_rows_output(path, source.inputs, source.values.shape[1:], bits=True)
+        if isinstance(source.table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES and path == request.out:
+            check_output(path, source.inputs)
+            continue
+        texts = {at: ["text"] for at, own in enumerate(getattr(source.values, "dtypes", ())) if own.kind == "O"}
+        shape = source.values.shape[1:]
+        check_rows_output(path, source.inputs, Columns(shape, np.full(np.prod(shape), 2), None, texts))
+    if request.draws and (source.counts is not None or DRAW in getattr(source.table, "names", ())):
+        raise InputError(f"--draws is for rows, which it numbers in a new column named {DRAW}")
 
 
 def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
-    bits = denoiser.row_model_.columns_.kinds == {Kind.BITS} and not request.probabilities
+    columns, bits = denoiser.row_model_.columns_, denoiser.bits_of(source)
+    binary = columns.kinds == {Kind.BITS} and not request.probabilities
+    if request.probabilities and 2 not in columns.states:
+        raise InputError("--probabilities is for bits, and the data has none: use --uncertainty")
     if result.distribution is not None:
         with replacing(request.out) as draft:
             write_distribution(draft, result.distribution)
-    elif result.batches and request.out.suffix.lower() == ".npy" and not request.uncertainty:
-        guesses = (moments.mean > 0.5 if bits else moments.mean for _, moments in result.batches)
-        stream_rows(request.out, guesses, source.rows().shape, np.uint8 if bits else np.float64)
-    elif request.uncertainty or request.probabilities:
-        mean, spread = denoiser.moments(source, result)
-        clean = [(own > 0.5).astype(np.uint8) for own in _each(mean)] if bits else mean
-        _write(source, request.out, clean, bits, not request.probabilities)
-        if request.uncertainty:
-            _write(source, request.uncertainty, spread, False, False)
+    elif request.draws:
+        _write_draws(source, request.out, denoiser.drawn(source, request.draws), bits)
+    elif (
+        result.rows
+        and request.out.suffix.lower() == ".npy"
+        and not request.uncertainty
+        and not columns.categories
+        and not request.probabilities
+    ):
+        rows = result.rows
+        guesses = (rows.guessed(own, columns.states, part) for part, own in result.batches or ())
+        dtype = np.uint8 if binary else np.float32 if source.values.dtype == np.float32 else np.float64
+        stream_rows(request.out, guesses, source.rows().shape, dtype)
     else:
-        _write(source, request.out, denoiser.best_guess(source, result), bits, True)
+        result = replace(result, batches=[*result.batches]) if result.batches and request.uncertainty else result
+        mean, spread = denoiser.moments(result) if request.uncertainty or request.probabilities else (None, None)
+        if request.probabilities:
+            _write(source, request.out, mean, [], False)
+        else:
+            _write(source, request.out, denoiser.best_guess(result), bits, True)
+        if request.uncertainty:
+            _write(source, request.uncertainty, spread, [], False)
 
 
-def _each(values: Any) -> Any:
-    """Rows, or pictures."""
-    return values if isinstance(values, list) else np.asarray(values)
-
-
-def _write(source: Source, path: Path, values: Any, bits: bool, denoised: bool) -> None:
+def _write(source: Source, path: Path, values: Any, bits: list[int], denoised: bool) -> None:
     if source.pictures:
         picture_files.write(source, path, values, measurements=not denoised)
     elif isinstance(source.table, SheetTable) and path.suffix.lower() in sheets.SUFFIXES:
         with replacing(path) as draft:
-            source.table.write(draft, source.columns, np.asarray(values), bits, denoised)
+            source.table.write(draft, source.columns, values, bits, denoised)
+    elif isinstance(source.table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES:
+        with replacing(path) as draft:
+            source.table.write(draft, source.columns, [values])
     else:
-        write_rows(path, np.asarray(values), source.names, source.part)
+        write_rows(path, np.asarray(values) if isinstance(values, list) else values, source.names, source.part)
+
+
+def _write_draws(source: Source, path: Path, tables: Iterable[Any], bits: list[int]) -> None:
+    """Arrays get a first axis that counts the draws."""
+    suffix = path.suffix.lower()
+    if isinstance(source.table, SheetTable) and suffix in sheets.SUFFIXES:
+        with replacing(path) as draft:
+            source.table.write_draws(draft, source.columns, tables, bits)
+    elif isinstance(source.table, FastaTable) and suffix in fasta.SUFFIXES:
+        with replacing(path) as draft:
+            source.table.write(draft, source.columns, [*tables])
+    elif suffix in sheets.SUFFIXES:
+        flat = [np.reshape(own, (len(own), -1)) for own in tables]
+        rows = np.vstack([np.column_stack([own, np.full(len(own), at)]) for at, own in enumerate(flat, 1)])
+        write_rows(path, rows, [*map(str, range(1, rows.shape[1])), DRAW])
+    else:
+        write_rows(path, np.stack([*tables]), None, source.part)
 
 
 def _print_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
@@ -124,13 +169,17 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
     if error is not None and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
         print("JPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher.")
     if source.table is not None and error is not None:
-        what = "means" if error.kind is Kind.REALS else "shares"
-        print(f"Clean {what}, from the noisy data. Denoised rows are shrunk, so don't count or correlate them.")
-        print_shares(estimate(source.rows(), source.noise, names=source.labels, blank="none"))
+        with suppress(InputError):  # Some noises can't be inverted.
+            shares = estimate(source.rows(), source.noise, names=source.labels, blank="none", kind=source.visible)
+            what = "means" if error.kind is Kind.REALS else "shares"
+            print(f"Clean {what}, from the noisy data. Denoised rows are shrunk, so don't count or correlate them.")
+            print_shares(shares[:_MOST_SHARES])
+            if len(shares) > _MOST_SHARES:
+                print(f"`debolt estimate` gives the other {len(shares) - _MOST_SHARES:,}.")
 
 
 def _in_words(error: ErrorRange) -> str:
-    what = "remaining error, root mean square" if error.kind is Kind.REALS else "share of wrong bits"
+    what = "remaining error, root mean square" if error.kind is Kind.REALS else "share that is wrong"
     value = f"{error.value:.4g}" if error.value > 0 else "too small to measure"
     text = f"Estimated {what}: {value} (from {error.low:.4g} to {error.high:.4g}), "
     text += f"against the noise's {error.before:.4g}."

@@ -33,7 +33,9 @@ def saved_denoiser(path: Path, data: DataOptions, options: ModelOptions) -> Deno
 
 def facts_of(model: Any) -> dict[str, Any]:
     states = model.columns_.states
-    visible = "binary" if (states == 2).all() else "mixed" if states.any() else "gaussian"
+    visible = (
+        "binary" if (states == 2).all() else "categorical" if states.all() else "mixed" if states.any() else "gaussian"
+    )
     return {"visible": visible} | model.prior_.describe()
 
 
@@ -43,9 +45,9 @@ def summary(denoiser: Denoiser) -> str:
     parts = [f"{facts['visible']} {_NAMES[model.prior_.name]}".replace("gaussian", "Gaussian")]
     if "hidden" in facts:
         parts[0] += " " + "-".join(map(str, [model.n_features_in_, *facts["hidden"]]))
-    for name in ("covariance", "components", "strings"):
+    for name in ("covariance", "components", "strings", "levels", "exclusive_groups"):
         if name in facts:
-            parts.append(f"{facts[name]} {name.removesuffix('s') if facts[name] == 1 else name}")
+            parts.append(f"{facts[name]} {name.removesuffix('s') if facts[name] == 1 else name}".replace("_", " "))
     if facts.get("sampling") == "stored starts":
         parts.append("sampled from stored starts, since its chains don't mix")
     if model is not denoiser.model_:

@@ -1,6 +1,6 @@
 """debolt estimate."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,26 @@ from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
 from debolt.columns import in_brief
-from debolt.files import sheets
+from debolt.files import fasta, sheets
 from debolt.files.names import split_name
 from debolt.sources.reading import Instructions, numbered_columns, read_source
 
 
 def run(data: DataOptions, by: str | None, parity: bool, crosstab: bool, as_json: bool) -> None:
-    if split_name(data.data)[0].suffix.lower() in sheets.SUFFIXES:
-        source = read_source(data.data, Instructions(**data.told, by=by))
+    if split_name(data.data)[0].suffix.lower() in (*sheets.SUFFIXES, *fasta.SUFFIXES):
+        source = read_source(data.data, Instructions(**data.told, by=by, informed=False))
     else:
-        source = read_source(data.data, Instructions(**data.told | {"columns": None}, by=by))
+        source = read_source(data.data, replace(Instructions(**data.told, by=by), columns=None))
         source = numbered_columns(source, None if data.columns is None else listed(data.columns, int, "--columns"))
     questions: dict[str, Any] = {"by": source.groups(by), "parity": parity, "crosstab": crosstab}
     shares = estimate(
-        source.values, source.noise, names=source.labels, sample_weight=source.weights, blank="none", **questions
+        source.rows(),
+        source.noise,
+        kind=source.visible,
+        names=source.labels,
+        sample_weight=source.weights,
+        blank="none",
+        **questions,
     )
     if against := [share.name for share in shares if not share.noise_fits]:
         progress.note(

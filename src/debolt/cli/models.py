@@ -8,7 +8,7 @@ from debolt.cli.denoisers import facts_of, saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, check_rows_output, write_rows
 from debolt.cli.printing import print_json, table_text
-from debolt.columns import Kind, in_brief
+from debolt.columns import in_brief
 from debolt.denoiser.estimator import Denoiser
 from debolt.denoiser.pictures import model_rows
 from debolt.errors import InputError
@@ -20,7 +20,7 @@ from debolt.sources.noise import noise_of_model
 def run_denoise_model(
     path: Path,
     out: Path,
-    noise: str | None,
+    noise: list[str] | None,
     beta: float | None,
     level: float | None,
     data: str | None,
@@ -86,9 +86,7 @@ def choice_text(choice: BetaChoice) -> str:
 def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None:
     denoiser = saved_denoiser(path, DataOptions(""), options)
     model = denoiser.row_model_
-    check_rows_output(out, [path], model.row_shape_, model.columns_.kinds == {Kind.BITS})
-    if model.columns_.categories:
-        raise InputError(f"{path} has columns of categories, which can only be sampled in Python")
+    check_rows_output(out, [path], model.columns_)
     if denoiser.model_ is not model:
         progress.note("This model is of patches, so it draws patches. For whole pictures, fit with --prior boltzmann.")
     write_rows(out, model.sample(count), model.column_names_)
@@ -97,7 +95,7 @@ def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None
 
 def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: float, as_json: bool) -> None:
     denoiser = saved_denoiser(path, data, options)
-    source = denoiser.read(data.data, data.noise)
+    source = denoiser.read(data.data, data.noise or None)
     result, unit = (
         denoiser.likelihood(source, effort=effort),
         "row" if denoiser.model_ is denoiser.row_model_ else "patch",
@@ -133,9 +131,14 @@ def run_info(path: Path, as_json: bool) -> None:
         kind = {"format_version": version, "prior": model.prior_.name, "patches": denoiser.model_ is not model}
         print_json(kind | facts_of(model) | shape | noise)
         return
-    own = "error bars that belong to the data, and must be given again" if model.needs_noise_ else "none"
+    own = (
+        "error bars that belong to the data, or a custom law, which must be given again"
+        if model.needs_noise_
+        else "none"
+    )
     names = f" ({in_brief(model.column_names_)})" if model.column_names_ else ""
     print(f"Model: {summary(denoiser)}")
     print(f"A row: {'×'.join(map(str, model.row_shape_))} values{names}")
+    print(f"Columns: {model.columns_.describe()}")
     print(f"Noise: {model.noise_.describe() if model.noise_ else own}")
     print(f"Format version: {version}")

@@ -12,18 +12,20 @@ Value = TypeVar("Value")
 @dataclass(frozen=True)
 class DataOptions:
     data: str
-    noise: str | None = None
+    noise: list[str] | None = None
     columns: str | None = None
     blank: str | None = None
     decimal: str | None = None
     qubits: str | None = None
+    kind: list[str] | None = None
 
     @property
     def told(self) -> dict[str, Any]:
         """As the library takes them."""
         qubits = None if self.qubits is None else listed(self.qubits, int, "--qubits")
         return {
-            "noise": self.noise,
+            "noise": self.noise or None,
+            "kind": self.kind or None,
             "columns": self.columns,
             "blank": self.blank,
             "decimal": self.decimal,

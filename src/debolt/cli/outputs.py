@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from debolt.arrays import Array, distinct_rows
+from debolt.columns import Columns, Kind
 from debolt.errors import InputError
-from debolt.files import numpy_files, pictures, sheets
+from debolt.files import fasta, numpy_files, pictures, sheets
 from debolt.files.atomic import check_output, replacing
 from debolt.files.counts import by_string, write_distribution
 from debolt.files.sheets import Sheet
+from debolt.files.tables import each_column
 
-_DATA_SUFFIXES = (*numpy_files.SUFFIXES, *sheets.SUFFIXES, *pictures.SUFFIXES, ".json")
+_DATA_SUFFIXES = (*numpy_files.SUFFIXES, *sheets.SUFFIXES, *fasta.SUFFIXES, *pictures.SUFFIXES, ".json")
 
 
 def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
@@ -23,43 +26,50 @@ def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
         )
 
 
-def check_rows_output(path: Path, inputs: Iterable[Path], row_shape: tuple[int, ...], bits: bool) -> None:
+def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> None:
     check_output(path, inputs)
     suffix = path.suffix.lower()
     if suffix not in _DATA_SUFFIXES:
         raise InputError(
             f"can't tell what to write from the extension of {path}. debolt writes {', '.join(_DATA_SUFFIXES)}."
         )
-    if suffix == ".json" and not bits:
+    labels = [label for own in columns.categories.values() for label in own if isinstance(label, str)]
+    if labels and suffix not in (*sheets.SUFFIXES, *fasta.SUFFIXES):
+        raise InputError(f"{path} would hold numbers, and these rows have text: write a table")
+    if suffix in fasta.SUFFIXES and (len(columns.categories) < len(columns) or {*map(len, labels)} != {1}):
+        raise InputError(f"{path} would hold sequences, and these rows aren't all single letters")
+    if suffix == ".json" and (columns.kinds != {Kind.BITS} or columns.categories):
         raise InputError(f"{path} would hold counts of bit strings, and these rows aren't bits")
     if suffix in pictures.SUFFIXES:
         from debolt.plots import picture_shape
 
-        picture_shape(row_shape)
+        picture_shape(columns.shape)
 
 
-def write_rows(path: Path, rows: Array, names: list[str] | None = None, part: str | None = None) -> None:
-    """Picture formats get a grid to look at, and JSON gets counts."""
-    suffix, flat = path.suffix.lower(), rows.reshape(len(rows), -1)
+def write_rows(path: Path, rows: Any, names: list[str] | None = None, part: str | None = None) -> None:
+    """From an array or a data frame. Picture formats get a grid to look at, and JSON gets counts."""
+    suffix, flat = path.suffix.lower(), rows if hasattr(rows, "iloc") else rows.reshape(len(rows), -1)
     with replacing(path) as draft:
         if suffix in numpy_files.SUFFIXES:
-            numpy_files.write_array(draft, rows, part or "rows")
+            numpy_files.write_array(draft, np.asarray(rows), part or "rows")
         elif suffix in pictures.SUFFIXES:
             from debolt.plots import draw_grid
 
-            draw_grid(draft, rows)
+            draw_grid(draft, np.asarray(rows))
         elif suffix == ".json":
-            first, which = distinct_rows(flat)
+            first, which = distinct_rows(flat := np.asarray(flat))
             write_distribution(draft, by_string(flat[first], np.bincount(which), (flat.shape[1],)))
-        elif suffix == ".parquet":
-            labels = names or [str(column + 1) for column in range(flat.shape[1])]
-            sheets.write_parquet(draft, Sheet([]), labels, dict(enumerate(flat.T.tolist())), set())
+        elif suffix in fasta.SUFFIXES:
+            fasta.write_sequences(draft, [f"row_{at + 1}" for at in range(len(rows))], np.asarray(flat).tolist())
         else:
-            cells = ([names] if names else []) + flat.tolist()
-            if suffix == ".xlsx":
-                sheets.write_workbook(draft, Sheet([]), cells, set())
-            else:
-                sheets.write_text(draft, Sheet([]), cells)
+            cells = [names] * bool(names) + [list(row) for row in zip(*map(_cells, each_column(flat)), strict=True)]
+            labels = names or [str(column + 1) for column in range(flat.shape[1])]
+            sheets.write_sheet(draft, Sheet([]), cells, labels, range(bool(names), len(cells)), set())  # type: ignore[arg-type]
+
+
+def _cells(column: Array) -> list[Any]:
+    whole = column.dtype.kind == "f" and not (column % 1).any() and np.abs(column).max() < 1e15
+    return (column.astype(np.int64) if whole else column).tolist()
 
 
 def stream_rows(path: Path, batches: Iterable[Array], shape: tuple[int, ...], dtype: type) -> None:

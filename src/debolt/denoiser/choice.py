@@ -72,8 +72,8 @@ def candidates(folds: Folds, machine: BoltzmannMachine, stream: Stream) -> list[
     found.append(Candidate("mixture", Mixture(best.size), best.scores, best.priors))
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     wants_more = winner(found)[0] is found[-1] and (best.size >= _MANY_COMPONENTS or best is trials[-1])
-    suits = (states == 2).all() or (not states.any() and len(states) > _FEW_REAL_COLUMNS)
-    if wants_more and suits and len(folds.rows) >= 500 and not folds.data.channel.redraws:
+    suits = states.all() or len(states) > _FEW_REAL_COLUMNS
+    if wants_more and suits and len(folds.rows) >= 500:
         found += _machine(folds, machine, stream)
     return found
 

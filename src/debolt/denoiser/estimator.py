@@ -1,7 +1,7 @@
 """`Denoiser`, which is all that the command line's `fit` and `denoise` call."""
 
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,28 +10,31 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import progress
+from debolt import batches, progress
 from debolt.analysis.remaining_error import ErrorRange
 from debolt.batches import Likelihood
 from debolt.channels import Gaussian
-from debolt.columns import Kind, in_brief
+from debolt.columns import in_brief
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pictures import against_pictures, model_rows, wants_patches
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
-from debolt.estimators.base import OWN_NOISE, working
+from debolt.estimators.base import OWN_NOISE, note_unseen, positive_integer, working
 from debolt.files.counts import by_string
 from debolt.files.frame_table import FrameTable
+from debolt.files.tables import DRAW
 from debolt.observations import Observations
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, patch_side
 from debolt.pictures.patches import as_pictures
+from debolt.priors.recoded import recoded
 from debolt.randomness import Stream, seed_from
+from debolt.rows import Rows, is_frame
 from debolt.sources.reading import Instructions, read_source
 from debolt.sources.source import Source
 from debolt.tilt import Moments
-from debolt.training import mixtures
+from debolt.training import codes, mixtures
 from debolt.training.folds import Folds
 
 _SIMPLE = {"independent": Mixture(1, covariance="diagonal"), "gaussian": Mixture(1)}
@@ -39,12 +42,13 @@ _SIMPLE = {"independent": Mixture(1, covariance="diagonal"), "gaussian": Mixture
 
 @dataclass(frozen=True)
 class Result:
-    """Of denoising one source. One of the first three is set.
+    """It has `batches` and the `rows` that they are of, or `pictures`, or a `distribution`.
 
     batches: each run of rows, with its posterior moments. They are worked out as they are asked for.
     """
 
-    batches: Iterator[tuple[slice, Moments]] | None = None
+    batches: Iterable[tuple[slice, Moments]] | None = None
+    rows: Rows | None = None
     pictures: list[Denoised] | None = None
     distribution: dict[str, float] | None = None
     remaining_error: ErrorRange | None = None
@@ -55,15 +59,18 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     """Denoises a table, an array, pictures or counts, and makes every choice that the command line makes.
 
     `X` is a data frame, an array, a list of pictures, a dictionary of bit strings and their counts, or the name of
-    a file. A data frame's text and identifiers pass through.
+    a file. A data frame's free text and identifiers pass through.
 
     Parameters
     ----------
-    noise : a noise, its syntax such as "gaussian:{}_err", a dictionary of noises by column, or None for blanks alone
+    noise : a noise, a dictionary of noises by column, or None for blanks alone
+        A noise may be in the command line's syntax, such as "gaussian:{}_err" or "label=flip:0.2", or a list of those.
     prior : "auto", "independent", "gaussian", "mixture", "boltzmann", "table", or an estimator
         "auto" chooses by the likelihood of held-out rows.
     patch : int or None
         Learn on patches of this side. By default pictures are denoised by patches, and other data by rows.
+    kind : a dictionary of "category", "ordered" or "real" by column, or the command line's syntax
+        By default each column's is found from its values.
     columns, blank, decimal, qubits : as the command line's options, or lists
     random_state, n_jobs, verbose : as for `BoltzmannMachine`
 
@@ -82,6 +89,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         prior: Any = "auto",
         *,
         patch: int | None = None,
+        kind: Any = None,
         columns: Any = None,
         blank: Any = None,
         decimal: str | None = None,
@@ -93,6 +101,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self.noise = noise
         self.prior = prior
         self.patch = patch
+        self.kind = kind
         self.columns = columns
         self.blank = blank
         self.decimal = decimal
@@ -137,7 +146,21 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         result = self._recorded(self.result(source, spread=True))
         if result.distribution is not None:
             raise InputError("counts give a corrected distribution, which has no spread: use `denoise`")
-        return tuple(self._like_input(source, own, False) for own in self.moments(source, result))
+        return tuple(self._like_input(source, own, False) for own in self.moments(result))
+
+    def draws(self, X: Any, n_draws: int = 20, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
+        """For multiple imputation: tables one under another with a column `draw`, or an array of (draws, rows, ...).
+
+        For the rows that were fitted, each draw is from a prior refitted to a bootstrap sample of them. The draws then
+        differ by the doubt about the prior too, as Rubin's rules need.
+        """
+        source = self.read(X, noise, errors)
+        tables = [self._like_input(source, own, True) for own in self.drawn(source, n_draws)]
+        if not is_frame(tables[0]):
+            return np.stack(tables)
+        import pandas as pd
+
+        return pd.concat([own.assign(**{DRAW: number}) for number, own in enumerate(tables, 1)])
 
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """As an estimator's. A model of patches scores those that tile each picture."""
@@ -163,11 +186,12 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             return self._source(X, None if noise is OWN_NOISE else noise, errors, model)
         if model is None or (self._given_noise is not None and (model.needs_noise_ or not self._learnt)):
             return self._source(X, self._given_noise, None, model)
-        source = self._source(X, None, None, model)
+        source = self._source(X, None, None, model, model.noise_)
         if model.needs_noise_:
-            raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
-        source.noise, source.level = model.noise_, self._level
-        progress.note(f"Noise, as the model remembers it: {model.noise_.describe() if model.noise_ else 'none'}.")
+            raise InputError(
+                "this model was fitted with a noise that it can't store, such as error bars: give it again"
+            )
+        source.level = self._level
         return source
 
     def fit_result(self, source: Source, spread: bool = False, sample_weight: Any = None) -> Result:
@@ -182,8 +206,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             if isinstance(self.model_, PatchDenoiser):
                 pictures = source.usable_pictures(self.model_.patch, self.row_model_.row_shape_[2])
                 return self._of_pictures(source, self.model_.posterior(pictures, source.noise))
-            data = replace(self.model_.observations(source.rows(), source.noise)[1], counts=source.weights)
-            own = self._training is not None and self._training[0] == _fingerprint(data)
+            rows, data, own = self._observed(source)
             assessment = self._training[1] if own and self._training else None
             if source.counts is not None:
                 assessment = assessment or _of_shots(data, self.model_.stream["counts"])
@@ -195,19 +218,35 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
                     np.array(source.labels or range(1, len(data.states) + 1))[assessment.unhelped].tolist()
                 )
                 progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
-        return Result(self._batches(data, spread, assessment, source), **_verdict(assessment, source))
+        return Result(self._batches(data, spread, assessment, source), rows, **_verdict(assessment, source))
 
-    def moments(self, source: Source, result: Result) -> tuple[Any, Any]:
+    def drawn(self, source: Source, count: int) -> Iterator[Any]:
+        """Posterior draws, each in the shape of the source's values."""
+        if isinstance(self.model_, PatchDenoiser) or source.counts is not None:
+            raise InputError("draws are for rows, and not for counts or for pictures that are denoised by patches")
+        if source.table is not None and DRAW in source.table.names:
+            raise InputError(f"the draws are numbered in a column named {DRAW}, and the data has one already")
+        with working(self), progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
+            (rows, data, own), stream = self._observed(source), self.model_.stream["draws"]
+            for number in range(count):
+                with progress.hidden():
+                    prior = self.model_.resampled(data, stream[number]) if own else self.model_.running_prior
+                    draw = batches.posterior_draws(prior, data, stream[number], 1)[0]
+                draw = draw if source.unmeasured is None else np.where(source.unmeasured, data.values, draw)
+                yield rows.like_input(rows.settled(draw))
+                report(number + 1)
+
+    def moments(self, result: Result) -> tuple[Any, Any]:
         """A result's means and standard deviations, in the shape of the source's values. It must have its spread."""
-        if result.pictures is not None:
-            return [own.mean for own in result.pictures], [np.sqrt(own.variance) for own in result.pictures]
-        return self.model_.observations(source.rows(), source.noise)[0].with_spread(result.batches, self.states_)
+        if result.rows is None:
+            return [own.mean for own in result.pictures or ()], [np.sqrt(own.variance) for own in result.pictures or ()]
+        return result.rows.with_spread(result.batches or (), self.states_)
 
-    def best_guess(self, source: Source, result: Result) -> Any:
+    def best_guess(self, result: Result) -> Any:
         """In the shape of the source's values."""
-        if result.pictures is not None:
-            return [own.best_guess for own in result.pictures]
-        return self.model_.observations(source.rows(), source.noise)[0].best_guess(result.batches, self.states_)
+        if result.rows is None:
+            return [own.best_guess for own in result.pictures or ()]
+        return result.rows.best_guess(result.batches or (), self.states_)
 
     @property
     def states_(self) -> Any:
@@ -231,16 +270,24 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             raise InputError("the Denoiser and its prior have different noises: give it to one of them")
         return of_prior if self.noise is None else self.noise
 
-    def _source(self, X: Any, noise: Any, errors: Any, model: Any) -> Source:
+    def _source(self, X: Any, noise: Any, errors: Any, model: Any, remembered: Any = None) -> Source:
         if isinstance(X, Source):
             return X
         if errors is not None and noise is not None:
             raise InputError("give either noise or errors, not both")
+        noise = noise if errors is None else Gaussian(errors)
         told = Instructions(
-            noise if errors is None else Gaussian(errors), self.columns, self.blank, self.decimal, self.qubits
+            noise, self.columns, self.blank, self.decimal, self.qubits, self.kind, remembered=remembered
         )
         with working(self):
             return read_source(X, told, model and model.columns_)
+
+    def _observed(self, source: Source) -> tuple[Rows, Observations, bool]:
+        """With whether they are the rows that were fitted."""
+        rows, data = self.model_.observations(source.rows(), source.noise)
+        note_unseen(rows)
+        data = replace(data, counts=source.weights)
+        return rows, data, self._training is not None and self._training[0] == _fingerprint(data)
 
     def _named_prior(self) -> Any:
         if not isinstance(self.prior, str):
@@ -274,9 +321,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self, source: Source, model: Any, common: dict[str, Any], weights: Any, options: dict[str, Any]
     ) -> None:
         X, stream, chosen = source.rows(), Stream(common["random_state"])["fit"], None
-        rows, columns, data = (model or Mixture()).set_params(**common).training_data(X, None)
+        visible = source.visible if getattr(model, "visible", "auto") == "auto" else model.visible
+        reader = (model or Mixture()).set_params(**common)
+        rows, columns, data = reader.training_data(X, None, visible)
+        progress.note(f"Columns: {columns.describe()}.")
         data, prior, priors = replace(data, counts=rows.counts(weights)), None, []
-        folds = Folds.of(data.repeated(10**6, stream["rows"]), stream["folds"])
+        code = None if model is not None or source.counts is not None else codes.exclusive_bits(data, stream["code"])
+        folds = Folds.of(data.recoded(code).repeated(10**6, stream["rows"]), stream["folds"])
         if model is None and source.counts is not None:
             model, prior, chosen = counts.chosen_prior(data, stream)
         elif model is None and folds.count < 5:
@@ -284,18 +335,20 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         elif model is None:
             best, chosen = choice.winner(choice.candidates(folds, BoltzmannMachine(n_jobs=self.n_jobs), stream))
             model, priors = best.estimator, best.priors
-            whole = folds.whole if weights is None else data.repeated()
-            prior = mixtures.finished(priors[0], whole, len(priors[0].weights), stream) if priors else None
+            whole = folds.whole if weights is None else data.recoded(code).repeated()
+            prior = (
+                recoded(mixtures.finished(priors[0], whole, len(priors[0].weights), stream), code) if priors else None
+            )
         if chosen:
             progress.note(chosen.describe())
         model.set_params(**common)
         if prior is None:
-            model.fit(X, sample_weight=weights, **options)
+            model.fit_observations(data, columns, **options)
         else:
             model.adopt(prior, columns, common["random_state"], data.channel, data.fences())
         self._adopt(model, chosen)
         assessment = None
-        if data.counts is None:
+        if data.counts is None and data.channel.is_noise:
             assessment = self._rows.cross_fit(folds, priors, source.unmeasured)
             self._recorded(Result(**_verdict(assessment, source)))
         elif source.counts is not None:
@@ -339,14 +392,26 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def _best_guess(self, source: Source, result: Result) -> Any:
         if result.distribution is not None:
             return result.distribution
-        return self._like_input(source, self.best_guess(source, result), True)
+        return self._like_input(source, self.best_guess(result), True)
 
     def _like_input(self, source: Source, values: Any, denoised: bool) -> Any:
         if isinstance(source.table, FrameTable):
-            columns = self.row_model_.columns_
-            coded = denoised and columns.kinds == {Kind.BITS} and not columns.categories
-            return source.table.replaced(source.columns, np.asarray(values) if coded else values, coded, denoised)
-        return list(values) if source.picture_list else np.asarray(values) if isinstance(values, list) else values
+            frame = source.table.replaced(source.columns, values, self.bits_of(source) * denoised, denoised)
+            return (
+                frame if source.array_type is None else frame.to_numpy(object if source.array_type.kind == "O" else str)
+            )
+        if source.picture_list:
+            return list(values)
+        if source.table is None and not source.inputs and denoised and source.values.dtype == np.float32:
+            return np.asarray(values, np.float32)
+        return np.asarray(values) if isinstance(values, list) else values
+
+    def bits_of(self, source: Source) -> list[int]:
+        """A table's columns whose 0 and 1 stand for two words or numbers of its own."""
+        columns = self.row_model_.columns_
+        return [
+            own for at, own in enumerate(source.columns) if columns.states[at] == 2 and at not in columns.categories
+        ]
 
 
 def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:
@@ -369,6 +434,6 @@ def _fingerprint(data: Observations) -> str:
         (
             len(data),
             some.counts,
-            [np.asarray(a, float, order="C") for own in tilt.factors.values() for a in astuple(own)],
+            [np.asarray(a, float, order="C") for own in tilt.factors.values() for a in own.arrays],
         )
     )

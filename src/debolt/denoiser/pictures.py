@@ -19,6 +19,8 @@ _LARGEST_WHOLE_PICTURE = 4096
 def wants_patches(source: Source, whole_asked: bool) -> bool:
     """Many small pictures of one size are better modelled whole, unless their noise is Gaussian."""
     noise, pictures = source.noise, source.picture_list
+    if source.visible != "found":
+        return False
     of_reals = noise is not None and Kind.REALS in noise.kinds
     if pictures:
         shapes = {picture.shape for picture in pictures}

@@ -18,18 +18,21 @@ from debolt import batches, parallel, progress
 from debolt.arrays import Array
 from debolt.batches import Likelihood
 from debolt.channels import Channel, Exact, Gaussian, as_channel
-from debolt.columns import Columns, Kind
+from debolt.coding import observed, training_rows
+from debolt.columns import Columns, in_brief
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
-from debolt.observations import Observations, training_rows
+from debolt.observations import Observations
+from debolt.priors.recoded import inner_and_code, recoded
 from debolt.priors.tails import Fences, HeavyTailed
 from debolt.randomness import Stream, seed_from
-from debolt.rows import Rows, as_frame, read_like
+from debolt.rows import Rows, as_frame, read_like, with_labels
 from debolt.tilt import Moments
+from debolt.training import codes
 from debolt.training.checkpoints import Checkpoint
 
 OWN_NOISE: Any = "own"  # The default for `noise=`, where None means that the rows are clean.
-VISIBLE = {"auto": None, "binary": Kind.BITS, "gaussian": Kind.REALS}
+_UNSEEN = 1e-6  # The probability that a score gives to a category which the model has never seen.
 
 
 class PriorEstimator(BaseEstimator, ABC):
@@ -44,7 +47,7 @@ class PriorEstimator(BaseEstimator, ABC):
     """
 
     noise: Any
-    visible: str
+    visible: Any
     random_state: Any
     n_jobs: int | None
     verbose: bool
@@ -78,18 +81,24 @@ class PriorEstimator(BaseEstimator, ABC):
         resume : go on from that file, to the model that an unbroken fit would have given.
         """
         rows, columns, data = self.training_data(X, errors)
-        data, seed = replace(data, counts=rows.counts(sample_weight)), seed_from(self.random_state)
+        return self.fit_observations(replace(data, counts=rows.counts(sample_weight)), columns, checkpoint, resume)
+
+    def fit_observations(
+        self, data: Observations, columns: Columns, checkpoint: str | Path | None = None, resume: bool = False
+    ) -> Self:
+        seed = seed_from(self.random_state)
         with working(self):
             kept = None
             if checkpoint is not None:
                 kept = Checkpoint.at(Path(checkpoint), resume, data, storage.stored_options(self), seed)
                 seed = kept.identity["seed"]
-            prior = self.learn(data, Stream(seed)["fit"], kept)
+            prior = self.learn_coded(data, columns, Stream(seed)["fit"], kept)
         return self.adopt(prior, columns, seed, data.channel, data.fences())
 
     def denoise(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
         """The best guess at each clean row, blanks filled: the posterior mean, or each bit's likelier value."""
         rows, data = self.observations(X, noise, errors)
+        note_unseen(rows)
         return rows.best_guess(self.posteriors(data), data.states)
 
     def posterior(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> tuple[Any, Any]:
@@ -113,25 +122,26 @@ class PriorEstimator(BaseEstimator, ABC):
             draws = batches.posterior_draws(
                 self.running_prior, data, self._fresh_stream(random_state)["posterior"], count
             )
-        if self.columns_.categories:
-            draws = np.array([as_frame(draw, self.columns_.categories) for draw in draws])
+        draws = with_labels(rows.settled(draws), self.columns_.categories)
         return draws[:, :, rows.input_order].reshape(count, -1, *rows.row_shape)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
-        """New clean rows, in the training rows' shape and units. Rows with categories come as a data frame."""
+        """New clean rows, in the training rows' shape and units. Named columns with categories come as a data frame."""
         check_is_fitted(self)
         count, columns = positive_integer(n_samples, "the number of samples"), self.columns_
         with working(self):
             rows = finite("a sample", self.running_prior.sample(count, self._fresh_stream(random_state)["sample"]))
-        if columns.categories:
+        rows = columns.kept_in_bounds(rows)
+        if columns.categories and columns.names:
             return as_frame(rows, columns.categories).set_axis(columns.names, axis=1)
-        return rows.reshape(-1, *columns.shape)
+        return with_labels(rows, columns.categories).reshape(-1, *columns.shape)
 
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """Log-likelihoods of rows as seen through the noise, with their error. `effort` scales the work allowed."""
-        data = self.observations(X, noise, errors)[1]
+        rows, data = self.observations(X, noise, errors)
         with working(self):
-            return batches.likelihood(self.running_prior, data, self.stream["score"], effort)
+            result = batches.likelihood(self.running_prior, data, self.stream["score"], effort)
+        return result if rows.unseen is None else result.shifted(rows.unseen.sum(axis=1) * np.log(_UNSEEN))
 
     def score_samples(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
         """Each row's log-likelihood in nats, as seen through the noise."""
@@ -186,10 +196,27 @@ class PriorEstimator(BaseEstimator, ABC):
         """Become fitted, with this prior. `channel` is aligned with the columns."""
         finite("the model", *prior.to_arrays().values())
         self.prior_, self.columns_, self.seed_, self.fences_ = prior, columns, seed, fences
+        channel = channel and channel.remembered
         self.needs_noise_, self.noise_ = channel is not None and channel.axes > 1, None
         if channel is not None and channel.is_noise and not self.needs_noise_:
             self.noise_ = clone(channel if columns.names is None else channel.labelled(columns.names))
         return self
+
+    def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+        """`learn`, under a code if the data has one."""
+        code = None if self.visible == "binary" else codes.exclusive_bits(data, stream["code"])
+        return recoded(self.learn(data.recoded(code), stream, checkpoint), code)
+
+    def resampled(self, data: Observations, stream: Stream) -> Any:
+        """The prior as it might have been learnt from other rows like these, which were its own."""
+        shares = np.ones(len(data)) if data.counts is None else data.counts
+        data = replace(data, counts=stream.generator().multinomial(data.total, shares / shares.sum()))
+        prior, code = inner_and_code(self.prior_)
+        return self._with_tails(recoded(self.learn_more(prior, data.recoded(code), stream), code))
+
+    def learn_more(self, prior: Any, data: Observations, stream: Stream) -> Any:
+        """As `learn`, given a prior that is nearly right."""
+        return self.learn(data, stream, None)
 
     def student(self, covariance: str) -> Self:
         """An estimator of the same kind, for `denoise_model` to fit."""
@@ -205,7 +232,7 @@ class PriorEstimator(BaseEstimator, ABC):
             channel = self.noise_ and self.noise_.aligned(self.columns_.names)
         else:
             channel = _channel_of(rows, None if own else noise, errors, self.columns_.names)
-        return rows, Observations.checked(rows.values, channel or self._no_noise, self.columns_.states)
+        return observed(rows, self.columns_, channel or self._no_noise)
 
     def posteriors(self, data: Observations, spread: bool = False) -> Iterator[tuple[slice, Moments]]:
         with working(self):
@@ -214,7 +241,10 @@ class PriorEstimator(BaseEstimator, ABC):
     @property
     def running_prior(self) -> Any:
         """`prior_` with its tails, set to run where the estimator's parameters now say."""
-        return self._placed_prior if self.fences_ is None else HeavyTailed(self._placed_prior, self.fences_)
+        return self._with_tails(self._placed_prior)
+
+    def _with_tails(self, prior: Any) -> Any:
+        return prior if self.fences_ is None else HeavyTailed(prior, self.fences_)
 
     @property
     def _placed_prior(self) -> Any:
@@ -225,13 +255,12 @@ class PriorEstimator(BaseEstimator, ABC):
         seeded = isinstance(self.random_state, numbers.Integral)
         return Stream(int(self.random_state) if seeded else self.seed_)
 
-    def training_data(self, X: Any, errors: Any) -> tuple[Rows, Columns, Observations]:
-        if self.visible not in VISIBLE:
-            raise InputError(f"visible must be 'auto', 'binary' or 'gaussian', not {self.visible!r}")
-        rows, columns = training_rows(X, self.noise if errors is None else Gaussian(0), VISIBLE[self.visible])
-        channel = _channel_of(rows, self.noise, errors, None) or self._no_noise
-        data = Observations.checked(rows.values, channel, columns.states)
-        data.channel.check_for_fitting(rows.values, columns.states)
+    def training_data(self, X: Any, errors: Any, visible: Any = None) -> tuple[Rows, Columns, Observations]:
+        if errors is not None and self.noise is not None:
+            raise InputError("give either noise or errors, not both")
+        rows, columns = training_rows(X, self.noise if errors is None else Gaussian(1.0), visible or self.visible)
+        rows, data = observed(rows, columns, _channel_of(rows, self.noise, errors, None) or self._no_noise)
+        data.channel.check_for_fitting(data.values, columns.states)
         return rows, columns, data
 
     @property
@@ -247,6 +276,14 @@ def working(model: Any) -> Iterator[None]:
     """On the threads, and with the progress shown, that its `n_jobs` and `verbose` ask for."""
     with parallel.threads(model.n_jobs), progress.shown(bool(model.verbose)):
         yield
+
+
+def note_unseen(rows: Rows) -> None:
+    if rows.unseen is not None and rows.columns is not None:
+        names = in_brief([rows.columns.name(at) for at in np.flatnonzero(rows.unseen.any(axis=0)).tolist()])
+        progress.warn(
+            f"Left as they are: {rows.unseen.sum():,} cells of {names}, whose categories the model hasn't seen."
+        )
 
 
 def is_auto(value: Any) -> bool:

@@ -11,24 +11,29 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 
 from debolt import progress
 from debolt.arrays import Array
-from debolt.batches import in_batches
-from debolt.channels import Channel, Exact, as_channel
-from debolt.columns import Columns, Kind
+from debolt.batches import in_batches, likelihood
+from debolt.channels import Channel, Distortion, Exact, as_channel
+from debolt.coding import training_rows
+from debolt.columns import Columns
 from debolt.errors import DivergenceError, InputError, finite
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
-from debolt.observations import Observations, training_rows
+from debolt.observations import Observations
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import validation_effort
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
+from debolt.priors.recoded import Code, inner_and_code, recoded
 from debolt.randomness import Stream, seed_from
 from debolt.rows import is_frame
-from debolt.training import machines
+from debolt.training import codes, machines
 from debolt.training.checkpoints import Checkpoint
+from debolt.training.folds import Folds, is_ahead
 from debolt.training.loop import Schedule, batches, take_steps
 from debolt.training.validation import BLOW_UPS, Split, validated_training
 
 _ONLINE_ROWS = 10_000  # What `partial_fit` sizes a machine for, since it can't know.
+_MANY_REALS = 32
+_TRIAL_STEPS = 300
 
 
 class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorEstimator):
@@ -38,11 +43,15 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     ----------
     hidden : tuple of int, or "auto"
         The hidden layers' sizes, from the visible layer up. "auto" is one layer, sized by the data.
-    noise : Flip, Gaussian, Laplace, Hamming, SquaredError or None
-        What the rows were seen through. With None they are clean, but for blanks.
-    visible : "auto", "binary" or "gaussian"
-        "auto" follows the noise, or with no noise is binary for data that is all 0 and 1. With "binary"
-        and no noise, values between 0 and 1 are probabilities.
+    noise : a noise, a distortion, a dictionary of noises by column, or None
+        What the rows were seen through. With None, and in columns that a dictionary leaves out, they are clean but
+        for blanks.
+    visible : "auto", "found", "binary", "categorical", "ordered", "gaussian", or a dictionary of kinds by column
+        "found" gives each column the kind that its values show. A dictionary does too, but for the columns for which it
+        says "category", "ordered" or "real", or lists the categories. Its key "*" stands for every column.
+        "auto" is "found" for text, flips, or a noise for each column. Otherwise it is binary for data that is all 0
+        and 1, and Gaussian for other numbers. With "binary" and no noise, values between 0 and 1 are probabilities.
+        "binary" and "gaussian" always give plain units: no exclusive bits are grouped, and no real is given levels.
     covariance : "full" or "diagonal"
         Of a Gaussian visible layer, given the hidden units.
     n_steps, batch_size, learning_rate, weight_decay, sweeps : number or "auto"
@@ -68,6 +77,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         is listed once for each of its repeats that is held out.
     """
 
+    prior_type = Machine
     _online: BoltzmannLearner | None
 
     def __init__(
@@ -75,7 +85,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         hidden: Any = "auto",
         noise: Any = None,
         *,
-        visible: str = "auto",
+        visible: Any = "auto",
         covariance: str = "full",
         n_steps: Any = "auto",
         batch_size: Any = "auto",
@@ -105,10 +115,6 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         self.device = device
         self.verbose = verbose
 
-    @staticmethod
-    def prior_type(states: Array) -> Any:
-        return Machine
-
     @classmethod
     def from_parameters(
         cls, weights: Sequence[Any], biases: Sequence[Any], sigma: Any = None, states: Any = None, **options: Any
@@ -127,22 +133,24 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         visible = "auto" if states is not None else "binary" if sigma is None else "gaussian"
         covariance = options.get("covariance", "full" if sigma is None else "diagonal")
         model.set_params(hidden=machine.hidden, visible=visible, covariance=covariance)
+        categories = {at: list(range(size)) for at, size in enumerate(machine.states.tolist()) if size > 2}
+        columns = Columns(machine.states.shape, machine.states, None, categories)
         seed = 0 if model.random_state is None else seed_from(model.random_state)
-        return model.adopt(machine, Columns(machine.states.shape, machine.states), seed, as_channel(model.noise))
+        return model.adopt(machine, columns, seed, as_channel(model.noise))
 
     def to_parameters(self) -> dict[str, Any]:
-        """`weights` and `biases` as `from_parameters` takes them, and `sigma` or a full `covariance`."""
-        return parameters_of(self.prior_)
+        """`weights` and `biases` as `from_parameters` takes them, and `sigma` or a full `covariance`.
+
+        A machine with other units than bits or reals has `states` too. Exclusive bits are then one category, after the
+        bits that are on their own, and a real that was given levels is those.
+        """
+        return parameters_of(inner_and_code(self.prior_)[0])
 
     def transform(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
         """The top layer's probabilities given each row, by mean field: (rows, top layer)."""
         data, machine = self.observations(X, noise, errors)[1], self.prior_
-
-        def top_layer(tilts: list[Any], stream: Stream) -> Array:
-            return np.mean([machine.top_layer(tilt) for tilt in tilts], axis=0)
-
         with working(self):
-            parts = in_batches(machine, data, top_layer, self.stream, "Transforming")
+            parts = in_batches(machine, data, lambda tilt, _: machine.top_layer(tilt), self.stream, "Transforming")
             return finite("the top layer", np.concatenate([top for _, top in parts]))
 
     def partial_fit(self, X: Any, y: Any = None, errors: Any = None) -> Self:
@@ -155,18 +163,18 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         else:
             (_, columns, data), seed = self.training_data(X, errors), seed_from(self.random_state)
         stream, design = Stream(seed)["online"], self._design(max(len(data), _ONLINE_ROWS), sharpened=0.0)
+        machine, code = inner_and_code(self.prior_ if fitted else None)
+        data, design = data.recoded(code), replace(design, ordered=columns.ordered)
         with working(self):
             learner = getattr(self, "_online", None)
-            self._online = learner = learner or machines.new_learner(
-                data, design, self.prior_ if fitted else None, 0, stream
-            )
+            self._online = learner = learner or machines.new_learner(data, design, machine, 0, stream)
             schedule, done = Schedule(None, design.settings.get("batch_size", 128)), learner.updates
             rows = batches(np.arange(len(data)), schedule.batch_size, stream["order"][done])
             steps, rate = range(done, done - (-len(data) // schedule.batch_size)), 0.5 / np.sqrt(1 + done / 200)
             try:
                 with np.errstate(over="raise", invalid="raise"):
                     deque(take_steps(learner, data, rows, schedule, steps, stream, rate), maxlen=0)
-                machine = learner.prior
+                machine = recoded(learner.prior, code)
             except BLOW_UPS:
                 self._online = None
                 raise DivergenceError("training diverged on this batch, which was dropped: lower the rate") from None
@@ -180,7 +188,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         """Plain block Gibbs from these rows, one chain a row. Each call goes on with new random numbers."""
         rows, data = self.observations(X, Exact())
         if np.isnan(rows.values).any():
-            raise InputError("a chain can't start from a row with blanks")
+            raise InputError("a chain can't start from a row with blanks, or with a category that the model lacks")
         stream = self._fresh_stream(random_state)["gibbs"]
         if random_state is None:
             self._gibbs_calls: int = getattr(self, "_gibbs_calls", 0) + 1
@@ -195,32 +203,60 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     @property
     def _placed_prior(self) -> Any:
-        return self.prior_ if self.prior_.device == self.device else replace(self.prior_, device=self.device)
+        return self.prior_.on(self.device)
 
     def student(self, covariance: str) -> Self:
         """It starts from this machine where the forms agree. A full covariance starts better in closed form."""
         forms = {self.prior_.describe().get("covariance"), covariance}
-        warm = None in forms or forms == {"diagonal"}
+        warm = None in forms or forms == {"diagonal"} or bool(self.columns_.states.any())
         student = type(self)(self.prior_.hidden, covariance=covariance, warm_start=warm, n_jobs=self.n_jobs)
         student.set_params(device=self.device, verbose=self.verbose)
         return student.adopt(self.prior_, self.columns_, self.seed_, None) if warm else student
 
-    def training_data(self, X: Any, errors: Any) -> Any:
+    def training_data(self, X: Any, errors: Any, visible: Any = None) -> Any:
         """A warm start takes the columns in the fitted machine's order."""
-        if not (self.warm_start and hasattr(self, "prior_") and is_frame(X) and self.columns_.names):
-            return super().training_data(X, errors)
+        if not (self._is_warm and ((is_frame(X) and self.columns_.names) or self.columns_.categories)):
+            return super().training_data(X, errors, visible)
         rows, data = self.observations(X, self.noise and clone(as_channel(self.noise)), errors)
         return rows, self.columns_, data
 
-    def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> Machine:
+    @property
+    def _is_warm(self) -> bool:
+        return self.warm_start and hasattr(self, "prior_")
+
+    def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+        code: Code | None = None
+        if self._is_warm:
+            code = inner_and_code(self.prior_)[1]
+            if code is not None and not np.array_equal(code.outer_states, data.states):
+                raise InputError("a fitted machine can only go on with data of the same kind and width")
+        elif self.visible not in ("binary", "gaussian"):
+            code = codes.exclusive_bits(data, stream["code"]) or self._levels(data, stream["code"])
+        ordered = np.ones(data.shape[1], bool) if code and not data.states.any() else columns.ordered
+        return recoded(self.learn(data.recoded(code), stream, checkpoint, ordered), code)
+
+    def _levels(self, data: Observations, stream: Stream) -> Code | None:
+        """Levels for many reals, if short fits show that ordered units suit them better than Gaussian ones."""
+        if data.shape[1] < _MANY_REALS or len(data) < 500 or isinstance(data.channel.remembered, Distortion):
+            return None
+        if (code := codes.levels(data, stream)) is None:
+            return None
+        folds, scores = Folds.of(data.repeated(10**6, stream), stream), []
+        for own in (code, None):
+            trial = clone(self).set_params(n_steps=_TRIAL_STEPS)
+            with progress.hidden():
+                prior = trial.learn(folds.training(0).recoded(own), stream, None, np.ones(data.shape[1], bool))
+                held_out = data.take(folds.held_out(0)[:200])
+                scores.append(likelihood(recoded(prior, own), held_out, stream, 0.002).rows)
+        return code if is_ahead(scores[0], scores[1]) else None
+
+    def learn(
+        self, data: Observations, stream: Stream, checkpoint: Checkpoint | None, ordered: Array | None = None
+    ) -> Machine:
         self._online, data = None, data.repeated()
-        split, fitted = (
-            Split.of(data, stream["split"]),
-            self.prior_ if self.warm_start and hasattr(self, "prior_") else None,
-        )
-        learner = machines.new_learner(
-            data.take(np.sort(split.training)), self._design(len(data)), fitted, len(data), stream
-        )
+        split, fitted = Split.of(data, stream["split"]), inner_and_code(self.prior_)[0] if self._is_warm else None
+        design = replace(self._design(len(data)), ordered=ordered)
+        learner = machines.new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
         self.recipe_ = recipe = learner.recipe
         schedule = Schedule(recipe.steps, recipe.batch_size, int(recipe.sharpened * recipe.steps))
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
@@ -239,6 +275,14 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             )
         self.held_out_ = np.sort(split.held_out if data.rows is None else data.rows[split.held_out])
         return machines.finished(learner, data, fitted is not None and fitted.starts is not None, stream["finish"])
+
+    def learn_more(self, prior: Any, data: Observations, stream: Stream) -> Machine:
+        data, design = data.repeated(), self._design(data.total)
+        learner = machines.new_learner(data, design, prior, len(data), stream)
+        schedule = Schedule(max(learner.recipe.steps // 20, 100), learner.recipe.batch_size)
+        rows = batches(np.arange(len(data)), schedule.batch_size, stream["order"])
+        deque(take_steps(learner, data, rows, schedule, range(schedule.steps or 0), stream, 0.3), maxlen=0)
+        return learner.prior
 
     def _design(self, rows: int, **chosen: Any) -> machines.Design:
         hidden = None if is_auto(self.hidden) else _layer_sizes(self.hidden)
@@ -259,7 +303,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
 def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachine:
     """The Gaussian that a full-covariance machine starts from, as a machine whose one hidden unit is idle."""
-    rows, columns = training_rows(X, noise, Kind.REALS)
+    rows, columns = training_rows(X, noise, "gaussian")
     data, design = (
         Observations.checked(rows.values, noise, columns.states),
         machines.Design(len(X), (1,), True, True, None, {}),

@@ -9,6 +9,7 @@ from debolt.columns import Kind
 from debolt.estimators.base import PriorEstimator, is_auto, is_diagonal, positive_integer
 from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.recoded import inner_and_code, recoded
 from debolt.randomness import Stream
 from debolt.training import mixtures
 from debolt.training.checkpoints import Checkpoint
@@ -22,8 +23,7 @@ class Mixture(PriorEstimator):
     ----------
     n_components : int or "auto"
         "auto" grows the mixture until held-out noisy rows stop gaining.
-    noise : as for `BoltzmannMachine`, or a dictionary of noises by a data frame's columns
-        With a dictionary the columns may be of several kinds, and those that it doesn't name are exact.
+    noise : as for `BoltzmannMachine`
     covariance : "full" or "diagonal"
         Of the real columns, in each component.
     visible, random_state, n_jobs, verbose
@@ -32,15 +32,17 @@ class Mixture(PriorEstimator):
     Attributes
     ----------
     history_ : each number of components tried, with its held-out log-likelihood a row.
-    weights_, means_, covariances_ : of the real columns in the data's units, or if there are none, of the bits.
+    weights_, means_, covariances_ : of the real columns in the data's units, or if there are none, each bit's P(1).
     """
+
+    prior_type = FiniteMixture
 
     def __init__(
         self,
         n_components: Any = "auto",
         noise: Any = None,
         *,
-        visible: str = "auto",
+        visible: Any = "auto",
         covariance: str = "full",
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -54,10 +56,6 @@ class Mixture(PriorEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @staticmethod
-    def prior_type(states: Array) -> type[FiniteMixture]:
-        return FiniteMixture
-
     @property
     def weights_(self) -> Array:
         return self.prior_.weights
@@ -65,13 +63,21 @@ class Mixture(PriorEstimator):
     @property
     def means_(self) -> Array:
         reals = self.prior_.families.get(Kind.REALS)
-        return reals.centre + reals.units * reals.means if reals else self.prior_.families[Kind.BITS].means
+        if reals:
+            return reals.centre + reals.units * reals.means
+        mixture, code = inner_and_code(self.prior_)
+        blank = Observations.checked(np.full((1, self.n_features_in_), np.nan), None, self.columns_.states).tilt()
+        each = (recoded(mixture.only(at), code) for at in range(len(self.weights_)))
+        return np.vstack([own.posterior(blank, self.stream).mean for own in each])
 
     @property
     def covariances_(self) -> Array:
         if (reals := self.prior_.families.get(Kind.REALS)) is None:
             raise AttributeError("only real columns have covariances")
         return reals.covariances * np.outer(reals.units, reals.units)
+
+    def learn_more(self, prior: Any, data: Observations, stream: Stream) -> FiniteMixture:
+        return mixtures.converged(prior, data, len(prior.weights), stream, rough=False)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> FiniteMixture:
         data, diagonal = data.repeated(), is_diagonal(self.covariance)

@@ -11,6 +11,7 @@ from debolt.arrays import Array, flattened, under
 from debolt.columns import Columns
 from debolt.errors import InputError
 from debolt.files.archive import read_archive, write_archive
+from debolt.priors import recoded
 from debolt.priors.tails import Fences
 
 _LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device")
@@ -31,6 +32,10 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         "patches": patches,
     }
     arrays = model.prior_.to_arrays() | flattened({"fences": vars(model.fences_) if model.fences_ else {}})
+    if columns.ordered is not None:
+        arrays["columns.ordered"] = columns.ordered
+    if columns.bounds is not None:
+        arrays["columns.bounds"] = np.nan_to_num(columns.bounds)
     _restored(type(model), facts, arrays, f"the model for {path}")  # Nothing is written that can't be opened.
     write_archive(path, "model", facts, arrays)
 
@@ -47,6 +52,8 @@ def stored_options(model: Any) -> dict[str, Any]:
     options = {name: value for name, value in model.get_params(deep=False).items() if name not in _LOCAL_OPTIONS}
     if not isinstance(options["random_state"], numbers.Integral):
         options["random_state"] = None
+    if isinstance(options.get("visible"), dict):
+        options["visible"] = {str(name): np.asarray(kind).tolist() for name, kind in options["visible"].items()}
     return {name: np.asarray(value).tolist() for name, value in options.items()}
 
 
@@ -55,11 +62,17 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds numbers that aren't finite")
         states = np.broadcast_to(facts["states"], np.prod(facts["row_shape"]))
-        columns = Columns(tuple(facts["row_shape"]), states, facts["columns"], dict(facts["categories"]))
+        columns = Columns(
+            tuple(facts["row_shape"]), states, facts["columns"], dict(facts["categories"]), **under("columns", arrays)
+        )
+        if any(own is not None and own.shape[-1:] != states.shape for own in (columns.ordered, columns.bounds)) or any(
+            len(labels) != states[at] for at, labels in columns.categories.items()
+        ):
+            raise ValueError("its columns' kinds don't match")
         options = {name: tuple(value) if isinstance(value, list) else value for name, value in facts["options"].items()}
         noise = channels.restored(facts["noise"])
         model = estimator(noise=noise, **options)
-        prior, fences = model.prior_type(states).from_arrays(arrays, states), under("fences", arrays)
+        prior, fences = recoded.from_arrays(model.prior_type, arrays, states), under("fences", arrays)
         if fences and {fences[name].shape for name in ("low", "high", "width")} != {(np.sum(states == 0),)}:
             raise ValueError("its fences don't match its columns")
         model.adopt(
@@ -71,7 +84,7 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         )
         model.needs_noise_ = bool(facts["needs_noise"])
         return model
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{what} is damaged: {error}") from None
 
 

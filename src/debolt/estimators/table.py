@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from debolt.arrays import Array
+from debolt.columns import Columns
 from debolt.errors import InputError
 from debolt.estimators.base import PriorEstimator
 from debolt.observations import Observations
@@ -23,6 +23,7 @@ class ProbabilityTable(PriorEstimator):
     """
 
     visible = "auto"
+    prior_type = StringTable
 
     def __init__(
         self,
@@ -37,9 +38,8 @@ class ProbabilityTable(PriorEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @staticmethod
-    def prior_type(states: Array) -> type[StringTable]:
-        return StringTable
+    def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+        return self.learn(data, stream, checkpoint)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> StringTable:
         if (data.states != 2).any():

@@ -8,6 +8,8 @@ BLANKS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
     | {"?", ".", "-", "--", "—", "–", "\\n"}
 )
+# Among words these may be answers, or a sequence's gaps.
+TEXT_BLANKS = BLANKS - {"none", "nil", "-", "--", "—", "–"}
 # Each pair is (0, 1).
 WORD_PAIRS = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"), ("off", "on"))
 WORDS = {word: bit for pair in WORD_PAIRS for bit, word in enumerate(pair)}
@@ -15,6 +17,7 @@ WORDS = {word: bit for pair in WORD_PAIRS for bit, word in enumerate(pair)}
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
 _NUMBER_LIKE = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
+_LIMIT = re.compile(r"([<>≤≥])=?\s*(.+)")
 _PADDED = re.compile(r"0\d+")
 
 
@@ -25,7 +28,16 @@ def plain(cell: str) -> str:
 
 
 def is_value(text: str) -> bool:
+    text = limit(text)[1]
     return text not in BLANKS and (number(text, ".") is not None or number(text, ",") is not None)
+
+
+def limit(text: str) -> tuple[int, str]:
+    """−1 for a plain cell such as <0.3, 1 for >0.3 and otherwise 0, and its number's text."""
+    found = _LIMIT.fullmatch(text)
+    if not found or not _NUMBER_LIKE.fullmatch(found[2]):
+        return 0, text
+    return (-1 if found[1] in "<≤" else 1), found[2]
 
 
 def is_padded(text: str) -> bool:

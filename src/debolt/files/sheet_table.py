@@ -1,16 +1,17 @@
 """A table in a file, and writing it back as it came."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files import sheets
 from debolt.files.layout import layout_of
-from debolt.files.tables import Reading, Table
+from debolt.files.tables import DRAW, Reading, Table, each_column
 
 
 class SheetTable(Table):
@@ -23,19 +24,34 @@ class SheetTable(Table):
         header = [] if layout.header is None else [sheets.text_of(cell).strip() for cell in sheet.rows[layout.header]]
         super().__init__(str(path), header, (len(self.body), layout.width), reading)
 
-    def write(self, path: Path, columns: list[int], values: Array, bits: bool, same_quantity: bool) -> None:
+    def write(self, path: Path, columns: list[int], values: Any, bits: list[int], same_quantity: bool) -> None:
         """Write the table with new `values` in these columns. If of the `same_quantity`, equal cells are left alone."""
-        suffix, width = path.suffix.lower(), len(self.names)
-        as_text = suffix in sheets.TEXT_SUFFIXES
-        retyped = self.sheet.is_text and not as_text
-        rows = [list(row) for row in self.sheet.rows]
-        for column, old, new in zip(columns, self.numbers(columns, bits).T, values.T, strict=True):
-            spellings, mark = self._spellings(column, old, columns, as_text) if bits else (), self._decimal(column)
-            for row in np.flatnonzero(old != new) if same_quantity and not retyped else range(len(new)):
-                cell = spellings[int(new[row])] if bits else float(new[row])
+        rows, edited = self._rows_with(path, columns, values, bits, same_quantity)
+        sheets.write_sheet(path, self.sheet, rows, self.names, self.body, edited)
+
+    def write_draws(self, path: Path, columns: list[int], tables: Iterable[Any], bits: list[int]) -> None:
+        """The header, and then the table's rows once for each set of values, numbered in a last column."""
+        rows: list[list[Any]] = [[*self.names, DRAW]] if self.has_header else []
+        width = len(self.names)
+        for number, values in enumerate(tables, 1):
+            own = self._rows_with(path, columns, values, bits, True)[0]
+            rows += [[*(own[row] + [None] * width)[:width], number] for row in self.body]
+        sheet = replace(self.sheet, rows=[], tab=None, source=self.sheet.source if self.sheet.is_text else Path())
+        sheets.write_sheet(path, sheet, rows, [*self.names, DRAW], range(self.has_header, len(rows)), set())
+
+    def _rows_with(
+        self, path: Path, columns: list[int], values: Any, bits: list[int], same_quantity: bool
+    ) -> tuple[list[list[Any]], set[int]]:
+        """The sheet's rows as `path` is to have them, and which columns have changed."""
+        as_text, width, edited = path.suffix.lower() in sheets.TEXT_SUFFIXES, len(self.names), set()
+        retyped, rows = self.sheet.is_text and not as_text, [list(row) for row in self.sheet.rows]
+        for column, new in zip(columns, each_column(values), strict=True):
+            changed, cells = self.new_cells(column, new, bits, as_text)
+            for row in np.flatnonzero(changed) if same_quantity and not retyped else range(len(new)):
                 target = rows[self.body[row]]
                 target += [""] * (column + 1 - len(target))
-                target[column] = repr(cell).replace(".", mark) if as_text and not bits else cell
+                target[column] = cells[row]
+                edited.add(column)
         for column in set(range(width)) - set(columns) if retyped else ():
             if self.why_not_data(column) is None:  # Numbers that pass through stay numbers.
                 with suppress(InputError):
@@ -44,13 +60,7 @@ class SheetTable(Table):
                             rows[row][column] = float(value)
                         elif np.isnan(value):
                             rows[row][column] = None
-        if as_text:
-            sheets.write_text(path, self.sheet, rows)
-        elif suffix == ".xlsx":
-            sheets.write_workbook(path, self.sheet, rows, set(columns))
-        else:
-            by_column = {i: [rows[row][i] if i < len(rows[row]) else None for row in self.body] for i in range(width)}
-            sheets.write_parquet(path, self.sheet, self.names, by_column, set(columns))
+        return rows, edited
 
     def _line(self, row: int) -> str:
         return f"{self.source}, line {self.sheet.lines[self.body[row]]}"

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,6 +56,19 @@ def text_of(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
+def write_sheet(
+    path: Path, sheet: Sheet, rows: list[list[Any]], names: list[str], body: Sequence[int], edited: set[int]
+) -> None:
+    """In the format of `path`. Parquet takes the `body` rows under these `names`."""
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        write_text(path, sheet, rows)
+    elif path.suffix.lower() == ".xlsx":
+        _write_workbook(path, sheet, rows, edited)
+    else:
+        columns = {at: [rows[row][at] if at < len(rows[row]) else None for row in body] for at in range(len(names))}
+        _write_parquet(path, sheet, names, columns, edited)
+
+
 def write_text(path: Path, sheet: Sheet, rows: list[list[Any]]) -> None:
     separator = "\t" if path.suffix.lower() == ".tsv" else sheet.separator
     if path.suffix.lower() == ".csv" and sheet.source.suffix.lower() == ".tsv":
@@ -65,7 +79,7 @@ def write_text(path: Path, sheet: Sheet, rows: list[list[Any]]) -> None:
         csv.writer(file, delimiter=separator, lineterminator=sheet.newline).writerows(rows)
 
 
-def write_workbook(path: Path, sheet: Sheet, rows: list[list[Any]], edited: set[int]) -> None:
+def _write_workbook(path: Path, sheet: Sheet, rows: list[list[Any]], edited: set[int]) -> None:
     """A workbook is edited in place of being rebuilt, which keeps its formats and its other sheets."""
     import openpyxl
     from openpyxl.utils.exceptions import IllegalCharacterError
@@ -90,7 +104,7 @@ def write_workbook(path: Path, sheet: Sheet, rows: list[list[Any]], edited: set[
     book.save(path)
 
 
-def write_parquet(path: Path, sheet: Sheet, names: list[str], columns: dict[int, list[Any]], edited: set[int]) -> None:
+def _write_parquet(path: Path, sheet: Sheet, names: list[str], columns: dict[int, list[Any]], edited: set[int]) -> None:
     import pandas as pd
     from pyarrow.parquet import read_table
 
@@ -104,7 +118,7 @@ def write_parquet(path: Path, sheet: Sheet, names: list[str], columns: dict[int,
     else:
         frame = read_table(sheet.source).to_pandas(integer_object_nulls=True)  # or long identifiers become floats
         indexed = len(_index_names(frame))
-        if min(edited) < indexed:
+        if min(edited, default=indexed) < indexed:
             raise InputError(f"the index of {sheet.source} can't be rewritten: choose other columns with --columns")
         for index in edited:
             frame.isetitem(index - indexed, pd.Series(columns[index], index=frame.index))

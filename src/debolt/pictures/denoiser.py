@@ -10,12 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from debolt.arrays import Array
 from debolt.channels import Channel, as_channel
+from debolt.coding import training_rows
 from debolt.columns import Columns, Kind, states_of
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
-from debolt.estimators.base import OWN_NOISE, VISIBLE, is_auto, positive_integer, working
+from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
 from debolt.estimators.mixture import Mixture
-from debolt.observations import Observations, training_rows
+from debolt.observations import Observations
 from debolt.pictures import overlaps
 from debolt.pictures.patches import PatchPool, as_pictures
 from debolt.randomness import Stream, seed_from
@@ -132,19 +133,17 @@ class PatchDenoiser(BaseEstimator):
             model.fit(pool.draw(_TRAINING_PATCHES, stream["patches"]).reshape(-1, side, side, channels))
             return None
         rows = pool.draw(count, stream["patches"])
-        states = training_rows(rows, noise, VISIBLE[model.visible])[1].states
+        states = training_rows(rows, noise, model.visible)[1].states
         data, components = Observations.checked(rows, noise, states), model.n_components
         data.channel.check_for_fitting(rows, states)
         components = _components(len(pool), states) if is_auto(components) else components
         with working(model):
             nearly = mixtures.grown(data, positive_integer(components, "n_components"), stream)
             columns = Columns((side, side, channels), states)
-            model.adopt(mixtures.after(nearly, data, _LAST_EPOCHS, stream), columns, seed, noise)
+            model.adopt(mixtures.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
             if probing and (level := data.channel.level) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
                 nudged = rows + PatchPool(overlaps.probes(pictures, level), side).draw(count, stream["patches"])
-                return mixtures.after(
-                    nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS, stream
-                )
+                return mixtures.after(nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS)
         return None
 
     def _posterior(self, X: Any, noise: Any, nudged_prior: Any) -> list[Denoised]:
@@ -201,7 +200,7 @@ def _joined(planes: list[Any], shape: tuple[int, ...]) -> tuple[Array, Array]:
 
 def _same_everywhere(noise: Any) -> Channel | None:
     channel = as_channel(noise)
-    if channel is not None and (channel.axes or channel.redraws):
+    if channel is not None and (channel.axes or channel.is_approximated):
         raise InputError(
             "patches take a noise that is the same at every pixel: one Gaussian level, or one pair of flip rates"
         )

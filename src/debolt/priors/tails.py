@@ -77,11 +77,13 @@ class HeavyTailed:
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
         aside, reals, cells = self._fenced(tilt), self.prior.states == 0, tilt.reals
-        moments = self.prior.posterior(_without(tilt, aside), stream, spread or self.outliers > 0)
-        if not (self.outliers or aside.any()):
+        # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
+        seeking = self.outliers > 0 and not cells.likelihoods
+        moments = self.prior.posterior(_without(tilt, aside), stream, spread or seeking)
+        if not (seeking or aside.any()):
             return moments
         belief = aside * 1.0
-        for attempt in range(_ROUNDS if self.outliers else 0):
+        for attempt in range(_ROUNDS * seeking):
             squares = np.where(aside, 0, residual_squares(cells, moments.of_columns(reals, self.prior.states)))
             belief = np.where(aside, belief, outlier_probability(squares, self.outliers) * cells.seen * ~cells.exact)
             # An outlier drags the rest of its row along, so only the worst are set aside at once.
@@ -128,8 +130,4 @@ def outlier_share(squares: Array) -> float:
 
 
 def _without(tilt: Tilt, cells: Array) -> Tilt:
-    if not cells.any():
-        return tilt
-    reals = tilt.reals
-    observed = np.where(cells | ~reals.seen, np.nan, reals.observed)
-    return tilt.replaced(RealTilt.of(observed, reals.variance))
+    return tilt.replaced(tilt.reals.without(cells)) if cells.any() else tilt

@@ -1,65 +1,191 @@
-"""Which of a table's columns are modelled."""
+"""Which of a table's columns are modelled, and which of those each noise falls on."""
 
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from debolt import progress
-from debolt.channels import Channel
-from debolt.columns import Kind
+from debolt.channels import Channel, Distortion
+from debolt.columns import Columns, Kind, in_brief
 from debolt.errors import InputError
 from debolt.files.tables import Table, name_key
+from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes
+from debolt.sources.assignments import EVERY
 from debolt.sources.noise import pattern_of, reference_of
 
 _ERROR_BAR_NAMES = ("{}_err", "{}_error", "{}_sd", "{}_std", "{}_sigma", "e_{}", "err_{}", "sigma_{}")
-_MOST_LABELS = 12
+_CODES_FOR_BLANKS = (7, 8, 9, 77, 88, 97, 98, 99, 999, -1, -7, -8, -9, -99)
 
 
-def chosen_columns(
-    table: Table, noise: Channel | None, wanted: Any, modelled: list[str] | None, groups: Any, named: list[Any]
-) -> list[int]:
-    """wanted: by the user. modelled: by a model. groups: to group by. named: given their own noise."""
-    template = pattern_of(noise)
-    asked = None if wanted is None else table.columns(wanted)
-    if modelled and table.has_header:
-        columns = [table.column(name, needed_by="the model") for name in modelled]
-        if asked is not None and sorted(asked) != sorted(columns):
-            raise InputError(f"--columns doesn't match the model's columns, which are {', '.join(modelled)}")
-        reasons = {c: "not in the model" for c in range(len(table.names)) if c not in columns and not template}
-    elif asked is not None:
-        return asked
-    else:
-        reasons = {column: why for column in range(len(table.names)) if (why := table.why_not_data(column))}
-        grouping = table.columns(groups) if groups else []
-        names = [name_key(name) for name in table.names]
-        if template:
-            partners = {column: name_key(template.replace("{}", name)) for column, name in enumerate(table.names)}
-            grouping += [names.index(partner) for partner in partners.values() if partner in names]
-            reasons = {c: reasons.get(c, "no error bars") for c, partner in partners.items() if partner not in names}
-        elif named:
-            reasons = {column: why for column, why in reasons.items() if column not in table.columns(named)}
-        elif noise and noise.kinds == (Kind.REALS,) and not noise.axes and not reference_of(noise).startswith("@"):
-            others = [column for column in range(len(names)) if column not in (*reasons, *grouping)]
-            reasons |= _free_of_one_level(table, others, 0 if reference_of(noise) else noise.level)
-        columns = [column for column in range(len(names)) if column not in reasons and column not in grouping]
-        reasons = {column: why for column, why in reasons.items() if column not in grouping}
-    left = ", ".join(f"{table.names[column]} ({why})" for column, why in reasons.items() if why != "empty")
-    if not columns:
-        raise InputError(f"{table.source} has no column to model: {left}. Name the ones to use with --columns.")
-    if left:
-        progress.note(f"Not modelled: {left}. Choose otherwise with --columns.")
-    return columns
+@dataclass(frozen=True)
+class Plan:
+    """columns: those that are modelled. noises: each with the columns that it falls on, and how they were named."""
+
+    columns: list[int]
+    noises: list[tuple[list[int], Channel, Any]]
+    kinds: dict[int, Told]
 
 
-def _free_of_one_level(table: Table, columns: list[int], level: float) -> dict[int, str]:
-    """The numeric columns that a single Gaussian level can't be meant for, with the reason."""
-    error_bars = {name_key(form.format(table.names[column])) for form in _ERROR_BAR_NAMES for column in columns}
-    reasons = {column: "error bars" for column in columns if name_key(table.names[column]) in error_bars}
-    others = [column for column in columns if column not in reasons]
-    distinct = {column: np.unique(np.nan_to_num(table.numbers([column]))) for column in others}
-    whole = [column for column in others if not (distinct[column] % 1).any()]
-    for column in whole if len(whole) < len(others) else ():
-        labels = len(distinct[column]) <= min(_MOST_LABELS, table.rows / 5)
-        if labels or (0 < level < 1 and table.rows >= _MOST_LABELS):
-            reasons[column] = "whole numbers beside decimals"
-    return reasons
+class Planner:
+    """wanted: the columns that the user chose. groups: those to group by.
+
+    informed: whether columns with no noise are modelled too, unasked.
+    """
+
+    def __init__(self, table: Table, model: Columns | None, wanted: Any, groups: Any, informed: bool) -> None:
+        self._table, self._model, self._informed = table, model, informed
+        self._asked = None if wanted is None else table.columns(wanted)
+        self._silent = set(table.columns(groups) if groups else [])
+        self._reasons: dict[int, str] = {}
+        self._kinds: dict[int, Told] = {}
+        self._tally = cache(lambda column: Tally.of(table.numbers([column])[:, 0]))
+
+    def plan(self, noises: list[tuple[Any, Channel]], kinds: list[tuple[Any, Told]]) -> Plan:
+        table = self._table
+        named = [(table.columns(own), noise, own) for own, noise in noises if own not in (None, EVERY)]
+        general = [(own, noise) for own, noise in noises if own in (None, EVERY)]
+        taken = [column for own, *_ in named for column in own]
+        if len(general) > len({Kind.BITS in noise.kinds for _, noise in general}) or len(set(taken)) < len(taken):
+            raise InputError("a column is given two noises. Name each noise's columns, as in --noise a,b=flip:0.1.")
+        self._kinds = {column: kind for own, kind in kinds if own != EVERY for column in table.columns(own)}
+        for own, noise in [(own, noise) for own, noise, _ in named] + [
+            (range(len(table.names)), n) for _, n in general
+        ]:
+            self._silent |= set(self._partners(own, noise).values())
+        chosen = self._chosen(taken)
+        usual = next((kind for own, kind in kinds if own == EVERY), None)
+        if usual is not None:
+            suited = [own for own in chosen if usual is Told.CATEGORY or not table.is_text(own)]
+            self._kinds = dict.fromkeys(suited, usual) | self._kinds
+        for own, noise in sorted(general, key=lambda pair: Kind.BITS not in pair[1].kinds):
+            free = [column for column in chosen if column not in taken]
+            falls = (self._swapped if Kind.BITS in noise.kinds else self._measured)(free, noise, own == EVERY)
+            if not falls:
+                raise InputError(self._no_column(f"that {noise.name or 'the noise'} can fall on", free))
+            named.append((falls, noise, None))
+            taken += falls
+        for own, noise, _ in named:
+            self._check_codes(own if Kind.BITS in noise.kinds else [])
+        if noises and self._asked is None and self._model is None:
+            self._reasons |= {own: why for own in chosen if own not in taken and (why := self._why_no_help(own))}
+        columns = [column for column in chosen if column not in self._reasons]
+        if not columns:
+            raise InputError(self._no_column("to model", []))
+        if left := self._left():
+            progress.note(f"Not modelled: {left}. Choose otherwise with --columns.")
+        return Plan(columns, named, self._kinds)
+
+    def _chosen(self, taken: list[int]) -> list[int]:
+        table, model, everything = self._table, self._model, range(len(self._table.names))
+        named = model and model.names and (model.given_names or set(model.names) <= set(table.names))
+        if model and model.names and named and table.has_header:
+            chosen = [table.column(name, needed_by="the model") for name in model.names]
+            if self._asked is not None and sorted(self._asked) != sorted(chosen):
+                raise InputError(f"--columns doesn't match the model's columns, which are {in_brief(model.names)}")
+            self._reasons = {own: "not in the model" for own in everything if own not in chosen}
+        elif self._asked is not None:
+            chosen = self._asked
+        else:
+            for column in set(everything) - {*taken, *self._kinds}:
+                why = table.why_not_data(column)
+                if why := table.why_not_categories(column) if why == "text" else why:
+                    self._reasons[column] = why
+            chosen = [own for own in everything if own not in self._reasons and own not in self._silent - {*taken}]
+        if outside := [table.names[own] for own in taken if own not in chosen]:
+            raise InputError(f"the noise names {in_brief(outside)}, which isn't among the columns that are modelled")
+        return chosen
+
+    def _swapped(self, free: list[int], noise: Channel, every: bool) -> list[int]:
+        """The bits or, if there are none, the categories."""
+        table, kinds = self._table, self._kinds
+        free = [own for own in free if kinds.get(own) is not Told.REAL]
+        numbers = [own for own in free if not table.is_text(own)]
+        self._check_codes(numbers)
+        coded = [own for own in free if own not in numbers or own in kinds or could_be_codes(self._tally(own))]
+        coded += [own for own in numbers if own not in coded and len(self._tally(own).values) < 2 and self._is_bit(own)]
+        bits = [own for own in numbers if own in coded and self._is_bit(own)]
+        bare = not (every or noise.named_labels or isinstance(noise, Distortion))
+        falls = bits if bits and bare else [own for own in free if own in coded]
+        if not falls and numbers:
+            table.check_bits(numbers, table.numbers(numbers, signed_bits=True))
+        return falls
+
+    def _is_bit(self, column: int) -> bool:
+        values = self._tally(column).values
+        return len(values) == 2 or bool(np.isin(values, (-1, 0, 1)).all() and len(values) < 2)
+
+    def _check_codes(self, columns: list[int]) -> None:
+        """A stray value among bits, or a code for "no answer" among categories, would change what a flip means."""
+        for column in columns:
+            if column in self._kinds or self._table.is_text(column):
+                continue
+            tally = self._tally(column)
+            if not tally.is_whole or {*tally.values} in ({1, 2}, {-1, 1}, {-1}, {2}):
+                continue
+            odd = np.setdiff1d(tally.values, (0, 1))
+            strays = 0 < len(odd) < len(tally.values) and tally.counts[np.isin(tally.values, odd)].sum() <= 2
+            runs = np.split(tally.values, np.flatnonzero(np.diff(tally.values) > 2) + 1)
+            apart = np.setdiff1d(tally.values, main := max(runs, key=len))
+            if len(apart) and len(main) > 1 and np.isin(apart, _CODES_FOR_BLANKS).all():
+                odd, strays = apart, "none" not in self._table.reading.blanks
+            elif len(odd) and np.isin((0, 1), tally.values).all() and 2 not in odd and -1 not in odd:
+                strays |= tally.counts[np.isin(tally.values, odd)].sum() < 0.1 * tally.counts.sum()
+            if strays:
+                row = int(np.argmax(np.isin(self._table.numbers([column])[:, 0], odd)))
+                place, name = self._table.place(row, column), self._table.names[column]
+                raise InputError(
+                    f"{place} isn't binary, nor like the column's other codes. Name a stand-in for a blank with "
+                    f"--blank, or if it is a category, give --kind '{name}=category'."
+                )
+
+    def _measured(self, free: list[int], noise: Channel, every: bool) -> list[int]:
+        """The numbers that it can be meant for."""
+        table, numbers = self._table, [own for own in free if not self._table.is_text(own)]
+        if pattern_of(noise):
+            paired = self._partners(numbers, noise)
+            return numbers if every or (self._asked and not paired) else [*paired]
+        one_level = not noise.axes and not reference_of(noise).startswith("@") and not isinstance(noise, Distortion)
+        if every or not one_level or self._asked is not None:
+            return numbers
+        if self._model is None:
+            bars = {name_key(form.format(table.names[column])) for form in _ERROR_BAR_NAMES for column in numbers}
+            self._reasons |= {column: "error bars" for column in numbers if name_key(table.names[column]) in bars}
+        numbers, level = [own for own in numbers if own not in self._reasons], 0 if reference_of(noise) else noise.level
+        whole = [own for own in numbers if self._tally(own).is_whole and own not in self._kinds]
+
+        def is_exact(column: int) -> bool:
+            few = len(self._tally(column).values) <= min(FEW_LEVELS, table.rows / 5)
+            return few or (0 < level < 1 and table.rows >= FEW_LEVELS)
+
+        plain = self._model is not None and self._model.kinds == {Kind.REALS} and self._model.bounds is None
+        return [own for own in numbers if plain or len(whole) == len(numbers) or own not in whole or not is_exact(own)]
+
+    def _partners(self, columns: Any, noise: Channel) -> dict[int, int]:
+        """The column that holds each one's error bars."""
+        if not (pattern := pattern_of(noise)):
+            return {}
+        places = {name_key(name): column for column, name in enumerate(self._table.names)}
+        wanted = {column: name_key(pattern.replace("{}", self._table.names[column])) for column in columns}
+        return {column: places[name] for column, name in wanted.items() if name in places}
+
+    def _why_no_help(self, column: int) -> str | None:
+        """A column that nobody asked about mustn't stop the others being denoised."""
+        if not self._informed:
+            return "no noise"
+        if self._table.is_text(column):
+            return None
+        try:
+            self._table.check_stand_ins([column], numbers := self._table.numbers([column]))
+        except InputError:
+            return "a cell that can't be read, or a stand-in for a blank"
+        return "all blank" if np.isnan(numbers).all() else None
+
+    def _left(self) -> str:
+        left = {own: why for own, why in sorted(self._reasons.items()) if own not in self._silent and why != "empty"}
+        return in_brief([f"{self._table.names[own]} ({why})" for own, why in left.items()])
+
+    def _no_column(self, purpose: str, others: list[int]) -> str:
+        self._reasons |= {own: "text" if self._table.is_text(own) else "no error bars" for own in others}
+        return f"{self._table.source} has no column {purpose}: {self._left()}. Name the ones to use with --columns."

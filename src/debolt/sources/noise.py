@@ -9,16 +9,17 @@ import numpy as np
 from debolt import progress
 from debolt.analysis.levels import table_noise_level
 from debolt.arrays import Array
-from debolt.channels import Channel, as_channel
-from debolt.columns import Columns, Kind
+from debolt.channels import ByColumn, Channel, Confusion
+from debolt.columns import Columns, Kind, positions
 from debolt.errors import InputError
-from debolt.files import numpy_files, sheets
+from debolt.files import cells, numpy_files, sheets
 from debolt.files.counts import read_calibration
 from debolt.files.names import split_name
 from debolt.files.sheet_table import SheetTable
 from debolt.files.tables import Reading, Table
 from debolt.pictures.levels import picture_noise_level
 from debolt.rows import read_rows
+from debolt.sources.assignments import EVERY, noises_of, places_in_array
 from debolt.sources.source import Source
 
 
@@ -39,7 +40,7 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
     if qubits is not None and not calibrated:
         raise InputError("--qubits goes with an mthree calibration, as in --noise flip:@calibration.json")
     if not reference:
-        return noise
+        return _in_the_table_s_words(noise, source) if isinstance(noise, Confusion) else noise
     if reference == "auto":
         return _estimated(law, source)
     if source.picture_list:
@@ -50,17 +51,79 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
         raise InputError(f"{reference!r} isn't a number, auto, @file or a pattern such as {{}}_err")
     path, part = split_name(reference[1:])
     source.inputs.append(path)
+    if isinstance(noise, Confusion):
+        return _in_the_table_s_words(_confusion(path, part, decimal), source)
     if calibrated:
         columns = int(np.prod(source.values.shape[1:]))
         return law.from_file(np.column_stack(read_calibration(path, qubits, columns)), source.values.shape, None)
     return _from_file(law, path, _content(path, part, decimal), source)
 
 
-def noise_of_model(text: str, columns: Columns, inputs: list[Path]) -> Channel:
+def noise_of_model(texts: list[str], columns: Columns, inputs: list[Path]) -> Channel:
     """For a model's own samples. Any file that is read joins `inputs`."""
-    if reference_of(noise := as_channel(text)) == "auto":
-        raise InputError("gaussian:auto measures data, not a model: give a level, or let --data choose β")
-    return looked_up(noise, Source(inputs=inputs, values=np.zeros((1, *columns.shape)), names=columns.given_names))
+    channels: dict[tuple[int, ...], Channel] = {}
+    for named, noise in sorted(noises_of(texts), key=lambda pair: pair[0] in (None, EVERY)):
+        if reference_of(noise) == "auto":
+            raise InputError("gaussian:auto measures data, not a model: give a level, or let --data choose β")
+        if named in (None, EVERY):
+            suited = np.flatnonzero((columns.states > 0) == (Kind.BITS in noise.kinds)).tolist()
+            places = sorted(set(suited or range(len(columns))).difference(*channels))
+        elif columns.given_names:
+            places = np.arange(len(columns))[
+                positions(columns.given_names, named.split(","), "the noise's columns")
+            ].tolist()
+        else:
+            places = places_in_array(named, len(columns))
+        shape = columns.shape if len(places) == len(columns) else (len(places),)
+        names = columns.given_names and [columns.given_names[at] for at in places]
+        channels[tuple(places)] = looked_up(noise, Source(inputs=inputs, values=np.zeros((1, *shape)), names=names))
+    if list(channels) == [tuple(range(len(columns)))]:
+        return next(iter(channels.values()))
+    return ByColumn(channels).labelled(columns.names) if columns.names else ByColumn(channels)
+
+
+def _confusion(path: Path, part: str | None, decimal: str | None) -> Confusion:
+    """A header of the observed categories, and under it a line for each true one, which begins with its name."""
+    import pandas as pd
+
+    if path.suffix.lower() not in sheets.SUFFIXES:
+        raise InputError(f"a confusion matrix is a table with named lines and columns, and {path} isn't a table")
+    sheet = sheets.read_sheet(path, part)
+    rows = [own for row in sheet.rows if any(own := [sheets.text_of(cell).strip() for cell in row])]
+    rows = [row for row in rows if len(rows[-1]) > 1 and sum(map(bool, row)) > 1]
+    width = max((at for row in rows[1:] for at, text in enumerate(row) if text), default=0)
+    if len(rows) < 3 or len(header := [text for text in rows[0] if text][-width:]) != width:
+        raise InputError(f"{path} needs a header of observed categories, then a named line for each true one")
+    texts = [[cells.plain(text) for text in [*row, *[""] * width][1 : width + 1]] for row in rows[1:]]
+    mark = decimal or cells.decimal_mark((text for line in texts for text in line), sheet.separator)[0] or "."
+    try:
+        entries = [[_share(text, mark) for text in line] for line in texts]
+        noise = Confusion(pd.DataFrame(entries, [row[0] for row in rows[1:]], header))
+        noise.describe()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return noise
+
+
+def _share(text: str, mark: str) -> float:
+    above, _, below = text.removesuffix("%").strip().partition("/")
+    value, whole = cells.number(above, mark), cells.number(below, mark) if below else 100 if "%" in text else 1
+    if value is None or not whole:
+        raise InputError(f"{text!r} isn't a probability")
+    return value / whole
+
+
+def _in_the_table_s_words(noise: Confusion, source: Source) -> Confusion:
+    """A table's yes and no, or its −1 and 1, are read as 0 and 1, so the matrix's names must be too."""
+    labels, table = noise.named_labels, source.table
+    if labels is None or table is None or any(map(table.is_text, source.columns)):
+        return noise
+    values = [cells.number(cells.plain(str(label)), ".") for label in labels]
+    if None in values:
+        return noise
+    return Confusion(
+        noise.stored(str)["matrix"], [max(own or 0, 0) for own in values] if {*values} == {-1, 1} else values
+    )
 
 
 def _estimated(law: Any, source: Source) -> Channel:

@@ -3,25 +3,28 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
 
 from debolt import progress
-from debolt.channels import Channel, as_channel
+from debolt.arrays import Array
+from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
 from debolt.columns import Columns, Kind
 from debolt.errors import InputError
-from debolt.files import numpy_files, pictures, sheets, stand_ins
+from debolt.files import fasta, numpy_files, pictures, sheets, stand_ins
 from debolt.files.counts import Counts, counts_of, read_counts
 from debolt.files.frame_table import FrameTable
 from debolt.files.names import split_name
 from debolt.files.sheet_table import SheetTable
 from debolt.files.tables import Reading, Table
+from debolt.kinds import Told
 from debolt.pictures.levels import picture_noise_level
-from debolt.rows import first_non_bit, holds_numbers, is_frame, read_rows
-from debolt.sources.columns import chosen_columns
+from debolt.rows import is_frame, read_rows
+from debolt.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
+from debolt.sources.columns import Plan, Planner
 from debolt.sources.noise import looked_up, with_every_error_bar
 from debolt.sources.source import Source
 
@@ -30,7 +33,8 @@ from debolt.sources.source import Source
 class Instructions:
     """What the user has said about the data, as for `Denoiser`.
 
-    by: a table's columns to group by. kind: of the values, where neither the noise nor a model says.
+    by: a table's columns to group by. informed: whether a table's columns with no noise are modelled too.
+    remembered: a model's own noise, in place of `noise`.
     """
 
     noise: Any = None
@@ -38,27 +42,37 @@ class Instructions:
     blank: Any = None
     decimal: str | None = None
     qubits: list[int] | None = None
+    kind: Any = None
     by: Any = None
-    kind: Kind | None = None
+    informed: bool = True
+    remembered: Channel | None = None
 
 
 def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Source:
     """X: a file's name, a data frame, an array, a dictionary of counts or a list of pictures."""
-    noise, source = as_channel(told.noise), Source()
-    kinds = set(noise.kinds) - {Kind.CATEGORIES} if noise else model.kinds if model else {told.kind}
-    kind = next(iter(kinds)) if len(kinds) == 1 else None
+    noises, source = noises_of(told.noise), Source()
+    of_bits = all(Kind.BITS in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BITS})
     reading = Reading(stand_ins.as_texts(told.blank), told.decimal)
     if isinstance(X, str | PathLike):
         source.path, source.part = split_name(fspath(X))
         source.inputs.append(source.path)
-        X = _opened(source, reading, kind)
+        X = _opened(source, reading, of_bits)
     if isinstance(X, Mapping):
         X = counts_of(tuple(X.items()), "the dictionary")
+    if (
+        getattr(X, "ndim", 0) == 2
+        and not is_frame(X)
+        and X.dtype.kind in "OU"
+        and str in set(map(type, X.ravel().tolist()))
+    ):
+        import pandas as pd
+
+        X, source.array_type = pd.DataFrame(X), X.dtype
     if isinstance(X, Table) or is_frame(X):
-        _read_table(source, X if isinstance(X, Table) else FrameTable(X, reading), told, model, kind)
+        _read_table(source, X if isinstance(X, Table) else FrameTable(X, reading), noises, told, model)
     elif isinstance(X, Counts):
-        if noise and Kind.BITS not in noise.kinds:
-            raise InputError(f"counts are of bits, which {type(noise).__name__} doesn't suit: use flips")
+        if noises and not of_bits:
+            raise InputError(f"counts are of bits, which {type(noises[0][1]).__name__} doesn't suit: use flips")
         source.counts, source.values = X, X.strings
     elif isinstance(X, list) and X and all(getattr(own, "ndim", 0) in (2, 3) for own in X):
         source.values = X
@@ -69,8 +83,10 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
         raise InputError(
             "--columns and --by are for tables and data frames. Only `estimate` picks other data's columns."
         )
-    if noise is not None:
-        _read_noise(source, noise, told)
+    if source.table is None:
+        _read_unnamed(source, noises, told)
+    if source.noise is not None and not isinstance(source.noise, Distortion):
+        progress.note(f"Noise{', as the model remembers it' * bool(told.remembered)}: {_described(source)}.")
     return source
 
 
@@ -81,20 +97,23 @@ def numbered_columns(source: Source, wanted: list[int] | None) -> Source:
     if picks.min() < 0 or picks.max() >= values.shape[1] or len(set(picks)) < len(picks):
         raise InputError(f"--columns takes different numbers from {first} to {values.shape[1] - 1 + first}")
     noise, names = source.noise and source.noise.of_columns(picks, values.shape[1]), list(map(str, picks + first))
+    noise = noise.labelled(names) if isinstance(noise, ByColumn) else noise
     return Source(values=values[:, picks], names=names, noise=noise, counts=source.counts, failures=source.failures)
 
 
-def _opened(source: Source, reading: Reading, kind: Kind | None) -> Any:
+def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     path, suffix = source.path, source.path.suffix.lower()
     path.stat()
     if path.is_dir() or suffix in pictures.SUFFIXES:
-        return _read_pictures(source, kind is Kind.BITS)
+        return _read_pictures(source, of_bits)
     if suffix in sheets.SUFFIXES:
         return SheetTable(path, source.part, reading)
+    if suffix in fasta.SUFFIXES:
+        return fasta.FastaTable(path, reading)
     if suffix == ".json":
         return read_counts(path)
     if suffix not in numpy_files.SUFFIXES:
-        known = ", ".join((*numpy_files.SUFFIXES, *sheets.SUFFIXES, ".json", *pictures.SUFFIXES))
+        known = ", ".join((*numpy_files.SUFFIXES, *sheets.SUFFIXES, ".fasta", ".json", *pictures.SUFFIXES))
         raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")
     values = numpy_files.read_array(path, source.part)
     if values.ndim == 0 or values.dtype.kind not in "biuf":
@@ -104,28 +123,114 @@ def _opened(source: Source, reading: Reading, kind: Kind | None) -> Any:
     return values.reshape(-1, 1) if values.ndim == 1 else values
 
 
-def _read_table(source: Source, table: Table, told: Instructions, model: Columns | None, kind: Kind | None) -> None:
-    named, modelled = list(told.noise) if isinstance(told.noise, dict) else [], model and model.given_names
-    if model and model.names and set(model.names) <= set(table.names) and table.has_header:
-        modelled = model.names
-    columns = chosen_columns(table, as_channel(told.noise), told.columns, modelled, told.by, named)  # type: ignore[arg-type]
-    source.table, source.columns = table, columns
-    source.names = [table.names[column] for column in columns] if table.has_header else None
-    if named or (model and (model.categories or len(model.kinds) > 1)):
-        if not isinstance(table, FrameTable):
-            raise InputError("columns of several kinds can only be modelled in Python, from a data frame")
-        source.values = table.frame.iloc[:, columns].copy()
-        for at, column in enumerate(columns):
-            if holds_numbers(own := source.values.iloc[:, at]) and own.dtype.kind != "b":
-                source.values.isetitem(at, own.where(~np.isnan(numbers := table.numbers([column]))[:, 0]))
-                table.check_stand_ins([column], numbers)
+def _read_table(source: Source, table: Table, noises: list[Any], told: Instructions, model: Columns | None) -> None:
+    plan = Planner(table, model, told.columns, told.by, told.informed).plan(noises, kinds_of(told.kind))
+    source.table, source.columns = table, plan.columns
+    source.names = [table.names[column] for column in plan.columns] if table.has_header else None
+    matched = model if model and len(model) == len(plan.columns) else None
+    numbers, sides = _read_cells(source, table, plan, matched)
+    keys, frame = source.keys, getattr(table, "frame", None)
+    kinds: dict[Any, Any] = {keys[at]: own for at, column in enumerate(plan.columns) if (own := plan.kinds.get(column))}
+    for at, column in enumerate(plan.columns):
+        if table.alphabet or (frame is not None and hasattr(frame.dtypes.iloc[column], "ordered")):
+            ordered = frame is not None and frame.dtypes.iloc[column].ordered
+            kinds.setdefault(keys[at], table.alphabet or (Told.ORDERED if ordered else Told.CATEGORY))
+    source.visible, channels = kinds or "found", {}
+    if told.remembered and matched:
+        channels = told.remembered.aligned(matched.names).groups(len(keys))
+    for columns, noise, named in plan.noises:
+        places = [plan.columns.index(column) for column in columns]
+        part = replace(source, columns=columns, values=numbers[:, places], unmeasured=None)
+        part.names = source.names and [source.names[at] for at in places]
+        if isinstance(named, list):
+            (noise,) = ByColumn({0: noise}).aligned(None, None if frame is None else frame.index).channels.values()
+        channels[tuple(places)] = _noise_for(part, noise, told, not isinstance(named, list | tuple))
+        source.level = part.level or source.level
+        if part.unmeasured is not None:
+            source.unmeasured = np.zeros(numbers.shape, bool) if source.unmeasured is None else source.unmeasured
+            source.unmeasured[:, places] = part.unmeasured
+    channels = _with_limits(channels, sides)
+    if not told.informed and channels and (rest := set(range(len(keys))).difference(*channels)):
+        channels[tuple(sorted(rest))] = Exact()
+    if list(channels) == [tuple(range(len(keys)))]:
+        (source.noise,) = channels.values()
+    elif channels:
+        source.noise = ByColumn(channels).labelled(keys)
+
+
+def _read_cells(source: Source, table: Table, plan: Plan, model: Columns | None) -> tuple[Array, Array]:
+    """Sets the values. Gives their numbers, which are zero for text, and the sides of their limits."""
+    measured = {column for own, noise, _ in plan.noises if Kind.BITS not in noise.kinds for column in own}
+    numbers, texts = np.zeros((table.rows, len(plan.columns))), {}
+    sides = np.zeros(numbers.shape, np.int8)
+    for at, column in enumerate(plan.columns):
+        labels = model.categories.get(at, []) if model else []
+        if any(isinstance(label, str) for label in labels) if model else table.is_text(column):
+            texts[at] = table.labels(column)
+            continue
+        bit = model.states[at] == 2 and not labels if model else plan.kinds.get(column) is not Told.REAL
+        numbers[:, [at]], sides[:, [at]] = (
+            table.numbers([column], bit and column not in measured),
+            table.sides([column]),
+        )
+        if model and bit and column not in measured and model.kinds == {Kind.BITS}:
+            table.check_bits([column], numbers[:, [at]])
+        elif plan.kinds.get(column) is not Told.CATEGORY:
+            table.check_stand_ins([column], numbers[:, [at]])
+    source.values = numbers
+    if texts:
+        import pandas as pd
+
+        cells = {
+            at: table.in_order(plan.columns[at], texts[at]) if at in texts else own for at, own in enumerate(numbers.T)
+        }
+        source.values = pd.DataFrame(cells).set_axis(source.keys, axis=1)
+    return numbers, sides
+
+
+def _with_limits(channels: dict[Any, Channel], sides: Array) -> dict[Any, Channel]:
+    limited = set(np.flatnonzero(sides.any(axis=0)).tolist())
+    if exact := limited.difference(*channels):
+        channels = channels | {tuple(sorted(exact)): Exact()}
+    for key, noise in channels.items():
+        if limited & {*key} and Kind.REALS not in noise.kinds:
+            raise InputError(f"a column with limits such as <0.3 is of reals, which {noise.name} doesn't suit")
+    return {key: Limits(noise, sides[:, key]) if limited & {*key} else noise for key, noise in channels.items()}
+
+
+def _read_unnamed(source: Source, noises: list[Any], told: Instructions) -> None:
+    """The noises and kinds of data that isn't a table."""
+    kinds, source.noise = kinds_of(told.kind), told.remembered
+    if len(noises) == 1 and noises[0][0] in (None, EVERY):
+        source.noise, noises = _noise_for(source, noises[0][1], told, True), []
+    if (noises or kinds) and (source.picture_list or source.counts):
+        raise InputError("pictures and counts take one noise for all their values, and no kinds")
+    if not (noises or kinds):
         return
-    source.values = table.numbers(columns, signed_bits=kind is not Kind.REALS)
-    if kind is Kind.BITS:
-        table.check_bits(columns, source.values)
-    else:
-        source.values = table.numbers(columns) if first_non_bit(source.values) else source.values
-        table.check_stand_ins(columns, source.values)
+    flat, channels = source.values.reshape(len(source.values), -1), dict[Any, Channel]()
+    for columns, kind in sorted(kinds, key=lambda pair: pair[0] != EVERY):
+        places = [EVERY] if columns == EVERY else places_in_array(columns, flat.shape[1])
+        source.visible = ({} if source.visible == "found" else source.visible) | dict.fromkeys(places, kind)
+    for columns, noise in sorted(noises, key=lambda pair: pair[0] in (None, EVERY)):
+        places = places_in_array(columns, flat.shape[1])
+        places = sorted(set(places).difference(*channels)) if columns in (None, EVERY) else places
+        if isinstance(columns, list):
+            (noise,) = ByColumn({0: noise}).aligned(None).channels.values()
+        if places:
+            channels[tuple(places)] = _noise_for(replace(source, values=flat[:, places]), noise, told, False)
+    source.noise = ByColumn(channels) if channels else source.noise
+
+
+def _described(source: Source) -> str:
+    """With columns that have no names counted from 1."""
+    noise = source.noise
+    if (
+        isinstance(noise, ByColumn)
+        and isinstance(source.keys[0], int)
+        and all(isinstance(at, int) for key in noise.channels for at in key)
+    ):
+        noise = noise.labelled(source.labels or [str(at + 1) for at in source.keys])
+    return noise.describe() if noise else "none"
 
 
 def _read_pictures(source: Source, bilevel: bool) -> None:
@@ -151,18 +256,15 @@ def _read_pictures(source: Source, bilevel: bool) -> None:
         source.leave_out(file, "its bit depth isn't the others', so one noise level can't suit them all")
 
 
-def _read_noise(source: Source, given: Channel, told: Instructions) -> None:
-    noise = looked_up(given, source, told.decimal, told.qubits)
+def _noise_for(source: Source, given: Channel, told: Instructions, follows_frame: bool) -> Channel:
+    """For all of a source's columns, with plain numbers."""
+    noise, frame = looked_up(given, source, told.decimal, told.qubits), getattr(source.table, "frame", None)
     if source.pictures and noise.level and source.level is None:
         _check_units(next(iter(source.pictures.values())), noise.level)
-    if not is_frame(source.values):
-        frame = getattr(source.table, "frame", None)
-        if frame is not None and noise is given and not any(hasattr(own, "iloc") for own in vars(noise).values()):
-            noise = _in_order_of_columns(noise, source.columns, frame.shape[1])
-        noise = noise.aligned(source.names, None if frame is None else frame.index)
-        noise = with_every_error_bar(noise, source)
-    source.noise = noise
-    progress.note(f"Noise: {noise.describe()}.")
+    labelled = any(hasattr(own, "iloc") for own in vars(noise).values())
+    if frame is not None and follows_frame and noise is given and not labelled:
+        noise = _in_order_of_columns(noise, source.columns, frame.shape[1])
+    return with_every_error_bar(noise.aligned(source.names, None if frame is None else frame.index), source)
 
 
 def _in_order_of_columns(noise: Channel, used: list[int], width: int) -> Channel:

@@ -14,17 +14,19 @@ from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
 from debolt.files.tables import Table
 from debolt.pictures.denoiser import check_pictures
-from debolt.rows import MOST_REPEATS, has_blanks, read_rows
+from debolt.rows import MOST_REPEATS, has_blanks, is_frame, read_rows
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
 
 
 @dataclass
 class Source:
-    """values: (rows, ...), a data frame of the columns modelled, or a list of pictures.
+    """values: (rows, ...), a data frame if any column is text, or a list of pictures.
 
     It is empty for picture files. One of `table` (with the `columns` used), `counts` and `pictures` is
     set, unless the data was an array.
+    visible: the kinds that the user has given, as estimators take them.
+    array_type: of an array of text, which is read as a table.
     level: how the noise was estimated, if it was. unmeasured: the cells that have a value but no error bar.
     inputs: every file read. failures: what was wrong with the pictures in a folder that couldn't be read.
     """
@@ -35,6 +37,8 @@ class Source:
     values: Any = field(default_factory=lambda: np.zeros((0, 0)))
     names: list[str] | None = None
     noise: Channel | None = None
+    visible: Any = "found"
+    array_type: Any = None
     level: NoiseLevel | None = None
     unmeasured: Array | None = None
     table: Table | None = None
@@ -55,7 +59,9 @@ class Source:
 
     @property
     def is_clean(self) -> bool:
-        return self.noise is None and not has_blanks(read_rows(self.rows()).values)
+        return self.noise is None and not (
+            self.values.isna().any(axis=None) if is_frame(self.values) else has_blanks(read_rows(self.rows()).values)
+        )
 
     @property
     def weights(self) -> Array | None:
@@ -83,6 +89,12 @@ class Source:
             raise InputError("\n".join(["these pictures were left out, and the others are done:", *self.failures]))
 
     @property
+    def keys(self) -> list[Any]:
+        """How estimators know the columns: by name, or by place."""
+        named = self.names and len(set(self.names)) == len(self.names)
+        return list(self.names or ()) if named else list(range(int(np.prod(self.values.shape[1:]))))
+
+    @property
     def labels(self) -> list[str] | None:
         """What to call the columns: their names, or their places in a table with no header."""
         return self.names or [str(column + 1) for column in self.columns] or None
@@ -99,7 +111,7 @@ class Source:
 
     def rows(self) -> Any:
         """For an estimator: a data frame if the columns have names, and pictures stacked. Counts go with `weights`."""
-        if self.names and len(set(self.names)) == len(self.names) and not hasattr(self.values, "iloc"):
+        if self.names and isinstance(self.keys[0], str) and not is_frame(self.values):
             import pandas as pd
 
             return pd.DataFrame(self.values, columns=self.names, copy=False)

@@ -5,10 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from debolt.arrays import blocks
+from debolt.arrays import Array, blocks
 from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture, summed
-from debolt.randomness import Stream
 from debolt.tilt import Tilt
 
 State = TypeVar("State")
@@ -35,22 +34,18 @@ def iterate(
         last, best, run = improved, score, run + 1 if beyond else 0
 
 
-def epochs(
-    mixture: FiniteMixture, data: Observations, stream: Stream, momentum: bool = True, redraws: bool = False
-) -> Iterator[tuple[float, FiniteMixture]]:
+def epochs(mixture: FiniteMixture, data: Observations, momentum: bool = True) -> Iterator[tuple[float, FiniteMixture]]:
     """Each pass over the rows: the mean log Z′ during it, and the mixture after it."""
-    parts = blocks(len(data), _CELLS_A_BATCH // data.shape[1])
-    keep = np.prod(data.shape) <= _KEPT_CELLS and not redraws
-    kept = {part.start: (data.tilt(part), data.loaded(part).counts) for part in parts if keep}
+    parts = blocks(len(data), _CELLS_A_BATCH // data.width)
+
+    def batch(part: slice) -> tuple[Tilt, Array | None]:
+        return (own := data.loaded(part)).tilt(), own.counts
+
+    kept = [batch(part) for part in parts] if len(data) * data.width <= _KEPT_CELLS else None
 
     def step(prior: FiniteMixture) -> tuple[float, FiniteMixture]:
-        def batch(part: slice) -> tuple[Tilt, np.ndarray | None]:
-            own = data.loaded(part)
-            tilts = own.redrawn(lambda tilt, path: prior.sample_posterior(tilt, path, 1)[0], 1, stream[part.start])
-            return next(tilts) if redraws else own.tilt(), own.counts
+        sums = summed([prior.statistics(*own) for own in kept or map(batch, parts)])
+        return float(sums[0][0] / data.total), prior.improved(sums)
 
-        statistics = summed([prior.statistics(*(kept.get(part.start) or batch(part))) for part in parts])
-        return float(statistics[0][0] / data.total), prior.improved(statistics)
-
-    beyond = FiniteMixture.beyond if momentum and not redraws else None
+    beyond = FiniteMixture.beyond if momentum else None
     return ((score, improved) for _, score, improved in iterate(step, mixture, beyond))

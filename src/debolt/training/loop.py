@@ -28,9 +28,6 @@ class Learner(Protocol):
     def update(self, tilt: Tilt, rows: Array, stream: Stream, rate: float, decay: float) -> None:
         """Learn from one batch. `rate` scales the step, and `decay` the regularisation."""
 
-    def draw(self, tilt: Tilt, rows: Array, stream: Stream) -> Array:
-        """A clean row for each of the batch's."""
-
     def snapshot(self) -> dict[str, Array]: ...
 
     def restore(self, state: dict[str, Array]) -> None: ...
@@ -76,7 +73,6 @@ def take_steps(
     A step's random numbers depend on its number alone, so a run can stop and go on.
     """
     for step, batch in zip(steps, rows, strict=False):
-        draws = data.loaded(batch).redrawn(lambda tilt, own: learner.draw(tilt, batch, own), 1, stream[step]["redraw"])  # noqa: B023
-        tilt = next(draws).sharpened(schedule.sharpness(step))
+        tilt = data.tilt(batch).sharpened(schedule.sharpness(step))
         learner.update(tilt, batch, stream[step], rate * schedule.rate(step), decay)
         yield step + 1

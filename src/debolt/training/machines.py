@@ -106,7 +106,7 @@ def _hidden_size(columns: int, inputs: int, reals: int, rows: int) -> int:
 
 def _degrees(states: Array, ordered: Array | None) -> Array | None:
     """The more ordered columns there are, the less each can afford beyond a slope."""
-    if ordered is None or not ordered.any():
+    if ordered is None or not ordered[states > 2].any():
         return None
     return (ordered * np.minimum(states - 1, np.clip(256 // ordered.sum(), 1, 4)))[states > 2]
 

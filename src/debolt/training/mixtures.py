@@ -83,7 +83,7 @@ def of_size(data: Observations, components: int, diagonal: bool, stream: Stream)
 
 
 def finished(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
-    if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS and not data.channel.redraws:
+    if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS:
         return pooled_bits(data.tilt().bits)
     return converged(prior, data, components, stream["all"], rough=False)
 
@@ -95,12 +95,12 @@ def _epoch_cost(data: Observations, components: int) -> float:
 
 
 def converged(prior: FiniteMixture, data: Observations, components: int, stream: Stream, rough: bool) -> FiniteMixture:
-    """Grow a mixture, then run EM until it stops gaining. A `rough` one stops sooner, and redraws no tilts."""
-    redraws, before = data.channel.redraws and not rough, -np.inf
+    """Grow a mixture, then run EM until it stops gaining. A `rough` one stops sooner."""
+    before = -np.inf
     tolerance = max((1e-3 if rough else 1e-5) * np.sqrt(data.shape[1]), 0.1 / len(data))
-    # Twins part slowly at first, and redrawn scores wander. Neither must be taken for convergence.
-    least = 20 if redraws else np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
-    steps = em.epochs(prior.grown(components, stream["grow"].generator()), data, stream, redraws=redraws)
+    # Twins part slowly at first, which mustn't be taken for convergence.
+    least = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
+    steps = em.epochs(prior.grown(components, stream["grow"].generator()), data)
     most = int(np.clip(_BUDGET / _epoch_cost(data, components), 4, _MOST_EPOCHS))
     for epoch, (score, improved) in enumerate(islice(steps, most)):
         prior = improved
@@ -110,9 +110,9 @@ def converged(prior: FiniteMixture, data: Observations, components: int, stream:
     return prior
 
 
-def after(prior: FiniteMixture, data: Observations, epochs: int, stream: Stream) -> FiniteMixture:
+def after(prior: FiniteMixture, data: Observations, epochs: int) -> FiniteMixture:
     """A fixed number of plain steps, since momentum would raise each component's rank."""
-    return next(islice(em.epochs(prior, data, stream, momentum=False), epochs - 1, None))[1]
+    return next(islice(em.epochs(prior, data, momentum=False), epochs - 1, None))[1]
 
 
 def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
@@ -125,6 +125,6 @@ def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
     with progress.bar("Training", sizes.sum() + 4 * components) as report:
         for done, size in zip(sizes.cumsum(), sizes, strict=True):
             some = data.take(slice(0, max(20_000, 800 * size)))
-            prior = after(prior.grown(size, stream[size].generator()), some, 4, stream)
+            prior = after(prior.grown(size, stream[size].generator()), some, 4)
             report(done)
-        return after(prior, data, 8, stream)
+        return after(prior, data, 8)

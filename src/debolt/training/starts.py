@@ -38,7 +38,7 @@ class Start:
 
 def some_rows(data: Observations, cells: float, stream: Stream) -> Observations:
     """In a random order."""
-    return data.take(stream.generator().permutation(len(data))[: max(int(cells / data.shape[1]), 1000)])
+    return data.take(stream.generator().permutation(len(data))[: max(int(cells / data.width), 1000)])
 
 
 def clean_shares(tilt: BitTilt) -> Array:
@@ -201,7 +201,7 @@ def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
     best = one_component(data.tilt(slice(held, None)), data.states)
     best_score = score(best)
     with progress.bar("Fitting a Gaussian", passes + 1) as report:
-        for done, (_, mixture) in enumerate(islice(em.epochs(best, data.take(slice(held, count)), stream), passes)):
+        for done, (_, mixture) in enumerate(islice(em.epochs(best, data.take(slice(held, count))), passes)):
             if (gain := score(mixture) - best_score) > 0:
                 best, best_score = mixture, best_score + gain
             if gain < 2e-5 * columns:
@@ -209,7 +209,7 @@ def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
             report(done + 1)
         least = np.quantile(best.families[Kind.REALS].whitening(0).scales ** 2, 0.1)
         extra = max(least * np.array([_FLOOR, 0.05, 0.15, 0.4, 1]), key=lambda extra: score(widened(best, extra)))
-        _, best = next(em.epochs(best, data.take(slice(0, count)), stream))
+        _, best = next(em.epochs(best, data.take(slice(0, count))))
     return Start(widened(best, extra).families[Kind.REALS].whitening(0), np.full(columns, np.sqrt(extra)))
 
 

@@ -20,6 +20,7 @@ from debolt.priors.boltzmann.network import Network, Phase
 from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.units import gaussian
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
+from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.randomness import Stream
@@ -112,6 +113,9 @@ class Machine:
         """In float64, for sums whose terms cancel."""
         return replace(self, weights=tuple(matrix.astype(np.float64) for matrix in self.weights))
 
+    def on(self, device: str | None) -> Self:
+        return self if device == self.device else replace(self, device=device)
+
     def mapped(self, change: Callable[[Array], Any]) -> Self:
         """With its large arrays changed, to move them to or from a device."""
         whitening = self.whitening and self.whitening.mapped(change)
@@ -119,7 +123,8 @@ class Machine:
 
     def tilted(self, tilt: Tilt, clamp: bool = True) -> Tilted:
         """Theorems 1 and 2. An exact bit between 0 and 1 counts as its mean, or by its odds beside inexact cells."""
-        network, at, reals, pull, lateral = self.network, self.first_hidden, None, 0.0, None
+        network, at, reals, lateral = self.network, self.first_hidden, None, None
+        pull: Any = 0.0
         clamped = self.discrete.clamped(tilt) if self.discrete and clamp else None
         tilts = {0: self.discrete.log_odds(tilt)} if self.discrete and clamped is None else {}
         if self.whitening is None and clamped is None:
@@ -129,18 +134,25 @@ class Machine:
         base = self.biases[at] + typical + (_times(self.weights[1], self.means[at + 1]) if self.hidden[1:] else 0)
         if self.whitening is not None:
             reals = Conditioned(self.whitening, tilt.reals, self.real_weights)
-            pull = matmul(reals.correction(), self.real_weights)  # type: ignore[assignment]
+            pull = matmul(reals.correction(), self.real_weights)
             if not reals.clamped:
                 explained = reals.explained(self.real_weights)
                 base, lateral = network.base[at] - _times(explained, self.means[at]), network.lateral - explained  # type: ignore[operator]
         bases = (*network.base[:at], base, *network.base[at + 1 :])
         if clamped is None:
-            network = replace(network, base=bases, tilts=tilts | {at: pull}, lateral=lateral, centroids=None)  # type: ignore[dict-item]
+            network = replace(network, base=bases, tilts=tilts | {at: pull}, lateral=lateral, centroids=None)
             return Tilted(network, tilt, reals)
         rows = like(self.weights[0], clamped)
-        pull = pull + matmul(rows, network.weights[0]) - like(rows, typical)  # type: ignore[assignment]
-        hidden = Network(self.weights[1:], (self.biases[1] + typical, *self.biases[2:]), bases[1:], {0: pull}, lateral)  # type: ignore[dict-item]
+        pull = pull + matmul(rows, network.weights[0]) - like(rows, typical)
+        hidden = Network(self.weights[1:], (self.biases[1] + typical, *self.biases[2:]), bases[1:], {0: pull}, lateral)
         return Tilted(hidden, tilt, reals, rows)
+
+    def refined(self, tilt: Tilt, reals: Callable[[Tilt], tuple[Array, Array]], *rounds: int) -> Tilt:
+        """With Gaussians for any other likelihoods. `reals` gives those columns' posterior means and variances."""
+        if self.whitening is None or not tilt.reals.likelihoods:
+            return tilt
+        sites, constant = propagation.refined(tilt.reals, lambda own: reals(tilt.replaced(own)), *rounds)
+        return replace(tilt.replaced(sites), log_constant=tilt.log_constant + constant)
 
     def inputs(self, layers: list[Array]) -> Array:
         """What the network's layers make of the visible one, in the terms that the first weights act on."""
@@ -160,7 +172,7 @@ class Machine:
         return int(np.clip(2**24 // cells, 2, 4096))
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        machine = self.precise if self.whitening else self
+        machine, tilt = self.precise if self.whitening else self, self._refined(tilt, stream)
         tilted, exact = machine.tilted(tilt), all(factor.exact.all() for factor in tilt.factors.values())
         sampler = machine.sampler.of(tilted.network)
         means = np.zeros((len(tilt), self.hidden[0])) if exact else inference.front_means(sampler, stream)
@@ -178,7 +190,7 @@ class Machine:
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
         machine, generator = self.precise if self.whitening else self, stream["visible"].generator()
-        tilted = machine.tilted(tilt, clamp=False)
+        tilted = machine.tilted(self._refined(tilt, stream), clamp=False)
         draws = inference.draw_front(machine.sampler.of(tilted.network), count, stream)
         if (reals := tilted.reals) is None:
             return self._rows(draws, None)
@@ -186,7 +198,7 @@ class Machine:
 
     def sample(self, count: int, stream: Stream) -> Array:
         front = self._draw_front(count, stream)
-        return self._rows(front, self.whitening and self._unwhitened(self._drawn_standard(front, stream)))
+        return self._rows(front, self._unwhitened(self._drawn_standard(front, stream)) if self.whitening else None)
 
     def sample_means(self, count: int, stream: Stream) -> Array:
         """E[y | h] of the Gaussian units for fresh draws of h: samples with their own noise left off."""
@@ -218,6 +230,7 @@ class Machine:
         return float(np.square(self.whitening.whiten(self.whitening.centre)).sum() / 2) if self.whitening else 0.0
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+        tilt = self._refined(tilt, stream)
         tilted, constant = self.precise.tilted(tilt), tilt.log_constant
         if tilted.reals or tilted.clamped is not None:  # A network counts a tilt only where a unit goes against it.
             constant = constant + np.maximum(tilted.network.tilts[tilted.network.front], 0).sum(axis=1)
@@ -275,6 +288,13 @@ class Machine:
         if centroids and (centroids.means.shape, centroids.weights.shape) != ((COUNT, sum(sizes)), (COUNT,)):
             raise ValueError("its centroids don't match its layers")
         return cls(states, discrete, whitening, weights, biases, means, centroids, starts=arrays.get("starts"))
+
+    def _refined(self, tilt: Tilt, stream: Stream) -> Tilt:
+        def reals(own: Tilt) -> tuple[Array, Array]:
+            moments = self.posterior(own, stream["refine"], True).of_columns(self.states == 0, self.states)
+            return moments.mean, np.asarray(moments.variance)
+
+        return self.refined(tilt, reals)
 
     def _draw_front(self, count: int, stream: Stream) -> Array:
         """With no tilt."""

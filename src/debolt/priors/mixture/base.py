@@ -128,6 +128,10 @@ class FiniteMixture:
             components, generator
         )
 
+    def only(self, component: int) -> Self:
+        """As though the others had no weight."""
+        return replace(self, weights=np.where(np.arange(len(self.weights)) == component, 1, 1e-300))
+
     def describe(self) -> dict[str, Any]:
         return {"components": len(self.weights)}
 

@@ -10,11 +10,14 @@ from typing import Self
 import numpy as np
 
 from debolt.arrays import Array, blocks
+from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.shrinkage import clean_covariances
 from debolt.priors.gaussian.solvers import cells_a_row, solver_for
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.priors.mixture.wiener import WienerFilters
 from debolt.tilt import Moments, RealTilt
+
+_FAR = 10.0  # nats
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +52,20 @@ class Gaussians:
             return 2048
         return int(np.clip(2**23 // (len(self.means) * cells_a_row(tilt.variance, tilt.seen)), 8, 4096))
 
-    def given(self, tilt: RealTilt) -> "_Given":
-        return _Given(self, tilt)
+    def given(self, tilt: RealTilt) -> "_Given | _Refined":
+        return _Refined(self, tilt) if tilt.likelihoods else _Given(self, tilt)
+
+    def only(self, component: int) -> Self:
+        return replace(self, means=self.means[[component]], covariances=self.covariances[[component]])
+
+    def refined(self, tilt: RealTilt) -> tuple[RealTilt, Array]:
+        """For a family of one component."""
+
+        def posterior(sites: RealTilt) -> tuple[Array, Array]:
+            moments = _Given(self, sites).moments(np.ones((1, len(sites))), spread=True)
+            return moments.mean, np.asarray(moments.variance)
+
+        return propagation.refined(tilt, posterior)
 
     def draw(self, components: Array, tilt: RealTilt | None, generator: np.random.Generator) -> Array:
         rows = np.empty((len(components), len(self.centre)))
@@ -60,7 +75,9 @@ class Gaussians:
                 if tilt is None:
                     rows[own] = whitening.centre + whitening.unwhiten(generator.standard_normal(rows[own].shape))
                 else:
-                    rows[own] = Conditioned(whitening, tilt.take(own)).draw(np.zeros(rows.shape[1]), generator)
+                    rows[own] = Conditioned(whitening, self.only(component).refined(tilt.take(own))[0]).draw(
+                        np.zeros(rows.shape[1]), generator
+                    )
         return rows
 
     def improved(self, counts: Array, statistics: list[Array]) -> Self:
@@ -137,6 +154,43 @@ class _Given:
         (mean, variance), family, exact = self._rows.moments(responsibilities, spread), self._family, self._tilt.exact
         mean = np.where(exact, self._tilt.observed, family.centre + family.units * mean)
         return Moments(mean, np.where(exact, 0, variance.clip(0) * family.units**2) if spread else None)
+
+
+class _Refined:
+    """Under likelihoods that aren't Gaussian, each component has its own tilt for the rows that it might explain."""
+
+    def __init__(self, family: Gaussians, tilt: RealTilt) -> None:
+        rough = _Given(family, tilt.plain()).log_likelihoods
+        # Heavy tails can overturn a large lead, in a row that no component fits.
+        best = rough.max(axis=0)
+        reach = _FAR + 4 * np.maximum(np.median(best) - best, 0)
+        self._rows, self._each = [], []
+        self.log_likelihoods = np.full(rough.shape, -1e30)
+        for component, own in enumerate(rough):
+            rows = np.flatnonzero((own > best - reach) | (np.arange(len(own)) == (own - best).argmax()))
+            sites, constant = (alone := family.only(component)).refined(tilt.take(rows))
+            self._rows.append(rows)
+            self._each.append(given := _Given(alone, sites))
+            self.log_likelihoods[component, rows] = given.log_likelihoods[0] + constant
+        self._shape = tilt.seen.shape
+
+    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+        parts = [
+            given.moments(np.ones((1, len(rows))), spread) for rows, given in zip(self._rows, self._each, strict=True)
+        ]
+        mean, variance, total = np.zeros((3, *self._shape))
+        for rows, weights, own in zip(self._rows, responsibilities, parts, strict=True):
+            total[rows] += weights[rows, None]
+            step = own.mean - mean[rows]  # Welford's way, which leaves an exact cell as it is.
+            mean[rows] += weights[rows, None] / total[rows] * step
+            variance[rows] += weights[rows, None] * (step * (own.mean - mean[rows]) + (own.variance if spread else 0))
+        return Moments(mean, variance / total if spread else None)
+
+    def statistics(self, responsibilities: Array) -> list[Array]:
+        parts = zip(self._rows, responsibilities, self._each, strict=True)
+        return [
+            *map(np.concatenate, zip(*(given.statistics(own[None, rows]) for rows, own, given in parts), strict=True))
+        ]
 
 
 class _Solved:

@@ -173,7 +173,7 @@ def _spread_lateral(
 @kernel
 def _light_largest(edges: Array, scores: Array, state: Array, changed: Array, chain: int) -> None:
     """In each Potts unit, turn on the state with the largest score, and turn off the others."""
-    first = np.int64(edges[0])
+    first = int(np.int64(edges[0]))
     for word in range(first // WIDTH, (np.int64(edges[-1]) + WIDTH - 1) // WIDTH):
         lit = state[chain, word] & (-1 << max(first - word * WIDTH, 0))
         state[chain, word] ^= lit
@@ -182,7 +182,7 @@ def _light_largest(edges: Array, scores: Array, state: Array, changed: Array, ch
         best, top = edges[unit], scores[edges[unit]]
         for at in range(edges[unit], edges[unit + 1]):
             best, top = at if scores[at] > top else best, max(scores[at], top)
-        word, bit = np.int64(best) >> 6, 1 << (np.int64(best) & 63)
+        word, bit = int(np.int64(best)) >> 6, 1 << (np.int64(best) & 63)
         state[chain, word] |= bit
         changed[chain, word] ^= bit
 
@@ -210,7 +210,7 @@ def _add_softmax(edges: Array, log_odds: Array, sums: Array) -> None:
 @kernel
 def _bits_in(edges: Array, word: int) -> int:
     """Which of a word's units aren't states of Potts units."""
-    bits = np.int64(edges[0]) - word * WIDTH
+    bits = int(np.int64(edges[0])) - word * WIDTH
     return -1 if bits >= WIDTH or word * WIDTH >= np.int64(edges[-1]) else ~(-1 << max(bits, 0))
 
 

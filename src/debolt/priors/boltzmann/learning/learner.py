@@ -1,6 +1,7 @@
 """One training step of a Boltzmann machine: posterior draws, persistent chains, and a centred Adam step."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from debolt.randomness import Stream
 from debolt.tilt import Tilt
 
 _MEANS_RATE = 0.1
+_ROUNDS = 2  # of expectation propagation
 
 
 class BoltzmannLearner:
@@ -58,6 +60,7 @@ class BoltzmannLearner:
     def gradient(self, tilt: Tilt, rows: Array, stream: Stream) -> tuple[list[Any], Phase]:
         """In float32, and the phase given the rows."""
         machine, recipe = self._machine, self.recipe
+        tilt = machine.refined(tilt, partial(self._reals, rows=rows, stream=stream["refine"]), _ROUNDS)
         tilted, posterior = self.posterior(machine, tilt, rows, recipe.row_sweeps, stream)
         free = self._chains.phase(machine.sampler, recipe.sweeps, stream["free"])
         return [
@@ -74,12 +77,6 @@ class BoltzmannLearner:
         return tilted, tilted.whole(
             self._rows.phase(machine.sampler.of(tilted.network), rows, sweeps, stream["chains"])
         )
-
-    def draw(self, tilt: Tilt, rows: Array, stream: Stream) -> Array:
-        machine = self._machine.mapped(to_numpy)
-        tilted, phase = self.posterior(machine, tilt, rows, 1, stream)
-        hidden = gaussian.standard_means(machine.real_weights, phase.states[machine.first_hidden])
-        return tilted.reals.draw(hidden, stream["visible"].generator())
 
     def snapshot(self) -> dict[str, Array]:
         """Copies of the state, which `restore` takes back on any back end."""
@@ -99,6 +96,13 @@ class BoltzmannLearner:
         moments = under("moments", state)
         self._moments = [self._put(moments[str(index)]) for index in range(len(moments))]
         self.updates = int(state["updates"][0])
+
+    def _reals(self, tilt: Tilt, rows: Array, stream: Stream) -> tuple[Array, Array]:
+        """The real columns' means and variances, given one state of each row's chain."""
+        machine = self._machine.mapped(to_numpy)
+        tilted, phase = self.posterior(machine, tilt, rows, 1, stream)
+        hidden = gaussian.standard_means(machine.real_weights, phase.states[machine.first_hidden])
+        return tilted.reals.clean_mean(hidden), tilted.reals.clean_variance()
 
     def _steps(self, parts: list[Any], rate: float, decay: float) -> list[Any]:
         """Turn a gradient into the steps to take."""

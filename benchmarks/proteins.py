@@ -1,0 +1,60 @@
+"""A Potts machine on an aligned protein family, beside rbms's."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from rbms.potts_bernoulli.classes import PBRBM
+from rbms.training.pcd import fit_batch_pcd
+
+from common import main, show, splits, timed
+from debolt import BoltzmannMachine, Denoiser
+
+BATCH, STATES, SAMPLES = 128, 21, 5000
+
+
+@torch.no_grad()
+def by_rbms(train, hidden, rate, budget):
+    """Its persistent chains with ten sweeps a step. The second half is at a fifth of the rate."""
+    rows = torch.from_numpy(train.astype(np.float32))
+    model = PBRBM.init_parameters(hidden, SimpleNamespace(data=rows), "cpu", torch.float32)
+    chains, optimiser = model.init_chains(BATCH), torch.optim.SGD(model.parameters(), lr=rate, maximize=True)
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    with timed() as seconds:
+        while seconds() < budget:
+            optimiser.param_groups[0]["lr"] = rate if seconds() < budget / 2 else rate / 5
+            optimiser.zero_grad(set_to_none=False)
+            batch = rows[torch.randint(len(rows), (BATCH,))], torch.ones(BATCH)
+            chains, _ = fit_batch_pcd(batch, chains, model, 10, 1)
+            optimiser.step()
+    return model.weight_matrix.numpy(), model.vbias.numpy(), model.hbias.numpy()
+
+
+def as_ours(weights, visible, hidden):
+    """So that one method scores and samples both."""
+    states = [STATES] * len(visible)
+    return BoltzmannMachine.from_parameters([weights.reshape(-1, len(hidden))], [visible, hidden], states=states)
+
+
+def pair_correlations(rows):
+    sites = np.repeat(np.arange(rows.shape[1]), STATES)
+    return np.cov(np.eye(STATES)[np.asarray(rows, int)].reshape(len(rows), -1).T)[sites[:, None] < sites]
+
+
+def report(label, model, test, **figures):
+    result, samples = model.likelihood(test, effort=0.1), model.sample(SAMPLES)
+    agreement = np.corrcoef(pair_correlations(samples), pair_correlations(test))[0, 1]
+    show(label, log_likelihood=result.mean, converged=result.converged, pair_correlations=agreement, **figures)
+
+
+def pf00014(folder):
+    train, test = splits(folder, "pf00014")
+    with timed() as seconds:
+        model = Denoiser(random_state=0).fit(train)
+    report("debolt", model, test, prior=model.prior_name_, seconds=seconds())
+    report("rbms", as_ours(*by_rbms(train, 200, 0.1, 300)), test, seconds=300)
+
+
+if __name__ == "__main__":
+    main([pf00014], __doc__)

@@ -1,0 +1,80 @@
+"""Upper and lower limits: cells of which it is only known that what was observed lay beyond a value."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from debolt.arrays import Array, Index
+from debolt.channels.base import Channel, Losses
+from debolt.columns import Kind
+from debolt.errors import InputError
+from debolt.tilt import Moments, Tilt
+
+
+class Limits(Channel):
+    """noise: on the other cells, and on what was compared with a limit, where it is taken to be Gaussian.
+
+    sides: (rows, columns), −1 where the value was below the cell's number, 1 where it was above, and otherwise 0.
+    """
+
+    kinds = (Kind.REALS,)
+
+    def __init__(self, noise: Channel, sides: Array) -> None:
+        self.noise = noise
+        self.sides = sides
+
+    @property
+    def is_approximated(self) -> bool:
+        return True
+
+    @property
+    def axes(self) -> int:
+        return 2
+
+    @property
+    def remembered(self) -> Channel:
+        return self.noise
+
+    def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
+        return type(self)(self.noise.aligned(names, index), self.sides)
+
+    def of_rows(self, rows: Index) -> Self:
+        return type(self)(self.noise.of_rows(rows), self.sides[rows])
+
+    def of_columns(self, picks: Array, columns: int) -> Self:
+        return type(self)(self.noise.of_columns(picks, columns), self.sides[:, picks])
+
+    def for_labels(self, labels: list[Any]) -> Channel:
+        raise InputError("a limit such as <0.3 needs a column of reals, and the model has this one as a few levels")
+
+    def check(self, observed: Array, states: Array) -> None:
+        self.noise.check(observed, states)
+
+    def tilt(self, observed: Array, states: Array) -> Tilt:
+        """A limit starts as a measurement or, if that would be exact and have no cavity, as a blank."""
+        tilt, limits = self.noise.tilt(observed, states), self.sides != 0
+        factor = tilt.reals.without(limits & tilt.reals.exact)
+        return tilt.replaced(
+            factor.with_likelihood(self, np.stack([observed, tilt.reals.cell_variance], axis=2), limits)
+        )
+
+    def tilted_moments(self, cells: Array, cavity: Array, guess: Array) -> Array:
+        """As `RealTilt`'s, from each cell's limit and the variance of its noise."""
+        (mean, variance), (observed, noise) = cavity, np.moveaxis(cells, 2, 0)
+        spread = np.sqrt(variance + noise)
+        depth = (self.sides * (mean - observed) / spread).clip(-1e4)
+        hazard = np.exp(-(depth**2) / 2 - log_ndtr(depth)) / np.sqrt(2 * np.pi)
+        kept = (1 - variance / spread**2 * hazard * (depth + hazard)).clip(1e-6)
+        return np.array([log_ndtr(depth), mean + self.sides * variance / spread * hazard, variance * kept])
+
+    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+        """The other cells of a column with limits were picked by their noise, so they give no fair estimate."""
+        return self.noise.losses(np.where(self.sides.any(axis=0), np.nan, observed), states, posterior)
+
+    def unbiased(self, observed: Array) -> Array:
+        raise InputError("a column with limits such as <0.3 has no mean without a model: use `debolt sample`")
+
+    def describe(self) -> str:
+        return f"{self.noise.describe()}, with {np.count_nonzero(self.sides):,} limits"

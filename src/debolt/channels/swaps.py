@@ -1,0 +1,115 @@
+"""Noises that turn one state of a cell into another, at the rates of a confusion matrix."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr, logit, ndtri
+
+from debolt.arrays import Array, choose
+from debolt.channels.base import FALSE_ALARMS, Losses
+from debolt.channels.lookup import Lookup
+from debolt.columns import Kind, label_key
+from debolt.errors import InputError
+from debolt.rows import first_non_bit, holds_numbers, is_frame, read_rows
+from debolt.tilt import Moments
+
+
+class Swaps(Lookup):
+    kinds = (Kind.BITS, Kind.CATEGORIES)
+
+    @abstractmethod
+    def confusion(self, states: Array) -> Array:
+        """P(x | y) as [column, observed state, clean state]. States past a column's last stay as they are."""
+
+    def log_weights(self, states: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.confusion(states))
+
+    def corrupt(self, clean: Any, random_state: Any = None) -> Array:
+        """Unless they are all bits, each column's categories are its own values."""
+        import pandas as pd
+
+        cells = clean.to_numpy() if is_frame(clean) else np.asarray(clean)
+        numeric = all(holds_numbers(own) for _, own in clean.items()) if is_frame(clean) else cells.dtype.kind in "biuf"
+        if numeric and cells.ndim > 1 and not self.named_labels and not first_non_bit(read_rows(clean).values):
+            return super().corrupt(clean, random_state)
+        noisy, generator = cells.reshape(len(cells), -1).copy(), np.random.default_rng(random_state)
+        names = [str(label) for label in clean.columns] if is_frame(clean) else None
+        for at, column in enumerate(noisy.T):
+            found, seen = pd.factorize(column, sort=True)[1].tolist(), ~pd.isna(column)
+            if numeric and (np.mod(found, 1).any() or len(found) > max(len(column) / 2, 2)):
+                raise InputError(f"{self.name} is for bits and categories, but column {at + 1} holds neither")
+            labels = self.named_labels or ([0, 1] if set(found) <= {0, 1} else found)
+            if len(labels) > 1:
+                own = self.aligned(names).of_columns(np.array([at]), noisy.shape[1]).for_labels(labels)
+                states = pd.Index(map(label_key, labels)).get_indexer([*map(label_key, column[seen])])
+                if (states < 0).any():
+                    raise InputError(f"the confusion matrix doesn't name {column[seen][states.argmin()]!r}")
+                drawn = own.draw(states[:, None], np.array([len(labels)]), generator)
+                column[seen] = np.array(labels, object)[drawn[:, 0].astype(int)]
+        return noisy.reshape(cells.shape)
+
+    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+        chances = self.confusion(states).mT[np.arange(len(states)), np.nan_to_num(clean).astype(int)]
+        drawn = choose(chances.reshape(clean.size, -1), 1, generator).reshape(clean.shape)
+        return np.where(clean == clean, drawn, clean).astype(clean.dtype)
+
+    def indicators(self, states: Array) -> Array:
+        confusion = self.confusion(states)
+        if _is_singular(confusion).any():
+            raise InputError("this noise can't be inverted: some mixes of the categories are seen alike")
+        return np.linalg.inv(confusion).mT
+
+    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+        """As in Weissman and others' DUDE: from what would have been decided, had the cell been seen otherwise."""
+        confusion, cells = self.confusion(states), (np.arange(len(states)), np.nan_to_num(observed).astype(int))
+        size, mean = confusion.shape[1], posterior.mean.clip(1e-12, 1 - 1e-12)
+        # A cell that is seen for certain hides what it would have been taken for.
+        real = np.arange(size) < states[:, None]
+        hidden = ((confusion == 0) & real[:, None] & real[:, :, None]).any(axis=(1, 2)) | _is_singular(confusion)
+        given = np.stack([1 - mean, mean], axis=2) if posterior.probabilities is None else posterior.probabilities
+        cavity = given[:, :, :size] / np.maximum(confusion[cells], 1e-300)
+        clean = np.linalg.pinv(confusion).mT[cells]  # Its expectation is 1 in the clean state, and 0 in the others.
+        after = np.ones(observed.shape)
+        for state in range(size):
+            decided = (cavity * confusion[:, state]).argmax(axis=2)[:, :, None]
+            after -= np.take_along_axis(clean * confusion[:, state], decided, axis=2)[:, :, 0]
+        before = 1 - (clean * np.diagonal(confusion, axis1=1, axis2=2)).sum(axis=2)
+        wrong = 1 - given.max(axis=2)
+        known = (observed == observed) & ~hidden
+        return Losses(
+            np.where(known, after, np.nan), np.where(known, before, np.nan), np.sqrt(np.abs(wrong * (1 - wrong)))
+        )
+
+    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+        """However sure a value is, flips make each other one turn up at their own rate."""
+        confusion, seen = self.confusion(states), observed == observed
+        least = confusion.min(axis=2, where=np.arange(states.max()) < states[:, None, None], initial=1)
+        counts = np.stack([(observed == state).sum(axis=0) for state in range(states.max())], axis=1)
+        tails = bdtr(counts, seen.sum(axis=0)[:, None], least)
+        if tails.min() < FALSE_ALARMS / states.sum():
+            column, state = np.unravel_index(tails.argmin(), tails.shape)
+            share = counts[column, state] / seen[:, column].sum()
+            which = state if states.max() == 2 else "in one category"
+            return (
+                f"in column {column + 1}, {share:.2%} of the values are {which}, "
+                f"where flips alone would give {least[column, state]:.2%}"
+            )
+        if posterior is None or states.max() > 2:
+            return None
+        cavity = logit(posterior.mean.clip(1e-12, 1 - 1e-12)) - self.tilt(observed, states).bits.field
+        unexpected, rates = (observed == 1) != (cavity > 0), np.where(cavity > 0, least[:, 0], least[:, 1])
+        for sure in (seen & (np.abs(cavity) > bar) for bar in (0, 2, 4)):
+            # Cells of a row predict each other, so rows are the units.
+            excess, expected = np.sum((unexpected - rates) * sure, axis=1), np.sum(rates * sure)
+            if excess.sum() < ndtri(FALSE_ALARMS / 3) * np.sqrt(max(excess @ excess, 2 * expected)) - 0.02 * expected:
+                return (
+                    f"only {unexpected[sure].mean():.2%} of the bits go against the rest of their row, "
+                    f"where flips alone would give {rates[sure].mean():.2%}"
+                )
+        return None
+
+
+def _is_singular(confusion: Array) -> Array:
+    return np.linalg.svd(confusion, compute_uv=False)[:, -1] < 1e-9
