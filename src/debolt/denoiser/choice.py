@@ -7,6 +7,8 @@ import numpy as np
 
 from debolt import progress
 from debolt.arrays import Array
+from debolt.columns import Columns
+from debolt.denoiser.pooling import Quiz
 from debolt.errors import DivergenceError, InputError
 from debolt.estimators import BoltzmannMachine, Mixture
 from debolt.randomness import Stream
@@ -22,18 +24,22 @@ NAMES = {
 }
 _SURELY = 2.0  # standard errors
 _MANY_COMPONENTS = 12
-_FEW_REAL_COLUMNS = 32
+_FEW_COLUMNS = 32
 _TRIAL_STEPS = 800
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """estimator: unfitted. scores: of held-out rows. priors: of the first folds, if they are final."""
+    """estimator: unfitted. scores: of held-out rows. priors: of the first folds, if they are final.
+
+    sizes: for a mixture, the `priors` of every size that was tried.
+    """
 
     name: str
     estimator: Any
     scores: Array
     priors: list[Any] = field(default_factory=list)
+    sizes: list[list[Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,9 +61,9 @@ class Choice:
         )
 
 
-def candidates(folds: Folds, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def candidates(quiz: Quiz, columns: Columns, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
     """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
-    states = folds.data.states
+    folds, states = quiz.folds, quiz.folds.data.states
     if not mixtures.most_components(folds.data):
         raise InputError(f"{len(states):,} real columns are too many to choose a prior for. Use --covariance diagonal.")
     first = mixtures.first_trial(folds, True, stream)
@@ -65,16 +71,18 @@ def candidates(folds: Folds, machine: BoltzmannMachine, stream: Stream) -> list[
     if np.sum(states == 0) > 1:
         first = mixtures.first_trial(folds, False, stream)
         found.append(Candidate("gaussian", Mixture(1), first.scores, first.priors))
-    trials = mixtures.search(folds, first, stream)
+    trials = mixtures.search(folds, first, stream, quiz.scores if quiz.is_the_task else None)
     if len(trials) == 1:
         return found
     best = mixtures.best(trials[1:])
-    found.append(Candidate("mixture", Mixture(best.size), best.scores, best.priors))
+    found.append(Candidate("mixture", Mixture(best.size), best.scores, best.priors, [own.priors for own in trials[1:]]))
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     wants_more = winner(found)[0] is found[-1] and (best.size >= _MANY_COMPONENTS or best is trials[-1])
-    suits = states.all() or len(states) > _FEW_REAL_COLUMNS
+    # A few columns' guesses gain more from pooling, which is far quicker.
+    wide = len(states) > _FEW_COLUMNS
+    suits = (states.all() and (wide or not quiz.is_the_task)) or (wide and not (quiz.is_the_task and states.any()))
     if wants_more and suits and len(folds.rows) >= 500:
-        found += _machine(folds, machine, stream)
+        found += _machine(folds, columns, machine, stream)
     return found
 
 
@@ -92,11 +100,11 @@ def winner(found: list[Candidate]) -> tuple[Candidate, Choice]:
     return best, Choice(best.name, second.name, *lead(best.scores, second.scores))
 
 
-def _machine(folds: Folds, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def _machine(folds: Folds, columns: Columns, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
     trial = BoltzmannMachine(**machine.get_params() | {"n_steps": _TRIAL_STEPS})
     try:
         with progress.hidden():
-            prior = trial.learn(folds.training(0).loaded(), stream["machine"], None)
+            prior = trial.learn_coded(folds.training(0).loaded(), columns, stream["machine"], None)
     except DivergenceError:
         return []
     return [Candidate("boltzmann", machine, folds.scores([prior], stream, effort=0.002))]

@@ -18,6 +18,7 @@ from debolt.columns import in_brief
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pictures import against_pictures, model_rows, wants_patches
+from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
@@ -325,7 +326,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         reader = (model or Mixture()).set_params(**common)
         rows, columns, data = reader.training_data(X, None, visible)
         progress.note(f"Columns: {columns.describe()}.")
-        data, prior, priors = replace(data, counts=rows.counts(weights)), None, []
+        data, prior, priors, pooling = replace(data, counts=rows.counts(weights)), None, [], None
         code = None if model is not None or source.counts is not None else codes.exclusive_bits(data, stream["code"])
         folds = Folds.of(data.recoded(code).repeated(10**6, stream["rows"]), stream["folds"])
         if model is None and source.counts is not None:
@@ -333,8 +334,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         elif model is None and folds.count < 5:
             model = clone(_SIMPLE["independent"])
         elif model is None:
-            best, chosen = choice.winner(choice.candidates(folds, BoltzmannMachine(n_jobs=self.n_jobs), stream))
+            quiz = Quiz(folds, stream["quiz"])
+            found = choice.candidates(quiz, columns, BoltzmannMachine(n_jobs=self.n_jobs), stream)
+            best, chosen = choice.winner(found)
             model, priors = best.estimator, best.priors
+            if priors and quiz.is_wanted:
+                others = [own for one in found for own in one.sizes or [one.priors] if own]
+                pooling = Pooling(quiz, priors, others, stream["pool"])
             whole = folds.whole if weights is None else data.recoded(code).repeated()
             prior = (
                 recoded(mixtures.finished(priors[0], whole, len(priors[0].weights), stream), code) if priors else None
@@ -345,11 +351,11 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         if prior is None:
             model.fit_observations(data, columns, **options)
         else:
-            model.adopt(prior, columns, common["random_state"], data.channel, data.fences())
+            model.adopt(prior, columns, common["random_state"], data.channel, data.fences(), pooling and pooling.whole)
         self._adopt(model, chosen)
         assessment = None
         if data.counts is None and data.channel.is_noise:
-            assessment = self._rows.cross_fit(folds, priors, source.unmeasured)
+            assessment = self._rows.cross_fit(folds, priors, pooling, source.unmeasured)
             self._recorded(Result(**_verdict(assessment, source)))
         elif source.counts is not None:
             assessment = _of_shots(data, stream)

@@ -17,7 +17,9 @@ from debolt.arrays import Array, blocks
 from debolt.channels.base import Losses
 from debolt.columns import Kind, woven
 from debolt.denoiser.choice import name_of
+from debolt.denoiser.pooling import Pooling
 from debolt.observations import Observations
+from debolt.priors.pooled import Pooled
 from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
 from debolt.randomness import Stream
 from debolt.tilt import Moments
@@ -50,7 +52,9 @@ class RowDenoiser:
         self._priors: list[Any] = []
         self._keys, self._folds = np.zeros(0, np.uint64), np.zeros(0, int)
 
-    def cross_fit(self, folds: Folds, priors: list[Any], unmeasured: Array | None) -> Assessment:
+    def cross_fit(
+        self, folds: Folds, priors: list[Any], pooling: Pooling | None, unmeasured: Array | None
+    ) -> Assessment:
         """Of the training rows. `priors` are those of the first folds, if they are at hand."""
         data, model = folds.data, self.model
         if hasattr(model, "held_out_"):  # A machine is too slow to fit again, and has kept some rows aside.
@@ -60,7 +64,7 @@ class RowDenoiser:
         parameters = len(model.prior_.weights) * (10 + np.sum(data.states == 0))
         few = len(folds.rows) == len(data) and folds.originals.sum() < _ROWS_A_PARAMETER * parameters
         # A column's mean and variance are all that its own value can move, and it should: that is Bayes' rule.
-        few &= data.states.all() or name_of(model) != "independent"
+        few &= data.states.any() or name_of(model) != "independent"
         student = clone(model)
         if "n_components" in student.get_params():
             student.set_params(n_components=min(len(model.weights_), len(folds.rows) // 2))
@@ -72,6 +76,7 @@ class RowDenoiser:
                     prior = mixtures.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
                 else:
                     prior = student.learn(training, model.stream["folds"], None)
+                prior = Pooled(prior, pool) if pooling and (pool := pooling.without(fold)) else prior
                 fitted.append(prior if model.fences_ is None else HeavyTailed(prior, training.fences()))
         if few:
             self._keys, first = np.unique(_keys(data.values), return_index=True)

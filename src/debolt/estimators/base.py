@@ -23,6 +23,7 @@ from debolt.columns import Columns, in_brief
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
 from debolt.observations import Observations
+from debolt.priors.pooled import Pool, Pooled
 from debolt.priors.recoded import inner_and_code, recoded
 from debolt.priors.tails import Fences, HeavyTailed
 from debolt.randomness import Stream, seed_from
@@ -43,6 +44,7 @@ class PriorEstimator(BaseEstimator, ABC):
     needs_noise_: whether it was fitted with a noise that it can't remember, such as error bars for each cell.
     columns_, row_shape_, n_features_in_, feature_names_in_: of the training rows.
     fences_: for real columns, the values beyond which the prior gives way to a heavy tail.
+    pool_: the models that help it with its best guesses, if a `Denoiser` has given it any.
     seed_: what `random_state` gave.
     """
 
@@ -57,6 +59,7 @@ class PriorEstimator(BaseEstimator, ABC):
     needs_noise_: bool
     columns_: Columns
     fences_: Fences | None
+    pool_: Pool | None
     seed_: int
 
     @abstractmethod
@@ -191,12 +194,18 @@ class PriorEstimator(BaseEstimator, ABC):
     # What follows is for the rest of debolt, which builds on estimators.
 
     def adopt(
-        self, prior: Any, columns: Columns, seed: int, channel: Channel | None, fences: Fences | None = None
+        self,
+        prior: Any,
+        columns: Columns,
+        seed: int,
+        channel: Channel | None,
+        fences: Fences | None = None,
+        pool: Pool | None = None,
     ) -> Self:
         """Become fitted, with this prior. `channel` is aligned with the columns."""
         finite("the model", *prior.to_arrays().values())
         self.prior_, self.columns_, self.seed_, self.fences_ = prior, columns, seed, fences
-        channel = channel and channel.remembered
+        self.pool_, channel = pool, channel and channel.remembered
         self.needs_noise_, self.noise_ = channel is not None and channel.axes > 1, None
         if channel is not None and channel.is_noise and not self.needs_noise_:
             self.noise_ = clone(channel if columns.names is None else channel.labelled(columns.names))
@@ -241,7 +250,7 @@ class PriorEstimator(BaseEstimator, ABC):
     @property
     def running_prior(self) -> Any:
         """`prior_` with its tails, set to run where the estimator's parameters now say."""
-        return self._with_tails(self._placed_prior)
+        return self._with_tails(Pooled(self._placed_prior, self.pool_) if self.pool_ else self._placed_prior)
 
     def _with_tails(self, prior: Any) -> Any:
         return prior if self.fences_ is None else HeavyTailed(prior, self.fences_)

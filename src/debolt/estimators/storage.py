@@ -12,6 +12,7 @@ from debolt.columns import Columns
 from debolt.errors import InputError
 from debolt.files.archive import read_archive, write_archive
 from debolt.priors import recoded
+from debolt.priors.pooled import Pool
 from debolt.priors.tails import Fences
 
 _LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device")
@@ -32,6 +33,7 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         "patches": patches,
     }
     arrays = model.prior_.to_arrays() | flattened({"fences": vars(model.fences_) if model.fences_ else {}})
+    arrays |= flattened({"pool": model.pool_.to_arrays()} if model.pool_ else {})
     if columns.ordered is not None:
         arrays["columns.ordered"] = columns.ordered
     if columns.bounds is not None:
@@ -81,6 +83,7 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
             int(facts["seed"]),
             noise and noise.aligned(columns.names),
             Fences(**fences) if fences else None,
+            Pool.from_arrays(pool, states) if (pool := under("pool", arrays)) else None,
         )
         model.needs_noise_ = bool(facts["needs_noise"])
         return model

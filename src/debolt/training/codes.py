@@ -20,7 +20,7 @@ _LEVEL_STEPS = 60
 
 def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
     """Groups of exact bits that are never on together, where luck can't explain that."""
-    if data.channel.is_noise or (data.states != 2).any() or not 2 < data.shape[1] <= _MOST_BITS:
+    if data.channel.is_noise or data.code or (data.states != 2).any() or not 2 < data.shape[1] <= _MOST_BITS:
         return None
     rows = some_rows(data.repeated(10**6, stream), _MOST_CELLS, stream).loaded().values.astype(np.float32)
     if (rows % 1 > 0).any():

@@ -58,6 +58,11 @@ class Folds:
             else self.data.take(np.delete(np.arange(len(self.data)), self.rows[~self.originals]))
         )
 
+    @property
+    def used(self) -> Observations:
+        """The rows of all the folds."""
+        return self.data.take(self.rows[self.originals])
+
     def held_out(self, fold: int) -> Array:
         """Row numbers."""
         return self.rows[(self.of_row == fold) & self.originals]

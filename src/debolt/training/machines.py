@@ -19,7 +19,7 @@ from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.randomness import Stream
 from debolt.training.loop import FIRST_SHARPNESS
-from debolt.training.starts import category_shares, clean_shares, gaussian_start, some_rows
+from debolt.training.starts import gaussian_start, some_rows, unit_shares
 
 MOST_WEIGHTS = 2**27
 MOST_HIDDEN = 2**17
@@ -88,9 +88,7 @@ def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, 
     if discrete:
         tilt = some_rows(data, 4e6, stream["shares"]).tilt()
         tilt = tilt.sharpened(FIRST_SHARPNESS if design.settings.get("sharpened", 1) else 1)
-        shares = [clean_shares(tilt.bits)] if discrete.bits else []
-        shares += [own[own > 0] for own in category_shares(tilt.categories, discrete.sizes)] if states.max() > 2 else []
-        means, links = [np.concatenate(shares), *means], (discrete.expanded(weights[0][: discrete.rows]), *links)
+        means, links = [unit_shares(tilt, states), *means], (discrete.expanded(weights[0][: discrete.rows]), *links)
         log_odds.insert(0, discrete.layer.log_odds(means[0], 0))
     biases = tuple(own - neighbour_input(links, layer, means) for layer, own in enumerate(log_odds))
     return Machine(states, discrete, whitening, weights, biases, tuple(means)), margin

@@ -1,7 +1,9 @@
 """Growing a mixture by splitting its components, to a given size or to the one that held-out rows choose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -45,15 +47,21 @@ def first_trial(folds: Folds, diagonal: bool, stream: Stream) -> Trial:
     return Trial(priors, folds.scores(priors, stream))
 
 
-def search(folds: Folds, first: Trial, stream: Stream) -> list[Trial]:
-    """Ever larger mixtures, until three sizes in a row have gained nothing. One or two may only be a dip."""
+def search(
+    folds: Folds, first: Trial, stream: Stream, gauge: Callable[[list[Any]], Array] | None = None
+) -> list[Trial]:
+    """Ever larger mixtures, until three sizes in a row have gained nothing. One or two may only be a dip.
+
+    gauge: scores to judge that by, in place of the likelihood.
+    """
     most = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT)
     trials, sizes = [first], [size for size in _SIZES[1:] if size <= most]
     with progress.bar("Trying mixtures", len(sizes)) as report:
         for done, size in enumerate(sizes):
-            cost, leader = _epoch_cost(folds.training(0), size), best(trials)
-            hopeless = len(trials) > 2 and all(is_ahead(leader.scores, own.scores, 4) for own in trials[-2:])
-            if cost > _BUDGET / 10 or len(trials) > trials.index(leader) + 3 or (hopeless and cost > _CHEAP):
+            judged = [Trial(own.priors, gauge(own.priors)) for own in trials] if gauge else trials
+            cost, leader = _epoch_cost(folds.training(0), size), best(judged)
+            hopeless = len(trials) > 2 and all(is_ahead(leader.scores, own.scores, 4) for own in judged[-2:])
+            if cost > _BUDGET / 10 or len(trials) > judged.index(leader) + 3 or (hopeless and cost > _CHEAP):
                 break
             # Costly rows are wide, and a few of those are evidence enough.
             last = enumerate(trials[-1].priors[: max(int(_CHEAP / cost), 2)])

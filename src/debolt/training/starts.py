@@ -67,6 +67,14 @@ def category_shares(tilt: CategoryTilt, sizes: Array) -> Array:
     return shares
 
 
+def unit_shares(tilt: Tilt, states: Array) -> Array:
+    """Those of the bits, and then of each category's states."""
+    shares = [clean_shares(tilt.bits)] if Kind.BITS in tilt.factors else []
+    if Kind.CATEGORIES in tilt.factors:
+        shares += [own[own > 0] for own in category_shares(tilt.categories, states[states > 2])]
+    return np.concatenate(shares)
+
+
 def pooled_bits(tilt: BitTilt) -> FiniteMixture:
     """Independent bits at their posterior means, where the columns' shares come from one unknown Beta law.
 

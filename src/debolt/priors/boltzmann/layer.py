@@ -59,6 +59,15 @@ class Layer:
         weights = self._group_weights(log_odds)[1]
         return np.concatenate([expit(log_odds[..., : self.bits]), weights / self._spread(self.sums(weights))], axis=-1)
 
+    def tilted(self, means: Array, on: Array, off: Array) -> tuple[Array, Array]:
+        """Once each unit's two values have these weights: the means, and each bit's and group's total weight."""
+        lit = means * on
+        totals = spread = lit[..., : self.bits] + (1 - means[..., : self.bits]) * off[..., : self.bits]
+        if self.groups:
+            sums = self.sums(lit[..., self.bits :])
+            totals, spread = (np.concatenate([totals, own], axis=-1) for own in (sums, self._spread(sums)))
+        return lit / spread, totals
+
     def log_odds(self, means: Array, least: float) -> Array:
         """The inverse of `means`, kept short of certainty."""
         means = np.clip(means, least, 1 - least)

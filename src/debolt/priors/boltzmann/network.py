@@ -127,12 +127,8 @@ class Network:
             return np.log(self.centroids.weights)[None]
         first, tilt = self.layers[0], self.tilts[0]
         off, on = np.exp(-np.clip([tilt, -tilt], 0, 60), dtype=np.float32)
-        fits = []
-        for lit in first.means(self.centroid_log_odds[0]):
-            totals = on * lit
-            parts = [totals[:, : first.bits] + off[:, : first.bits] * (1 - lit[: first.bits])]
-            parts += [first.sums(totals[:, first.bits :])] if first.groups else []
-            fits.append(sum(np.log(part).sum(axis=1, dtype=np.float64) for part in parts))
+        totals = (first.tilted(lit, on, off)[1] for lit in first.means(self.centroid_log_odds[0]))
+        fits = [np.log(own).sum(axis=1, dtype=np.float64) for own in totals]
         return np.log(self.centroids.weights) + np.stack(fits, axis=1)
 
     def mean_field(self) -> list[Array]:
