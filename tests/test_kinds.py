@@ -1,16 +1,31 @@
-"""Rows of bits, categories and reals together, and a noise whose tilt is redrawn."""
+"""Rows of bits, categories, ordered levels and reals together."""
 
 import itertools
+import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import logsumexp
-from scipy.stats import laplace, norm
+from scipy.special import expit, logsumexp
+from scipy.stats import norm
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
-from conftest import clustered_points, machine
-from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, InputError, Laplace, Mixture, load
-from oracles import Reference
+from debolt import (
+    BoltzmannMachine,
+    Denoiser,
+    Flip,
+    Gaussian,
+    InputError,
+    Mixture,
+    ProbabilityTable,
+    denoise_model,
+    estimate,
+    load,
+    rate_distortion,
+)
+from debolt.coding import training_rows
+from oracles import bits, entropy, flip_likelihood
 
 NOISE = {"colour": Flip(0.3), "owner": Flip(0.1, 0.2), "mass": Gaussian(1.0)}
 COLOURS = np.array(["blue", "green", "red"])
@@ -74,36 +89,236 @@ def test_wrong_labels_are_counted_without_a_clean_copy(tables):
 
 
 def test_what_cannot_be_mixed_is_named(tables):
-    with pytest.raises(InputError, match="use a mixture"):
-        BoltzmannMachine(noise=NOISE).fit(tables[1])
+    with pytest.raises(InputError, match="all 0 and 1"):
+        ProbabilityTable(noise=NOISE).fit(tables[1])
     with pytest.raises(InputError, match="lacks: height"):
         Mixture(noise={"height": Gaussian(1)}).fit(tables[1])
-    with pytest.raises(InputError, match="Gaussian doesn't suit column 2"):
+    with pytest.raises(InputError, match="'colour': Gaussian is a noise on numbers"):
         Mixture(noise={"colour": Gaussian(1)}).fit(tables[1])
-    with pytest.raises(InputError, match="'pink'"):
-        Mixture(1, NOISE).fit(tables[1]).denoise(tables[1].assign(colour="pink"))
 
 
-def test_redrawn_tilts_give_the_posterior_under_laplace_noise():
-    reference, rows = Reference.random("gbrbm"), np.array([[0.3, -1], [5, 1.5], [np.nan, -4]])
-    points, shares, _ = reference.support()
-    logs = np.log(shares) + np.nansum(laplace.logpdf(rows[:, None], points, 0.8), axis=2)
-    model, many = machine(reference, noise=Laplace(0.8)), rows.repeat(200, axis=0)
-    wanted = np.exp(logs - logsumexp(logs, axis=1, keepdims=True)) @ points
-    np.testing.assert_allclose(model.denoise(many).reshape(3, -1, 2).mean(axis=1), wanted, atol=0.04)
-    np.testing.assert_allclose(model.sample_posterior(rows, 1500).mean(axis=0), wanted, atol=0.15)
-    result = model.likelihood(many)
-    assert not result.exact
-    assert result.standard_error < 0.05
-    assert result.mean == pytest.approx(logsumexp(logs, axis=1).mean(), abs=2 * result.standard_error)
+def test_one_machine_takes_every_kind(tables, tmp_path):
+    clean, noisy = tables
+    BoltzmannMachine((8, 4), NOISE, n_steps=500, random_state=0).fit(noisy).save(tmp_path / "m")
+    denoised = load(tmp_path / "m").denoise(noisy[:500])
+    assert (denoised["colour"] != clean["colour"][:500]).mean() < 0.06
+    assert np.std(denoised["mass"] - clean["mass"][:500]) < 0.85
+    assert denoised["age"].equals(noisy["age"][:500])
 
 
-def test_learning_through_laplace_noise():
-    clean, noise = clustered_points(1500), Laplace(0.7)
-    noisy = noise.corrupt(clean, 0)
+def test_kinds_are_found_from_the_values():
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "coded": generator.integers(1, 3, 500),
+            "word": generator.choice(["a", "b", "c"], 500),
+            "code": generator.choice(6, 500, p=[0.3, 0.03, 0.25, 0.07, 0.2, 0.15]),
+            "postcode": generator.choice([10001, 60601, 94110], 500),
+            "rating": generator.binomial(4, 0.6, 500) + 1,
+            "year": generator.integers(2007, 2010, 500),
+            "grey": generator.integers(0, 256, 500),
+            "share": generator.random(500),
+        }
+    )
+    columns = training_rows(frame, None, "found")[1]
+    assert (
+        columns.describe() == "bits: coded; categories: word, code, postcode; ordered: rating, year, grey; reals: share"
+    )
+    np.testing.assert_array_equal(columns.bounds[:, -3:], [[2007, 0, 0], [2009, 255, 1], [1, 1, 0]])
+    told = training_rows(frame, None, {"year": "category", "code": "real"})[1]
+    assert (told.labels(5), told.labels(2)) == ([2007, 2008, 2009], [])
 
-    def error(model, rows=noisy):
-        return np.mean((model.set_params(random_state=0).fit(rows).denoise(noisy, model.noise or noise) - clean) ** 2)
 
-    assert error(Mixture(3, noise)) < 1.05 * error(Mixture(3), clean) < 0.95 * error(Mixture(3, Gaussian(0.7 * 2**0.5)))
-    assert error(BoltzmannMachine((4,), noise, n_steps=400)) < 0.65 * error(Mixture(1, noise))
+def test_sites_share_their_alphabet_and_grey_levels_are_ordered():
+    generator = np.random.default_rng(0)
+    sites = np.column_stack([generator.choice(21, 1000, p=generator.dirichlet([0.4] * 21)) for _ in range(12)])
+    assert training_rows(sites, None, "found")[1].states.tolist() == [21] * 12
+    grey = generator.binomial(16, generator.beta(0.3, 0.5, (1000, 12)))
+    assert training_rows(grey, None, "found")[1].describe() == "12 of ordered"
+
+
+@pytest.fixture(scope="module")
+def people():
+    generator = np.random.default_rng(0)
+    age = generator.integers(18, 70, 600)
+    whole = pd.DataFrame({"age": age, "children": generator.binomial(4, age / 80), "id": np.arange(600)})
+    whole["smoker"] = np.where(age + generator.normal(0, 5, 600) > 45, "yes", "no")
+    whole["job"] = np.select([age < 30, age > 60], ["study", "None"], "work")
+    whole["share"] = np.clip(age / 50 - 0.4 + generator.normal(0, 0.1, 600), 0, 1).astype(np.float32)
+    holes = (generator.random(whole.shape) < 0.15) & (whole.columns != "id")
+    return whole, whole.mask(holes), pd.DataFrame(holes, columns=whole.columns)
+
+
+def test_blanks_get_values_of_their_own_kind_and_spelling(debolt, people):
+    whole, blanked, holes = people
+    blanked.astype({"age": "Int64", "children": "Int64"}).to_csv("in.csv", index=False)
+    assert (
+        "bits: smoker; categories: job; ordered: age, children" in debolt("denoise", "in.csv", "-o", "out.csv").stderr
+    )
+    before, after = (pd.read_csv(name, dtype=str, keep_default_na=False) for name in ("in.csv", "out.csv"))
+    assert after.mask(holes, "").equals(before)
+    assert all(set(after[name]) <= set(before[name]) - {""} for name in ("children", "smoker", "job"))
+    assert after["age"].str.isdigit().all() and after["share"].astype(float).between(0, 1).all()
+    assert (after["job"] != whole["job"])[holes["job"]].mean() < 0.12
+    assert np.std((after["age"].astype(int) - whole["age"])[holes["age"]]) < 6
+    debolt("fit", "in.csv", "-o", "m")
+    debolt("denoise", "in.csv", "-o", "again.csv", "--model", "m")
+    assert (debolt.folder / "again.csv").read_text() == (debolt.folder / "out.csv").read_text()
+    debolt("sample", "m", "-n", 50, "-o", "new.csv")
+    assert pd.read_csv("new.csv")["age"].dtype.kind == "i"
+
+
+def test_it_is_an_imputer_for_new_rows(people):
+    whole, blanked, _ = people
+    model = Denoiser(random_state=0).fit(whole[:400].astype({"job": "category"}))
+    new = blanked[400:].assign(job=blanked["job"].mask(blanked.index == 400, "army"))
+    with pytest.warns(UserWarning, match="hasn't seen"):
+        filled = model.transform(new)
+    assert (filled["job"][400], filled["share"].dtype, filled.isna().any(axis=None)) == ("army", np.float32, False)
+    numbers = blanked[["age", "children", "share"]].to_numpy(np.float32)
+    pipeline = make_pipeline(Denoiser(random_state=0), LinearRegression()).fit(numbers[:400], whole["age"][:400])
+    assert pipeline.score(numbers[400:], whole["age"][400:]) > 0.95
+    assert pipeline[0].transform(numbers).dtype == np.float32
+
+
+def test_blanks_among_independent_heavy_tails_are_no_worse_than_means():
+    generator = np.random.default_rng(0)
+    clean = generator.standard_t(3, (1000, 6))
+    holes = generator.random(clean.shape) < 0.2
+    filled = Denoiser(random_state=0).fit_transform(np.where(holes, np.nan, clean))
+    assert np.std((filled - clean)[holes]) < 1.015 * np.std(clean[holes])
+
+
+def test_draws_carry_the_doubt_about_the_prior(debolt):
+    """A mean's posterior variance is s²/seen. Draws from one fixed prior would give a fifth of it."""
+    values = np.append(np.random.default_rng(0).normal(size=60), np.full(240, np.nan))
+    pd.DataFrame({"name": [f"n{at}" for at in range(300)], "x": values}).to_csv("in.csv", index=False)
+    debolt("denoise", "in.csv", "-o", "out.csv", "--draws", 100)
+    draws = pd.read_csv("out.csv")
+    assert draws["draw"].tolist() == np.repeat(np.arange(1, 101), 300).tolist()
+    np.testing.assert_allclose(draws["x"].to_numpy().reshape(100, 300)[:, :60], np.tile(values[:60], (100, 1)))
+    assert draws.groupby("draw")["x"].mean().var() == pytest.approx(np.nanvar(values) * (1 / 60 - 1 / 300), rel=0.4)
+
+
+def test_noisy_labels_are_mended_by_exact_columns(debolt):
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(600, 4))
+    clean = (rows @ [2, -1, 1, 0] > 0) + 1
+    table = pd.DataFrame(rows).add_prefix("x").assign(label=Flip(0.2).corrupt(clean, 1))
+    table.to_csv("in.csv", index=False)
+    report = json.loads(debolt("denoise", "in.csv", "-o", "out.csv", "--noise", "label=flip:1/5", "--json").stdout)
+    wrong = (pd.read_csv("out.csv")["label"] != clean).mean()
+    assert report["remaining_error"]["low"] <= wrong <= min(report["remaining_error"]["high"], 0.075)
+    assert pd.read_csv("out.csv").drop(columns="label").equals(pd.read_csv("in.csv").drop(columns="label"))
+    debolt("denoise", "in.csv", "-o", "bare.csv", "--noise", "flip:0.2")
+    assert pd.read_csv("bare.csv").equals(pd.read_csv("out.csv"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--noise a=flip:0.1 --noise a=flip:0.2", "two noises"),
+        ("--noise z=flip:0.1", "no column 'z'"),
+        ("--noise a=flop:0.1", "isn't one of"),
+        ("--noise q=flip:0.1", "--blank"),
+        ("--noise w=gaussian:1", "noise on numbers"),
+        ("--kind a=colour", "category, ordered or real"),
+        ("--kind w=real", "holds text"),
+    ],
+)
+def test_a_noise_or_a_kind_that_cannot_be_meant(debolt, options, message):
+    (debolt.folder / "in.csv").write_text("a,q,w\n" + "0,1,x\n1,2,y\n1,9,z\n" * 10)
+    debolt.refuses("fit", "in.csv", "-o", "m", *options.split(), saying=message)
+
+
+def test_too_many_categories_pass_through(debolt):
+    pd.DataFrame({"town": [f"t{at % 300}" for at in range(900)], "x": np.arange(900) / 7}).to_csv("in.csv", index=False)
+    assert "town (over 256 categories)" in debolt("fit", "in.csv", "-o", "m", "--prior", "independent").stderr
+
+
+@pytest.mark.parametrize("estimator", [Mixture(), BoltzmannMachine((6,), n_steps=400)], ids=["mixture", "machine"])
+def test_bits_that_exclude_one_another_are_one_category(estimator, tmp_path):
+    generator = np.random.default_rng(0)
+    first = generator.choice(3, 3000, p=[0.5, 0.3, 0.2])
+    second = np.where(generator.random(3000) < 0.8, first, 3)
+    rows = np.column_stack([np.eye(3)[first], generator.random(3000) < 0.5, np.eye(4)[second][:, :3]]).astype(np.uint8)
+    estimator.set_params(random_state=0).fit(rows).save(tmp_path / "m")
+    model = load(tmp_path / "m")
+    samples = model.sample(2000)
+    assert (samples[:, :3].sum(axis=1) == 1).all() and (samples[:, 4:].sum(axis=1) <= 1).all()
+    assert model.score(rows) > sum(p * np.log(p) for p in (0.5, 0.3, 0.2, 0.5, 0.5, 0.8, 0.2)) - 0.1
+    scores = model.score_samples(bits(7))
+    assert np.isfinite(scores).all() and logsumexp(scores) == pytest.approx(0, abs=1e-3)
+    assert model.denoise([[np.nan, 0, 0, 1, np.nan, 1, 1]]).tolist() == [[1, 0, 0, 1, 0, 1, 1]]
+    joint = np.exp(scores) * flip_likelihood(rows[0], bits(7), 0.2, 0.2)
+    np.testing.assert_allclose(model.posterior(rows[:1], Flip(0.2))[0][0], joint @ bits(7) / joint.sum(), atol=2e-3)
+
+
+def test_rare_bits_are_not_grouped_on_weak_evidence():
+    rows = np.random.default_rng(0).random((300, 40)) < 0.03
+    assert "exclusive_groups" not in Mixture(1).fit(rows).prior_.describe()
+
+
+def test_reals_on_a_few_levels_get_ordered_units(tmp_path):
+    generator = np.random.default_rng(0)
+    clean = 200.0 * (generator.random((800, 32)) < 0.15)
+    noisy = Gaussian(50).corrupt(clean, 1)
+    BoltzmannMachine((4,), Gaussian(50), n_steps=200, random_state=0).fit(noisy).save(tmp_path / "m")
+    best = 200 * expit(np.log(0.15 / 0.85) + (noisy - 100) * 200 / 50**2)
+    assert np.std(load(tmp_path / "m").denoise(noisy) - clean) < 1.1 * np.std(best - clean)
+
+
+def test_noise_on_ratings_is_bayes_rule_over_their_levels():
+    generator, shares = np.random.default_rng(0), np.array([0.05, 0.4, 0.1, 0.4, 0.05])
+    noisy = Gaussian(0.4).corrupt(generator.choice(5, (4000, 1), p=shares) + 1.0, 1)
+    best = (shares * norm.pdf(noisy, np.arange(1, 6), 0.4)).argmax(axis=1) + 1
+    assert (Denoiser(Gaussian(0.4), kind="ordered", random_state=0).fit_denoise(noisy)[:, 0] == best).mean() > 0.98
+
+
+def test_shares_and_cross_tabs_of_categories(tables):
+    clean, noisy = tables
+    for share, (name, wanted) in zip(
+        estimate(noisy, {"colour": Flip(0.3)}), clean["colour"].value_counts(True).sort_index().items(), strict=True
+    ):
+        assert share.name == f"colour={name}"
+        assert share.value == pytest.approx(((noisy["colour"] == name).mean() - 0.15) / 0.55)
+        assert share.low < wanted < share.high
+    cells = estimate(noisy.assign(old=clean["age"] > 1), {"colour": Flip(0.3), "old": None}, crosstab=True)
+    wanted = pd.crosstab(clean["colour"], clean["age"] > 1, normalize=True).to_numpy().ravel()
+    assert cells[1].name == "colour=blue, old=1"
+    assert all(abs(cell.value - own) < 3 * cell.standard_error for cell, own in zip(cells, wanted, strict=True))
+
+
+def test_hamming_curve_of_categories_is_erokhins():
+    rows = np.random.default_rng(0).choice([3, 5, 6, 7], (4000, 2))
+    curve = rate_distortion(rows, "hamming", [2.0], random_state=0, n_steps=300)
+    wrong = 3 / (3 + np.exp(2))
+    wanted = 2 * wrong, 2 * (2 - entropy(wrong) - wrong * np.log2(3))
+    assert (curve.points[0].distortion, curve.points[0].rate) == pytest.approx(wanted, abs=0.02)
+    assert np.interp(wanted[0], curve.reference[0][::-1], curve.reference[1][::-1]) == pytest.approx(
+        wanted[1], abs=0.01
+    )
+
+
+@pytest.mark.parametrize("how", [{"noise": Flip(0.2)}, {"beta": np.log(8)}])
+def test_a_model_of_categories_is_denoised(how):
+    clean = pd.DataFrame(COLOURS[np.random.default_rng(0).integers(0, 3, 3000)].repeat(4).reshape(-1, 4))
+    noisy = Mixture(3, random_state=0).fit(pd.DataFrame(Flip(0.2).corrupt(clean, 1)))
+    assert noisy.score(clean) < -1.8
+    assert denoise_model(noisy, **how, n_samples=10_000).score(clean, noise=None) > -np.log(3) - 0.1
+
+
+SEQUENCES = "".join(f">s{at} x\r\n{'ACG-' if at % 2 else 'aTTC'}\r\nGA\r\n" for at in range(40))
+
+
+def test_sequences_go_in_and_out(debolt):
+    (debolt.folder / "in.fasta").write_bytes((SEQUENCES + ">odd\nANG-GA\n").encode())
+    debolt("denoise", "in.fasta", "-o", "out.fasta")
+    lines = (debolt.folder / "out.fasta").read_text().splitlines()
+    assert lines[:4] + lines[-2:] == [">s0 x", "aTTCGA", ">s1 x", "ACG-GA", ">odd", "ACG-GA"]
+    debolt("fit", "in.fasta", "-o", "m")
+    debolt("sample", "m", "-n", 100, "-o", "new.fasta")
+    samples = (debolt.folder / "new.fasta").read_text().splitlines()[1::2]
+    assert samples.count("ATTCGA") + samples.count("ACG-GA") > 70
+    (debolt.folder / "in.fasta").write_text(SEQUENCES + ">short\nAC\n>shorter\nA\n")
+    debolt.refuses("fit", "in.fasta", "-o", "m2", saying="'short' has 2 letters")

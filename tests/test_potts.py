@@ -30,11 +30,8 @@ SIGMA, GRID = 0.8, np.linspace(-10, 10, 401)
 class Listed:
     """Every row of a tiny machine, with a real column on a grid, and its probability by brute force."""
 
-    def __init__(self, states, hidden):
-        generator, self.states = np.random.default_rng(0), np.array(states)
-        sizes = [sum(size if size > 2 else 1 for size in states), *hidden]
-        self.weights = [generator.normal(0, 0.9, pair) for pair in itertools.pairwise(sizes)]
-        self.biases = [generator.normal(0, 0.5, size) for size in sizes]
+    def __init__(self, states, weights, biases):
+        self.states, self.weights, self.biases, hidden = np.array(states), weights, biases, [*map(len, biases[1:])]
         self.rows = np.array(list(itertools.product(*(range(size) if size else GRID for size in states))), float)
         columns = zip(self.rows.T, states, strict=True)
         inputs = np.hstack([np.eye(n)[own.astype(int)] if n > 2 else own[:, None] for own, n in columns])
@@ -48,7 +45,7 @@ class Listed:
         )
         logs = own + inputs @ self.biases[0] + logsumexp(inputs @ self.weights[0] @ layers[0].T + upper, axis=1)
         self.shares, self.log_partition = softmax(logs), logsumexp(logs) + np.log(GRID[1] - GRID[0]) * real.sum()
-        self.noise = ByColumn({at: Flip(0.2) if size else Gaussian(1.0) for at, size in enumerate(states)})
+        self.noise = ByColumn({(at,): Flip(0.2) if size else Gaussian(1.0) for at, size in enumerate(states)})
         self.observed = np.array([[2, 1, 0], [np.nan, 0, 1], [0, np.nan, np.nan]])
 
     def machine(self, **options):
@@ -72,7 +69,10 @@ def summary(rows):
 
 @pytest.fixture(params=SHAPES)
 def listed(request):
-    return Listed(*SHAPES[request.param])
+    (states, hidden), generator = SHAPES[request.param], np.random.default_rng(0)
+    sizes = [sum(size if size > 2 else 1 for size in states), *hidden]
+    weights = [generator.normal(0, 0.9, pair) for pair in itertools.pairwise(sizes)]
+    return Listed(states, weights, [generator.normal(0, 0.5, size) for size in sizes])
 
 
 @pytest.mark.parametrize("path", ["exact", "sampled", "centroids"])
@@ -118,14 +118,28 @@ def test_clean_rows_are_scored_and_parameters_come_back(listed):
         np.testing.assert_allclose(own, given, atol=1e-9)
 
 
-@pytest.mark.parametrize("ordered", [False, True])
-def test_gradient_matches_finite_differences(listed, ordered):
-    prior = listed.machine().prior_
-    if ordered:
-        units = DiscreteUnits.of(prior.states, np.full(np.sum(prior.states > 2), 2))
-        first = prior.weights[0][: units.rows + len(prior.real_weights)]
-        prior = replace(prior, discrete=units, weights=(first, *prior.weights[1:]))
-    assert_gradient_matches_differences(prior, listed.noise, listed.observed)
+@pytest.mark.parametrize("degree", [0, 1, 2])
+def test_gradient_matches_finite_differences(listed, degree):
+    assert_gradient_matches_differences(ordered(listed.machine().prior_, degree), listed.noise, listed.observed)
+
+
+def ordered(prior, degree):
+    units = DiscreteUnits.of(prior.states, np.full(np.sum(prior.states > 2), degree))
+    first = prior.weights[0][: units.rows + len(prior.real_weights)]
+    return replace(prior, discrete=units, weights=(first, *prior.weights[1:]))
+
+
+def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device, no_exact_sums):  # noqa: F811
+    model = listed.machine(device=device)
+    model.prior_ = with_centroids(ordered(model.prior_, 1))
+    parameters, size = model.to_parameters(), listed.states[0]
+    np.testing.assert_allclose(np.diff(parameters["weights"][0][:size], 2, axis=0), 0, atol=1e-6)
+    listed = Listed(listed.states, parameters["weights"], parameters["biases"])
+    np.testing.assert_allclose(
+        summary(model.sample(3000)).mean(axis=0), listed.shares @ summary(listed.rows), atol=0.05
+    )
+    result = model.likelihood(listed.observed, listed.noise, effort=0.003)
+    assert result.mean == pytest.approx(np.log(listed.joint().sum(axis=1)).mean(), abs=4 * result.standard_error)
 
 
 def test_units_that_straddle_words(device):  # noqa: F811

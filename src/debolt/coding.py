@@ -141,7 +141,7 @@ def _found(rows: Rows, texts: dict[int, Found], told: dict[int, Any], channel: C
             spreads = _spreads(own.of_rows(some), values[:, key]) if spreads is None else spreads
             noisy = kinds.of_noisy(tally, told.get(place), spreads[at], name)
             if isinstance(own, Limits):  # Limits pile up, and values lie beyond them.
-                noisy = Found(low=0 if tally.values[0] >= 0 and not spreads[at] else -np.inf)
+                noisy = Found(low=0 if tally.values[0] > 0 and not spreads[at] else -np.inf)
             found[place] = replace(noisy, low=max(noisy.low, np.broadcast_to(own.floor, len(key))[at]))
     exact = [at for at in range(count) if at not in found]
     for at in exact:

@@ -83,6 +83,13 @@ class Tally:
         return float(np.square(np.diff(ranks)).sum() / np.square(ranks - ranks.mean()).sum())
 
     @property
+    def has_one_peak(self) -> bool:
+        """Whether the counts rise and then fall, but for luck, and aren't level. Those of ratings and of counts do."""
+        steps = np.diff(2 * np.sqrt(self.counts)) / np.sqrt(2)  # in standard errors
+        turns = np.sign(steps[np.abs(steps) > 2])
+        return len(turns) > 1 and not (np.diff(turns) > 0).any()
+
+    @property
     def labels(self) -> tuple[Any, ...]:
         return (
             (0, 1) if self.is_bits else tuple((self.values.astype(np.int64) if self.is_whole else self.values).tolist())
@@ -123,7 +130,7 @@ def of_exact(tally: Tally, told: Told | None, name: Any) -> Found:
         # Years and months of credit are quantities, however few. Postcodes are far apart, and each is repeated.
         scattered = np.ptp(tally.values) > 3 * distinct * tally.step and np.median(tally.counts) >= 5
         if distinct <= 2 or (distinct <= FEW_LEVELS and (tally.is_numbering or scattered)):
-            return Found(tally.labels, distinct > 3 and tally.is_numbering and tally.roughness < 1.35)
+            return Found(tally.labels, distinct > 3 and tally.is_numbering and tally.has_one_peak)
         if tally.is_numbering and tally.roughness > 1 and rows >= 10 * distinct:
             return Found(tally.labels)
     return _bounded(tally, tally.step)

@@ -281,13 +281,10 @@ class Tilt:
         return replace(self, factors=self.factors | {factor.kind: factor})
 
     def sharpened(self, power: float) -> "Tilt":
-        """With the bits and the categories at `power` times their slope β."""
-        tilt = self
-        if power != 1 and Kind.BITS in self.factors:
-            tilt = tilt.replaced(replace(self.bits, field=self.bits.field * power))
-        if power != 1 and Kind.CATEGORIES in self.factors:
-            tilt = tilt.replaced(CategoryTilt(self.categories.weights**power))
-        return tilt
+        """With the bits at `power` times their slope β."""
+        if power == 1 or Kind.BITS not in self.factors:
+            return self
+        return self.replaced(replace(self.bits, field=self.bits.field * power))
 
 
 @dataclass(frozen=True)

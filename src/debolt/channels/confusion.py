@@ -38,7 +38,7 @@ class Confusion(Swaps):
 
     @property
     def named_labels(self) -> list[Any] | None:
-        return self._checked()[1]
+        return None if isinstance(self.matrix, str) else self._checked()[1]
 
     def mapped(self, change: Callable[[Any], Any]) -> Self:
         return self

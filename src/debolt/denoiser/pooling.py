@@ -58,7 +58,7 @@ class Quiz:
 
     @property
     def is_the_task(self) -> bool:
-        """Whether these guesses are all that there is to gain, so that a prior needn't fit rows better than helps them."""
+        """Whether these guesses are all there is to gain, so that a prior needn't fit rows better than helps them."""
         states = self.folds.data.states
         few_noisy = self.noisy.any() and states[self.noisy].all() and not self.noisy.all()
         return self.is_wanted and bool(few_noisy or (not self.noisy.any() and self._blanks.mean() > 0.01))
@@ -174,7 +174,7 @@ def _suits(states: Array, tents: int, rows: int, penalty: float) -> bool:
 
 
 def _weights(answers: Array, discrete: Array, allowed: Array) -> Array:
-    """(members, columns), from their (members, rows, columns) answers. Half of the belief is on the prior to begin with."""
+    """(members, columns), from their (members, rows, columns) answers. Half the belief starts on the prior."""
     weights, start = np.zeros(allowed.shape), np.append(max(len(answers) - 1, 1), np.ones(len(answers) - 1))
     for columns in (np.flatnonzero(discrete), np.flatnonzero(~discrete)):
         cells = {column: answers[:, ~np.isnan(answers[0, :, column]), column] for column in columns}

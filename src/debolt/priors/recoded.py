@@ -145,12 +145,12 @@ class Levels:
     def tilt(self, tilt: Tilt) -> Tilt:
         reals = tilt.reals
         totals = self.variances.T[:, None] + (reals.variance if reals.variance.ndim == 1 else reals.cell_variance)
-        logs = (np.square(reals.observed - self.means.T[:, None]) / totals + np.log(2 * np.pi * totals)) * (
-            -0.5 * reals.seen
-        )
+        logs = np.square((reals.observed - self.means.T[:, None]) / np.sqrt(2 * totals), dtype=np.float32)
+        logs += np.log(2 * np.pi * totals) / 2
+        logs *= -1 * reals.seen.view(np.int8)
         best = logs.max(axis=0)
-        weights = np.exp(np.maximum(logs - best, -60), dtype=np.float32)
-        return Tilt.of(CategoryTilt(np.moveaxis(weights, 0, 2)), tilt.log_constant + best.sum(axis=1))
+        weights = np.ascontiguousarray(np.moveaxis(np.exp(np.maximum(logs - best, -20)), 0, 2))
+        return Tilt.of(CategoryTilt(weights), tilt.log_constant + best.sum(axis=1, dtype=np.float64))
 
     def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments:
         (means, variances), shares = self._given(tilt), np.asarray(inner.probabilities)

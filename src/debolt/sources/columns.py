@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
-from debolt.channels import Channel, Distortion
+from debolt.channels import Channel, Confusion, Distortion
 from debolt.columns import Columns, Kind, in_brief
 from debolt.errors import InputError
 from debolt.files.tables import Table, name_key
@@ -106,7 +106,7 @@ class Planner:
         coded = [own for own in free if own not in numbers or own in kinds or could_be_codes(self._tally(own))]
         coded += [own for own in numbers if own not in coded and len(self._tally(own).values) < 2 and self._is_bit(own)]
         bits = [own for own in numbers if own in coded and self._is_bit(own)]
-        bare = not (every or noise.named_labels or isinstance(noise, Distortion))
+        bare = not (every or isinstance(noise, Confusion | Distortion))
         falls = bits if bits and bare else [own for own in free if own in coded]
         if not falls and numbers:
             table.check_bits(numbers, table.numbers(numbers, signed_bits=True))

@@ -16,6 +16,7 @@ _STRONG = 20.0  # Nats of evidence, beyond those that picking a pair of columns 
 _FEWEST_COVERED = 0.4  # of the rows. Rare bits, such as pixels on opposite edges, avoid each other for many reasons.
 _MOST_LEVELS = 8
 _LEVEL_STEPS = 60
+_LEVEL_COST = 1e-3  # The nats a cell that one more level must gain, since each slows the sampler.
 
 
 def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
@@ -87,10 +88,8 @@ def levels(data: Observations, stream: Stream) -> Levels | None:
         return None
     counts, edges = np.histogram(values, 200, (low - spread, high + spread))
     centres = (edges[1:] + edges[:-1]) / 2
-    best = max(
-        ((ends, _fit(centres, counts, ends, spread)) for ends in _ends(low, high, spread)), key=lambda own: own[1]
-    )[0]
-    means = _points(best, spread)
+    best = max((_fit(centres, counts, ends, spread) for ends in _ends(low, high, spread)), key=lambda own: own[0])
+    means = best[1]
     return Levels(np.tile(means, (data.shape[1], 1)), np.full((data.shape[1], len(means)), (spread / 20) ** 2))
 
 
@@ -103,10 +102,11 @@ def _points(ends: tuple[float, float], spread: float) -> Array:
     return np.linspace(*ends, int(np.clip(np.ceil((ends[1] - ends[0]) / (1.3 * spread)) + 1, 3, _MOST_LEVELS + 1)))
 
 
-def _fit(centres: Array, counts: Array, ends: tuple[float, float], spread: float) -> float:
-    """A histogram's log-likelihood under the best shares for these levels, by Schwarz's criterion."""
-    weights = np.exp(-np.square((centres[:, None] - _points(ends, spread)) / spread) / 2) + 1e-30
+def _fit(centres: Array, counts: Array, ends: tuple[float, float], spread: float) -> tuple[float, Array]:
+    """A histogram's log-likelihood under the best shares for levels with these ends, and the levels."""
+    points = _points(ends, spread)
+    weights = np.exp(-np.square((centres[:, None] - points) / spread) / 2) + 1e-30
     shares = np.full(weights.shape[1], 1 / weights.shape[1])
     for _ in range(_LEVEL_STEPS):
         shares *= (counts / (weights @ shares)) @ weights / counts.sum()
-    return float(counts @ np.log(weights @ shares) - len(shares) * np.log(counts.sum()) / 2)
+    return float(counts @ np.log(weights @ shares) / counts.sum() - _LEVEL_COST * len(points)), points

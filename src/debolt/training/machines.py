@@ -98,7 +98,7 @@ def _hidden_size(columns: int, inputs: int, reals: int, rows: int) -> int:
     """`inputs` are the rows of the first weights."""
     if reals:
         return 10 if inputs <= 8 else int(np.clip(min(2 * inputs, rows / 8), 10, 256))
-    size = np.sqrt(columns * inputs)
+    size = np.cbrt(columns**2 * inputs).round()
     return int(np.clip(min(max(2 * size, 64), 4 * size, rows / 4), 8, 500))
 
 

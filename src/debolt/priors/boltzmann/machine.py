@@ -91,15 +91,15 @@ class Machine:
     @cached_property
     def network(self) -> Network:
         """Its layers' law, with no tilt."""
-        weights, groups = self.weights[1:], self.discrete.layer.groups if self.discrete else ()
+        weights, first, ties = self.weights[1:], Layer(self.hidden[0]), None
         if self.discrete:
-            weights = (self.discrete.expanded(self.weights[0][: self.discrete.rows]), *weights)
-        first = self.discrete.layer if self.discrete else Layer(self.hidden[0])
+            own, first, ties = self.weights[0][: self.discrete.rows], self.discrete.layer, self.discrete.ties
+            weights = (own if ties else self.discrete.expanded(own), *weights)
         base = tuple(
             (Layer(len(mean)) if at else first).log_odds(mean.astype(np.float64), _LEAST_MEAN)
             for at, mean in enumerate(self.means)
         )
-        network = Network(weights, self.biases, base, centroids=self.centroids, groups=groups)
+        network = Network(weights, self.biases, base, centroids=self.centroids, groups=first.groups, ties=ties)
         if self.whitening is None:
             return network
         return replace(network, lateral=matmul(self.real_weights.T, self.real_weights)[None], front=self.first_hidden)
@@ -129,7 +129,7 @@ class Machine:
         tilts = {0: self.discrete.log_odds(tilt)} if self.discrete and clamped is None else {}
         if self.whitening is None and clamped is None:
             return Tilted(replace(network, tilts=tilts), tilt)
-        typical = _times(network.weights[0].T, self.means[0]) if self.discrete else 0.0
+        typical = to_numpy(self._pull(self.means[0][None]))[0] if self.discrete else 0.0
         # With no doubt in a row, annealing from here has little left to do.
         base = self.biases[at] + typical + (_times(self.weights[1], self.means[at + 1]) if self.hidden[1:] else 0)
         if self.whitening is not None:
@@ -143,7 +143,7 @@ class Machine:
             network = replace(network, base=bases, tilts=tilts | {at: pull}, lateral=lateral, centroids=None)
             return Tilted(network, tilt, reals)
         rows = like(self.weights[0], clamped)
-        pull = pull + matmul(rows, network.weights[0]) - like(rows, typical)
+        pull = pull + self._pull(rows) - like(rows, typical)
         hidden = Network(self.weights[1:], (self.biases[1] + typical, *self.biases[2:]), bases[1:], {0: pull}, lateral)
         return Tilted(hidden, tilt, reals, rows)
 
@@ -288,6 +288,11 @@ class Machine:
         if centroids and (centroids.means.shape, centroids.weights.shape) != ((COUNT, sum(sizes)), (COUNT,)):
             raise ValueError("its centroids don't match its layers")
         return cls(states, discrete, whitening, weights, biases, means, centroids, starts=arrays.get("starts"))
+
+    def _pull(self, values: Any) -> Any:
+        """That of the discrete units on the first hidden layer."""
+        assert self.discrete is not None
+        return matmul(self.discrete.features(like(self.weights[0], values)), self.weights[0][: self.discrete.rows])
 
     def _refined(self, tilt: Tilt, stream: Stream) -> Tilt:
         def reals(own: Tilt) -> tuple[Array, Array]:

@@ -6,13 +6,12 @@ hidden layer to each other.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
-from debolt.arrays import Array, to_numpy
+from debolt.arrays import Array, like, to_numpy
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.layer import Layer
 
@@ -21,7 +20,7 @@ WORD = 64  # A chain's state is one bit a unit, and each layer is padded to whol
 
 _MEAN_FIELD_PASSES = 40
 _SWEEP_OVERHEAD = 4_000  # A word's fixed cost, in couplings.
-_STATE_OVERHEAD = 100  # That of each state of a Potts unit.
+_STATE_OVERHEAD = 150  # That of each state of a Potts unit.
 _LEAST_CENTROID_MEAN = 2e-4
 
 
@@ -39,6 +38,7 @@ class Network:
     centroids: if given, tempering ends at their mixture, and `base` isn't used. Only the first layer is then tilted.
     groups: the sizes of the first layer's Potts units, as in `Layer`.
     front: the layer that J is in. It and any before it are all that the visible units depend on.
+    ties: where the first layer's units share rows of W⁰: each one's row, and the factor on it. See `untied`.
 
     In training, `weights`, `tilts` and `lateral` may be a back end's own arrays.
     """
@@ -51,6 +51,7 @@ class Network:
     centroids: Centroids | None = None
     groups: tuple[int, ...] = ()
     front: int = 0
+    ties: tuple[Array, Array] | None = None
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -67,7 +68,7 @@ class Network:
     @property
     def couplings(self) -> int:
         lateral = 0 if self.lateral is None else self.sizes[self.front] ** 2 // 2
-        return sum(lower * upper for lower, upper in pairwise(self.sizes)) + lateral
+        return sum(len(matrix) * matrix.shape[1] for matrix in self.weights) + lateral
 
     @property
     def sweep_cost(self) -> int:
@@ -92,6 +93,14 @@ class Network:
         assert self.centroids is not None
         return np.log(self.centroids.weights) - sum(map(Layer.log_sum, self.layers, self.centroid_log_odds))
 
+    @cached_property
+    def untied(self) -> "Network":
+        """With a row of W⁰ for each unit, as all but the compiled sampler need."""
+        if self.ties is None:
+            return self
+        first = self.weights[0][self.ties[0].tolist()] * like(self.weights[0], self.ties[1][:, None])
+        return replace(self, weights=(first, *self.weights[1:]), ties=None)
+
     def on_host(self) -> "Network":
         tilts = {layer: to_numpy(tilt) for layer, tilt in self.tilts.items()}
         lateral = None if self.lateral is None else to_numpy(self.lateral)
@@ -111,7 +120,7 @@ class Network:
 
     def log_odds(self, layer: int, values: Any) -> Array:
         """A layer's bias plus its input from the `values` of the layers beside it. Tilts and J are left out."""
-        return self.biases[layer] + neighbour_input(self.weights, layer, values)
+        return self.biases[layer] + neighbour_input(self.untied.weights, layer, values)
 
     def base_log_partition(self) -> Array:
         """(rows,), to add to the log weights of an anneal, which ends with every centroid equally likely."""

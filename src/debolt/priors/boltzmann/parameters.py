@@ -48,7 +48,7 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
     """With a full covariance C, the energy's visible terms are ½ (y − b) C⁻¹ (y − b) − y C⁻¹ W h."""
     machine, at, whitening = machine.precise, machine.first_hidden, machine.whitening
     first, own, hidden = (
-        [*machine.network.weights[:at]],
+        [*machine.network.untied.weights[:at]],
         [*machine.biases[:at]],
         [b.copy() for b in machine.biases[at:]],
     )

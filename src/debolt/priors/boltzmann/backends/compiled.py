@@ -76,7 +76,8 @@ class CompiledSampler(Sampler):
             slope[network.front] = slope[network.front] + np.diagonal(network.lateral, axis1=1, axis2=2) / 2  # s² = s
             lateral = _lateral_tiles(network.lateral)
         odds = self._padded(base, -CERTAIN), self._padded(slope, 0)
-        units = self._starts, network.layers[0].edges.astype(np.uint64), network.front
+        units: tuple[Any, ...] = self._starts, network.layers[0].edges.astype(np.uint64), network.front
+        units += network.ties or (np.zeros(0, np.int32), np.zeros(0, np.float32))
         return kernels.Layout(*units, *self._tiles, lateral, *odds, nothing, nothing.reshape(-1), nothing)
 
 

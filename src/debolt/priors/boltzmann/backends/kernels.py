@@ -45,6 +45,7 @@ class Layout(NamedTuple):
     starts: (layers + 1,), each layer's first word.
     edges: where each of the first layer's Potts units begins, and where the last ends.
     coupled: the layer with `lateral`.
+    tied_rows, tied_factors: (0 or the first layer's units,), as a network's `ties`.
     links: (links, 4): source layer, target layer, offset into `tiles`, rows a tile.
     tiles: flat weights, as `pack` lays them out.
     lateral: (0, 1 or rows, ...), tiles of the couplings within one layer, with a zero diagonal.
@@ -57,6 +58,8 @@ class Layout(NamedTuple):
     starts: Array
     edges: Array
     coupled: int
+    tied_rows: Array
+    tied_factors: Array
     links: Array
     tiles: Array
     lateral: Array
@@ -120,6 +123,23 @@ def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int
 
 
 @kernel
+def _tie_flips(layout: Layout, flips: tuple) -> None:
+    """From the first layer's units to the rows that they share. A change of level is then one row."""
+    offsets, signs, counts = flips
+    for chain in range(len(counts)):
+        count = 0
+        for flip in range(counts[chain]):
+            unit = np.uint64(offsets[chain, flip] // WIDTH)
+            offset, sign = layout.tied_rows[unit] * WIDTH, signs[chain, flip] * layout.tied_factors[unit]
+            if count and offsets[chain, count - 1] == offset:
+                signs[chain, count - 1] += sign
+            else:
+                offsets[chain, count], signs[chain, count] = offset, sign
+                count += sign != 0
+        counts[chain] = count
+
+
+@kernel
 def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: int, flips: tuple) -> None:
     """Add each chain's flipped rows of one tile to one word of its field."""
     offsets, signs, counts = flips
@@ -134,28 +154,38 @@ def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: 
 
 @kernel
 def _spread(
-    layout: Layout, layer: int, state: Array, changed: Array, field: Array, fit: Array, flips: tuple, zeros: Array
+    layout: Layout, layer: int, state: Array, changed: Array, fields: tuple, flips: tuple, zeros: Array
 ) -> None:
     """Pass a layer's changes to the fields of the layers beside it, and to each chain's `fit` to the centroids.
 
     When many units flip, the work is blocked for the cache as a dense product's is. The sums keep their order.
+
+    fields: the units', the fits, and that on each row of the first weights if they are tied.
     """
-    starts, links = layout.starts, layout.links
+    starts, links, (field, fit, shared), tied = layout.starts, layout.links, fields, len(layout.tied_rows) > 0
     begin, end, flipped = starts[layer], starts[layer + 1], 0
     for chain in range(len(state)):
         for word in range(begin, end):
             flipped += bit_count(changed[chain, word])
-    stride = _CACHED_WORDS if flipped > _CROWDED * len(state) * (end - begin) else end - begin
+    crowded = flipped > _CROWDED * len(state) * (end - begin) and not (tied and layer == 0)
+    stride = _CACHED_WORDS if crowded else end - begin
     for source in range(begin, end, stride):
         _list_flips(state, changed, source, min(source + stride, end), begin, flips)
-        for link in range(len(links)):
-            if links[link, 0] == layer:
-                first, last = starts[links[link, 1]], starts[links[link, 1] + 1]
-                for word in range(first, last):
-                    shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
-                    _add_rows(field, word, layout.tiles, zeros, shift, flips)
         if len(fit):
             _add_rows(fit, np.int64(0), layout.centroid_tile, zeros, begin * WIDTH * WIDTH, flips)
+        if tied and layer == 0:
+            _tie_flips(layout, flips)
+        for link in range(len(links)):
+            if links[link, 0] == layer:
+                narrow = tied and links[link, 1] == 0
+                first = starts[links[link, 1]]
+                for word in range(first, shared.shape[1] // WIDTH if narrow else starts[links[link, 1] + 1]):
+                    shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
+                    _add_rows(shared if narrow else field, word, layout.tiles, zeros, shift, flips)
+    for chain in range(len(state) if tied and layer == 1 else 0):
+        own, source_field, rows, factors = field[chain], shared[chain], layout.tied_rows, layout.tied_factors
+        for unit in range(len(rows)):
+            own[unit] = factors[unit] * source_field[np.uint64(rows[unit])]
 
 
 @kernel
@@ -303,7 +333,8 @@ def advance(
     units, layers, replicas, sweeps = words * WIDTH, len(starts) - 1, len(ladder), len(schedule) - 1
     evens, edges, scores = (layers + 1) // 2, layout.edges, aligned_zeros(units)
     field = aligned_zeros(chains * units).reshape(chains, units)
-    changed = np.empty_like(state)
+    narrow = (layout.links[0, 3] + WIDTH - 1) // WIDTH * WIDTH if len(layout.tied_rows) else 0
+    shared, changed = aligned_zeros(chains * narrow).reshape(chains, narrow), np.empty_like(state)
     flips = np.empty((chains, units), np.int32), np.empty((chains, units), np.float32), np.empty(chains, np.int64)
     count = len(layout.centroids)
     fit, scratch = np.empty((chains if count else 0, WIDTH), np.float32), np.empty(WIDTH, np.float32)
@@ -319,10 +350,11 @@ def advance(
     for sweep in range(sweeps + 1):
         if sweep % _REFRESH_EVERY == 0:
             field.fill(0)
+            shared.fill(0)
             for chain in range(len(fit)):
                 store(fit, chain * WIDTH, load(layout.centroid_tile, units * WIDTH))
             for layer in range(layers):
-                _spread(layout, layer, state, state, field, fit, flips, zeros)
+                _spread(layout, layer, state, state, (field, fit, shared), flips, zeros)
             for word in range(starts[layout.coupled], starts[layout.coupled + 1] if len(lateral) else 0):
                 _spread_lateral(layout, word, state, state, field, flips, lateral_at)
 
@@ -403,7 +435,7 @@ def advance(
                     store(scores, at, score + cold * tempered)
                 _light_largest(edges, scores, state, changed, chain)
             if layers > 1 or count:
-                _spread(layout, layer, state, changed, field, fit, flips, zeros)
+                _spread(layout, layer, state, changed, (field, fit, shared), flips, zeros)
 
     for group in range(len(replica_holder)):
         for replica in range(replicas):

@@ -30,7 +30,7 @@ class TorchSampler(Sampler):
         self._parts = [slice(*ends) for ends in pairwise(accumulate(network.sizes, initial=0))]
         self._potts = slice(network.layers[0].bits, network.sizes[0]) if network.groups else slice(0, 0)
         self._coupled = self._parts[network.front]
-        self._weights = [self._on(matrix) for matrix in network.weights]
+        self._weights = [self._on(matrix) for matrix in network.untied.weights]
 
     def of(self, network: Network) -> Self:
         return type(self)(network, self._device)

@@ -40,11 +40,15 @@ def gradient(machine: Machine, tilted: Tilted, posterior: Phase, free: Phase) ->
 
 def moved(machine: Machine, steps: Sequence[Any]) -> Machine:
     depth, at, discrete = len(machine.weights), machine.first_hidden, machine.discrete
-    links = (discrete.expanded(steps[0][: discrete.rows]), *steps[1:depth]) if discrete else tuple(steps[1:depth])
+    links = (steps[0][: discrete.rows], *steps[1:depth]) if discrete else tuple(steps[1:depth])
     centres = [like(steps[0], mean) for mean in machine.means]
+    if discrete:
+        centres[0] = discrete.features(centres[0][None])[0]
+    shifts = [neighbour_input(links, layer, centres) for layer in range(len(centres))]
+    if discrete:
+        shifts[0] = discrete.expanded(shifts[0][:, None])[:, 0]
     biases = [
-        bias + to_numpy(step - neighbour_input(links, layer, centres))
-        for layer, (bias, step) in enumerate(zip(machine.biases, steps[depth:], strict=False))
+        bias + to_numpy(step - shift) for bias, step, shift in zip(machine.biases, steps[depth:], shifts, strict=False)
     ]
     later = replace(machine, weights=tuple(map(lambda matrix, step: matrix + step, machine.weights, steps)))
     if (whitening := machine.whitening) is not None:

@@ -17,7 +17,7 @@ _BUDGET = 2.4e13  # The most work for each hidden layer, in sweep costs.
 class Recipe:
     """sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, replicas: of the model's chains.
 
-    l1_penalty: on the first layer's weights, once they have grown. In wide data most of a unit's should be zero.
+    l1_penalty: on the first layer's weights, once they have grown. Most of a unit's should be zero.
     upper_rate, upper_decay: multiply the rate and the decay of the weights between hidden layers.
     cluster_rate: about the most nats by which a step may change a cluster's weight.
     centroid_interval: the steps between moves of the centroids, or zero for no centroids.
@@ -43,22 +43,17 @@ class Recipe:
 def recipe_for(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     """`tilt` is of some of the rows."""
     recipe = (_with_reals if machine.whitening else _discrete)(machine, tilt, rows)
-    return replace(recipe, sharpened=is_noisy(tilt) / 7)
-
-
-def is_noisy(tilt: Tilt) -> bool:
-    """Whether any bit or category is neither exact nor blank."""
-    weights = (factor.weights for kind, factor in tilt.factors.items() if kind is not Kind.REALS)
-    return any(((own > 0) & (own < 1)).any() for own in weights)
+    return replace(recipe, sharpened=(Kind.BITS in tilt.factors and tilt.bits.field.any()) / 7)
 
 
 def _discrete(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     cost, batch_size = machine.network.sweep_cost, _batch_size(machine, tilt, rows)
-    rate = min(0.04, 0.22 / (len(machine.states) * machine.hidden[0]) ** 0.275)
-    recipe = Recipe(0, batch_size, rate, 1 / rows)
+    rate = min(0.04, 0.22 / machine.weights[0].size ** 0.275)
+    recipe = Recipe(0, batch_size, rate, 1 / rows, l1_penalty=0.035 / rows**0.5)  # of a gradient's sampling error
     if cost >= _LARGE:  # It would need dozens of replicas to reach independent units, and gains more from sweeps.
         recipe = replace(_large(recipe), replicas=1, sweeps=16, row_sweeps=5 if len(machine.hidden) > 1 else 2)
-        recipe = replace(recipe, l1_penalty=0.035 / rows**0.5)  # a fraction of a gradient's sampling error
+        if machine.network.groups:  # A sweep of these costs several of bits'.
+            recipe = replace(recipe, sweeps=3 if machine.network.ties else 8)
     elif cost >= 0.4 * _LARGE:
         recipe = replace(recipe, ladders=96, replicas=4)
     return _with_steps(recipe, machine, rows, 4 * batch_size * machine.weights[0].size, _BUDGET)
@@ -105,7 +100,7 @@ def _chain_sweeps(recipe: Recipe) -> float:
 
 def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, budget: float) -> Recipe:
     step = machine.network.sweep_cost * (_chain_sweeps(recipe) + 4 * recipe.batch_size) + algebra
-    steps = min(8 * np.sqrt(rows * max(len(machine.weights[0]), 16)), budget * len(machine.hidden) / step)
+    steps = min(8 * np.sqrt(rows * max(len(machine.states), 16)), budget * len(machine.hidden) / step)
     return replace(recipe, steps=int(np.clip(steps, 300, 60_000)))
 
 

@@ -69,20 +69,31 @@ class DiscreteUnits:
         ]
         return namespace(weights).concatenate(parts)
 
+    @cached_property
+    def ties(self) -> tuple[Array, Array] | None:
+        """As a network's, if there are ordered units and none has more than a slope."""
+        if self.degrees.max(initial=0) != 1:
+            return None
+        rows, factors = (self.expanded(own[:, None])[:, 0] for own in (np.arange(self.rows) + 0.0, np.ones(self.rows)))
+        return np.round(np.divide(rows, factors, out=0 * rows, where=factors != 0)).astype(np.int32), factors.astype(
+            np.float32
+        )
+
     def log_odds(self, tilt: Tilt) -> Array:
         """Theorem 1: what the tilt adds to each unit's."""
         parts = [tilt.bits.log_odds(CERTAIN)] if self.bits else []
         if len(self.sizes):
-            weights = tilt.categories.weights[:, self._real]
-            parts.append(np.log(weights, out=np.full_like(weights, -CERTAIN), where=weights > 0))
+            with np.errstate(divide="ignore"):
+                parts.append(np.maximum(np.log(self._unpadded(tilt.categories.weights)), -CERTAIN))
         return _side_by_side(parts)
 
     def clamped(self, tilt: Tilt) -> Array | None:
         """The units' values, if the tilt leaves no doubt of any."""
-        if not all(factor.exact.all() for kind, factor in tilt.factors.items() if kind is not Kind.REALS):
+        factors = [factor for kind, factor in tilt.factors.items() if kind is not Kind.REALS]
+        if not all(own.take(slice(1)).exact.all() and own.exact.all() for own in factors):
             return None
         parts = [tilt.bits.value] if self.bits else []
-        return _side_by_side(parts + ([tilt.categories.weights[:, self._real]] if len(self.sizes) else []))
+        return _side_by_side(parts + ([self._unpadded(tilt.categories.weights)] if len(self.sizes) else []))
 
     def as_trained_on(self, tilt: Tilt, generator: np.random.Generator) -> Tilt:
         """With probabilities drawn as bits."""
@@ -119,6 +130,9 @@ class DiscreteUnits:
             parts[Kind.CATEGORIES] = Moments.of_categories(weights / weights.sum(axis=2, keepdims=True))
         return parts
 
+    def _unpadded(self, weights: Array) -> Array:
+        return weights.reshape(len(weights), -1) if self._real.all() else weights[:, self._real]
+
     @cached_property
     def _real(self) -> Array:
         """Which of a tilt's (columns, states) aren't padding."""
@@ -130,7 +144,10 @@ class DiscreteUnits:
         runs: list[Any] = [(slice(0, self.bits), slice(0, self.bits), None)]
         for (size, degree), members in groupby(zip(self.sizes.tolist(), self.degrees.tolist(), strict=True)):
             count, (units, rows, _) = len(list(members)), runs[-1]
-            powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), degree)[:, 1:] / 2 if degree else None
+            powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), degree)[:, 1:] / 2
+            powers = (
+                powers - powers[0] if degree else None
+            )  # The lowest level is often the commonest, and then costs nothing.
             ends = units.stop + count * size, rows.stop + count * (degree or size)
             runs.append((slice(units.stop, ends[0]), slice(rows.stop, ends[1]), powers))
         return runs
