@@ -60,6 +60,14 @@ def ghz_12(folder):
     show("P(all 0), P(all 1)", model=ends.round(3), exact=deconvolved_ends(shots, up, down).round(3))
 
 
+def grey_mnist(folder):
+    (train, test), noise = map(flat, splits(folder, "mnist")), Gaussian(50)
+    with timed() as seconds:
+        model = BoltzmannMachine(noise=noise, random_state=0).fit(noise.corrupt(train, 1).astype(np.float32))
+    dB = psnr(model.denoise(noise.corrupt(test[::5], 2)), test[::5])
+    show("grey MNIST, noise 50", dB=dB, **model.prior_.describe(), steps=model.recipe_.steps, fit_seconds=seconds())
+
+
 def lfw(folder):
     (train, test), noise = map(flat, splits(folder, "lfw")), Gaussian(25)
     noisy_train, noisy = noise.corrupt(train, 1), noise.corrupt(test, 2)
@@ -122,4 +130,4 @@ def small(folder):
 
 
 if __name__ == "__main__":
-    main([mnist_10, mnist_20, plants, markov, ghz_12, lfw, lfw_blanks, lfw_blanks_by_em, small], __doc__)
+    main([mnist_10, mnist_20, plants, markov, ghz_12, grey_mnist, lfw, lfw_blanks, lfw_blanks_by_em, small], __doc__)

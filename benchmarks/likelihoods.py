@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from common import main, show, splits, stochastic_mnist, timed
+from common import main, show, stochastic_mnist, timed
 from debolt import BoltzmannMachine
 
 
@@ -30,8 +30,10 @@ def published(folder):
 
 
 def tables(folder):
-    for name in ("nltcs", "plants", "dna"):
-        trained(name, *splits(folder, name))
+    """Trained on the training and the validation rows."""
+    for name in ("nltcs", "plants", "dna", "mushrooms", "jester", "accidents", "pumsb_star"):
+        with np.load(folder / f"{name}.npz") as arrays:
+            trained(name, np.vstack([arrays["train"], arrays["valid"]]), arrays["test"])
 
 
 def mnist_rbm(folder):

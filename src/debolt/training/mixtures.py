@@ -52,9 +52,9 @@ def search(
 ) -> list[Trial]:
     """Ever larger mixtures, until three sizes in a row have gained nothing. One or two may only be a dip.
 
-    gauge: scores to judge that by, in place of the likelihood.
+    gauge: scores to judge that by, in place of the likelihood. They gain little past a few dozen components.
     """
-    most = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT)
+    most = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT, 32 if gauge else _SIZES[-1])
     trials, sizes = [first], [size for size in _SIZES[1:] if size <= most]
     with progress.bar("Trying mixtures", len(sizes)) as report:
         for done, size in enumerate(sizes):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from debolt import parallel
 from debolt.arrays import Array, blocks, like, namespace
@@ -42,6 +43,10 @@ def solver_for(covariance: Array, noise: Array, seen: Array) -> Solver:
     if covariance.ndim == 1 and noise.ndim < 3:
         return Diagonal(covariance, noise, seen)
     full = namespace(covariance).diag(covariance) if covariance.ndim == 1 else covariance
+    if noise.ndim == 1 and isinstance(noise, np.ndarray) and seen.shape[1] <= _SMALL and not seen.all():
+        patterns, first, which = np.unique(seen @ 2 ** np.arange(seen.shape[1]), return_index=True, return_inverse=True)
+        if len(patterns) < len(seen) / 2:
+            return _ByPattern(EachRow(full, noise, seen[first]), which, len(first))
     solver: Any = EachRow if not _shares_an_inverse(noise, seen) else Shared if full.ndim == 2 else _Several
     return solver(full, noise, seen)
 
@@ -189,25 +194,25 @@ class EachRow:
         if not (complete := bool(seen.all())):
             total *= seen[:, :, None] & seen[:, None]
             total[diagonal] += ~seen
-        self._roots, self._log_determinant = inverse_root(total)
+        self.roots, self._log_determinant = inverse_root(total)
         self._log_determinant += like(covariance, seen.sum(axis=1)) * np.log(2 * np.pi)
         if not complete:
-            self._roots *= seen[:, None]
+            self.roots *= seen[:, None]
 
     def solve(self, vectors: Array) -> Array:
-        white = self._xp.einsum("...ij,...j->...i", self._roots, like(self._roots, vectors))
-        return like(vectors, self._xp.einsum("...ij,...i->...j", self._roots, white))
+        white = self._xp.einsum("...ij,...j->...i", self.roots, like(self.roots, vectors))
+        return like(vectors, self._xp.einsum("...ij,...i->...j", self.roots, white))
 
     def sandwich(self, loadings: Array) -> Array:
-        half = like(loadings, self._roots @ like(self._roots, loadings).T)
+        half = like(loadings, self.roots @ like(self.roots, loadings).T)
         return half.mT @ half
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        half = self._roots @ like(self._roots, loadings).T * weights[:, None]
-        return like(loadings, half.reshape(-1, len(loadings)).T @ self._roots.reshape(-1, loadings.shape[1]))
+        half = self.roots @ like(self.roots, loadings).T * weights[:, None]
+        return like(loadings, half.reshape(-1, len(loadings)).T @ self.roots.reshape(-1, loadings.shape[1]))
 
     def total(self, weights: Array) -> Array:
-        weighted = self._roots * weights[..., None, None] ** 0.5
+        weighted = self.roots * weights[..., None, None] ** 0.5
         if (size := weighted.shape[-1]) <= _SMALL:
             return (weighted.swapaxes(-3, -2).mT @ weighted.swapaxes(-3, -2)).sum(axis=-3)
         stacked = weighted.reshape(*weights.shape[:-1], -1, size)
@@ -217,7 +222,37 @@ class EachRow:
         return self._log_determinant
 
     def clean_variance(self) -> Array:
-        return np.diagonal(self._covariance, 0, -2, -1) - np.square(self._roots @ self._covariance).sum(axis=-2)
+        return np.diagonal(self._covariance, 0, -2, -1) - np.square(self.roots @ self._covariance).sum(axis=-2)
+
+
+class _ByPattern:
+    """A few columns have few patterns of blanks, and the rows of one share its inverse."""
+
+    def __init__(self, patterns: EachRow, which: Array, count: int) -> None:
+        self._patterns, self._which = patterns, which
+        self._members = sparse.csr_array((np.ones(len(which)), (which, np.arange(len(which)))), (count, len(which)))
+
+    def solve(self, vectors: Array) -> Array:
+        roots = np.ascontiguousarray(self._patterns.roots)
+        inverses, size = roots.mT @ roots, vectors.shape[-1]
+        stack = np.ascontiguousarray(vectors, np.float64).reshape(-1, len(self._which), size)
+        solved = _times_own(inverses.reshape(len(stack), -1, size, size), self._which, stack)
+        return like(vectors, solved.reshape(vectors.shape))
+
+    def sandwich(self, loadings: Array) -> Array:
+        return self._patterns.sandwich(loadings)[self._which]
+
+    def weighted(self, loadings: Array, weights: Array) -> Array:
+        return self._patterns.weighted(loadings, self._members @ weights)
+
+    def total(self, weights: Array) -> Array:
+        return self._patterns.total((self._members @ weights.T).T)
+
+    def log_determinant(self) -> Array:
+        return self._patterns.log_determinant()[..., self._which]
+
+    def clean_variance(self) -> Array:
+        return self._patterns.clean_variance()[..., self._which, :]
 
 
 class _Several:
@@ -287,6 +322,21 @@ def _inverse_small_roots(root: Array) -> Array:
             for r in range(count):
                 root[i, j, r] *= -root[i, i, r]
     return log_determinant
+
+
+@kernel
+def _times_own(matrices: Array, which: Array, vectors: Array) -> Array:
+    """Each of (stack, rows, n) vectors by its own of (stack, patterns, n, n) matrices."""
+    products, size = np.empty_like(vectors), vectors.shape[2]
+    for at in range(len(vectors)):
+        for row in range(len(which)):
+            own = np.uint64(which[row])
+            for i in range(size):
+                total = 0.0
+                for j in range(size):
+                    total += matrices[at, own, i, j] * vectors[at, row, j]
+                products[at, row, i] = total
+    return products
 
 
 @kernel

@@ -9,11 +9,13 @@ from scipy.special import expit, logit, softmax
 
 from debolt import parallel
 from debolt.arrays import Array, choose
+from debolt.compilation import kernel
 from debolt.tilt import BitTilt, CategoryTilt, Moments
 
 _MOST_CASES = 6
 _PSEUDO_COUNT = 0.1
 _LEAST = 1e-12
+_LOGS, _POSTERIORS, _COUNTS = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Categoricals:
     probabilities: Array
 
     def rows_a_block(self, tilt: CategoryTilt) -> int:
-        return int(np.clip(2**20 // self.probabilities[:, :, 0].size, 8, 2048))
+        return 2048
 
     def given(self, tilt: CategoryTilt) -> "_CellByCell":
         return _CellByCell(self.probabilities, tilt.weights)
@@ -122,17 +124,69 @@ class _CellByCell:
     """Under any weights on the states."""
 
     def __init__(self, probabilities: Array, weights: Array) -> None:
-        self._prior, self._weights = probabilities.swapaxes(0, 1), weights.swapaxes(0, 1)  # by column first
-        self._totals = self._prior @ self._weights.mT
-        self.log_likelihoods = np.log(self._totals).sum(axis=0)
+        self._prior = np.ascontiguousarray(probabilities.transpose(1, 2, 0))  # (columns, states, components)
+        self._weights = np.ascontiguousarray(weights, np.float64)
+        self._sizes = np.count_nonzero(probabilities[0], axis=1)
+        self.log_likelihoods = np.zeros((len(weights), len(probabilities)))
+        _by_cell(self._prior, self._sizes, self._weights, _LOGS, self.log_likelihoods, self._weights)
+        self.log_likelihoods = self.log_likelihoods.T
 
     def moments(self, responsibilities: Array, spread: bool) -> Moments:
-        return Moments.of_categories(
-            ((responsibilities / self._totals).mT @ self._prior * self._weights).swapaxes(0, 1)
-        )
+        return Moments.of_categories(self._summed(_POSTERIORS, responsibilities, np.zeros_like(self._weights)))
 
     def statistics(self, responsibilities: Array) -> list[Array]:
-        return [((responsibilities / self._totals) @ self._weights * self._prior).swapaxes(0, 1)]
+        return [(self._summed(_COUNTS, responsibilities, np.zeros_like(self._prior)) * self._prior).transpose(2, 0, 1)]
+
+    def _summed(self, task: int, responsibilities: Array, sums: Array) -> Array:
+        _by_cell(
+            self._prior, self._sizes, self._weights, task, np.ascontiguousarray(responsibilities.T, np.float64), sums
+        )
+        return sums
+
+
+@kernel
+def _by_cell(prior: Array, sizes: Array, weights: Array, task: int, shares: Array, sums: Array) -> None:
+    """Most of a cell's weights equal their least, whether it is exact, blank or flipped. Only the others cost time.
+
+    shares: (rows, components). With _LOGS they gain the log-likelihoods, and otherwise they are the responsibilities.
+    sums: gain each cell's posterior, or each state's expected count over its prior probability.
+    """
+    count = prior.shape[2]
+    totals, products, evenly = np.empty(count), np.empty(count), np.zeros((len(prior), count))
+    for row in range(len(weights)):
+        products[:] = 1
+        for column in range(len(prior)):
+            least = weights[row, column, 0]
+            for state in range(sizes[column]):
+                least = min(least, weights[row, column, state])
+            totals[:] = least
+            for state in range(sizes[column]):
+                excess = weights[row, column, state] - least
+                for at in range(count if excess else 0):
+                    totals[at] += excess * prior[column, state, at]
+            if task == _LOGS:
+                for at in range(count):
+                    products[at] *= totals[at]
+                for at in range(count if column % 16 == 15 or column == len(prior) - 1 else 0):
+                    shares[row, at] += np.log(products[at])
+                    products[at] = 1
+                continue
+            for at in range(count):
+                totals[at] = shares[row, at] / totals[at]
+                evenly[column, at] += least * totals[at]
+            for state in range(sizes[column]):
+                weight = weights[row, column, state]
+                if task == _POSTERIORS and weight:
+                    total = 0.0
+                    for at in range(count):
+                        total += totals[at] * prior[column, state, at]
+                    sums[row, column, state] = weight * total
+                for at in range(count if task == _COUNTS and weight > least else 0):
+                    sums[column, state, at] += (weight - least) * totals[at]
+    for column in range(len(prior) if task == _COUNTS else 0):
+        for state in range(sizes[column]):
+            for at in range(count):
+                sums[column, state, at] += evenly[column, at]
 
 
 class _BitByBit(_CellByCell):
