@@ -73,7 +73,7 @@ class RowDenoiser:
             for fold in range(folds.count if few else folds.scored):
                 training = folds.training(fold).loaded()
                 if fold < len(priors):
-                    prior = mixtures.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
+                    prior: Any = mixtures.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
                 else:
                     prior = student.learn(training, model.stream["folds"], None)
                 prior = Pooled(prior, pool) if pooling and (pool := pooling.without(fold)) else prior

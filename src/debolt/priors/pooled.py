@@ -48,7 +48,7 @@ class Pooled:
         return getattr(self.prior, name)
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        own, states, parts = self.prior.posterior(tilt, stream, spread), self.prior.states, {}
+        own, states, parts = self.prior.posterior(tilt, stream, spread), self.prior.states, dict[Kind, Moments]()
         if all((factor.seen if kind is Kind.REALS else factor.exact).all() for kind, factor in tilt.factors.items()):
             return own
         each = [own, *(helper.posterior(tilt, stream, spread) for helper in self.pool.helpers)]

@@ -78,7 +78,7 @@ class CompiledSampler(Sampler):
         odds = self._padded(base, -CERTAIN), self._padded(slope, 0)
         units: tuple[Any, ...] = self._starts, network.layers[0].edges.astype(np.uint64), network.front
         units += network.ties or (np.zeros(0, np.int32), np.zeros(0, np.float32))
-        return kernels.Layout(*units, *self._tiles, lateral, *odds, nothing, nothing.reshape(-1), nothing)
+        return kernels.Layout._make((*units, *self._tiles, lateral, *odds, nothing, nothing.reshape(-1), nothing))
 
 
 def _weight_tiles(weights: tuple[Array, ...]) -> tuple[Array, Array]:

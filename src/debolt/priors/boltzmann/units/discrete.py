@@ -144,7 +144,7 @@ class DiscreteUnits:
         runs: list[Any] = [(slice(0, self.bits), slice(0, self.bits), None)]
         for (size, degree), members in groupby(zip(self.sizes.tolist(), self.degrees.tolist(), strict=True)):
             count, (units, rows, _) = len(list(members)), runs[-1]
-            powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), degree)[:, 1:] / 2
+            powers: Any = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), degree)[:, 1:] / 2
             powers = (
                 powers - powers[0] if degree else None
             )  # The lowest level is often the commonest, and then costs nothing.
