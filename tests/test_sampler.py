@@ -11,8 +11,9 @@ from numba import njit
 from scipy import special, stats
 
 from conftest import machine
-from debolt import BoltzmannMachine, Flip, Gaussian, parallel
-from debolt.priors.boltzmann.backends import kernels, sampler_for, simd
+from debolt import BoltzmannMachine, Flip, Gaussian, parallel, simd
+from debolt.pictures import groups
+from debolt.priors.boltzmann.backends import kernels, sampler_for
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import inference
@@ -196,4 +197,4 @@ def test_noise_is_logistic_and_its_elements_independent():
 
 def test_the_kernels_cache_follows_simd():
     checksum = hashlib.sha256(Path(simd.__file__).read_text(encoding="utf-8").encode()).hexdigest()[:12]
-    assert checksum == kernels.SIMD_CHECKSUM, "simd.py changed: put its new checksum in kernels.py"
+    assert checksum == kernels.SIMD_CHECKSUM == groups.SIMD_CHECKSUM, "simd.py changed: put its new checksum in both"

@@ -9,9 +9,9 @@ from debolt import parallel
 from debolt.arrays import Array, blocks
 from debolt.priors.boltzmann.backends import kernels
 from debolt.priors.boltzmann.backends.base import Sampler
-from debolt.priors.boltzmann.backends.simd import WIDTH
 from debolt.priors.boltzmann.network import CERTAIN, Network, word_count
 from debolt.randomness import Stream
+from debolt.simd import WIDTH, aligned_zeros
 
 _BLOCK_CHAINS = 64
 _WORTH_A_THREAD = 20_000_000
@@ -56,7 +56,7 @@ class CompiledSampler(Sampler):
         if self.network.centroids is None:
             return self._plain_layout
         log_odds = self._padded(self.network.centroid_log_odds, 0)
-        tile = kernels.aligned_zeros((log_odds.shape[1] + 1) * WIDTH).reshape(-1, WIDTH)
+        tile = aligned_zeros((log_odds.shape[1] + 1) * WIDTH).reshape(-1, WIDTH)
         tile[:-1, : len(log_odds)], tile[-1] = log_odds.T, -CERTAIN
         tile[-1, : len(log_odds)] = self.network.centroid_log_scales
         logs = self.network.centroid_log_weights()
@@ -88,7 +88,7 @@ def _weight_tiles(weights: tuple[Array, ...]) -> tuple[Array, Array]:
         for source, target, shape in ((lower, lower + 1, matrix.shape), (lower + 1, lower, matrix.shape[::-1])):
             links.append((source, target, size, shape[0]))
             size += shape[0] * word_count(shape[1:]) * WIDTH
-    tiles = kernels.aligned_zeros(size)
+    tiles = aligned_zeros(size)
     for source, target, offset, _ in links:
         kernels.pack(np.ascontiguousarray(weights[min(source, target)], np.float32), source > target, tiles[offset:])
     return np.array(links, np.int64).reshape(-1, 4), tiles
@@ -97,7 +97,7 @@ def _weight_tiles(weights: tuple[Array, ...]) -> tuple[Array, Array]:
 def _lateral_tiles(lateral: Array) -> Array:
     rows, size, _ = lateral.shape
     words = word_count((size,))
-    tiles = kernels.aligned_zeros(rows * words * size * WIDTH).reshape(rows, words, size, WIDTH)
+    tiles = aligned_zeros(rows * words * size * WIDTH).reshape(rows, words, size, WIDTH)
     for word in range(words):
         columns = lateral[:, :, word * WIDTH : (word + 1) * WIDTH]
         tiles[:, word, :, : columns.shape[2]] = columns

@@ -14,8 +14,9 @@ import numpy as np
 
 from debolt.arrays import Array
 from debolt.compilation import kernel
-from debolt.priors.boltzmann.backends.simd import (
+from debolt.simd import (
     WIDTH,
+    aligned_zeros,
     bit_count,
     exponential,
     greater,
@@ -32,7 +33,7 @@ from debolt.priors.boltzmann.backends.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "fcbfaa3ab086"
+SIMD_CHECKSUM = "4dbb516536ce"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
@@ -68,14 +69,6 @@ class Layout(NamedTuple):
     centroids: Array
     centroid_tile: Array
     centroid_weights: Array
-
-
-@kernel
-def aligned_zeros(count: int) -> Array:
-    """float32 zeros that start on a cache line."""
-    spare = np.zeros(count + 16, np.float32)
-    skip = (-np.int64(spare.ctypes.data) % 64) // 4
-    return spare[skip : skip + count]
 
 
 @kernel

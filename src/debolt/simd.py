@@ -1,21 +1,27 @@
 """A Numba type for 64 float32 values held in vector registers.
 
 LLVM maps it to whatever the processor has (AVX-512, AVX2, NEON). Comparing two of them gives a 64-bit
-word, which is how `kernels` stores 64 binary units. Indices are flat and unchecked.
+word, which is how the sampler stores 64 binary units. Indices are flat and unchecked.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
+from debolt.arrays import Array
+from debolt.compilation import kernel
+
 intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as a caller's argument.
 
 WIDTH = 64
+SIDE = 8  # A vector is also a patch of this side, line by line.
+_LINE = ir.VectorType(ir.FloatType(), SIDE)
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
@@ -26,6 +32,14 @@ _FUSED = ("contract",)
 # log(1 + x) / x on [√½ − 1, √2 − 1] and 2^x on [−½, ½], highest power first; both good to float32.
 _LOG = (-0.0989535074, 0.161262479, -0.172782061, 0.199133479, -0.24968907, 0.33334606, -0.500003751, 0.999999968)
 _EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
+
+
+@kernel
+def aligned_zeros(count: int) -> Array:
+    """float32 zeros that start on a cache line."""
+    spare = np.zeros(count + 16, np.float32)
+    skip = (-np.int64(spare.ctypes.data) % 64) // 4
+    return spare[skip : skip + count]
 
 
 class _VectorType(types.Type):
@@ -236,3 +250,49 @@ def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+
+
+def _lines(context: Any, builder: Any, array_type: Any, array: Any, index: Any, width: Any) -> list[Any]:
+    data = context.make_array(array_type)(context, builder, array).data
+    starts = (builder.add(index, builder.mul(width, width.type(line))) for line in range(SIDE))
+    return [builder.bitcast(builder.gep(data, [start]), _LINE.as_pointer()) for start in starts]
+
+
+def _elements(first: int, count: int) -> ir.Constant:
+    return ir.Constant(ir.VectorType(ir.IntType(32), count), [*range(first, first + count)])
+
+
+@intrinsic
+def load_patch(_: Any, array: Any, index: Any, width: Any) -> Any:
+    """From a picture whose lines are `width` apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [builder.load(line, typ=_LINE, align=4) for line in _lines(context, builder, array, *args)]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [builder.shuffle_vector(a, b, _elements(0, 2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
+    return _VECTOR(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def add_patch(_: Any, array: Any, index: Any, width: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for at, line in enumerate(_lines(context, builder, array, *args[:3])):
+            part = builder.shuffle_vector(args[3], args[3], _elements(at * SIDE, SIDE))
+            builder.store(builder.fadd(builder.load(line, typ=_LINE, align=4), part), line, align=4)
+
+    return types.void(array, types.intp, types.intp, _VECTOR), emit
+
+
+@intrinsic
+def interleaved(_: Any, first: Any, second: Any) -> Any:
+    """Their elements in turn, as two vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = [half + at // 2 + at % 2 * WIDTH for half in (0, WIDTH // 2) for at in range(WIDTH)]
+        halves = [builder.shuffle_vector(*args, ir.Constant(_INTEGERS, own)) for own in (order[:WIDTH], order[WIDTH:])]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(_VECTOR, 2)(_VECTOR, _VECTOR), emit
