@@ -237,7 +237,8 @@ class PriorEstimator(BaseEstimator, ABC):
         rows, own = read_like(X, self.columns_, type(self).__name__), noise is OWN_NOISE
         if own and errors is None and self.needs_noise_:
             raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
-        if errors is None and (own or (noise is self.noise is not None and self.noise_ is not None)):
+        remembered = noise is self.noise and self.noise_ is not None and as_channel(noise).axes < 2  # Limits aren't.
+        if errors is None and (own or remembered):
             channel = self.noise_ and self.noise_.aligned(self.columns_.names)
         else:
             channel = _channel_of(rows, None if own else noise, errors, self.columns_.names)
