@@ -29,6 +29,7 @@ from debolt.training.folds import Folds
 _MOST_CELLS = 2_000_000
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
 _USUAL_OUTLIERS = 1e-4
+_RESOLVED = 0.02  # A sampled probability that is nearer than this to 0 or 1 is mostly luck.
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class RowDenoiser:
         sample = data.loaded(rows)
         with progress.hidden():
             posterior = Moments.joined([moments for _, moments in self.posteriors(sample, True, None, None)])
-        return _assessment(sample, posterior, None if unmeasured is None else unmeasured[rows])
+        return self._assessment(sample, posterior, None if unmeasured is None else unmeasured[rows])
 
     def posteriors(
         self, data: Observations, spread: bool, unhelped: Array | None, unmeasured: Array | None
@@ -145,24 +146,30 @@ class RowDenoiser:
         if not data.states.all() and (noisy := (reals := sample.tilt().reals).seen & ~reals.exact).any():
             plain = posterior(lambda prior: prior).of_columns(data.states == 0, data.states)
             self._outliers = outlier_share(residual_squares(reals, plain)[noisy])
-        return _assessment(sample, posterior(self._with_outliers), None if unmeasured is None else unmeasured[rows])
+        return self._assessment(
+            sample, posterior(self._with_outliers), None if unmeasured is None else unmeasured[rows]
+        )
 
-
-def _assessment(data: Observations, posterior: Moments, unmeasured: Array | None) -> Assessment:
-    values, states = data.values.astype(np.float64), data.states
-    blank = np.isnan(values)
-    if unmeasured is not None:
-        values[unmeasured] = np.nan
-    losses = data.channel.losses(values, states, posterior)
-    unhelped = _unhelped(losses)
-    kept = (
-        data.channel.losses(values, states, _as_seen(posterior, data, unhelped & ~blank)) if unhelped.any() else losses
-    )
-    error = RemainingError.of_rows(kept, states)
-    doubts = np.where(states == 2, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
-    filled = blank & ((states == 0) == (error is not None and error.kind is Kind.REALS))
-    contradiction = data.channel.contradiction(values, states, posterior)
-    return Assessment(error, contradiction, unhelped, float(doubts[filled].mean()) if filled.any() else None)
+    def _assessment(self, data: Observations, posterior: Moments, unmeasured: Array | None) -> Assessment:
+        values, states = data.values.astype(np.float64), data.states
+        blank = np.isnan(values)
+        if unmeasured is not None:
+            values[unmeasured] = np.nan
+        losses = data.channel.losses(values, states, posterior)
+        unhelped = _unhelped(losses)
+        kept = (
+            data.channel.losses(values, states, _as_seen(posterior, data, unhelped & ~blank))
+            if unhelped.any()
+            else losses
+        )
+        error = RemainingError.of_rows(kept, states)
+        doubts = np.where(states == 2, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
+        filled = blank & ((states == 0) == (error is not None and error.kind is Kind.REALS))
+        if self.model.prior_.name == "boltzmann":
+            bits = posterior.mean.clip(_RESOLVED, 1 - _RESOLVED)
+            posterior = replace(posterior, mean=np.where(states == 2, bits, posterior.mean))
+        contradiction = data.channel.contradiction(values, states, posterior)
+        return Assessment(error, contradiction, unhelped, float(doubts[filled].mean()) if filled.any() else None)
 
 
 def _unhelped(losses: Losses) -> Array:
