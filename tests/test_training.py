@@ -132,7 +132,9 @@ def test_an_l1_penalty_clears_weights_that_fit_luck_and_lets_small_ones_grow(mon
     def sizes(penalty, steps=200):
         with monkeypatch.context() as patch:
             with_settings(patch, l1_penalty=penalty)
-            weights = BoltzmannMachine((8,), n_steps=steps, random_state=0).fit(rows).prior_.weights[0]
+            weights = (
+                BoltzmannMachine((8,), visible="binary", n_steps=steps, random_state=0).fit(rows).prior_.weights[0]
+            )
         return np.abs(weights).reshape(2, -1).mean(axis=1)
 
     (_, by_luck), (useful, idle) = sizes(0.0), sizes(0.02)

@@ -25,10 +25,11 @@ def with_starts_if_needed(machine: Machine, posterior: list[Array], stream: Stre
     """`posterior` is each binary layer's bits, drawn given some training rows."""
     sampler = machine.sampler
     reference = machine.inputs(posterior)
-    front = inference.draw_front(sampler, _FRESH, stream)[:, 0]
-    fresh = _mismatch(machine.inputs(machine.network.split(front)), reference)
-    if fresh < 0.08:
-        return machine
+    front = []
+    for look in (stream, stream["again"], stream["last"]):  # One batch of annealed chains can be unlucky.
+        front.append(inference.draw_front(sampler, _FRESH, look)[:, 0])
+        if (fresh := _mismatch(machine.inputs(machine.network.split(np.vstack(front))), reference)) < 0.08:
+            return machine
     state = sampler.pack(posterior)
     sampler.sweep(state, _SWEEPS, stream["away"])  # so that the model holds no training row
     layers = sampler.unpack(state)
