@@ -1,5 +1,6 @@
 """The mixture prior as a scikit-learn estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from debolt.randomness import Stream
 from debolt.training import mixtures
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.folds import Folds
+
+_LINKING_COMPONENTS = 4  # Only the components link a category to other columns.
 
 
 class Mixture(PriorEstimator):
@@ -77,7 +80,13 @@ class Mixture(PriorEstimator):
         return reals.covariances * np.outer(reals.units, reals.units)
 
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> FiniteMixture:
-        return mixtures.converged(prior, data, len(prior.weights), stream, rough=False)
+        """A link that a prior drops as unproven would be missing from every draw, and bias what is inferred."""
+        if reals := prior.families.get(Kind.REALS):
+            prior = replace(
+                prior, families=prior.families | {Kind.REALS: replace(reals, diagonal=False, unshrunk=True)}
+            )
+        least = min(_LINKING_COMPONENTS, data.total // 50) if data.states.any() and len(data.states) > 1 else 1
+        return mixtures.converged(prior, data, max(len(prior.weights), least), stream, rough=False)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> FiniteMixture:
         data, diagonal = data.repeated(), is_diagonal(self.covariance)

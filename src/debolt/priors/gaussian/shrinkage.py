@@ -43,6 +43,13 @@ def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: boo
     return (clean + clean.mT) / 2 + np.diag(floor)
 
 
+def toward_sample(shrunk: Array, scatter: Array, counts: Array, noise: Array) -> Array:
+    """The scatter less its noise, with the `shrunk` covariance counting as one more row for each column."""
+    values, axes = np.linalg.eigh(scatter - noise[:, :, None] * np.eye(size := noise.shape[1]))
+    share = ((size + 1) / (counts + size + 1))[:, None, None]
+    return share * shrunk + (1 - share) * (axes * values.clip(0)[:, None]) @ axes.mT
+
+
 def _spikes_alone(scatter: Array, noise: Array, ratio: Array) -> Array:
     """With next to nothing on the axes that don't stand out of the noise. A few columns seldom have an empty one."""
     roots = np.sqrt(noise)[:, :, None]

@@ -11,13 +11,13 @@ import numpy as np
 
 from debolt.arrays import Array, blocks
 from debolt.priors.gaussian import propagation
-from debolt.priors.gaussian.shrinkage import clean_covariances
+from debolt.priors.gaussian.shrinkage import clean_covariances, toward_sample
 from debolt.priors.gaussian.solvers import cells_a_row, solver_for
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.priors.mixture.wiener import WienerFilters
 from debolt.tilt import Moments, RealTilt
 
-_FAR = 10.0  # nats
+_FAR = 40.0  # Nats under Gaussian tilts. Where tails are exponential, as for counts, that is about 9.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Gaussians:
 
     diagonal: whether the M-step keeps the columns independent. largest: the most variance that it gives each.
     low_rank: whether it takes all that doesn't stand out of the noise to be noise.
+    unshrunk: whether it keeps even the correlations that luck could explain, where there are rows enough.
     """
 
     centre: Array
@@ -35,6 +36,7 @@ class Gaussians:
     diagonal: bool = False
     low_rank: bool = False
     largest: Array | float = np.inf
+    unshrunk: bool = False
 
     @classmethod
     def of(cls, whitening: Whitening) -> Self:
@@ -88,6 +90,8 @@ class Gaussians:
         scatter = second / counts[:, None, None] - shift[:, :, None] * shift[:, None]
         scatter = (scatter + scatter.mT) / 2  # Each step would multiply any asymmetry that rounding left.
         covariances = clean_covariances(scatter, counts, noise / counts[:, None], self.diagonal, self.low_rank)
+        if self.unshrunk:
+            covariances = toward_sample(covariances, scatter, counts, noise / counts[:, None])
         # Where most cells are blank, each step would add its doubt to that of the last.
         kept = np.sqrt(np.minimum(self.largest / np.diagonal(covariances, axis1=1, axis2=2), 1))
         return replace(self, means=self.means + shift, covariances=covariances * kept[:, None] * kept[:, :, None])
