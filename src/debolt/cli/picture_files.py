@@ -8,7 +8,7 @@ import numpy as np
 from debolt.arrays import Array
 from debolt.cli.outputs import write_rows
 from debolt.errors import InputError
-from debolt.files import numpy_files, pictures
+from debolt.files import numpy_files, pictures, tiffs
 from debolt.files.atomic import check_output, replacing
 from debolt.sources.source import Source
 
@@ -17,11 +17,11 @@ def check_outputs(source: Source, outputs: list[Path]) -> None:
     for out in outputs:
         if out.suffix.lower() in numpy_files.SUFFIXES:
             check_output(out, source.inputs)
-            source.rows()
+            source.check_one_size()
         elif source.path.is_dir():
             if (out.exists() and not out.is_dir()) or out.suffix.lower() in pictures.SUFFIXES:
                 raise InputError(f"a folder of pictures gives a folder, or .npy, and {out} is named like a file")
-            for target in [out / file.name for file in source.pictures] if out.exists() else [out]:
+            for target in [_in_folder(out, *own) for own in source.pictures.items()] if out.exists() else [out]:
                 check_output(target, source.inputs)
         elif out.suffix.lower() in pictures.SUFFIXES:
             check_output(out, source.inputs)
@@ -34,18 +34,27 @@ def check_outputs(source: Source, outputs: list[Path]) -> None:
 
 def write(source: Source, out: Path, results: Sequence[Array], measurements: bool) -> None:
     """`measurements` are spreads or probabilities: TIFF keeps them as floats, and other formats as grey levels."""
+    shaped = [result.reshape(own.pixels.shape) for own, result in zip(source.pictures.values(), results, strict=True)]
     if out.suffix.lower() in numpy_files.SUFFIXES:
-        stack = np.stack([np.atleast_3d(result) for result in results])
-        stack = stack[..., 0] if stack.shape[-1] == 1 else stack
-        write_rows(out, stack if source.path.is_dir() else stack[0])
+        stack = np.stack(shaped) if source.path.is_dir() else shaped[0]
+        write_rows(out, stack[..., 0] if stack.shape[-1] == 1 else stack)
         return
     if source.path.is_dir():
         out.mkdir(exist_ok=True)
-    for (file, picture), result in zip(source.pictures.items(), results, strict=True):
-        target, values = out / file.name if source.path.is_dir() else out, result.reshape(picture.pixels.shape)
-        if measurements and target.suffix.lower() in (".tif", ".tiff"):
-            picture = pictures.Picture(values.astype(np.float32))
+    for (file, picture), values in zip(source.pictures.items(), shaped, strict=True):
+        target = _in_folder(out, file, picture) if source.path.is_dir() else out
+        if measurements and target.suffix.lower() in tiffs.SUFFIXES:
+            picture = pictures.Picture(values.astype(np.float32), layout=picture.layout and picture.layout.for_floats())
         elif measurements and picture.pixels.dtype == bool:
             picture, values = pictures.Picture(values.astype(np.uint8)), 255 * values
         with replacing(target) as draft:
             pictures.write_picture(draft, picture, values)
+
+
+def _in_folder(folder: Path, file: Path, picture: pictures.Picture) -> Path:
+    """Under its own name or, if its format can't be written or would lose some of it, as a TIFF."""
+    try:
+        pictures.check_writable(file, picture)
+    except (InputError, KeyError):
+        return folder / f"{file.name}.tif"
+    return folder / file.name
