@@ -1,21 +1,14 @@
-"""Pictures and catalogues, learnt from the noisy data alone. Needs scikit-image, PyWavelets, bm3d and pygmmis."""
+"""Pictures and catalogues, learnt from the noisy data alone. Needs scikit-image, bm3d and pygmmis."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw, ImageFont
+from scipy.ndimage import gaussian_filter
 from skimage import data
-from skimage.restoration import denoise_nl_means, estimate_sigma
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
 from debolt.pictures.levels import picture_noise_level
-
-
-def photographs_with_noise():
-    for name in ("camera", "astronaut", "coins", "moon"):
-        for sigma in (15, 25, 50):
-            clean = getattr(data, name)()
-            yield f"{name}, noise {sigma}", clean, clean + np.random.default_rng(0).normal(0, sigma, clean.shape), sigma
 
 
 def error_figures(estimate, guess, clean):
@@ -23,35 +16,63 @@ def error_figures(estimate, guess, clean):
     return {"estimated_over_true_error": estimate.value / true, "give_or_take": estimate.standard_error / true}
 
 
-def photographs(folder):
-    scores = []
-    for label, clean, noisy, sigma in photographs_with_noise():
-        with timed() as seconds:
-            model = PatchDenoiser(Gaussian(sigma), random_state=0)
-            guess = model.fit_denoise([noisy])[0]
-        scores.append(psnr(guess, clean))
-        auto = picture_noise_level([noisy]).sigma / sigma
-        show(
-            label,
-            dB=scores[-1],
-            seconds=seconds(),
-            auto_over_true=auto,
-            **error_figures(model.remaining_error_, guess, clean),
-        )
-    show("mean", dB=np.mean(scores))
+def denoised(noisy, noise=None):
+    """With the seconds taken, and the root mean square error that is claimed."""
+    with timed() as seconds:
+        guess = (model := Denoiser(noise, random_state=0)).fit_denoise([noisy])[0]
+    return guess, seconds(), model.remaining_error_ and model.remaining_error_.value
 
 
-def photographs_by_peers(folder):
+def beside_bm3d(label, pictures, sigma):
     import bm3d
 
-    scores = []
-    for label, clean, noisy, sigma in photographs_with_noise():
-        colour = {"channel_axis": 2 if clean.ndim == 3 else None}
-        means = denoise_nl_means(noisy, 5, 6, h=0.8 * sigma, sigma=sigma, **colour)
-        level = estimate_sigma(noisy, average_sigmas=clean.ndim == 3, **colour)
-        scores.append(psnr(255 * (bm3d.bm3d_rgb if clean.ndim == 3 else bm3d.bm3d)(noisy / 255, sigma / 255), clean))
-        show(label, BM3D_dB=scores[-1], non_local_means_dB=psnr(means, clean), estimate_sigma_over_true=level / sigma)
-    show("mean", BM3D_dB=np.mean(scores))
+    rows, generator = [], np.random.default_rng(0)
+    denoised(pictures[0][:64, :64], Gaussian(sigma))  # so that nothing is compiled while it is timed
+    for clean in pictures:
+        noisy = clean + generator.normal(0, sigma, clean.shape)
+        guess, ours, claimed = denoised(noisy, Gaussian(sigma))
+        with timed() as seconds:
+            peer = 255 * (bm3d.bm3d_rgb if clean.ndim == 3 else bm3d.bm3d)(noisy / 255, sigma / 255)
+        rows.append((psnr(guess, clean), psnr(peer, clean), ours, seconds(), claimed / np.std(guess - clean)))
+    figures = dict(zip(("dB", "BM3D_dB", "seconds", "BM3D_seconds"), np.mean(rows, axis=0), strict=False))
+    show(f"{label}, noise {sigma}", **figures, claimed_over_true=np.round(np.sort(rows, axis=0)[[0, -1], -1], 2))
+
+
+def set12(folder):
+    for sigma in (15, 25, 50):
+        beside_bm3d("Set12", list(np.load(folder / "set12.npz").values()), sigma)
+
+
+def colour(folder):
+    beside_bm3d("astronaut, coffee and chelsea", [data.astronaut(), data.coffee(), data.chelsea()], 25)
+
+
+def untold(label, noisy, clean, white=255):
+    guess, seconds, claimed = denoised(noisy)
+    before, after = (psnr(own * (255 / white), clean * (255 / white)) for own in (noisy, guess))
+    true = np.sqrt(np.mean(np.square(guess - clean.astype(float))))
+    show(label, before=before, dB=after, seconds=seconds, claimed_over_true=claimed and claimed / true)
+    return before, after
+
+
+def real_noise(folder):
+    shots, microscope = np.load(folder / "cc15.npz"), np.load(folder / "fluorescence.npz")
+    names = [name.removesuffix("_noisy") for name in shots if name.endswith("_noisy")]
+    before, after = np.mean([untold(name, shots[f"{name}_noisy"], shots[f"{name}_clean"]) for name in names], axis=0)
+    show("CC15", before=before, dB=after)
+    untold("fluorescence", microscope["noisy"], microscope["clean"])
+
+
+def made_up_noise(folder):
+    clean, generator = data.camera()[64:320, 128:384].astype(float), np.random.default_rng(0)
+    white, luck = generator.standard_normal(clean.shape), generator.random(clean.shape)
+    untold("white", clean + 20 * white, clean)
+    untold("correlated", clean + 38 * gaussian_filter(white, 0.7), clean)
+    untold("counts", generator.poisson(clean / 4) * 4 + 3 * white, clean)
+    untold("5% salt and pepper", np.where(luck < 0.05, 255 * (white > 0), clean), clean)
+    untold("hot pixels", np.where(luck < 0.004, 255, (clean + 10 * white).clip(0, 255)), clean)
+    for name in ("camera", "coffee", "brick", "gravel", "grass"):
+        show(f"{name}, clean", dB=psnr(denoised(getattr(data, name)())[0], getattr(data, name)()))
 
 
 def small_pictures(folder):
@@ -78,7 +99,7 @@ def large(folder):
         noisy = (clean + 25 * noise).round().clip(0, 255).astype(np.uint8)
         del noise
         with timed() as seconds:
-            guess = PatchDenoiser(Gaussian(25), random_state=0).fit_denoise([noisy])[0]
+            guess = Denoiser().fit_denoise([noisy])[0]
         show(f"{side}×{side} in colour", seconds=seconds(), peak_GB=peak_gigabytes(), dB=psnr(guess[::3], clean[::3]))
 
 
@@ -143,4 +164,4 @@ def catalogue(folder):
 
 
 if __name__ == "__main__":
-    main([photographs, photographs_by_peers, small_pictures, large, page, catalogue], __doc__)
+    main([set12, colour, real_noise, made_up_noise, small_pictures, large, page, catalogue], __doc__)

@@ -35,7 +35,7 @@ def test_patches_denoise_and_say_how_well():
 
 
 def test_tiles_leave_no_seams(monkeypatch):
-    pictures = np.stack([noisy(scene()), noisy(scene())[::-1]])
+    pictures = np.stack([noisy(scene(60, 64)), noisy(scene(60, 64))[::-1]])
     model = PatchDenoiser(Gaussian(20), 5, random_state=0).fit(pictures)
     whole = model.denoise(pictures)
     monkeypatch.setattr(overlaps, "_CELLS_A_TILE", 3000)
@@ -174,7 +174,7 @@ def test_pictures_that_contradict_their_noise_get_no_claim(fault):
         "correlated": clean + 3.5 * ndimage.gaussian_filter(white, 1),
         "salt": np.where(generator.random(clean.shape) < 0.01, 255, clean + white),
         "shot noise": clean + white * clean / 140,
-        "shared by the colours": np.dstack([clean + white] * 3),
+        "shared by the colours": np.dstack([share * clean + white for share in (1, 0.8, 0.6)]),
     }[fault]
     model = Denoiser(Gaussian(10), patch=4, random_state=0)
     model.fit_denoise([picture])

@@ -1,5 +1,7 @@
 """Added Gaussian noise (Theorem 2)."""
 
+import re
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -34,15 +36,19 @@ class Gaussian(Density):
 
     @classmethod
     def parse(cls, arguments: str) -> Self:
+        """Two whole numbers may be one with a decimal comma, so they aren't taken for a list."""
+        if "," in arguments and not re.fullmatch(r"\d+,\d+", arguments):
+            with suppress(ValueError):
+                return cls(np.array(arguments.split(","), float))
         return cls("auto") if arguments.lower() == "auto" else super().parse(arguments)
 
     @property
     def is_noise(self) -> bool:
-        return self.axes > 1 or bool(np.any(self.sigma))
+        return self.axes > 1 or isinstance(self.sigma, str) or bool(np.any(self.sigma))
 
     @property
     def level(self) -> float:
-        return 0.0 if self.axes else float(self.sigma)
+        return 0.0 if self.axes or isinstance(self.sigma, str) else float(self.sigma)
 
     def check(self, observed: Array, states: Array) -> None:
         sigma, (rows, columns) = numbers(self.sigma, "the noise level"), observed.shape
@@ -130,8 +136,10 @@ class Gaussian(Density):
         return None
 
     def describe(self) -> str:
+        if isinstance(self.sigma, str):
+            return "to be found from the data"
         if self.axes > 1:
-            return "Gaussian, with error bars for each row"
+            return "Gaussian, with a level for each value"
         return f"Gaussian, standard deviation {span(self.sigma)}" if self.is_noise else "none"
 
     def _factor(self, observed: Array) -> RealTilt:

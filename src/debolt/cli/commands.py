@@ -34,7 +34,9 @@ Kinds = Annotated[
 Seed = Annotated[int, Option(help="One seed gives one result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Columns = Annotated[str | None, Option(help="The table's columns to use, as A,B. The rest pass through.")]
-Blank = Annotated[str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'.")]
+Blank = Annotated[
+    str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'. For pictures, also @mask.png.")
+]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where a table leaves it in doubt.")]
 Qubits = Annotated[str | None, Option(help="The qubit that each classical bit measured, from bit 0, as 3,5,8.")]
 Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers, as 500,784,500.")]

@@ -91,9 +91,10 @@ def _check_outputs(source: Source, request: Request) -> None:
 
 
 def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
-    columns, bits = denoiser.row_model_.columns_, denoiser.bits_of(source)
-    binary = columns.kinds == {Kind.BITS} and not request.probabilities
-    if request.probabilities and 2 not in columns.states:
+    columns, bits = result.rows and result.rows.columns, denoiser.bits_of(source) if source.columns else []
+    kinds = columns.kinds if columns else {own.kind for own in result.pictures or ()}
+    binary = kinds == {Kind.BITS} and not request.probabilities
+    if request.probabilities and Kind.BITS not in kinds:
         raise InputError("--probabilities is for bits, and the data has none: use --uncertainty")
     if result.distribution is not None:
         with replacing(request.out) as draft:
@@ -102,6 +103,7 @@ def _write_result(denoiser: Denoiser, source: Source, result: Result, request: R
         _write_draws(source, request.out, denoiser.drawn(source, request.draws), bits)
     elif (
         result.rows
+        and columns
         and request.out.suffix.lower() == ".npy"
         and not request.uncertainty
         and not columns.categories
@@ -166,7 +168,10 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
         print(_in_words(error))
     elif result.contradiction:
         print("The data contradicts the noise, so the error that remains isn't known.")
-    if error is not None and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
+    elif result.pictures and (source.noise or any(denoiser.model_.found_)):
+        print("Under this noise, the error that remains can't be estimated well enough to give a figure.")
+    told = source.noise is not None and source.noise.level > 0
+    if error is not None and told and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
         print("JPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher.")
     if source.table is not None and error is not None:
         with suppress(InputError):  # Some noises can't be inverted.

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from debolt.cli.options import DataOptions, ModelOptions
+from debolt.denoiser.choice import NAMES
 from debolt.denoiser.estimator import Denoiser
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS
@@ -40,6 +41,8 @@ def facts_of(model: Any) -> dict[str, Any]:
 
 
 def summary(denoiser: Denoiser) -> str:
+    if denoiser.prior_name_ == "groups":
+        return NAMES["groups"]
     model = denoiser.row_model_
     facts = facts_of(model)
     parts = [f"{facts['visible']} {_NAMES[model.prior_.name]}".replace("gaussian", "Gaussian")]

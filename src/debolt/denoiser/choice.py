@@ -20,6 +20,7 @@ NAMES = {
     "gaussian": "one Gaussian",
     "mixture": "a mixture",
     "boltzmann": "a Boltzmann machine",
+    "groups": "a Gaussian for each group of like patches",
     "table": "a table of probabilities",
 }
 _SURELY = 2.0  # standard errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,21 +18,22 @@ from debolt.channels import Gaussian
 from debolt.columns import in_brief
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
-from debolt.denoiser.pictures import against_pictures, model_rows, wants_patches
+from debolt.denoiser.pictures import model_rows, wants_patches
 from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
-from debolt.estimators.base import OWN_NOISE, note_unseen, positive_integer, working
+from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.files.counts import by_string
 from debolt.files.frame_table import FrameTable
 from debolt.files.tables import DRAW
 from debolt.observations import Observations
-from debolt.pictures.denoiser import Denoised, PatchDenoiser, patch_side
-from debolt.pictures.patches import as_pictures
+from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
+from debolt.pictures.patches import as_pictures, as_stacks
 from debolt.priors.recoded import recoded
 from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, is_frame
+from debolt.simd import SIDE
 from debolt.sources.reading import Instructions, read_source
 from debolt.sources.source import Source
 from debolt.tilt import Moments
@@ -166,7 +168,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """As an estimator's. A model of patches scores those that tile each picture."""
         source = self.read(X, noise, errors)
-        result = self.row_model_.likelihood(model_rows(self.model_, source), source.noise, effort=effort)
+        noise = one_level(as_pictures(source.values), source.noise)[0] if self._by_patches else source.noise
+        result = self.row_model_.likelihood(model_rows(self.model_, source), noise, effort=effort)
         return result.counted(source.weights)
 
     def score(self, X: Any, y: Any = None, noise: Any = OWN_NOISE, errors: Any = None) -> float:
@@ -182,10 +185,12 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     def read(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Source:
         """The data and its noise, as the model takes them or, before there is one, as `fit` would."""
-        model = self.row_model_ if hasattr(self, "model_") else None
+        model = self.row_model_ if hasattr(self, "model_") and self.prior_name_ != "groups" else None
         if noise is not OWN_NOISE or errors is not None or isinstance(X, Source):
             return self._source(X, None if noise is OWN_NOISE else noise, errors, model)
-        if model is None or (self._given_noise is not None and (model.needs_noise_ or not self._learnt)):
+        if model is None or (
+            self._given_noise is not None and (model.needs_noise_ or not self._learnt or self._by_patches)
+        ):
             return self._source(X, self._given_noise, None, model)
         source = self._source(X, None, None, model, model.noise_)
         if model.needs_noise_:
@@ -205,7 +210,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         check_is_fitted(self)
         with working(self):
             if isinstance(self.model_, PatchDenoiser):
-                pictures = source.usable_pictures(self.model_.patch, self.row_model_.row_shape_[2])
+                pictures = source.usable_pictures(_least_side(source, self.model_))
                 return self._of_pictures(source, self.model_.posterior(pictures, source.noise))
             rows, data, own = self._observed(source)
             assessment = self._training[1] if own and self._training else None
@@ -265,6 +270,10 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return getattr(self.model_, "model_", self.model_)
 
     @property
+    def _by_patches(self) -> bool:
+        return isinstance(getattr(self, "model_", None), PatchDenoiser)
+
+    @property
     def _given_noise(self) -> Any:
         of_prior = getattr(self.prior, "noise", None)
         if of_prior is not None and self.noise is not None and joblib.hash(of_prior) != joblib.hash(self.noise):
@@ -277,9 +286,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         if errors is not None and noise is not None:
             raise InputError("give either noise or errors, not both")
         noise = noise if errors is None else Gaussian(errors)
-        told = Instructions(
-            noise, self.columns, self.blank, self.decimal, self.qubits, self.kind, remembered=remembered
-        )
+        told = Instructions(noise, self.columns, self.blank, self.decimal, self.qubits, self.kind)
+        whole = self.patch is None and (self.prior == "boltzmann" or isinstance(self.prior, BoltzmannMachine))
+        told = replace(told, remembered=remembered, patches=self._by_patches if model else not whole)
         with working(self):
             return read_source(X, told, model and model.columns_)
 
@@ -305,8 +314,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         if self.patch is not None or wants_patches(source, isinstance(named, BoltzmannMachine)):
             if weights is not None:
                 raise InputError("pictures that are denoised by patches take no sample_weight")
-            side = self.patch or patch_side(as_pictures(source.picture_list or source.values), source.noise)
-            model, usable = PatchDenoiser(patch=side, prior=named, **common), source.usable_pictures(side)
+            model = PatchDenoiser(patch=self.patch or "auto", prior=named, **common)
+            usable = source.usable_pictures(_least_side(source, model))
             pictures = model.fit_posterior(usable) if denoising else model.fit(usable) and None
             self._adopt(model, None)
         else:
@@ -365,8 +374,12 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def _adopt(self, model: Any, chosen: Choice | None) -> None:
         self.model_, self._level, self._learnt = model, None, False
         self._rows, self._training = RowDenoiser(model), None
-        self.prior_name_ = chosen.prior if chosen else choice.name_of(self.row_model_)
-        self.choice_, self.n_features_in_ = chosen or Choice(self.prior_name_), self.row_model_.n_features_in_
+        if isinstance(model, PatchDenoiser) and not model.is_learnt:
+            chosen = Choice("groups")
+        else:
+            self.n_features_in_ = self.row_model_.n_features_in_
+        self.choice_ = chosen or Choice(choice.name_of(self.row_model_))
+        self.prior_name_ = self.choice_.prior
         self.__dict__.pop("feature_names_in_", None)
         self._recorded(Result())
 
@@ -387,13 +400,12 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return counts.distribution(prior, data, own, stream)
 
     def _of_pictures(self, source: Source, results: list[Denoised]) -> Result:
-        pictures, error = as_pictures(source.picture_list or source.values), self.model_.remaining_error_
-        if error is not None and error.low > error.before:
-            progress.note("Left as it is, since the model would make it worse. Denoise it with no model.")
-            results = [own.as_seen(picture, error.before) for own, picture in zip(results, pictures, strict=True)]
-            error = replace(error, value=error.before, standard_error=0.0)
-        against = source.noise and against_pictures(source.noise, pictures, results, source.level is not None)
-        return Result(pictures=results, **_verdict(Assessment(error, against, np.zeros(0)), source))
+        model, names = self.model_, [f" in {file.name}" for file in source.pictures] if source.path.is_dir() else []
+        for name, words in zip(names if len(names) == len(model.found_) else repeat(""), model.found_, strict=False):
+            if words:
+                progress.note(f"Noise found{name}: {words}.")
+        assessment = Assessment(model.remaining_error_, model.contradiction_, np.zeros(0))
+        return Result(pictures=results, **_verdict(assessment, source))
 
     def _best_guess(self, source: Source, result: Result) -> Any:
         if result.distribution is not None:
@@ -418,6 +430,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return [
             own for at, own in enumerate(source.columns) if columns.states[at] == 2 and at not in columns.categories
         ]
+
+
+def _least_side(source: Source, model: PatchDenoiser) -> int:
+    stacks, chosen = as_stacks(source.values), not is_auto(model.patch)
+    if suits_groups(stacks, source.noise, chosen or model.prior is not None):
+        return max(model.patch if chosen else 0, SIDE)
+    return model.patch if chosen else patch_side(as_pictures(stacks), source.noise)
 
 
 def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:

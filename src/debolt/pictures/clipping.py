@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -19,14 +20,15 @@ class Clipping:
     @classmethod
     def found_in(cls, pictures: Sequence[Array]) -> "Clipping | None":
         """Noise never piles values up at the darkest or the lightest, unless they were clipped there."""
-        size = sum(picture.size for picture in pictures)
         low, high = (float(pick.reduce([pick.reduce(p, axis=None) for p in pictures])) for pick in (np.fmin, np.fmax))
 
-        def piled(end: float, beside: float) -> bool:
-            at_end, at_next = (sum(np.count_nonzero(p == value) for p in pictures) for value in (end, beside))
-            return bool(at_end > max(_PILE * size, 1.5 * at_next, 3))
+        def piled(end: float, nearest: Any, far: float) -> bool:
+            some = [p.ravel()[:: p.size // 10**6 * 2 + 1] for p in pictures]
+            beside = nearest.reduce([nearest.reduce(p, where=p != end, initial=far) for p in some])
+            at_end, at_next = (sum(np.count_nonzero(p == value) for p in some) for value in (end, beside))
+            return bool(at_end > max(_PILE * sum(map(len, some)), 1.5 * at_next, 3))
 
-        black, white = piled(low, low + 1), piled(high, high - 1)
+        black, white = piled(low, np.fmin, high), piled(high, np.fmax, low)
         if not low < high or not (black or white):
             return None
         return cls(low if black else low - (high - low), high if white else high + (high - low))
@@ -39,6 +41,13 @@ class Clipping:
         first = low * below + high * above + at_low - at_high
         second = low**2 * below + high**2 * above + (1 - below - above) + low * at_low - high * at_high
         return clean + sigma * first, sigma**2 * (second - first**2), 1 - below - above
+
+    def undone_with_stretch(self, mean: Array, sigma: float) -> tuple[Array, Array]:
+        """As `undone`, by a table for speed, with the factor by which that multiplies a small squared error."""
+        low, high = self.moments(np.array([self.black, self.white]), sigma)[0]
+        grid, seen = np.linspace(low, high, 4096), mean.clip(low, high)
+        picks, clean = ((seen - low) * (4095 / (high - low)) + 0.5).astype(np.int16), self.undone(grid, sigma)
+        return seen + (clean - grid)[picks], (self.moments(clean, sigma)[2] ** -2.0)[picks]
 
     def undone(self, mean: Array, sigma: float) -> Array:
         """The clean value whose clipped copies have this mean (Foi, 2009)."""

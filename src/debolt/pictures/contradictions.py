@@ -1,4 +1,4 @@
-"""Whether pictures plainly contradict a noise that is Gaussian, white and the same at every pixel.
+"""Whether pictures plainly contradict flips, or a noise that is Gaussian, white and the same at every pixel.
 
 The finest detail of a picture's flattest blocks is all but pure noise. It must have the level that is claimed, in dark
 and in light parts, and in every mix of the colours.
@@ -10,8 +10,11 @@ import numpy as np
 from scipy import fft, ndimage
 
 from debolt.arrays import Array
+from debolt.channels import Channel
+from debolt.columns import Kind, states_of
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import windows
+from debolt.tilt import Moments
 
 _SIDE = 8
 _MOST_BLOCKS = 40_000
@@ -22,7 +25,8 @@ _RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)[:, :, None]
 
 def contradiction(pictures: list[Array], level: float, estimated: bool) -> str | None:
     """`estimated` says that the level came from these pictures' finest detail."""
-    pictures = [picture[:2048, :2048].astype(np.float32) for picture in pictures[:: -(-len(pictures) // 500)]]
+    step = -(-len(pictures) // int(np.clip(2**21 // pictures[0].size, 1, 500)))
+    pictures = [picture[:1024, :1024].astype(np.float32) for picture in pictures[::step]]
     pictures = [own for own in pictures if min(own.shape[:2]) >= _SIDE and own.shape[2] == pictures[0].shape[2]]
     if not pictures or not level:
         return None
@@ -35,6 +39,11 @@ def contradiction(pictures: list[Array], level: float, estimated: bool) -> str |
         if estimated and place == "the flattest parts" and middle > 1.5 * fine:
             return "even the flattest parts have a grain that is coarser than a pixel"
     return None
+
+
+def against_flips(noise: Channel, pictures: list[Array], means: list[Array]) -> str | None:
+    observed, mean = (np.concatenate([own.ravel() for own in side])[:4_000_000, None] for side in (pictures, means))
+    return noise.contradiction(observed, states_of(Kind.BITS, 1), Moments(mean))
 
 
 def _spikes(picture: Array, level: float) -> float:

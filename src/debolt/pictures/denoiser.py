@@ -1,15 +1,19 @@
-"""Denoising pictures of any size: learn a prior on patches, and average where they overlap."""
+"""The estimator for pictures of any size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+import joblib
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
+from debolt import progress
+from debolt.analysis.levels import NoiseLevel
 from debolt.arrays import Array
-from debolt.channels import Channel, as_channel
+from debolt.channels import Channel, Gaussian, as_channel
 from debolt.coding import training_rows
 from debolt.columns import Columns, Kind, states_of
 from debolt.errors import InputError, finite
@@ -17,14 +21,19 @@ from debolt.estimators import storage
 from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
 from debolt.estimators.mixture import Mixture
 from debolt.observations import Observations
-from debolt.pictures import overlaps
-from debolt.pictures.patches import PatchPool, as_pictures
+from debolt.pictures import overlaps, volumes
+from debolt.pictures.contradictions import against_flips, contradiction
+from debolt.pictures.levels import picture_noise_level
+from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
 from debolt.randomness import Stream, seed_from
+from debolt.rows import first_non_bit
+from debolt.simd import SIDE
 from debolt.training import mixtures
 
 _TRAINING_PATCHES = 260_000
 _SELF_TAUGHT_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.
 _LAST_EPOCHS = 4
+_MOST_CHANNELS = 4  # With more, a patch is of one channel.
 
 
 @dataclass(frozen=True)
@@ -39,33 +48,34 @@ class Denoised:
     def best_guess(self) -> Array:
         return (self.mean > 0.5).astype(np.uint8) if self.kind is Kind.BITS else self.mean
 
-    def as_seen(self, picture: Array, variance: float) -> "Denoised":
-        """The noisy picture itself, with only its blanks filled."""
-        picture = picture.reshape(self.mean.shape)
-        return Denoised(
-            np.where(picture == picture, picture, self.mean), np.full_like(self.variance, variance), self.kind
-        )
-
 
 class PatchDenoiser(BaseEstimator):
     """Pictures are a list of (height, width) or (height, width, channels) arrays, or an array of them.
 
+    A stack in a list is (slices, height, width, channels), and an array of large pictures is one stack.
+    They are denoised by groups of like patches. Bilevel ones, and many small ones, share one prior on their patches.
     Values piled up at the darkest or lightest are taken to be clipped, and the bias from that is undone.
 
     Parameters
     ----------
-    noise : Flip or Gaussian with one level, or None
+    noise : Gaussian, Poisson, Laplace, Flip or None
+        Gaussian("auto") finds it. So does None in denoising, unless there are blanks, which alone are then filled.
     patch : int or "auto"
-        The patches' side. "auto" goes by the colours, and by how far the noise drowns the detail.
+        The side of the prior's patches. "auto" goes by the colours, and by how far the noise drowns the detail.
     prior : an estimator, or None for a `Mixture` sized by the number of pixels
     random_state, n_jobs, verbose
         As for `BoltzmannMachine`.
 
     Attributes
     ----------
-    model_ : the estimator fitted to patches, whose rows are (patch, patch, channels).
+    model_ : the estimator fitted to patches, whose rows are (patch, patch, channels). It gives groups their first
+        guess. They can do without, so after `fit_denoise` it is learnt only once it is asked for.
     remaining_error_ : the estimate for the pictures last denoised, or None.
+    found_ : what was found of their noise, in words. contradiction_ : why a told noise can't be theirs, or None.
     """
+
+    _model: Any
+    _unlearnt: list[Array]
 
     def __init__(
         self,
@@ -88,11 +98,24 @@ class PatchDenoiser(BaseEstimator):
     def around(cls, model: Any) -> Self:
         """From an estimator that is already fitted to patches."""
         denoiser = cls(model.noise_, model.row_shape_[0], random_state=model.random_state, n_jobs=model.n_jobs)
-        denoiser.model_ = model
+        denoiser._model, denoiser._own = model, None
         return denoiser
 
+    @property
+    def model_(self) -> Any:
+        if self._model is None:
+            self._learn(self._unlearnt, as_channel(self.noise), probing=False)
+        return self._model
+
+    @property
+    def is_learnt(self) -> bool:
+        return self._model is not None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit(as_pictures(X), probing=False)
+        self._learn(self._taken(X), as_channel(self.noise), probing=False)
         return self
 
     def denoise(self, X: Any, noise: Any = OWN_NOISE) -> Any:
@@ -105,10 +128,19 @@ class PatchDenoiser(BaseEstimator):
 
     def posterior(self, X: Any, noise: Any = OWN_NOISE) -> list[Denoised]:
         check_is_fitted(self)
-        return self._posterior(X, self.model_.noise_ if noise is OWN_NOISE else noise, None)
+        stacks, noise = as_stacks(X), as_channel(self.noise if noise is OWN_NOISE else noise)
+        own = self._own == _fingerprint(stacks)
+        if suits_groups(stacks, noise, not own) and (own or Kind.REALS in self.model_.columns_.kinds):
+            return self._grouped(X, stacks, noise, guessing=not own)
+        return self._averaged(X, stacks, noise, None)
 
     def fit_posterior(self, X: Any) -> list[Denoised]:
-        return self._posterior(X, self.noise, self._fit(as_pictures(X), probing=True))
+        stacks, noise = self._taken(X), as_channel(self.noise)
+        if not suits_groups(stacks, noise, with_prior := self._own is None):
+            return self._averaged(X, stacks, noise, self._learn(stacks, _sought(stacks, noise), probing=True))
+        if with_prior:
+            self._learn(stacks, noise, probing=False)
+        return self._grouped(X, stacks, noise, with_prior)
 
     def save(self, path: str | Path) -> None:
         check_is_fitted(self)
@@ -118,17 +150,30 @@ class PatchDenoiser(BaseEstimator):
         guesses = [result.best_guess for result in results]
         return np.stack(guesses) if isinstance(X, np.ndarray) else guesses
 
-    def _fit(self, pictures: list[Array], probing: bool) -> Any:
+    def _taken(self, X: Any) -> list[Array]:
+        """A prior that nobody asked for is no help to the groups of its own pictures."""
+        self._model, self._unlearnt = None, as_stacks(X)
+        self._own = _fingerprint(self._unlearnt) if self.prior is None and is_auto(self.patch) else None
+        return self._unlearnt
+
+    def _learn(self, stacks: list[Array], told: Channel | None, probing: bool) -> Any:
         """With `probing`, gives the prior that is learnt once the pictures are nudged, if that can matter."""
-        noise = _same_everywhere(self.noise)
+        self._unlearnt, noise = [], told
+        if suits_groups(stacks, told, self._own is None) and not _is_plain(told):  # Such a noise is taken off first.
+            with working(self), progress.hidden():
+                outcomes = [volumes.denoised(own, told, lambda *_: None) for own in stacks]
+            levels = [own.level for own in outcomes]
+            stacks, noise = (stacks, Gaussian(np.mean(levels))) if all(levels) else ([o.mean for o in outcomes], None)
+        pictures = as_pictures(stacks)
+        noise = one_level(pictures, noise)[0]
         side = patch_side(pictures, noise) if is_auto(self.patch) else positive_integer(self.patch, "patch")
-        channels = min(picture.shape[2] for picture in pictures)
+        channels = min(picture.shape[2] if picture.shape[2] <= _MOST_CHANNELS else 1 for picture in pictures)
         check_pictures(pictures, side, channels)
         pictures, seed = _planes(pictures, channels), seed_from(self.random_state)
         pool, stream = PatchPool(pictures, side), Stream(seed)
         count = min(max(_TRAINING_PATCHES, len(pool) // 8), 2**26 // (side**2 * channels), 3 * _TRAINING_PATCHES)
         model = Mixture() if self.prior is None else clone(self.prior)
-        self.model_ = model.set_params(noise=self.noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
+        self._model = model.set_params(noise=noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
         if not isinstance(model, Mixture):
             model.fit(pool.draw(_TRAINING_PATCHES, stream["patches"]).reshape(-1, side, side, channels))
             return None
@@ -146,21 +191,77 @@ class PatchDenoiser(BaseEstimator):
                 return mixtures.after(nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS)
         return None
 
-    def _posterior(self, X: Any, noise: Any, nudged_prior: Any) -> list[Denoised]:
-        given, model = as_pictures(X), self.model_
+    def _grouped(self, X: Any, stacks: list[Array], noise: Channel | None, guessing: bool) -> list[Denoised]:
+        check_pictures([own[0] for own in stacks], SIDE, 1)
+        with working(self):
+            outcomes = [volumes.denoised(own, noise, self._guess if guessing else lambda *_: None) for own in stacks]
+        self.remaining_error_ = volumes.remaining_error(outcomes)
+        self.found_ = [own.words for own in outcomes]
+        self.contradiction_ = next((own.contradiction for own in outcomes if own.contradiction), None)
+        return _like(X, [(own.mean, own.variance) for own in outcomes], Kind.REALS)
+
+    def _guess(self, stack: Array, level: float) -> Array | None:
+        model = self.model_
         side, _, channels = model.row_shape_
+        if channels not in (1, stack.shape[3]) or min(stack.shape[1:3]) < side:
+            return None
+        averager = overlaps.Averager(model.running_prior, Gaussian(level), side, model.stream)
+        planes = [stack[..., at : at + channels] for at in range(0, stack.shape[3], channels)]
+        return np.concatenate([averager.averaged(own)[0] for own in planes], axis=3)
+
+    def _averaged(self, X: Any, stacks: list[Array], told: Channel | None, nudged_prior: Any) -> list[Denoised]:
+        given, model = as_pictures(stacks), self.model_
+        (side, _, channels), (kind,) = model.row_shape_, model.columns_.kinds
         check_pictures(given, side, channels)
-        pictures = _planes(given, channels)
-        (kind,) = model.columns_.kinds
-        channel = model.observations(np.zeros((1, model.n_features_in_)), _same_everywhere(noise))[1].channel
+        noise, found = one_level(given, _sought(stacks, told) if kind is Kind.REALS else told)
+        pictures, channel = (
+            _planes(given, channels),
+            model.observations(np.zeros((1, side**2 * channels)), noise)[1].channel,
+        )
         for picture in pictures:
             channel.check(picture.reshape(len(picture), -1), states_of(kind, picture[0].size))
         with working(self):
             averager = overlaps.Averager(model.running_prior, channel, side, model.stream)
-            results, self.remaining_error_ = averager.denoised(pictures, nudged_prior)
-        counts = [picture.shape[2] // channels for picture in given]
-        groups = [results[end - count : end] for count, end in zip(counts, np.cumsum(counts), strict=True)]
-        return [Denoised(*_joined(group, np.shape(picture)), kind) for picture, group in zip(X, groups, strict=True)]
+            planes, error = averager.denoised(pictures, nudged_prior)
+        if error is not None and error.low > error.before:
+            progress.note("Left as it is, since the model would make it worse. Denoise it with no model.")
+            planes = [
+                (np.where(seen == seen, seen, mean), np.full_like(variance, error.before))
+                for seen, (mean, variance) in zip(pictures, planes, strict=True)
+            ]
+            error = replace(error, value=error.before, standard_error=0.0)
+        if error is not None and found is not None:
+            error = replace(error, standard_error=float(np.hypot(error.standard_error, found.sigma * found.doubt)))
+        self.remaining_error_, self.found_ = error, [f"white, standard deviation {found.sigma:.3g}" if found else ""]
+        if noise is not None and kind is Kind.BITS:
+            self.contradiction_ = against_flips(noise, pictures, [mean for mean, _ in planes])
+        else:
+            self.contradiction_ = noise and contradiction(given, noise.level, found is not None)
+        each = iter(planes)
+        slices = [
+            [np.concatenate(own, axis=2) for own in zip(*islice(each, p.shape[2] // channels), strict=True)]
+            for p in given
+        ]
+        each = iter(slices)
+        return _like(X, [tuple(map(np.stack, zip(*islice(each, len(own)), strict=True))) for own in stacks], kind)
+
+
+def suits_groups(stacks: list[Array], noise: Channel | None, with_prior: bool) -> bool:
+    """A small picture has few repeats of its own, so it gains more from a prior that others have helped to learn."""
+    if (noise is not None and Kind.REALS not in noise.kinds) or (noise is None and all(map(_is_bilevel, stacks))):
+        return False
+    shared = with_prior or sum(map(len, stacks)) >= FEWEST_WHOLE
+    large = (own.shape[1] * own.shape[2] > LARGEST_SMALL * shared and min(own.shape[1:3]) >= 2 * SIDE for own in stacks)
+    return any(large) or not (_is_plain(noise) or volumes.is_auto(noise))
+
+
+def one_level(pictures: list[Array], noise: Channel | None) -> tuple[Channel | None, NoiseLevel | None]:
+    """The noise as a prior on patches takes it, and its level if that had to be found."""
+    if volumes.is_auto(noise):
+        return Gaussian((found := picture_noise_level(pictures)).sigma), found
+    if not _is_plain(noise):
+        raise InputError("a prior on patches takes one Gaussian level, or one pair of flip rates, for every pixel")
+    return noise and Observations.checked(np.zeros((1, 1)), noise, states_of(noise.kinds[0], 1)).channel, None
 
 
 def patch_side(pictures: list[Array], noise: Channel | None) -> int:
@@ -193,18 +294,30 @@ def _planes(pictures: list[Array], channels: int) -> list[Array]:
     return [picture[:, :, at : at + channels] for picture in pictures for at in range(0, picture.shape[2], channels)]
 
 
-def _joined(planes: list[Any], shape: tuple[int, ...]) -> tuple[Array, Array]:
-    mean, variance = (own[0] if len(own) == 1 else np.concatenate(own, axis=2) for own in zip(*planes, strict=True))
-    return finite("a picture", mean, variance).reshape(shape), variance.reshape(shape)
+def _like(X: Any, stacks: list[Any], kind: Kind) -> list[Denoised]:
+    """From each stack's mean and variance."""
+    pairs = zip(*stacks[0], strict=True) if isinstance(X, np.ndarray) and X.ndim < 5 else stacks
+    return [
+        Denoised(finite("a picture", mean, variance).reshape(np.shape(own)), variance.reshape(np.shape(own)), kind)
+        for own, (mean, variance) in zip(X, pairs, strict=True)
+    ]
 
 
-def _same_everywhere(noise: Any) -> Channel | None:
-    channel = as_channel(noise)
-    if channel is not None and (channel.axes or channel.is_approximated):
-        raise InputError(
-            "patches take a noise that is the same at every pixel: one Gaussian level, or one pair of flip rates"
-        )
-    return channel and Observations.checked(np.zeros((1, 1)), channel, states_of(channel.kinds[0], 1)).channel
+def _is_plain(noise: Channel | None) -> bool:
+    return noise is None or not (noise.axes or noise.is_approximated or volumes.is_auto(noise))
+
+
+def _is_bilevel(stack: Array) -> bool:
+    return not first_non_bit(stack.reshape(-1, stack.shape[2] * stack.shape[3]))
+
+
+def _sought(stacks: list[Array], noise: Channel | None) -> Channel | None:
+    plain = noise is None and not any(np.isnan(own).any() or _is_bilevel(own) for own in stacks)
+    return Gaussian("auto") if plain else noise
+
+
+def _fingerprint(stacks: list[Array]) -> str:
+    return joblib.hash([(own.shape, own[:, ::4, ::4].astype(np.float32)) for own in stacks])
 
 
 def _components(patches: int, states: Array) -> int:

@@ -55,7 +55,7 @@ class Averager:
                 strips = stack[:, lines], mean[:, lines], variance[:, lines]
                 done = self._bits(*strips[:2]) if self._of_bits else self._reals(*strips, extra, clipping)
                 mean[:, lines], variance[:, lines], loss, noise_loss = done
-                losses.append(_block_sums(np.nan_to_num(loss)))
+                losses.append(block_sums(np.nan_to_num(loss)))
                 before, cells = before + np.nansum(noise_loss), cells + int(np.count_nonzero(~np.isnan(loss)))
             for member, *own in zip(members, mean, variance, strict=True):
                 results[member] = own
@@ -160,7 +160,7 @@ def _same_sizes(pictures: list[Array]) -> Iterator[list[int]]:
         yield from (members[part] for part in blocks(len(members), _CELLS_A_TILE // int(np.prod(shape))))
 
 
-def _block_sums(losses: Array) -> Array:
+def block_sums(losses: Array) -> Array:
     """Errors of pixels this far apart are about independent. A tiny picture needs three blocks to show a spread."""
     side = _BLOCK if losses[..., 0].size > 2 * _BLOCK**2 else max(max(losses.shape[1:3]) // 3, 1)
     for axis in (1, 2):

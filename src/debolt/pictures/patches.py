@@ -11,24 +11,34 @@ from debolt.compilation import kernel
 from debolt.errors import InputError
 from debolt.randomness import Stream
 
+LARGEST_SMALL = 4096  # pixels
+FEWEST_WHOLE = 50  # Fewer pictures than this can't be modelled whole, and gain little from a shared prior.
 
-def as_pictures(pictures: Any) -> list[Array]:
-    """A list of (height, width, channels) from a list of pictures, or an array whose first axis counts them."""
+
+def as_stacks(pictures: Any) -> list[Array]:
+    """A list of (slices, height, width, channels). An array, whose first axis counts pictures, is one stack."""
     if getattr(pictures, "ndim", 3) < 3:
         raise InputError(
             "patches need pictures, and a 2-D array is a table. For one picture, add a first axis of length 1."
         )
-    listed = [np.asarray(picture) for picture in pictures]
-    if not listed:
+    if not len(pictures):
         raise InputError("the data has no rows")
-    for picture in listed:
-        if picture.ndim not in (2, 3) or picture.dtype.kind not in "biuf" or picture.shape[2:] > (4,):
+    if isinstance(pictures, np.ndarray) and pictures.ndim < 5:
+        pictures = [pictures.reshape(*pictures.shape[:3], -1)]
+    listed = [np.ma.filled(own.astype(float), np.nan) if np.ma.is_masked(own) else np.asarray(own) for own in pictures]
+    for own in listed:
+        if own.ndim not in (2, 3, 4) or own.dtype.kind not in "biuf" or not own.size:
             raise InputError(
-                f"a picture is numbers of shape (height, width) or (height, width, channels), not {picture.shape}"
+                f"a picture is numbers of shape (height, width) or (height, width, channels), not {own.shape}"
             )
-        if picture.dtype.kind == "f" and (np.abs(picture) > np.float64(1e15)).any():
+        if own.dtype.kind == "f" and max(np.fmax.reduce(own, None), -np.fmin.reduce(own, None)) > np.float64(1e15):
             raise InputError("a picture has a pixel that is infinite, or beyond ±1e15. Mark a blank with NaN.")
-    return [picture.reshape(*picture.shape[:2], -1) for picture in listed]
+    return [own if own.ndim == 4 else np.atleast_3d(own)[None] for own in listed]
+
+
+def as_pictures(pictures: Any) -> list[Array]:
+    """A list of (height, width, channels), with each slice of a stack on its own."""
+    return [picture for stack in as_stacks(pictures) for picture in stack]
 
 
 def windows(pictures: Array, side: int) -> Array:

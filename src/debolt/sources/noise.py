@@ -44,7 +44,7 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
     if reference == "auto":
         return _estimated(law, source)
     if source.picture_list:
-        raise InputError("pictures take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
+        raise InputError("these pictures take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
     if pattern_of(noise):
         return _from_columns(law, reference, source)
     if not reference.startswith("@"):

@@ -1,8 +1,6 @@
 """Reading data and its noise together."""
 
-from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any
@@ -21,11 +19,11 @@ from debolt.files.names import split_name
 from debolt.files.sheet_table import SheetTable
 from debolt.files.tables import Reading, Table
 from debolt.kinds import Told
-from debolt.pictures.levels import picture_noise_level
 from debolt.rows import is_frame, read_rows
 from debolt.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
 from debolt.sources.columns import Plan, Planner
 from debolt.sources.noise import looked_up, with_every_error_bar
+from debolt.sources.pictures import of_pictures, read_pictures, with_blanks
 from debolt.sources.source import Source
 
 
@@ -34,7 +32,7 @@ class Instructions:
     """What the user has said about the data, as for `Denoiser`.
 
     by: a table's columns to group by. informed: whether a table's columns with no noise are modelled too.
-    remembered: a model's own noise, in place of `noise`.
+    remembered: a model's own noise, in place of `noise`. patches: whether large pictures are to be denoised by those.
     """
 
     noise: Any = None
@@ -46,6 +44,7 @@ class Instructions:
     by: Any = None
     informed: bool = True
     remembered: Channel | None = None
+    patches: bool = False
 
 
 def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Source:
@@ -74,9 +73,11 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
         if noises and not of_bits:
             raise InputError(f"counts are of bits, which {type(noises[0][1]).__name__} doesn't suit: use flips")
         source.counts, source.values = X, X.strings
-    elif isinstance(X, list) and X and all(getattr(own, "ndim", 0) in (2, 3) for own in X):
-        source.values = X
-    elif not source.pictures:
+    elif isinstance(X, list) and X and all(getattr(own, "ndim", 0) in (2, 3, 4) for own in X):
+        source.values = with_blanks(X, reading.blanks, source)
+    elif any(own.startswith("@") for own in reading.blanks):
+        (source.values,) = with_blanks([np.asarray(X)], reading.blanks, source)
+    else:
         rows = read_rows(X)
         source.values = stand_ins.blanked(rows.values, reading.blanks).reshape(-1, *rows.row_shape)
     if source.table is None and (told.columns is not None or told.by):
@@ -104,14 +105,14 @@ def numbered_columns(source: Source, wanted: list[int] | None) -> Source:
 def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     path, suffix = source.path, source.path.suffix.lower()
     path.stat()
-    if path.is_dir() or suffix in pictures.SUFFIXES:
-        return _read_pictures(source, of_bits)
     if suffix in sheets.SUFFIXES:
         return SheetTable(path, source.part, reading)
     if suffix in fasta.SUFFIXES:
         return fasta.FastaTable(path, reading)
     if suffix == ".json":
         return read_counts(path)
+    if path.is_dir() or (suffix not in numpy_files.SUFFIXES and pictures.is_picture(path)):
+        return read_pictures(source, of_bits)
     if suffix not in numpy_files.SUFFIXES:
         known = ", ".join((*numpy_files.SUFFIXES, *sheets.SUFFIXES, ".fasta", ".json", *pictures.SUFFIXES))
         raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")
@@ -233,34 +234,11 @@ def _described(source: Source) -> str:
     return noise.describe() if noise else "none"
 
 
-def _read_pictures(source: Source, bilevel: bool) -> None:
-    path = source.path
-    # Pictures in other formats are tried too, so that they are named as failures and not passed over.
-    suffixes = (*pictures.SUFFIXES, ".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".webp")
-    files = [path]
-    if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes and file.name[0] != ".")
-    source.inputs += files
-    for file in files:
-        try:
-            picture = pictures.read_picture(file)
-            source.pictures[file] = pictures.as_bilevel(picture, file) if bilevel else picture
-        except (InputError, OSError) as error:
-            if not path.is_dir():
-                raise
-            source.failures.append(str(error))
-    if not source.pictures:
-        raise InputError("; ".join([f"{path} has no PNG, JPEG or TIFF picture that can be read", *source.failures]))
-    depth = Counter(picture.pixels.dtype for picture in source.pictures.values()).most_common(1)[0][0]
-    for file in [file for file, picture in source.pictures.items() if picture.pixels.dtype != depth]:
-        source.leave_out(file, "its bit depth isn't the others', so one noise level can't suit them all")
-
-
 def _noise_for(source: Source, given: Channel, told: Instructions, follows_frame: bool) -> Channel:
     """For all of a source's columns, with plain numbers."""
+    if told.patches and source.needs_patches(given):
+        return of_pictures(given, source)
     noise, frame = looked_up(given, source, told.decimal, told.qubits), getattr(source.table, "frame", None)
-    if source.pictures and noise.level and source.level is None:
-        _check_units(next(iter(source.pictures.values())), noise.level)
     labelled = any(hasattr(own, "iloc") for own in vars(noise).values())
     if frame is not None and follows_frame and noise is given and not labelled:
         noise = _in_order_of_columns(noise, source.columns, frame.shape[1])
@@ -272,13 +250,3 @@ def _in_order_of_columns(noise: Channel, used: list[int], width: int) -> Channel
     if any(np.shape(own)[-1:] == (width,) for own in vars(noise).values()):
         return noise.of_columns(np.array(used), width)
     return noise.of_columns(np.argsort(np.argsort(used)), len(used))
-
-
-def _check_units(picture: pictures.Picture, level: float) -> None:
-    """A level meant for another scale of pixels would leave the picture as it is."""
-    with suppress(InputError):
-        if picture.white and 30 * level < (seen := picture_noise_level([picture.pixels[:256, :256]]).sigma):
-            progress.note(
-                f"Warning: the noise looks like {seen:.3g}, far above {level:g}. The level is in the picture's own "
-                f"units, in which white is {picture.white}."
-            )

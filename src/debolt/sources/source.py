@@ -8,12 +8,14 @@ import numpy as np
 
 from debolt.analysis.levels import NoiseLevel
 from debolt.arrays import Array
-from debolt.channels import Channel
+from debolt.channels import Channel, Poisson
 from debolt.errors import InputError
 from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
 from debolt.files.tables import Table
 from debolt.pictures.denoiser import check_pictures
+from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
+from debolt.pictures.volumes import is_auto
 from debolt.rows import MOST_REPEATS, has_blanks, is_frame, read_rows
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
@@ -23,7 +25,7 @@ SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are model
 class Source:
     """values: (rows, ...), a data frame if any column is text, or a list of pictures.
 
-    It is empty for picture files. One of `table` (with the `columns` used), `counts` and `pictures` is
+    One of `table` (with the `columns` used), `counts` and `pictures` is
     set, unless the data was an array.
     visible: the kinds that the user has given, as estimators take them.
     array_type: of an array of text, which is read as a table.
@@ -49,16 +51,28 @@ class Source:
 
     @property
     def picture_list(self) -> list[Array]:
-        """Empty unless the data came as separate pictures."""
-        return self.values if isinstance(self.values, list) else [picture.pixels for picture in self.pictures.values()]
+        """Empty unless the data came as separate pictures, or stacks."""
+        return self.values if isinstance(self.values, list) else []
 
     @property
     def picture_shaped(self) -> bool:
         shape = getattr(self.values, "shape", ())[1:]
-        return len(shape) in (2, 3) and min(shape[:2]) >= SMALLEST_PICTURE and shape[2:] in ((), (1,), (3,))
+        usual = shape[2:] in ((), (1,), (3,)) or (np.prod(shape[:2]) > LARGEST_SMALL and shape[-1] < min(shape[:2]))
+        return len(shape) in (2, 3) and min(shape[:2]) >= SMALLEST_PICTURE and usual
+
+    def needs_patches(self, noise: Channel | None) -> bool:
+        """Whether they can only be worked by patches. An array of many can be rows, unless its noise is a camera's."""
+        if self.picture_list:
+            sizes = [own.shape[0] * own.shape[1] if own.ndim < 4 else np.inf for own in self.values]
+            return len(sizes) < FEWEST_WHOLE or max(sizes) > LARGEST_SMALL
+        few = len(self.values) < FEWEST_WHOLE or is_auto(noise) or isinstance(noise, Poisson)
+        return self.picture_shaped and np.prod(self.values.shape[1:3]) > LARGEST_SMALL and few
 
     @property
     def is_clean(self) -> bool:
+        """A picture is taken to have a noise that can be found, unless it is bilevel."""
+        if self.picture_list or self.needs_patches(None):
+            return self.noise is None and all(own.dtype == bool for own in self.values)
         return self.noise is None and not (
             self.values.isna().any(axis=None) if is_frame(self.values) else has_blanks(read_rows(self.rows()).values)
         )
@@ -69,20 +83,22 @@ class Source:
 
     def usable_pictures(self, side: int, channels: int | None = None) -> Any:
         """The pictures for patches. In a folder, one that doesn't suit joins the failures."""
-        if not self.pictures:
-            return self.values
         for file, picture in list(self.pictures.items()) if self.path.is_dir() else ():
             try:
-                check_pictures([picture.pixels], side, channels or picture.pixels.shape[2])
+                check_pictures(as_pictures([picture.pixels])[:1], side, channels or picture.pixels.shape[-1])
             except InputError as error:
                 self.leave_out(file, str(error))
-        if not self.pictures:
+        if self.failures and not self.pictures:
             raise InputError("; ".join(self.failures))
-        return [picture.pixels for picture in self.pictures.values()]
+        return self.values
 
     def leave_out(self, file: Path, reason: str) -> None:
         self.failures.append(f"{file}: {reason}")
-        del self.pictures[file]
+        del self.values[list(self.pictures).index(file)], self.pictures[file]
+
+    def check_one_size(self) -> None:
+        if len({picture.shape for picture in self.picture_list}) > 1:
+            raise InputError("the pictures differ in size, so they can only be modelled by patches")
 
     def report_failures(self) -> None:
         if self.failures:
@@ -117,8 +133,7 @@ class Source:
             return pd.DataFrame(self.values, columns=self.names, copy=False)
         if not self.picture_list:
             return self.values
-        if len({picture.shape for picture in self.picture_list}) > 1:
-            raise InputError("the pictures differ in size, so they can only be modelled by patches")
+        self.check_one_size()
         stack = np.stack(self.picture_list)
         return stack[..., 0] if stack.shape[-1] == 1 else stack
 

@@ -1,0 +1,59 @@
+"""Pixels that say nothing of the scene: salt and pepper, and hot or dead pixels. They are taken for blanks."""
+
+import numpy as np
+from scipy import ndimage
+
+from debolt.arrays import Array
+from debolt.pictures.noise import PictureNoise
+
+_RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
+_LEAST_SPECKLED = 1e-3  # of the pixels
+_MOST_CHECKED = 200_000
+
+
+def salt_and_pepper(volume: Array) -> Array | None:
+    """The black and white pixels that stand in no area of their kind, if many are far from all that is around them."""
+    low, high = volume.min(), volume.max()
+    ends = (volume == low) | (volume == high)
+    if not _LEAST_SPECKLED < ends.mean() < 0.9:
+        return None
+    places = np.argwhere(ends[:, 1:-1, 1:-1])
+    places = places[:: len(places) // _MOST_CHECKED + 1]
+    ring = np.array([volume[*(places + np.array([0, *at, 0])).T] for at in _RING], np.float64)
+    ring = np.ma.masked_where((ring == low) | (ring == high), ring)
+    gaps = np.abs(volume[*(places + np.array([0, 1, 1, 0])).T] - ring.mean(axis=0))
+    # A clipped tail of the noise is as near to its neighbours as they are to each other.
+    far = ((ring.count(axis=0) > 3) & (gaps > 6 * ring.std(axis=0) + 0.1 * (float(high) - float(low)))).filled(False)
+    if far.sum() < 0.2 * np.sum(ring.count(axis=0) > 3) or far.mean() * ends.mean() < _LEAST_SPECKLED / 2:
+        return None
+    shares = [ndimage.uniform_filter((volume == end).astype(np.float32), (1, 5, 5, 1)) for end in (low, high)]
+    return ((volume == low) & (shares[0] < 0.5 + shares[1] / 2)) | (
+        (volume == high) & (shares[1] < 0.5 + shares[0] / 2)
+    )
+
+
+def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
+    """Those that stand alone, far beyond neighbours that agree. Optics would have spread a real point."""
+    (found, doubtful), ends = np.zeros((2, *volume.shape), bool), np.array([volume.min(), volume.max()], np.float32)
+    for picture, own, maybe in zip(volume, found, doubtful, strict=True):
+        height, width = picture.shape[:2]
+        padded = np.pad(picture, ((1, 1), (1, 1), (0, 0)), "reflect")
+        low, high = padded[:height, :width].copy(), padded[:height, :width].copy()
+        for down, across in _RING[1:]:
+            np.minimum(low, ring := padded[down : down + height, across : across + width], out=low)
+            np.maximum(high, ring, out=high)
+        cells = np.nonzero((picture > high) | (picture < low))
+        values, low_ends, high_ends = (part[cells].astype(np.float32) for part in (picture, low, high))
+        beyond = np.maximum(values - high_ends, low_ends - values)
+        likely = np.flatnonzero(beyond > np.maximum(0.05 * np.ptp(ends), (high_ends - low_ends) / 4))
+        if len(likely):
+            rows, columns, channels = (axis[likely] for axis in cells)
+            usual = noise.planes(high[rows, columns][None, None])
+            spreads = np.sqrt(noise.pixel_variances(noise.variances(usual))[0, 0, np.arange(len(likely)), channels])
+            plain = beyond > np.maximum(0.15 * np.ptp(ends), 1.5 * (high_ends - low_ends))
+            own[rows, columns, channels] = plain[likely] & (beyond[likely] > 6 * spreads)
+            maybe[rows, columns, channels] = beyond[likely] > 2 * spreads
+    for end in ends:  # Where some are stuck at black or white, less evidence will do for others.
+        if np.count_nonzero(volume[found] == end) >= 5:
+            found |= doubtful & (volume == end)
+    return found

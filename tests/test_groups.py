@@ -1,0 +1,151 @@
+"""Groups of like patches, and finding a picture's noise."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+from test_pictures import error, noisy, scene
+
+from debolt import Denoiser, Gaussian, InputError, PatchDenoiser, Poisson, load
+from debolt.pictures import rounds
+from debolt.pictures.finding import found_noise
+
+GENERATOR = np.random.default_rng(0)
+CLEAN = ndimage.gaussian_filter(scene(48, 60, 40, 200).repeat(2, 0).repeat(2, 1), 1) + np.linspace(0, 30, 120)
+WHITE, LUCK = GENERATOR.standard_normal(CLEAN.shape), GENERATOR.random(CLEAN.shape)
+COLOUR = CLEAN[:, :, None] * [1, 0.8, 0.6]
+
+
+def denoised(picture, noise=None, **options):
+    model = Denoiser(noise, random_state=0, **options)
+    return model.fit_denoise([picture])[0], model
+
+
+def test_matching_finds_the_nearest_patches():
+    plane = GENERATOR.random((1, 30, 40), np.float32)
+    patches, found = sliding_window_view(plane[0], (8, 8)), rounds._matched(plane, 16, 7, 30, 0)
+    for reference, group in zip(rounds._grid(plane.shape, 7, 0), found, strict=True):
+        distances = np.square(patches - patches[divmod(reference, 40)]).sum(axis=(2, 3))
+        assert distances[np.divmod(group, 40)].max() <= 1.01 * np.sort(distances, axis=None)[15]
+        assert len(set(group)) == 16 and reference in group
+
+
+@pytest.mark.parametrize("correlation", [0, 0.5])
+def test_a_group_is_filtered_as_wiener_has_it(correlation):
+    seen, guess = GENERATOR.normal(size=(2, 1, 8, 8 * 40)).astype(np.float32)
+    along = correlation ** np.abs(np.subtract.outer(range(8), range(8)))
+    noise, found = np.kron(along, along), 8 * np.arange(40, dtype=np.int32)[None]
+    result = rounds._filtered(seen, guess, np.full(seen.shape, 0.3), found, rounds._with_pivots(noise))[0]
+    rows, guesses, ours = (own.reshape(8, 40, 8).swapaxes(0, 1).reshape(40, 64) for own in (seen, guess, result))
+    prior = np.cov(guesses.T, bias=True)
+    wanted = rows.mean(axis=0) + (rows - rows.mean(axis=0)) @ np.linalg.solve(prior + 0.3 * noise, prior)
+    np.testing.assert_allclose(ours, wanted, atol=2e-3)
+
+
+def test_the_noise_s_level_and_correlation_are_found():
+    grain = ndimage.gaussian_filter(WHITE, 0.8)
+    found = found_noise((CLEAN + 12 * grain / grain.std())[None, :, :, None])
+    assert np.sqrt(found.levels.item()) == pytest.approx(12, rel=0.2)
+    assert found.correlations[0][0, 1] == pytest.approx(np.exp(-1 / 4 / 0.8**2), abs=0.1)
+    assert found_noise((CLEAN + 12 * WHITE)[None, :, :, None]).level == pytest.approx(12, rel=0.07)
+
+
+@pytest.mark.parametrize(
+    ("words", "picture", "most"),
+    [
+        ("white", CLEAN + 15 * WHITE, 4),
+        ("correlated", CLEAN + 40 * ndimage.gaussian_filter(WHITE, 0.8), 7),
+        ("changing with the light", CLEAN + np.sqrt(2 * CLEAN) * WHITE, 4.5),
+        ("salt and pepper", np.where(LUCK < 0.1, 255 * (WHITE > 0), CLEAN + 2 * WHITE), 2),
+        ("hot or dead", np.where(LUCK < 0.002, 900 + 50 * WHITE, CLEAN + 5 * WHITE), 2),
+        ("clipped", ((CLEAN + 30 * WHITE) / 255).clip(0, 1) * 255, 8),
+    ],
+)
+def test_a_noise_is_found_named_and_removed(words, picture, most):
+    result, model = denoised(picture)
+    assert error(result, CLEAN) < most
+    assert words in model.model_.found_[0]
+    if words != "salt and pepper":
+        assert 0.6 < model.remaining_error_.value / error(result, CLEAN) < 1.5
+
+
+def test_a_clean_picture_is_all_but_unchanged():
+    for clean in (CLEAN.round(), scene(96, 120), np.zeros((40, 40))):
+        assert error(denoised(clean)[0], clean) < 0.5
+
+
+def test_grey_stored_as_colour_is_denoised_as_grey():
+    grey = CLEAN + 15 * WHITE
+    np.testing.assert_array_equal(denoised(np.dstack([grey] * 3))[0], np.dstack([denoised(grey)[0]] * 3))
+
+
+def test_channels_that_show_other_things_do_not_leak():
+    clean = np.dstack([CLEAN, np.full(CLEAN.shape, 50), ndimage.rotate(CLEAN, 40, reshape=False, mode="mirror")])
+    assert error(denoised(noisy(clean, 15), Gaussian(15))[0][:, :, 1], 50) < 1.5
+
+
+@pytest.mark.parametrize("law", ["counts", "channels", "pixels"])
+def test_told_noises_are_used_and_their_error_estimated(law):
+    levels = {"counts": None, "channels": np.array([4.0, 10, 25]), "pixels": np.linspace(2, 40, 120) + 0 * CLEAN}[law]
+    if law == "counts":
+        noise, seen = Poisson(4, 2, 10), Poisson(4, 2, 10).corrupt(COLOUR, 0)
+    else:
+        noise, seen = (
+            Gaussian(levels),
+            COLOUR + noisy(0 * COLOUR, 1) * (levels if law == "channels" else levels[..., None]),
+        )
+    result, model = denoised(seen, noise)
+    assert error(result, COLOUR) < min(
+        0.3 * error(seen, COLOUR), error(denoised(seen, Gaussian(np.std(seen - COLOUR)))[0], COLOUR)
+    )
+    claim = model.remaining_error_
+    assert claim is None if law == "pixels" else claim.low < error(result, COLOUR) < claim.high
+    assert not denoised(COLOUR + (seen - COLOUR) / 3, noise)[1].noise_fits_
+
+
+def test_blanks_are_filled_and_the_rest_left(debolt):
+    np.save("in.npy", np.where(LUCK < 0.3, -1, CLEAN)[None])
+    np.save("mask.npy", LUCK < 0.3)
+    for blank in ("@mask.npy", "-1"):
+        debolt("denoise", "in.npy", "-o", "out.npy", "--blank", blank)
+        assert error(np.load("out.npy")[0], CLEAN) < 1.5
+        np.testing.assert_allclose(np.load("out.npy")[0][LUCK >= 0.3], CLEAN[LUCK >= 0.3], atol=1e-4)
+    np.save("mask.npy", LUCK[1:] < 0.3)
+    debolt.refuses("denoise", "in.npy", "-o", "x.npy", "--blank", "@mask.npy", saying="the mask came in the shape")
+
+
+def test_neighbouring_slices_help():
+    texture = 100 + 150 * ndimage.gaussian_filter(WHITE[:48, :48], 1.2)
+    stack = noisy(np.stack([texture] * 5)[..., None], 20)
+    alone = error(denoised(stack[2], Gaussian(20))[0][:, :, 0], texture)
+    assert error(denoised(stack, Gaussian(20))[0][2, :, :, 0], texture) < 0.85 * alone
+
+
+def test_tiles_and_threads_change_nothing_much(monkeypatch):
+    whole = denoised(seen := CLEAN + 15 * WHITE, Gaussian(15))[0]
+    np.testing.assert_array_equal(denoised(seen, Gaussian(15), n_jobs=1)[0], whole)
+    monkeypatch.setattr(rounds, "_TILE_PIXELS", 60**2)
+    tiled = denoised(seen, Gaussian(15))[0]
+    assert error(tiled[:, 58:62], CLEAN[:, 58:62]) < 1.25 * error(whole[:, 58:62], CLEAN[:, 58:62])
+
+
+def test_a_prior_is_learnt_only_when_it_is_wanted(tmp_path):
+    seen, model = [noisy(CLEAN[:70, :70], 15)], PatchDenoiser(Gaussian("auto"), random_state=0)
+    result = model.fit_denoise(seen)
+    assert not model.is_learnt
+    model.save(tmp_path / "m.safetensors")
+    np.testing.assert_array_equal(model.denoise(seen), result)
+    saved = load(tmp_path / "m.safetensors")
+    assert saved.noise.level == pytest.approx(15, rel=0.15)
+    assert error(saved.denoise([noisy(CLEAN, 15)])[0], CLEAN) < 4.5
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_units_make_no_difference(scale):
+    seen = CLEAN + 15 * WHITE
+    assert error(denoised(scale * (seen + 1e4))[0] / scale - 1e4, denoised(seen)[0]) < 0.7
+
+
+def test_levels_of_the_wrong_shape_are_refused():
+    with pytest.raises(InputError, match="one for each channel"):
+        denoised(COLOUR, Gaussian([1, 2]))
