@@ -7,17 +7,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import progress
+from debolt.analysis.excess import excess_by_column, excess_covariance
 from debolt.analysis.measures import frechet_distance
 from debolt.arrays import Array
-from debolt.channels import DISTORTIONS, Channel, Distortion, as_channel
+from debolt.batches import likelihood
+from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel
 from debolt.channels.base import checked_beta, numbers
 from debolt.coding import observed
 from debolt.errors import InputError
 from debolt.estimators.base import PriorEstimator, positive_integer, working
 from debolt.observations import Observations
+from debolt.parallel import matmul
 from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, with_labels
 from debolt.tilt import Moments
@@ -25,6 +28,8 @@ from debolt.tilt import Moments
 _TRIAL_STEPS = 800
 _LEVEL_TOLERANCE = 0.02
 _MOST_TRIALS = 9
+_LEARNT_AXES = 128  # Past these the noise drowns all that isn't Gaussian, and a fit would only learn the samples' luck.
+_MOST_SCORED, _JUDGING_EFFORT = 500, 0.02
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,10 @@ class Trial:
 class BetaChoice:
     """The evidence for a β, kept as a denoised model's `beta_choice_`.
 
-    beta: None if no β helped, and the model was kept as it was.
+    beta: None if the model was kept as it was. Under a noise found from clean rows, that of its mean size.
     chosen: the final fit. trials: the shorter ones before it.
-    frechet_before: of the noisy model's samples.
+    noise: the one that was found, in each column. Between reals it is correlated too.
+    frechet_before, likelihood_before, and the same after: on the clean rows that were kept aside.
     talk_level, talk_beta: the mean distortion between a row and its one-sweep reconstruction, and the β
         that gives it, if any does.
     """
@@ -50,7 +56,11 @@ class BetaChoice:
     beta: float | None = None
     chosen: Trial | None = None
     trials: list[Trial] = field(default_factory=list)
+    noise: Channel | None = None
     frechet_before: float | None = None
+    frechet_after: float | None = None
+    likelihood_before: float | None = None
+    likelihood_after: float | None = None
     talk_level: float | None = None
     talk_beta: float | None = None
 
@@ -72,8 +82,8 @@ def denoise_model(
     noise : what the model's error is taken to be.
     beta : the slope, in nats a unit of Hamming distortion (bits and categories) or squared error.
     distortion_level : the mean distortion a row to reach.
-    data : clean rows, to pick the β whose samples are nearest them in Fréchet distance. Nothing is
-        fitted to them. If no β helps, the result is a copy of `model`.
+    data : clean rows, which set the noise and nothing else: it is what the samples have and they lack. Unless both the
+        likelihood and the Fréchet distance improve on some that are kept aside, the result is a copy of `model`.
 
     `covariance` is the new Gaussian machine's, `n_samples` is how many rows it learns from, and
     `options` set its other parameters. It remembers the noise, or the noise that its β stands for.
@@ -154,12 +164,36 @@ class Student:
             noise=noise
         )
 
-    def trial(self, student: Any, beta: float, clean: Array | None = None) -> Trial:
-        channel = self.distortion.at(beta)
+    def under_excess(self, rows: Array) -> tuple[Any, Channel]:
+        """Fitted under the noise that the samples have and these rows lack. With it, that noise in each column."""
+        if self.states.any() or self.template.covariance == "diagonal":
+            noise = excess_by_column(self.samples, rows, self.states)
+            return self.fit(noise), noise
+        found, centre = excess_covariance(self.samples, rows, Stream(self.seed)["excess"]), self.samples.mean(axis=0)
+        variances, axes = (own[..., ::-1] for own in np.linalg.eigh(found.clean))
+        leading, minor = np.split(axes, [_LEARNT_AXES], axis=1)
+        # On axes that make the noise white, Theorem 2 holds with one β.
+        root = np.linalg.cholesky(leading.T @ found.noise @ leading)
+        white = matmul(self.samples - centre, leading @ np.linalg.inv(root).T)
+        student = copy.copy(self.template).set_params(noise=Gaussian(1.0), visible="gaussian").fit(white)
+        rest = (minor * np.sqrt(variances[_LEARNT_AXES:].clip(1e-12 * variances[0]))).T
+        prior, noise = (
+            student.prior_.embedded(centre, (leading @ root).T, rest),
+            Gaussian(np.sqrt(found.noise.diagonal())),
+        )
+        student.adopt(prior, self.model.columns_, student.seed_, noise, self.model.fences_)
+        return student.set_params(noise=noise), noise
+
+    def trial(self, student: Any, beta: float) -> Trial:
+        return Trial(beta, self.distortion_under(student, self.distortion.at(beta)))
+
+    def distortion_under(self, student: Any, channel: Channel) -> float:
+        """The mean a row, from samples to their posterior draws. It is NaN where no one distortion suits the columns."""
+        if self.states.any() and not self.states.all():
+            return np.nan
         rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
         parts = student.posteriors(Observations.checked(rows, channel, self.states), spread=True)
-        distortion = float(channel.distortion(rows, self.states, Moments.joined([own for _, own in parts])).mean())
-        return Trial(beta, distortion, None if clean is None else self.frechet(student, clean))
+        return float(self.distortion.distortion(rows, self.states, Moments.joined([own for _, own in parts])).mean())
 
     def frechet(self, model: Any, clean: Array, draw: int = 1) -> float:
         count = int(np.clip(4e6 / clean.shape[1], 1000, 50_000))
@@ -187,41 +221,40 @@ def _samples(model: Any, count: int, seed: int) -> Array:
 
 def _clean_rows(model: PriorEstimator, data: Any) -> Array:
     rows = model.observations(data, None)[0]
-    if len(rows.values) < 2 or np.isnan(rows.values).any():
-        raise InputError("choosing β takes two or more clean rows, with no blanks")
+    if len(rows.values) < 6 or np.isnan(rows.values).any():
+        raise InputError("finding the noise takes six or more clean rows, with no blanks")
     return rows.values
 
 
 def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
-    """Walk downhill in steps that halve or double the noise taken off, then look between them."""
-    tried: dict[float, Trial] = {}
-    _add_talk_level(student, clean, choice)
-
-    def distance(octave: float) -> float:
-        if octave not in tried:
-            beta = student.beta_for(2.0**octave)
-            tried[octave] = student.trial(student.at(beta, trial=True), beta, clean)
-            progress.note(f"β = {beta:.4g}: Fréchet distance {tried[octave].frechet:.4g}")
-        return tried[octave].frechet or 0.0
-
-    best = -3.0
-    for stride in (1.0,) * _MOST_TRIALS + (0.5,):
-        best = min((octave for octave in (best, best - stride, best + stride) if -8 <= octave < 0), key=distance)
-    choice.trials = sorted(tried.values(), key=lambda trial: trial.beta)
-    before = [student.frechet(student.model, clean, draw) for draw in (1, 2, 3)]
-    choice.frechet_before = float(np.mean(before))
-    beta = tried[best].beta
-    result = student.at(beta)
-    choice.chosen = student.trial(result, beta, clean)
-    # The gain must beat the luck of the samples measured, of those that the student learnt, and of so few clean rows.
-    parts = np.array_split(student.samples, 8) if len(student.samples) >= 16 else [clean] * 2
-    taught = np.std([student.distance(part, clean) for part in parts], ddof=1) / np.sqrt(len(parts))
-    halves = student.distance(clean[0::2], clean[1::2]) / 4 if len(clean) >= 4 else 0.0
-    margin = max(3 * float(np.std(before, ddof=1)), 2 * taught, 0.02 * choice.frechet_before, halves / 4)
-    if (choice.chosen.frechet or 0.0) > choice.frechet_before - margin:
-        return copy.deepcopy(student.model)
-    choice.beta = beta
+    """Most of the rows set the noise. The others judge the result, and the model is kept if it isn't better on both."""
+    order, model = Stream(student.seed)["aside"].generator().permutation(len(clean)), student.model
+    judges, teachers = (clean[own] for own in np.split(order, [max(len(clean) // 5, 2)]))
+    result, choice.noise = student.under_excess(teachers)
+    after, before = ([student.frechet(own, judges, draw) for draw in (1, 2, 3)] for own in (result, model))
+    choice.frechet_before, choice.frechet_after = float(np.mean(before)), float(np.mean(after))
+    nearer = np.mean(before) - np.mean(after) > np.hypot(np.std(before, ddof=1), np.std(after, ddof=1))
+    data = Observations.checked(judges[:_MOST_SCORED], None, student.states)
+    old, new = (likelihood(own.running_prior, data, own.stream["score"], _JUDGING_EFFORT) for own in (model, result))
+    choice.likelihood_before, choice.likelihood_after = old.mean, new.mean
+    gains = new.rows - old.rows
+    doubt = np.sqrt(gains.var(ddof=1) / len(gains) + old.standard_error**2 + new.standard_error**2)
+    likelier = gains.mean() > stdtrit(len(gains) - 1, 0.97) * doubt
+    if student.states.all() or not student.states.any():
+        _add_talk_level(student, teachers, choice)
+    if not (nearer and likelier):
+        return copy.deepcopy(model)
+    choice.beta = _like_beta(choice.noise, student.states)
+    choice.chosen = Trial(choice.beta, student.distortion_under(result, choice.noise), choice.frechet_after)
     return result
+
+
+def _like_beta(noise: Channel, states: Array) -> float:
+    """The slope for one noise of the same mean size in every column, or in every real one."""
+    noise = next(iter(noise.groups(len(states)).values()))
+    if isinstance(noise, Flip):
+        return Hamming().beta_for(max(float(np.mean([noise.up, noise.down])), 1e-12), states)
+    return 0.5 / max(float(np.mean(np.square(noise.sigma))), 1e-300)  # type: ignore[attr-defined]
 
 
 def _check_level(student: Student, level: float) -> None:

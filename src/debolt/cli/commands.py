@@ -164,7 +164,9 @@ def denoise_model(
     ] = None,
     beta: Annotated[float | None, Option(help="In nats a unit of Hamming distortion or squared error.")] = None,
     distortion_level: Annotated[float | None, Option(help="Find the β with this mean distortion a row.")] = None,
-    data: Annotated[str | None, Option(help="Clean rows: pick the β whose samples are nearest them.")] = None,
+    data: Annotated[
+        str | None, Option(help="Clean rows: the noise is what the model's samples have and they lack.")
+    ] = None,
     covariance: Covariance = None,
     samples: Annotated[int | None, Option(min=1, help="How many of the model's samples to learn from.")] = None,
     steps: Steps = None,

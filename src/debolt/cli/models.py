@@ -65,16 +65,24 @@ def run_denoise_model(
 
 
 def choice_text(choice: BetaChoice) -> str:
-    assert choice.chosen is not None
-    trials = [("short fit", trial) for trial in choice.trials] + [("full fit", choice.chosen)]
-    rows = [[kind, f"{t.beta:.4g}", f"{t.distortion:.4g}", f"{t.frechet or 0:.4g}"] for kind, t in trials]
-    width = 3 if choice.frechet_before is None else 4
-    if choice.frechet_before is not None:
-        rows.insert(0, ["the model as it is", "", "", f"{choice.frechet_before:.4g}"])
-    lines = [table_text(["", "β", "distortion a row", "Fréchet distance"][:width], [row[:width] for row in rows])]
-    lines.append(
-        "No β helps, so the model is kept as it is." if choice.beta is None else f"Chose β = {choice.beta:.4g}."
-    )
+    if choice.noise is None:
+        trials = [("short fit", trial) for trial in choice.trials] + [
+            ("full fit", own) for own in [choice.chosen] if own
+        ]
+        rows = [[kind, f"{trial.beta:.4g}", f"{trial.distortion:.4g}"] for kind, trial in trials]
+        lines = [table_text(["", "β", "distortion a row"], rows), f"Chose β = {choice.beta:.4g}."]
+    else:
+        rows = [
+            ["the model as it is", f"{choice.likelihood_before:.6g}", f"{choice.frechet_before:.4g}"],
+            ["denoised", f"{choice.likelihood_after:.6g}", f"{choice.frechet_after:.4g}"],
+        ]
+        lines = [
+            f"Noise in its samples: {choice.noise.describe()}.",
+            table_text(["On rows kept aside", "log-likelihood", "Fréchet distance"], rows),
+            f"That noise is about like β = {choice.beta:.4g}."
+            if choice.beta
+            else "Denoising doesn't surely improve both, so the model is kept as it is.",
+        ]
     if choice.talk_level is not None:
         gives = "which no β reaches" if choice.talk_beta is None else f"which gives β = {choice.talk_beta:.4g}"
         rows_used = "the model's samples" if choice.frechet_before is None else "the clean rows"

@@ -57,7 +57,7 @@ class Source:
     @property
     def picture_shaped(self) -> bool:
         shape = getattr(self.values, "shape", ())[1:]
-        usual = shape[2:] in ((), (1,), (3,)) or (np.prod(shape[:2]) > LARGEST_SMALL and shape[-1] < min(shape[:2]))
+        usual = shape[2:] in ((), (1,), (3,)) or (np.prod(shape[:2]) > LARGEST_SMALL and shape[2:] < (min(shape[:2]),))
         return len(shape) in (2, 3) and min(shape[:2]) >= SMALLEST_PICTURE and usual
 
     def needs_patches(self, noise: Channel | None) -> bool:

@@ -121,6 +121,15 @@ class Machine:
         whitening = self.whitening and self.whitening.mapped(change)
         return replace(self, weights=tuple(map(change, self.weights)), whitening=whitening)
 
+    def embedded(self, centre: Array, loading: Array, rest: Array) -> Self:
+        """For a machine of reals y: that of centre + y loading + z rest, where z is standard and on its own."""
+        assert self.whitening is not None
+        own, first = self.whitening.unwhiten(np.eye(len(loading))) @ loading, self.weights[0]
+        turn, scales, axes = np.linalg.svd(np.vstack([own, rest]))
+        whitening = Whitening(centre + self.whitening.centre @ loading, np.ones(len(centre)), scales, axes)
+        weights = (turn[: len(first)].T @ first).astype(first.dtype), *self.weights[1:]
+        return replace(self, states=np.zeros(len(centre), int), whitening=whitening, weights=weights)
+
     def tilted(self, tilt: Tilt, clamp: bool = True) -> Tilted:
         """Theorems 1 and 2. An exact bit between 0 and 1 counts as its mean, or by its odds beside inexact cells."""
         network, at, reals, lateral = self.network, self.first_hidden, None, None

@@ -128,6 +128,14 @@ class FiniteMixture:
             components, generator
         )
 
+    def embedded(self, centre: Array, loading: Array, rest: Array) -> Self:
+        """As a machine's."""
+        family = self.families[Kind.REALS]
+        own, units = family.units[:, None] * loading, np.linalg.norm(np.vstack([loading, rest]), axis=0)
+        covariances = (own.T @ family.covariances @ own + rest.T @ rest) / np.outer(units, units)
+        reals = Gaussians(centre + family.centre @ loading, units, family.means @ own / units, covariances)
+        return replace(self, families={Kind.REALS: reals}, states=np.zeros(len(centre), int))
+
     def only(self, component: int) -> Self:
         """As though the others had no weight."""
         return replace(self, weights=np.where(np.arange(len(self.weights)) == component, 1, 1e-300))

@@ -1,0 +1,97 @@
+"""The noise that a model's samples have and clean rows lack, which is the distortion to denoise the model under."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+from debolt.arrays import Array
+from debolt.channels import ByColumn, Channel, Flip, Gaussian
+from debolt.observations import Observations
+from debolt.parallel import matmul
+from debolt.randomness import Stream
+from debolt.training.starts import gaussian_start
+
+_LEAST_SHARE = 0.005  # of the samples' variance on an axis, so that the noise has a density
+_GROUPS = 8  # of rows, whose spread gives standard errors
+_MOST_LINKS = 1500  # The columns, or states, against which each column's covariances are compared.
+_ASYMMETRY = 0.15  # About how far unequal flips can mislead an estimate from a bit's share alone.
+
+
+@dataclass(frozen=True)
+class Covariances:
+    """Of the noise, and of what is left of the samples without it."""
+
+    noise: Array
+    clean: Array
+
+
+def excess_covariance(samples: Array, rows: Array, stream: Stream) -> Covariances:
+    """The two covariances are diagonalised together. On each axis the noise is the samples' excess, or nothing."""
+    of_samples, of_rows = (_covariance(own, stream) for own in (samples, rows))
+    shares, axes = eigh(of_rows, of_samples)
+    loading, noise = matmul(of_samples, axes), np.clip(1 - shares, _LEAST_SHARE, 1 - 1e-9)
+    return Covariances(*(matmul(loading * own, loading.T) for own in (noise, 1 - noise)))
+
+
+def excess_by_column(samples: Array, rows: Array, states: Array) -> Channel:
+    """A level for each real, and flip rates for each other column."""
+    channels: dict[tuple[int, ...], Channel] = {}
+    if (reals := states == 0).any():
+        levels = np.sqrt(np.maximum(samples[:, reals].var(axis=0) - rows[:, reals].var(axis=0, ddof=1), 0))
+        channels[tuple(np.flatnonzero(reals).tolist())] = Gaussian(levels)
+    if states.any():
+        rates = _flip_rates(samples[:, ~reals], rows[:, ~reals], states[~reals])
+        channels[tuple(np.flatnonzero(~reals).tolist())] = Flip(*rates)
+    return ByColumn(channels) if len(channels) > 1 else next(iter(channels.values()))
+
+
+def _covariance(rows: Array, stream: Stream) -> Array:
+    """That which new rows would have."""
+    whitening = gaussian_start(Observations.checked(rows, None, np.zeros(rows.shape[1], int)), True, stream).whitening
+    loading = whitening.scales[:, None] * whitening.axes * whitening.units
+    return matmul(loading.T, loading)
+
+
+def _flip_rates(samples: Array, rows: Array, states: Array) -> tuple[Array, Array]:
+    """Flips shrink a column's covariances with the others, and its shares' distance from even, by one factor."""
+    owners = np.repeat(np.arange(len(states)), np.where(states == 2, 1, states))
+    values = np.concatenate([[1] if size == 2 else np.arange(size) for size in states])
+    seen, clean = ((own[:, owners] == values) - (1 / states[owners]).astype(np.float32) for own in (samples, rows))
+    shares, links = seen.mean(axis=0, dtype=np.float64), slice(None, None, -(-len(owners) // _MOST_LINKS))
+    seen -= shares
+    covariance = matmul(seen.T, seen[:, links]) / len(seen) * (owners[:, None] != owners[links])
+    centred, groups = clean - clean.mean(axis=0), np.array_split(np.arange(len(clean)), min(_GROUPS, len(clean)))
+    covariances = np.array([centred[own].T @ centred[own, links] / len(own) for own in groups])
+    means = np.array([clean[own].mean(axis=0) for own in groups])
+
+    def slopes(products: Array, squares: Array, least: Array) -> tuple[Array, Array]:
+        """Each column's, from each group's products, with its variance."""
+        sums = np.array([np.bincount(owners, own) for own in products])
+        size = np.bincount(owners, squares) + 1e-12
+        return sums.mean(axis=0) / size, sums.var(axis=0, ddof=1) / len(sums) / size**2 + least / size
+
+    rare = np.full(len(states), 1 / len(clean) ** 2)  # A column that never varies in the rows still might.
+    by_shares, doubt = slopes(means * shares, shares**2, rare)
+    doubt, gains = doubt + _ASYMMETRY**2 * (states == 2), np.ones(len(states))
+    for _ in range(8):
+        expected = covariance * gains[owners[links]]
+        by_links, own = slopes((covariances * expected).sum(axis=2), np.square(expected).sum(axis=1), 10 * rare)
+        both = _pooled((by_links / own + by_shares / doubt) / (1 / own + 1 / doubt), 1 / (1 / own + 1 / doubt))
+        gains = np.sqrt(gains * both.clip(1, 10))
+    total, bits = 1 - 1 / gains, states == 2
+    up, ones = total * (states - 1) / states, bits[owners]
+    if bits.any():
+        kept, share = 1 / gains[bits], means.mean(axis=0)[ones] + 0.5
+        error = kept**2 * (share * (1 - share) + 1 / len(clean)) / len(clean) + 0.25 / len(seen)
+        up[bits] = _pooled(shares[ones] + 0.5 - kept * share, error).clip(0, total[bits])
+    return up, np.where(bits, total - up, up)
+
+
+def _pooled(values: Array, variances: Array) -> Array:
+    """Each drawn toward their mean, as far as luck explains how they differ (DerSimonian and Laird)."""
+    weights = 1 / variances
+    excess = weights @ np.square(values - np.average(values, weights=weights)) - (len(values) - 1)
+    spread = max(excess, 0) / (weights.sum() - weights @ weights / weights.sum() + 1e-300)
+    mean = np.average(values, weights=1 / (variances + spread))
+    return mean + (values - mean) * spread / (spread + variances)
