@@ -79,7 +79,8 @@ def test_bits_however_spelt(tmp_path, text):
         ('a,b\n1,x\n2,"open\n3,y\n', None, "line 3: .* quote left open"),
         ("a,b\n", None, "no rows"),
         ("", None, "no rows"),
-        ("a,b\n1,2\né,3\n".encode("latin-1"), None, "line 3: this isn't UTF-8"),
+        (b"a,b\n1,2\n\0,3\n", None, "isn't text in UTF-8"),
+        ("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n", None, "--header yes or --header no"),
         ("a\n" + "\n".join(["1.2", "-9999", "1.9", "0.4", "-9999", "2.2"]), None, "--blank -9999"),
     ],
 )

@@ -14,7 +14,7 @@ from debolt.arrays import Array, Index
 from debolt.errors import InputError
 
 MOST_CATEGORIES = 256
-_MOST_LISTED = 12
+MOST_LISTED = 12
 
 
 class Kind(StrEnum):
@@ -142,9 +142,9 @@ def in_rows(values: Any, index: Any, what: str) -> Index:
     return positions(values.index, index, f"the rows of {what}")
 
 
-def in_brief(names: Sequence[Any]) -> str:
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(map(str, names[:_MOST_LISTED])) + f" and {rest:,} more" * (rest > 0)
+def in_brief(names: Sequence[Any], most: int = MOST_LISTED) -> str:
+    rest = len(names) - most
+    return ", ".join(map(str, names[:most])) + f" and {rest:,} more" * (rest > 0)
 
 
 def _without_affixes(labels: Iterable[Any], names: Sequence[str]) -> list[str]:

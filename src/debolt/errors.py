@@ -11,6 +11,10 @@ class InputError(DeboltError, ValueError):
     """Data, an option or a file that can't be used."""
 
 
+class WriteError(DeboltError, OSError):
+    """A file that couldn't be written. Whatever had its name is as it was."""
+
+
 class DivergenceError(DeboltError, RuntimeError):
     """Training blew up and lowering the learning rate didn't mend it, or a result overflowed."""
 

@@ -15,18 +15,17 @@ from debolt.cli import picture_files
 from debolt.cli.denoisers import new_denoiser, saved_denoiser, summary
 from debolt.cli.estimate import print_shares
 from debolt.cli.options import DataOptions, ModelOptions
-from debolt.cli.outputs import check_rows_output, stream_rows, write_rows
+from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_rows
 from debolt.cli.printing import print_json
 from debolt.columns import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
 from debolt.errors import InputError
 from debolt.estimators.base import OWN_NOISE
-from debolt.files import fasta, sheets
 from debolt.files.atomic import check_output, replacing
 from debolt.files.counts import write_distribution
-from debolt.files.fasta import FastaTable
-from debolt.files.sheet_table import SheetTable
-from debolt.files.tables import DRAW
+from debolt.files.tables import fasta, formats
+from debolt.files.tables.base import DRAW
+from debolt.files.tables.fasta import FastaTable
 from debolt.sources.source import Source
 
 _MOST_SHARES = 30
@@ -65,7 +64,8 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
     spread = bool(request.uncertainty or request.probabilities)
     result = denoiser.result(source, spread) if request.model else denoiser.fit_result(source, spread)
     progress.note(f"Model: {summary(denoiser)}.")
-    _write_result(denoiser, source, result, request)
+    with keeping(None if request.model or result.pictures else denoiser):
+        _write_result(denoiser, source, result, request)
     _print_result(denoiser, source, result, request)
     source.report_failures()
 
@@ -82,6 +82,10 @@ def _check_outputs(source: Source, request: Request) -> None:
             )
         if isinstance(source.table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES and path == request.out:
             check_output(path, source.inputs)
+            continue
+        if source.table is not None and _keeps_table(source, path):
+            check_output(path, source.inputs)
+            formats.check_writable(path, source.table, source.columns, request.draws)
             continue
         texts = {at: ["text"] for at, own in enumerate(getattr(source.values, "dtypes", ())) if own.kind == "O"}
         shape = source.values.shape[1:]
@@ -106,6 +110,7 @@ def _write_result(denoiser: Denoiser, source: Source, result: Result, request: R
         and columns
         and request.out.suffix.lower() == ".npy"
         and not request.uncertainty
+        and not source.transposed
         and not columns.categories
         and not request.probabilities
     ):
@@ -121,32 +126,39 @@ def _write_result(denoiser: Denoiser, source: Source, result: Result, request: R
         else:
             _write(source, request.out, denoiser.best_guess(result), bits, True)
         if request.uncertainty:
-            _write(source, request.uncertainty, spread, [], False)
+            _write(source, request.uncertainty, spread, [], False, spreads=True)
 
 
-def _write(source: Source, path: Path, values: Any, bits: list[int], denoised: bool) -> None:
+def _write(source: Source, path: Path, values: Any, bits: list[int], denoised: bool, spreads: bool = False) -> None:
+    """Beside `spreads`, a table's other numbers are left out, so that none is taken for one."""
+    table = source.table
     if source.pictures:
         picture_files.write(source, path, values, measurements=not denoised)
-    elif isinstance(source.table, SheetTable) and path.suffix.lower() in sheets.SUFFIXES:
+    elif table is not None and _keeps_table(source, path):
+        edits = table.edits(source.columns, values, bits, denoised, formats.is_for_people(path))
+        formats.write(path, table, edits | (table.emptied(source.columns) if spreads else {}), alone=spreads)
+    elif isinstance(table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES:
         with replacing(path) as draft:
-            source.table.write(draft, source.columns, values, bits, denoised)
-    elif isinstance(source.table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES:
-        with replacing(path) as draft:
-            source.table.write(draft, source.columns, [values])
+            table.write_tables(draft, source.columns, [values])
     else:
-        write_rows(path, np.asarray(values) if isinstance(values, list) else values, source.names, source.part)
+        rows = np.asarray(values) if isinstance(values, list) else values
+        write_rows(path, rows.T if source.transposed else rows, source.names, source.part)
+
+
+def _keeps_table(source: Source, path: Path) -> bool:
+    table = source.table
+    return table is not None and not isinstance(table, FastaTable) and (formats.is_table(path) or table.writes(path))
 
 
 def _write_draws(source: Source, path: Path, tables: Iterable[Any], bits: list[int]) -> None:
     """Arrays get a first axis that counts the draws."""
-    suffix = path.suffix.lower()
-    if isinstance(source.table, SheetTable) and suffix in sheets.SUFFIXES:
+    if (table := source.table) is not None and _keeps_table(source, path):
+        for_people = formats.is_for_people(path)
+        formats.write_draws(path, table, (table.edits(source.columns, own, bits, True, for_people) for own in tables))
+    elif isinstance(table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES:
         with replacing(path) as draft:
-            source.table.write_draws(draft, source.columns, tables, bits)
-    elif isinstance(source.table, FastaTable) and suffix in fasta.SUFFIXES:
-        with replacing(path) as draft:
-            source.table.write(draft, source.columns, [*tables])
-    elif suffix in sheets.SUFFIXES:
+            table.write_tables(draft, source.columns, [*tables])
+    elif formats.is_table(path):
         flat = [np.reshape(own, (len(own), -1)) for own in tables]
         rows = np.vstack([np.column_stack([own, np.full(len(own), at)]) for at, own in enumerate(flat, 1)])
         write_rows(path, rows, [*map(str, range(1, rows.shape[1])), DRAW])

@@ -5,7 +5,7 @@ from pathlib import Path
 from debolt import progress
 from debolt.cli.denoisers import new_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
-from debolt.cli.outputs import check_model_output
+from debolt.cli.outputs import check_model_output, keeping
 
 
 def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> None:
@@ -18,7 +18,8 @@ def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> No
         if checkpoint.exists():
             progress.note("Stopped. Run the same command with --resume to go on.")
         raise
-    denoiser.save(out)
+    with keeping(denoiser):
+        denoiser.save(out)
     checkpoint.unlink(missing_ok=True)
     print(f"Wrote {out}: {summary(denoiser)}.")
     if denoiser.contradiction_:

@@ -18,6 +18,9 @@ class DataOptions:
     decimal: str | None = None
     qubits: str | None = None
     kind: list[str] | None = None
+    header: str | None = None
+    transpose: bool = False
+    bit_order: str = "right"
 
     @property
     def told(self) -> dict[str, Any]:
@@ -30,6 +33,9 @@ class DataOptions:
             "blank": self.blank,
             "decimal": self.decimal,
             "qubits": qubits,
+            "header": None if self.header is None else self.header == "yes",
+            "transpose": self.transpose,
+            "bit_order": self.bit_order,
         }
 
 

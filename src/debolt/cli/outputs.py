@@ -1,6 +1,8 @@
 """Writing rows in the format that a path's extension names."""
 
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +10,17 @@ import numpy as np
 
 from debolt.arrays import Array, distinct_rows
 from debolt.columns import Columns, Kind
-from debolt.errors import InputError
-from debolt.files import fasta, numpy_files, pictures, sheets
+from debolt.errors import DeboltError, InputError
+from debolt.files import numpy_files, pictures
 from debolt.files.atomic import check_output, replacing
-from debolt.files.counts import by_string, write_distribution
-from debolt.files.sheets import Sheet
-from debolt.files.tables import each_column
+from debolt.files.counts import Spelling, by_string, write_distribution
+from debolt.files.tables import fasta, formats
+from debolt.files.tables.base import each_column
+from debolt.files.tables.column import as_array
+from debolt.files.tables.digits import rounded
+from debolt.files.text import suffix_of
 
-_DATA_SUFFIXES = (*numpy_files.SUFFIXES, *sheets.SUFFIXES, *fasta.SUFFIXES, *pictures.SUFFIXES, ".json")
+_DATA_SUFFIXES = (*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, *pictures.SUFFIXES, ".json")
 
 
 def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
@@ -28,13 +33,15 @@ def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
 
 def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> None:
     check_output(path, inputs)
-    suffix = path.suffix.lower()
+    suffix = suffix_of(path) if formats.is_table(path) else path.suffix.lower()
+    if formats.is_table(path):
+        formats.check_new(path, columns.names or [*map(str, range(len(columns)))], [], 0)
     if suffix not in _DATA_SUFFIXES:
         raise InputError(
             f"can't tell what to write from the extension of {path}. debolt writes {', '.join(_DATA_SUFFIXES)}."
         )
     labels = [label for own in columns.categories.values() for label in own if isinstance(label, str)]
-    if labels and suffix not in (*sheets.SUFFIXES, *fasta.SUFFIXES):
+    if labels and suffix not in (*formats.SUFFIXES, *fasta.SUFFIXES):
         raise InputError(f"{path} would hold numbers, and these rows have text: write a table")
     if suffix in fasta.SUFFIXES and (len(columns.categories) < len(columns) or {*map(len, labels)} != {1}):
         raise InputError(f"{path} would hold sequences, and these rows aren't all single letters")
@@ -49,6 +56,9 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> N
 def write_rows(path: Path, rows: Any, names: list[str] | None = None, part: str | None = None) -> None:
     """From an array or a data frame. Picture formats get a grid to look at, and JSON gets counts."""
     suffix, flat = path.suffix.lower(), rows if hasattr(rows, "iloc") else rows.reshape(len(rows), -1)
+    if formats.is_table(path):
+        formats.write_new(path, names, [_cells(own, formats.is_for_people(path)) for own in each_column(flat)])
+        return
     with replacing(path) as draft:
         if suffix in numpy_files.SUFFIXES:
             numpy_files.write_array(draft, np.asarray(rows), part or "rows")
@@ -58,18 +68,29 @@ def write_rows(path: Path, rows: Any, names: list[str] | None = None, part: str 
             draw_grid(draft, np.asarray(rows))
         elif suffix == ".json":
             first, which = distinct_rows(flat := np.asarray(flat))
-            write_distribution(draft, by_string(flat[first], np.bincount(which), (flat.shape[1],)))
-        elif suffix in fasta.SUFFIXES:
-            fasta.write_sequences(draft, [f"row_{at + 1}" for at in range(len(rows))], np.asarray(flat).tolist())
+            write_distribution(draft, by_string(flat[first], np.bincount(which), Spelling((flat.shape[1],))))
         else:
-            cells = [names] * bool(names) + [list(row) for row in zip(*map(_cells, each_column(flat)), strict=True)]
-            labels = names or [str(column + 1) for column in range(flat.shape[1])]
-            sheets.write_sheet(draft, Sheet([]), cells, labels, range(bool(names), len(cells)), set())  # type: ignore[arg-type]
+            fasta.write_sequences(draft, [f"row_{at + 1}" for at in range(len(rows))], np.asarray(flat).tolist())
 
 
-def _cells(column: Array) -> list[Any]:
-    whole = column.dtype.kind == "f" and not (column % 1).any() and np.abs(column).max() < 1e15
-    return (column.astype(np.int64) if whole else column).tolist()
+@contextmanager
+def keeping(model: Any) -> Iterator[None]:
+    """If the block can't write its output, the model is saved where it can be, so that its fit isn't lost."""
+    try:
+        yield
+    except (DeboltError, OSError) as error:
+        if model is None:
+            raise
+        with suppress(OSError):
+            model.save(path := Path(tempfile.mkdtemp(prefix="debolt-")) / "model.safetensors")
+            raise InputError(f"{error}. The model is kept in {path}.") from None
+        raise
+
+
+def _cells(column: Array, for_people: bool) -> Any:
+    if column.dtype.kind == "f" and not (column % 1).any() and np.abs(column).max() < 1e15:
+        column = column.astype(np.int64)
+    return as_array(rounded(column) if column.dtype == np.float64 and for_people else np.ascontiguousarray(column))
 
 
 def stream_rows(path: Path, batches: Iterable[Array], shape: tuple[int, ...], dtype: type) -> None:

@@ -25,8 +25,9 @@ from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
 from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.files.counts import by_string
-from debolt.files.frame_table import FrameTable
-from debolt.files.tables import DRAW
+from debolt.files.tables.astronomy import AstropyTable, is_table
+from debolt.files.tables.base import DRAW
+from debolt.files.tables.frame import FrameTable
 from debolt.observations import Observations
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
@@ -61,8 +62,9 @@ class Result:
 class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=("transform",)):  # type: ignore[call-arg]
     """Denoises a table, an array, pictures or counts, and makes every choice that the command line makes.
 
-    `X` is a data frame, an array, a list of pictures, a dictionary of bit strings and their counts, or the name of
-    a file. A data frame's free text and identifiers pass through.
+    `X` is a data frame, an astropy table, an array, a list of pictures, a dictionary of bit strings and their
+    counts, or the name of a file.
+    A data frame's free text and identifiers pass through.
 
     Parameters
     ----------
@@ -74,7 +76,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         Learn on patches of this side. By default pictures are denoised by patches, and other data by rows.
     kind : a dictionary of "category", "ordered" or "real" by column, or the command line's syntax
         By default each column's is found from its values.
-    columns, blank, decimal, qubits : as the command line's options, or lists
+    columns, blank, decimal, qubits, header, transpose, bit_order : as the command line's options, or lists
     random_state, n_jobs, verbose : as for `BoltzmannMachine`
 
     Attributes
@@ -97,6 +99,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         blank: Any = None,
         decimal: str | None = None,
         qubits: list[int] | None = None,
+        header: bool | None = None,
+        transpose: bool = False,
+        bit_order: str = "right",
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -109,6 +114,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self.blank = blank
         self.decimal = decimal
         self.qubits = qubits
+        self.header = header
+        self.transpose = transpose
+        self.bit_order = bit_order
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -159,6 +167,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         """
         source = self.read(X, noise, errors)
         tables = [self._like_input(source, own, True) for own in self.drawn(source, n_draws)]
+        tables = [own.to_pandas() if is_table(own) else own for own in tables]
         if not is_frame(tables[0]):
             return np.stack(tables)
         import pandas as pd
@@ -216,7 +225,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             assessment = self._training[1] if own and self._training else None
             if source.counts is not None:
                 assessment = assessment or _of_shots(data, self.model_.stream["counts"])
-                found = by_string(*self._distribution(data, own), source.counts.registers)
+                found = by_string(*self._distribution(data, own), source.counts.spelling)
                 return Result(distribution=found, contradiction=assessment.contradiction)
             assessment = assessment or self._rows.assess(data, source.unmeasured)
             if assessment.unhelped.any():
@@ -287,6 +296,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             raise InputError("give either noise or errors, not both")
         noise = noise if errors is None else Gaussian(errors)
         told = Instructions(noise, self.columns, self.blank, self.decimal, self.qubits, self.kind)
+        told = replace(told, header=self.header, transpose=self.transpose, bit_order=self.bit_order)
         whole = self.patch is None and (self.prior == "boltzmann" or isinstance(self.prior, BoltzmannMachine))
         told = replace(told, remembered=remembered, patches=self._by_patches if model else not whole)
         with working(self):
@@ -413,6 +423,11 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self._like_input(source, self.best_guess(result), True)
 
     def _like_input(self, source: Source, values: Any, denoised: bool) -> Any:
+        if isinstance(source.table, AstropyTable) and not source.inputs:
+            edits = source.table.edits(source.columns, values, self.bits_of(source) * denoised, denoised, False)
+            return source.table.edited(edits)
+        if source.transposed:
+            return self._like_input(replace(source, transposed=False), values, denoised).T
         if isinstance(source.table, FrameTable):
             frame = source.table.replaced(source.columns, values, self.bits_of(source) * denoised, denoised)
             return (

@@ -2,11 +2,12 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from debolt.errors import InputError
+from debolt.errors import InputError, WriteError
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -17,7 +18,8 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"{path} isn't an ordinary file, so it can't be replaced")
     if not path.parent.is_dir():
         raise InputError(f"can't write {path}: the folder {path.parent} doesn't exist")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+    inputs = [source for source in inputs if source.exists()]
+    if path.exists() and any(map(path.samefile, inputs)):
         raise InputError(f"{path} is one of this command's inputs. Choose another name for the output.")
     probe = _draft_name(path.resolve())
     try:
@@ -30,18 +32,20 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write, which takes the place of `path` once the block has ended well."""
-    path = path.resolve()  # A link stays a link.
-    draft = _draft_name(path)
+    draft = _draft_name(target := path.resolve())  # A link stays a link.
     try:
-        draft.touch(mode=path.stat().st_mode & 0o777 | 0o600 if path.exists() else 0o666)
+        draft.touch(mode=target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666)
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise WriteError(f"can't write {path}: {error.strerror or error}") from None
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
 def _draft_name(path: Path) -> Path:
-    """It keeps the extension, from which many writers take the format."""
-    return path.with_name(f".{path.stem[:100]}.{secrets.token_hex(4)}{path.suffix}")
+    """It keeps the extensions, from which many writers take the format."""
+    return path.with_name(f".{secrets.token_hex(4)}.{path.name[-100:]}")

@@ -2,7 +2,7 @@
 
 import zlib
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
@@ -40,6 +40,7 @@ def read_array(path: Path, name: str | None) -> Array:
 def write_array(path: Path, values: Array, name: str) -> None:
     with path.open("wb") as file:
         if path.suffix.lower() == ".npy":
-            np.save(file, values)
-        else:
-            np.savez_compressed(file, allow_pickle=False, **{name: values})
+            np.save(file, values, allow_pickle=False)
+            return
+        with ZipFile(file, "w", ZIP_DEFLATED) as archive, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            np.save(member, values, allow_pickle=False)

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from debolt import progress
-from debolt.channels import Channel, Confusion, Distortion
-from debolt.columns import Columns, Kind, in_brief
+from debolt.channels import Channel, Confusion, Distortion, Gaussian
+from debolt.columns import MOST_LISTED, Columns, Kind, in_brief
 from debolt.errors import InputError
-from debolt.files.tables import Table, name_key
+from debolt.files.tables.base import Table, name_key
 from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes
 from debolt.sources.assignments import EVERY
+from debolt.sources.error_bars import links, partners
 from debolt.sources.noise import pattern_of, reference_of
 
 _ERROR_BAR_NAMES = ("{}_err", "{}_error", "{}_sd", "{}_std", "{}_sigma", "e_{}", "err_{}", "sigma_{}")
+_CATALOGUE = 4  # With this many measurements, one that can't be read needn't stop the rest.
+# A catalogue's many other columns are mostly worked out from its measurements, and would give their noise away.
+_MOST_UNMEASURED = 12
 _CODES_FOR_BLANKS = (7, 8, 9, 77, 88, 97, 98, 99, 999, -1, -7, -8, -9, -99)
 
 
@@ -29,7 +33,7 @@ class Plan:
 
 
 class Planner:
-    """wanted: the columns that the user chose. groups: those to group by.
+    """wanted: the columns that the user chose. groups: lists of those that go with a question.
 
     informed: whether columns with no noise are modelled too, unasked.
     """
@@ -37,7 +41,7 @@ class Planner:
     def __init__(self, table: Table, model: Columns | None, wanted: Any, groups: Any, informed: bool) -> None:
         self._table, self._model, self._informed = table, model, informed
         self._asked = None if wanted is None else table.columns(wanted)
-        self._silent = set(table.columns(groups) if groups else [])
+        self._silent = {column for names in groups or () for column in table.columns(names)}
         self._reasons: dict[int, str] = {}
         self._kinds: dict[int, Told] = {}
         self._tally = cache(lambda column: Tally.of(table.numbers([column])[:, 0]))
@@ -45,7 +49,7 @@ class Planner:
     def plan(self, noises: list[tuple[Any, Channel]], kinds: list[tuple[Any, Told]]) -> Plan:
         table = self._table
         named = [(table.columns(own), noise, own) for own, noise in noises if own not in (None, EVERY)]
-        general = [(own, noise) for own, noise in noises if own in (None, EVERY)]
+        general = _patterns_joined([(own, noise) for own, noise in noises if own in (None, EVERY)])
         taken = [column for own, *_ in named for column in own]
         if len(general) > len({Kind.BITS in noise.kinds for _, noise in general}) or len(set(taken)) < len(taken):
             raise InputError("a column is given two noises. Name each noise's columns, as in --noise a,b=flip:0.1.")
@@ -53,7 +57,9 @@ class Planner:
         for own, noise in [(own, noise) for own, noise, _ in named] + [
             (range(len(table.names)), n) for _, n in general
         ]:
-            self._silent |= set(self._partners(own, noise).values())
+            paired = self._partners(own, noise)
+            self._silent |= {column for found in paired.values() for column in found}
+            self._silent |= {column for column, _ in links(table, list(paired)).values()}
         chosen = self._chosen(taken)
         usual = next((kind for own, kind in kinds if own == EVERY), None)
         if usual is not None:
@@ -70,6 +76,9 @@ class Planner:
             self._check_codes(own if Kind.BITS in noise.kinds else [])
         if noises and self._asked is None and self._model is None:
             self._reasons |= {own: why for own in chosen if own not in taken and (why := self._why_no_help(own))}
+            others = [own for own in chosen if own not in taken and own not in self._reasons]
+            if len(others) > _MOST_UNMEASURED and any(pattern_of(noise) for _, noise, _ in named):
+                self._reasons |= dict.fromkeys(others, "no error bars")
         columns = [column for column in chosen if column not in self._reasons]
         if not columns:
             raise InputError(self._no_column("to model", []))
@@ -101,12 +110,13 @@ class Planner:
         """The bits or, if there are none, the categories."""
         table, kinds = self._table, self._kinds
         free = [own for own in free if kinds.get(own) is not Told.REAL]
+        free = [*self._partners(free, noise)] if pattern_of(noise) else free
         numbers = [own for own in free if not table.is_text(own)]
         self._check_codes(numbers)
         coded = [own for own in free if own not in numbers or own in kinds or could_be_codes(self._tally(own))]
         coded += [own for own in numbers if own not in coded and len(self._tally(own).values) < 2 and self._is_bit(own)]
         bits = [own for own in numbers if own in coded and self._is_bit(own)]
-        bare = not (every or isinstance(noise, Confusion | Distortion))
+        bare = not (every or pattern_of(noise) or isinstance(noise, Confusion | Distortion))
         falls = bits if bits and bare else [own for own in free if own in coded]
         if not falls and numbers:
             table.check_bits(numbers, table.numbers(numbers, signed_bits=True))
@@ -145,7 +155,15 @@ class Planner:
         table, numbers = self._table, [own for own in free if not self._table.is_text(own)]
         if pattern_of(noise):
             paired = self._partners(numbers, noise)
-            return numbers if every or (self._asked and not paired) else [*paired]
+            if self._asked is None and self._model is None and len(paired) >= _CATALOGUE:
+                self._reasons |= {
+                    own: why for own, bars in paired.items() if (why := self._why_unreadable(own, bars[0]))
+                }
+            return (
+                numbers
+                if every or (self._asked and not paired)
+                else [own for own in paired if own not in self._reasons]
+            )
         one_level = not noise.axes and not reference_of(noise).startswith("@") and not isinstance(noise, Distortion)
         if every or not one_level or self._asked is not None:
             return numbers
@@ -162,30 +180,39 @@ class Planner:
         plain = self._model is not None and self._model.kinds == {Kind.REALS} and self._model.bounds is None
         return [own for own in numbers if plain or len(whole) == len(numbers) or own not in whole or not is_exact(own)]
 
-    def _partners(self, columns: Any, noise: Channel) -> dict[int, int]:
-        """The column that holds each one's error bars."""
-        if not (pattern := pattern_of(noise)):
-            return {}
-        places = {name_key(name): column for column, name in enumerate(self._table.names)}
-        wanted = {column: name_key(pattern.replace("{}", self._table.names[column])) for column in columns}
-        return {column: places[name] for column, name in wanted.items() if name in places}
+    def _partners(self, columns: Any, noise: Channel) -> dict[int, list[int]]:
+        """The columns that hold each one's error bars, or rates."""
+        return partners(self._table, columns, pattern) if (pattern := pattern_of(noise)) else {}
+
+    def _why_unreadable(self, *columns: int) -> str | None:
+        try:
+            self._table.check_stand_ins([*columns], numbers := self._table.numbers([*columns]))
+        except InputError:
+            return "an odd cell, or a stand-in for --blank"
+        return "all blank" if np.isnan(numbers).all() else None
 
     def _why_no_help(self, column: int) -> str | None:
         """A column that nobody asked about mustn't stop the others being denoised."""
         if not self._informed:
             return "no noise"
-        if self._table.is_text(column):
-            return None
-        try:
-            self._table.check_stand_ins([column], numbers := self._table.numbers([column]))
-        except InputError:
-            return "a cell that can't be read, or a stand-in for a blank"
-        return "all blank" if np.isnan(numbers).all() else None
+        return None if self._table.is_text(column) else self._why_unreadable(column)
 
     def _left(self) -> str:
         left = {own: why for own, why in sorted(self._reasons.items()) if own not in self._silent and why != "empty"}
-        return in_brief([f"{self._table.names[own]} ({why})" for own, why in left.items()])
+        if len(left) <= MOST_LISTED:
+            return ", ".join(f"{self._table.names[own]} ({why})" for own, why in left.items())
+        groups = {why: [self._table.names[own] for own in left if left[own] == why] for why in left.values()}
+        return "; ".join(f"{in_brief(names, 4)} ({why})" for why, names in groups.items())
 
     def _no_column(self, purpose: str, others: list[int]) -> str:
         self._reasons |= {own: "text" if self._table.is_text(own) else "no error bars" for own in others}
         return f"{self._table.source} has no column {purpose}: {self._left()}. Name the ones to use with --columns."
+
+
+def _patterns_joined(noises: list[tuple[Any, Channel]]) -> list[tuple[Any, Channel]]:
+    """Gaussian errors under several patterns are one noise, since they may be correlated."""
+    patterns = [pair for pair in noises if isinstance(pair[1], Gaussian) and pattern_of(pair[1])]
+    if len(patterns) < 2:
+        return noises
+    joined = Gaussian(",".join(reference_of(noise) for _, noise in patterns))
+    return [(patterns[0][0], joined), *(pair for pair in noises if pair not in patterns)]

@@ -12,14 +12,15 @@ from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, Confusion
 from debolt.columns import Columns, Kind, positions
 from debolt.errors import InputError
-from debolt.files import cells, numpy_files, sheets
+from debolt.files import numpy_files
 from debolt.files.counts import read_calibration
 from debolt.files.names import split_name
-from debolt.files.sheet_table import SheetTable
-from debolt.files.tables import Reading, Table
+from debolt.files.tables import cells, formats
+from debolt.files.tables.base import Table
+from debolt.files.tables.column import Reading
 from debolt.pictures.levels import picture_noise_level
-from debolt.rows import read_rows
 from debolt.sources.assignments import EVERY, noises_of, places_in_array
+from debolt.sources.error_bars import from_columns
 from debolt.sources.source import Source
 
 
@@ -46,7 +47,7 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
     if source.picture_list:
         raise InputError("these pictures take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
     if pattern_of(noise):
-        return _from_columns(law, reference, source)
+        return from_columns(law, reference, source)
     if not reference.startswith("@"):
         raise InputError(f"{reference!r} isn't a number, auto, @file or a pattern such as {{}}_err")
     path, part = split_name(reference[1:])
@@ -57,6 +58,14 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
         columns = int(np.prod(source.values.shape[1:]))
         return law.from_file(np.column_stack(read_calibration(path, qubits, columns)), source.values.shape, None)
     return _from_file(law, path, _content(path, part, decimal), source)
+
+
+def bits_of(noise: Channel) -> int | None:
+    """How many bits it has rates for, if it says."""
+    if (reference := reference_of(noise)).startswith("@") and not reference.lower().endswith(".json"):
+        content = _content(*split_name(reference[1:]), None)
+        return content.rows if isinstance(content, Table) else len(content)
+    return max(map(np.size, vars(noise).values())) if noise.axes == 1 else None
 
 
 def noise_of_model(texts: list[str], columns: Columns, inputs: list[Path]) -> Channel:
@@ -86,16 +95,14 @@ def _confusion(path: Path, part: str | None, decimal: str | None) -> Confusion:
     """A header of the observed categories, and under it a line for each true one, which begins with its name."""
     import pandas as pd
 
-    if path.suffix.lower() not in sheets.SUFFIXES:
-        raise InputError(f"a confusion matrix is a table with named lines and columns, and {path} isn't a table")
-    sheet = sheets.read_sheet(path, part)
-    rows = [own for row in sheet.rows if any(own := [sheets.text_of(cell).strip() for cell in row])]
+    grid = formats.read_grid(path, part)
+    rows = [[cell.strip() for cell in grid.row(at)] for at in grid.filled()]
     rows = [row for row in rows if len(rows[-1]) > 1 and sum(map(bool, row)) > 1]
     width = max((at for row in rows[1:] for at, text in enumerate(row) if text), default=0)
     if len(rows) < 3 or len(header := [text for text in rows[0] if text][-width:]) != width:
         raise InputError(f"{path} needs a header of observed categories, then a named line for each true one")
     texts = [[cells.plain(text) for text in [*row, *[""] * width][1 : width + 1]] for row in rows[1:]]
-    mark = decimal or cells.decimal_mark((text for line in texts for text in line), sheet.separator)[0] or "."
+    mark = decimal or cells.decimal_mark((text for line in texts for text in line), ",")[0] or "."
     try:
         entries = [[_share(text, mark) for text in line] for line in texts]
         noise = Confusion(pd.DataFrame(entries, [row[0] for row in rows[1:]], header))
@@ -135,18 +142,9 @@ def _estimated(law: Any, source: Source) -> Channel:
     return law(source.level.sigma)
 
 
-def _from_columns(law: Any, pattern: str, source: Source) -> Channel:
-    if (table := source.table) is None:
-        raise InputError(f"{law.name}:{pattern} reads the data's own columns, so it needs a table with a header")
-    columns = [table.column(pattern.replace("{}", table.names[column])) for column in source.columns]
-    values = np.where(np.isnan(source.values), np.nan, table.numbers(columns))
-    table.check_stand_ins(columns, values)
-    return law(values)
-
-
 def _content(path: Path, part: str | None, decimal: str | None) -> Array | Table:
-    if path.suffix.lower() in sheets.SUFFIXES:
-        return SheetTable(path, part, Reading(decimal=decimal))
+    if formats.is_table(path):
+        return formats.read(path, part, Reading(decimal=decimal))
     if path.suffix.lower() not in numpy_files.SUFFIXES:
         raise InputError(f"can't read a noise from {path}: give a table, .npy or .npz")
     values = numpy_files.read_array(path, part)
@@ -180,21 +178,6 @@ def _from_file(law: type[Channel], path: Path, content: Array | Table, source: S
                 table, [at for at in range(len(table.names)) if at in source.columns or not table.why_not_data(at)]
             )
         raise
-
-
-def with_every_error_bar(noise: Channel, source: Source) -> Channel:
-    """A measurement with no error bar is kept as it is. To the model it has its column's usual one."""
-
-    def filled(errors: Any) -> Any:
-        if np.ndim(errors) != 2 or errors.shape != (values := read_rows(source.values).values).shape:
-            return errors
-        if not (missing := np.isnan(errors) & (values == values)).any():
-            return errors
-        source.unmeasured = missing
-        progress.note(f"Left as they are, since they have no error bar: {missing.sum():,} of the values.")
-        return np.where(missing, np.ma.median(np.ma.masked_invalid(errors), axis=0).filled(0), errors)
-
-    return noise.mapped(filled)
 
 
 def _table_values(table: Table, names: list[str] | None, bits: bool) -> tuple[Array, list[str] | None]:

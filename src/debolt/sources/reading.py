@@ -12,17 +12,19 @@ from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
 from debolt.columns import Columns, Kind
 from debolt.errors import InputError
-from debolt.files import fasta, numpy_files, pictures, sheets, stand_ins
+from debolt.files import numpy_files, pictures, stand_ins
 from debolt.files.counts import Counts, counts_of, read_counts
-from debolt.files.frame_table import FrameTable
 from debolt.files.names import split_name
-from debolt.files.sheet_table import SheetTable
-from debolt.files.tables import Reading, Table
+from debolt.files.tables import astronomy, fasta, formats
+from debolt.files.tables.base import Table
+from debolt.files.tables.column import Reading
+from debolt.files.tables.frame import FrameTable
 from debolt.kinds import Told
 from debolt.rows import is_frame, read_rows
 from debolt.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
 from debolt.sources.columns import Plan, Planner
-from debolt.sources.noise import looked_up, with_every_error_bar
+from debolt.sources.error_bars import with_every_error_bar
+from debolt.sources.noise import bits_of, looked_up
 from debolt.sources.pictures import of_pictures, read_pictures, with_blanks
 from debolt.sources.source import Source
 
@@ -31,7 +33,8 @@ from debolt.sources.source import Source
 class Instructions:
     """What the user has said about the data, as for `Denoiser`.
 
-    by: a table's columns to group by. informed: whether a table's columns with no noise are modelled too.
+    by: a table's columns that go with a question, such as its groups.
+    informed: whether a table's columns with no noise are modelled too.
     remembered: a model's own noise, in place of `noise`. patches: whether large pictures are to be denoised by those.
     """
 
@@ -41,6 +44,9 @@ class Instructions:
     decimal: str | None = None
     qubits: list[int] | None = None
     kind: Any = None
+    header: bool | None = None
+    transpose: bool = False
+    bit_order: str = "right"
     by: Any = None
     informed: bool = True
     remembered: Channel | None = None
@@ -51,13 +57,19 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
     """X: a file's name, a data frame, an array, a dictionary of counts or a list of pictures."""
     noises, source = noises_of(told.noise), Source()
     of_bits = all(Kind.BITS in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BITS})
-    reading = Reading(stand_ins.as_texts(told.blank), told.decimal)
+    reading = Reading(stand_ins.as_texts(told.blank), told.decimal, told.header, told.transpose)
     if isinstance(X, str | PathLike):
         source.path, source.part = split_name(fspath(X))
         source.inputs.append(source.path)
         X = _opened(source, reading, of_bits)
-    if isinstance(X, Mapping):
-        X = counts_of(tuple(X.items()), "the dictionary")
+    if isinstance(X, Mapping) or source.path.suffix.lower() == ".json":
+        X = _counts((tuple(X.items()), None) if isinstance(X, Mapping) else X, source, noises, told, model)
+    elif astronomy.is_table(X):
+        X = astronomy.AstropyTable(X, reading)
+    elif told.transpose and not isinstance(X, Table):
+        if getattr(X, "ndim", 0) != 2:
+            raise InputError("only a table, or an array with two axes, can be transposed")
+        X, source.transposed = X.T, True
     if (
         getattr(X, "ndim", 0) == 2
         and not is_frame(X)
@@ -82,7 +94,7 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
         source.values = stand_ins.blanked(rows.values, reading.blanks).reshape(-1, *rows.row_shape)
     if source.table is None and (told.columns is not None or told.by):
         raise InputError(
-            "--columns and --by are for tables and data frames. Only `estimate` picks other data's columns."
+            "--columns, --by, --on and --weights are for tables. Only `estimate` picks other data's columns."
         )
     if source.table is None:
         _read_unnamed(source, noises, told)
@@ -105,8 +117,8 @@ def numbered_columns(source: Source, wanted: list[int] | None) -> Source:
 def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     path, suffix = source.path, source.path.suffix.lower()
     path.stat()
-    if suffix in sheets.SUFFIXES:
-        return SheetTable(path, source.part, reading)
+    if formats.is_table(path):
+        return formats.read(path, source.part, reading)
     if suffix in fasta.SUFFIXES:
         return fasta.FastaTable(path, reading)
     if suffix == ".json":
@@ -114,7 +126,7 @@ def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     if path.is_dir() or (suffix not in numpy_files.SUFFIXES and pictures.is_picture(path)):
         return read_pictures(source, of_bits)
     if suffix not in numpy_files.SUFFIXES:
-        known = ", ".join((*numpy_files.SUFFIXES, *sheets.SUFFIXES, ".fasta", ".json", *pictures.SUFFIXES))
+        known = ", ".join((*numpy_files.SUFFIXES, *formats.SUFFIXES, ".fasta", ".json", *pictures.SUFFIXES))
         raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")
     values = numpy_files.read_array(path, source.part)
     if values.ndim == 0 or values.dtype.kind not in "biuf":
@@ -122,6 +134,15 @@ def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
             f"{path} must hold an array of numbers, not {'one value' if values.ndim == 0 else values.dtype}"
         )
     return values.reshape(-1, 1) if values.ndim == 1 else values
+
+
+def _counts(content: Any, source: Source, noises: list[Any], told: Instructions, model: Columns | None) -> Counts:
+    if told.bit_order not in ("left", "right"):
+        raise InputError(f"the bit order is left or right, not {told.bit_order!r}")
+    bits = content[1] or len(told.qubits or model or ()) or (bits_of(noises[0][1]) if noises else None)
+    return counts_of(
+        content[0], str(source.path) if source.inputs else "the dictionary", told.bit_order == "left", bits
+    )
 
 
 def _read_table(source: Source, table: Table, noises: list[Any], told: Instructions, model: Columns | None) -> None:
@@ -170,10 +191,8 @@ def _read_cells(source: Source, table: Table, plan: Plan, model: Columns | None)
             texts[at] = table.labels(column)
             continue
         bit = model.states[at] == 2 and not labels if model else plan.kinds.get(column) is not Told.REAL
-        numbers[:, [at]], sides[:, [at]] = (
-            table.numbers([column], bit and column not in measured),
-            table.sides([column]),
-        )
+        numbers[:, at] = table.numbers([column], bit and column not in measured)[:, 0]
+        sides[:, at] = table.cells(column).sides
         if model and bit and column not in measured and model.kinds == {Kind.BITS}:
             table.check_bits([column], numbers[:, [at]])
         elif plan.kinds.get(column) is not Told.CATEGORY:

@@ -12,7 +12,7 @@ from debolt.channels import Channel, Poisson
 from debolt.errors import InputError
 from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
-from debolt.files.tables import Table
+from debolt.files.tables.base import Table
 from debolt.pictures.denoiser import check_pictures
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
 from debolt.pictures.volumes import is_auto
@@ -28,7 +28,7 @@ class Source:
     One of `table` (with the `columns` used), `counts` and `pictures` is
     set, unless the data was an array.
     visible: the kinds that the user has given, as estimators take them.
-    array_type: of an array of text, which is read as a table.
+    array_type: of an array of text, which is read as a table. transposed: whether an array was.
     level: how the noise was estimated, if it was. unmeasured: the cells that have a value but no error bar.
     inputs: every file read. failures: what was wrong with the pictures in a folder that couldn't be read.
     """
@@ -41,6 +41,7 @@ class Source:
     noise: Channel | None = None
     visible: Any = "found"
     array_type: Any = None
+    transposed: bool = False
     level: NoiseLevel | None = None
     unmeasured: Array | None = None
     table: Table | None = None
@@ -102,7 +103,7 @@ class Source:
 
     def report_failures(self) -> None:
         if self.failures:
-            raise InputError("\n".join(["these pictures were left out, and the others are done:", *self.failures]))
+            raise InputError(f"these pictures were left out, and the others are done: {'; '.join(self.failures)}")
 
     @property
     def keys(self) -> list[Any]:
@@ -119,11 +120,26 @@ class Source:
         """Each row's label, from these columns of a table."""
         if by is None or self.table is None:
             return None
-        columns = self.table.columns(by)
-        if set(columns) & set(self.columns):
-            raise InputError("a column can't be both noisy and a --by column, which must be free of noise")
-        labels = zip(*(self.table.texts(column) for column in columns), strict=True)
+        labels = zip(*(self.table.texts(column) for column in self._apart(by)), strict=True)
         return [", ".join(text.strip() or "(blank)" for text in row) for row in labels]
+
+    def others(self, names: str) -> Any:
+        """These columns of a table, as a data frame of numbers and labels."""
+        import pandas as pd
+
+        assert self.table is not None
+        table, cells = self.table, {}
+        for column in self._apart(names):
+            cells[table.names[column]] = table.labels(column) if table.is_text(column) else table.cells(column).numbers
+            if not table.is_text(column):
+                table.check_stand_ins([column], table.numbers([column]))
+        return pd.DataFrame(cells)
+
+    def _apart(self, names: str) -> list[int]:
+        assert self.table is not None
+        if set(columns := self.table.columns(names)) & set(self.columns):
+            raise InputError(f"{names} must be free of noise, so no noise can fall on it")
+        return columns
 
     def rows(self) -> Any:
         """For an estimator: a data frame if the columns have names, and pictures stacked. Counts go with `weights`."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from debolt import progress
 from debolt.arrays import Array, flattened, scan, under
-from debolt.errors import InputError
+from debolt.errors import InputError, WriteError
 from debolt.files.archive import read_archive, write_archive
 from debolt.observations import Observations
 from debolt.training.loop import Learner
@@ -46,7 +46,10 @@ class Checkpoint:
     def write(self, learner: Learner, validation: Validation) -> None:
         facts, arrays = validation.stored()
         arrays = flattened({"learner": learner.snapshot(), "validation": arrays})
-        write_archive(self.path, "checkpoint", self.identity | {"validation": facts}, arrays)
+        try:
+            write_archive(self.path, "checkpoint", self.identity | {"validation": facts}, arrays)
+        except WriteError as error:
+            progress.warn(f"Training goes on without this checkpoint: {error}.")
 
     def resumed(self, learner: Learner) -> Validation | None:
         """Takes the learner to where the file has it."""

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from debolt.arrays import Array
 from debolt.errors import InputError
-from debolt.files.sheets import MOST_CELLS, read_utf8
-from debolt.files.tables import Reading, Table
+from debolt.files.tables.base import Table, check_size
+from debolt.files.tables.column import Reading, as_array
+from debolt.files.text import Encoding, read_text, write_text
 
 SUFFIXES = (".fasta", ".fa", ".fas", ".faa", ".fna", ".afa")
 _NUCLEOTIDES = set("ACGTUN-")
@@ -20,8 +22,6 @@ class FastaTable(Table):
     """
 
     def __init__(self, path: Path, reading: Reading) -> None:
-        if path.stat().st_size > 2 * MOST_CELLS:
-            raise InputError(f"{path} is over {2 * MOST_CELLS:,} bytes, the limit for sequences")
         self.titles, sequences = _records(path)
         for title, sequence in zip(self.titles, sequences, strict=True):
             if len(sequence) != len(sequences[0]) or not sequence:
@@ -29,6 +29,7 @@ class FastaTable(Table):
                     f"{path}: {title!r} has {len(sequence)} letters, and the first sequence has {len(sequences[0])}. "
                     "They must be aligned."
                 )
+        check_size(path, len(sequences), len(sequences[0]))
         self._letters = np.array(sequences).view("U1").reshape(len(sequences), -1)
         self._sites = (
             np.array([own.upper().replace(".", "-") for own in sequences]).view("U1").reshape(len(sequences), -1)
@@ -48,10 +49,10 @@ class FastaTable(Table):
     def why_not_categories(self, column: int) -> str | None:
         return None
 
-    def labels(self, column: int) -> list[str | None]:
-        return [None if letter in self._blanks else letter for letter in self._cells(column)]
+    def labels(self, column: int) -> Array:
+        return np.where(np.isin(self._sites[:, column], [*self._blanks]), np.array(None), self._sites[:, column])
 
-    def write(self, path: Path, columns: list[int], tables: list[Any]) -> None:
+    def write_tables(self, path: Path, columns: list[int], tables: list[Any]) -> None:
         """With new letters at these sites. More tables than one are numbered in their titles."""
         titles, rows = [], []
         for number, values in enumerate(tables, 1):
@@ -64,18 +65,18 @@ class FastaTable(Table):
     def _line(self, row: int) -> str:
         return f"{self.source}, {self.titles[row]!r}"
 
-    def _cells(self, column: int) -> list[Any]:
-        return self._sites[:, column].tolist()
+    def _array(self, column: int) -> Any:
+        return as_array(self._sites[:, column].tolist())
 
 
 def write_sequences(path: Path, titles: list[str], rows: list[list[str]]) -> None:
-    path.write_text("".join(f">{title}\n{''.join(row)}\n" for title, row in zip(titles, rows, strict=True)), "utf-8")
+    write_text(path, (f">{title}\n{''.join(row)}\n" for title, row in zip(titles, rows, strict=True)), Encoding())
 
 
 def _records(path: Path) -> tuple[list[str], list[str]]:
     titles: list[str] = []
     pieces: list[list[str]] = []
-    for number, line in enumerate(read_utf8(path).removeprefix("\ufeff").splitlines(), 1):
+    for number, line in enumerate(read_text(path)[0].splitlines(), 1):
         if (line := line.strip()).startswith(">"):
             titles.append(line[1:])
             pieces.append([])

@@ -18,7 +18,6 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark 
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
 _NUMBER_LIKE = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
 _LIMIT = re.compile(r"([<>≤≥])=?\s*(.+)")
-_PADDED = re.compile(r"0\d+")
 
 
 def plain(cell: str) -> str:
@@ -38,11 +37,6 @@ def limit(text: str) -> tuple[int, str]:
     if not found or not _NUMBER_LIKE.fullmatch(found[2]):
         return 0, text
     return (-1 if found[1] in "<≤" else 1), found[2]
-
-
-def is_padded(text: str) -> bool:
-    """Such as 007, which is a name rather than a number."""
-    return bool(_PADDED.fullmatch(text))
 
 
 def decimal_mark(texts: Iterable[str], separator: str) -> tuple[str | None, str | None]:

@@ -1,0 +1,1 @@
+"""Tables, in files and in memory: what their cells mean, and giving them back as they came."""

@@ -1,0 +1,49 @@
+"""A data frame as a table, so that it is understood as its file would be."""
+
+from typing import Any
+
+from debolt.arrays import Array
+from debolt.files.tables.base import Table, each_column
+from debolt.files.tables.column import Reading, as_array
+
+
+class FrameTable(Table):
+    def __init__(self, frame: Any, reading: Reading) -> None:
+        self.frame = frame
+        super().__init__("the data frame", [str(label) for label in frame.columns], frame.shape, reading)
+
+    def replaced(self, columns: list[int], values: Any, bits: list[int], same_quantity: bool) -> Any:
+        """With new values in these columns. If of the `same_quantity`, they keep its spelling and try its type."""
+        frame = self.frame.copy()
+        for column, new in zip(columns, each_column(values), strict=True):
+            old = self.frame.iloc[:, column]
+            if same_quantity and (old.dtype.kind != "f" or column in bits):
+                edits = self.edits([column], new[:, None], bits, True, False)
+                new = _like(old, self.typed(column, edits).to_pandas().set_axis(old.index))
+            frame.isetitem(column, new.astype(old.dtype) if same_quantity and old.dtype.kind == "f" else new)
+        return frame
+
+    def in_order(self, column: int, labels: Array) -> Any:
+        own, found = self.frame.iloc[:, column], super().in_order(column, labels)
+        order = [str(label).strip() for label in own.cat.categories] if hasattr(own, "cat") else []
+        return found.reorder_categories(sorted(found.categories, key=order.index)) if order else found
+
+    def _line(self, row: int) -> str:
+        return f"row {self.frame.index[row]}"
+
+    def _array(self, column: int) -> Any:
+        return as_array(self.frame.iloc[:, column])
+
+
+def _like(old: Any, new: Any) -> Any:
+    """In the old series' type, if that can hold it."""
+    import pandas as pd
+
+    if hasattr(old, "cat"):
+        fits = new.dtype.kind != "f" or not (new % 1).any()
+        return new.astype(old.cat.add_categories(pd.Index(new).difference(old.cat.categories)).dtype) if fits else new
+    if old.dtype.kind in "iub":
+        return new.astype(old.dtype) if new.dtype.kind != "f" and (new.astype(old.dtype) == new).all() else new
+    if new.dtype.kind in "iuf":
+        return new
+    return old.astype(object).where(old.astype(str) == new, new).astype(old.dtype)  # A number among words stays one.

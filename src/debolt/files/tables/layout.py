@@ -1,0 +1,187 @@
+"""Which rows of a grid are its header and its data, among titles, units, totals and empty rows."""
+
+import re
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from debolt import progress
+from debolt.arrays import Array
+from debolt.errors import InputError
+from debolt.files.tables.cells import BLANKS, WORDS, is_value, number, plain
+
+_SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every row of a file as text. columns: Arrow arrays. lines, widths: each row's line number and count of cells.
+
+    comments: the cells of each, by its line number.
+    """
+
+    source: str
+    columns: list[Any]
+    lines: Array
+    widths: Array
+    comments: dict[int, list[str]] = field(default_factory=dict)
+
+    def row(self, at: int) -> list[str]:
+        return [own[int(at)].as_py() for own in self.columns]
+
+    def filled(self) -> Array:
+        """The rows that have anything in them."""
+        rows = np.arange(len(self.lines))
+
+        def still_empty(empty: Array, column: Any) -> Array:
+            return empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(empty)), ""))] if len(empty) else empty
+
+        return np.delete(rows, reduce(still_empty, self.columns, rows))
+
+
+def layout_of(grid: Grid, told: bool | None) -> tuple[list[str], Array]:
+    """The columns' names, if it has any, and its rows of data. `told` is whether it has a header."""
+    finder = _Finder(grid)
+    body = finder.filled[
+        next((at for at, row in enumerate(finder.filled) if not finder.is_title(row)), len(grid.lines)) :
+    ]
+    header, comment = [], grid.comments.get(int(grid.lines[body[0]]) - 1, []) if len(body) else []
+    commented = len(comment) == len(grid.columns) and not any(map(is_value, map(plain, comment)))
+    if len(body) and told is not False and (finder.is_header(body[0], told or commented) or (told and not commented)):
+        count = next(
+            (at for at in range(1, min(4, len(body))) if not finder.is_subheading(body[at])), min(4, len(body))
+        )
+        best, body = max(body[:count], key=lambda row: len(set(finder.texts(row)) - {"", "-"})), body[count:]
+        header = finder.names(best)
+    elif commented and told is not False:  # as NumPy writes it
+        header = comment
+    while len(body) > 2 and (kind := finder.footer(body)):
+        progress.note(f"Line {grid.lines[body[-1]]} is {kind}, so it is left as it is.")
+        body = body[:-1]
+    if not len(body):
+        raise InputError(f"{grid.source} has no rows of data")
+    if len(odd := body[grid.widths[body] != len(grid.columns)]):
+        cells = f"{grid.widths[odd[0]]} cells, where most lines have {len(grid.columns)}"
+        raise InputError(f"{grid.source}, line {grid.lines[odd[0]]}: {cells}")
+    return [name.strip() for name in header], body
+
+
+class _Finder:
+    """It goes by the columns that hold values further down: a header has text above those."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self.filled, self._width = grid, grid.filled(), len(grid.columns)
+        later = self.filled[len(self.filled) // 2 :][: int(np.clip(20_000 // self._width, 5, 50))]
+        self._later = [[plain(text) for text in own.take(later).to_pylist()] for own in grid.columns]
+        known = [[text for text in own if text not in BLANKS] for own in self._later]
+        self._valued = [at for at, texts in enumerate(known) if 2 * sum(map(is_value, texts)) > len(texts)]
+
+    def texts(self, row: int) -> list[str]:
+        return [plain(text) for text in self._grid.row(row)]
+
+    def is_title(self, row: int) -> bool:
+        """A line of prose: text, with little or nothing beside it."""
+        cells = self.texts(row)
+        texts = [text for text in cells if text]
+        if not texts or is_value(texts[0]) or texts[0] in BLANKS:
+            return False
+        alone = self._width > 1 and texts == cells[:1]
+        after = self.filled[np.searchsorted(self.filled, row, "right") :][:1]
+        wide = self._grid.widths[row] > self._width and any(self._words_and_values(own)[0] for own in after)
+        return alone or wide or 2 * len(texts) < self._width
+
+    def is_header(self, row: int, settled: bool) -> bool:
+        words, values = self._words_and_values(row)
+        if not self._valued:  # A label that comes again in its column is no name.
+            cells = zip(self._grid.columns, self._grid.row(row), strict=True)
+            again = [pc.sum(pc.equal(column, cell)).as_py() > 1 for column, cell in cells]
+            return not any(map(is_value, self.texts(row))) and not all(again)
+        if words:  # Numbers can be names, such as years. Otherwise this is data with a slip, which reading will name.
+            named = all(value.isdigit() and len(value) > 1 for value in values) and len(set(values)) == len(values)
+            return named or len(words) > len(values)
+        return self._is_axis(row, _numbers(values), settled)
+
+    def is_subheading(self, row: int) -> bool:
+        """A row of units, or the names beneath a row of groups."""
+        words, values = self._words_and_values(row)
+        return not values and (set(self.texts(row)) <= {"", "-"} or len(words) > 1 or any(w[0] in "([" for w in words))
+
+    def names(self, row: int) -> list[str]:
+        names, width, grid = self._grid.row(row), self._grid.widths[row], self._grid
+        if width == self._width - 1 and any(self._later[-1]) and self._has_row_names():  # as R writes it
+            return ["", *names[:-1]]
+        if width > self._width or any(any(own) for own in self._later[width:]):
+            cells = f"the header has {width} cells, and the rows below it have {self._width}"
+            raise InputError(f"{grid.source}, line {grid.lines[row]}: {cells}")
+        return names
+
+    def footer(self, body: Array) -> str | None:
+        """What the last row is, if it isn't data."""
+        grid, last = self._grid, self.texts(body[-1])
+        at, label = next((pair for pair in enumerate(last) if pair[1]), (0, ""))
+        if (found := _SUMMARY.fullmatch(label)) and label not in map(
+            plain, grid.columns[at].take(body[-500:-1]).to_pylist()
+        ):
+            return "a total" if not found["mean"] else "an average" if self._holds_means(body) else None
+        apart = grid.lines[body[-1]] > grid.lines[body[-2]] + 1 or grid.widths[body[-1]] != self._width or ": " in label
+        return "a note" if apart and self._width > 1 and sum(map(bool, last)) == 1 and not is_value(label) else None
+
+    def _has_row_names(self) -> bool:
+        own = self._later[0]
+        return len(set(own)) == len(own) and not any("." in text and is_value(text) for text in own)
+
+    def _words_and_values(self, row: int) -> tuple[list[str], list[str]]:
+        """Its cells in the columns of values. Y or N above numbers is a name, not a bit."""
+        cells, found = self.texts(row), (list[str](), list[str]())
+        for at in (at for at in self._valued if cells[at] not in BLANKS):
+            worded = not WORDS.keys().isdisjoint(self._later[at])
+            found[is_value(cells[at]) and (worded or cells[at] not in WORDS)].append(cells[at])
+        return found
+
+    def _holds_means(self, body: Array) -> bool:
+        """Whether most values of the last row round to their columns' means. "Average" may also be a rating."""
+        last, means = self.texts(body[-1]), []
+        for at in (at for at in self._valued if is_value(last[at])):
+            values = _numbers([plain(text) for text in self._grid.columns[at].take(body).to_pylist()])
+            above, rounding = (
+                values[:-1][np.isfinite(values[:-1])],
+                0.51 / 10 ** len(re.split("[.,]", last[at] + ".")[1]),
+            )
+            means.append(len(above) > 0 and np.isclose(values[-1], above.mean(), atol=rounding))
+        return 2 * sum(means) >= len(means)
+
+    def _is_axis(self, row: int, own: Array, settled: bool) -> bool:
+        """Numbers in order that are unlike the rows below, such as years, wavelengths, or pandas' 0, 1, 2."""
+        below, steps = np.array([_numbers(self._later[at]) for at in self._valued]), np.diff(own)
+        if (
+            len(own) < 2
+            or len(own) < len(below)
+            or not np.isfinite(own).all()
+            or abs(np.sign(steps).sum()) < len(steps)
+        ):
+            return False
+        known, even = below[np.isfinite(below)], len(own) > 2 and np.allclose(steps, steps[0])
+        if len(self.filled) < 3 or not len(known):
+            return bool(even and own[0] == 0 and steps[0] == 1)
+        rounder = not (own % 1).any() and (known % 1 > 0).mean() > 0.7 and (np.fmax.reduce(below % 1, axis=1) > 0).all()
+        far = np.abs(own - np.median(known)).min() > 10 * np.ptp(known) + 10
+        if far or (even and (rounder or (steps[0] == 1 and known.max() <= 1))):
+            return True
+        ordered = np.mean(np.abs(np.sign(np.diff(below, axis=0)).sum(axis=0)) == len(steps))
+        evenly = np.mean(np.isclose(np.diff(below, axis=0), steps[0]).all(axis=0))
+        years = (own >= 1800).all() and (own <= 2200).all() and not (own % 1).any() and not evenly
+        by_design = (even and not evenly and len(own) > 3) or (len(own) > 6 and not ordered)
+        if not settled and (by_design or (rounder and len(own) > 2) or (years and np.ptp(known) > 500)):
+            raise InputError(
+                f"{self._grid.source}, line {self._grid.lines[row]}: these numbers may be the columns' names, or "
+                "data. Give --header yes or --header no."
+            )
+        return False
+
+
+def _numbers(texts: list[str]) -> Array:
+    values = np.array([own if (own := number(text, ".")) is not None else number(text, ",") for text in texts], float)
+    return np.where(np.abs(values) < 1e100, values, np.nan)
