@@ -120,7 +120,10 @@ class Channel(BaseEstimator, ABC):
         raise InputError(f"{type(self).__name__} can't be inverted: give a noise, such as Flip(0.1) or Gaussian(25)")
 
     def indicators(self, states: Array) -> Array:
-        """[column, observed state, state]: values whose expectation is 1 in the clean state, and 0 in the others."""
+        """[column, observed state, state]: values whose expectation is 1 in the clean state, and 0 in the others.
+
+        If it differs by row, the rows come second.
+        """
         raise InputError(f"{type(self).__name__} can't be inverted: give a noise, such as Flip(0.1) or Gaussian(25)")
 
     def unbiased_variance(self, observed: Array) -> Array:

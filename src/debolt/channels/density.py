@@ -7,9 +7,10 @@ import numpy as np
 
 from debolt.arrays import Array, Index, blocks
 from debolt.channels.base import Channel
+from debolt.channels.lookup import of_log_weights
 from debolt.columns import Kind
 from debolt.errors import InputError
-from debolt.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
+from debolt.tilt import RealTilt, Tilt
 
 _STEPS = np.linspace(-1, 1, 33)[:, None, None]
 _CELLS_AT_ONCE = 1024
@@ -96,14 +97,9 @@ class OnLevels(Channel):
         with np.errstate(all="ignore"):
             logs = np.where(observed == observed, self.noise.log_likelihood(observed.astype(np.float64), clean), 0)
         logs = np.moveaxis(np.fmax(logs, -np.inf), 0, 2)
-        if np.isinf(best := logs.max(axis=2, keepdims=True)).any():
-            raise InputError(
-                f"under this noise, no level of the clean values gives {observed[np.isinf(best[..., 0])][0]:g}"
-            )
-        if len(self.levels) > 2:
-            return Tilt.of(CategoryTilt(np.exp(logs - best)), best.sum(axis=(1, 2)))
-        certain = np.isinf(field := logs[:, :, 1] - logs[:, :, 0])
-        return Tilt.of(BitTilt(np.where(certain, 0, field), certain, (field > 0).view(np.uint8)), best.sum(axis=(1, 2)))
+        if (impossible := np.isinf(logs.max(axis=2))).any():
+            raise InputError(f"under this noise, no level of the clean values gives {observed[impossible][0]:g}")
+        return of_log_weights(logs)
 
     def describe(self) -> str:
         return self.noise.describe()

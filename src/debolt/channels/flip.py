@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from debolt.arrays import Array
-from debolt.channels.base import per_column, span
+from debolt.channels.base import Losses, per_column, span
+from debolt.channels.lookup import of_log_weights
 from debolt.channels.swaps import Swaps
 from debolt.errors import InputError
+from debolt.tilt import Moments, Tilt
 
 # What a file's header may call P(0→1) and P(1→0), once only its letters, digits and bars are left.
 _UP = re.compile(r"(p|prob|rate)?(up|0(to)?1|1(\||given)0|meas1prep0|falsepositives?|fpr?)(rate)?")
@@ -20,9 +22,9 @@ class Flip(Swaps):
 
     Parameters
     ----------
-    up : float or array of shape (columns,)
+    up : float or array of shape (columns,) or (rows, columns)
         P(0→1): the probability that a clean 0 is observed as 1.
-    down : float or array of shape (columns,), optional
+    down : the same, optional
         P(1→0). The same as `up` if not given.
     """
 
@@ -54,7 +56,52 @@ class Flip(Swaps):
         mixed = same * (1 - up[:, None, None]) + (1 - same) * (up / (states - 1))[:, None, None]
         return np.where(real[:, None] & real[:, :, None], mixed, same)
 
+    def tilt(self, observed: Array, states: Array) -> Tilt:
+        if self.axes < 2:
+            return super().tilt(observed, states)
+        flat, cells, each = self._cell_by_cell(observed, states)
+        logs = flat.log_weights(each)[np.arange(len(each)), np.nan_to_num(cells[0]).astype(int)]
+        real = np.arange(logs.shape[1]) < each[:, None]
+        return of_log_weights(
+            np.where(real, np.where(cells.T == cells.T, logs, 0), -np.inf).reshape(*observed.shape, -1)
+        )
+
+    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+        if self.axes < 2:
+            return super().losses(observed, states, posterior)
+        (flat, cells, each), chances = self._cell_by_cell(observed, states), posterior.probabilities
+        given = Moments(
+            posterior.mean.reshape(1, -1), None, None if chances is None else chances.reshape(1, observed.size, -1)
+        )
+        return Losses(*(own.reshape(observed.shape) for own in vars(flat.losses(cells, each, given)).values()))
+
+    def indicators(self, states: Array) -> Array:
+        if self.axes < 2:
+            return super().indicators(states)
+        flat, _, each = self._cell_by_cell(np.empty(np.broadcast(self.up, self.down, states).shape), states)
+        return np.moveaxis(flat.indicators(each).reshape(-1, len(states), states.max(), states.max()), 0, 1)
+
+    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+        if self.axes < 2:
+            return super().contradiction(observed, states, posterior)
+        return self.mapped(lambda rate: np.mean(rate, axis=0) if np.ndim(rate) > 1 else rate).contradiction(
+            observed, states, None
+        )
+
+    def _cell_by_cell(self, observed: Array, states: Array) -> tuple["Flip", Array, Array]:
+        """Rates that differ by row, with their cells and the cells' states, as one long row."""
+        try:
+            flat = self.mapped(lambda rate: rate if rate is None else np.broadcast_to(rate, observed.shape).ravel())
+        except ValueError:
+            raise InputError(f"flip rates for each row must have the data's shape, {observed.shape}") from None
+        return flat, observed.reshape(1, -1), np.tile(states, len(observed))
+
     def check(self, observed: Array, states: Array) -> None:
+        if self.axes > 1:
+            flat, _, each = self._cell_by_cell(observed, states)
+            Flip(0.1).check(observed, states)
+            flat.confusion(each)
+            return
         confusion = self.confusion(states)
         if (silent := np.isclose(confusion[:, 0, 0], confusion[:, 0, 1], rtol=0, atol=1e-9)).any():
             up, down = (rates[silent.argmax()] for rates in self.rates(len(states)))
@@ -65,6 +112,9 @@ class Flip(Swaps):
         super().check(observed, states)
 
     def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+        if self.axes > 1:
+            flat, cells, each = self._cell_by_cell(clean, states)
+            return flat.draw(cells, each, generator).reshape(clean.shape)
         up, down = self.rates(len(states))
         flipped = generator.random(clean.shape, np.float32) < np.where(clean == 1, np.float32(down), np.float32(up))
         shift = 1 if states.max() == 2 else generator.integers(1, states, clean.shape)

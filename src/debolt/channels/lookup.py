@@ -28,6 +28,15 @@ class Lookup(Channel):
         return looked_up(self.log_weights(states), observed, states)
 
 
+def of_log_weights(logs: Array) -> Tilt:
+    """From (rows, columns, clean states)."""
+    best = logs.max(axis=2, keepdims=True)
+    if logs.shape[2] > 2:
+        return Tilt.of(CategoryTilt(np.exp(logs - best)), best.sum(axis=(1, 2)))
+    certain = np.isinf(field := logs[:, :, 1] - logs[:, :, 0])
+    return Tilt.of(BitTilt(np.where(certain, 0, field), certain, (field > 0).view(np.uint8)), best.sum(axis=(1, 2)))
+
+
 def looked_up(log_weights: Array, observed: Array, states: Array) -> Tilt:
     if states.max() > 2:
         # A blank is one more observed state, whose weights are all 1.
