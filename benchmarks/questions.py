@@ -5,6 +5,8 @@ import json
 from collections import Counter
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit
 
 from common import deconvolved_ends, ghz, main, show, timed
 from debolt import Denoiser, Flip, estimate
@@ -33,6 +35,22 @@ def corrected(shots, noise):
     model = Denoiser(noise, random_state=0)
     distribution = model.fit_denoise(Counter("".join(map(str, row[::-1])) for row in shots))
     return model.prior_name_, distribution
+
+
+def weighted(folder, runs=2000, rows=1500):
+    """The old are sampled a fifth as often as they occur, and the flip rate differs by row."""
+    truth, found = np.array([0.5, -1, 2, 0.8]), []
+    for generator in map(np.random.default_rng, range(runs)):
+        old, score = generator.random(rows) < 1 / 6, generator.normal(size=rows)
+        clean = generator.random(rows) < expit(2 * old - 1 + 0.8 * score)
+        noise, on = Flip(generator.choice([0.05, 0.25], (rows, 1)), 0.1), pd.DataFrame({"old": old, "score": score})
+        seen = noise.corrupt(clean[:, None] * 1, generator)
+        each = (own for terms in (None, on) for own in estimate(seen, noise, on=terms, sample_weight=1 + 4 * old))
+        found.append([(own.value, own.low, own.high) for own in each])
+    for name, wanted, (value, low, high) in zip(
+        ("share", "intercept", "old", "score"), truth, np.transpose(found, (1, 2, 0)), strict=True
+    ):
+        show(name, bias=value.mean() - wanted, spread=value.std(), covered=np.mean((low < wanted) & (wanted < high)))
 
 
 def rare_shares(folder):
@@ -111,4 +129,4 @@ def parity(folder):
 
 
 if __name__ == "__main__":
-    main([survey, rare_shares, readout, wide_state, parity], __doc__)
+    main([survey, weighted, rare_shares, readout, wide_state, parity], __doc__)

@@ -32,9 +32,9 @@ def test_crosstabs_and_parity_invert_the_channel_exactly():
     """These counts are just what 0.5, 0, 0, 0.5 gives through the channel."""
     noise, counts = Flip([0.1, 0.2], [0.3, 0]), [360, 90 + 150, 40, 10 + 350]
     np.testing.assert_allclose(
-        [s.value for s in estimate(bits(2), noise, crosstab=True, sample_weight=counts)], [0.5, 0, 0, 0.5], atol=1e-12
+        [s.value for s in estimate(bits(2), noise, crosstab=True, repeats=counts)], [0.5, 0, 0, 0.5], atol=1e-12
     )
-    (parity,) = estimate(bits(2), noise, parity=True, sample_weight=counts)
+    (parity,) = estimate(bits(2), noise, parity=True, repeats=counts)
     assert (parity.value, parity.rows) == (pytest.approx(1), 1000)
 
 
@@ -58,7 +58,7 @@ def test_intervals_of_rare_cells_and_parities_cover(share, rows, rate):
 @pytest.mark.parametrize("rate", [0.001, 0.01, 0.25])
 def test_no_share_in_100_rows_is_covered_less_than_93_times_in_100(rate):
     ones, shares = np.arange(101), np.linspace(0.01, 0.99, 500)[:, None]
-    found = [estimate([[0], [1]], Flip(rate), sample_weight=[100 - count, count])[0] for count in ones]
+    found = [estimate([[0], [1]], Flip(rate), repeats=[100 - count, count])[0] for count in ones]
     low, high = np.array([[share.low, share.high] for share in found]).T
     covered = binom.pmf(ones, 100, rate + shares * (1 - 2 * rate)) * ((low <= shares) & (shares <= high))
     assert 0.93 < covered.sum(axis=1).min() < covered.sum(axis=1).mean() < 0.97
@@ -190,7 +190,7 @@ def test_correcting_counts_does_not_lose_a_parity(debolt):
     ("text", "message"),
     [
         ('{"01": 1, "1": 2}', "has 1 bits"),
-        ('{"0x3": 5}', "Hexadecimal"),
+        ('{"0x3": 5, "11": 2}', "isn't a string of 0s and 1s"),
         ('{"01": 0.5}', "whole number"),
         ("[1, 2]", "bit strings"),
         ('{"01": ', "line 1"),

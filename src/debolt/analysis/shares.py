@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from debolt.analysis import logistic
 from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, as_channel
-from debolt.channels.base import FALSE_ALARMS
+from debolt.channels.base import FALSE_ALARMS, numbers
 from debolt.coding import observed, training_rows
 from debolt.columns import Columns, in_rows
 from debolt.errors import InputError
 from debolt.files import stand_ins
-from debolt.rows import holds_numbers, is_frame, read_rows
+from debolt.observations import Observations
+from debolt.rows import Rows, holds_numbers, is_frame, read_rows
 
 MOST_CROSSED = 8
 MOST_COMBINATIONS = 4096
@@ -52,7 +54,9 @@ def estimate(
     parity: bool = False,
     crosstab: bool = False,
     names: Sequence[str] | None = None,
+    on: Any = None,
     sample_weight: Any = None,
+    repeats: Any = None,
     blank: Any = None,
     kind: Any = "auto",
 ) -> list[Share]:
@@ -64,12 +68,15 @@ def estimate(
     by : a label for each row, or the name of a data frame's column. Each group is estimated alone.
     parity : give the mean of (−1)^(sum of the columns) in their place.
     crosstab : give the share of each combination of the columns' values in their place.
+    on : a data frame, or names of its columns. Gives the coefficients of one bit's logistic regression on those.
+    sample_weight : survey weights, or the name of their column. Standard errors are then design-based.
+    repeats : how many times each row was seen.
     blank : stand-ins for a blank, or "none" to take a far-out value such as −9999 as real.
     """
-    if isinstance(by, str):
-        if by not in getattr(X, "columns", ()):
-            raise InputError(f"the data has no column named {by!r} to group by")
-        X, by = X.drop(columns=by), X[by]
+    X = X.to_pandas() if hasattr(X, "to_pandas") else X
+    X, by = _taken(X, by) if isinstance(by, str) else (X, by)
+    X, sample_weight = _taken(X, sample_weight) if isinstance(sample_weight, str) else (X, sample_weight)
+    X, on = _taken(X, [on] if isinstance(on, str) else on) if isinstance(on, str | list) else (X, on)
     if (given := as_channel(noise)) is None:
         raise InputError("noise must be a law such as Flip(…) or Gaussian(…), or a dictionary of them by column")
     if is_frame(X) and isinstance(given, ByColumn):
@@ -96,8 +103,11 @@ def estimate(
         for row, label in enumerate(group_labels):
             groups.setdefault(label, []).append(row)
     labels = list(names or (str(columns.name(at)) for at in range(width)))
-    weights = np.ones(count) if sample_weight is None else rows.counts(sample_weight)
-    assert weights is not None
+    weights = _Weights.of(rows, sample_weight, repeats)
+    if on is not None:
+        if parity or crosstab or repeats is not None:
+            raise InputError("a regression takes no parity, cross-tab or counts")
+        return _coefficients(data, on, rows.index, groups, weights.values)
     inverses, found = dict[int, Array](), dict[int, list[Share]]()
     for own, channel in ByColumn(data.channel.groups(width)).parts(states):
         cells = data.values[:, own]
@@ -107,13 +117,77 @@ def estimate(
         values, variances = channel.unbiased(cells), channel.unbiased_variance(cells)
         for at, (place, fits) in enumerate(zip(own, _fitting_columns(channel, cells, states[own]), strict=True)):
             means = (
-                _mean(labels[place], group, values[of, at], variances[of, at], weights[of])
+                _mean(labels[place], group, values[of, at], variances[of, at], weights.take(of))
                 for group, of in groups.items()
             )
             found[place] = [replace(mean, noise_fits=fits) for mean in means]
     for place, quantity in _quantities(data.values, inverses, columns, labels, parity, crosstab):
-        found.setdefault(place, []).extend(_share(quantity, group, of, weights[of]) for group, of in groups.items())
+        found.setdefault(place, []).extend(
+            _share(quantity, group, of, weights.take(of)) for group, of in groups.items()
+        )
     return [share for place in sorted(found) for share in found[place]]
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """of_design: whether they are a survey's, and not counts of repeats."""
+
+    values: Array
+    of_design: bool
+
+    @classmethod
+    def of(cls, rows: Rows, survey: Any, repeats: Any) -> "_Weights":
+        if survey is None:
+            return cls(np.ones(len(rows.values)) if (counts := rows.counts(repeats)) is None else counts, False)
+        values = numbers(survey, "a survey weight")[in_rows(survey, rows.index, "the weights")]
+        if repeats is not None or values.shape != rows.values.shape[:1]:
+            raise InputError("survey weights are one number for each row, and don't go with counts")
+        if (wrong := ~(np.isfinite(values) & (values >= 0))).any() or not values.any():
+            raise InputError(
+                f"the weight of row {wrong.argmax() + 1} is {values[wrong.argmax()]:g}, and should be positive"
+            )
+        return cls(values / values.max(), True)
+
+    def take(self, rows: Any) -> "_Weights":
+        return _Weights(self.values[rows], self.of_design)
+
+    def as_counts(self, values: Array) -> tuple[Array, int]:
+        """Repeats that give these values' mean the same standard error, and how many rows there are."""
+        weights, rows = self.values, len(values)
+        if not self.of_design or rows < 2:
+            return (np.ones(rows), rows) if self.of_design else (weights, int(weights.sum()))
+        shares = weights / weights.sum()
+        squares, kish = np.square(values - shares @ values), 1 / (shares @ shares)
+        variance = shares**2 @ (squares / (1 - shares).clip(1e-9))
+        return shares * (1 + shares @ squares / variance if np.ptp(values) else max(kish, 2)), rows
+
+
+def _taken(X: Any, names: Any) -> tuple[Any, Any]:
+    """The data without a column that is named, or a list of them, and those."""
+    if missing := [name for name in np.atleast_1d(names) if name not in getattr(X, "columns", ())]:
+        raise InputError(f"the data has no column named {str(missing[0])!r}")
+    return X.drop(columns=names), X[names]
+
+
+def _coefficients(data: Observations, on: Any, index: Any, groups: dict[Any, Any], weights: Array) -> list[Share]:
+    import pandas as pd
+
+    if data.states.tolist() != [2]:
+        raise InputError("a regression is of one yes/no answer: pick it with --columns, or give it alone a noise")
+    terms, names = logistic.design(pd.DataFrame(on).iloc[in_rows(on, index, "on")])
+    if len(terms) != len(data):
+        raise InputError(f"there are {len(data)} answers, but {len(terms)} rows to regress them on")
+    (channel,) = (own for _, own in ByColumn(data.channel.groups(1)).parts(data.states))
+    rates = np.linalg.inv(channel.indicators(data.states)[0].reshape(-1, 2, 2))  # [row, clean, observed]
+    seen, up, down = np.broadcast_arrays(data.values[:, 0].astype(np.float64), rates[:, 0, 1], rates[:, 1, 0])
+    whole, found = ~np.isnan(seen + terms.sum(axis=1)) & (weights > 0), []
+    for group, members in groups.items():
+        used = np.arange(len(data))[members][whole[members]]
+        values, errors = logistic.fitted(seen[used], up[used], down[used], terms[used], weights[used])
+        reach = special.stdtrit(len(used) - len(names), 0.975) * errors
+        lines = zip(names, *np.array([values, errors, values - reach, values + reach]).tolist(), strict=True)
+        found += [Share(name, group, value, error, low, high, len(used)) for name, value, error, low, high in lines]
+    return found
 
 
 def _blanked(X: Any, blank: Any) -> Any:
@@ -165,46 +239,45 @@ def _quantities(
     """
 
     def product(name: str, factors: dict[int, Array], least: float = 0) -> tuple[int, _Quantity]:
-        """Each factor has a value for each observed state."""
+        """Each factor has a value for each observed state, and may have those for each row."""
         values, ends = np.ones(len(cells)), np.ones(2)
         for place, factor in factors.items():
-            own = np.append(factor[: columns.states[place]], np.nan)
-            values *= own[
-                np.nan_to_num(cells[:, place], nan=-1).astype(int) if cells.dtype.kind == "f" else cells[:, place] * 1
-            ]
-            ends = np.array([np.min(products := np.outer(ends, own[:-1])), np.max(products)])
+            own, seen = np.atleast_2d(factor)[:, : columns.states[place]], cells[:, place] == cells[:, place]
+            picks = np.arange(len(own)), np.where(seen, cells[:, place], 0).astype(int)
+            values *= np.where(seen, own[picks], np.nan)
+            ends = np.array([np.min(products := np.outer(ends, [own.min(), own.max()])), np.max(products)])
         return min(factors), _Quantity(name, values, (least, 1), (ends[0], ends[1]))
 
     def share(states: dict[int, int]) -> tuple[int, _Quantity]:
         name = ", ".join(f"{names[place]}={columns.labels(place)[state]}" for place, state in states.items())
-        return product(name, {place: inverses[place][:, state] for place, state in states.items()})
+        return product(name, {place: inverses[place][..., state] for place, state in states.items()})
 
     if parity:
-        yield product("parity", {place: own[:, 0] - own[:, 1] for place, own in inverses.items()}, -1)
+        yield product("parity", {place: own[..., 0] - own[..., 1] for place, own in inverses.items()}, -1)
     elif crosstab:
         yield from (share(dict(enumerate(own))) for own in itertools.product(*map(range, columns.states)))
     for place, own in () if parity or crosstab else inverses.items():
         if place in columns.categories:
             yield from (share({place: state}) for state in range(columns.states[place]))
         else:
-            yield product(names[place], {place: own[:, 1]})
+            yield product(names[place], {place: own[..., 1]})
 
 
-def _share(quantity: _Quantity, group: Any, members: Any, weights: Array) -> Share:
+def _share(quantity: _Quantity, group: Any, members: Any, weights: _Weights) -> Share:
     """The interval is by empirical likelihood, which lets the rows not yet seen have any value that a row can have.
 
     That keeps it wide enough where the rows that matter are rare.
     """
     values = quantity.values[members]
-    seen = ~np.isnan(values) & (weights > 0)
-    count = int(weights[seen].sum())
+    seen = ~np.isnan(values) & (weights.values > 0)
+    repeats, count = weights.take(seen).as_counts(values[seen])
     if count < 2:
         return Share(quantity.name, group, float(values[seen][0]) if count else np.nan, np.nan, np.nan, np.nan, count)
     distinct, which = np.unique(values[seen], return_inverse=True)
-    counts = np.bincount(which, weights[seen])
-    mean = float(counts @ distinct / count)
-    error = float(np.sqrt(counts @ (distinct - mean) ** 2 / (count - 1) / count)) or np.ptp(quantity.extremes) / (
-        count + 2
+    counts, total = np.bincount(which, repeats), repeats.sum()
+    mean = float(counts @ distinct / total)
+    error = float(
+        np.sqrt(counts @ (distinct - mean) ** 2 / (total - 1) / total) or np.ptp(quantity.extremes) / (total + 2)
     )
 
     def interval(level: float) -> tuple[float, float]:
@@ -235,10 +308,11 @@ def _upper(values: Array, counts: Array, largest: float, level: float) -> float:
     return float(optimize.minimize_scalar(bound, bounds=(-30, 15), method="bounded").fun)
 
 
-def _mean(name: str, group: Any, values: Array, noise: Array, weights: Array) -> Share:
-    """Each row weighs by its error bar and the clean spread, which is Paule and Mandel's estimate."""
-    seen = ~np.isnan(values) & (weights > 0)
-    values, noise, weights, count = values[seen], noise[seen], weights[seen], int(weights[seen].sum())
+def _mean(name: str, group: Any, values: Array, noise: Array, given: _Weights) -> Share:
+    """Each row weighs by its error bar and the clean spread, as in Paule and Mandel's estimate, or by its design."""
+    seen = ~np.isnan(values) & (given.values > 0)
+    values, noise = values[seen], noise[seen] * (not given.of_design)
+    weights, count = given.take(seen).as_counts(values)
     if count < 2:
         return Share(name, group, float(values[0]) if count else np.nan, np.nan, np.nan, np.nan, count)
     plain = float(weights @ np.square(values - np.average(values, weights=weights))) / (count - 1)

@@ -1,5 +1,6 @@
 """Each command's options. The work is imported only when it is asked for, so that `--help` is quick."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +39,9 @@ Blank = Annotated[
     str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'. For pictures, also @mask.png.")
 ]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where a table leaves it in doubt.")]
+Header = Annotated[Literal["yes", "no"] | None, Option(help="Whether a table's first line is a header.")]
+Transpose = Annotated[bool, Option("--transpose", help="Each line of the file is a column of the data.")]
+BitOrder = Annotated[Literal["left", "right"], Option(help="At which end of a string of counts bit 0 is.")]
 Qubits = Annotated[str | None, Option(help="The qubit that each classical bit measured, from bit 0, as 3,5,8.")]
 Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers, as 500,784,500.")]
 Covariance = Annotated[Literal["full", "diagonal"] | None, Option(help="Of a Gaussian Boltzmann machine.")]
@@ -71,7 +75,11 @@ def _running(threads: int | None = None, scheduler: str | None = None) -> Iterat
         message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     except MemoryError as error:
         message = f"out of memory. {error}"
-    typer.echo(f"Error: {message}", err=True)
+    except Exception as error:
+        if os.environ.get("DEBOLT_TRACEBACK"):
+            raise
+        message = f"debolt failed with {type(error).__name__}: {error}. DEBOLT_TRACEBACK=1 shows where."
+    typer.echo(f"Error: {' '.join(message.splitlines())}", err=True)
     raise typer.Exit(1)
 
 
@@ -101,6 +109,9 @@ def fit(
     kind: Kinds = None,
     blank: Blank = None,
     decimal: Decimal = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    bit_order: BitOrder = "right",
     qubits: Qubits = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint beside the model file.")] = False,
     seed: Seed = 0,
@@ -112,7 +123,12 @@ def fit(
         from debolt.cli.fit import run
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
-        run(DataOptions(data, noise, columns, blank, decimal, qubits, kind), options, out, resume)
+        run(
+            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
+            options,
+            out,
+            resume,
+        )
 
 
 @app.command()
@@ -136,6 +152,9 @@ def denoise(
     columns: Columns = None,
     blank: Blank = None,
     decimal: Decimal = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    bit_order: BitOrder = "right",
     qubits: Qubits = None,
     json: Json = False,
     seed: Seed = 0,
@@ -149,7 +168,7 @@ def denoise(
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
         run(
-            DataOptions(data, noise, columns, blank, decimal, qubits, kind),
+            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
             options,
             Request(out, model, uncertainty, probabilities, json, draws),
         )
@@ -207,6 +226,9 @@ def score(
     columns: Columns = None,
     blank: Blank = None,
     decimal: Decimal = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    bit_order: BitOrder = "right",
     qubits: Qubits = None,
     json: Json = False,
     seed: Seed = 0,
@@ -219,7 +241,13 @@ def score(
         from debolt.cli.models import run_score
 
         options = ModelOptions(seed=seed, threads=threads, device=device)
-        run_score(model, DataOptions(data, noise, columns, blank, decimal, qubits), options, effort, json)
+        run_score(
+            model,
+            DataOptions(data, noise, columns, blank, decimal, qubits, None, header, transpose, bit_order),
+            options,
+            effort,
+            json,
+        )
 
 
 @app.command()
@@ -229,7 +257,7 @@ def curve(
     beta: Annotated[str | None, Option(help="Slopes, as 1,2,3. By default, spread along the curve.")] = None,
     out: Annotated[Path | None, Option("--out", "-o", help="A plot (.png, .pdf, .svg), .csv or .json.")] = None,
     test: Annotated[str | None, Option(help="Rows to measure on. By default a quarter of DATA is held out.")] = None,
-    prior: Annotated[Literal["boltzmann", "mixture", "table"] | None, Option(help="By default, a machine.")] = None,
+    prior: Annotated[Literal["boltzmann", "mixture", "table"] | None, Option(help="By default, the best.")] = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
     components: Components = None,
@@ -238,6 +266,9 @@ def curve(
     kind: Kinds = None,
     blank: Blank = None,
     decimal: Decimal = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    bit_order: BitOrder = "right",
     json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -249,7 +280,15 @@ def curve(
         from debolt.cli.curve import run
 
         options = ModelOptions(prior, hidden, covariance, None, components, steps, seed, threads, device)
-        run(DataOptions(data, None, columns, blank, decimal, kind=kind), options, distortion, beta, test, out, json)
+        run(
+            DataOptions(data, None, columns, blank, decimal, None, kind, header, transpose, bit_order),
+            options,
+            distortion,
+            beta,
+            test,
+            out,
+            json,
+        )
 
 
 @app.command()
@@ -258,19 +297,28 @@ def estimate(
     noise: Annotated[list[str], Option(help=_NOISES)],
     columns: Annotated[str | None, Option(help="The columns asked about, as A,B. For counts, bit numbers.")] = None,
     by: Annotated[str | None, Option(help="Group by these columns, which must be free of noise.")] = None,
+    on: Annotated[str | None, Option(help="Regress one masked answer on these columns, logistically.")] = None,
+    weights: Annotated[str | None, Option(help="The column of survey weights.")] = None,
     parity: Annotated[bool, Option("--parity", help="The mean of (−1)^(sum of the columns).")] = False,
     crosstab: Annotated[bool, Option("--crosstab", help="The share of each combination of the columns.")] = False,
     kind: Kinds = None,
     blank: Blank = None,
     decimal: Decimal = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    bit_order: BitOrder = "right",
     qubits: Qubits = None,
     json: Json = False,
 ) -> None:
     """Estimate clean shares or means, with standard errors and no model."""
     with _running():
-        from debolt.cli.estimate import run
+        from debolt.cli.estimate import Question, run
 
-        run(DataOptions(data, noise, columns, blank, decimal, qubits, kind), by, parity, crosstab, json)
+        run(
+            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
+            Question(by, on, weights, parity, crosstab),
+            json,
+        )
 
 
 @app.command()
@@ -289,9 +337,13 @@ def reproduce(
 
 
 @app.command()
-def info(model: Model, json: Json = False) -> None:
+def info(
+    model: Model,
+    plot: Annotated[Path | None, Option(help="Draw a machine's filters and training curve (.png, .pdf, .svg).")] = None,
+    json: Json = False,
+) -> None:
     """Describe a model file."""
     with _running():
         from debolt.cli.models import run_info
 
-        run_info(model, json)
+        run_info(model, plot, json)

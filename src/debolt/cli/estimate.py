@@ -1,7 +1,6 @@
 """debolt estimate."""
 
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -10,26 +9,40 @@ from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
 from debolt.columns import in_brief
-from debolt.files import fasta, sheets
 from debolt.files.names import split_name
+from debolt.files.tables import fasta, formats
 from debolt.sources.reading import Instructions, numbered_columns, read_source
 
 
-def run(data: DataOptions, by: str | None, parity: bool, crosstab: bool, as_json: bool) -> None:
-    if split_name(data.data)[0].suffix.lower() in (*sheets.SUFFIXES, *fasta.SUFFIXES):
-        source = read_source(data.data, Instructions(**data.told, by=by, informed=False))
+@dataclass(frozen=True)
+class Question:
+    by: str | None
+    on: str | None
+    weights: str | None
+    parity: bool
+    crosstab: bool
+
+
+def run(data: DataOptions, question: Question, as_json: bool) -> None:
+    others = [names for names in (question.by, question.on, question.weights) if names]
+    path, told = split_name(data.data)[0], Instructions(**data.told, by=others)
+    if formats.is_table(path) or path.suffix.lower() in fasta.SUFFIXES:
+        source = read_source(data.data, replace(told, informed=False))
     else:
-        source = read_source(data.data, replace(Instructions(**data.told, by=by), columns=None))
+        source = read_source(data.data, replace(told, columns=None))
         source = numbered_columns(source, None if data.columns is None else listed(data.columns, int, "--columns"))
-    questions: dict[str, Any] = {"by": source.groups(by), "parity": parity, "crosstab": crosstab}
     shares = estimate(
         source.rows(),
         source.noise,
+        by=source.groups(question.by),
+        on=source.others(question.on) if question.on else None,
+        parity=question.parity,
+        crosstab=question.crosstab,
         kind=source.visible,
         names=source.labels,
-        sample_weight=source.weights,
+        sample_weight=source.others(question.weights).squeeze(axis=1) if question.weights else None,
+        repeats=source.weights,
         blank="none",
-        **questions,
     )
     if against := [share.name for share in shares if not share.noise_fits]:
         progress.note(
