@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
 
 from debolt import Hamming, InputError, ProbabilityTable, blahut_arimoto, rate_distortion
 from debolt.analysis.curves import code_distortion
@@ -92,3 +94,22 @@ def test_rows_are_coded_by_their_nearest_word():
 def test_bad_input(rows, betas, message):
     with pytest.raises(InputError, match=message):
         rate_distortion(rows, "hamming", betas)
+
+
+def test_a_low_rank_mixture_wins_on_curved_data_and_is_scored_exactly():
+    generator = np.random.default_rng(0)
+    angles = generator.uniform(0, 2 * np.pi, (3000, 1)) * np.arange(1, 36)
+    rows = np.hstack([np.cos(angles), np.sin(angles)]) / np.tile(np.arange(1, 36), 2) ** 0.5
+    (point,) = rate_distortion(rows[:2800], "squared", [8], test=rows[2800:], random_state=0).points
+    assert point.prior == "low-rank mixture"
+    family, noise, logs, costs = point.model.families["reals"], 1 / 16, [], []
+    for mean, axes, variances in zip(
+        family.means @ family.basis + family.centre, family.axes @ family.basis, family.variances, strict=True
+    ):
+        covariance = axes.T * variances @ axes
+        logs.append(multivariate_normal.logpdf(rows[2800:], mean, covariance + noise * np.eye(70)))
+        left = noise * np.linalg.inv(covariance + noise * np.eye(70))
+        costs.append(np.square((rows[2800:] - mean) @ left).sum(axis=1) + np.trace(left @ covariance))
+    logs = np.array(logs) + np.log(point.model.weights)[:, None] + 35 * np.log(2 * np.pi * noise)
+    assert point.free_energy == pytest.approx(-logsumexp(logs, axis=0).mean(), rel=1e-3)
+    assert point.distortion == pytest.approx((softmax(logs, axis=0) * costs).sum(axis=0).mean(), rel=2e-3)

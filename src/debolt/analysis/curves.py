@@ -3,25 +3,32 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import brentq
 
 from debolt import parallel, progress
 from debolt.arrays import Array, blocks
+from debolt.batches import likelihood, posteriors
 from debolt.channels import DISTORTIONS, Distortion, as_channel
 from debolt.channels.base import checked_beta
 from debolt.coding import observed, training_rows
 from debolt.columns import Kind
 from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS
-from debolt.randomness import seed_from
+from debolt.observations import Observations
+from debolt.randomness import Stream, seed_from
 from debolt.rows import read_like
 from debolt.tilt import Moments
+from debolt.training.low_rank import MOST_COLUMNS, LowRankLearner
+from debolt.training.table import MOST_LISTED_BITS
 
 _FEWEST_ROWS = 20
 _MOST_CODE_BITS = 14
+_MOST_JUDGES = 1500
+_WIDE, _LARGE_LEAD = 64, 0.02  # columns, and a share of F
+_SHARED = {"n_jobs", "visible"}  # the options that every prior has
 _DEFAULT_SHARES = (0.8, 0.6, 0.42, 0.28, 0.18, 0.1, 0.05)
 
 
@@ -32,6 +39,7 @@ class Point:
     free_energy: F = R + βD in nats. The errors are standard errors, over the rows and from annealing.
     converged: false if annealing left F in doubt, in which case only `rate_error` should be believed.
     code_bits, code_distortion: what a random codebook of 2^code_bits rows from the learnt P(y) achieves.
+    model: the fitted estimator or, for a Gaussian or a low-rank mixture, the prior alone.
     """
 
     beta: float
@@ -74,8 +82,8 @@ def rate_distortion(
     distortion : "hamming", "squared", or `Hamming(up=…, down=…)`.
     betas : slopes in nats a unit of distortion. By default they are spread along the curve.
     test : the rows to measure on. By default a quarter of X is held out.
-    prior : "boltzmann", "mixture" or "table". "auto" is a Boltzmann machine, which for real data of a
-        few columns competes with a mixture, since any P(y) gives a bound.
+    prior : "boltzmann", "mixture" or "table". "auto" takes the best at each β, of those and of a Gaussian and a
+        mixture of many low-rank ones. It is chosen on some of the training rows, which are kept aside.
     options : for the prior's estimator.
     """
     kind = as_channel(distortion, DISTORTIONS)
@@ -90,20 +98,22 @@ def rate_distortion(
     if states.max() > 2:
         options["visible"] = {at: list(range(size)) for at, size in enumerate(states)}
     reference = kind.reference(training, states)
-    slopes = slopes or [_slope_for(reference, share) for share in _DEFAULT_SHARES]
-    few_real_columns = not bits and training.shape[1] <= 16 and set(options) <= {"n_jobs"}
-    priors = [prior] if prior != "auto" else ["boltzmann"] + ["mixture"] * few_real_columns
-    templates = [ESTIMATORS[name](random_state=seed, **options) for name in priors]
-    with progress.shown(verbose), progress.bar("Curve", len(slopes)) as report:
-        points = {max(slopes): _point(templates, kind.at(max(slopes)), training, held_out)}
+    slopes = slopes or [slope_for(reference, share) for share in _DEFAULT_SHARES]
+    templates = {
+        name: ESTIMATORS[name](random_state=seed, **own) for name, own in _rivals(prior, states, options).items()
+    }
+    with progress.shown(verbose), parallel.threads(options.get("n_jobs")), progress.bar("Curve", len(slopes)) as report:
+        contest = _Contest.of(templates, training, states, prior == "auto" and set(options) <= _SHARED, Stream(seed))
+        points = {max(slopes): (first := contest.point(kind.at(max(slopes)), held_out))[0]}
         # The others all start from the sharpest point, so that they can be worked anywhere, in any order.
-        if bits and priors == ["boltzmann"]:
-            templates = [copy.copy(points[max(slopes)].model).set_params(warm_start=True)]
-        jobs = [(templates, kind.at(beta), training, held_out) for beta in sorted(set(slopes))[:-1]]
-        for point in parallel.spread(_point, jobs):
+        if bits and first[1] is not None:
+            templates["boltzmann"] = copy.copy(first[1]).set_params(warm_start=True)
+        for point, _ in parallel.spread(
+            contest.point, [(kind.at(beta), held_out) for beta in sorted(set(slopes))[:-1]]
+        ):
             points[point.beta] = point
             report(len(points))
-    along = np.geomspace(_slope_for(reference, 0.999), 2 * max(*slopes, _slope_for(reference, 0.1)), 300)
+    along = np.geomspace(slope_for(reference, 0.999), 2 * max(*slopes, slope_for(reference, 0.1)), 300)
     distortions, rates = np.array([reference(beta) for beta in along]).T
     return Curve([points[beta] for beta in slopes], (distortions, rates), kind.reference_name, len(held_out))
 
@@ -137,15 +147,64 @@ def _split(given: list[Array], seed: int) -> tuple[Array, Array]:
     return rows[np.sort(order[held:])], rows[np.sort(order[:held])]
 
 
-def _point(templates: list[Any], channel: Distortion, training: Array, held_out: Array) -> Point:
-    models = [copy.copy(template).set_params(noise=channel).fit(training) for template in templates]
-    # Chosen on training rows, so that the held-out rows stay an honest test.
-    model = (
-        models[0] if len(models) == 1 else max(models, key=lambda m: m.likelihood(training[:20_000], effort=0.1).mean)
-    )
-    result = model.likelihood(held_out, effort=_effort(held_out))
-    batches, states = model.posterior_batches(held_out, spread=True), model.columns_.states
-    distortions = np.concatenate([channel.distortion(held_out[part], states, own) for part, own in batches])
+def _rivals(prior: str, states: Array, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The estimators to try, each with its options. A mixture of many columns would be far the slowest."""
+    if prior != "auto" or not set(options) <= _SHARED:
+        return {"boltzmann" if prior == "auto" else prior: options}
+    rivals = {"boltzmann": options} | ({"mixture": options} if len(states) <= (64 if states.any() else 16) else {})
+    return rivals | ({"table": options} if (states == 2).all() and len(states) <= MOST_LISTED_BITS else {})
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """Every prior gives an upper bound, so the best may be taken. `judges` are rows that only choose it."""
+
+    templates: dict[str, Any]
+    training: Array
+    judges: Array
+    states: Array
+    low_rank: LowRankLearner | None
+    stream: Stream
+
+    @classmethod
+    def of(cls, templates: dict[str, Any], rows: Array, states: Array, is_open: bool, stream: Stream) -> Self:
+        order = stream["judges"].generator().permutation(len(rows))
+        judges, training = (
+            rows[np.sort(own)] for own in np.split(order, [min(len(rows) // 8, _MOST_JUDGES) * is_open])
+        )
+        suited = is_open and not states.any() and len(states) <= MOST_COLUMNS
+        return cls(
+            templates,
+            training,
+            judges,
+            states,
+            LowRankLearner(training, stream["low rank"]) if suited else None,
+            stream,
+        )
+
+    def point(self, channel: Distortion, held_out: Array) -> tuple[Point, Any]:
+        """With the machine, if one was fitted."""
+        judges, scores, models = Observations.checked(self.judges, channel, self.states), [], []
+
+        def enter(prior: Any, model: Any) -> None:
+            models.append((prior, model))
+            scores.append(likelihood(prior, judges, self.stream["judge"], 0.02).mean if len(judges) else 0.0)
+
+        for fit in (self.low_rank.gaussian, self.low_rank.mixture) if self.low_rank else ():
+            enter(prior := fit(0.5 / channel.beta), prior)
+        # Hidden units move only a Gaussian's mean, so on wide rows they can't make up a mixture's large lead.
+        if not (self.low_rank and len(self.states) > _WIDE and scores[1] - scores[0] > _LARGE_LEAD * abs(scores[0])):
+            for template in self.templates.values():
+                enter((model := copy.copy(template).set_params(noise=channel).fit(self.training)).running_prior, model)
+        point = _measured(*models[np.argmax(scores)], Observations.checked(held_out, channel, self.states), self.stream)
+        return point, next((model for prior, model in models if prior.name == "boltzmann"), None)
+
+
+def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Point:
+    channel: Any = data.channel
+    held_out, states, result = data.values, data.states, likelihood(prior, data, stream["score"], _effort(data.values))
+    parts = posteriors(prior, data, stream["code"], spread=True)
+    distortions = np.concatenate([channel.distortion(held_out[part], states, own) for part, own in parts])
     rates = (-result.rows - channel.beta * distortions) / np.log(2)
 
     def error(values: Array, shared: float = 0.0) -> float:
@@ -162,9 +221,11 @@ def _point(templates: list[Any], channel: Distortion, training: Array, held_out:
         free_energy=-result.mean,
         free_energy_error=error(result.rows, result.standard_error),
         converged=result.converged,
-        prior=model.prior_.name,
+        prior="gaussian" if prior is model and len(prior.weights) == 1 else prior.name,
         code_bits=bits,
-        code_distortion=None if bits is None else code_distortion(model.sample(2**bits), held_out, states, channel),
+        code_distortion=None
+        if bits is None
+        else code_distortion(prior.sample(2**bits, stream["words"]), held_out, states, channel),
         model=model,
     )
 
@@ -184,7 +245,7 @@ def code_distortion(codebook: Array, rows: Array, states: Array, channel: Distor
     return float(channel.distortion(rows, states, Moments(words[np.concatenate(nearest)])).mean())
 
 
-def _slope_for(reference: Any, share: float) -> float:
+def slope_for(reference: Any, share: float) -> float:
     """The β at which the reference's distortion is this share of its largest."""
     most = reference(1e-30)[0]
     if most <= 0:

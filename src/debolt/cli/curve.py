@@ -9,8 +9,9 @@ from debolt.channels import DISTORTIONS, as_channel
 from debolt.cli.options import DataOptions, ModelOptions, listed
 from debolt.cli.printing import json_text, print_table
 from debolt.errors import InputError
-from debolt.files import sheets
 from debolt.files.atomic import check_output, replacing
+from debolt.files.tables import formats
+from debolt.files.tables.column import as_array
 from debolt.sources.reading import Instructions, read_source
 
 
@@ -51,8 +52,8 @@ def run(
             if out.suffix.lower() == ".json":
                 draft.write_text(content + "\n")
             elif out.suffix.lower() == ".csv":
-                sheets.write_text(
-                    draft, sheets.Sheet([]), [list(points[0]), *(list(point.values()) for point in points)]
+                formats.write_new(
+                    draft, list(points[0]), [as_array([own[name] for own in points]) for name in points[0]]
                 )
             else:
                 plots.curve_figure(curve).savefig(draft, dpi=120)
@@ -70,11 +71,12 @@ def _print_curve(curve: Curve) -> None:
     rows = [
         [
             f"{point.beta:g}",
+            point.prior,
             f"{point.distortion:.4g} ± {point.distortion_error:.2g}",
             f"{point.rate:.3f} ± {point.rate_error:.3f}" + " NOT CONVERGED" * (not point.converged),
             "" if point.code_bits is None else f"{point.code_distortion:.4g} at {point.code_bits} bits",
         ]
         for point in curve.points
     ]
-    print_table(["β", "distortion a row", "rate, bits a row", "a random codebook's distortion"], rows)
+    print_table(["β", "prior", "distortion a row", "rate, bits a row", "a random codebook's distortion"], rows)
     print(f"Each point is an upper bound on the true curve, measured on {curve.held_out_rows:,} held-out rows.")
