@@ -1,13 +1,20 @@
 """Theorem 3, choosing β, and the measures of samples."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
+from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 
 from conftest import clustered_bits, clustered_points, machine
-from debolt import Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
+from debolt import BoltzmannMachine, Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
+from debolt.analysis import model_denoising
+from debolt.analysis.excess import excess_by_column, excess_covariance
 from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
+from debolt.experiments import talk
+from debolt.randomness import Stream
 from oracles import Reference
 
 
@@ -50,12 +57,62 @@ def test_a_level_is_reached(noisy_table):
     assert (draws != rows).sum(axis=1).mean() == pytest.approx(0.5, rel=0.06)
 
 
-def test_clean_rows_choose_the_true_noise():
-    clean = clustered_points(4000)
-    noisy = Mixture(3, random_state=0).fit(Gaussian(1.0).corrupt(clean, 1))
-    choice = denoise_model(noisy, data=clean, n_samples=5000).beta_choice_
-    assert 0.2 < choice.beta < 0.8
-    assert choice.chosen.frechet < choice.frechet_before / 3
+@pytest.mark.parametrize("model", [Mixture(3, random_state=0), BoltzmannMachine((6,), n_steps=500, random_state=0)])
+def test_clean_rows_show_the_noise_s_whole_covariance(model):
+    clean, root = clustered_points(4000), np.array([[1.0, 0.6], [0, 0.3]])
+    noisy = clean + np.random.default_rng(1).normal(size=clean.shape) @ root
+    found = excess_covariance(noisy, clean, Stream(0))
+    np.testing.assert_allclose(found.noise, root.T @ root, atol=0.2)
+    options = {"n_steps": 500} if isinstance(model, BoltzmannMachine) else {}
+    denoised = denoise_model(model.fit(noisy), data=clean, n_samples=5000, **options)
+    choice = denoised.beta_choice_
+    assert choice.beta == pytest.approx(1 / np.trace(root.T @ root), rel=0.4)
+    assert choice.chosen.frechet < choice.frechet_before / 2
+    assert denoised.score(clean, noise=None) > model.score(clean) + 0.4
+
+
+def test_the_rows_set_the_noise_and_not_the_mean(monkeypatch):
+    """Past the axes that are learnt, the result is the Gaussian that the noise leaves."""
+    monkeypatch.setattr(model_denoising, "_LEARNT_AXES", 2)
+    generator = np.random.default_rng(0)
+    clean = generator.normal(size=(3000, 6)) * [3, 2, 1, 0.5, 0.3, 0.2] @ np.linalg.qr(generator.normal(size=(6, 6)))[0]
+    noisy = BoltzmannMachine((2,), n_steps=50, random_state=0).fit(Gaussian(1.0).corrupt(clean, 1) + 0.1)
+    samples = denoise_model(noisy, data=clean, n_samples=20_000, n_steps=50).sample(20_000)
+    np.testing.assert_allclose(*(np.linalg.eigvalsh(np.cov(own.T)) for own in (samples, clean)), rtol=0.15)
+    np.testing.assert_allclose(samples.mean(axis=0), noisy.sample(20_000).mean(axis=0), atol=0.06)
+
+
+def test_flip_rates_are_found_for_each_column():
+    clean, up = clustered_bits(30_000, 40, (0.3, 0.3, 0.2, 0.2))[0], np.tile([0.05, 0.2], 20)
+    found = excess_by_column(Flip(up, 0.1).corrupt(clean, 0), clean[:3000], np.full(40, 2))
+    varied = np.ptp(clean, axis=0) > 0
+    np.testing.assert_allclose(found.up[varied], up[varied], atol=0.05)
+    assert np.abs(found.down - 0.1)[varied].mean() < 0.02
+    categories = np.random.default_rng(0).choice(4, (20_000, 1), p=[0.6, 0.2, 0.1, 0.1]).repeat(3, axis=1)
+    found = excess_by_column(Flip(0.2).corrupt(categories, 0), categories[:2000], np.full(3, 4))
+    np.testing.assert_allclose(found.up, 0.2, atol=0.025)
+
+
+def test_clean_rows_mend_a_model_of_bits(noisy_table):
+    noisy, clean = noisy_table
+    found, told = (
+        denoise_model(noisy, n_samples=20_000, **own) for own in ({"data": clean[:1000]}, {"noise": Flip(0.1)})
+    )
+    before, after, best = (model.score(clean, noise=None) for model in (noisy, found, told))
+    assert after - before > 0.9 * (best - before)
+
+
+def test_reproduce_lfw_on_a_few_small_faces(debolt, monkeypatch):
+    monkeypatch.setitem(talk.QUICK_DESIGNS, "lfw", talk.Design((6, 4), (5, 250), 60, 10, 10, 600, 60, 2, 0.001))
+    generator = np.random.default_rng(0)
+    faces = 128 + 150 * gaussian_filter(generator.normal(size=(500, 6, 6)), (0, 1.5, 1.5))
+    np.savez("faces.npz", train=faces[:400], test=faces[400:])
+    debolt("reproduce", "lfw", "--data", "faces.npz", "--quick", "--out", "run")
+    rows = {row["key"]: row for row in json.loads((debolt.folder / "run/report.json").read_text())["rows"]}
+    assert {"real", "beta-5", "beta-250", "gaussian", "longer"} < rows.keys()
+    assert rows["chosen"]["log_likelihood"][0] > rows["noisy"]["log_likelihood"][0]
+    assert rows["chosen"]["frechet"][0] < rows["noisy"]["frechet"][0]
+    assert (debolt.folder / "run/figure.png").stat().st_size > 5000
 
 
 def test_a_model_that_no_beta_helps_is_kept():

@@ -20,10 +20,11 @@ _ASYMMETRY = 0.15  # About how far unequal flips can mislead an estimate from a 
 
 @dataclass(frozen=True)
 class Covariances:
-    """Of the noise, and of what is left of the samples without it."""
+    """Of the noise, and of what is left of the samples without it. largest_share: the noise's, on any axis."""
 
     noise: Array
     clean: Array
+    largest_share: float
 
 
 def excess_covariance(samples: Array, rows: Array, stream: Stream) -> Covariances:
@@ -31,7 +32,8 @@ def excess_covariance(samples: Array, rows: Array, stream: Stream) -> Covariance
     of_samples, of_rows = (_covariance(own, stream) for own in (samples, rows))
     shares, axes = eigh(of_rows, of_samples)
     loading, noise = matmul(of_samples, axes), np.clip(1 - shares, _LEAST_SHARE, 1 - 1e-9)
-    return Covariances(*(matmul(loading * own, loading.T) for own in (noise, 1 - noise)))
+    excess = matmul(loading * noise, loading.T)
+    return Covariances(excess, of_samples - excess, float(noise.max()))
 
 
 def excess_by_column(samples: Array, rows: Array, states: Array) -> Channel:

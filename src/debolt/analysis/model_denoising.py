@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 from sklearn.utils.validation import check_is_fitted
 
+from debolt.analysis.curves import slope_for
 from debolt.analysis.excess import excess_by_column, excess_covariance
 from debolt.analysis.measures import frechet_distance
 from debolt.arrays import Array
@@ -29,6 +30,7 @@ _TRIAL_STEPS = 800
 _LEVEL_TOLERANCE = 0.02
 _MOST_TRIALS = 9
 _LEARNT_AXES = 128  # Past these the noise drowns all that isn't Gaussian, and a fit would only learn the samples' luck.
+_FAINT = 0.05  # A noise with no more of the variance on any axis isn't worth a fit.
 _MOST_SCORED, _JUDGING_EFFORT = 500, 0.02
 
 
@@ -140,6 +142,11 @@ class Student:
     def most_distortion(self) -> float:
         return self.distortion.largest(self.samples, self.states)
 
+    @property
+    def starts_nearly_right(self) -> bool:
+        """A wide machine of full covariance starts with the right two moments, which all but settle its distortion."""
+        return not self.template.warm_start and self.template.covariance == "full" and len(self.states) > 64
+
     def varied(self, covariance: str, **options: Any) -> "Student":
         """With the same samples."""
         other = copy.copy(self)
@@ -149,9 +156,9 @@ class Student:
     def fit(self, channel: Channel, trial: bool = False) -> Any:
         student = copy.copy(self.template).set_params(noise=channel)
         if trial and "n_steps" in student.get_params():
-            # A full covariance starts with the right two moments, which is nearly all that a trial measures.
-            closed_form = not student.warm_start and student.covariance == "full" and self.samples.shape[1] > 64
-            student.set_params(**{"hidden": (1,), "n_steps": 1} if closed_form else {"n_steps": _TRIAL_STEPS})
+            student.set_params(
+                **{"hidden": (1,), "n_steps": 1} if self.starts_nearly_right else {"n_steps": _TRIAL_STEPS}
+            )
         columns = self.model.columns_
         numbers = {at: own for at, own in columns.categories.items() if not isinstance(own[-1], str)}
         rows = Rows(with_labels(self.samples, numbers), columns.shape)
@@ -170,6 +177,8 @@ class Student:
             noise = excess_by_column(self.samples, rows, self.states)
             return self.fit(noise), noise
         found, centre = excess_covariance(self.samples, rows, Stream(self.seed)["excess"]), self.samples.mean(axis=0)
+        if found.largest_share < _FAINT:
+            return self.model, Gaussian(np.zeros(len(centre)))
         variances, axes = (own[..., ::-1] for own in np.linalg.eigh(found.clean))
         leading, minor = np.split(axes, [_LEARNT_AXES], axis=1)
         # On axes that make the noise white, Theorem 2 holds with one β.
@@ -188,7 +197,7 @@ class Student:
         return Trial(beta, self.distortion_under(student, self.distortion.at(beta)))
 
     def distortion_under(self, student: Any, channel: Channel) -> float:
-        """The mean a row, from samples to their posterior draws. It is NaN where no one distortion suits the columns."""
+        """The mean a row, from samples to their posterior draws. It is NaN for reals beside other columns."""
         if self.states.any() and not self.states.all():
             return np.nan
         rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
@@ -307,5 +316,11 @@ def _add_talk_level(student: Student, rows: Array, choice: BetaChoice) -> None:
     choice.talk_level = level = float(
         student.distortion.distortion(rows, student.states, Moments(later.astype(np.float64))).mean()
     )
-    if 0 < level < 0.98 * student.most_distortion:
+    if not 0 < level < 0.98 * student.most_distortion:
+        return
+    if student.starts_nearly_right:
+        choice.talk_beta = slope_for(
+            student.distortion.reference(student.samples, student.states), level / student.most_distortion
+        )
+    else:
         choice.talk_beta, _ = _search_level(student, level, [], lambda beta: student.at(beta, trial=True), None)

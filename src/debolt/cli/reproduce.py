@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from debolt import plots
+from debolt import channels, plots
 from debolt.cli.models import choice_text
 from debolt.cli.printing import json_text, table_text
 from debolt.experiments import faces as face_sets
@@ -16,10 +16,9 @@ def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int
     design = (talk.QUICK_DESIGNS if quick else talk.DESIGNS)[experiment]
     folder.mkdir(parents=True, exist_ok=True)
     check_output(folder / "report.txt", [data] if data else [])
-    choose = experiment == "lfw" and not quick
-    report = talk.run(faces, design, seed, choose, lambda key, model: model.save(folder / f"{key}.safetensors"))
+    report = talk.run(faces, design, seed, lambda key, model: model.save(folder / f"{key}.safetensors"))
 
-    shown = [report.entries[key] for key in ("noisy", *(f"beta-{beta:g}" for beta in design.betas))]
+    shown = [report.entries[key] for key in ("noisy", *(f"beta-{beta:g}" for beta in design.betas), "chosen")]
     panels = [(entry.name, entry.pictures) for entry in shown]
     with replacing(folder / "figure.png") as draft:
         plots.draw_panels(draft, panels, columns=2, across=6 if experiment == "lfw" else 4, limits=faces.limits)
@@ -33,7 +32,7 @@ def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int
         }
         for key, entry in report.entries.items()
     ]
-    choice = report.choice and asdict(report.choice)
+    choice = report.choice and asdict(report.choice) | {"noise": channels.stored(report.choice.noise)}
     text = _text(report, faces.scale, design.seeds)
     facts = {"experiment": experiment, "scale": faces.scale, "design": asdict(design), "rows": rows, "choice": choice}
     for name, content in (("report.txt", text), ("report.json", json_text(facts))):
@@ -65,7 +64,7 @@ def _text(report: talk.Report, scale: str, seeds: int) -> str:
         "A nearest distance well under the floor's, which is of held-out faces, shows copying.",
         "Log-likelihood is in nats a held-out face. "
         + (
-            f"It fell for: {'; '.join(fell)}. Denoising removes detail that real faces have."
+            f"It fell for: {'; '.join(fell)}. One β on every axis removes detail that real faces have."
             if fell
             else "It didn't fall."
         ),

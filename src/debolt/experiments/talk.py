@@ -65,11 +65,8 @@ class Report:
     choice: BetaChoice | None = None
 
 
-def run(faces: Faces, design: Design, seed: int, choose: bool, keep: Callable[[str, Any], None]) -> Report:
-    """With `choose`, β is also chosen from the training rows. Otherwise the middle one stands in for it.
-
-    `keep` is given each machine as soon as it is made, so that a later failure doesn't lose it.
-    """
+def run(faces: Faces, design: Design, seed: int, keep: Callable[[str, Any], None]) -> Report:
+    """`keep` is given each machine as soon as it is made, so that a later failure doesn't lose it."""
     report = Report()
 
     def add(key: str, name: str, draw: Callable[[int], Array] | None = None, model: Any = None) -> None:
@@ -101,12 +98,9 @@ def run(faces: Faces, design: Design, seed: int, choose: bool, keep: Callable[[s
             model=student.varied("full", n_steps=design.figure_steps).at(beta),
         )
     beta = design.betas[len(design.betas) // 2]
-    if choose:
-        report.choice = BetaChoice()
-        chosen = fit_to_rows(student, faces.training.reshape(len(faces.training), -1), report.choice)
-        if report.choice.beta is not None:
-            beta = report.choice.beta
-            add("chosen", f"denoised, β = {beta:.3g} from the training faces", model=chosen)
+    report.choice = BetaChoice()
+    chosen = fit_to_rows(student, faces.training.reshape(len(faces.training), -1), report.choice)
+    add("chosen", "denoised, under the noise that the training faces show", model=chosen)
     diagonal = student.varied("diagonal").at(beta)
     add("diagonal", f"denoised with diagonal covariance, β = {beta:.3g}", model=diagonal)
 
