@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import logit
 from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -9,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from conftest import clustered_bits, clustered_points
-from debolt import BoltzmannMachine, Flip, Gaussian, InputError, Mixture, ProbabilityTable, SquaredError
+from debolt import BoltzmannMachine, Flip, Gaussian, InputError, Mixture, ProbabilityTable, SquaredError, load
 
 SHUFFLED = "the check shuffles the rows, and which rows are held out and batched together follows their order"
 CANNOT_APPLY = {
@@ -141,3 +142,30 @@ def test_a_small_beta_is_never_refused_for_its_units(make):
 def test_a_machine_past_the_limits_is_refused_at_once():
     with pytest.raises(InputError, match="too large"):
         BoltzmannMachine((10**9,)).fit([[0, 1]])
+
+
+def test_a_machine_takes_validation_rows_and_a_callback(debolt):
+    rows, seen = (np.random.default_rng(0).random((500, 4)) < 0.3).repeat(4, axis=1).reshape(500, 4, 4), []
+    model = BoltzmannMachine((5,), n_steps=240, visible="binary", random_state=0).fit(rows[:400], X_val=rows[400:])
+    assert len(model.history_) > 20
+    assert model.history_[-1].held_out == pytest.approx(model.score(rows[400:]), abs=1e-3)
+
+    def watch(machine, check):
+        seen.append((check.held_out, machine.score(rows[400:])))
+        return check.step >= 50
+
+    stopped = BoltzmannMachine(**model.get_params() | {"callback": watch}).fit(rows[:400], X_val=rows[400:])
+    assert stopped.history_ == model.history_[: len(seen)] and stopped.history_[-1].step == 50
+    np.testing.assert_allclose(*np.transpose(seen), atol=1e-3)
+    stopped.save("m.safetensors")
+    assert load("m.safetensors").history_ == stopped.history_
+    debolt("info", "m.safetensors", "--plot", "m.png")
+    assert (debolt.folder / "m.png").stat().st_size > 5000
+
+
+@pytest.mark.parametrize("bits", [True, False])
+def test_components_are_what_a_row_adds_to_the_hidden_log_odds(bits):
+    rows = np.random.default_rng(0).normal(size=(200, 3)) @ [[1, 2, 0], [0, 1, 1], [0, 0, 3]]
+    model = BoltzmannMachine((2,), n_steps=30, random_state=0).fit(rows > 0 if bits else rows)
+    log_odds = logit(model.transform(np.eye(4, 3)))
+    np.testing.assert_allclose(model.components_, (log_odds[:3] - log_odds[3]).T, atol=1e-4)

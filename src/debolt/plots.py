@@ -1,6 +1,7 @@
 """Pictures that debolt draws."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from debolt.arrays import Array
 from debolt.errors import InputError
 
 SUFFIXES = (".png", ".pdf", ".svg")
+
+_MOST_FILTERS = 64
 
 
 def picture_shape(row_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -64,7 +67,10 @@ def curve_figure(curve: Any) -> Figure:
     axes = figure.add_subplot()
     axes.plot(*curve.reference, color="0.55", linestyle="--", label=curve.reference_name)
     values = np.array([(p.distortion, p.rate, p.rate_error, p.distortion_error) for p in points]).T
-    axes.errorbar(*values, marker="o", markersize=4, label="debolt: an upper bound, on held-out rows")
+    axes.errorbar(*values, label="debolt: an upper bound, on held-out rows")
+    for name, marker in zip(dict.fromkeys(point.prior for point in points), cycle("oDPvX*")):
+        own = values[:2, [point.prior == name for point in points]]
+        axes.plot(*own, marker, color="tab:blue", markersize=6, label=f"its prior: {name}")
     if doubtful := [(p.distortion, p.rate) for p in points if not p.converged]:
         axes.plot(*zip(*doubtful, strict=True), "x", markersize=10, color="red", label="annealing hasn't converged")
     codes = [(p.code_distortion, p.code_bits) for p in points if p.code_bits is not None]
@@ -76,4 +82,37 @@ def curve_figure(curve: Any) -> Figure:
     axes.set(xlabel="distortion a row", ylabel="rate, bits a row", xlim=(0, None), ylim=(0, top))
     axes.grid(alpha=0.25)
     axes.legend()
+    return figure
+
+
+def machine_figure(model: Any) -> Figure:
+    """Its strongest filters, as pictures if its rows are those, and its training curve."""
+    figure, filters = Figure((11, 5), layout="constrained"), model.components_
+    left, right = figure.subplots(1, 2)
+    shown = filters[np.argsort(-np.linalg.norm(filters, axis=1))[:_MOST_FILTERS]]
+    shown = shown / (np.abs(shown).max(axis=1, keepdims=True) + 1e-30)
+    left.set_title(f"The {len(shown)} strongest of {len(filters)} filters, each at its own scale")
+    try:
+        rows = shown.reshape(len(shown), *model.row_shape_)
+        left.imshow(mosaic(rows, int(np.ceil(len(shown) ** 0.5)), (-1, 1)), cmap="gray", vmin=0, vmax=1)
+        left.set_axis_off()
+    except ValueError:
+        figure.colorbar(left.imshow(shown, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest"))
+        left.set(xlabel="visible unit", ylabel="hidden unit")
+        if (names := model.column_names_) and len(names) == shown.shape[1] <= 40:
+            left.set_xticks(range(len(names)), names, rotation=90, parse_math=False)
+    checks = [own for own in getattr(model, "history_", ()) if own.verdict != "diverged"]
+    for name in ("training", "held_out") if checks else ():
+        right.plot(
+            [own.step for own in checks],
+            [getattr(own, name) for own in checks],
+            ".-",
+            label=name.replace("_", "-") + " rows",
+        )
+    right.set(
+        title="Training" if checks else "No training curve is stored", xlabel="step", ylabel="log-likelihood a row"
+    )
+    if checks:
+        right.legend()
+        right.grid(alpha=0.25)
     return figure

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
+_hidden: ContextVar[bool] = ContextVar("hidden", default=False)
 
 
 @contextmanager
@@ -32,11 +33,17 @@ def shown(wanted: bool = True) -> Iterator[None]:
 @contextmanager
 def hidden() -> Iterator[None]:
     """Draw nothing for the work done inside this block."""
-    token = _display.set(None)
+    token, aside = _display.set(None), _hidden.set(True)
     try:
         yield
     finally:
         _display.reset(token)
+        _hidden.reset(aside)
+
+
+def is_hidden() -> bool:
+    """Whether the work is only a step of some other, which nobody will look into."""
+    return _hidden.get()
 
 
 @contextmanager

@@ -1,18 +1,20 @@
 """The commands that start from a model file: denoise-model, sample, score and info."""
 
 from pathlib import Path
+from typing import Any
 
 from debolt import channels, progress
 from debolt.analysis.model_denoising import BetaChoice, denoise_model
 from debolt.cli.denoisers import facts_of, saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
-from debolt.cli.outputs import check_model_output, check_rows_output, write_rows
+from debolt.cli.outputs import check_model_output, check_rows_output, keeping, write_rows
 from debolt.cli.printing import print_json, table_text
 from debolt.columns import in_brief
 from debolt.denoiser.estimator import Denoiser
 from debolt.denoiser.pictures import model_rows
 from debolt.errors import InputError
 from debolt.files.archive import format_version
+from debolt.files.atomic import check_output, replacing
 from debolt.pictures.denoiser import PatchDenoiser
 from debolt.sources.noise import noise_of_model
 
@@ -58,7 +60,8 @@ def run_denoise_model(
         **parameters,
     )
     written = Denoiser.around(result if denoiser.model_ is model else PatchDenoiser.around(result))
-    written.save(out)
+    with keeping(written):
+        written.save(out)
     if level is not None or data is not None:
         print(choice_text(result.beta_choice_))
     print(f"Wrote {out}: {summary(written)}.")
@@ -130,9 +133,23 @@ def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: floa
     source.report_failures()
 
 
-def run_info(path: Path, as_json: bool) -> None:
+def _draw(model: Any, out: Path, path: Path) -> None:
+    from debolt import plots
+
+    check_output(out, [path])
+    if model.prior_.name != "boltzmann" or out.suffix.lower() not in plots.SUFFIXES:
+        raise InputError(
+            f"--plot draws a Boltzmann machine, as {', '.join(plots.SUFFIXES)}. {path} holds a {model.prior_.name}."
+        )
+    with replacing(out) as draft:
+        plots.machine_figure(model).savefig(draft, dpi=110)
+
+
+def run_info(path: Path, plot: Path | None, as_json: bool) -> None:
     denoiser = saved_denoiser(path, DataOptions(""), ModelOptions())
     model, version = denoiser.row_model_, format_version(path)
+    if plot is not None:
+        _draw(model, plot, path)
     if as_json:
         shape = {"columns": model.n_features_in_, "row_shape": model.row_shape_, "column_names": model.column_names_}
         noise = {"noise": channels.stored(model.noise_), "needs_noise": model.needs_noise_}

@@ -1,20 +1,22 @@
 """The Boltzmann machine as a scikit-learn estimator."""
 
+import copy
 import numbers
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
 
 from debolt import progress
 from debolt.arrays import Array
 from debolt.batches import in_batches, likelihood
 from debolt.channels import Channel, Distortion, Exact, as_channel
 from debolt.coding import training_rows
-from debolt.columns import Columns
+from debolt.columns import Columns, positions
 from debolt.errors import DivergenceError, InputError, finite
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.observations import Observations
@@ -24,12 +26,12 @@ from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
 from debolt.priors.recoded import Code, inner_and_code, recoded
 from debolt.randomness import Stream, seed_from
-from debolt.rows import is_frame
+from debolt.rows import is_frame, read_alike
 from debolt.training import codes, machines
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.folds import Folds, is_ahead
 from debolt.training.loop import Schedule, batches, take_steps
-from debolt.training.validation import BLOW_UPS, Split, validated_training
+from debolt.training.validation import BLOW_UPS, Check, Split, validated_training
 
 _ONLINE_ROWS = 10_000  # What `partial_fit` sizes a machine for, since it can't know.
 _MANY_REALS = 32
@@ -61,6 +63,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         Temper the model's chains, or sum exactly where that is cheap. Plain chains can collapse.
     warm_start : bool
         Let `fit` go on from the machine already fitted.
+    callback : function of (model, check), optional
+        Called at each entry of `history_`, with a copy of the machine as it then is. If it returns true, the fit stops.
     random_state : int, generator or None
     n_jobs : int or None
         Threads; None is every core. The result doesn't depend on it.
@@ -72,7 +76,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     Attributes
     ----------
     recipe_ : the training settings used.
-    history_ : the held-out checks made during training.
+    components_ : the first layer's filters, (hidden units, visible units).
+    history_ : the held-out checks made during training, each with its `step`, `training` and `held_out`.
     held_out_ : the rows that those were made on, which are never trained on. Under `sample_weight`, a row
         is listed once for each of its repeats that is held out.
     """
@@ -94,6 +99,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         sweeps: Any = "auto",
         tempering: bool = True,
         warm_start: bool = False,
+        callback: Callable[["BoltzmannMachine", Check], Any] | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         device: str | None = None,
@@ -110,6 +116,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         self.sweeps = sweeps
         self.tempering = tempering
         self.warm_start = warm_start
+        self.callback = callback
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.device = device
@@ -145,6 +152,50 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         bits that are on their own, and a real that was given levels is those.
         """
         return parameters_of(inner_and_code(self.prior_)[0])
+
+    @property
+    def components_(self) -> Array:
+        """What each hidden unit's log-odds gain for each unit of a row, as in `BernoulliRBM`."""
+        check_is_fitted(self)
+        machine = inner_and_code(self.prior_)[0]
+        first, gaussian = (
+            parameters_of(machine)["weights"][0].T,
+            np.repeat(machine.states == 0, np.where(machine.states > 2, machine.states, 1)),
+        )
+        if machine.whitening is not None:
+            first[:, gaussian] = (machine.whitening.whiten(np.eye(gaussian.sum())) @ machine.real_weights).T
+        return first
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        errors: Any = None,
+        sample_weight: Any = None,
+        checkpoint: Any = None,
+        resume: bool = False,
+        *,
+        X_val: Any = None,
+    ) -> Self:
+        """As for any estimator. `X_val` are rows to hold out, under the same noise, in place of some of `X`."""
+        if X_val is None:
+            return super().fit(X, y, errors, sample_weight, checkpoint, resume)
+        if sample_weight is not None or errors is not None:
+            raise InputError("X_val can't go with sample_weight or errors, which belong to the rows of X")
+        if is_frame(X) and is_frame(X_val):
+            import pandas as pd
+
+            both = pd.concat(
+                [X, X_val.iloc[:, positions(X_val.columns, X.columns, "X_val's columns")].set_axis(X.columns, axis=1)]
+            )
+        else:
+            rows, others = read_alike(X, X_val)
+            both = np.vstack([rows.values, others.values]).reshape(-1, *rows.row_shape)
+        self._given_out = np.shape(X_val)[0]
+        try:
+            return super().fit(both, checkpoint=checkpoint, resume=resume)
+        finally:
+            del self._given_out
 
     def transform(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
         """The top layer's probabilities given each row, by mean field: (rows, top layer)."""
@@ -226,6 +277,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         code: Code | None = None
+        self._learning = columns
         if self._is_warm:
             code = inner_and_code(self.prior_)[1]
             if code is not None and not np.array_equal(code.outer_states, data.states):
@@ -243,7 +295,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             return None
         folds, scores = Folds.of(data.repeated(10**6, stream), stream), []
         for own in (code, None):
-            trial = clone(self).set_params(n_steps=_TRIAL_STEPS)
+            trial = clone(self).set_params(n_steps=_TRIAL_STEPS, callback=None)
             with progress.hidden():
                 prior = trial.learn(folds.training(0).recoded(own), stream, None, np.ones(data.shape[1], bool))
                 held_out = data.take(folds.held_out(0)[:200])
@@ -254,7 +306,10 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         self, data: Observations, stream: Stream, checkpoint: Checkpoint | None, ordered: Array | None = None
     ) -> Machine:
         self._online, data = None, data.repeated()
-        split, fitted = Split.of(data, stream["split"]), inner_and_code(self.prior_)[0] if self._is_warm else None
+        split, fitted = (
+            Split.of(data, stream["split"], getattr(self, "_given_out", 0)),
+            inner_and_code(self.prior_)[0] if self._is_warm else None,
+        )
         design = replace(self._design(len(data)), ordered=ordered)
         learner = machines.new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
         self.recipe_ = recipe = learner.recipe
@@ -262,19 +317,26 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
         self.history_ = saved.checks if saved else []
         with progress.bar("Training", recipe.steps) as report:
-            for step, validation in validated_training(learner, data, schedule, split, stream, effort, saved):
+            for step, validation in validated_training(
+                learner, data, schedule, split, stream, effort, saved, not progress.is_hidden()
+            ):
                 report(step)
                 if validation:
                     self.history_ = validation.checks
-                if validation and checkpoint:
+                if validation and checkpoint and validation.checks[-1].verdict != "seen":
                     checkpoint.write(learner, validation)
-        verdicts = [check.verdict for check in self.history_]
+                if validation and self.callback and self.callback(self._as_it_is(learner, data), validation.checks[-1]):
+                    break
+        verdicts = [check.verdict for check in self.history_ if check.verdict != "seen"]
         if setbacks := verdicts.count("diverged") + verdicts[:-1].count("unstable"):
             progress.note(
                 f"Training went astray {setbacks} time{'s' * (setbacks > 1)}, and was taken back to a lower rate."
             )
         self.held_out_ = np.sort(split.held_out if data.rows is None else data.rows[split.held_out])
         return machines.finished(learner, data, fitted is not None and fitted.starts is not None, stream["finish"])
+
+    def _as_it_is(self, learner: BoltzmannLearner, data: Observations) -> Self:
+        return copy.copy(self).adopt(recoded(learner.prior, data.code), self._learning, 0, data.channel)
 
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> Machine:
         data, design = data.repeated(), self._design(data.total)

@@ -1,6 +1,7 @@
 """An estimator as the facts and arrays of a model file."""
 
 import numbers
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from debolt.files.archive import read_archive, write_archive
 from debolt.priors import recoded
 from debolt.priors.pooled import Pool
 from debolt.priors.tails import Fences
+from debolt.training.validation import Check
 
-_LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device")
+_LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device", "callback")
 
 
 def save(model: Any, path: Path, patches: bool = False) -> None:
@@ -31,6 +33,7 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         "needs_noise": model.needs_noise_ or (noise is None and model.noise_ is not None),
         "seed": model.seed_,
         "patches": patches,
+        "history": [astuple(own) for own in getattr(model, "history_", ()) if isinstance(own, Check)],
     }
     arrays = model.prior_.to_arrays() | flattened({"fences": vars(model.fences_) if model.fences_ else {}})
     arrays |= flattened({"pool": model.pool_.to_arrays()} if model.pool_ else {})
@@ -86,6 +89,8 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
             Pool.from_arrays(pool, states) if (pool := under("pool", arrays)) else None,
         )
         model.needs_noise_ = bool(facts["needs_noise"])
+        if facts.get("history"):
+            model.history_ = [Check(*own) for own in facts["history"]]
         return model
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{what} is damaged: {error}") from None

@@ -9,6 +9,7 @@
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -25,6 +26,7 @@ from debolt.training.loop import Learner, Schedule, batches, take_steps
 
 BLOW_UPS = (FloatingPointError, np.linalg.LinAlgError, DivergenceError)
 
+_LOOKS, _LEAST_EFFORT = 24, 1e-4
 _MOST_RETRIES = 8
 _FEWEST_ROWS_TO_SPLIT = 20
 
@@ -37,15 +39,21 @@ class Split:
     training: Array
 
     @classmethod
-    def of(cls, data: Observations, stream: Stream) -> Self:
+    def of(cls, data: Observations, stream: Stream, given: int = 0) -> Self:
+        """`given` rows, at the end, are the user's own to hold out."""
         rows, columns = data.shape
+        if given:
+            return cls(np.arange(rows - given, rows), stream.generator().permutation(rows - given))
         held = min(rows // 10, 1000, max(300, 200_000 // columns)) if rows >= _FEWEST_ROWS_TO_SPLIT else 0
         return cls(*np.split(stream.generator().permutation(rows), [held]))
 
 
 @dataclass(frozen=True)
 class Check:
-    """Mean −F in nats a row after `step` steps, and what was made of it. With under 20 rows none is held out."""
+    """Mean −F in nats a row after `step` steps, and what was made of it. With under 20 rows none is held out.
+
+    A check within a stage is only "seen": it is rougher, and nothing is done about it.
+    """
 
     step: int
     training: float
@@ -101,18 +109,22 @@ def validated_training(
     stream: Stream,
     effort: float,
     validation: Validation | None,
+    watched: bool,
 ) -> Iterator[tuple[int, Validation | None]]:
     """Yield each step reached and, where a stage has ended and the learner can be saved, the state to go on from.
 
-    `effort` is what may be spent on each likelihood.
+    `effort` is what may be spent on each likelihood. A `watched` fit is checked more often, to the same end.
     """
     total, held = schedule.steps or 0, len(split.held_out)
-    probes = data.take(np.append(split.held_out, split.training[:held]) if held else np.tile(split.training, 2))
+    probes = data.take(
+        np.append(split.held_out, np.resize(split.training, held)) if held else np.tile(split.training, 2)
+    )
     ends = np.linspace(0, total, int(np.clip(total // 100, min(3, 1 + total // 50), 12)) + 1).astype(int)
     stages = [range(*pair) for pair in pairwise([0, *np.unique(ends[ends > schedule.sharpened]).tolist()])]
+    looks = np.linspace(0, total, _LOOKS + 1).astype(int)[: (_LOOKS + 1) * watched].tolist()
     bound = probes.tilt().log_bound.mean()
 
-    def measured() -> Stage:
+    def measured(effort: float = effort) -> Stage:
         with progress.hidden():
             result = likelihood(learner.prior, probes, stream["score"], effort)
         if result.mean > bound + 0.5:
@@ -132,7 +144,12 @@ def validated_training(
             with np.errstate(over="raise", invalid="raise"):
                 rows = batches(split.training, schedule.batch_size, stream["order"], steps.start)
                 for step in take_steps(learner, data, rows, schedule, steps, stream, validation.rate, validation.decay):
-                    yield step, None
+                    if step not in looks or step == steps.stop:
+                        yield step, None
+                        continue
+                    with suppress(DivergenceError):
+                        validation.checks.append(check(step, measured(_LEAST_EFFORT), "seen"))
+                    yield step, validation
                 stage = measured()
         except BLOW_UPS:
             stage = Stage({}, np.full_like(validation.best.scores, -1e100), 0.0)
@@ -168,7 +185,7 @@ def _verdict(validation: Validation, stage: Stage, columns: int, last: bool) -> 
 
 
 def _act(validation: Validation, learner: Learner, stage: Stage, verdict: str) -> None:
-    again = verdict == validation.checks[-2].verdict
+    again = verdict == [check.verdict for check in validation.checks if check.verdict != "seen"][-2]
     if verdict == "best":
         validation.best = stage
     elif verdict == "diverged" and again:
