@@ -1,8 +1,12 @@
 """The command line."""
 
 import codecs
+import gc
 import signal
 import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 _IN_ASCII = {"β": "beta", "→": "->", "−": "-", "±": "+-", "×": "x", "é": "e"}
 
@@ -13,7 +17,20 @@ def _spelt_out(error: UnicodeError) -> tuple[str, int]:
     return _IN_ASCII.get(own := error.object[error.start], ascii(own)[1:-1]), error.start + 1
 
 
+class _Deferred(ModuleType):
+    """Stands in for a module until it is first used."""
+
+    def __getattr__(self, name: str) -> Any:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(import_module(self.__name__), name)
+
+
 def main() -> None:
+    # scikit-learn imports these whether or not they are used, which takes longer than a small command's work.
+    for name in {"scipy.stats", "pandas"} - sys.modules.keys():
+        sys.modules[name] = _Deferred(name)
+    gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
     from debolt.cli.commands import app
 
     codecs.register_error("spelt_out", _spelt_out)

@@ -16,6 +16,7 @@ from debolt.analysis.remaining_error import ErrorRange
 from debolt.batches import Likelihood
 from debolt.channels import Gaussian
 from debolt.columns import in_brief
+from debolt.compilation import SIDE
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pictures import model_rows, wants_patches
@@ -34,7 +35,6 @@ from debolt.pictures.patches import as_pictures, as_stacks
 from debolt.priors.recoded import recoded
 from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, is_frame
-from debolt.simd import SIDE
 from debolt.sources.reading import Instructions, read_source
 from debolt.sources.source import Source
 from debolt.tilt import Moments

@@ -16,6 +16,7 @@ from debolt.arrays import Array
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.coding import training_rows
 from debolt.columns import Columns, Kind, states_of
+from debolt.compilation import SIDE
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
 from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
@@ -27,7 +28,6 @@ from debolt.pictures.levels import picture_noise_level
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
 from debolt.randomness import Stream, seed_from
 from debolt.rows import first_non_bit
-from debolt.simd import SIDE
 from debolt.training import mixtures
 
 _TRAINING_PATCHES = 260_000

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import fft, ndimage
 
 from debolt.arrays import Array
+from debolt.compilation import SIDE
 from debolt.errors import InputError
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.levels import picture_noise_level
 from debolt.pictures.noise import PictureNoise, basis_for
 from debolt.pictures.patches import windows
-from debolt.simd import SIDE
 
 _MOST_BLOCKS, _CROP = 60_000, 160
 _FLATTEST = 0.2  # of the blocks of each brightness

@@ -6,10 +6,8 @@ A plane is flat float32: (slices, lines, pitch), with room after it for a vector
 import numpy as np
 
 from debolt.arrays import Array
-from debolt.compilation import kernel
+from debolt.compilation import SIDE, WIDTH, kernel
 from debolt.simd import (
-    SIDE,
-    WIDTH,
     add_patch,
     aligned_zeros,
     bit_count,
@@ -25,7 +23,7 @@ from debolt.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "4dbb516536ce"
+SIMD_CHECKSUM = "700fa3fd85b8"
 
 _BISECTIONS = 14
 

@@ -12,9 +12,8 @@ from scipy import ndimage
 
 from debolt import parallel, progress
 from debolt.arrays import Array, blocks
-from debolt.pictures import groups as kernels
+from debolt.compilation import SIDE, WIDTH
 from debolt.pictures.noise import PictureNoise, Window
-from debolt.simd import SIDE, WIDTH
 
 _WINDOW = np.outer(*[np.kaiser(SIDE, 2)] * 2).astype(np.float32).ravel()
 _WHITE = np.append(np.eye(WIDTH), np.ones(WIDTH)).astype(np.float32)
@@ -172,6 +171,8 @@ def _grid(shape: tuple[int, ...], stride: int, shift: int) -> Array:
 
 def _matched(plane: Array, size: int, stride: int, radius: int, shift: int) -> Array:
     """(groups, patches)."""
+    from debolt.pictures import groups as kernels  # Numba is slow to load.
+
     (slices, lines, pitch), references = plane.shape, _grid(plane.shape, stride, shift)
     depth, flat = min(slices - 1, 2) * _slices_help(plane), _flat(plane)
     radius = radius // 2 if depth else radius
@@ -193,6 +194,8 @@ def _slices_help(plane: Array) -> bool:
 def _filtered(
     noisy: Array, guess: Array | None, variance: Array, found: Array, noise: Array, spread: bool = False
 ) -> tuple[Array, Array]:
+    from debolt.pictures import groups as kernels
+
     # In units of the noise, so that squares stay in the range of float32.
     unit = np.sqrt(np.mean(variance, dtype=np.float32))
     scaled = _flat(np.broadcast_to(variance / unit**2, noisy.shape))

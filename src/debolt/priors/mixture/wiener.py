@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from debolt.arrays import Array, blocks
-from debolt.compilation import kernel
 from debolt.priors.gaussian.solvers import inverse_root
 
 
@@ -30,8 +30,12 @@ class WienerFilters:
         else:
             roots, log_determinants = inverse_root(covariances + np.diag(noise))
             gains, axes, ranks = roots.mT @ roots @ covariances, roots.reshape(-1, size), np.full(len(roots), size)
-        self._owners = np.repeat(np.arange(len(ranks)), ranks)
-        self._axes, self._offsets = axes.astype(dtype), (axes * means[self._owners]).sum(axis=1).astype(dtype)
+        owners = np.repeat(np.arange(len(ranks)), ranks)
+        self._axes = np.column_stack([axes, -(axes * means[owners]).sum(axis=1)]).astype(dtype)
+        self._sums = sparse.csr_array(
+            (np.ones(len(owners), dtype), np.arange(len(owners)), np.append(0, ranks.cumsum())),
+            (len(ranks), len(owners)),
+        )
         self._log_scales = (-(log_determinants + size * np.log(2 * np.pi)) / 2).astype(dtype)
         self.gains, self.means = gains.astype(dtype), means.astype(dtype)
         self.variances = (np.diagonal(gains, axis1=1, axis2=2) * noise).astype(dtype)
@@ -42,8 +46,10 @@ class WienerFilters:
     def log_likelihoods(self, rows: Array) -> Array:
         """(components, rows)."""
         distances = np.empty((len(self.means), len(rows)), self.dtype)
-        for part in blocks(len(rows), 512):
-            distances[:, part] = _sum_squares(self._axes @ rows[part].T, self._offsets, self._owners, len(self.means))
+        padded = np.column_stack([rows, np.ones(len(rows), self.dtype)])
+        for part in blocks(len(rows), max(2**16 // (len(self._axes) + 1), 128)):
+            along = self._axes @ padded[part].T
+            distances[:, part] = self._sums @ np.square(along, out=along)
         if self._low_rank:
             plain = np.square(self.means).sum(axis=1)[:, None] - 2 * self.means @ rows.T
             distances = (plain + np.einsum("ri,ri->r", rows, rows)) * self._round.astype(self.dtype) - distances
@@ -80,14 +86,3 @@ class Filtered:
             rows = np.flatnonzero(weights > self._filters.negligible)
             if len(rows):
                 yield component, rows, weights[rows, None], self._rows[rows] - self._filters.means[component]
-
-
-@kernel
-def _sum_squares(values: Array, offsets: Array, owners: Array, count: int) -> Array:
-    """For each of `count` owners, Σ (values[line] − offsets[line])² over its lines: (count, rows)."""
-    sums = np.zeros((count, values.shape[1]), values.dtype)
-    for line in range(len(values)):
-        own, offset, row = sums[owners[line]], offsets[line], values[line]
-        for at in range(len(row)):
-            own[at] += (row[at] - offset) * (row[at] - offset)
-    return sums
