@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from numba import njit
 from scipy import special, stats
+from scipy.special import expit
 
 from conftest import machine
 from debolt import BoltzmannMachine, Flip, Gaussian, parallel, simd
 from debolt.pictures import groups
-from debolt.priors.boltzmann.backends import kernels, sampler_for
+from debolt.priors.boltzmann.backends import compiled, kernels, sampler_for
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import inference
@@ -198,3 +199,28 @@ def test_noise_is_logistic_and_its_elements_independent():
 def test_the_kernels_cache_follows_simd():
     checksum = hashlib.sha256(Path(simd.__file__).read_text(encoding="utf-8").encode()).hexdigest()[:12]
     assert checksum == kernels.SIMD_CHECKSUM == groups.SIMD_CHECKSUM, "simd.py changed: put its new checksum in both"
+
+
+def test_rounded_weights_are_within_their_bound_and_summed_exactly():
+    """Every unit flips at once, which is the most that 16 bits must hold."""
+    generator = np.random.default_rng(0)
+    weights = generator.normal(0, 0.3, (300, 260))
+    weights[:, 0] = 0.6
+    biases = [np.zeros(300), -weights.sum(axis=0) + generator.normal(size=260)]
+    sampler = BoltzmannMachine.from_parameters([weights], biases).prior_.sampler
+    quantum, run = compiled.rounding_for(sampler.network)
+    assert 0 < quantum / 2 < 0.001 < run
+    found = sampler.sweep(
+        sampler.pack([np.ones((1, 300)), np.zeros((1, 260))]), 0, Stream(0), averaged=1
+    ).probabilities[1]
+    rounded = np.rint(np.float32(weights) / quantum) * quantum
+    np.testing.assert_allclose(found[0], expit(rounded.sum(axis=0) + biases[1]), atol=2e-5)
+    assert compiled.rounding_for(replace(sampler.network, weights=(40 * weights,))) == (0, 0)
+
+
+def test_normal_variates_are_normal():
+    sampler = machine(Reference.random("gbrbm")).prior_.sampler
+    draws = sampler.normal(20_000, 100, Stream(0))
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    assert np.mean(np.abs(draws) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.12)
+    assert np.abs(np.corrcoef(draws.T) - np.eye(100)).max() < 0.035

@@ -15,16 +15,15 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 from debolt.arrays import Array
-from debolt.compilation import kernel
+from debolt.compilation import SIDE, WIDTH, kernel
 
 intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as a caller's argument.
 
-WIDTH = 64
-SIDE = 8  # A vector is also a patch of this side, line by line.
 _LINE = ir.VectorType(ir.FloatType(), SIDE)
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_SHORTS = ir.VectorType(ir.IntType(16), WIDTH)
 _FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
 _WORD = ir.IntType(WIDTH)
 _FUSED = ("contract",)
@@ -32,6 +31,30 @@ _FUSED = ("contract",)
 # log(1 + x) / x on [√½ − 1, √2 − 1] and 2^x on [−½, ½], highest power first; both good to float32.
 _LOG = (-0.0989535074, 0.161262479, -0.172782061, 0.199133479, -0.24968907, 0.33334606, -0.500003751, 0.999999968)
 _EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
+
+# erf⁻¹(x) / x, in −log(1 − x²) − 2.5 where that is under 2.5, and in its root less 3 elsewhere.
+_ERF_NEAR = (
+    2.81022636e-8,
+    3.43273939e-7,
+    -3.5233877e-6,
+    -4.39150654e-6,
+    2.1858087e-4,
+    -1.25372503e-3,
+    -4.17768164e-3,
+    0.246640727,
+    1.50140941,
+)
+_ERF_FAR = (
+    -2.00214257e-4,
+    1.00950558e-4,
+    1.34934322e-3,
+    -3.67342844e-3,
+    5.73950773e-3,
+    -7.6224613e-3,
+    9.43887047e-3,
+    1.00167406,
+    2.83297682,
+)
 
 
 @kernel
@@ -219,6 +242,58 @@ def logistic_noise(_: Any, key: Any) -> Any:
         return builder.bitcast(builder.xor(builder.bitcast(size, _INTEGERS), sign), _FLOATS)
 
     return _VECTOR(types.uint64), emit
+
+
+@intrinsic
+def normal_noise(_: Any, key: Any) -> Any:
+    """Standard normal variates, by Giles's inverse of erf. The tails reach about ±6."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = _random_bits(builder, args[0])
+        steps = builder.fadd(builder.sitofp(builder.and_(bits, _integers(2**31 - 1)), _FLOATS), _floats(0.5))
+        tail = builder.fmul(steps, _floats(2.0**-31))
+        depth = builder.fneg(_logarithm(builder, builder.fmul(tail, builder.fsub(_floats(2.0), tail))))
+        root = builder.call(
+            cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.sqrt.v{WIDTH}f32"
+            ),
+            [depth],
+        )
+        near, far = (
+            _polynomial(builder, _ERF_NEAR, builder.fsub(depth, _floats(2.5))),
+            _polynomial(builder, _ERF_FAR, builder.fsub(root, _floats(3.0))),
+        )
+        size = builder.select(builder.fcmp_ordered("<", depth, _floats(5.0)), near, far)
+        size = builder.fmul(builder.fmul(size, builder.fsub(_floats(1.0), tail)), _floats(2**0.5))
+        return builder.bitcast(
+            builder.xor(builder.bitcast(size, _INTEGERS), builder.and_(bits, _integers(2**31))), _FLOATS
+        )
+
+    return _VECTOR(types.uint64), emit
+
+
+@intrinsic
+def sum_of_rows(_: Any, tiles: Any, tile: Any, offsets: Any, signs: Any, first: Any, last: Any) -> Any:
+    """Σ ± tiles[tile + offsets[at]] for `at` from first to last, in 16 bits, which the sum must fit.
+
+    signs: int32, each with its sign in both of its halves.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, places, pairs = (
+            context.make_array(signature.args[at])(context, builder, args[at]).data for at in (0, 2, 3)
+        )
+        rows, sums = builder.gep(rows, [args[1]]), cgutils.alloca_once(builder, _SHORTS)
+        builder.store(ir.Constant(_SHORTS, None), sums)
+        halves = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH // 2), None)
+        with cgutils.for_range(builder, args[5], start=args[4]) as loop:
+            place, pair = (builder.load(builder.gep(own, [loop.index])) for own in (places, pairs))
+            sign = builder.shuffle_vector(builder.insert_element(halves, pair, ir.IntType(32)(0)), halves, halves)
+            row = builder.load(builder.bitcast(builder.gep(rows, [place]), _SHORTS.as_pointer()), typ=_SHORTS, align=32)
+            builder.store(builder.add(builder.load(sums), builder.mul(row, builder.bitcast(sign, _SHORTS))), sums)
+        return builder.sitofp(builder.load(sums), _FLOATS)
+
+    return _VECTOR(tiles, types.intp, offsets, signs, types.intp, types.intp), emit
 
 
 @intrinsic

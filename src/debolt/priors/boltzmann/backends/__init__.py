@@ -4,12 +4,13 @@ from importlib import import_module
 
 from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
-from debolt.priors.boltzmann.backends.compiled import CompiledSampler
 from debolt.priors.boltzmann.network import Network
 
 
 def sampler_for(network: Network, device: str | None) -> Sampler:
     if device is None:
+        from debolt.priors.boltzmann.backends.compiled import CompiledSampler  # Numba is slow to load.
+
         return CompiledSampler(network)
     try:
         back_end = import_module("debolt.priors.boltzmann.backends.pytorch")

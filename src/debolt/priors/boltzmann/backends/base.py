@@ -51,6 +51,10 @@ class Sampler(ABC):
     ) -> tuple[list[Any], Array, Array]:
         """As `kernels.advance`. Gives each layer's probabilities, the work, and the groups' mean accepted swaps."""
 
+    def normal(self, chains: int, count: int, stream: Stream) -> Array:
+        """(chains, count) standard normal variates."""
+        return stream.generator().standard_normal((chains, count), np.float32)
+
     def pack(self, layers: list[Array]) -> Array:
         bits = self._padded(layers, fill=0, dtype=np.bool_)
         return np.packbits(bits, axis=1, bitorder="little").view(np.int64)

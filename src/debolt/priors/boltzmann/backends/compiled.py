@@ -7,26 +7,34 @@ import numpy as np
 
 from debolt import parallel
 from debolt.arrays import Array, blocks
+from debolt.compilation import WIDTH
 from debolt.priors.boltzmann.backends import kernels
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.network import CERTAIN, Network, word_count
 from debolt.randomness import Stream
-from debolt.simd import WIDTH, aligned_zeros
+from debolt.simd import aligned_zeros
 
 _BLOCK_CHAINS = 64
 _WORTH_A_THREAD = 20_000_000
+_FEWEST_ROUNDED = 2**16  # Fewer weights than this stay in the nearest caches as they are.
+_COARSEST = 2.0**-9
+_SHORTEST_RUN = 16
 
 
 class CompiledSampler(Sampler):
-    def __init__(self, network: Network, tiles: tuple[Array, Array] | None = None) -> None:
+    def __init__(self, network: Network, tiles: tuple[Any, ...] | None = None) -> None:
         super().__init__(network)
-        self._tiles = tiles or _weight_tiles(network.weights)
+        self._tiles = tiles or _weight_tiles(network)
 
     def of(self, network: Network) -> Self:
         return type(self)(network, self._tiles if network.weights is self.network.weights else None)
 
     def put(self, array: Array) -> Any:
         return array
+
+    def normal(self, chains: int, count: int, stream: Stream) -> Array:
+        kernels.fill_normal(stream.keys(chains), rows := np.empty((chains, word_count((count,)) * WIDTH), np.float32))
+        return rows[:, :count]
 
     def _advance(
         self, state: Array, schedule: Array, stream: Stream, ladder: Array, averaged: int, odd_first: bool
@@ -81,17 +89,32 @@ class CompiledSampler(Sampler):
         return kernels.Layout._make((*units, *self._tiles, lateral, *odds, nothing, nothing.reshape(-1), nothing))
 
 
-def _weight_tiles(weights: tuple[Array, ...]) -> tuple[Array, Array]:
+def rounding_for(network: Network) -> tuple[float, int]:
+    """The power of two that its weights are rounded to, and how many of them always sum in 16 bits. Zeros if none.
+
+    Sums of rounded weights are exact, so the law sampled is that of a machine whose weights are within 0.001 of these.
+    """
+    if network.couplings < _FEWEST_ROUNDED or network.lateral is not None or network.ties:
+        return 0.0, 0
+    squares = [np.einsum(f"ij,ij->{side}", own, own).max() for own in network.weights for side in "ij"]
+    length = np.sqrt(max(squares)) + 1e-6  # No n weights of a unit sum to over √n times this.
+    quantum = 2.0 ** np.ceil(np.log2(length * np.sqrt(_SHORTEST_RUN) / 32_000))
+    return (quantum, int((32_000 * quantum / length) ** 2)) if quantum <= _COARSEST else (0.0, 0)
+
+
+def _weight_tiles(network: Network) -> tuple[Any, ...]:
     """Each matrix is laid out twice, once for either direction."""
-    links, size = [], 0
-    for lower, matrix in enumerate(weights):
+    links, size, (quantum, run) = [], 0, rounding_for(network)
+    for lower, matrix in enumerate(network.weights):
         for source, target, shape in ((lower, lower + 1, matrix.shape), (lower + 1, lower, matrix.shape[::-1])):
             links.append((source, target, size, shape[0]))
             size += shape[0] * word_count(shape[1:]) * WIDTH
-    tiles = aligned_zeros(size)
+    tiles, shorts = aligned_zeros(0 if run else size), aligned_zeros(size // 2 if run else 0).view(np.int16)
+    weights = [np.ascontiguousarray(own, np.float32) for own in network.weights]
+    weights = [np.rint(own / np.float32(quantum)).astype(np.int16) for own in weights] if run else weights
     for source, target, offset, _ in links:
-        kernels.pack(np.ascontiguousarray(weights[min(source, target)], np.float32), source > target, tiles[offset:])
-    return np.array(links, np.int64).reshape(-1, 4), tiles
+        kernels.pack(weights[min(source, target)], source > target, (shorts if run else tiles)[offset:])
+    return np.array(links, np.int64).reshape(-1, 4), tiles, shorts, float(quantum), run
 
 
 def _lateral_tiles(lateral: Array) -> Array:

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from debolt.arrays import Array
-from debolt.compilation import kernel
+from debolt.compilation import WIDTH, kernel
 from debolt.simd import (
-    WIDTH,
     aligned_zeros,
     bit_count,
     exponential,
@@ -26,14 +25,16 @@ from debolt.simd import (
     load,
     logistic_noise,
     lowest_bit,
+    normal_noise,
     repeat,
     sigmoid,
     store,
+    sum_of_rows,
     total,
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "4dbb516536ce"
+SIMD_CHECKSUM = "700fa3fd85b8"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
@@ -49,6 +50,7 @@ class Layout(NamedTuple):
     tied_rows, tied_factors: (0 or the first layer's units,), as a network's `ties`.
     links: (links, 4): source layer, target layer, offset into `tiles`, rows a tile.
     tiles: flat weights, as `pack` lays them out.
+    short_tiles, quantum, run: in their place, whole multiples of a power of two, of which any `run` sum in 16 bits.
     lateral: (0, 1 or rows, ...), tiles of the couplings within one layer, with a zero diagonal.
     base, slope: (1 or rows, padded units).
     centroids: (0 or up to 64, padded units), their log-odds.
@@ -63,6 +65,9 @@ class Layout(NamedTuple):
     tied_factors: Array
     links: Array
     tiles: Array
+    short_tiles: Array
+    quantum: float
+    run: int
     lateral: Array
     base: Array
     slope: Array
@@ -101,7 +106,7 @@ def _key(key: np.uint64, counter: int) -> np.uint64:
 @kernel
 def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int, flips: tuple) -> None:
     """Turn the changed bits of words first..last into each chain's offsets within a tile, and signs."""
-    offsets, signs, counts = flips
+    offsets, signs, counts, pairs = flips
     for chain in range(len(state)):
         count = 0
         for word in range(first, last):
@@ -110,7 +115,8 @@ def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int
                 bit = lowest_bit(waiting)
                 waiting &= waiting - 1
                 offsets[chain, count] = ((word - origin) * WIDTH + bit) * WIDTH
-                signs[chain, count] = 2 * ((now >> bit) & 1) - 1
+                on = (now >> bit) & 1
+                signs[chain, count], pairs[chain, count] = 2 * on - 1, 0x10002 * on - 1
                 count += 1
         counts[chain] = count
 
@@ -118,7 +124,7 @@ def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int
 @kernel
 def _tie_flips(layout: Layout, flips: tuple) -> None:
     """From the first layer's units to the rows that they share. A change of level is then one row."""
-    offsets, signs, counts = flips
+    offsets, signs, counts, _ = flips
     for chain in range(len(counts)):
         count = 0
         for flip in range(counts[chain]):
@@ -135,7 +141,7 @@ def _tie_flips(layout: Layout, flips: tuple) -> None:
 @kernel
 def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: int, flips: tuple) -> None:
     """Add each chain's flipped rows of one tile to one word of its field."""
-    offsets, signs, counts = flips
+    offsets, signs, counts, _ = flips
     for chain in range(len(field)):
         at = chain * field.shape[1] + word * WIDTH
         tile = tile_starts[chain] + shift
@@ -143,6 +149,30 @@ def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: 
         for flip in range(counts[chain]):
             sums = sums + repeat(signs[chain, flip]) * load(tiles, tile + offsets[chain, flip])
         store(field, at, sums)
+
+
+@kernel
+def _add_short_rows(field: Array, word: int, layout: Layout, tile: int, flips: tuple) -> None:
+    """The same for weights in 16 bits, which are half as much to fetch. These sums are exact."""
+    offsets, _, counts, pairs = flips
+    for chain in range(len(field)):
+        at, first = chain * field.shape[1] + word * WIDTH, chain * offsets.shape[1]
+        sums, last = load(field, at), first + counts[chain]
+        while first < last:
+            end = min(first + layout.run, last)
+            sums, first = (
+                sums + repeat(layout.quantum) * sum_of_rows(layout.short_tiles, tile, offsets, pairs, first, end),
+                end,
+            )
+        store(field, at, sums)
+
+
+@kernel
+def fill_normal(keys: Array, rows: Array) -> None:
+    """Each of (chains, whole words) rows with standard normal variates."""
+    for chain in range(len(rows)):
+        for word in range(rows.shape[1] // WIDTH):
+            store(rows, chain * rows.shape[1] + word * WIDTH, normal_noise(_key(keys[chain], word)))
 
 
 @kernel
@@ -161,7 +191,7 @@ def _spread(
         for word in range(begin, end):
             flipped += bit_count(changed[chain, word])
     crowded = flipped > _CROWDED * len(state) * (end - begin) and not (tied and layer == 0)
-    stride = _CACHED_WORDS if crowded else end - begin
+    stride = _CACHED_WORDS * (2 if layout.run else 1) if crowded else end - begin
     for source in range(begin, end, stride):
         _list_flips(state, changed, source, min(source + stride, end), begin, flips)
         if len(fit):
@@ -174,7 +204,10 @@ def _spread(
                 first = starts[links[link, 1]]
                 for word in range(first, shared.shape[1] // WIDTH if narrow else starts[links[link, 1] + 1]):
                     shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
-                    _add_rows(shared if narrow else field, word, layout.tiles, zeros, shift, flips)
+                    if layout.run:
+                        _add_short_rows(field, word, layout, shift, flips)
+                    else:
+                        _add_rows(shared if narrow else field, word, layout.tiles, zeros, shift, flips)
     for chain in range(len(state) if tied and layer == 1 else 0):
         own, source_field, rows, factors = field[chain], shared[chain], layout.tied_rows, layout.tied_factors
         for unit in range(len(rows)):
@@ -328,7 +361,8 @@ def advance(
     field = aligned_zeros(chains * units).reshape(chains, units)
     narrow = (layout.links[0, 3] + WIDTH - 1) // WIDTH * WIDTH if len(layout.tied_rows) else 0
     shared, changed = aligned_zeros(chains * narrow).reshape(chains, narrow), np.empty_like(state)
-    flips = np.empty((chains, units), np.int32), np.empty((chains, units), np.float32), np.empty(chains, np.int64)
+    offsets, pairs = np.empty((chains, units), np.int32), np.empty((chains, units), np.int32)
+    flips = offsets, np.empty((chains, units), np.float32), np.empty(chains, np.int64), pairs
     count = len(layout.centroids)
     fit, scratch = np.empty((chains if count else 0, WIDTH), np.float32), np.empty(WIDTH, np.float32)
     zeros, base_at, slope_at, lateral_at, centroid_at = np.zeros((5, chains), np.int64)
