@@ -12,10 +12,11 @@ from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.randomness import Stream
 
 # The most work for one estimate at effort 1, in the units of `sweep_cost`.
-_PARTITION_BUDGET = 2e13
+_PARTITION_BUDGET = 6e12
 _ROW_BUDGET = 2e9
 _SAMPLE_BUDGET = 5e11
 _CALL_BUDGET = 1e11  # Kernels can't be interrupted, so each call is kept short.
+_HOPELESS = 4
 _STAGES = 20
 _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS = 200, 2000
 _EASY = 0.25  # An error in log Z under this shows that chains keep up with the schedule.
@@ -27,10 +28,11 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
     tolerance = 0.0025 * np.sqrt(sum(network.sizes)) / effort**0.25
     reported = effort >= 1
     if not network.tilts:
-        chains, steps, budget = (256 if reported else 64), (1000 if effort >= 0.01 else 250), _PARTITION_BUDGET
+        chains, steps, budget = (96 if reported else 64), (1000 if effort >= 0.01 else 250), _PARTITION_BUDGET
     else:  # Random errors cancel over the rows, and the two directions' biases mostly cancel each other.
         chains = max(8 if reported else 4, int(min(effort, 1) * 256) // network.rows)
         steps, budget, tolerance = 16, _ROW_BUDGET * effort**-0.5, 2 * tolerance
+    budget *= min(3, max(effort**-0.5, 1)) if not network.tilts else 1  # Less effort can't take off many chains.
     longest = int(effort * budget / (2 * chains * network.sweep_cost))
     sampler, estimate = _better_path(sampler, chains, steps, stream["pilot"], tolerance)
     runs = 4 if not network.tilts and reported else 1
@@ -45,6 +47,9 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
                 report(len(results))
         forward, reverse = map(np.hstack, zip(*results, strict=True))
         estimate = _estimate(forward, reverse, tolerance) + sampler.network.base_log_partition()
+        # At best the error falls as the steps rise. Past that there will be no answer, however long it takes.
+        if estimate.error * steps > _HOPELESS * tolerance * longest and not network.tilts:
+            break
     return estimate
 
 
@@ -89,10 +94,11 @@ def _sampling_path(sampler: Sampler, chains: int, stream: Stream) -> tuple[Sampl
     """The way to anneal, and in how many steps. A costly network gets the fewest if a pilot finds that they do."""
     network = sampler.network
     steps = int(np.clip(_SAMPLE_BUDGET / (chains * network.sweep_cost), _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS))
-    if 2 * _FEWEST_SAMPLE_STEPS < steps < _MOST_SAMPLE_STEPS:
+    if steps > 2 * _FEWEST_SAMPLE_STEPS and 4 * chains * network.sweep_cost * steps > _SAMPLE_BUDGET:
         short, estimate = _better_path(sampler, 32, _FEWEST_SAMPLE_STEPS, stream["short"], 0)
         if estimate.error < _EASY:
             return short, _FEWEST_SAMPLE_STEPS
+        return _better_path(sampler, 32, steps // 2, stream, 0)[0], steps
     return (sampler if network.centroids is None else _better_path(sampler, 64, steps, stream, 0)[0]), steps
 
 

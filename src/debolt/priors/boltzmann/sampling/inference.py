@@ -13,6 +13,8 @@ _LADDER = np.array([1.0, 0.88, 0.72, 0.5])
 _LARGE = 150_000  # From this sweep cost on, four replicas are too far apart to swap.
 _CHAINS = 4
 _BURN_IN = 60
+_SHORT_BURN_IN, _SWEEPS, _PILOT_ROWS = 28, 100, 48
+_SAMPLING_ERROR = 0.035  # As `_QUICK_ERROR`. It costs about half that share in wrong bits.
 _QUICK_ROWS = 256  # With fewer, chains could all agree by luck.
 _QUICK_BURN_IN, _QUICK_SWEEPS = 16, 16
 _QUICK_ERROR = 0.02  # The share that sampling may add to the squared error of the means.
@@ -31,6 +33,8 @@ def front_means(sampler: Sampler, stream: Stream) -> Array:
     network = sampler.network
     if is_cheap(network):
         return exact.front_means(network)
+    if network.rows >= _QUICK_ROWS and network.sweep_cost >= _LARGE:
+        return _means_of_few_chains(sampler, stream)
     if network.rows >= _QUICK_ROWS and (quick := _quick_means(sampler, stream["quick"])) is not None:
         return quick
     state, ladder = _burnt_in(sampler, stream)
@@ -70,6 +74,22 @@ def _quick_means(sampler: Sampler, stream: Stream) -> Array | None:
     means = each.mean(axis=1)
     error = np.square(each - means[:, None]).sum() / (chains * (chains - 1))
     return means if error <= _QUICK_ERROR * (means * (1 - means)).sum() else None
+
+
+def _means_of_few_chains(sampler: Sampler, stream: Stream) -> Array:
+    """From one chain a row, and more only if a second one, on a few of the rows, shows that they are needed."""
+
+    def means(own: Sampler, chain: int) -> Array:
+        state = own.start(own.network.rows, stream["start"][chain])
+        own.advance(state, np.minimum(np.linspace(0, 1.2, _SHORT_BURN_IN), 1), stream["anneal"][chain])
+        return own.network.front_of(own.sweep(state, _SWEEPS, stream[chain], averaged=_SWEEPS).probabilities)
+
+    few = slice(0, None, sampler.network.rows // _PILOT_ROWS)
+    first, second = means(sampler, 0), means(sampler.of(sampler.network.take(few)), _CHAINS)
+    both = (first[few] + second) / 2
+    share = np.square(first[few] - second).sum() / 2 / (np.sum(both * (1 - both)) + 1e-9)
+    more = range(1, int(min(np.ceil(share / _SAMPLING_ERROR), _CHAINS)))
+    return sum((means(sampler, chain) for chain in more), first) / (1 + len(more))
 
 
 def _burnt_in(sampler: Sampler, stream: Stream) -> tuple[Array, Array]:
