@@ -106,7 +106,9 @@ def rate_distortion(
         contest = _Contest.of(templates, training, states, prior == "auto" and set(options) <= _SHARED, Stream(seed))
         points = {max(slopes): (first := contest.point(kind.at(max(slopes)), held_out))[0]}
         # The others all start from the sharpest point, so that they can be worked anywhere, in any order.
-        if bits and first[1] is not None:
+        if first[1] is None and contest.low_rank:
+            templates.clear()
+        elif bits and first[1] is not None:
             templates["boltzmann"] = copy.copy(first[1]).set_params(warm_start=True)
         for point, _ in parallel.spread(
             contest.point, [(kind.at(beta), held_out) for beta in sorted(set(slopes))[:-1]]

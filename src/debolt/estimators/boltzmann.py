@@ -21,7 +21,7 @@ from debolt.errors import DivergenceError, InputError, finite
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.observations import Observations
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
-from debolt.priors.boltzmann.learning.recipe import validation_effort
+from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_effort
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
 from debolt.priors.recoded import Code, inner_and_code, recoded
@@ -36,6 +36,7 @@ from debolt.training.validation import BLOW_UPS, Check, Split, validated_trainin
 _ONLINE_ROWS = 10_000  # What `partial_fit` sizes a machine for, since it can't know.
 _MANY_REALS = 32
 _TRIAL_STEPS = 300
+_CHECKS = 24
 
 
 class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorEstimator):
@@ -315,11 +316,13 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         self.recipe_ = recipe = learner.recipe
         schedule = Schedule(recipe.steps, recipe.batch_size, int(recipe.sharpened * recipe.steps))
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
+        afforded = checks_afforded(learner.prior, recipe)
+        # Checks within stages change nothing, and are only for whoever looks at the history.
+        wanted = _CHECKS if self.callback else 0 if progress.is_hidden() else afforded
+        checks = int(np.clip(afforded, 4, _CHECKS // 2)), min(wanted, _CHECKS)
         self.history_ = saved.checks if saved else []
         with progress.bar("Training", recipe.steps) as report:
-            for step, validation in validated_training(
-                learner, data, schedule, split, stream, effort, saved, not progress.is_hidden()
-            ):
+            for step, validation in validated_training(learner, data, schedule, split, stream, effort, saved, checks):
                 report(step)
                 if validation:
                     self.history_ = validation.checks

@@ -26,7 +26,7 @@ from debolt.training.loop import Learner, Schedule, batches, take_steps
 
 BLOW_UPS = (FloatingPointError, np.linalg.LinAlgError, DivergenceError)
 
-_LOOKS, _LEAST_EFFORT = 24, 1e-4
+_LEAST_EFFORT = 1e-4
 _MOST_RETRIES = 8
 _FEWEST_ROWS_TO_SPLIT = 20
 
@@ -109,19 +109,19 @@ def validated_training(
     stream: Stream,
     effort: float,
     validation: Validation | None,
-    watched: bool,
+    checks: tuple[int, int],
 ) -> Iterator[tuple[int, Validation | None]]:
     """Yield each step reached and, where a stage has ended and the learner can be saved, the state to go on from.
 
-    `effort` is what may be spent on each likelihood. A `watched` fit is checked more often, to the same end.
+    `effort` is what may be spent on each likelihood. `checks` are the most stages, and how many checks to have in all.
     """
     total, held = schedule.steps or 0, len(split.held_out)
     probes = data.take(
         np.append(split.held_out, np.resize(split.training, held)) if held else np.tile(split.training, 2)
     )
-    ends = np.linspace(0, total, int(np.clip(total // 100, min(3, 1 + total // 50), 12)) + 1).astype(int)
+    ends = np.linspace(0, total, int(np.clip(total // 100, min(3, 1 + total // 50), checks[0])) + 1).astype(int)
     stages = [range(*pair) for pair in pairwise([0, *np.unique(ends[ends > schedule.sharpened]).tolist()])]
-    looks = np.linspace(0, total, _LOOKS + 1).astype(int)[: (_LOOKS + 1) * watched].tolist()
+    looks = np.linspace(0, total, -(-checks[1] // (len(ends) - 1)) * (len(ends) - 1) + 1).astype(int).tolist()
     bound = probes.tilt().log_bound.mean()
 
     def measured(effort: float = effort) -> Stage:

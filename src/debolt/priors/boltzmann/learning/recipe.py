@@ -10,6 +10,7 @@ from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.tilt import RealTilt, Tilt
 
 _LARGE = 250_000  # a sweep cost
+_SWEEPS_A_CHECK = 150_000
 _BUDGET = 2.4e13  # The most work for each hidden layer, in sweep costs.
 
 
@@ -56,7 +57,13 @@ def _discrete(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
             recipe = replace(recipe, sweeps=3 if machine.network.ties else 8)
     elif cost >= 0.4 * _LARGE:
         recipe = replace(recipe, ladders=96, replicas=4)
-    return _with_steps(recipe, machine, rows, 4 * batch_size * machine.weights[0].size, _BUDGET)
+    return _with_steps(
+        recipe,
+        machine,
+        rows,
+        4 * batch_size * machine.weights[0].size,
+        _BUDGET * (1 if machine.network.groups else 0.5),
+    )
 
 
 def _with_reals(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
@@ -81,6 +88,12 @@ def untempered(recipe: Recipe) -> Recipe:
 def validation_effort(machine: Machine, recipe: Recipe) -> float:
     """Enough to see a collapse, and a small part of the training's own cost."""
     return float(np.clip(recipe.steps * machine.network.sweep_cost * _chain_sweeps(recipe) / 4e15, 1e-4, 0.02))
+
+
+def checks_afforded(machine: Machine, recipe: Recipe) -> int:
+    """As many as cost a tenth of the training, or about a second."""
+    training = recipe.steps * (_chain_sweeps(recipe) + 4 * recipe.batch_size)
+    return int(max(training / 10, 1e11 / machine.network.sweep_cost) / _SWEEPS_A_CHECK)
 
 
 def _large(recipe: Recipe) -> Recipe:
