@@ -19,14 +19,15 @@ from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Ha
 from debolt.channels.base import checked_beta, numbers
 from debolt.coding import observed
 from debolt.errors import InputError
-from debolt.estimators.base import PriorEstimator, positive_integer, working
+from debolt.estimators.base import PriorEstimator, is_auto, positive_integer, working
+from debolt.estimators.boltzmann import BoltzmannMachine
 from debolt.observations import Observations
 from debolt.parallel import matmul
 from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, with_labels
 from debolt.tilt import Moments
 
-_TRIAL_STEPS = 800
+_TRIAL_STEPS, _FINISHING_STEPS = 800, 2000
 _LEVEL_TOLERANCE = 0.02
 _MOST_TRIALS = 9
 _LEARNT_AXES = 128  # Past these the noise drowns all that isn't Gaussian, and a fit would only learn the samples' luck.
@@ -145,7 +146,8 @@ class Student:
     @property
     def starts_nearly_right(self) -> bool:
         """A wide machine of full covariance starts with the right two moments, which all but settle its distortion."""
-        return not self.template.warm_start and self.template.covariance == "full" and len(self.states) > 64
+        is_fresh = isinstance(self.template, BoltzmannMachine) and not self.template.warm_start
+        return is_fresh and self.template.covariance == "full" and len(self.states) > 64
 
     def varied(self, covariance: str, **options: Any) -> "Student":
         """With the same samples."""
@@ -184,7 +186,10 @@ class Student:
         # On axes that make the noise white, Theorem 2 holds with one β.
         root = np.linalg.cholesky(leading.T @ found.noise @ leading)
         white = matmul(self.samples - centre, leading @ np.linalg.inv(root).T)
-        student = copy.copy(self.template).set_params(noise=Gaussian(1.0), visible="gaussian").fit(white)
+        student = copy.copy(self.template).set_params(noise=Gaussian(1.0), visible="gaussian")
+        if self.starts_nearly_right and is_auto(student.n_steps):
+            student.set_params(n_steps=_FINISHING_STEPS)
+        student.fit(white)
         rest = (minor * np.sqrt(variances[_LEARNT_AXES:].clip(1e-12 * variances[0]))).T
         prior, noise = (
             student.prior_.embedded(centre, (leading @ root).T, rest),
