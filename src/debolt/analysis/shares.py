@@ -26,6 +26,8 @@ from debolt.rows import Rows, holds_numbers, is_frame, read_rows
 MOST_CROSSED = 8
 MOST_COMBINATIONS = 4096
 
+_MOST_CHECKED = 10**6  # cells
+
 
 @dataclass(frozen=True)
 class Share:
@@ -194,6 +196,8 @@ def _blanked(X: Any, blank: Any) -> Any:
     stand_in = partial(stand_ins.blanked, blanks=stand_ins.as_texts(blank))
     if not is_frame(X):
         return stand_in(read_rows(X).values)
+    if isinstance(blank, str) and blank == "none":
+        return X
     X, numeric = X.copy(), [at for at, (_, own) in enumerate(X.items()) if holds_numbers(own)]
     for at, values in zip(numeric, stand_in(read_rows(X.iloc[:, numeric]).values).T if numeric else (), strict=True):
         X.isetitem(at, X.iloc[:, at].where(values == values))
@@ -202,6 +206,8 @@ def _blanked(X: Any, blank: Any) -> Any:
 
 def _fitting_columns(channel: Channel, cells: Array, states: Array) -> list[bool]:
     """Each is tested alone only once the whole table has failed, or some would fail by luck."""
+    some = slice(None, None, -(-cells.size // _MOST_CHECKED))
+    channel, cells = channel.of_rows(some), cells[some]
     if channel.contradiction(cells, states, None) is None:
         return [True] * len(states)
     picks = np.arange(len(states))[:, None]

@@ -2,6 +2,7 @@
 
 import codecs
 import gc
+import os
 import signal
 import sys
 from importlib import import_module
@@ -30,6 +31,7 @@ def main() -> None:
     # scikit-learn imports these whether or not they are used, which takes longer than a small command's work.
     for name in {"scipy.stats", "pandas"} - sys.modules.keys():
         sys.modules[name] = _Deferred(name)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it has freed.
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
     from debolt.cli.commands import app
 

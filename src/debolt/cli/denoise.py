@@ -29,6 +29,7 @@ from debolt.files.tables.fasta import FastaTable
 from debolt.sources.source import Source
 
 _MOST_SHARES = 30
+_MOST_SUMMARISED = 10**6  # cells
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,9 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
     told = source.noise is not None and source.noise.level > 0
     if error is not None and told and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
         print("JPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher.")
-    if source.table is not None and error is not None:
+    if source.table is not None and error is not None and source.values.size > _MOST_SUMMARISED:
+        print("Denoised rows are shrunk, so don't count or correlate them: use `debolt estimate`.")
+    elif source.table is not None and error is not None:
         with suppress(InputError):  # Some noises can't be inverted.
             shares = estimate(source.rows(), source.noise, names=source.labels, blank="none", kind=source.visible)
             what = "means" if error.kind is Kind.REALS else "shares"

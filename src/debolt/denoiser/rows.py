@@ -26,7 +26,7 @@ from debolt.tilt import Moments
 from debolt.training import mixtures
 from debolt.training.folds import Folds
 
-_MOST_CELLS = 2_000_000
+_MOST_CELLS = 1_000_000
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
 _USUAL_OUTLIERS = 1e-4
 _RESOLVED = 0.02  # A sampled probability that is nearer than this to 0 or 1 is mostly luck.

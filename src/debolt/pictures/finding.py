@@ -81,6 +81,10 @@ def found_noise(volume: Array) -> PictureNoise:
         if fine.max() > _EVEN_ENOUGH**2 * fine.min():
             blocks = _blocks(crops, basis := basis_for(fine), clipping)
     whites = [_white(blocks, plane) for plane in range(len(basis))]
+    if len(whites) > 1 and whites[0].variances.min() < _EVEN_ENOUGH * whites[1].variances.max():
+        # The channels' noises are then independent, so brightness has what colour has. Any more is texture.
+        colour = np.mean([own.variances for own in whites[1:]], axis=0)
+        whites[0] = replace(whites[0], variances=np.minimum(whites[0].variances, 1.1 * colour))
     levels = np.concatenate([own.variances for own in whites])
     if levels.max() < _EVEN_ENOUGH**2 * levels.min() and np.allclose(basis @ basis.T, np.eye(len(basis))):
         return _one_level(volume, crops, whites[0].level if not fits[0].like_noise else None)

@@ -171,7 +171,8 @@ class Planner:
             bars = {name_key(form.format(table.names[column])) for form in _ERROR_BAR_NAMES for column in numbers}
             self._reasons |= {column: "error bars" for column in numbers if name_key(table.names[column]) in bars}
         numbers, level = [own for own in numbers if own not in self._reasons], 0 if reference_of(noise) else noise.level
-        whole = [own for own in numbers if self._tally(own).is_whole and own not in self._kinds]
+        whole = [own for own in numbers if not np.nansum(table.cells(own).numbers % 1) and self._tally(own).is_whole]
+        whole = [own for own in whole if own not in self._kinds]
 
         def is_exact(column: int) -> bool:
             few = len(self._tally(column).values) <= min(FEW_LEVELS, table.rows / 5)

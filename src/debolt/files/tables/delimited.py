@@ -114,6 +114,8 @@ def _joined(columns: list[Any], style: Style) -> Any:
     def spelt(at: int, cells: Any) -> Any:
         if style.separator == " " or len(columns) == 1:
             cells = pc.if_else(pc.equal(cells, ""), "NaN", cells)
+        if at not in style.quoted and not _may_need_quotes(cells, style.separator):
+            return cells
         needed = pc.match_substring_regex(cells, f'["\r\n{style.separator}]')
         if at in style.quoted:
             needed = pc.invert(pc.is_in(cells, pa.array(["", "NA"])))
@@ -124,6 +126,14 @@ def _joined(columns: list[Any], style: Style) -> Any:
         )
 
     return pc.binary_join_element_wise(*map(spelt, range(len(columns)), map(as_strings, columns)), style.separator)
+
+
+def _may_need_quotes(cells: Any, separator: str) -> bool:
+    """From their bytes at once, which is far quicker than cell by cell."""
+    _, offsets, content = cells.buffers()
+    first, last = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]]
+    content = content[first:last].to_pybytes() if last > first else b""
+    return any(own.encode() in content for own in ('"', "\r", "\n", separator))
 
 
 def _comments(lines: Any) -> Array:

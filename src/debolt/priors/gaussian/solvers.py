@@ -15,6 +15,7 @@ from debolt.arrays import Array, blocks, like, namespace
 from debolt.compilation import kernel
 
 _CELLS_A_BLOCK = 2**19
+_FEW_ENTRIES = 4096  # These aren't worth loading a kernel for.
 _SMALL = 16
 
 
@@ -277,6 +278,9 @@ def inverse_root(matrices: Any) -> tuple[Array, Array]:
         lower = xp.linalg.cholesky_ex(matrices).L
         roots = xp.linalg.solve_triangular(lower, like(lower, np.eye(size)), upper=False)
         return roots, 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(axis=-1)
+    if matrices.size <= _FEW_ENTRIES:
+        lower = np.linalg.cholesky(matrices)
+        return np.linalg.inv(lower), 2 * np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
     if size <= _SMALL:
         stack = np.ascontiguousarray(np.moveaxis(matrices.reshape(-1, size, size), 0, 2))
         if not np.isfinite(log_determinants := _inverse_small_roots(stack)).all():
