@@ -88,6 +88,9 @@ def test_flip_rates_are_found_for_each_column():
     varied = np.ptp(clean, axis=0) > 0
     np.testing.assert_allclose(found.up[varied], up[varied], atol=0.05)
     assert np.abs(found.down - 0.1)[varied].mean() < 0.02
+    sparse = clean * (np.random.default_rng(0).random(clean.shape) < np.geomspace(1e-4, 1, 40))
+    found = excess_by_column(Flip(0.1).corrupt(sparse, 0), sparse[:1000], np.full(40, 2))
+    np.testing.assert_allclose(found.up, 0.1, atol=0.03)
     categories = np.random.default_rng(0).choice(4, (20_000, 1), p=[0.6, 0.2, 0.1, 0.1]).repeat(3, axis=1)
     found = excess_by_column(Flip(0.2).corrupt(categories, 0), categories[:2000], np.full(3, 4))
     np.testing.assert_allclose(found.up, 0.2, atol=0.025)

@@ -62,32 +62,41 @@ def _flip_rates(samples: Array, rows: Array, states: Array) -> tuple[Array, Arra
     seen, clean = ((own[:, owners] == values) - (1 / states[owners]).astype(np.float32) for own in (samples, rows))
     shares, links = seen.mean(axis=0, dtype=np.float64), slice(None, None, -(-len(owners) // _MOST_LINKS))
     seen -= shares
-    covariance = matmul(seen.T, seen[:, links]) / len(seen) * (owners[:, None] != owners[links])
+    others = owners[:, None] != owners[links]
+    covariance = matmul(seen.T, seen[:, links]) / len(seen)
     centred, groups = clean - clean.mean(axis=0), np.array_split(np.arange(len(clean)), min(_GROUPS, len(clean)))
-    covariances = np.array([centred[own].T @ centred[own, links] / len(own) for own in groups])
-    means = np.array([clean[own].mean(axis=0) for own in groups])
+    covariances = np.array([centred[own].T @ centred[own, links] * others / len(own) for own in groups])
+    means, count = np.array([clean[own].mean(axis=0) for own in groups]), len(groups)
 
-    def slopes(products: Array, squares: Array, least: Array) -> tuple[Array, Array]:
-        """Each column's, from each group's products, with its variance."""
-        sums = np.array([np.bincount(owners, own) for own in products])
-        size = np.bincount(owners, squares) + 1e-12
-        return sums.mean(axis=0) / size, sums.var(axis=0, ddof=1) / len(sums) / size**2 + least / size
+    def slopes(wanted: Array, given: Array, rough: Array) -> tuple[Array, Array]:
+        """Each column's, of the samples' moments on the rows', with its variance.
 
-    rare = np.full(len(states), 1 / len(clean) ** 2)  # A column that never varies in the rows still might.
-    by_shares, doubt = slopes(means * shares, shares**2, rare)
-    doubt, gains = doubt + _ASYMMETRY**2 * (states == 2), np.ones(len(states))
+        Squares are taken between groups, since the luck of a few rows would add to them within one.
+        """
+        rest = (given.sum(axis=0) - given) / (count - 1)
+        products, squares = (
+            np.array([np.bincount(owners, own) for own in (given * b).sum(axis=2)]) for b in (wanted, rest)
+        )
+        size = squares.mean(axis=0).clip(1e-12)
+        luck = (products - 2 * rough * squares).var(axis=0, ddof=1) / count + 1 / len(clean) ** 3
+        return products.mean(axis=0) / size, luck / size**2 + 1 / len(seen) / size / 16
+
+    # A column's covariances rest on its rarer values. Where those are few, the groups can't show their own luck.
+    kept, few = np.ones(len(states)), 0.25 / (np.bincount(owners, np.square(centred).sum(axis=0)) + 1e-9)
     for _ in range(8):
-        expected = covariance * gains[owners[links]]
-        by_links, own = slopes((covariances * expected).sum(axis=2), np.square(expected).sum(axis=1), 10 * rare)
+        by_shares, doubt = slopes(shares[:, None], means[:, :, None], kept)
+        doubt += _ASYMMETRY**2 * (states == 2)
+        by_links, own = slopes(covariance, covariances * kept[owners[links]].astype(np.float32), kept)
+        own += few
         both = _pooled((by_links / own + by_shares / doubt) / (1 / own + 1 / doubt), 1 / (1 / own + 1 / doubt))
-        gains = np.sqrt(gains * both.clip(1, 10))
-    total, bits = 1 - 1 / gains, states == 2
+        kept = np.sqrt(kept * both.clip(0.1, 1))
+    total, bits = 1 - kept, states == 2
     up, ones = total * (states - 1) / states, bits[owners]
     if bits.any():
-        kept, share = 1 / gains[bits], means.mean(axis=0)[ones] + 0.5
+        kept, share = kept[bits], means.mean(axis=0)[ones] + 0.5
         error = kept**2 * (share * (1 - share) + 1 / len(clean)) / len(clean) + 0.25 / len(seen)
-        up[bits] = _pooled(shares[ones] + 0.5 - kept * share, error).clip(0, total[bits])
-    return up, np.where(bits, total - up, up)
+        up[bits] = _pooled(shares[ones] + 0.5 - kept * share, error).clip(0, 0.9)
+    return up, np.where(bits, (total - up).clip(0), up)
 
 
 def _pooled(values: Array, variances: Array) -> Array:
