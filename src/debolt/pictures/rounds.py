@@ -37,6 +37,8 @@ class Effort:
     @classmethod
     def for_size(cls, values: int) -> "Effort":
         """The last rounds gain a tenth of a decibel, which isn't worth minutes on a large picture."""
+        if values <= 300_000:
+            return cls(4, 3, 3, 24)
         if values <= 2_000_000:
             return cls(4, 4, 5, 24)
         return cls(2, 6, 7, 16) if values <= 16_000_000 else cls(1, 7, 7, 12)
