@@ -9,6 +9,7 @@ from rbms.training.pcd import fit_batch_pcd
 
 from common import main, show, splits, timed
 from debolt import BoltzmannMachine, Denoiser
+from speed import in_turns
 
 BATCH, STATES, SAMPLES = 128, 21, 5000
 
@@ -60,5 +61,21 @@ def pf00014(folder):
     report("rbms", as_ours(*by_rbms(train, *best, 300)), test, hidden_rate_and_sweeps=best, seconds=300)
 
 
+def sweeps(folder):
+    train = splits(folder, "pf00014")[0]
+    ours = BoltzmannMachine((100,), visible="categorical", n_steps=1000, random_state=0).fit(train)
+    (weights,), (visible, hidden), _ = ours.to_parameters().values()
+    sizes, rows = ours.prior_.states, train[:256]
+    real = np.arange(STATES) < sizes[:, None]
+    padded = np.zeros((*real.shape, 100), np.float32), np.full(real.shape, -30, np.float32)
+    padded[0][real], padded[1][real] = weights, visible
+    peer = PBRBM(*map(torch.tensor, (*padded, np.float32(hidden))))
+    runners = {
+        "debolt": lambda: ours.gibbs(rows, 100),
+        "rbms": lambda: peer.sample_state(peer.init_chains(256), 100)["visible"].numpy(),
+    }
+    in_turns("a chain and sweep", runners, 256 * 100, lambda later: later.shape)
+
+
 if __name__ == "__main__":
-    main([pf00014], __doc__)
+    main([pf00014, sweeps], __doc__)
