@@ -75,7 +75,7 @@ def test_denoise_model_keeps_the_kind(debolt):
     quick = "--samples", 20_000, "--steps", 100
     debolt("denoise-model", "m", "-o", "m2", "--beta", 3, *quick)
     assert (
-        "Chose β"
+        "On rows kept aside"
         in debolt("denoise-model", "m2", "-o", "m3", "--data", "clean.npy", "--covariance", "diagonal", *quick).stdout
     )
     assert [(load(name).prior_.hidden, load(name).prior_.describe()["covariance"]) for name in ("m2", "m3")] == [

@@ -154,7 +154,7 @@ def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt, seed):
     )
     model = Denoiser("gaussian:{}_e", random_state=seed).fit(table)
     denoised = model.denoise(table)
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), denoised, rtol=1e-9)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), denoised, rtol=1e-6)  # A file gets seven digits.
     assert (printed["prior"], printed["remaining_error"]["value"]) == (
         model.prior_name_,
         pytest.approx(model.remaining_error_.value),

@@ -25,12 +25,12 @@ def survey(seed, rows=600):
 
 def test_weighted_shares_and_coefficients_are_unbiased_and_covered():
     truth, found = np.array([0.5, -1, 2, 0.8]), []
-    for frame in map(survey, range(250)):
+    for frame in map(survey, range(500)):
         noise = {"q": Flip(frame["q_up"], 0.1)}
         each = [estimate(frame, noise, sample_weight="w", **options) for options in ({}, {"on": ["old", "score"]})]
         found.append([(own.value, own.low, own.high) for own in each[0] + each[1]])
     value, low, high = np.array(found).T
-    assert (np.abs(value.mean(axis=1) - truth) < 3 * value.std(axis=1) / np.sqrt(250)).all()
+    assert (np.abs(value.mean(axis=1) - truth) < 3 * value.std(axis=1) / np.sqrt(500)).all()
     covered = ((low < truth[:, None]) & (truth[:, None] < high)).mean(axis=1)
     assert 0.91 < covered.min() <= covered.max() < 0.985
 

@@ -241,9 +241,7 @@ def test_any_grid_gives_a_table_that_can_be_written_or_one_line(tmp_path_factory
         assert "\n" not in str(error)
         return
     formats.write(path, source.table, {})
-    assume(
-        not {'"', "#"} <= {cell for row in rows for cell in row}
-    )  # A stray quote hides a comment until it is mended.
+    assume(not any('"' in row for row in rows))  # With a stray quote there is no one right reading.
     again = formats.read(path, None, Reading(transposed=turned))
     assert (again.rows, again.names) == (source.table.rows, source.table.names)
 

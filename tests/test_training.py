@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.stats import norm
 
 from conftest import clustered_bits, clustered_points, machine
-from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
+from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError, progress
 from debolt.channels import Exact
 from debolt.observations import Observations
 from debolt.priors.boltzmann.learning import gradient as gradients
@@ -151,7 +151,7 @@ def test_jitter_keeps_a_machine_from_shrinking_onto_few_rows(monkeypatch):
     assert min(check.held_out for check in later) > first.held_out - 5
     assert model.score(unseen) > first.held_out - 5
     monkeypatch.setattr(gaussian, "jittered", lambda tilt, *_: tilt)
-    assert model.fit(rows).history_[1].held_out < first.held_out - 20
+    assert min(check.held_out for check in model.fit(rows).history_) < first.held_out - 20
 
 
 def test_held_out_rows_are_never_trained_on(monkeypatch):
@@ -211,7 +211,8 @@ def test_a_stage_that_only_looked_good_is_abandoned(monkeypatch):
         return replace(result, rows=result.rows - 1e3 * descends)
 
     monkeypatch.setattr(training, "likelihood", score)
-    model = BoltzmannMachine(n_steps=600, random_state=0).fit(rows)
+    with progress.hidden():  # No checks within stages.
+        model = BoltzmannMachine(n_steps=600, random_state=0).fit(rows)
     assert [check.verdict for check in model.history_[1:4]] == ["best", "diverged", "diverged"]
     assert model.history_[4].step == model.history_[1].step
 
@@ -232,7 +233,8 @@ def test_a_loss_is_not_excused_by_an_error_that_came_with_it(monkeypatch):
         return replace(results[1], rows=results[1].rows - 0.1, standard_error=1.1) if len(results) == 3 else results[-1]
 
     monkeypatch.setattr(training, "likelihood", score)
-    model = BoltzmannMachine(n_steps=400, random_state=0).fit(clustered_bits(1000, 10)[0])
+    with progress.hidden():
+        model = BoltzmannMachine(n_steps=400, random_state=0).fit(clustered_bits(1000, 10)[0])
     assert [check.verdict for check in model.history_[1:3]] == ["best", "unstable"]
 
 

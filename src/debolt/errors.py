@@ -6,6 +6,9 @@ from typing import Any
 class DeboltError(Exception):
     """The command line prints these without a traceback."""
 
+    def __str__(self) -> str:
+        return " ".join(super().__str__().splitlines())  # A name that it quotes may have line breaks.
+
 
 class InputError(DeboltError, ValueError):
     """Data, an option or a file that can't be used."""

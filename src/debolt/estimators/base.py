@@ -237,7 +237,7 @@ class PriorEstimator(BaseEstimator, ABC):
         rows, own = read_like(X, self.columns_, type(self).__name__), noise is OWN_NOISE
         if own and errors is None and self.needs_noise_:
             raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
-        remembered = noise is self.noise and self.noise_ is not None and as_channel(noise).axes < 2  # Limits aren't.
+        remembered = noise is self.noise and self.noise_ and noise is not None and as_channel(noise).axes < 2
         if errors is None and (own or remembered):
             channel = self.noise_ and self.noise_.aligned(self.columns_.names)
         else:

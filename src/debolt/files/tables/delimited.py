@@ -103,7 +103,9 @@ def write(path: Path, style: Style, columns: list[Any], others: list[tuple[int, 
             done = end
             yield "" if line is None else line + style.newline
 
-    write_text(path, pieces(), style.encoding)
+    write_text(
+        path, (own.replace("\n", "\r") for own in pieces()) if style.newline == "\r" else pieces(), style.encoding
+    )
 
 
 def as_line(cells: list[Any], style: Style) -> str:

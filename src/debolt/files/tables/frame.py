@@ -20,7 +20,9 @@ class FrameTable(Table):
             if same_quantity and (old.dtype.kind != "f" or column in bits):
                 edits = self.edits([column], new[:, None], bits, True, False)
                 new = _like(old, self.typed(column, edits).to_pandas().set_axis(old.index))
-            frame.isetitem(column, new.astype(old.dtype) if same_quantity and old.dtype.kind == "f" else new)
+            frame.isetitem(column, new)
+            if same_quantity and old.dtype.kind == "f":
+                frame.isetitem(column, frame.iloc[:, column].astype(old.dtype))
         return frame
 
     def in_order(self, column: int, labels: Array) -> Any:
