@@ -5,9 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from common import main, show, splits, thresholded_mnist, timed
-from debolt import BoltzmannMachine, Flip, Gaussian, SquaredError, denoise_model
+from debolt import BoltzmannMachine, Flip, Gaussian, denoise_model
 from debolt.analysis.measures import frechet_distance, two_sample_accuracy
-from debolt.estimators.boltzmann import plain_gaussian
 
 
 def known_source(sizes, gaussian):
@@ -26,7 +25,7 @@ def known_source(sizes, gaussian):
 
 def divergence(source, model):
     """KL from the source, over every string or by quadrature."""
-    if source.prior_.binary:
+    if source.prior_.states.all():
         points, cell = np.arange(2**6)[:, None] >> np.arange(6) & 1, 1.0
     else:
         axis = np.linspace(-8, 8, 201)
@@ -38,7 +37,7 @@ def divergence(source, model):
 def theorem_3(folder):
     for name, sizes in {"RBM": (6, 3), "BDBM": (6, 3, 2), "GBRBM": (2, 3), "GBDBM": (2, 3, 2)}.items():
         source = known_source(sizes, gaussian=name.startswith("G"))
-        noise = Flip(0.1) if source.prior_.binary else Gaussian(0.7)
+        noise = Flip(0.1) if source.prior_.states.all() else Gaussian(0.7)
         noisy = BoltzmannMachine((8, *sizes[2:]), random_state=0).fit(noise.corrupt(source.sample(100_000, 1), 2))
         after = {
             f"from_{count}": divergence(source, denoise_model(noisy, noise, n_samples=count))
@@ -47,44 +46,31 @@ def theorem_3(folder):
         show(name, KL_before=divergence(source, noisy), **after)
 
 
-def lfw(folder, hidden=(500,)):
+def lfw(folder):
+    """The shallow machine. `debolt reproduce lfw` has the deep one."""
     train, test = (pixels / 255 for pixels in splits(folder, "lfw"))
+    noisy = BoltzmannMachine((500,), covariance="diagonal", random_state=0).fit(train)
     with timed() as seconds:
-        noisy = BoltzmannMachine(hidden, covariance="diagonal", random_state=0).fit(train)
         denoised = denoise_model(noisy, data=train)
-    beta = denoised.beta_choice_.beta
-    show("choice", beta=beta, talk_beta=denoised.beta_choice_.talk_beta, seconds=seconds())
-    models = {
-        "noisy": noisy,
-        "denoised": denoised,
-        "Gaussian": plain_gaussian(noisy.sample(38_000), SquaredError(beta), 0),
-    }
-    for name, model in models.items():
-        figures = [
-            (frechet_distance(s, test), two_sample_accuracy(s, test)) for s in np.split(model.sample(6000, 1), 3)
-        ]
-        show(
-            name,
-            Fréchet_and_two_sample=np.mean(figures, axis=0).round(3),
-            spread=np.std(figures, axis=0, ddof=1).round(3),
-        )
-
-
-def lfw_deep(folder):
-    lfw(folder, (500, 784, 500))
+    show("denoising", seconds=seconds())
+    for name, model in {"noisy": noisy, "denoised": denoised}.items():
+        parts = np.split(model.sample(6000, 1), 3)
+        figures = np.mean([(frechet_distance(own, test), two_sample_accuracy(own, test)) for own in parts], axis=0)
+        with timed() as seconds:
+            result = model.likelihood(test[:500], noise=None)
+        scores = {"log_likelihood": result.mean, "converged": result.converged, "scoring_seconds": seconds()}
+        show(name, Fréchet_and_two_sample=figures.round(3), **scores)
 
 
 def mnist(folder):
     """Compare with `denoising.py mnist_10`, which has the same noisy rows."""
     (train, test), noise = thresholded_mnist(folder), Flip(0.1)
-    with timed() as seconds:
-        denoised = denoise_model(BoltzmannMachine(random_state=0).fit(noise.corrupt(train, 1)), noise)
-    show(
-        "a noisy model, denoised",
-        bit_error=(denoised.denoise(noise.corrupt(test, 2)) != test).mean(),
-        seconds=seconds(),
-    )
+    noisy = BoltzmannMachine(random_state=0).fit(noise.corrupt(train, 1))
+    told, found = denoise_model(noisy, noise), denoise_model(noisy, data=train[:1000])
+    before, best, after = (own.likelihood(test[:2000], noise=None, effort=0.1).mean for own in (noisy, told, found))
+    show("log-likelihood", noisy=before, told=best, from_clean_rows=after, share=(after - before) / (best - before))
+    show("told", bit_error=(told.denoise(noise.corrupt(test, 2)) != test).mean())
 
 
 if __name__ == "__main__":
-    main([theorem_3, lfw, lfw_deep, mnist], __doc__)
+    main([theorem_3, lfw, mnist], __doc__)
