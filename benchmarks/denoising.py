@@ -106,7 +106,9 @@ def lfw_blanks(folder):
     train, holed, error = faces_with_blanks(folder)
     with timed() as seconds:
         model = BoltzmannMachine(random_state=0).fit(train)
-    show("debolt", error_on_blanks=error(model.denoise(holed)), fit_seconds=seconds())
+    with timed() as filling:
+        filled = model.denoise(holed)
+    show("debolt", error_on_blanks=error(filled), fit_seconds=seconds(), filling_seconds=filling())
 
 
 def lfw_blanks_by_em(folder):

@@ -314,6 +314,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         design = replace(self._design(len(data)), ordered=ordered)
         learner = machines.new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
         self.recipe_ = recipe = learner.recipe
+        data = data if fitted else machines.affordable(data, learner, stream["blanks"])
         schedule = Schedule(recipe.steps, recipe.batch_size, int(recipe.sharpened * recipe.steps))
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
         afforded = checks_afforded(learner.prior, recipe)

@@ -16,10 +16,12 @@ from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import neighbour_input
 from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
+from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.mixture.gaussians import Gaussians
 from debolt.randomness import Stream
 from debolt.training.loop import FIRST_SHARPNESS
-from debolt.training.starts import gaussian_start, some_rows, unit_shares
+from debolt.training.starts import MOST_CELLS, gaussian_start, some_rows, unit_shares
 
 MOST_WEIGHTS = 2**27
 MOST_HIDDEN = 2**17
@@ -63,6 +65,28 @@ def new_learner(
         scales = 1e-2 * machine.whitening.scales if margin is None else margin
         jitter = replace(machine.whitening, scales=scales).mapped(machine.sampler.put)
     return BoltzmannLearner(machine, recipe, chains, stream["chains"], jitter)
+
+
+def affordable(data: Observations, learner: BoltzmannLearner, stream: Stream) -> Observations:
+    """The rows to train on. Blanks that leave time for only the fewest steps are drawn from the Gaussian start."""
+    whitening = learner.prior.whitening
+    if data.states.any() or data.code or whitening is None or whitening.axes is None or data.values.size > MOST_CELLS:
+        return data
+    tilt = data.tilt(slice(0, 256)).reals
+    if (
+        learner.recipe.steps > recipes.FEWEST_STEPS
+        or tilt.likelihoods
+        or not has_costly_blanks(tilt.variance, tilt.seen)
+    ):
+        return data
+    values, generator, family = np.array(data.values, np.float64), stream.generator(), Gaussians.of(whitening)
+    for rows in (values[part] for part in blocks(len(values), ROWS_A_SKETCH)):
+        drawn = whitening.centre + whitening.unwhiten(generator.standard_normal(rows.shape))
+        drawn += generator.standard_normal(rows.shape) * np.sqrt(tilt.variance)
+        sketch = Sketch(family.covariances, tilt.variance / family.units**2, seen := ~np.isnan(rows))
+        drawn += family.units * sketch.filled(np.nan_to_num(rows - drawn) / family.units)  # Matheron's rule
+        rows[~seen] = drawn[~seen]
+    return replace(data, values=values)
 
 
 def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, Array | None]:

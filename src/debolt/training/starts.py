@@ -12,6 +12,7 @@ from debolt import parallel, progress
 from debolt.arrays import Array, blocks
 from debolt.columns import Kind
 from debolt.observations import Observations
+from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
@@ -21,7 +22,7 @@ from debolt.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
 from debolt.training import em
 
 MOST_POOLED_ROWS = 5000
-_MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
+MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
 _FOLDS = 10
 _SHARE_STEPS = 30
 _FLOOR = 1e-6  # The least variance, as a share of a column's own.
@@ -108,13 +109,15 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: b
         furthest = np.max(np.square(reals.observed - whitening.centre), axis=0, where=reals.seen, initial=0)
         largest = 4 * np.maximum(furthest / whitening.units**2, whitening.scales**2)
         family = Gaussians.of(whitening if diagonal else _pairwise(reals, whitening))
-        families[Kind.REALS] = replace(family, diagonal=diagonal, low_rank=low_rank, largest=largest)
+        # Where blanks hide most of what the minor axes show, each step's shrinkage would compound the last one's.
+        unshrunk = not diagonal and has_costly_blanks(reals.variance, reals.seen)
+        families[Kind.REALS] = replace(family, diagonal=diagonal, low_rank=low_rank, largest=largest, unshrunk=unshrunk)
     return FiniteMixture(np.ones(1), families, states)
 
 
 def gaussian_start(data: Observations, full: bool, stream: Stream) -> Start:
     """From it a machine starts as the Wiener filter."""
-    data = some_rows(data, _MOST_CELLS, stream)
+    data = some_rows(data, MOST_CELLS, stream)
     tilt = data.tilt().reals
     if full and not tilt.alike:
         return _by_em(data, tilt, stream)
@@ -191,7 +194,9 @@ def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
     """EM until held-out rows stop gaining. They also choose how much to add to every variance."""
     columns = data.shape[1]
     solved = columns if tilt.variance.ndim > 1 else (~tilt.seen).sum(axis=1).max()
-    cost_a_row = 4 * solved**3 + 20 * columns**2 + 2e5
+    cost_a_row = (
+        20 * columns**2 + 2e5 + (10 * columns**2 if has_costly_blanks(tilt.variance, tilt.seen) else 4 * solved**3)
+    )
     count = min(len(data), max(int(_EM_BUDGET / 6 / cost_a_row), 2 * columns), 20_000)
     passes = int(np.clip(_EM_BUDGET / (count * cost_a_row), 3, 60))
     held = min(count // 10, max(200, 50_000 // columns))

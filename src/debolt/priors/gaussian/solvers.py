@@ -105,7 +105,7 @@ class Shared:
     def __init__(self, covariance: Array, noise: Array, seen: Array) -> None:
         self._covariance, self._seen = covariance, seen
         root, self._log_determinant = inverse_root(covariance + np.diag(noise))
-        self._inverse = parallel.matmul(root.T, root)
+        self.inverse = parallel.matmul(root.T, root)
         counts = (~seen).sum(axis=1)
         # Each row's blank columns, padded to one length; the padding's roots are zero.
         self._blanks = np.argsort(seen, axis=1, kind="stable")[:, : counts.max()].copy()
@@ -113,7 +113,7 @@ class Shared:
         self._blank_log_determinant = np.zeros(len(seen))
 
         def factor(part: slice) -> None:
-            block = _gather(self._inverse, self._blanks[part], counts[part])
+            block = _gather(self.inverse, self._blanks[part], counts[part])
             roots, self._blank_log_determinant[part] = inverse_root(block)
             self._roots[part] = roots * (np.arange(counts.max()) < counts[part, None])[:, None]
 
@@ -121,16 +121,16 @@ class Shared:
             parallel.run(factor, _row_blocks(len(seen), self._roots[0].size))
 
     def solve(self, vectors: Array) -> Array:
-        solved = parallel.matmul(vectors * self._seen, self._inverse)
+        solved = parallel.matmul(vectors * self._seen, self.inverse)
         if self._blanks.size:
             inner = self._roots @ np.take_along_axis(solved, self._blanks, axis=1)[:, :, None]
             missing = np.zeros_like(solved)
             np.put_along_axis(missing, self._blanks, (inner.mT @ self._roots)[:, 0], axis=1)
-            solved = (solved - parallel.matmul(missing, self._inverse)) * self._seen
+            solved = (solved - parallel.matmul(missing, self.inverse)) * self._seen
         return solved.astype(vectors.dtype)
 
     def sandwich(self, loadings: Array) -> Array:
-        solved = parallel.matmul(self._inverse, loadings.T)
+        solved = parallel.matmul(self.inverse, loadings.T)
         common = parallel.matmul(loadings, solved).astype(loadings.dtype)[None]
         if not self._blanks.size:
             return common
@@ -142,7 +142,7 @@ class Shared:
         return _by_rows(corrected, len(self._seen), self._roots[0].size + common.size)
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        solved = parallel.matmul(self._inverse, loadings.T)
+        solved = parallel.matmul(self.inverse, loadings.T)
         total = solved * weights.sum(axis=0)
 
         def missing(part: slice) -> Array:
@@ -152,26 +152,30 @@ class Shared:
             return sums
 
         if self._blanks.size:
-            total -= parallel.matmul(self._inverse, _summed(missing, len(self._seen), self._roots[0].size))
+            total -= parallel.matmul(self.inverse, _summed(missing, len(self._seen), self._roots[0].size))
         return total.T.astype(loadings.dtype)
 
     def total(self, weights: Array) -> Array:
         if not self._blanks.size:
-            return weights.sum() * self._inverse
+            return weights.sum() * self.inverse
+        lost = parallel.matmul(parallel.matmul(self.inverse, self.doubt(weights)), self.inverse)
+        return weights.sum() * self.inverse - lost
+
+    def doubt(self, weights: Array) -> Array:
+        """Σ over rows of w times the covariance of its blanks, given the rest."""
 
         def missing(part: slice) -> Array:
-            sums = np.zeros_like(self._inverse)
+            sums = np.zeros_like(self.inverse)
             _scatter(sums, self._blanks[part], self._roots[part].mT @ (weights[part, None, None] * self._roots[part]))
             return sums
 
-        middle = _summed(missing, len(self._seen), self._roots[0].size // 2)
-        return weights.sum() * self._inverse - parallel.matmul(parallel.matmul(self._inverse, middle), self._inverse)
+        return _summed(missing, len(self._seen), self._roots[0].size // 2)
 
     def log_determinant(self) -> Array:
         return self._log_determinant + self._blank_log_determinant + self._seen.sum(axis=1) * np.log(2 * np.pi)
 
     def clean_variance(self) -> Array:
-        gain = parallel.matmul(self._inverse, self._covariance)
+        gain = parallel.matmul(self.inverse, self._covariance)
         common = np.diag(self._covariance) - (gain * self._covariance).sum(axis=0)
 
         def lost(part: slice) -> Array:

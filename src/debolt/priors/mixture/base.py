@@ -103,6 +103,10 @@ class FiniteMixture:
     def statistics(self, tilt: Tilt, counts: Array | None = None) -> list[list[Array]]:
         """The E-step's sums over rows seen `counts` times: log Z′ and each component's rows, then each family's."""
         counts = np.ones(len(tilt)) if counts is None else counts
+        reals = self.families.get(Kind.REALS)
+        if len(self.weights) == 1 and isinstance(reals, Gaussians) and not reals.sketched:
+            sketched = self.families | {Kind.REALS: replace(reals, sketched=True)}
+            return replace(self, families=sketched).statistics(tilt, counts)
         return summed(self._each_block(tilt, lambda block, rows: block.statistics(counts[rows])))
 
     def improved(self, statistics: list[list[Array]]) -> Self:

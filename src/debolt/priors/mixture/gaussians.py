@@ -5,13 +5,14 @@ Learning them through Gaussian noise is extreme deconvolution (Bovy, Hogg and Ro
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from debolt.arrays import Array, blocks
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.shrinkage import clean_covariances, toward_sample
+from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.solvers import cells_a_row, solver_for
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.priors.mixture.wiener import WienerFilters
@@ -27,6 +28,7 @@ class Gaussians:
     diagonal: whether the M-step keeps the columns independent. largest: the most variance that it gives each.
     low_rank: whether it takes all that doesn't stand out of the noise to be noise.
     unshrunk: whether it keeps even the correlations that luck could explain, where there are rows enough.
+    sketched: whether it is one component in an E-step, which needs only sums over the rows.
     """
 
     centre: Array
@@ -37,6 +39,7 @@ class Gaussians:
     low_rank: bool = False
     largest: Array | float = np.inf
     unshrunk: bool = False
+    sketched: bool = False
 
     @classmethod
     def of(cls, whitening: Whitening) -> Self:
@@ -52,6 +55,8 @@ class Gaussians:
         if tilt.alike:
             _filters(self, tilt.variance.tobytes())  # Made once, before the threads ask for them.
             return 2048
+        if self.sketched and has_costly_blanks(tilt.variance, tilt.seen):
+            return ROWS_A_SKETCH
         return int(np.clip(2**23 // (len(self.means) * cells_a_row(tilt.variance, tilt.seen)), 8, 4096))
 
     def given(self, tilt: RealTilt) -> "_Given | _Refined":
@@ -203,7 +208,8 @@ class _Solved:
     def __init__(self, family: Gaussians, rows: Array, noise: Array, seen: Array) -> None:
         self._means, self._covariances = family.means, family.covariances
         self._noise, self._seen = noise, seen
-        self._solver = solver_for(family.covariances, noise, seen)
+        solver: Any = Sketch if family.sketched and has_costly_blanks(noise, seen) else solver_for
+        self._solver = solver(family.covariances, noise, seen)
         residuals = (np.ascontiguousarray(rows.T) - family.means[:, :, None]) * seen.T
         self._solved = self._solver.solve(residuals.mT).mT
         self.log_likelihoods = -(np.einsum("kir,kir->kr", residuals, self._solved) + self._solver.log_determinant()) / 2

@@ -9,6 +9,7 @@ from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.tilt import RealTilt, Tilt
 
+FEWEST_STEPS = 300
 _LARGE = 250_000  # a sweep cost
 _SWEEPS_A_CHECK = 150_000
 _BUDGET = 2.4e13  # The most work for each hidden layer, in sweep costs.
@@ -114,7 +115,7 @@ def _chain_sweeps(recipe: Recipe) -> float:
 def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, budget: float) -> Recipe:
     step = machine.network.sweep_cost * (_chain_sweeps(recipe) + 4 * recipe.batch_size) + algebra
     steps = min(8 * np.sqrt(rows * max(len(machine.states), 16)), budget * len(machine.hidden) / step)
-    return replace(recipe, steps=int(np.clip(steps, 300, 60_000)))
+    return replace(recipe, steps=int(np.clip(steps, FEWEST_STEPS, 60_000)))
 
 
 def _algebra_cost(machine: Machine, tilt: RealTilt, batch_size: int) -> float:

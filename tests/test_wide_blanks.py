@@ -1,0 +1,37 @@
+"""Wide rows with many blanks, whose E-step is sketched."""
+
+import numpy as np
+import pytest
+
+from debolt import BoltzmannMachine, Gaussian, Mixture
+from debolt.priors.gaussian import sketch
+from debolt.priors.gaussian.solvers import EachRow
+
+COVARIANCE = 0.9 ** np.abs(np.subtract.outer(*[np.arange(200)] * 2))
+
+
+def holed(count, seed=0):
+    generator = np.random.default_rng(seed)
+    rows = generator.multivariate_normal(np.zeros(200), COVARIANCE, count)
+    return rows, generator.random(rows.shape) > generator.uniform(0.3, 0.6, (count, 1))
+
+
+@pytest.mark.parametrize("iterations", [1, 50])
+def test_the_sketch_agrees_with_an_inverse_for_each_row(monkeypatch, iterations):
+    monkeypatch.setattr(sketch, "_MOST_ITERATIONS", iterations)
+    (rows, seen), noise, weights = holed(200), np.full(200, 0.05), np.linspace(0.5, 2, 200)
+    rough, exact = sketch.Sketch(COVARIANCE[None], noise, seen), EachRow(COVARIANCE, noise, seen)
+    total = COVARIANCE + np.diag(noise)
+    assert np.std(rough.filled(rows) - exact.solve(rows * seen) @ total) < 0.04
+    found, wanted = (total @ own @ total for own in (rough.total(weights[None])[0], exact.total(weights)))
+    assert np.abs(found - wanted).max() < 0.04 * weights.sum()
+    assert rough.log_determinant()[0] == pytest.approx(exact.log_determinant().mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("model", [Mixture(1), BoltzmannMachine((8,), n_steps=30)])
+def test_blanks_are_filled_nearly_as_by_the_true_covariance(model):
+    rows, seen = holed(2500)
+    noisy = np.where(seen, Gaussian(0.1).corrupt(rows, 1), np.nan)
+    filled = model.set_params(noise=Gaussian(0.1), random_state=0).fit(noisy[100:]).denoise(noisy[:100])
+    best = EachRow(COVARIANCE, np.full(200, 0.01), seen[:100]).solve(np.nan_to_num(noisy[:100])) @ COVARIANCE
+    assert np.std(filled - rows[:100]) < 1.2 * np.std(best - rows[:100])
