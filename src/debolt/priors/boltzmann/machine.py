@@ -225,17 +225,15 @@ class Machine:
         pull, size = matmul(like(self.real_weights, standard), self.real_weights), self.hidden[0]
         for sweep in range(sweeps):
             if sweep:  # The visible units act only through their pull, which is drawn in their place.
-                noise = sampler.normal(len(rows), len(self._pull_map) - size, stream[sweep]["visible"])
-                pull = matmul(np.hstack([sampler.front(state)[:, -size:], noise]), self._pull_map)
+                noise = sampler.normal(len(rows), len(self._pull_root), stream[sweep]["visible"])
+                pull = gaussian.drawn_pull(self._pull_root, sampler.front(state)[:, -size:], noise)
             given = sampler.of(replace(self.network, tilts={at: pull}, lateral=None))
             given.sweep(state, 1, stream[sweep], odd_first=bool(at))
         return self._rows(front := sampler.front(state), self._unwhitened(self._drawn_standard(front, stream)))
 
     @cached_property
-    def _pull_map(self) -> Array:
-        """z W is N(h WᵀW, WᵀW). This takes h, and then standard variates, to a draw of it."""
-        root = np.linalg.qr(self.precise.real_weights, mode="r")
-        return np.vstack([root.T @ root, root], dtype=np.float32)
+    def _pull_root(self) -> Array:
+        return np.linalg.qr(self.precise.real_weights, mode="r").astype(np.float32)
 
     def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
         scale = gaussian.log_scale(self.whitening) if self.whitening else 0.0

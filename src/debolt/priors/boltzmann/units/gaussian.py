@@ -9,16 +9,33 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, like, to_numpy
-from debolt.parallel import matmul
+from debolt.arrays import Array, blocks, like, to_numpy
+from debolt.parallel import matmul, run
 from debolt.priors.boltzmann.network import Phase
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.tilt import Tilt
+
+_BAND = 128
 
 
 def standard_means(weights: Array, hidden: Array) -> Array:
     """E z, given (count, first hidden layer) values."""
     return matmul(like(weights, hidden), weights.T)
+
+
+def drawn_pull(root: Array, hidden: Array, standard: Array) -> Array:
+    """z W, which is N(h RᵀR, RᵀR) for W = Q R. R is triangular, so bands of it skip over a third of the work."""
+    pull = np.empty(hidden.shape, np.float32)
+
+    def fill(rows: slice) -> None:
+        inner, states = standard[rows].copy(), hidden[rows].astype(np.float32)
+        for band in blocks(len(root), _BAND):
+            inner[:, band] += states[:, band.start :] @ root[band, band.start :].T
+        for band in blocks(root.shape[1], _BAND):
+            pull[rows, band] = inner[:, : band.stop] @ root[: band.stop, band]
+
+    run(fill, blocks(len(pull), _BAND))
+    return pull
 
 
 def log_scale(whitening: Whitening) -> float:
