@@ -102,7 +102,7 @@ def winner(found: list[Candidate]) -> tuple[Candidate, Choice]:
 
 
 def _machine(folds: Folds, columns: Columns, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
-    trial = BoltzmannMachine(**machine.get_params() | {"n_steps": _TRIAL_STEPS})
+    trial = machine.for_trial(_TRIAL_STEPS)
     try:
         with progress.hidden():
             prior = trial.learn_coded(folds.training(0).loaded(), columns, stream["machine"], None)

@@ -288,6 +288,12 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         ordered = np.ones(data.shape[1], bool) if code and not data.states.any() else columns.ordered
         return recoded(self.learn(data.recoded(code), stream, checkpoint, ordered), code)
 
+    def for_trial(self, steps: int) -> Self:
+        """An unfitted copy for a short fit that will only be scored."""
+        trial = clone(self).set_params(n_steps=steps, callback=None)
+        trial._is_trial = True  # noqa: SLF001 - its own kind
+        return trial
+
     def _levels(self, data: Observations, stream: Stream) -> Code | None:
         """Levels for many reals, if short fits show that ordered units suit them better than Gaussian ones."""
         if data.shape[1] < _MANY_REALS or len(data) < 500 or isinstance(data.channel.remembered, Distortion):
@@ -296,9 +302,10 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             return None
         folds, scores = Folds.of(data.repeated(10**6, stream), stream), []
         for own in (code, None):
-            trial = clone(self).set_params(n_steps=_TRIAL_STEPS, callback=None)
             with progress.hidden():
-                prior = trial.learn(folds.training(0).recoded(own), stream, None, np.ones(data.shape[1], bool))
+                prior = self.for_trial(_TRIAL_STEPS).learn(
+                    folds.training(0).recoded(own), stream, None, np.ones(data.shape[1], bool)
+                )
                 held_out = data.take(folds.held_out(0)[:200])
                 scores.append(likelihood(recoded(prior, own), held_out, stream, 0.002).rows)
         return code if is_ahead(scores[0], scores[1]) else None
@@ -337,6 +344,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
                 f"Training went astray {setbacks} time{'s' * (setbacks > 1)}, and was taken back to a lower rate."
             )
         self.held_out_ = np.sort(split.held_out if data.rows is None else data.rows[split.held_out])
+        if getattr(self, "_is_trial", False):
+            return learner.prior
         return machines.finished(learner, data, fitted is not None and fitted.starts is not None, stream["finish"])
 
     def _as_it_is(self, learner: BoltzmannLearner, data: Observations) -> Self:
