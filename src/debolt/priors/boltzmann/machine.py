@@ -233,7 +233,7 @@ class Machine:
 
     @cached_property
     def _pull_root(self) -> Array:
-        return np.linalg.qr(self.precise.real_weights, mode="r").astype(np.float32)
+        return np.asarray(np.linalg.qr(self.precise.real_weights, mode="r"), np.float32)
 
     def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
         scale = gaussian.log_scale(self.whitening) if self.whitening else 0.0
