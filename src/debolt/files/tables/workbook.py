@@ -90,8 +90,10 @@ def read_grid(path: Path, tab: str | None) -> tuple[Grid, str, list[list[Any]], 
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names if tab in (None, name)}
-            if len(filled := [own for own in sheets.values() if own.end]) != 1:
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names if tab in (None, name)
+            ]
+            if len(filled := [own for own in sheets if own.end]) != 1:
                 names = [own.name for own in filled] or book.sheet_names
                 raise InputError(f"{path} has the sheets {names}: name one that has data, as in {path.name}:SHEET")
     except CalamineError as error:
