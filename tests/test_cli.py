@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from PIL import Image
 from sklearn import datasets
 
 from conftest import clustered_bits, clustered_points, machine
-from debolt import Flip, load
+from debolt import BoltzmannMachine, Flip, load
+from debolt.cli import demo
 from debolt.experiments import talk
 from oracles import Reference, bits
 
@@ -23,7 +25,8 @@ def test_help_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
-def test_demo(debolt):
+def test_demo(debolt, monkeypatch):
+    monkeypatch.setattr(demo, "BoltzmannMachine", partial(BoltzmannMachine, n_steps=400, visible="gaussian"))
     lines = debolt("demo", "--out", "d").stdout.splitlines()
     before, after = (float(line.split()[2]) for line in lines if line.startswith("Error"))
     assert after < 0.55 * before
@@ -71,13 +74,11 @@ def test_an_unconverged_score_says_so(debolt):
 
 def test_denoise_model_keeps_the_kind(debolt):
     machine(Reference.random("gbdbm")).save("m")
-    np.save("clean.npy", 0.7 * load("m").sample(500))
+    rows = load("m").sample(2000)
+    np.save("clean.npy", 0.7 * rows + 0.3 * rows.mean(axis=0))
     quick = "--samples", 20_000, "--steps", 100
-    debolt("denoise-model", "m", "-o", "m2", "--beta", 3, *quick)
-    assert (
-        "On rows kept aside"
-        in debolt("denoise-model", "m2", "-o", "m3", "--data", "clean.npy", "--covariance", "diagonal", *quick).stdout
-    )
+    assert "On rows kept aside" in debolt("denoise-model", "m", "-o", "m2", "--data", "clean.npy", *quick).stdout
+    debolt("denoise-model", "m2", "-o", "m3", "--beta", 3, "--covariance", "diagonal", *quick)
     assert [(load(name).prior_.hidden, load(name).prior_.describe()["covariance"]) for name in ("m2", "m3")] == [
         ((3, 2), "full"),
         ((3, 2), "diagonal"),

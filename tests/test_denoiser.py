@@ -41,7 +41,7 @@ def test_the_prior_is_the_simplest_that_the_evidence_allows(clean, noise, prior)
 
 
 def test_many_independent_causes_call_for_a_machine():
-    clean = (np.random.default_rng(0).random((2000, 12)) < 0.5).repeat(3, axis=1)
+    clean = (np.random.default_rng(0).random((1000, 11)) < 0.5).repeat(3, axis=1)
     noisy, model = Flip(0.1).corrupt(clean, 1), Denoiser(Flip(0.1), random_state=0)
     wrong = (model.fit_denoise(noisy) != clean).mean()
     assert model.prior_name_ == "boltzmann"

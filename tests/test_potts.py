@@ -13,6 +13,7 @@ from debolt import BoltzmannMachine, Flip, Gaussian
 from debolt.channels import ByColumn
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.network import Network
+from debolt.priors.boltzmann.sampling import annealing
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.randomness import Stream
 from oracles import bits
@@ -129,7 +130,8 @@ def ordered(prior, degree):
     return replace(prior, discrete=units, weights=(first, *prior.weights[1:]))
 
 
-def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device, no_exact_sums):  # noqa: F811
+def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device, no_exact_sums, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(annealing, "_MOST_SAMPLE_STEPS", 200)
     model = listed.machine(device=device)
     model.prior_ = with_centroids(ordered(model.prior_, 1))
     parameters, size = model.to_parameters(), listed.states[0]

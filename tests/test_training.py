@@ -91,7 +91,7 @@ def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
 def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     clean, prototypes = clustered_bits(3000, 48)
     noisy = Flip(0.1).corrupt(clean, 0)
-    model = BoltzmannMachine(noise=Flip(0.1), random_state=0).fit(noisy)
+    model = BoltzmannMachine(noise=Flip(0.1), n_steps=1500, random_state=0).fit(noisy)
     distances = (model.sample(2000)[:, None] != prototypes).mean(axis=2)
     assert model.prior_.starts is None
     assert distances.min(axis=1).mean() < 0.03
