@@ -74,6 +74,10 @@ def test_bits_however_spelt(tmp_path, text):
         ("a,b\n1,2\n3,4o\n5,6\n", None, "line 3, column 'b': '4o' isn't a number"),
         ("a,b\n1,2\n3,inf\n", None, "line 3, column 'b': 'inf' is infinite"),
         ("a,b\n1,0\n0,2\n", "flip:0.1", "line 3, column 'b': '2' isn't binary"),
+        *(
+            ("a\n" + "café\nbar\npub\n" * 4 + slip, "flip:0.1", "line 14.* differs from 'café' only in spelling")
+            for slip in ("CAFÉ", "café.", "cafe\u0301", "ｃａｆé")
+        ),
         ("a,b\n1,0\n0,-1\n1,1\n", "flip:0.1", "isn't binary"),
         ("#DIV/0!,2.5\n1,2\n3,4\n", None, "line 1, column '1': '#DIV/0!' isn't a number"),
         ('a,b\n1,x\n2,"open\n3,y\n', None, "line 3: .* quote left open"),

@@ -1,5 +1,7 @@
 """Finding each column's kind from its values."""
 
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -107,6 +109,16 @@ def why_not_categories(distinct: int, filled: int) -> str | None:
         return "text"
     if distinct > MOST_CATEGORIES:
         return f"over {MOST_CATEGORIES} categories"
+    return None
+
+
+def spelt_alike(labels: Iterable[str | None]) -> tuple[str, str] | None:
+    """Two that differ only in case, spacing, a full stop or Unicode form. Short ones, such as Aa and AA, are codes."""
+    first: dict[str, str] = {}
+    for label in filter(None, labels):
+        key = " ".join(unicodedata.normalize("NFKC", label).split()).rstrip(".")
+        if (other := first.setdefault(key.casefold() if len(key) > 2 else key, label)) != label:
+            return other, label
     return None
 
 

@@ -11,7 +11,7 @@ from debolt.channels import Channel, Confusion, Distortion, Gaussian
 from debolt.columns import MOST_LISTED, Columns, Kind, in_brief
 from debolt.errors import InputError
 from debolt.files.tables.base import Table, name_key
-from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes
+from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes, spelt_alike
 from debolt.sources.assignments import EVERY
 from debolt.sources.error_bars import links, partners
 from debolt.sources.noise import pattern_of, reference_of
@@ -74,6 +74,7 @@ class Planner:
             taken += falls
         for own, noise, _ in named:
             self._check_codes(own if Kind.BITS in noise.kinds else [])
+            self._check_spellings(own if Kind.BITS in noise.kinds else [])
         if noises and self._asked is None and self._model is None:
             self._reasons |= {own: why for own in chosen if own not in taken and (why := self._why_no_help(own))}
             others = [own for own in chosen if own not in taken and own not in self._reasons]
@@ -148,6 +149,18 @@ class Planner:
                 raise InputError(
                     f"{place} isn't binary, nor like the column's other codes. Name a stand-in for a blank with "
                     f"--blank, or if it is a category, give --kind '{name}=category'."
+                )
+
+    def _check_spellings(self, columns: list[int]) -> None:
+        """So would a category that is spelt in two ways."""
+        for column in columns:
+            if column in self._kinds or not self._table.is_text(column):
+                continue
+            if twins := spelt_alike(dict.fromkeys(labels := self._table.labels(column).tolist())):
+                rare, usual = sorted(twins, key=labels.count)
+                raise InputError(
+                    f"{self._table.place(labels.index(rare), column)} differs from {usual!r} only in spelling. Spell "
+                    f"them alike, or if they are two categories, give --kind '{self._table.names[column]}=category'."
                 )
 
     def _measured(self, free: list[int], noise: Channel, every: bool) -> list[int]:
