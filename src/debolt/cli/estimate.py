@@ -76,4 +76,5 @@ def print_shares(shares: list[Share]) -> None:
 def _to_its_error(value: float, share: Share) -> str:
     """With enough digits to show a tenth of the standard error."""
     extra = np.log10(abs(value) / share.standard_error) if value and share.standard_error > 0 else 2
-    return f"{value:.{int(np.clip(np.nan_to_num(extra) + 2.5, 2, 15))}g}"
+    digits = int(np.clip(np.nan_to_num(extra) + 2.5, 2, 15))
+    return f"{float(f'{value:.{digits}g}'):.15g}"
