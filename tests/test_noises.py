@@ -161,7 +161,7 @@ def test_a_custom_noise_on_categories_is_its_matrix(animals):
     ("matrix", "message"),
     [
         (MATRIX.T, "line owl sums to 0.85, not 1. Its columns do"),
-        (MATRIX.rename(columns={"dog": "fox"}), "each of dog, fox"),
+        (MATRIX.rename(columns={"dog": "fox"}), "one to one, in dog, fox"),
         (
             MATRIX.rename(columns={"dog": "fox"}, index={"dog": "fox"}),
             "holds dog, which the confusion matrix doesn't name",

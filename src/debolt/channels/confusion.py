@@ -86,7 +86,7 @@ class Confusion(Swaps):
         if hasattr(matrix, "iloc"):
             labels, (true, seen) = matrix.index.tolist(), ([*map(label_key, axis)] for axis in matrix.axes)
             if odd := [key for key in dict.fromkeys(true + seen) if (true.count(key), seen.count(key)) != (1, 1)]:
-                raise InputError(f"the confusion matrix needs one line and one column for each of {in_brief(odd)}")
+                raise InputError(f"the confusion matrix's lines and columns don't match one to one, in {in_brief(odd)}")
             matrix = matrix.iloc[:, [seen.index(key) for key in true]]
         matrix = numbers(matrix, "a confusion matrix")
         if matrix.shape != (size := len(labels or np.atleast_1d(matrix)), size) or size < 2:
