@@ -25,7 +25,9 @@ def bit_error(label, train, test, rate, seed=0):
     with timed() as seconds:
         model = BoltzmannMachine(noise=noise, random_state=seed).fit(noise.corrupt(train, 2 * seed + 1))
     noisy = noise.corrupt(test, 2 * seed + 2)
-    show(label, bit_error=(model.denoise(noisy) != test).mean(), fit_seconds=seconds(), peak_GB=peak_gigabytes())
+    with timed() as denoising:
+        wrong = (model.denoise(noisy) != test).mean()
+    show(label, bit_error=wrong, fit_seconds=seconds(), rows_a_second=len(test) / denoising(), peak_GB=peak_gigabytes())
     return noisy
 
 

@@ -29,6 +29,17 @@ def published(folder):
     scored("Salakhutdinov and Murray's RBM", published_rbm(folder), stochastic_mnist(folder)[1])
 
 
+def log_partition(folder):
+    """The published machine's, with ever more effort until it is known to ± 0.3."""
+    rows = stochastic_mnist(folder)[1][:10]
+    for effort in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1):
+        with timed() as seconds:
+            result = published_rbm(folder).set_params(random_state=0).likelihood(rows, effort=effort)
+        show(f"effort {effort}", log_Z=result.log_partition, error=result.standard_error, seconds=seconds())
+        if result.standard_error <= 0.3:
+            break
+
+
 def tables(folder):
     """Trained on the training and the validation rows."""
     for name in ("nltcs", "plants", "dna", "mushrooms", "jester", "accidents", "pumsb_star"):
@@ -45,4 +56,4 @@ def mnist_deep(folder):
 
 
 if __name__ == "__main__":
-    main([published, tables, mnist_rbm, mnist_deep], __doc__)
+    main([published, log_partition, tables, mnist_rbm, mnist_deep], __doc__)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from learnergy.models.bernoulli import RBM
+from learnergy.models.gaussian import VarianceGaussianRBM
 from rbms.bernoulli_bernoulli.classes import BBRBM
 from rbms.training.pcd import fit_batch_pcd
 from sklearn.neural_network import BernoulliRBM
@@ -109,6 +110,20 @@ class Learnergy:
     @parameters.setter
     def parameters(self, arrays):
         self.model.W.data, self.model.a.data, self.model.b.data = map(torch.tensor, arrays)
+
+
+def learnergy_gaussian_sweeps(weights, biases, sigma):
+    """Its `GaussianRBM` adds no noise to the visible units, so it isn't a sampler."""
+    model = VarianceGaussianRBM(*weights[0].shape)
+    arrays = (weights[0], *biases, sigma)
+    model.W.data, model.a.data, model.b.data, model.sigma.data = (torch.tensor(np.float32(own)) for own in arrays)
+
+    @torch.no_grad()
+    def gibbs(rows, sweeps):
+        model.steps = sweeps
+        return model.gibbs_sampling(torch.tensor(rows))[-1].numpy()
+
+    return gibbs
 
 
 PEERS = {"scikit-learn": ScikitLearn, "rbms": Rbms, "learnergy": Learnergy}

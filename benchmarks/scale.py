@@ -1,5 +1,6 @@
 """debolt alone: rates by threads, growth with the data, more rows than memory, and start-up. Needs Linux."""
 
+import os
 import re
 import subprocess
 import sys
@@ -37,12 +38,15 @@ def rates(folder):
         show(f"{label} a second, by threads", **figures)
 
 
-def command(words, scratch):
+def command(words, scratch, **variables):
     """Runs it. Working memory is the process's own pages, without those of mapped files, which the system can drop."""
     peak = 0
     with timed() as seconds:
         process = subprocess.Popen(
-            [sys.executable, "-m", "debolt", *words.split()], cwd=scratch, stdout=subprocess.PIPE
+            [sys.executable, "-m", "debolt", *words.split()],
+            cwd=scratch,
+            stdout=subprocess.PIPE,
+            env=os.environ | variables,
         )
         while process.poll() is None:
             found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
@@ -84,7 +88,7 @@ def starting(folder):
     with tempfile.TemporaryDirectory() as scratch:
         np.save(Path(scratch) / "rows.npy", np.eye(12)[np.arange(300) % 12])
         for words in ("--help", *["denoise rows.npy -o out.npy --noise flip:0.1"] * 2):
-            command(words, scratch)
+            command(words, scratch, NUMBA_CACHE_DIR=f"{scratch}/kernels")  # The first run finds none compiled.
 
 
 if __name__ == "__main__":

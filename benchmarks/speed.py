@@ -1,13 +1,14 @@
 """debolt beside other Boltzmann machine libraries, at 784×500 in float32. Needs torch, rbms and learnergy."""
 
+import copy
 import time
 
 import numpy as np
 
-from common import main, show, stochastic_mnist, timed
+from common import flat, main, show, splits, stochastic_mnist, timed
 from debolt import BoltzmannMachine
 from likelihoods import published_rbm
-from peers import BATCH, HIDDEN, PEERS
+from peers import BATCH, HIDDEN, PEERS, learnergy_gaussian_sweeps
 
 CHAINS, SWEEPS, ROUNDS = 256, 100, 5
 TUNING_SECONDS, PEER_SECONDS = 10, 300
@@ -45,6 +46,15 @@ def gibbs(folder):
     show("two dense products at this machine's peak", microseconds=1e6 * seconds() / 10 * 2 * 784 * HIDDEN / 2048**3)
 
 
+def gaussian_gibbs(folder):
+    """Only learnergy has Gaussian visible units."""
+    faces = flat(splits(folder, "lfw")[0]).astype(np.float32) / 255
+    ours = BoltzmannMachine((HIDDEN,), covariance="diagonal", n_steps=500, random_state=0).fit(faces)
+    peer, rows = learnergy_gaussian_sweeps(**ours.to_parameters()), faces[:CHAINS]
+    runners = {"debolt": lambda: ours.gibbs(rows, SWEEPS), "learnergy": lambda: peer(rows, SWEEPS)}
+    in_turns("a chain and sweep", runners, CHAINS * SWEEPS, lambda later: f"spread {later.std():.3f}")
+
+
 def epoch(folder):
     """Batches of 128, one sweep and no tempering, which is all that scikit-learn offers."""
     rows = stochastic_mnist(folder)[0][:25_600]
@@ -69,7 +79,7 @@ def trained_for(peer, seconds):
 
 
 def likelihood_race(folder):
-    """The best peer gets five minutes. debolt gets ever more steps, all else at its defaults, until it is ahead."""
+    """The best peer gets five minutes. debolt's default fit is watched until it is ahead, and so are shorter fits."""
     train, test = stochastic_mnist(folder)
     floats, tried = train.astype(np.float32), {}
     for name, kind in PEERS.items():
@@ -84,15 +94,36 @@ def likelihood_race(folder):
     peer.set_rate(rate / 5)
     target = trained_for(peer, PEER_SECONDS / 2).likelihood(test, effort=0.2)
     show(f"{name, rate, sweeps} for {PEER_SECONDS} s", log_likelihood=target.mean, error=target.standard_error)
-    for steps in (1500, 3000, 6000, 12_000, 24_000):
+    first_ahead("a default fit, part way", stages_of_a_default_fit(train), test, target.mean)
+    first_ahead("a whole short fit", short_fits(train), test, target.mean)
+
+
+def stages_of_a_default_fit(train):
+    stages = []
+    with timed() as seconds:
+        BoltzmannMachine(
+            (HIDDEN,),
+            random_state=0,
+            callback=lambda model, check: stages.append((check.step, copy.deepcopy(model), seconds())),
+        ).fit(train)
+    return stages[1:]
+
+
+def short_fits(train):
+    for steps in (1500, 2000, 3000, 6000, 12_000):
         with timed() as seconds:
             model = BoltzmannMachine((HIDDEN,), n_steps=steps, random_state=0).fit(train)
-        ours = model.likelihood(test, effort=0.2)
+        yield steps, model, seconds()
+
+
+def first_ahead(label, fits, test, target):
+    for steps, model, seconds in fits:
+        ours = model.likelihood(test, effort=0.05)
         figures = {"log_likelihood": ours.mean, "error": ours.standard_error}
-        show(f"debolt, {steps} steps", **figures, seconds=seconds(), ratio=PEER_SECONDS / seconds())
-        if ours.mean > target.mean:
+        show(f"{label}, {steps} steps", **figures, seconds=seconds, ratio=PEER_SECONDS / seconds)
+        if ours.mean > target:
             break
 
 
 if __name__ == "__main__":
-    main([gibbs, epoch, likelihood_race], __doc__)
+    main([gibbs, gaussian_gibbs, epoch, likelihood_race], __doc__)
