@@ -322,3 +322,10 @@ def test_sequences_go_in_and_out(debolt):
     assert samples.count("ATTCGA") + samples.count("ACG-GA") > 70
     (debolt.folder / "in.fasta").write_text(SEQUENCES + ">short\nAC\n>shorter\nA\n")
     debolt.refuses("fit", "in.fasta", "-o", "m2", saying="'short' has 2 letters")
+
+
+def test_components_gain_nothing_by_sitting_on_whole_numbers():
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame({"year": generator.integers(2007, 2010, 600), "length": generator.normal(size=600)})
+    most = -np.log(3) + norm.logpdf(0, scale=12**-0.5) + norm.logpdf(rows["length"][300:]).mean()
+    assert Denoiser(random_state=0).fit(rows[:300]).score(rows[300:]) == pytest.approx(most, abs=0.1)

@@ -11,6 +11,7 @@ from scipy.special import expit, logit, softmax
 from debolt import parallel, progress
 from debolt.arrays import Array, blocks
 from debolt.columns import Kind
+from debolt.kinds import Tally
 from debolt.observations import Observations
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
@@ -111,8 +112,20 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: b
         family = Gaussians.of(whitening if diagonal else _pairwise(reals, whitening))
         # Where blanks hide most of what the minor axes show, each step's shrinkage would compound the last one's.
         unshrunk = not diagonal and has_costly_blanks(reals.variance, reals.seen)
-        families[Kind.REALS] = replace(family, diagonal=diagonal, low_rank=low_rank, largest=largest, unshrunk=unshrunk)
+        least = np.minimum(_rounding_variances(reals) / whitening.units**2, whitening.scales**2)
+        families[Kind.REALS] = replace(
+            family, diagonal=diagonal, low_rank=low_rank, least=least, largest=largest, unshrunk=unshrunk
+        )
     return FiniteMixture(np.ones(1), families, states)
+
+
+def _rounding_variances(tilt: RealTilt) -> Array:
+    """Of exact whole numbers. A narrower component would gain likelihood without end, by sitting on one of them."""
+    exact, variances = tilt.exact, np.zeros(tilt.seen.shape[1])
+    for column in np.flatnonzero(exact.any(axis=0)):
+        tally = Tally.of(tilt.observed[:2000, column][exact[:2000, column]])
+        variances[column] = tally.step**2 / 12 if tally.is_whole and len(tally.values) > 2 else 0
+    return variances
 
 
 def gaussian_start(data: Observations, full: bool, stream: Stream) -> Start:

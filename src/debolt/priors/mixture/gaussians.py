@@ -25,7 +25,7 @@ _FAR = 40.0  # Nats under Gaussian tilts. Where tails are exponential, as for co
 class Gaussians:
     """The means (components, n) and covariances (components, n, n) are of (y − centre) / units.
 
-    diagonal: whether the M-step keeps the columns independent. largest: the most variance that it gives each.
+    diagonal: whether the M-step keeps the columns independent. least, largest: the variances that it may give each.
     low_rank: whether it takes all that doesn't stand out of the noise to be noise.
     unshrunk: whether it keeps even the correlations that luck could explain, where there are rows enough.
     sketched: whether it is one component in an E-step, which needs only sums over the rows.
@@ -37,6 +37,7 @@ class Gaussians:
     covariances: Array
     diagonal: bool = False
     low_rank: bool = False
+    least: Array | float = 0.0
     largest: Array | float = np.inf
     unshrunk: bool = False
     sketched: bool = False
@@ -97,6 +98,8 @@ class Gaussians:
         covariances = clean_covariances(scatter, counts, noise / counts[:, None], self.diagonal, self.low_rank)
         if self.unshrunk:
             covariances = toward_sample(covariances, scatter, counts, noise / counts[:, None])
+        along = np.arange(len(self.centre))
+        covariances[:, along, along] = np.maximum(covariances[:, along, along], self.least)
         # Where most cells are blank, each step would add its doubt to that of the last.
         kept = np.sqrt(np.minimum(self.largest / np.diagonal(covariances, axis1=1, axis2=2), 1))
         return replace(self, means=self.means + shift, covariances=covariances * kept[:, None] * kept[:, :, None])
