@@ -19,29 +19,25 @@ from debolt.columns import in_brief
 from debolt.compilation import SIDE
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
+from debolt.denoiser.fitting import SIMPLE, fit_rows
 from debolt.denoiser.pictures import model_rows, wants_patches
-from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.errors import InputError
-from debolt.estimators import ESTIMATORS, BoltzmannMachine, Mixture
+from debolt.estimators import ESTIMATORS, BoltzmannMachine
 from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.files.counts import by_string
-from debolt.files.tables.astronomy import AstropyTable, is_table
+from debolt.files.tables.astronomy import is_table
 from debolt.files.tables.base import DRAW
 from debolt.files.tables.frame import FrameTable
 from debolt.observations import Observations
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
-from debolt.priors.recoded import recoded
 from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, is_frame
 from debolt.sources.reading import Instructions, read_source
+from debolt.sources.returning import like_input
 from debolt.sources.source import Source
 from debolt.tilt import Moments
-from debolt.training import codes, mixtures
-from debolt.training.folds import Folds
-
-_SIMPLE = {"independent": Mixture(1, covariance="diagonal"), "gaussian": Mixture(1)}
 
 
 @dataclass(frozen=True)
@@ -312,7 +308,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def _named_prior(self) -> Any:
         if not isinstance(self.prior, str):
             return clone(self.prior)
-        known = _SIMPLE | {name: estimator() for name, estimator in ESTIMATORS.items()}
+        known = SIMPLE | {name: estimator() for name, estimator in ESTIMATORS.items()}
         if self.prior != "auto" and self.prior not in known:
             raise InputError(f"prior must be auto, {', '.join(known)} or an estimator, not {self.prior!r}")
         return None if self.prior == "auto" else clone(known[self.prior])
@@ -340,46 +336,16 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def _fit_rows(
         self, source: Source, model: Any, common: dict[str, Any], weights: Any, options: dict[str, Any]
     ) -> None:
-        X, stream, chosen = source.rows(), Stream(common["random_state"])["fit"], None
-        visible = source.visible if getattr(model, "visible", "auto") == "auto" else model.visible
-        reader = (model or Mixture()).set_params(**common)
-        rows, columns, data = reader.training_data(X, None, visible)
-        progress.note(f"Columns: {columns.describe()}.")
-        data, prior, priors, pooling = replace(data, counts=rows.counts(weights)), None, [], None
-        code = None if model is not None or source.counts is not None else codes.exclusive_bits(data, stream["code"])
-        folds = Folds.of(data.recoded(code).repeated(10**6, stream["rows"]), stream["folds"])
-        if model is None and source.counts is not None:
-            model, prior, chosen = counts.chosen_prior(data, stream)
-        elif model is None and folds.count < 5:
-            model = clone(_SIMPLE["independent"])
-        elif model is None:
-            quiz = Quiz(folds, stream["quiz"])
-            found = choice.candidates(quiz, columns, BoltzmannMachine(n_jobs=self.n_jobs), stream)
-            best, chosen = choice.winner(found)
-            model, priors = best.estimator, best.priors
-            if priors and quiz.is_wanted:
-                others = [own for one in found for own in one.sizes or [one.priors] if own]
-                pooling = Pooling(quiz, priors, others, stream["pool"])
-            whole = folds.whole if weights is None else data.recoded(code).repeated()
-            prior = (
-                recoded(mixtures.finished(priors[0], whole, len(priors[0].weights), stream), code) if priors else None
-            )
-        if chosen:
-            progress.note(chosen.describe())
-        model.set_params(**common)
-        if prior is None:
-            model.fit_observations(data, columns, **options)
-        else:
-            model.adopt(prior, columns, common["random_state"], data.channel, data.fences(), pooling and pooling.whole)
-        self._adopt(model, chosen)
-        assessment = None
-        if data.counts is None and data.channel.is_noise:
-            assessment = self._rows.cross_fit(folds, priors, pooling, source.unmeasured)
+        stream, assessment = Stream(common["random_state"])["fit"], None
+        fit = fit_rows(source, model, common, weights, options, stream)
+        self._adopt(fit.model, fit.choice)
+        if fit.data.counts is None and fit.data.channel.is_noise:
+            assessment = self._rows.cross_fit(fit.folds, fit.priors, fit.pooling, source.unmeasured)
             self._recorded(Result(**_verdict(assessment, source)))
         elif source.counts is not None:
-            assessment = _of_shots(data, stream)
+            assessment = _of_shots(fit.data, stream)
             self._recorded(Result(contradiction=assessment.contradiction))
-        self._training = _fingerprint(data), assessment
+        self._training = _fingerprint(fit.data), assessment
 
     def _adopt(self, model: Any, chosen: Choice | None) -> None:
         self.model_, self._level, self._learnt = model, None, False
@@ -423,21 +389,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self._like_input(source, self.best_guess(result), True)
 
     def _like_input(self, source: Source, values: Any, denoised: bool) -> Any:
-        if isinstance(source.table, AstropyTable) and not source.inputs:
-            edits = source.table.edits(source.columns, values, self.bits_of(source) * denoised, denoised, False)
-            return source.table.edited(edits)
-        if source.transposed:
-            return self._like_input(replace(source, transposed=False), values, denoised).T
-        if isinstance(source.table, FrameTable):
-            frame = source.table.replaced(source.columns, values, self.bits_of(source) * denoised, denoised)
-            return (
-                frame if source.array_type is None else frame.to_numpy(object if source.array_type.kind == "O" else str)
-            )
-        if source.picture_list:
-            return list(values)
-        if source.table is None and not source.inputs and denoised and source.values.dtype == np.float32:
-            return np.asarray(values, np.float32)
-        return np.asarray(values) if isinstance(values, list) else values
+        return like_input(source, values, self.bits_of(source) if denoised and source.columns else [], denoised)
 
     def bits_of(self, source: Source) -> list[int]:
         """A table's columns whose 0 and 1 stand for two words or numbers of its own."""

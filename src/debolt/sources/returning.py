@@ -1,0 +1,26 @@
+"""Giving a result back to Python in the form that the data came in."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from debolt.files.tables.astronomy import AstropyTable
+from debolt.files.tables.frame import FrameTable
+from debolt.sources.source import Source
+
+
+def like_input(source: Source, values: Any, bits: list[int], denoised: bool) -> Any:
+    """bits: as for a table's `edits`. denoised: whether the values are of the same quantities as the source's."""
+    if isinstance(source.table, AstropyTable) and not source.inputs:
+        return source.table.edited(source.table.edits(source.columns, values, bits, denoised, False))
+    if source.transposed:
+        return like_input(replace(source, transposed=False), values, bits, denoised).T
+    if isinstance(source.table, FrameTable):
+        frame = source.table.replaced(source.columns, values, bits, denoised)
+        return frame if source.array_type is None else frame.to_numpy(object if source.array_type.kind == "O" else str)
+    if source.picture_list:
+        return list(values)
+    if source.table is None and not source.inputs and denoised and source.values.dtype == np.float32:
+        return np.asarray(values, np.float32)
+    return np.asarray(values) if isinstance(values, list) else values
