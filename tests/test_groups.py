@@ -70,8 +70,16 @@ def test_a_noise_is_found_named_and_removed(words, picture, most):
 
 
 def test_a_clean_picture_is_all_but_unchanged():
-    for clean in (CLEAN.round(), scene(96, 120), np.zeros((40, 40))):
+    boards = [np.kron(np.indices((12, 12)).sum(axis=0) % 2, np.full((side, side), 130.0)) + 60 for side in (5, 10)]
+    for clean in (CLEAN.round(), scene(96, 120), *boards, np.zeros((40, 40))):
         assert error(denoised(clean)[0], clean) < 0.5
+
+
+def test_rare_photons_and_a_wide_border_are_not_a_drawing():
+    assert found_noise(np.random.default_rng(0).poisson(CLEAN / 700)[None, :, :, None]).levels.min() > 0.02
+    for width, shade in ((10, 128), (60, 255), (150, 128), (60, 0)):
+        bordered = np.pad(CLEAN + 10 * WHITE, width, constant_values=shade)
+        assert found_noise(bordered[None, :, :, None]).level == pytest.approx(10, rel=0.1)
 
 
 def test_grey_stored_as_colour_is_denoised_as_grey():
@@ -149,3 +157,25 @@ def test_units_make_no_difference(scale):
 def test_levels_of_the_wrong_shape_are_refused():
     with pytest.raises(InputError, match="one for each channel"):
         denoised(COLOUR, Gaussian([1, 2]))
+
+
+@pytest.mark.parametrize("specks", [0, 0.03])
+def test_drawn_lines_are_not_salt_and_pepper(specks):
+    drawn = np.zeros(CLEAN.shape, bool)
+    drawn[80:82, 20:90] = drawn[10:50, 100] = drawn[np.arange(5, 45), np.arange(20, 60)] = True
+    picture = np.where(drawn, 255, np.where(specks > LUCK, 255 * (WHITE > 0), CLEAN + 2 * WHITE))
+    guess, model = denoised(picture)
+    assert guess[drawn].min() > 240
+    assert ("salt" in model.model_.found_[0]) == bool(specks)
+    assert error(guess[~drawn], CLEAN[~drawn]) < 6
+
+
+@pytest.mark.parametrize("noise", [None, Poisson(1)])
+def test_sharp_stars_are_neither_noise_nor_hot_pixels(noise):
+    generator, (row, column) = np.random.default_rng(1), np.mgrid[:128, :128]
+    places, fluxes = generator.uniform(5, 123, (2, 40, 1, 1)), generator.uniform(300, 5000, (40, 1, 1))
+    sky = 200 + (fluxes * np.exp(-((row - places[0]) ** 2 + (column - places[1]) ** 2) / 0.6)).sum(axis=0)
+    guess, model = denoised(seen := generator.poisson(sky), noise)
+    assert np.std(guess - sky) < 0.5 * np.std(seen - sky)
+    assert guess[sky > 500].sum() == pytest.approx(sky[sky > 500].sum(), rel=0.02)
+    assert model.noise_fits_

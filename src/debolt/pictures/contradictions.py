@@ -13,6 +13,7 @@ from debolt.arrays import Array
 from debolt.channels import Channel
 from debolt.columns import Kind, states_of
 from debolt.pictures.clipping import Clipping
+from debolt.pictures.impulses import is_point
 from debolt.pictures.patches import windows
 from debolt.tilt import Moments
 
@@ -51,7 +52,8 @@ def _spikes(picture: Array, level: float) -> float:
     low, high = (
         pick(picture, footprint=_RING, mode="mirror") for pick in (ndimage.minimum_filter, ndimage.maximum_filter)
     )
-    return float(np.mean(np.maximum(picture - high, low - picture) > np.maximum(4 * level, 1.5 * (high - low))))
+    cells = np.nonzero(np.maximum(picture - high, low - picture) > np.maximum(4 * level, 1.5 * (high - low)))
+    return np.count_nonzero(~is_point(picture, cells, level)) / picture.size
 
 
 def _blocks(pictures: list[Array]) -> Array:

@@ -30,6 +30,7 @@ _LIGHT_RANGE, _COLOUR_RANGE = 6.0, 2.0  # The most by which a developed photogra
 _COARSE = 0.85  # A noise whose neighbours are more alike than this reaches past a patch, where it isn't measured.
 _MOST_UNDERSTATED = 1.7
 _LIKE_NOISE = 2.1  # The most by which noise is more uneven than a Gaussian law has it.
+_PEAKED = 3.0  # times the usual kurtosis of a block
 _EVEN_ENOUGH = 1.35  # The ratio of the largest standard deviation to the least that one level may stand for.
 _RING = np.kron([[1, 1, 1], [1, 0, 1], [1, 1, 1]], [[1, 0], [0, 0]])[None, :5, :5] / 8
 _CROSS = np.kron([[0, -1, 0], [-1, 4, -1], [0, -1, 0]], [[1, 0], [0, 0]])[None, :5, :5] / np.sqrt(20)
@@ -62,6 +63,8 @@ class _Blocks:
 def found_noise(volume: Array) -> PictureNoise:
     """For a volume of one channel, or of three colours."""
     crops = _crops(volume)
+    if _is_drawing(crops):
+        return PictureNoise.white(np.zeros((1, 1, 1, volume.shape[3])), "none")
     clipping = Clipping.found_in([crops])
     basis = basis_for(np.ones(volume.shape[3]))
     blocks = _blocks(crops, basis, clipping)
@@ -131,6 +134,18 @@ def _crops(volume: Array) -> Array:
     return np.stack([volume[at, top : top + tall, left : left + wide] for at, top, left in picks])
 
 
+def _is_drawing(crops: Array) -> bool:
+    """Whether even near its changes most pixels equal the next, and the changes run on as edges. Rare photons don't."""
+    changes = edges = near = 0
+    for plane in (brightness := crops.sum(axis=3, dtype=np.float64), brightness.mT):
+        signs = np.sign(np.diff(plane, axis=2))
+        changes += np.count_nonzero(signs)
+        near += np.count_nonzero(ndimage.maximum_filter(signs != 0, (1, SIDE, SIDE)))
+        for own in (signs > 0, signs < 0):
+            edges += np.count_nonzero(own[:, 1:] & ndimage.maximum_filter(own[:, :-1], (1, 1, 3)))
+    return changes < 0.4 * near and edges > 0.65 * changes
+
+
 def _blocks(crops: Array, basis: Array, clipping: Clipping | None) -> _Blocks:
     origin = np.median(crops[:, ::4, ::4])
     planes = (crops - origin).astype(np.float32) @ basis.T.astype(np.float32)
@@ -141,6 +156,11 @@ def _blocks(crops: Array, basis: Array, clipping: Clipping | None) -> _Blocks:
     squares += 1e-6 * (np.median(squares[0][usable]) if usable.any() else 0) + 1e-30
     energies = np.log(squares.sum(axis=-1))
     around = ndimage.convolve(energies[0] + energies[1:].sum(axis=0) / 4, _RING, mode="mirror")
+    # Stars have a flat spectrum too, but their energy is in a few pixels.
+    first = windows(planes[..., :1], SIDE)[:, ::4, ::4, ..., 0]
+    shares = np.square(first - first.mean(axis=(3, 4), keepdims=True)) / np.exp(energies[0])[..., None, None]
+    kurtosis = SIDE**2 * np.square(shares).sum(axis=(3, 4))
+    usable &= kurtosis < _PEAKED * max(np.median(kurtosis[usable]) if usable.any() else 0, 3)
     if clipping is not None:
         cut = windows((crops <= clipping.black) | (crops >= clipping.white), SIDE)[:, ::4, ::4]
         usable &= cut.mean(axis=(3, 4, 5)) < 0.1
@@ -251,8 +271,12 @@ def _from_below(brightness: Array, levels: Array, uneven: Array) -> Array:
 
 def _one_level(volume: Array, crops: Array, most: float | None) -> PictureNoise:
     """`most` is a variance that it can't pass."""
+    square = (1, SIDE, SIDE, 1)
+    border = ndimage.maximum_filter(crops, square) == ndimage.minimum_filter(crops, square)
+    if (clipping := Clipping.found_in([crops])) is not None:
+        border &= (crops > clipping.black) & (crops < clipping.white)
     try:
-        sigma = picture_noise_level(list(crops)).sigma
+        sigma = picture_noise_level(list(np.where(ndimage.maximum_filter(border, square), np.nan, crops))).sigma
     except InputError:
         sigma = np.inf if most else 0.0
     sigma = min(sigma, np.sqrt(most or np.inf))

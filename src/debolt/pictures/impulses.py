@@ -7,12 +7,13 @@ from debolt.arrays import Array
 from debolt.pictures.noise import PictureNoise
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
+_TOUCHING = np.pad(np.ones((1, 3, 3, 1)), ((1, 1), (0, 0), (0, 0), (1, 1)))
 _LEAST_SPECKLED = 1e-3  # of the pixels
 _MOST_CHECKED = 200_000
 
 
 def salt_and_pepper(volume: Array) -> Array | None:
-    """The black and white pixels that stand in no area of their kind, if many are far from all that is around them."""
+    """The black and white pixels that are in no area or line of their kind, if many stand out all over the picture."""
     low, high = volume.min(), volume.max()
     ends = (volume == low) | (volume == high)
     if not _LEAST_SPECKLED < ends.mean() < 0.9:
@@ -27,13 +28,45 @@ def salt_and_pepper(volume: Array) -> Array | None:
     if far.sum() < 0.2 * np.sum(ring.count(axis=0) > 3) or far.mean() * ends.mean() < _LEAST_SPECKLED / 2:
         return None
     shares = [ndimage.uniform_filter((volume == end).astype(np.float32), (1, 5, 5, 1)) for end in (low, high)]
-    return ((volume == low) & (shares[0] < 0.5 + shares[1] / 2)) | (
-        (volume == high) & (shares[1] < 0.5 + shares[0] / 2)
-    )
+    specks = _not_drawn((volume == low) & (shares[0] < 0.5 + shares[1] / 2), volume == low)
+    specks |= _not_drawn((volume == high) & (shares[1] < 0.5 + shares[0] / 2), volume == high)
+    return specks if _is_everywhere(specks, ends) else None
+
+
+def _not_drawn(specks: Array, alike: Array) -> Array:
+    """Without those in larger clumps of their kind than luck would give, such as lines and lettering."""
+
+    def sizes(mask: Array) -> Array:
+        labels = ndimage.label(mask, _TOUCHING)[0]
+        return np.bincount(labels.ravel())[labels] * mask
+
+    by_luck = sizes(np.random.default_rng(0).random((1, 512, 512, 1)) < specks.sum() / (specks | ~alike).sum()).max()
+    return specks & (sizes(alike) <= by_luck)
+
+
+def _is_everywhere(specks: Array, ends: Array) -> bool:
+    """Whether most squares that should have two of them have any. Annotations and highlights keep to their places."""
+    side = int(np.sqrt(2 / max(specks.mean(), _LEAST_SPECKLED / 2))) + 1
+    return bool(specks.any() and ndimage.maximum_filter(specks, (1, side, side, 1))[~ends].mean() > 0.6)
+
+
+def is_point(picture: Array, cells: tuple[Array, ...], spreads: Array | float) -> Array:
+    """Whether each of these cells spills into its neighbours, as a star does through any optics."""
+    rows, columns, channels = cells
+
+    def around(steps: list[tuple[int, int]]) -> Array:
+        down, across = np.array(steps).T[:, :, None]
+        places = (rows + down).clip(0, picture.shape[0] - 1), (columns + across).clip(0, picture.shape[1] - 1)
+        return picture[*places, channels].astype(np.float32)
+
+    ground = np.median(around([(2 * down - 2, 2 * across - 2) for down, across in _RING]), axis=0)
+    height, beside = picture[cells] - ground, around([(-1, 0), (1, 0), (0, -1), (0, 1)]) - ground
+    spill = np.median(beside * np.sign(height), axis=0)
+    return spill > np.maximum(2 * np.asarray(spreads), 0.05 * np.abs(height))
 
 
 def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
-    """Those that stand alone, far beyond neighbours that agree. Optics would have spread a real point."""
+    """Those that stand alone, far beyond neighbours that agree."""
     (found, doubtful), ends = np.zeros((2, *volume.shape), bool), np.array([volume.min(), volume.max()], np.float32)
     for picture, own, maybe in zip(volume, found, doubtful, strict=True):
         height, width = picture.shape[:2]
@@ -51,7 +84,8 @@ def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
             usual = noise.planes(high[rows, columns][None, None])
             spreads = np.sqrt(noise.pixel_variances(noise.variances(usual))[0, 0, np.arange(len(likely)), channels])
             plain = beyond > np.maximum(0.15 * np.ptp(ends), 1.5 * (high_ends - low_ends))
-            own[rows, columns, channels] = plain[likely] & (beyond[likely] > 6 * spreads)
+            alone = ~is_point(picture, (rows, columns, channels), spreads)
+            own[rows, columns, channels] = plain[likely] & (beyond[likely] > 6 * spreads) & alone
             maybe[rows, columns, channels] = beyond[likely] > 2 * spreads
     for end in ends:  # Where some are stuck at black or white, less evidence will do for others.
         if np.count_nonzero(volume[found] == end) >= 5:

@@ -40,7 +40,7 @@ def read_pictures(source: Source, bilevel: bool) -> list[Array]:
     source.values = [picture.pixels for picture in source.pictures.values()]
     depth = Counter(own.dtype for own in source.values).most_common(1)[0][0]
     for file in [file for file, picture in source.pictures.items() if picture.pixels.dtype != depth]:
-        source.leave_out(file, "its bit depth isn't the others', so one noise level can't suit them all")
+        source.leave_out(file, "its bit depth isn't the others', so it needs a run of its own")
     return source.values
 
 
