@@ -205,3 +205,13 @@ def test_a_data_frame_is_grouped_by_a_column_of_its_own():
     frame = pd.DataFrame({"yes": [1, 1, 0, 0, 0, 1], "town": list("aaabbb")})
     shares = estimate(frame, Flip(0), by="town")
     assert {share.group: share.value for share in shares} == pytest.approx({"a": 2 / 3, "b": 1 / 3})
+
+
+@pytest.mark.parametrize("useless", [0, 10])
+def test_error_bars_that_grow_with_the_value_do_not_bias_the_mean(useless):
+    generator = np.random.default_rng(0)
+    clean = generator.lognormal(2, 1, (2000, 1))
+    errors = 0.2 * clean
+    errors[:useless] = 1e6
+    (mean,) = estimate(generator.normal(clean, errors), Gaussian(errors), blank="none")
+    assert mean.low < clean.mean() < mean.high < mean.low + 2

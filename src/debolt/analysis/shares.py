@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from debolt import progress
 from debolt.analysis import logistic
 from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, as_channel
@@ -26,6 +27,8 @@ from debolt.rows import Rows, holds_numbers, is_frame, read_rows
 MOST_CROSSED = 8
 MOST_COMBINATIONS = 4096
 
+_USELESS = 1000  # times the usual variance
+_MOST_WIDENED = 4  # The most by which a standard error may grow, to take off a bias.
 _MOST_CHECKED = 10**6  # cells
 
 
@@ -109,6 +112,8 @@ def estimate(
     if on is not None:
         if parity or crosstab or repeats is not None:
             raise InputError("a regression takes no parity, cross-tab or counts")
+        if states.tolist() == [2]:
+            progress.note(f"The coefficients are for the log-odds of {labels[0]}={columns.labels(0)[1]}.")
         return _coefficients(data, on, rows.index, groups, weights.values)
     inverses, found = dict[int, Array](), dict[int, list[Share]]()
     for own, channel in ByColumn(data.channel.groups(width)).parts(states):
@@ -323,24 +328,35 @@ def _mean(name: str, group: Any, values: Array, noise: Array, given: _Weights) -
         return Share(name, group, float(values[0]) if count else np.nan, np.nan, np.nan, np.nan, count)
     plain = float(weights @ np.square(values - np.average(values, weights=weights))) / (count - 1)
 
-    def fitted(spread: float) -> tuple[float, Array, float]:
-        precisions = (spread + noise.min() + 1e-300) / (spread + noise + 1e-300)
-        mean = float(np.average(values, weights=weights * precisions))
-        return mean, precisions, float(weights @ (np.square(values - mean) / (spread + noise + 1e-300))) - (count - 1)
+    def misfit(spread: float) -> float:
+        mean = np.average(values, weights=weights * (spread + noise.min() + 1e-300) / (spread + noise + 1e-300))
+        return float(weights @ (np.square(values - mean) / (spread + noise + 1e-300))) - (count - 1)
 
     spread, least = 0.0, 1e-24 * plain
     if np.ptp(noise) > 0 and plain > 0:
         spread = least
-        if fitted(least)[2] > 0:
-            spread = np.exp(optimize.brentq(lambda log: fitted(np.exp(log))[2], np.log(least), np.log(2 * plain)))
+        if misfit(least) > 0:
+            spread = np.exp(optimize.brentq(lambda log: misfit(np.exp(log)), np.log(least), np.log(2 * plain)))
         # The spread's own doubt is added, so that one tiny error bar can't take all the weight by luck.
         spread += (
             np.sqrt(2 / (weights @ np.square(1 / (spread + noise) * (spread + noise.min()))))
             * (spread + noise.min())
             / 2
         )
-    mean, precisions, _ = fitted(spread)
-    shares = precisions / (weights @ precisions)
+    shares = _unbiased_shares(values, weights, spread + noise + 1e-300)
+    mean = float(weights @ (shares * values))
     error = float(np.sqrt(weights @ (np.square(shares * (values - mean)) / (1 - shares).clip(1e-9))))
     reach = float(special.stdtrit(max(1 / (weights @ shares**2) - 1, 1), 0.975)) * error
     return Share(name, group, mean, error, mean - reach, mean + reach, count)
+
+
+def _unbiased_shares(values: Array, repeats: Array, variances: Array) -> Array:
+    """Each row's share of the mean, by its precision. Where error bars grow with the value, that favours small values.
+
+    So if even shares surely give another mean, as in Hausman's test, they are taken. Useless rows still get none.
+    """
+    evened = np.maximum(variances, _USELESS * np.quantile(variances, 0.75))
+    best, even = (own / (repeats @ own) for own in (variances.min() / variances, evened.min() / evened))
+    of_best, of_even, of_gap = (np.sqrt(repeats @ (own**2 * variances)) for own in (best, even, best - even))
+    differ = abs(repeats @ ((best - even) * (values - np.median(values)))) > 3 * of_gap
+    return even if differ and of_even < _MOST_WIDENED * of_best else best
