@@ -229,3 +229,12 @@ def test_it_fills_blanks_in_a_pipeline_and_survives_a_pickle():
     holed = np.where(np.random.default_rng(1).random(rows.shape) < 0.15, np.nan, rows)
     pipeline = make_pipeline(Denoiser(random_state=0), LinearRegression()).fit(holed[:300], rows[:300, 0])
     assert pickle.loads(pickle.dumps(pipeline)).score(holed[300:], rows[300:, 0]) > 0.98
+
+
+def test_a_catalogue_s_brightest_sources_are_not_pulled_down():
+    generator = np.random.default_rng(3)
+    clean = np.exp(generator.normal(2, 1.5, (400, 1)) + generator.normal(0, 0.2, (400, 2)))
+    noisy, bright = generator.normal(clean, errors := 0.1 * clean + 0.5), clean[:, 0].argsort()[-3:]
+    guess = Denoiser(prior=Mixture(6), random_state=0).fit_denoise(noisy, errors=errors)
+    np.testing.assert_allclose(guess[bright], noisy[bright])
+    assert np.std((guess - clean) / errors) < 0.95

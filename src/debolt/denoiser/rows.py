@@ -28,6 +28,7 @@ from debolt.training.folds import Folds
 
 _MOST_CELLS = 1_000_000
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
+_FEW_CELLS = 20
 _USUAL_OUTLIERS = 1e-4
 _RESOLVED = 0.02  # A sampled probability that is nearer than this to 0 or 1 is mostly luck.
 
@@ -96,8 +97,9 @@ class RowDenoiser:
         self, data: Observations, spread: bool, unhelped: Array | None, unmeasured: Array | None
     ) -> Iterator[tuple[slice, Moments]]:
         """Cells of `unhelped` columns, and `unmeasured` cells, stay as they were seen."""
+        tail = _far_tail(data)
         for part, moments in self._by_fold(data, spread):
-            kept = np.zeros(moments.mean.shape, bool) | (False if unhelped is None else unhelped)
+            kept = tail[part] | (False if unhelped is None else unhelped)
             kept |= False if unmeasured is None else unmeasured[part]
             yield part, _as_seen(moments, data.loaded(part), kept) if kept.any() else moments
 
@@ -155,6 +157,8 @@ class RowDenoiser:
         blank = np.isnan(values)
         if unmeasured is not None:
             values[unmeasured] = np.nan
+        if (tail := _far_tail(data)).any():
+            posterior = _as_seen(posterior, data, tail)
         losses = data.channel.losses(values, states, posterior)
         unhelped = _unhelped(losses)
         kept = (
@@ -170,6 +174,23 @@ class RowDenoiser:
             posterior = replace(posterior, mean=np.where(states == 2, bits, posterior.mean))
         contradiction = data.channel.contradiction(values, states, posterior)
         return Assessment(error, contradiction, unhelped, float(doubts[filled].mean()) if filled.any() else None)
+
+
+def _far_tail(data: Observations) -> Array:
+    """Cells with the largest error bars that are still far from the rest, as a catalogue's brightest sources are.
+
+    They are too few to learn from, and hold so much of the noise that shrinking them wrongly undoes all other gains.
+    """
+    if data.channel.axes < 2 or data.states.all():
+        return np.broadcast_to(False, data.shape)
+    tail = np.zeros(data.shape, bool)
+    for part in blocks(len(data), _MOST_CELLS // data.shape[1]):
+        reals = data.tilt(part).reals
+        variances = np.ma.masked_where(~reals.seen, np.broadcast_to(reals.cell_variance, reals.seen.shape))
+        gaps = reals.observed - np.ma.median(np.ma.masked_where(~reals.seen, reals.observed), axis=0)
+        least = np.maximum(np.sort(variances.filled(0), axis=0)[-_FEW_CELLS:][0], 10 * np.ma.median(variances, axis=0))
+        tail[part, data.states == 0] = ((variances > least) & (gaps**2 > 20 * variances)).filled(False)
+    return tail
 
 
 def _unhelped(losses: Losses) -> Array:
