@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
-from scipy.stats import laplace, norm, poisson, t
+from scipy.stats import laplace, norm, poisson, t, truncnorm
 
 from conftest import clustered_points, machine
 from debolt import (
@@ -22,6 +22,7 @@ from debolt import (
     estimate,
     load,
 )
+from debolt.channels import Exact, Limits
 from oracles import Reference
 
 AXIS = np.linspace(-2, 13, 151)
@@ -180,3 +181,22 @@ def test_a_matrix_for_yes_and_no(debolt):
     (debolt.folder / "matrix.csv").write_text("true,Yes,No\nYes,90%,10%\nNo,1/5,4/5\n")
     shares = json.loads(debolt("estimate", "in.csv", "--noise", "confusion:@matrix.csv", "--json").stdout)["estimates"]
     assert [own["value"] for own in shares] == pytest.approx([(0.4 - 0.2) / 0.7])
+
+
+@pytest.mark.parametrize("mean", [-30, -1, 0.2, 3, 40])
+def test_what_is_below_a_limit_in_a_positive_column_is_above_zero(mean):
+    law = truncnorm(-mean / 2, (0.5 - mean) / 2, mean, 2)
+    limits, cavity = Limits(Exact(), np.array([[-1]]), np.array([True])), np.array([[[mean]], [[4.0]]])
+    log_mass, *moments = limits.tilted_moments(np.array([[[0.5, 0]]]), cavity, cavity).ravel()
+    assert moments == pytest.approx(law.stats(), rel=1e-4)
+    assert log_mass == pytest.approx(norm.logpdf(0.25, mean, 2) - law.logpdf(0.25))
+
+
+def test_non_detects_are_filled_better_than_by_half_the_limit():
+    generator = np.random.default_rng(0)
+    cause = generator.normal(size=200)
+    lead, zinc = np.exp(1.3 * cause), np.exp(cause + generator.normal(0, 0.3, 200))
+    table = pd.DataFrame({"lead": np.where(lead < 0.5, "<0.5", lead.astype(str)), "zinc": zinc})
+    filled = Denoiser(prior=Mixture(3), random_state=0).fit_denoise(table)["lead"].astype(float)[lead < 0.5]
+    assert 0 < filled.min() < filled.max() < 0.5
+    assert np.abs(filled - lead[lead < 0.5]).mean() < np.abs(0.25 - lead[lead < 0.5]).mean()

@@ -84,3 +84,16 @@ def test_correlated_errors_come_from_the_table_under_several_patterns():
     assert source.names == ["x", "y", "z", "other"] and source.unmeasured.sum() == 1
     np.testing.assert_allclose(covariances[0], [[0.25, 0.3, -0.1], [0.3, 4, 0], [-0.1, 0, 1]])
     assert covariances[1, 0, 1] == 0 and np.linalg.eigvalsh(covariances[2]).min() > 0
+
+
+def test_codes_are_named_and_can_be_categories_of_a_regression(debolt):
+    generator = np.random.default_rng(0)
+    region = generator.integers(1, 4, 3000)
+    says_two = generator.random(3000) < np.where(region == 2, 0.8, 0.4)
+    answer = 1 + Flip(0.1, 0.2).corrupt(says_two[:, None], 1)[:, 0].astype(int)
+    pd.DataFrame({"used": answer, "region": region}).to_csv("poll.csv", index=False)
+    options = "--noise", "used=flip:0.1,0.2", "--on", "region", "--kind", "region=category", "--json"
+    result = debolt("estimate", "poll.csv", *options)
+    assert "0 is 1 and their 1 is 2" in result.stderr and "log-odds of used=2" in result.stderr
+    found = {own["name"]: own["value"] for own in json.loads(result.stdout)["estimates"]}
+    assert found == pytest.approx({"intercept": np.log(2 / 3), "region=2": np.log(6), "region=3": 0}, abs=0.4)

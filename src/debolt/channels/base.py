@@ -62,6 +62,11 @@ class Channel(BaseEstimator, ABC):
         """Whether its tilts carry `likelihoods`."""
         return False
 
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether it matters which of a column's two values stands for 1."""
+        return False
+
     def swaps(self, labels: list[Any]) -> bool:
         """Whether it turns each of these values into one of them."""
         return Kind.CATEGORIES in self.kinds

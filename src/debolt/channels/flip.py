@@ -35,6 +35,10 @@ class Flip(Swaps):
         self.up = up
         self.down = down
 
+    @property
+    def is_lopsided(self) -> bool:
+        return self.down is not None
+
     def rates(self, columns: int) -> tuple[Array, Array]:
         """P(0→1) and P(1→0), each (columns,)."""
         up = per_column(self.up, columns, "the flip rate P(0→1)")

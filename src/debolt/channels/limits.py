@@ -17,13 +17,15 @@ class Limits(Channel):
     """noise: on the other cells, and on what was compared with a limit, where it is taken to be Gaussian.
 
     sides: (rows, columns), −1 where the value was below the cell's number, 1 where it was above, and otherwise 0.
+    positive: (columns,), whose numbers all are. With no noise, what is below a limit is then still above zero.
     """
 
     kinds = (Kind.REALS,)
 
-    def __init__(self, noise: Channel, sides: Array) -> None:
+    def __init__(self, noise: Channel, sides: Array, positive: Array) -> None:
         self.noise = noise
         self.sides = sides
+        self.positive = positive
 
     @property
     def is_approximated(self) -> bool:
@@ -38,13 +40,13 @@ class Limits(Channel):
         return self.noise
 
     def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
-        return type(self)(self.noise.aligned(names, index), self.sides)
+        return type(self)(self.noise.aligned(names, index), self.sides, self.positive)
 
     def of_rows(self, rows: Index) -> Self:
-        return type(self)(self.noise.of_rows(rows), self.sides[rows])
+        return type(self)(self.noise.of_rows(rows), self.sides[rows], self.positive)
 
     def of_columns(self, picks: Array, columns: int) -> Self:
-        return type(self)(self.noise.of_columns(picks, columns), self.sides[:, picks])
+        return type(self)(self.noise.of_columns(picks, columns), self.sides[:, picks], self.positive[picks])
 
     def for_labels(self, labels: list[Any]) -> Channel:
         raise InputError("a limit such as <0.3 needs a column of reals, and the model has this one as a few levels")
@@ -65,9 +67,15 @@ class Limits(Channel):
         (mean, variance), (observed, noise) = cavity, np.moveaxis(cells, 2, 0)
         spread = np.sqrt(variance + noise)
         depth = (self.sides * (mean - observed) / spread).clip(-1e4)
-        hazard = np.exp(-(depth**2) / 2 - log_ndtr(depth)) / np.sqrt(2 * np.pi)
-        kept = (1 - variance / spread**2 * hazard * (depth + hazard)).clip(1e-6)
-        return np.array([log_ndtr(depth), mean + self.sides * variance / spread * hazard, variance * kept])
+        is_interval = self.positive & (self.sides < 0) & (noise == 0)
+        far = np.minimum(depth - np.where(is_interval, observed / spread, np.inf), depth - 1e-6).clip(-1e5)
+        # The interval's mass is taken from whichever tail it lies in, where it doesn't cancel.
+        larger, smaller = (log_ndtr(np.where(far > 0, -own, other)) for own, other in ((far, depth), (depth, far)))
+        log_mass = larger + np.log(-np.expm1(smaller - larger))
+        near_end, far_end = (np.exp(-(own**2) / 2 - log_mass) / np.sqrt(2 * np.pi) for own in (depth, far))
+        hazard = near_end - far_end
+        kept = (1 - variance / spread**2 * (depth * near_end - far * far_end + hazard**2)).clip(1e-6, 1)
+        return np.array([log_mass, mean + self.sides * variance / spread * hazard, variance * kept])
 
     def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
         """The other cells of a column with limits were picked by their noise, so they give no fair estimate."""

@@ -10,7 +10,7 @@ import numpy as np
 from debolt import progress
 from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
-from debolt.columns import Columns, Kind
+from debolt.columns import Columns, Kind, in_brief, label_key
 from debolt.errors import InputError
 from debolt.files import numpy_files, pictures, stand_ins
 from debolt.files.counts import Counts, counts_of, read_counts
@@ -19,7 +19,7 @@ from debolt.files.tables import astronomy, fasta, formats
 from debolt.files.tables.base import Table
 from debolt.files.tables.column import Reading
 from debolt.files.tables.frame import FrameTable
-from debolt.kinds import Told
+from debolt.kinds import Tally, Told
 from debolt.rows import is_frame, read_rows
 from debolt.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
 from debolt.sources.columns import Plan, Planner
@@ -152,12 +152,15 @@ def _read_table(source: Source, table: Table, noises: list[Any], told: Instructi
     matched = model if model and len(model) == len(plan.columns) else None
     numbers, sides = _read_cells(source, table, plan, matched)
     keys, frame = source.keys, getattr(table, "frame", None)
+    source.told_kinds = plan.kinds
     kinds: dict[Any, Any] = {keys[at]: own for at, column in enumerate(plan.columns) if (own := plan.kinds.get(column))}
     for at, column in enumerate(plan.columns):
         if table.alphabet or (frame is not None and hasattr(frame.dtypes.iloc[column], "ordered")):
             ordered = frame is not None and frame.dtypes.iloc[column].ordered
             kinds.setdefault(keys[at], table.alphabet or (Told.ORDERED if ordered else Told.CATEGORY))
     source.visible, channels = kinds or "found", {}
+    if model is None:
+        _note_which_is_one(source, [own for columns, noise, _ in plan.noises if noise.is_lopsided for own in columns])
     if told.remembered and matched:
         channels = told.remembered.aligned(matched.names).groups(len(keys))
     for columns, noise, named in plan.noises:
@@ -171,13 +174,27 @@ def _read_table(source: Source, table: Table, noises: list[Any], told: Instructi
         if part.unmeasured is not None:
             source.unmeasured = np.zeros(numbers.shape, bool) if source.unmeasured is None else source.unmeasured
             source.unmeasured[:, places] = part.unmeasured
-    channels = _with_limits(channels, sides)
+    channels = _with_limits(channels, sides, ~(numbers <= 0).any(axis=0))
     if not told.informed and channels and (rest := set(range(len(keys))).difference(*channels)):
         channels[tuple(sorted(rest))] = Exact()
     if list(channels) == [tuple(range(len(keys)))]:
         (source.noise,) = channels.values()
     elif channels:
         source.noise = ByColumn(channels).labelled(keys)
+
+
+def _note_which_is_one(source: Source, columns: list[int]) -> None:
+    """Rates are given for 0 and 1, which these columns may spell in other ways."""
+    names: dict[tuple[Any, ...], list[Any]] = {}
+    for at in map(source.columns.index, columns):
+        if is_frame(source.values):
+            pair = source.values.iloc[:, at].astype("category").cat.categories.tolist()
+        else:
+            pair = Tally.of(source.values[:, at]).values.tolist()
+        if len(pair) == 2 and pair != [0, 1]:
+            names.setdefault(tuple(map(label_key, pair)), []).append((source.labels or [])[at])
+    for (zero, one), own in names.items():
+        progress.note(f"In {in_brief(own)}, the rates' 0 is {zero!r} and their 1 is {one!r}.")
 
 
 def _read_cells(source: Source, table: Table, plan: Plan, model: Columns | None) -> tuple[Array, Array]:
@@ -208,14 +225,17 @@ def _read_cells(source: Source, table: Table, plan: Plan, model: Columns | None)
     return numbers, sides
 
 
-def _with_limits(channels: dict[Any, Channel], sides: Array) -> dict[Any, Channel]:
+def _with_limits(channels: dict[Any, Channel], sides: Array, positive: Array) -> dict[Any, Channel]:
     limited = set(np.flatnonzero(sides.any(axis=0)).tolist())
     if exact := limited.difference(*channels):
         channels = channels | {tuple(sorted(exact)): Exact()}
     for key, noise in channels.items():
         if limited & {*key} and Kind.REALS not in noise.kinds:
             raise InputError(f"a column with limits such as <0.3 is of reals, which {noise.name} doesn't suit")
-    return {key: Limits(noise, sides[:, key]) if limited & {*key} else noise for key, noise in channels.items()}
+    return {
+        key: Limits(noise, sides[:, key], positive[[*key]]) if limited & {*key} else noise
+        for key, noise in channels.items()
+    }
 
 
 def _read_unnamed(source: Source, noises: list[Any], told: Instructions) -> None:

@@ -13,6 +13,7 @@ from debolt.errors import InputError
 from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
 from debolt.files.tables.base import Table
+from debolt.kinds import Told
 from debolt.pictures.denoiser import check_pictures
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
 from debolt.pictures.volumes import is_auto
@@ -27,7 +28,7 @@ class Source:
 
     One of `table` (with the `columns` used), `counts` and `pictures` is
     set, unless the data was an array.
-    visible: the kinds that the user has given, as estimators take them.
+    visible: the kinds that the user has given, as estimators take them. told_kinds: the same by a table's column.
     array_type: of an array of text, which is read as a table. transposed: whether an array was.
     level: how the noise was estimated, if it was. unmeasured: the cells that have a value but no error bar.
     inputs: every file read. failures: what was wrong with the pictures in a folder that couldn't be read.
@@ -40,6 +41,7 @@ class Source:
     names: list[str] | None = None
     noise: Channel | None = None
     visible: Any = "found"
+    told_kinds: dict[int, Told] = field(default_factory=dict)
     array_type: Any = None
     transposed: bool = False
     level: NoiseLevel | None = None
@@ -130,8 +132,10 @@ class Source:
         assert self.table is not None
         table, cells = self.table, {}
         for column in self._apart(names):
-            cells[table.names[column]] = table.labels(column) if table.is_text(column) else table.cells(column).numbers
-            if not table.is_text(column):
+            if table.is_text(column) or self.told_kinds.get(column) is Told.CATEGORY:
+                cells[table.names[column]] = table.labels(column)
+            else:
+                cells[table.names[column]] = table.cells(column).numbers
                 table.check_stand_ins([column], table.numbers([column]))
         return pd.DataFrame(cells)
 
