@@ -32,7 +32,7 @@ def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Colu
     found = _found(rows, texts, _told(visible, rows), channel and rows.aligned(channel))
     states = np.array([len(own.labels or ()) for own in found])
     categories = {at: list(own.labels) for at, own in enumerate(found) if own.labels and own.labels != (0, 1)}
-    bounds = np.array([[own.low, own.high, own.step] for own in found]).T
+    bounds = np.array([[own.low, own.high, own.step, *own.gaps] for own in found]).T
     ordered = np.array([own.ordered for own in found])
     columns = Columns(
         rows.row_shape,

@@ -49,7 +49,8 @@ class Columns:
     shape: of a row. states: (columns,). names: the columns' labels as text, if they came with any.
     categories: by column, what its states stand for, unless they are 0 and 1 themselves.
     ordered: (columns,), whose states are levels in order, if any are.
-    bounds: (3, columns): each real's least and largest value, and the spacing of its values or zero, if any has them.
+    bounds: (5, columns), if any real has them: its least and largest value, the spacing of its values or zero, and
+        the empty gap beside each end at which values pile up.
     """
 
     shape: tuple[int, ...]
@@ -77,7 +78,8 @@ class Columns:
         """With each real at the nearest value that its column can have."""
         if self.bounds is None:
             return rows
-        low, high, step = self.bounds
+        low, high, step, above_low, below_high = self.bounds
+        rows = np.where(rows < low + above_low / 2, low, np.where(rows > high - below_high / 2, high, rows))
         origin, spacing = np.where(np.isfinite(low) & (step > 1), low, 0), np.where(step > 0, step, 1)
         return np.where(step > 0, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
 

@@ -37,6 +37,7 @@ class Found:
     """labels: of a column's states, or None if priors take it as a real. ordered: whether they are levels in order.
 
     low, high, step: such a real's bounds, and the spacing of its values if they are whole.
+    gaps: from each bound at which values pile up to the next value, or zero.
     """
 
     labels: tuple[Any, ...] | None = None
@@ -44,6 +45,7 @@ class Found:
     low: float = -np.inf
     high: float = np.inf
     step: float = 0.0
+    gaps: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -202,8 +204,12 @@ def _bounded(tally: Tally, step: float) -> Found:
     if not len(tally.values):
         return Found()
     least, most = tally.values[[0, -1]].tolist()
-    if step:
-        return Found(low=least, high=most, step=step)
     low, high = _piles(tally)
+    gaps = (
+        float(tally.values[1]) - low if low == least else 0.0,
+        high - float(tally.values[-2]) if high == most else 0.0,
+    )
+    if step:
+        return Found(low=least, high=most, step=step, gaps=gaps)
     full = next((full for full in (1, 100) if least >= 0 and 0.8 * full < most <= full), 0 if most <= 0 else np.inf)
-    return Found(low=max(low, 0 if least >= 0 else -np.inf), high=min(high, full))
+    return Found(low=max(low, 0 if least >= 0 else -np.inf), high=min(high, full), gaps=gaps)

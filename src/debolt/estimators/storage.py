@@ -70,7 +70,8 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         columns = Columns(
             tuple(facts["row_shape"]), states, facts["columns"], dict(facts["categories"]), **under("columns", arrays)
         )
-        if any(own is not None and own.shape[-1:] != states.shape for own in (columns.ordered, columns.bounds)) or any(
+        shapes = (columns.ordered, states.shape), (columns.bounds, (5, len(states)))
+        if any(own is not None and own.shape != shape for own, shape in shapes) or any(
             len(labels) != states[at] for at, labels in columns.categories.items()
         ):
             raise ValueError("its columns' kinds don't match")
