@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -124,7 +125,7 @@ def test_kinds_are_found_from_the_values():
     assert (
         columns.describe() == "bits: coded; categories: word, code, postcode; ordered: rating, year, grey; reals: share"
     )
-    np.testing.assert_array_equal(columns.bounds[:, -3:], [[2007, 0, 0], [2009, 255, 1], [1, 1, 0]])
+    np.testing.assert_array_equal(columns.bounds[:3, -3:], [[2007, 0, 0], [2009, 255, 1], [1, 1, 0]])
     told = training_rows(frame, None, {"year": "category", "code": "real"})[1]
     assert (told.labels(5), told.labels(2)) == ([2007, 2008, 2009], [])
 
@@ -329,3 +330,20 @@ def test_components_gain_nothing_by_sitting_on_whole_numbers():
     rows = pd.DataFrame({"year": generator.integers(2007, 2010, 600), "length": generator.normal(size=600)})
     most = -np.log(3) + norm.logpdf(0, scale=12**-0.5) + norm.logpdf(rows["length"][300:]).mean()
     assert Denoiser(random_state=0).fit(rows[:300]).score(rows[300:]) == pytest.approx(most, abs=0.1)
+
+
+def test_samples_keep_a_column_s_pile_of_zeros():
+    generator = np.random.default_rng(0)
+    claims = np.where(generator.random(600) < 0.8, 0, generator.uniform(500, 3000, 600))
+    samples = Denoiser(random_state=0).fit(pd.DataFrame({"claim": claims})).sample(2000)
+    assert (np.asarray(samples) == 0).mean() == pytest.approx((claims == 0).mean(), abs=0.04)
+
+
+def test_postcodes_and_namibia_are_categories(debolt):
+    places = np.tile([["02139", "US"], ["10005", "NA"], ["75001", "FR"]], (20, 1))
+    table = pd.DataFrame(places, columns=["postcode", "country"])
+    holed = table.copy()
+    holed.iloc[0, 0] = holed.iloc[1, 1] = ""
+    holed.to_csv("in.csv", index=False)
+    assert "Filled 2 blanks" in debolt("denoise", "in.csv", "-o", "out.csv").stdout
+    assert Path("out.csv").read_text() == table.to_csv(index=False)

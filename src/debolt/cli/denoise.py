@@ -26,6 +26,7 @@ from debolt.files.counts import write_distribution
 from debolt.files.tables import fasta, formats
 from debolt.files.tables.base import DRAW
 from debolt.files.tables.fasta import FastaTable
+from debolt.rows import Rows
 from debolt.sources.source import Source
 
 _MOST_SHARES = 30
@@ -177,11 +178,13 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
         print_json(facts | {"noise_fits": not result.contradiction, "remaining_error": figures})
         return
     print(f"Wrote {' and '.join(map(str, request.outputs))}.")
+    if source.table is not None and result.rows and (blanks := _count_blanks(result.rows)):
+        print(f"Filled {blanks:,} blank{'s' * (blanks > 1)}.")
     if error is not None:
         print(_in_words(error))
     elif result.contradiction:
         print("The data contradicts the noise, so the error that remains isn't known.")
-    elif result.pictures and (source.noise or any(denoiser.model_.found_)):
+    elif result.pictures and (source.noise or {*denoiser.model_.found_} - {"", "none"}):
         print("Under this noise, the error that remains can't be estimated well enough to give a figure.")
     told = source.noise is not None and source.noise.level > 0
     if error is not None and told and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
@@ -196,6 +199,10 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
             print_shares(shares[:_MOST_SHARES])
             if len(shares) > _MOST_SHARES:
                 print(f"`debolt estimate` gives the other {len(shares) - _MOST_SHARES:,}.")
+
+
+def _count_blanks(rows: Rows) -> int:
+    return int(np.count_nonzero(rows.values != rows.values) - (0 if rows.unseen is None else rows.unseen.sum()))
 
 
 def _in_words(error: ErrorRange) -> str:

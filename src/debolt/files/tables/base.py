@@ -174,7 +174,9 @@ class Table(ABC):
 
     def is_text(self, column: int) -> bool:
         if column not in self._texts:
-            self._texts[column] = self.cells(column).quick is None and self._has_words(column)
+            self._texts[column] = self._is_padded(column) or (
+                self.cells(column).quick is None and self._has_words(column)
+            )
         return self._texts[column]
 
     def edits(self, columns: list[int], values: Any, bits: list[int], same_quantity: bool, for_people: bool) -> Edits:
@@ -213,6 +215,12 @@ class Table(ABC):
     def _names_rows(self, column: int) -> bool:
         name = self.names[column]
         return bool(column in self._unnamed or _IDENTIFIER_NAME.fullmatch(name) or name.endswith("ID"))
+
+    def _is_padded(self, column: int) -> bool:
+        """Whether it has long codes of one width, such as postcodes, whose leading zeros no number would keep."""
+        codes = [text for text in self.cells(column).some if text not in cells.BLANKS]
+        alike = len({*map(len, codes)}) == 1 and len(codes[0]) > 3 and all(map(str.isdigit, codes))
+        return alike and min(codes)[0] == "0"
 
     def _has_words(self, column: int) -> bool:
         own = self.cells(column)

@@ -17,6 +17,7 @@ WORDS = {word: bit for pair in WORD_PAIRS for bit, word in enumerate(pair)}
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
 _NUMBER_LIKE = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
+_CODE = re.compile("[A-Z]{2}")
 _LIMIT = re.compile(r"([<>≤≥])=?\s*(.+)")
 
 
@@ -29,6 +30,12 @@ def plain(cell: str) -> str:
 def is_value(text: str) -> bool:
     text = limit(text)[1]
     return text not in BLANKS and (number(text, ".") is not None or number(text, ",") is not None)
+
+
+def has_namibia(texts: list[str]) -> bool:
+    """Whether NA is among other codes of two capitals, which aren't genotypes."""
+    others = [text for text in texts if text not in ("", "NA")]
+    return "NA" in texts and all(map(_CODE.fullmatch, others)) and not {*"".join(others)} <= {*"ABCGT"}
 
 
 def limit(text: str) -> tuple[int, str]:

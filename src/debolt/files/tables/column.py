@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from debolt import progress
 from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files.tables import cells
@@ -85,7 +86,7 @@ class Column:
         codes, parsed = self.coded[1], [cells.number(cells.limit(text)[1], self.mark) for text in self.plain]
         for code, value in enumerate(parsed):
             if value is None or np.isinf(value):
-                problem = "is infinite" if value else "isn't a number, a bit or a blank"
+                problem = "is infinite" if value else "isn't a number, a limit such as <0.3, a bit or a blank"
                 raise InputError(
                     f"{self.place(int(np.argmax(codes == code)))} {problem}. Mend it, name it with --blank, "
                     "or leave the column out with --columns."
@@ -103,7 +104,12 @@ class Column:
     def labels(self) -> Array:
         """Its cells as categories, with None for blanks. Case matters, as it does in a genotype."""
         (distinct, codes), blanks = self.coded, cells.TEXT_BLANKS | {*map(cells.plain, self.reading.blanks)}
-        blanks -= {"none"} if self.reading.blanks == ("none",) else set()
+        if self.reading.blanks == ("none",):
+            blanks = {""}
+        elif cells.has_namibia(distinct) and "na" not in map(cells.plain, self.reading.blanks):
+            blanks -= {"na"}
+            place = self.place(int(np.argmax(codes == distinct.index("NA"))))
+            progress.note(f"{place} is taken for a code like the others. If it is a blank, give --blank NA.")
         return np.array([None if cells.plain(text) in blanks else text.strip() for text in distinct], object)[codes]
 
     @cached_property
