@@ -20,9 +20,11 @@ def trained(label, train, test, **options):
     scored(label, model, test)
 
 
-def published_rbm(folder):
+def published_rbm(folder, seed=0):
     with np.load(folder / "rbm_mnist_cd25.npz") as arrays:
-        return BoltzmannMachine.from_parameters([arrays["weights"]], [arrays["visible_bias"], arrays["hidden_bias"]])
+        return BoltzmannMachine.from_parameters(
+            [arrays["weights"]], [arrays["visible_bias"], arrays["hidden_bias"]], random_state=seed
+        )
 
 
 def published(folder):
@@ -30,14 +32,15 @@ def published(folder):
 
 
 def log_partition(folder):
-    """The published machine's, with ever more effort until it is known to ± 0.3."""
+    """How far short runs are from the published 451.28, beside the error that they claim."""
     rows = stochastic_mnist(folder)[1][:10]
-    for effort in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1):
+    for effort in (0.01, 0.02, 0.05):
         with timed() as seconds:
-            result = published_rbm(folder).set_params(random_state=0).likelihood(rows, effort=effort)
-        show(f"effort {effort}", log_Z=result.log_partition, error=result.standard_error, seconds=seconds())
-        if result.standard_error <= 0.3:
-            break
+            runs = [published_rbm(folder, seed).likelihood(rows, effort=effort) for seed in range(4)]
+        true = np.sqrt(np.mean([(own.log_partition - 451.28) ** 2 for own in runs]))
+        show(
+            f"effort {effort}", true=true, claimed=np.mean([own.standard_error for own in runs]), seconds=seconds() / 4
+        )
 
 
 def tables(folder):

@@ -10,7 +10,7 @@ from common import main
 CASES = {
     "mnist_10": "denoising",
     "lfw_blanks": "denoising",
-    "log_partition": "likelihoods",
+    "published": "likelihoods",
     "rates": "scale",
     "starting": "scale",
     "long_table": "everything",
