@@ -136,7 +136,7 @@ def _crops(volume: Array) -> Array:
 
 def _is_drawing(crops: Array) -> bool:
     """Whether even near its changes most pixels equal the next, and the changes run on as edges. Rare photons don't."""
-    changes = edges = near = 0
+    changes, edges, near = np.zeros(3)
     for plane in (brightness := crops.sum(axis=3, dtype=np.float64), brightness.mT):
         signs = np.sign(np.diff(plane, axis=2))
         changes += np.count_nonzero(signs)

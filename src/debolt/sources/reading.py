@@ -174,7 +174,7 @@ def _read_table(source: Source, table: Table, noises: list[Any], told: Instructi
         if part.unmeasured is not None:
             source.unmeasured = np.zeros(numbers.shape, bool) if source.unmeasured is None else source.unmeasured
             source.unmeasured[:, places] = part.unmeasured
-    channels = _with_limits(channels, sides, ~(numbers <= 0).any(axis=0))
+    channels = _with_limits(channels, sides, ~np.any(numbers <= 0, axis=0))
     if not told.informed and channels and (rest := set(range(len(keys))).difference(*channels)):
         channels[tuple(sorted(rest))] = Exact()
     if list(channels) == [tuple(range(len(keys)))]:

@@ -105,7 +105,7 @@ class Column:
         """Its cells as categories, with None for blanks. Case matters, as it does in a genotype."""
         (distinct, codes), blanks = self.coded, cells.TEXT_BLANKS | {*map(cells.plain, self.reading.blanks)}
         if self.reading.blanks == ("none",):
-            blanks = {""}
+            blanks = frozenset({""})
         elif cells.has_namibia(distinct) and "na" not in map(cells.plain, self.reading.blanks):
             blanks -= {"na"}
             place = self.place(int(np.argmax(codes == distinct.index("NA"))))
