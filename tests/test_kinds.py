@@ -347,3 +347,10 @@ def test_postcodes_and_namibia_are_categories(debolt):
     holed.to_csv("in.csv", index=False)
     assert "Filled 2 blanks" in debolt("denoise", "in.csv", "-o", "out.csv").stdout
     assert Path("out.csv").read_text() == table.to_csv(index=False)
+
+
+def test_new_rows_widen_the_range_of_whole_numbers():
+    ages = np.random.default_rng(0).integers(20, 60, 200)
+    rows = pd.DataFrame({"age": ages, "pay": 2.0 * ages + np.random.default_rng(1).normal(size=200)})
+    model = Denoiser(prior="gaussian", random_state=0).fit(rows)
+    assert model.denoise(pd.DataFrame({"age": [90, np.nan], "pay": [180, 160.0]}))["age"].tolist() == [90, 80]
