@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image, ImageDraw
 from scipy import ndimage
 from test_pictures import error, noisy, scene
 
@@ -179,3 +181,24 @@ def test_sharp_stars_are_neither_noise_nor_hot_pixels(noise):
     assert np.std(guess - sky) < 0.5 * np.std(seen - sky)
     assert guess[sky > 500].sum() == pytest.approx(sky[sky > 500].sum(), rel=0.02)
     assert model.noise_fits_
+
+
+@pytest.mark.parametrize("sigma", [0, 6])
+def test_print_keeps_its_strokes_and_full_stops(sigma):
+    page = Image.new("L", (160, 160), 235)
+    for line in range(8):
+        ImageDraw.Draw(page).text((25, 25 + 13 * line), "fix it: 3.14, 1.250; iii.", 20)
+    guess = denoised((clean := np.asarray(page)) + np.random.default_rng(0).normal(0, sigma, (160, 160)))[0]
+    assert error(guess, clean) <= 0.7 * sigma
+    assert np.abs(guess - clean).max() <= 6 * sigma
+
+
+@pytest.mark.parametrize("noise", [[], ["--noise", "poisson:1"]])
+def test_a_few_photons_keep_their_light(debolt, noise):
+    counts = np.random.default_rng(0).poisson(CLEAN / 300).astype(np.uint16)
+    tifffile.imwrite("in.tif", counts, imagej=True, metadata={"unit": "um"})
+    assert "contradicts" not in debolt("denoise", "in.tif", "-o", "out.tif", *noise).stderr
+    with tifffile.TiffFile("out.tif") as out:
+        assert out.imagej_metadata["unit"] == "um"
+        assert out.asarray().mean() == pytest.approx(counts.mean(), rel=0.06)
+        assert error(out.asarray(), CLEAN / 300) < 0.4 * error(counts, CLEAN / 300)

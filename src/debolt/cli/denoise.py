@@ -58,7 +58,10 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
     source = denoiser.read(data.data, data.noise or OWN_NOISE)
     source.inputs += [request.model] if request.model else []
     if not request.model and source.is_clean:
-        raise InputError("there is nothing to remove: the data has no blanks. Say what the noise is with --noise.")
+        example = ", as in flip:0.02" * bool(source.pictures)
+        raise InputError(
+            f"there is nothing to remove: the data has no blanks. Say what the noise is with --noise{example}."
+        )
     if source.pictures:
         picture_files.check_outputs(source, request.outputs)
     else:

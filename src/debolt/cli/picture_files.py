@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from debolt import progress
 from debolt.arrays import Array
 from debolt.cli.outputs import write_rows
 from debolt.errors import InputError
 from debolt.files import numpy_files, pictures, tiffs
 from debolt.files.atomic import check_output, replacing
 from debolt.sources.source import Source
+
+_FEW_LEVELS = 16
 
 
 def check_outputs(source: Source, outputs: list[Path]) -> None:
@@ -43,12 +46,26 @@ def write(source: Source, out: Path, results: Sequence[Array], measurements: boo
         out.mkdir(exist_ok=True)
     for (file, picture), values in zip(source.pictures.items(), shaped, strict=True):
         target = _in_folder(out, file, picture) if source.path.is_dir() else out
-        if measurements and target.suffix.lower() in tiffs.SUFFIXES:
+        is_tiff = target.suffix.lower() in tiffs.SUFFIXES
+        if is_tiff and measurements:
             picture = pictures.Picture(values.astype(np.float32), layout=picture.layout and picture.layout.for_floats())
+        elif is_tiff and _is_too_faint(picture, values):
+            progress.note(f"{target} holds floats, since whole numbers would round away much of its light.")
+            picture = picture.as_floats()
         elif measurements and picture.pixels.dtype == bool:
             picture, values = pictures.Picture(values.astype(np.uint8)), 255 * values
         with replacing(target) as draft:
             pictures.write_picture(draft, picture, values)
+
+
+def _is_too_faint(picture: pictures.Picture, values: Array) -> bool:
+    return (
+        (picture.white or 0) >= 255
+        and picture.alpha is None
+        and picture.pixels.shape[-1] != 3
+        and np.ptp(values) < _FEW_LEVELS
+        and bool((values % 1).any())
+    )
 
 
 def _in_folder(folder: Path, file: Path, picture: pictures.Picture) -> Path:

@@ -63,6 +63,13 @@ class Picture:
             return 2**self.layout.bits - 1
         return 1 if kind == "b" else None if kind == "f" else int(np.iinfo(self.pixels.dtype).max)
 
+    def as_floats(self) -> "Picture":
+        """Without what would then be untrue: white at zero, and OME's description of its type."""
+        layout, exif = self.layout, self.facts.get("exif", {})
+        if layout is None or layout.options["photometric"] != "MINISBLACK" or "<OME" in str(exif.get(270)):
+            return Picture(self.pixels.astype(np.float32), layout=layout and layout.for_floats())
+        return replace(self, pixels=self.pixels.astype(np.float32), layout=replace(layout, bits=32))
+
 
 def is_picture(path: Path) -> bool:
     suffix = path.suffix.lower()

@@ -13,7 +13,7 @@ from debolt.arrays import Array
 from debolt.channels import Channel
 from debolt.columns import Kind, states_of
 from debolt.pictures.clipping import Clipping
-from debolt.pictures.impulses import is_point
+from debolt.pictures.impulses import is_detail
 from debolt.pictures.patches import windows
 from debolt.tilt import Moments
 
@@ -53,7 +53,7 @@ def _spikes(picture: Array, level: float) -> float:
         pick(picture, footprint=_RING, mode="mirror") for pick in (ndimage.minimum_filter, ndimage.maximum_filter)
     )
     cells = np.nonzero(np.maximum(picture - high, low - picture) > np.maximum(4 * level, 1.5 * (high - low)))
-    return np.count_nonzero(~is_point(picture, cells, level)) / picture.size
+    return np.count_nonzero(~is_detail(picture, cells, level)) / picture.size
 
 
 def _blocks(pictures: list[Array]) -> Array:

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import fft, ndimage
 
 from debolt.arrays import Array
+from debolt.channels import Poisson
 from debolt.compilation import SIDE
 from debolt.errors import InputError
 from debolt.pictures.clipping import Clipping
-from debolt.pictures.levels import picture_noise_level
+from debolt.pictures.levels import grid_step, picture_noise_level
 from debolt.pictures.noise import PictureNoise, basis_for
 from debolt.pictures.patches import windows
 
@@ -30,7 +31,9 @@ _LIGHT_RANGE, _COLOUR_RANGE = 6.0, 2.0  # The most by which a developed photogra
 _COARSE = 0.85  # A noise whose neighbours are more alike than this reaches past a patch, where it isn't measured.
 _MOST_UNDERSTATED = 1.7
 _LIKE_NOISE = 2.1  # The most by which noise is more uneven than a Gaussian law has it.
-_PEAKED = 3.0  # times the usual kurtosis of a block
+_LEAST_GEARY = 0.7  # Gaussian noise has 0.8, give or take 0.025.
+_QUARTILE_STEP = 0.45  # A quarter of the steps between pixels of white noise are under this many standard deviations.
+_FEW_PHOTONS = 5
 _EVEN_ENOUGH = 1.35  # The ratio of the largest standard deviation to the least that one level may stand for.
 _RING = np.kron([[1, 1, 1], [1, 0, 1], [1, 1, 1]], [[1, 0], [0, 0]])[None, :5, :5] / 8
 _CROSS = np.kron([[0, -1, 0], [-1, 4, -1], [0, -1, 0]], [[1, 0], [0, 0]])[None, :5, :5] / np.sqrt(20)
@@ -41,13 +44,14 @@ class _Blocks:
     """squares: (planes, blocks, 63) of each block's spectrum, but for its mean. brightness: (blocks,).
 
     around: the log energy of the blocks about each, which its own noise has no part in.
-    coarse: the square of how far its mean is from theirs.
+    coarse: the square of how far its mean is from theirs. quiet: the variance that its smallest steps suggest.
     """
 
     squares: Array
     brightness: Array
     around: Array
     coarse: Array
+    quiet: Array
 
     def by_brightness(self, most: int) -> list[Array]:
         """Bins of about equal counts, but for the widest, which are cut again."""
@@ -143,7 +147,17 @@ def _is_drawing(crops: Array) -> bool:
         near += np.count_nonzero(ndimage.maximum_filter(signs != 0, (1, SIDE, SIDE)))
         for own in (signs > 0, signs < 0):
             edges += np.count_nonzero(own[:, 1:] & ndimage.maximum_filter(own[:, :-1], (1, 1, 3)))
-    return changes < 0.4 * near and edges > 0.65 * changes
+    return bool(changes < 0.4 * near and edges > 0.65 * changes)
+
+
+def few_photons(volume: Array) -> Poisson | None:
+    """Counts so low that their pile at zero would pass for clipping. Their variance is then their mean."""
+    if not (step := grid_step(crops := _crops(volume))):
+        return None
+    counts = (crops - (offset := float(volume.min()))) / np.float32(step)
+    variance = np.mean(np.square(np.diff(counts, axis=2))) / 2
+    likely = counts.mean() < _FEW_PHOTONS and counts.max() > 1 and 0.9 < variance / counts.mean() < 1.25
+    return Poisson(step, 0, offset) if likely else None
 
 
 def _blocks(crops: Array, basis: Array, clipping: Clipping | None) -> _Blocks:
@@ -156,18 +170,19 @@ def _blocks(crops: Array, basis: Array, clipping: Clipping | None) -> _Blocks:
     squares += 1e-6 * (np.median(squares[0][usable]) if usable.any() else 0) + 1e-30
     energies = np.log(squares.sum(axis=-1))
     around = ndimage.convolve(energies[0] + energies[1:].sum(axis=0) / 4, _RING, mode="mirror")
-    # Stars have a flat spectrum too, but their energy is in a few pixels.
+    # Stars and print have a flat spectrum too, but their energy is in a few pixels. This is Geary's ratio.
     first = windows(planes[..., :1], SIDE)[:, ::4, ::4, ..., 0]
-    shares = np.square(first - first.mean(axis=(3, 4), keepdims=True)) / np.exp(energies[0])[..., None, None]
-    kurtosis = SIDE**2 * np.square(shares).sum(axis=(3, 4))
-    usable &= kurtosis < _PEAKED * max(np.median(kurtosis[usable]) if usable.any() else 0, 3)
+    steps = np.abs([np.diff(first, axis=4), np.diff(first, axis=3).mT]) + grid_step(crops) / 2
+    usable &= steps.mean(axis=(0, 4, 5)) > _LEAST_GEARY * np.sqrt(np.square(steps).mean(axis=(0, 4, 5)))
     if clipping is not None:
         cut = windows((crops <= clipping.black) | (crops >= clipping.white), SIDE)[:, ::4, ::4]
         usable &= cut.mean(axis=(3, 4, 5)) < 0.1
     coarse = np.square(ndimage.convolve(spectra[0, ..., 0], _CROSS, mode="mirror"))
-    return _Blocks(
-        squares[:, usable], spectra[0, ..., 0][usable] / SIDE + origin * basis[0].sum(), around[usable], coarse[usable]
+    brightness = spectra[0, ..., 0][usable] / SIDE + origin * basis[0].sum()
+    quiet = (
+        np.square(np.quantile(steps[:, usable], 0.25, axis=(0, 2, 3)) / _QUARTILE_STEP) if usable.any() else brightness
     )
+    return _Blocks(squares[:, usable], brightness, around[usable], coarse[usable], quiet)
 
 
 @cache
@@ -249,6 +264,8 @@ def _white(blocks: _Blocks, plane: int) -> _Fit:
     bins = [_flattest(own, rest, 2 * _FLATTEST) for own in blocks.by_brightness(10)]
     levels, uneven = np.array([_level(fine[own], _FINE.sum())[:2] for own in bins]).T
     brightness, trusted = np.array([blocks.brightness[own].mean() for own in bins]), uneven < _LIKE_NOISE
+    if plane == 0:  # Close print is as even as noise, but the paper shows between its strokes.
+        trusted &= levels < _LIKE_NOISE * np.array([np.median(blocks.quiet[own]) for own in bins])
     if not trusted.any():
         levels[:] = min(np.quantile(fine, 0.05), levels.min())
     elif not trusted.all():
@@ -279,7 +296,9 @@ def _one_level(volume: Array, crops: Array, most: float | None) -> PictureNoise:
         sigma = picture_noise_level(list(np.where(ndimage.maximum_filter(border, square), np.nan, crops))).sigma
     except InputError:
         sigma = np.inf if most else 0.0
-    sigma = min(sigma, np.sqrt(most or np.inf))
+    steps = np.abs(np.diff(crops.astype(np.float32), axis=2))
+    by_steps = 1.3 * np.quantile(steps[steps > 0], 0.25) / _QUARTILE_STEP if steps.any() else 0
+    sigma = min(sigma, np.sqrt(most or np.inf), by_steps)
     variances = np.full((1, 1, 1, volume.shape[3]), sigma**2)
     return PictureNoise.white(variances, f"white, standard deviation {sigma:.3g}" if sigma else "none").clipped_as(
         volume

@@ -7,6 +7,7 @@ from debolt.arrays import Array
 from debolt.pictures.noise import PictureNoise
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
+_NEARBY = [(down, across) for down in range(-7, 8) for across in range(-7, 8)]
 _TOUCHING = np.pad(np.ones((1, 3, 3, 1)), ((1, 1), (0, 0), (0, 0), (1, 1)))
 _LEAST_SPECKLED = 1e-3  # of the pixels
 _MOST_CHECKED = 200_000
@@ -50,8 +51,11 @@ def _is_everywhere(specks: Array, ends: Array) -> bool:
     return bool(specks.any() and ndimage.maximum_filter(specks, (1, side, side, 1))[~ends].mean() > 0.6)
 
 
-def is_point(picture: Array, cells: tuple[Array, ...], spreads: Array | float) -> Array:
-    """Whether each of these cells spills into its neighbours, as a star does through any optics."""
+def is_detail(picture: Array, cells: tuple[Array, ...], spreads: Array | float) -> Array:
+    """Whether each of these lone cells is the scene's own.
+
+    A star spills into its neighbours through any optics. A full stop has more of its ink nearby, or no noise around it.
+    """
     rows, columns, channels = cells
 
     def around(steps: list[tuple[int, int]]) -> Array:
@@ -62,7 +66,9 @@ def is_point(picture: Array, cells: tuple[Array, ...], spreads: Array | float) -
     ground = np.median(around([(2 * down - 2, 2 * across - 2) for down, across in _RING]), axis=0)
     height, beside = picture[cells] - ground, around([(-1, 0), (1, 0), (0, -1), (0, 1)]) - ground
     spill = np.median(beside * np.sign(height), axis=0)
-    return spill > np.maximum(2 * np.asarray(spreads), 0.05 * np.abs(height))
+    nearby = (around(_NEARBY) - ground) * np.sign(height) > 0.6 * np.abs(height)
+    is_star = spill > np.maximum(2 * np.asarray(spreads), 0.05 * np.abs(height))
+    return is_star | (nearby.sum(axis=0) > 4) | ~beside.any(axis=0)
 
 
 def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
@@ -84,9 +90,9 @@ def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
             usual = noise.planes(high[rows, columns][None, None])
             spreads = np.sqrt(noise.pixel_variances(noise.variances(usual))[0, 0, np.arange(len(likely)), channels])
             plain = beyond > np.maximum(0.15 * np.ptp(ends), 1.5 * (high_ends - low_ends))
-            alone = ~is_point(picture, (rows, columns, channels), spreads)
+            alone = ~is_detail(picture, (rows, columns, channels), spreads)
             own[rows, columns, channels] = plain[likely] & (beyond[likely] > 6 * spreads) & alone
-            maybe[rows, columns, channels] = beyond[likely] > 2 * spreads
+            maybe[rows, columns, channels] = (beyond[likely] > 2 * spreads) & (low_ends < high_ends)[likely]
     for end in ends:  # Where some are stuck at black or white, less evidence will do for others.
         if np.count_nonzero(volume[found] == end) >= 5:
             found |= doubtful & (volume == end)

@@ -39,6 +39,17 @@ def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
     return NoiseLevel(float(sigma), float(sigma * doubt + 0.15 * (sigma - seen)))
 
 
+def grid_step(pixels: Array) -> float:
+    """The spacing of the values, if they have one, or zero."""
+    values = np.unique(pixels.ravel()[:: pixels.size // 10**5 + 1]).astype(np.float64)
+    gaps = np.diff(values[values == values])
+    return (
+        float(gaps.min())
+        if len(gaps) and np.allclose(steps := gaps / gaps.min(), steps.round(), 0, 1e-3) and np.median(steps) < 100
+        else 0.0
+    )
+
+
 def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
     """The patches with least texture, and their variances, rising, on the axes that didn't choose them.
 

@@ -14,7 +14,8 @@ from debolt.columns import Kind
 from debolt.errors import InputError
 from debolt.pictures import impulses, rounds
 from debolt.pictures.contradictions import contradiction
-from debolt.pictures.finding import found_noise
+from debolt.pictures.finding import few_photons, found_noise
+from debolt.pictures.levels import grid_step
 from debolt.pictures.noise import PictureNoise, for_pixels
 from debolt.pictures.overlaps import block_sums
 from debolt.randomness import Stream
@@ -144,7 +145,8 @@ def _contradiction(volume: Array, mean: Array, noise: PictureNoise) -> str | Non
     window = np.s_[len(volume) // 2 : len(volume) // 2 + 1, :1024, :1024]
     law, clean = noise.within(window), mean[window]
     spreads = np.sqrt(law.pixel_variances(law.variances(law.planes(clean))))
-    level = float(np.median(spreads))
+    if (level := float(np.median(spreads))) < 2 * grid_step(volume[window]):  # So few counts are nothing like Gaussian.
+        return None
     return contradiction(list(clean + (volume[window] - clean) * level / spreads), level, False)
 
 
@@ -156,11 +158,11 @@ def _of_channel(noise: Channel | None, shape: tuple[int, ...], channel: int) -> 
 
 def _found(volume: Array, blank: Array) -> tuple[PictureNoise, Array, Array]:
     """The noise, and the blanks and the volume once the pixels that say nothing have joined those."""
-    words = ""
-    if (specks := impulses.salt_and_pepper(volume)) is not None:
+    words, counts = "", few_photons(volume)
+    if (specks := None if counts else impulses.salt_and_pepper(volume)) is not None:
         volume, words = rounds.filled(volume, blank := blank | specks), f"; {specks.mean():.2%} salt and pepper"
-    noise = found_noise(volume)
-    if (hot := impulses.hot_pixels(volume, noise)).any():
+    noise = PictureNoise.told(counts, volume) if counts else found_noise(volume)
+    if noise.levels.any() and (hot := impulses.hot_pixels(volume, noise)).any():
         volume, words = rounds.filled(volume, blank := blank | hot), f"{words}; {hot.sum():,} hot or dead pixels"
     clipped = "; clipped at black or white" * (noise.clipping is not None)
     known = noise.is_known and (specks is None or specks.mean() < 0.01)
