@@ -16,7 +16,7 @@ _BURN_IN = 60
 _SHORT_BURN_IN, _SWEEPS, _PILOT_ROWS = 28, 100, 48
 _SAMPLING_ERROR = 0.035  # As `_QUICK_ERROR`. It costs about half that share in wrong bits.
 _QUICK_ROWS = 256  # With fewer, chains could all agree by luck.
-_QUICK_BURN_IN, _QUICK_SWEEPS = 16, 16
+_QUICK_BURN_IN, _QUICK_SWEEPS = 64, 32
 _QUICK_ERROR = 0.02  # The share that sampling may add to the squared error of the means.
 
 
