@@ -51,7 +51,9 @@ def recipe_for(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
 def _discrete(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     cost, batch_size = machine.network.sweep_cost, _batch_size(machine, tilt, rows)
     rate = min(0.04, 0.22 / machine.weights[0].size ** 0.275)
-    recipe = Recipe(0, batch_size, rate, 1 / rows, l1_penalty=0.035 / rows**0.5)  # of a gradient's sampling error
+    recipe = Recipe(0, batch_size, rate, 1 / rows)
+    if 8 * machine.weights[0].size > rows:  # With many rows to a weight, none fits luck.
+        recipe = replace(recipe, l1_penalty=0.035 / rows**0.5)  # of a gradient's sampling error
     if cost >= _LARGE:  # It would need dozens of replicas to reach independent units, and gains more from sweeps.
         recipe = replace(_large(recipe), replicas=1, sweeps=16, row_sweeps=5 if len(machine.hidden) > 1 else 2)
         if machine.network.groups:  # A sweep of these costs several of bits'.
