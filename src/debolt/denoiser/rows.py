@@ -181,7 +181,7 @@ def _far_tail(data: Observations) -> Array:
 
     They are too few to learn from, and hold so much of the noise that shrinking them wrongly undoes all other gains.
     """
-    if data.channel.axes < 2 or data.states.all():
+    if (data.channel.axes < 2 and not data.channel.is_approximated) or data.states.all():
         return np.broadcast_to(False, data.shape)
     tail = np.zeros(data.shape, bool)
     for part in blocks(len(data), _MOST_CELLS // data.shape[1]):
