@@ -34,12 +34,15 @@ def iterate(
         last, best, run = improved, score, run + 1 if beyond else 0
 
 
-def epochs(mixture: FiniteMixture, data: Observations, momentum: bool = True) -> Iterator[tuple[float, FiniteMixture]]:
-    """Each pass over the rows: the mean log Z′ during it, and the mixture after it."""
+def epochs(
+    mixture: FiniteMixture, data: Observations, momentum: bool = True, plain: bool = False
+) -> Iterator[tuple[float, FiniteMixture]]:
+    """Each pass over the rows: the mean log Z′ during it, and the mixture after it. `plain` tilts aren't refined."""
     parts = blocks(len(data), _CELLS_A_BATCH // data.width)
 
     def batch(part: slice) -> tuple[Tilt, Array | None]:
-        return (own := data.loaded(part)).tilt(), own.counts
+        tilt = (own := data.loaded(part)).tilt()
+        return tilt.replaced(tilt.reals.plain()) if plain else tilt, own.counts
 
     kept = [batch(part) for part in parts] if len(data) * data.width <= _KEPT_CELLS else None
 

@@ -22,6 +22,7 @@ MOST_ENTRIES = 2**26  # in all the covariances
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _ROWS_A_COMPONENT = 6
 _MOST_EPOCHS = 200
+_QUADRATURE = 3000  # About what refining a cell costs, in solves.
 _CHEAP = 2e8  # The most multiplications for an epoch of every fold in a search.
 _BUDGET = 2e12  # The most multiplications for one size of mixture.
 
@@ -99,6 +100,7 @@ def finished(prior: FiniteMixture, data: Observations, components: int, stream: 
 def _epoch_cost(data: Observations, components: int) -> float:
     tilt, reals = data.tilt(slice(0, 256)), float(np.sum(data.states == 0))
     solves = cells_a_row(tilt.reals.variance, tilt.reals.seen) ** 1.5 if reals and not tilt.reals.alike else 0
+    solves += _QUADRATURE * reals * bool(reals and tilt.reals.likelihoods)
     return components * (len(data) * (5 * data.states.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
 
 
@@ -108,7 +110,11 @@ def converged(prior: FiniteMixture, data: Observations, components: int, stream:
     tolerance = max((1e-3 if rough else 1e-5) * np.sqrt(data.shape[1]), 0.1 / len(data))
     # Twins part slowly at first, which mustn't be taken for convergence.
     least = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
-    steps = em.epochs(prior.grown(components, stream["grow"].generator()), data)
+    prior = prior.grown(components, stream["grow"].generator())
+    if least > 1 and data.channel.is_approximated and not data.states.all():  # They part as well under rough tilts.
+        prior, least = next(islice(em.epochs(prior, data, plain=True), least, None))[1], 1
+        tolerance *= 10 if rough else 1
+    steps = em.epochs(prior, data)
     most = int(np.clip(_BUDGET / _epoch_cost(data, components), 4, _MOST_EPOCHS))
     for epoch, (score, improved) in enumerate(islice(steps, most)):
         prior = improved
