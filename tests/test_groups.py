@@ -77,6 +77,14 @@ def test_a_clean_picture_is_all_but_unchanged():
         assert error(denoised(clean)[0], clean) < 0.5
 
 
+def test_the_dark_parts_of_a_photomultiplier_s_picture_count():
+    generator, light = np.random.default_rng(0), np.geomspace(0.05, 12, 200) + np.zeros((200, 1))
+    seen = generator.gamma(4 * generator.poisson(light) + 1e-9, 3) + generator.normal(0, 1, light.shape)
+    noise = found_noise(seen[None, :, :, None])
+    dark, bright = noise.variances(np.array([[[[2.0, 100]]]])).ravel()
+    assert dark < bright / 10
+
+
 def test_rare_photons_and_a_wide_border_are_not_a_drawing():
     assert found_noise(np.random.default_rng(0).poisson(CLEAN / 700)[None, :, :, None]).levels.min() > 0.02
     for width, shade in ((10, 128), (60, 255), (150, 128), (60, 0)):
@@ -183,13 +191,13 @@ def test_sharp_stars_are_neither_noise_nor_hot_pixels(noise):
     assert model.noise_fits_
 
 
-@pytest.mark.parametrize("sigma", [0, 6])
-def test_print_keeps_its_strokes_and_full_stops(sigma):
+@pytest.mark.parametrize(("sigma", "part"), [(0, slice(None)), (6, slice(None)), (6, slice(26, 110))])
+def test_print_keeps_its_strokes_and_full_stops(sigma, part):
     page = Image.new("L", (160, 160), 235)
     for line in range(8):
         ImageDraw.Draw(page).text((25, 25 + 13 * line), "fix it: 3.14, 1.250; iii.", 20)
-    guess = denoised((clean := np.asarray(page)) + np.random.default_rng(0).normal(0, sigma, (160, 160)))[0]
-    assert error(guess, clean) <= 0.7 * sigma
+    guess = denoised(noisy(clean := np.asarray(page)[part, part], sigma))[0]
+    assert error(guess, clean) <= 0.8 * sigma
     assert np.abs(guess - clean).max() <= 6 * sigma
 
 

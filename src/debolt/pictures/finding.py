@@ -170,18 +170,18 @@ def _blocks(crops: Array, basis: Array, clipping: Clipping | None) -> _Blocks:
     squares += 1e-6 * (np.median(squares[0][usable]) if usable.any() else 0) + 1e-30
     energies = np.log(squares.sum(axis=-1))
     around = ndimage.convolve(energies[0] + energies[1:].sum(axis=0) / 4, _RING, mode="mirror")
-    # Stars and print have a flat spectrum too, but their energy is in a few pixels. This is Geary's ratio.
+    # Stars and print have a flat spectrum too, but Geary's ratio shows that their energy is in a few pixels.
     first = windows(planes[..., :1], SIDE)[:, ::4, ::4, ..., 0]
     steps = np.abs([np.diff(first, axis=4), np.diff(first, axis=3).mT]) + grid_step(crops) / 2
-    usable &= steps.mean(axis=(0, 4, 5)) > _LEAST_GEARY * np.sqrt(np.square(steps).mean(axis=(0, 4, 5)))
+    even = usable & (steps.mean(axis=(0, 4, 5)) > _LEAST_GEARY * np.sqrt(np.square(steps).mean(axis=(0, 4, 5))))
+    # So is that of dark parts with a few photons, but those are quieter than the rest.
+    usable &= even | (energies[0] < (np.median(energies[0][even]) if even.mean() > 0.1 else -np.inf))
     if clipping is not None:
         cut = windows((crops <= clipping.black) | (crops >= clipping.white), SIDE)[:, ::4, ::4]
         usable &= cut.mean(axis=(3, 4, 5)) < 0.1
     coarse = np.square(ndimage.convolve(spectra[0, ..., 0], _CROSS, mode="mirror"))
     brightness = spectra[0, ..., 0][usable] / SIDE + origin * basis[0].sum()
-    quiet = (
-        np.square(np.quantile(steps[:, usable], 0.25, axis=(0, 2, 3)) / _QUARTILE_STEP) if usable.any() else brightness
-    )
+    quiet = np.square(np.quantile(steps, 0.25, axis=(0, 4, 5))[usable] / _QUARTILE_STEP)
     return _Blocks(squares[:, usable], brightness, around[usable], coarse[usable], quiet)
 
 
@@ -273,6 +273,8 @@ def _white(blocks: _Blocks, plane: int) -> _Fit:
         slope = max(np.polyfit(brightness[trusted], levels[trusted], 1)[0], 0) if trusted.sum() > 2 else 0
         beyond = np.maximum(brightness - brightness[trusted].max(), 0)
         levels = np.minimum(levels, np.interp(brightness, brightness[trusted], levels[trusted]) + slope * beyond)
+    for at in reversed(range(len(levels) - 1)):  # No noise falls steeply with the light, as ink on paper does.
+        levels[at] = min(levels[at], _LIGHT_RANGE * np.median(levels[at + 1 :]))
     return _Fit(brightness, levels, np.eye(SIDE), np.eye(SIDE))
 
 
