@@ -90,8 +90,9 @@ def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
             usual = noise.planes(high[rows, columns][None, None])
             spreads = np.sqrt(noise.pixel_variances(noise.variances(usual))[0, 0, np.arange(len(likely)), channels])
             plain = beyond > np.maximum(0.15 * np.ptp(ends), 1.5 * (high_ends - low_ends))
-            alone = ~is_detail(picture, (rows, columns, channels), spreads)
-            own[rows, columns, channels] = plain[likely] & (beyond[likely] > 6 * spreads) & alone
+            far = plain[likely] & (beyond[likely] > 6 * spreads)
+            lone = rows[far], columns[far], channels[far]
+            own[lone] = ~is_detail(picture, lone, spreads[far])
             maybe[rows, columns, channels] = (beyond[likely] > 2 * spreads) & (low_ends < high_ends)[likely]
     for end in ends:  # Where some are stuck at black or white, less evidence will do for others.
         if np.count_nonzero(volume[found] == end) >= 5:
