@@ -62,14 +62,10 @@ def pf00014(folder):
 
 
 def sweeps(folder):
+    """Of one machine, which rbms has trained."""
     train = splits(folder, "pf00014")[0]
-    ours = BoltzmannMachine((100,), visible="categorical", n_steps=1000, random_state=0).fit(train)
-    (weights,), (visible, hidden), _ = ours.to_parameters().values()
-    sizes, rows = ours.prior_.states, train[:256]
-    real = np.arange(STATES) < sizes[:, None]
-    padded = np.zeros((*real.shape, 100), np.float32), np.full(real.shape, -30, np.float32)
-    padded[0][real], padded[1][real] = weights, visible
-    peer = PBRBM(*map(torch.tensor, (*padded, np.float32(hidden))))
+    rows, parameters = train[:256], by_rbms(train, 100, 0.3, 1, 15)
+    ours, peer = as_ours(*parameters), PBRBM(*map(torch.tensor, parameters))
     runners = {
         "debolt": lambda: ours.gibbs(rows, 100),
         "rbms": lambda: peer.sample_state(peer.init_chains(256), 100)["visible"].numpy(),
