@@ -12,6 +12,7 @@ from debolt.priors.boltzmann.sampling import exact
 from oracles import KINDS, Reference
 
 os.environ["OMP_NUM_THREADS"] = "1"  # On tiny tensors PyTorch's threads only wait for each other.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # The workers fill the cores. Tests of threads ask for their own.
 os.environ["DEBOLT_TRACEBACK"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -91,7 +91,7 @@ def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
 def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     clean, prototypes = clustered_bits(3000, 48)
     noisy = Flip(0.1).corrupt(clean, 0)
-    model = BoltzmannMachine(noise=Flip(0.1), n_steps=1500, random_state=0).fit(noisy)
+    model = BoltzmannMachine(noise=Flip(0.1), n_steps=900, random_state=0).fit(noisy)
     distances = (model.sample(2000)[:, None] != prototypes).mean(axis=2)
     assert model.prior_.starts is None
     assert distances.min(axis=1).mean() < 0.03
@@ -183,7 +183,7 @@ def test_hidden_units_beat_the_wiener_filter():
     noisy = Gaussian(1.0).corrupt(clean, 1)
     covariance = np.cov(clean.T)
     wiener = clean.mean(axis=0) + (noisy - clean.mean(axis=0)) @ np.linalg.solve(covariance + np.eye(2), covariance)
-    denoised = BoltzmannMachine(noise=Gaussian(1.0), random_state=0).fit(noisy).denoise(noisy)
+    denoised = BoltzmannMachine(noise=Gaussian(1.0), n_steps=700, random_state=0).fit(noisy).denoise(noisy)
     assert np.mean((denoised - clean) ** 2) < 0.4 * np.mean((wiener - clean) ** 2)
 
 
@@ -298,5 +298,5 @@ def test_partial_fit_learns_from_batches():
 
 def test_a_gaussian_source_stays_gaussian():
     rows = np.random.default_rng(0).normal(3, np.hypot(2, 1), (5000, 1))
-    model, grid = BoltzmannMachine(noise=Gaussian(1.0), random_state=0).fit(rows), np.linspace(-1, 7, 9)
+    model, grid = BoltzmannMachine(noise=Gaussian(1.0), n_steps=700, random_state=0).fit(rows), np.linspace(-1, 7, 9)
     np.testing.assert_allclose(model.score_samples(grid[:, None], noise=None), norm.logpdf(grid, 3, 2), atol=0.15)
