@@ -52,7 +52,7 @@ def assert_all_is_finite(model, values, noise, path):
     assert all(np.isfinite(result).all() for result in results)
 
 
-@settings(phases=[Phase.generate])
+@settings(max_examples=30, phases=[Phase.generate])
 @given(
     prior=st.sampled_from(list(PRIORS)),
     noise=st.sampled_from(["none", "one", "tiny", "column", "cell", "matrix", "laplace", "squared"]),

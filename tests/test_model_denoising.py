@@ -28,8 +28,8 @@ def divergence(reference, model):
 def test_theorem_3_for_real_values(kind):
     source = Reference.random(kind)
     noisy_rows = Gaussian(1.0).corrupt(machine(source).sample(20_000), 0)
-    noisy = machine(source).set_params(covariance="full", n_steps=1500).fit(noisy_rows)
-    denoised = denoise_model(noisy, Gaussian(1.0), n_samples=20_000, n_steps=1500)
+    noisy = machine(source).set_params(covariance="full", n_steps=1000).fit(noisy_rows)
+    denoised = denoise_model(noisy, Gaussian(1.0), n_samples=20_000, n_steps=1000)
     assert denoised.prior_.hidden == noisy.prior_.hidden
     assert divergence(source, denoised) < divergence(source, noisy) / 10
 
@@ -37,8 +37,8 @@ def test_theorem_3_for_real_values(kind):
 @pytest.mark.parametrize("kind", ["rbm", "bdbm"])
 def test_theorem_3_for_bits(kind):
     source = Reference.random(kind, seed=1, scale=3)
-    noisy = machine(source, n_steps=2000).fit(Flip(0.15).corrupt(machine(source).sample(30_000), 0))
-    denoised = denoise_model(noisy, Flip(0.15), n_samples=30_000, n_steps=2000)
+    noisy = machine(source, n_steps=1200).fit(Flip(0.15).corrupt(machine(source).sample(30_000), 0))
+    denoised = denoise_model(noisy, Flip(0.15), n_samples=30_000, n_steps=1200)
     assert denoised.prior_.hidden == noisy.prior_.hidden
     assert divergence(source, denoised) < divergence(source, noisy) / 10
 

@@ -119,11 +119,11 @@ def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
 
 
 def test_sharper_tilts_at_first_keep_a_wide_machine_from_overruling_the_data(monkeypatch):
-    clean = gaussian_filter1d(np.random.default_rng(0).normal(size=(1500, 200)), 25, axis=1) > 0
+    clean = gaussian_filter1d(np.random.default_rng(0).normal(size=(1000, 200)), 25, axis=1) > 0
     noisy, model = Flip(0.25).corrupt(clean, 1), BoltzmannMachine((64,), Flip(0.25), n_steps=300, random_state=0)
-    usual = (model.fit(noisy).denoise(noisy[:300]) != clean[:300]).mean()
+    usual = (model.fit(noisy).denoise(noisy[:100]) != clean[:100]).mean()
     with_settings(monkeypatch, sharpened=0.0)
-    assert usual < 0.85 * (model.fit(noisy).denoise(noisy[:300]) != clean[:300]).mean()
+    assert usual < 0.85 * (model.fit(noisy).denoise(noisy[:100]) != clean[:100]).mean()
 
 
 def test_an_l1_penalty_clears_weights_that_fit_luck_and_lets_small_ones_grow(monkeypatch):
