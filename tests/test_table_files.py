@@ -121,6 +121,14 @@ def test_parquet_keeps_its_types_and_metadata(debolt):
     assert after.select([*others]) == before.select([*others]) and after["a"] != before["a"]
 
 
+def test_a_data_frames_index_in_parquet_is_not_denoised(debolt):
+    frame = pd.DataFrame(ROWS, columns=["depth", "b", "c"]).set_index("depth")
+    frame.to_parquet("in.parquet")
+    debolt("denoise", "in.parquet", "-o", "out.parquet", *GAUSSIAN, "--uncertainty", "sd.parquet")
+    result, spreads = pd.read_parquet("out.parquet"), pd.read_parquet("sd.parquet")
+    assert result.index.equals(frame.index) and spreads.index.equals(frame.index) and not result.equals(frame)
+
+
 def test_partitions_come_back_as_partitions(debolt):
     pd.DataFrame(ROWS, columns=list("abc")).assign(site=["p", "q", "r"] * 10).to_parquet("in", partition_cols=["site"])
     debolt("denoise", "in", "-o", "out", *GAUSSIAN, "--columns", "a,b,c")

@@ -31,6 +31,11 @@ class ParquetTable(Table):
     def writes(self, path: Path) -> bool:
         return path.suffix.lower() in SUFFIXES or (self._path.is_dir() and not path.suffix)
 
+    def why_not_data(self, column: int) -> str | None:
+        """A data frame's index is stored as columns."""
+        index = (self._table.schema.pandas_metadata or {}).get("index_columns", ())
+        return "the index" if self.names[column] in index else super().why_not_data(column)
+
     def why_fixed(self, column: int) -> str | None:
         return None if self.names[column] in self._parts[0][2].names else "it names the partitions"
 
