@@ -98,6 +98,34 @@ def test_numbers_have_sensible_digits():
     assert np.abs(rounded(close, close + 1e-8) - close).max() < 1e-11
 
 
+@pytest.mark.parametrize("form", ["{}${}", "{}€ {}", "{}{}%", "{}{}\xa0£"])
+def test_money_and_percentages_are_numbers_that_keep_their_symbols(debolt, form):
+    def spelt(number):
+        return form.format("-" * number.startswith("-"), number.lstrip("-")) if number else ""
+
+    plain = pd.DataFrame(ROWS.astype(str), columns=list("abc")).assign(b=lambda own: own["b"].mask(own.index == 4, ""))
+    for name, frame in (("plain", plain), ("spelt", plain.assign(b=plain["b"].map(spelt)))):
+        frame.to_csv(f"{name}.csv", index=False)
+        debolt("denoise", f"{name}.csv", "-o", f"out_{name}.csv", *GAUSSIAN)
+    wanted, result = (pd.read_csv(f"out_{name}.csv", dtype=str) for name in ("plain", "spelt"))
+    assert result.equals(wanted.assign(b=wanted["b"].map(spelt))) and not wanted["b"].equals(plain["b"])
+
+
+def test_a_noise_in_percent_is_refused_unless_its_values_are_too(tmp_path):
+    frame = pd.DataFrame({"a": ROWS[:, 0], "a_err": "0.5%", "said": [0, 1] * 15, "said_rate": "0.5%"})
+    frame[["a_err"]][:1].to_csv(tmp_path / "noise.csv", index=False)
+    for noise in ("a=gaussian:{}_err", "said=flip:{}_rate", f"a=gaussian:@{tmp_path / 'noise.csv'}"):
+        with pytest.raises(InputError, match="is in %"):
+            read_source(frame, Instructions(noise))
+    alike = read_source(frame.assign(a=frame["a"].map("{}%".format)), Instructions("gaussian:{}_err", columns="a"))
+    assert np.all(alike.noise.sigma == 0.5) and np.array_equal(alike.values, ROWS[:, :1])
+
+
+def test_unlike_currencies_are_not_taken_for_one_quantity():
+    frame = pd.DataFrame({"a": ROWS[:, 0], "price": [f"{'$€'[at % 2]}{at}.5" for at in range(30)]})
+    assert read_source(frame, Instructions("gaussian:0.1")).names == ["a"]
+
+
 def test_an_uncertainty_file_holds_no_raw_value(debolt):
     pd.DataFrame(ROWS, columns=list("abc")).assign(name=[f"s{at}" for at in range(30)]).to_csv("in.csv", index=False)
     debolt("denoise", "in.csv", "-o", "out.csv", *GAUSSIAN, "--columns", "a,b", "--uncertainty", "sd.csv")

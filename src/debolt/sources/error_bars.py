@@ -86,6 +86,7 @@ def with_every_error_bar(noise: Channel, source: Source) -> Channel:
 
 
 def _rates(table: Table, columns: list[int], unneeded: Array) -> Array:
+    table.check_symbols(columns)
     rates = table.numbers(columns)
     if (wrong := ~((rates >= 0) & (rates <= 1) | unneeded)).any():
         row, at = np.argwhere(wrong)[0]
@@ -97,6 +98,7 @@ def _correlations(table: Table, columns: list[int], bars: Array) -> Array | None
     """(rows, columns, columns), if the table has any. Published ones are rounded, and some can't be true."""
     if not (found := links(table, columns)):
         return None
+    table.check_symbols([column for column, _ in found.values()])
     matrices = np.tile(np.eye(len(columns)), (table.rows, 1, 1))
     for (first, second), (column, is_covariance) in found.items():
         own, scale = table.cells(column).numbers, bars[:, first] * bars[:, second]

@@ -186,6 +186,7 @@ def _table_values(table: Table, names: list[str] | None, bits: bool) -> tuple[Ar
     numeric = [column for column in range(len(table.names)) if table.why_not_data(column) is None]
     if not numeric:
         raise InputError(f"{table.source} has no column of numbers")
+    table.check_symbols(numeric)
     header = [table.names[column] for column in numeric] if table.has_header else None
     for column in labels if names else ():
         keys = [text.strip().casefold() for text in table.texts(column)]

@@ -73,6 +73,7 @@ class Table(ABC):
 
     def unit_ratio(self, column: int, other: int) -> float:
         """What puts the `other` column into this one's units."""
+        self.check_symbols([other], self.cells(column).symbol)
         return 1.0
 
     def cells(self, column: int) -> Column:
@@ -129,6 +130,15 @@ class Table(ABC):
                 f"{self.place(row, columns[at])} isn't binary (0/1, yes/no, true/false or ±1). Pick the binary "
                 "columns with --columns, or name a stand-in for a blank with --blank."
             )
+
+    def check_symbols(self, columns: list[int], allowed: str = "") -> None:
+        """For a noise's numbers. 5% may be 5, 0.05, or a twentieth of the value."""
+        for column in columns:
+            if (symbol := self.cells(column).symbol) not in ("", allowed):
+                raise InputError(
+                    f"{self.source}, column {self.names[column]!r} is in {symbol}. Give a noise as plain numbers: "
+                    "rates from 0 to 1, and error bars in their values' units."
+                )
 
     def check_stand_ins(self, columns: list[int], values: Array) -> None:
         for column, own in zip(columns, values.T, strict=True) if "none" not in self.reading.blanks else ():
@@ -197,7 +207,7 @@ class Table(ABC):
     def typed(self, column: int, edits: Edits) -> Any:
         """With numbers that are spelt as text made numbers, for a format that has types."""
         own = self._column(column, edits[column]) if column in edits else self.cells(column)
-        if not is_string(own.array) or self.why_not_data(column) is not None:
+        if not is_string(own.array) or own.symbol or self.why_not_data(column) is not None:
             return own.array
         with suppress(InputError):
             if own.quick is not None or not (own.sides.any() or cells.WORDS.keys() & {*own.plain}):
@@ -271,6 +281,8 @@ class Table(ABC):
             mark = self._usual_mark or "." if self.is_text(column) else own.mark
             spelt = (array.cast(pa.int64()) if whole else array).cast(pa.string())
             spelt = pc.replace_substring(spelt, ".", mark) if mark != "." else spelt
+            if same_quantity and own.symbol:
+                spelt = pc.replace_substring_regex(spelt, "^(-?)(.+)", r"\1{}\2{}".format(*own.symbols))
             return pc.if_else(changed, spelt, own.array.cast(pa.string()))
         with suppress(pa.ArrowInvalid):  # Its own type is kept, unless that would round away the changes.
             if same_quantity and (whole or pa.types.is_float32(own.array.type)) and is_number(own.array):

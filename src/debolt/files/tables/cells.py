@@ -17,6 +17,7 @@ WORDS = {word: bit for pair in WORD_PAIRS for bit, word in enumerate(pair)}
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
 _NUMBER_LIKE = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
+_WITH_SYMBOL = re.compile(r"\s*(?:[+−-]?([$€£¥₹]\s?)(.+?)|(.+?)(\s?[%$€£¥₹]))\s*")
 _CODE = re.compile("[A-Z]{2}")
 _LIMIT = re.compile(r"([<>≤≥])=?\s*(.+)")
 
@@ -30,6 +31,16 @@ def plain(cell: str) -> str:
 def is_value(text: str) -> bool:
     text = limit(text)[1]
     return text not in BLANKS and (number(text, ".") is not None or number(text, ",") is not None)
+
+
+def symbols(texts: Iterable[str]) -> tuple[str, str]:
+    """What stands before and after the number in every one of these cells, as in $12 and 50%."""
+    found = set()
+    for text in (text for text in texts if plain(text) not in BLANKS):
+        if not (parts := _WITH_SYMBOL.fullmatch(text)) or not _NUMBER_LIKE.fullmatch(plain(parts[2] or parts[3])):
+            return "", ""
+        found.add((parts[1] or "", parts[4] or ""))
+    return min(found) if len({"".join(pair).strip() for pair in found}) == 1 else ("", "")
 
 
 def has_namibia(texts: list[str]) -> bool:

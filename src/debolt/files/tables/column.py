@@ -1,5 +1,6 @@
 """One column's cells as numbers or labels. Plain numbers are read by Arrow, and other spellings once each."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,8 +57,16 @@ class Column:
     @cached_property
     def some(self) -> list[str]:
         """Some of those, from all over the column."""
-        picks = self.array.take(np.arange(0, len(self.array), len(self.array) // _SAMPLE + 1))
-        return self._plain(as_strings(picks).unique().to_pylist())
+        return self._plain(self._picks)
+
+    @cached_property
+    def symbols(self) -> tuple[str, str]:
+        """A currency's, or a percent sign, before and after its numbers."""
+        return cells.symbols(text for text in self._picks if text.strip() not in self.reading.blanks)
+
+    @property
+    def symbol(self) -> str:
+        return "".join(self.symbols).strip()
 
     @cached_property
     def quick(self) -> Array | None:
@@ -127,9 +136,15 @@ class Column:
     def place(self, row: int) -> str:
         return f"{self.where(row)}: {as_strings(self.array[row : row + 1])[0].as_py()!r}"
 
+    @cached_property
+    def _picks(self) -> list[str]:
+        picks = self.array.take(np.arange(0, len(self.array), len(self.array) // _SAMPLE + 1))
+        return as_strings(picks).unique().to_pylist()
+
     def _plain(self, texts: list[str]) -> list[str]:
         blanks = {cells.plain(blank) for blank in self.reading.blanks}
-        return ["" if text in blanks else text for text in map(cells.plain, texts)]
+        bare = (re.sub(rf"[{self.symbol}]\s?", "", text) for text in texts) if self.symbol else texts
+        return ["" if text in blanks else text for text in map(cells.plain, bare)]
 
     def _blanked(self, values: Array) -> Array:
         blanks = [cells.number(blank.strip(), ".") for blank in self.reading.blanks if not blank.strip().isalpha()]
