@@ -163,6 +163,14 @@ def test_a_machine_takes_validation_rows_and_a_callback(debolt):
     assert (debolt.folder / "m.png").stat().st_size > 5000
 
 
+def test_a_fit_that_is_stopped_at_a_high_rate_is_near_the_source():
+    weights = np.random.default_rng(0).normal(size=(30, 3))
+    source = BoltzmannMachine.from_parameters([weights], [-weights.sum(axis=1) / 2, -weights.sum(axis=0) / 2])
+    model = BoltzmannMachine((4,), n_steps=24_000, batch_size=8, random_state=0)
+    model.set_params(callback=lambda _, check: check.step >= 2000).fit(source.sample(20_000, 0))
+    assert model.score(rows := source.sample(3000, 1)) > source.score(rows) - 0.06
+
+
 @pytest.mark.parametrize("bits", [True, False])
 def test_components_are_what_a_row_adds_to_the_hidden_log_odds(bits):
     rows = np.random.default_rng(0).normal(size=(200, 3)) @ [[1, 2, 0], [0, 1, 1], [0, 0, 3]]

@@ -20,6 +20,8 @@ from debolt.randomness import Stream
 from debolt.tilt import Tilt
 
 _MEANS_RATE = 0.1
+_AVERAGED = 1 / 24  # About this share of the steps so far is in the running mean.
+_AVERAGING_INTERVAL = 4
 _ROUNDS = 2  # of expectation propagation
 
 
@@ -34,14 +36,15 @@ class BoltzmannLearner:
         self._chains = PersistentChains.new(machine, recipe.ladders, recipe.replicas, stream)
         self._rows = RowChains.new(machine.network, rows)
         self._machine = replace(machine, starts=None).mapped(self._put)
-        self._jitter = jitter
+        self._jitter, self._average = jitter, self._machine.to_arrays()
         self._moments: list[Any] = []
 
     @property
     def prior(self) -> Machine:
-        machine = self._machine.mapped(to_numpy)
-        finite("training", *machine.to_arrays().values())  # A device raises no error when it overflows.
-        return machine
+        """A running mean of the steps, which lacks the jitter that a high rate gives to each."""
+        arrays = _on_host(self._average)
+        finite("training", *arrays.values())  # A device raises no error when it overflows.
+        return self._from_arrays(arrays)
 
     def update(self, tilt: Tilt, rows: Array, stream: Stream, rate: float, decay: float) -> None:
         """`rate` and `decay` multiply the recipe's learning rate and weight decay."""
@@ -56,6 +59,7 @@ class BoltzmannLearner:
             states = np.hstack([to_numpy(own) for own in posterior.probabilities], dtype=np.float32)
             centroids = (centroids or Centroids.at(np.concatenate(means))).followed(states)
         self._machine = replace(machine, means=means, centroids=centroids)
+        self._update_average()
 
     def gradient(self, tilt: Tilt, rows: Array, stream: Stream) -> tuple[list[Any], Phase]:
         """In float32, and the phase given the rows."""
@@ -81,7 +85,8 @@ class BoltzmannLearner:
     def snapshot(self) -> dict[str, Array]:
         """Copies of the state, which `restore` takes back on any back end."""
         groups: dict[str, Any] = {
-            "prior": self.prior.to_arrays(),
+            "machine": _on_host(self._machine.to_arrays()),
+            "average": _on_host(self._average),
             "chains": vars(self._chains),
             "rows": vars(self._rows),
             "moments": dict(enumerate(map(to_numpy, self._moments))),
@@ -90,12 +95,27 @@ class BoltzmannLearner:
 
     def restore(self, state: dict[str, Array]) -> None:
         state = {name: array.copy() for name, array in state.items()}
-        machine = self._machine.from_arrays(under("prior", state), self._machine.states)
-        self._machine = replace(machine, device=self._machine.device).mapped(self._put)
+        self._machine, average = (
+            self._from_arrays(under(own, state)).mapped(self._put) for own in ("machine", "average")
+        )
+        self._average = average.to_arrays()
         self._chains, self._rows = PersistentChains(**under("chains", state)), RowChains(**under("rows", state))
         moments = under("moments", state)
         self._moments = [self._put(moments[str(index)]) for index in range(len(moments))]
         self.updates = int(state["updates"][0])
+
+    def _from_arrays(self, arrays: dict[str, Array]) -> Machine:
+        return Machine.from_arrays(arrays, self._machine.states).on(self._machine.device)
+
+    def _update_average(self) -> None:
+        share, latest = _AVERAGING_INTERVAL / (_AVERAGED * self.updates), self._machine.to_arrays()
+        if share >= 1:
+            self._average = latest
+        elif self.updates % _AVERAGING_INTERVAL == 0:
+            moving = (name for name in latest if name.startswith(("weights", "biases", "centre", "scales", "axes")))
+            self._average = latest | {
+                name: self._average[name] + share * (latest[name] - self._average[name]) for name in moving
+            }
 
     def _reals(self, tilt: Tilt, rows: Array, stream: Stream) -> tuple[Array, Array]:
         """The real columns' means and variances, given one state of each row's chain."""
@@ -131,3 +151,7 @@ class BoltzmannLearner:
         if damper:
             damper.apply(parts)
         return parts
+
+
+def _on_host(arrays: dict[str, Any]) -> dict[str, Array]:
+    return {name: to_numpy(array) for name, array in arrays.items()}
