@@ -256,6 +256,12 @@ def test_bits_that_exclude_one_another_are_one_category(estimator, tmp_path):
 
 
 def test_rare_bits_are_not_grouped_on_weak_evidence():
+def test_the_two_ends_of_a_sliding_stroke_are_not_one_category():
+    places = np.random.default_rng(0).integers(0, 20, (3000, 1))
+    rows = np.abs(places - [2, 3, 4, 15, 16, 17]) <= 2
+    assert "exclusive_groups" not in Mixture(1).fit(rows).prior_.describe()
+
+
     rows = np.random.default_rng(0).random((300, 40)) < 0.03
     assert "exclusive_groups" not in Mixture(1).fit(rows).prior_.describe()
 

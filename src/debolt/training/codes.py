@@ -14,6 +14,7 @@ _MOST_BITS = 4096
 _MOST_CELLS = 5e7
 _STRONG = 20.0  # Nats of evidence, beyond those that picking a pair of columns takes.
 _FEWEST_COVERED = 0.4  # of the rows. Rare bits, such as pixels on opposite edges, avoid each other for many reasons.
+_FEWEST_COVERED_APART = 0.75  # by bits that aren't side by side. A digit's top and bottom pixels cover half.
 _MOST_LEVELS = 8
 _LEVEL_STEPS = 60
 _LEVEL_COST = 1e-3  # The nats a cell that one more level must gain, since each slows the sampler.
@@ -38,8 +39,8 @@ def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
         own, none = shares[group], max(1 - shares[group].sum(), 0)
         return float(seen[:, group].min(axis=1).sum() * (xlogy(none, none) - xlogy(1 - own, 1 - own).sum()))
 
-    def take(group: list[int]) -> None:
-        if 1 < len(group) < MOST_CATEGORIES and shares[group].sum() > _FEWEST_COVERED and evidence(group) > bar:
+    def take(group: list[int], covered: float) -> None:
+        if 1 < len(group) < MOST_CATEGORIES and shares[group].sum() > covered and evidence(group) > bar:
             groups.append(group)
             left[group] = False
 
@@ -50,7 +51,7 @@ def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
         while (later := run[-1] + 1) < len(shares) and apart[later, run].all():
             run.append(later)
         if is_whole(run) or len(run) > 2:
-            take(run)
+            take(run, _FEWEST_COVERED)
         start = start + 1 if left[start] or shares[start] == 1 else run[-1] + 1
     for first in np.argsort(-shares, kind="stable").tolist():
         group = [first]
@@ -61,7 +62,7 @@ def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
                 and len(rows) * shares[other] * -np.log1p(-min(shares[group].sum(), 0.999)) > bar
             ):
                 group.append(other)
-        take(group)
+        take(group, _FEWEST_COVERED_APART)
     if not groups:
         return None
     groups.sort(key=lambda group: len(group) + (not is_whole(group)) > 2)
