@@ -125,7 +125,8 @@ def test_kinds_are_found_from_the_values():
     assert (
         columns.describe() == "bits: coded; categories: word, code, postcode; ordered: rating, year, grey; reals: share"
     )
-    np.testing.assert_array_equal(columns.bounds[:3, -3:], [[2007, 0, 0], [2009, 255, 1], [1, 1, 0]])
+    least = frame["share"].min() / 2
+    np.testing.assert_array_equal(columns.bounds[:3, -3:], [[2007, 0, least], [2009, 255, 1], [1, 1, 0]])
     told = training_rows(frame, None, {"year": "category", "code": "real"})[1]
     assert (told.labels(5), told.labels(2)) == ([2007, 2008, 2009], [])
 
@@ -255,13 +256,13 @@ def test_bits_that_exclude_one_another_are_one_category(estimator, tmp_path):
     np.testing.assert_allclose(model.posterior(rows[:1], Flip(0.2))[0][0], joint @ bits(7) / joint.sum(), atol=2e-3)
 
 
-def test_rare_bits_are_not_grouped_on_weak_evidence():
 def test_the_two_ends_of_a_sliding_stroke_are_not_one_category():
     places = np.random.default_rng(0).integers(0, 20, (3000, 1))
     rows = np.abs(places - [2, 3, 4, 15, 16, 17]) <= 2
     assert "exclusive_groups" not in Mixture(1).fit(rows).prior_.describe()
 
 
+def test_rare_bits_are_not_grouped_on_weak_evidence():
     rows = np.random.default_rng(0).random((300, 40)) < 0.03
     assert "exclusive_groups" not in Mixture(1).fit(rows).prior_.describe()
 
@@ -343,6 +344,12 @@ def test_samples_keep_a_column_s_pile_of_zeros():
     claims = np.where(generator.random(600) < 0.8, 0, generator.uniform(500, 3000, 600))
     samples = Denoiser(random_state=0).fit(pd.DataFrame({"claim": claims})).sample(2000)
     assert (np.asarray(samples) == 0).mean() == pytest.approx((claims == 0).mean(), abs=0.04)
+
+
+def test_what_is_never_zero_is_not_drawn_as_zero():
+    incomes = pd.DataFrame({"income": np.random.default_rng(0).lognormal(10, 1, 300)})
+    samples = np.asarray(Denoiser(prior="gaussian", random_state=0).fit(incomes).sample(500))
+    assert 0 < samples.min() < incomes["income"].min()
 
 
 def test_postcodes_and_namibia_are_categories(debolt):

@@ -212,4 +212,5 @@ def _bounded(tally: Tally, step: float) -> Found:
     if step:
         return Found(low=least, high=most, step=step, gaps=gaps)
     full = next((full for full in (1, 100) if least >= 0 and 0.8 * full < most <= full), 0 if most <= 0 else np.inf)
-    return Found(low=max(low, 0 if least >= 0 else -np.inf), high=min(high, full), gaps=gaps)
+    floor = min(least / 2, most / 100) if least >= 0 else -np.inf  # What is never zero may have its logarithm taken.
+    return Found(low=max(low, floor), high=min(high, full), gaps=gaps)
