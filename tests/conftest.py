@@ -17,6 +17,8 @@ os.environ["DEBOLT_TRACEBACK"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+TORCH_DEVICE = os.environ.get("DEBOLT_TEST_DEVICE", "cpu")
+
 
 def machine(reference, **options):
     return BoltzmannMachine.from_parameters(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from conftest import clustered_bits, clustered_points, machine
+from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import Exact
 from debolt.observations import Observations
@@ -39,11 +39,11 @@ def assert_gradients_agree(prior, channel, rows):
     data, everything = Observations(np.tile(rows, (REPEATS, 1)), channel, prior.states), np.arange(REPEATS * len(rows))
     host, device = (
         learner_on(device, data, prior, row_sweeps=20).gradient(data.tilt(), everything, Stream(1))[0]
-        for device in (None, "cpu")
+        for device in (None, TORCH_DEVICE)
     )
     assert max(np.abs(part).max() for part in host) > 0.1
     for wanted, part in zip(host, device, strict=True):
-        np.testing.assert_allclose(part.numpy(), wanted, atol=0.015)
+        np.testing.assert_allclose(part.numpy(force=True), wanted, atol=0.015)
 
 
 @pytest.mark.parametrize("noisy", [False, True])
@@ -78,7 +78,7 @@ def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):
     noisy = Gaussian(1.0).corrupt(clean, 1)
     model = BoltzmannMachine(noise=Gaussian(1.0), n_steps=600, random_state=0)
     wanted = np.mean((model.fit(noisy).denoise(noisy) - clean) ** 2)
-    model.set_params(device="cpu").fit(noisy).save(tmp_path / "model")
+    model.set_params(device=TORCH_DEVICE).fit(noisy).save(tmp_path / "model")
     assert np.mean((model.denoise(noisy) - clean) ** 2) < 1.1 * wanted
     assert load(tmp_path / "model").score(noisy) == pytest.approx(model.score(noisy))
 
@@ -86,7 +86,9 @@ def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):
 def test_both_back_ends_take_the_same_steps():
     """Clean rows of a machine this small have an exact gradient, so only rounding can part them."""
     data = Observations(clustered_bits(64, 4)[0], Exact(), np.full(4, 2))
-    host, device = (learner_on(device, data, machine(Reference.random("rbm")).prior_) for device in (None, "cpu"))
+    host, device = (
+        learner_on(device, data, machine(Reference.random("rbm")).prior_) for device in (None, TORCH_DEVICE)
+    )
     before = host.prior.weights[0]
     for learner in (host, device):
         for step in range(30):
@@ -98,7 +100,7 @@ def test_both_back_ends_take_the_same_steps():
 
 def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
     data = Observations(clustered_points(64), Gaussian(0.5), np.zeros(2, int))
-    first, second, host = (learner_on(device, data, None) for device in ("cpu", "cpu", None))
+    first, second, host = (learner_on(device, data, None) for device in (TORCH_DEVICE, TORCH_DEVICE, None))
 
     def step(learner, numbers):
         for number in numbers:
@@ -112,7 +114,7 @@ def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
 
 def test_a_wild_learning_rate_is_recovered_from():
     rows = clustered_points(1000)
-    model = BoltzmannMachine(learning_rate=300, n_steps=600, device="cpu", random_state=0).fit(rows)
+    model = BoltzmannMachine(learning_rate=300, n_steps=600, device=TORCH_DEVICE, random_state=0).fit(rows)
     assert "diverged" in [check.verdict for check in model.history_]
     assert model.score(rows) > model.history_[0].training + 0.2
 

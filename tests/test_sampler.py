@@ -11,7 +11,7 @@ from numba import njit
 from scipy import special, stats
 from scipy.special import expit
 
-from conftest import machine
+from conftest import TORCH_DEVICE, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, parallel, simd
 from debolt.pictures import groups
 from debolt.priors.boltzmann.backends import compiled, kernels, sampler_for
@@ -24,7 +24,7 @@ from oracles import Reference, bits, codes, flip_likelihood, frequencies
 NO_TORCH = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch isn't installed")
 
 
-@pytest.fixture(params=[None, pytest.param("cpu", marks=NO_TORCH)], ids=["numba", "torch"])
+@pytest.fixture(params=[None, pytest.param(TORCH_DEVICE, marks=NO_TORCH)], ids=["numba", "torch"])
 def device(request):
     return request.param
 

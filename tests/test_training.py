@@ -7,7 +7,7 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 from scipy.stats import norm
 
-from conftest import clustered_bits, clustered_points, machine
+from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError, progress
 from debolt.channels import Exact
 from debolt.observations import Observations
@@ -69,7 +69,7 @@ def test_gradient_with_a_full_covariance_and_blanks(orthonormal, sigma):
 
 
 @pytest.mark.parametrize("hidden", [(6,), (6, 3)])
-@pytest.mark.parametrize("device", [None, pytest.param("cpu", marks=NO_TORCH)])
+@pytest.mark.parametrize("device", [None, pytest.param(TORCH_DEVICE, marks=NO_TORCH, id="torch")])
 def test_binary_loop_reaches_exact_blahut_arimoto(hidden, device):
     rows = machine(Reference.random("rbm", seed=1, scale=2)).sample(5000)
     weights = np.exp(-1.5 * (bits(4)[:, None] != bits(4)).sum(axis=2))
