@@ -128,3 +128,9 @@ def test_an_absent_device_and_a_missing_extra_say_what_to_do():
         'pip install ".[torch]"'
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )
+
+
+def test_a_gaussian_machine_too_large_to_sum_has_its_samples_checked(no_exact_sums):
+    rows = clustered_points(300)
+    model = BoltzmannMachine((6,), n_steps=100, tempering=False, random_state=0, device=TORCH_DEVICE).fit(rows)
+    assert model.set_params(device=None).score(rows) > model.history_[0].training + 1

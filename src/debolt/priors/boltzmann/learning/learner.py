@@ -75,9 +75,7 @@ class BoltzmannLearner:
         """The tilted machine, and a step of each row's own chain."""
         generator = stream["rows"].generator()
         tilt = machine.discrete.as_trained_on(tilt, generator) if machine.discrete else tilt
-        tilted = machine.tilted(
-            gaussian.jittered(tilt, self._jitter, machine.weights[0], generator) if self._jitter else tilt
-        )
+        tilted = machine.tilted(gaussian.jittered(tilt, self._jitter, generator) if self._jitter else tilt)
         return tilted, tilted.whole(
             self._rows.phase(machine.sampler.of(tilted.network), rows, sweeps, stream["chains"])
         )

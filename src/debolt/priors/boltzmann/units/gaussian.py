@@ -5,11 +5,10 @@ ones that alternate between z and h. Below, `weights` is W and `mean` is that la
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, blocks, like, to_numpy
+from debolt.arrays import Array, beside, blocks, like, to_numpy
 from debolt.parallel import matmul, run
 from debolt.priors.boltzmann.network import Phase
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
@@ -47,9 +46,9 @@ def decay_factors(whitening: Whitening) -> Array:
     return 1 + np.minimum(np.arange(len(whitening.centre)) / 100, 4) ** 2 * (whitening.axes is not None)
 
 
-def jittered(tilt: Tilt, jitter: Whitening, working: Any, generator: np.random.Generator) -> Tilt:
+def jittered(tilt: Tilt, jitter: Whitening, generator: np.random.Generator) -> Tilt:
     """So that the machine can't shrink onto the few rows, or the few distinct values, that it sees."""
-    standard = like(working, generator.standard_normal(tilt.reals.observed.shape, np.float32))
+    standard = beside(jitter.scales, generator.standard_normal(tilt.reals.observed.shape, np.float32))
     return tilt.replaced(replace(tilt.reals, observed=tilt.reals.observed + to_numpy(jitter.unwhiten(standard))))
 
 
