@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from debolt.arrays import Array, like, to_numpy
+from debolt.parallel import run
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.layer import Layer
 
@@ -136,8 +137,8 @@ class Network:
             return np.log(self.centroids.weights)[None]
         first, tilt = self.layers[0], self.tilts[0]
         off, on = np.exp(-np.clip([tilt, -tilt], 0, 60), dtype=np.float32)
-        totals = (first.tilted(lit, on, off)[1] for lit in first.means(self.centroid_log_odds[0]))
-        fits = [np.log(own).sum(axis=1, dtype=np.float64) for own in totals]
+        means = first.means(self.centroid_log_odds[0])
+        fits = run(lambda lit: np.log(first.tilted(lit, on, off)[1]).sum(axis=1, dtype=np.float64), list(means))
         return np.log(self.centroids.weights) + np.stack(fits, axis=1)
 
     def mean_field(self) -> list[Array]:
