@@ -31,6 +31,8 @@ class Run:
 class Sampler(ABC):
     """A state is (chains, words) of packed bits. The chains are shared out evenly, in order, among the rows."""
 
+    jobs = 4  # A long anneal's chains are split into this many, for a cluster to share.
+
     def __init__(self, network: Network) -> None:
         self.network = network
         starts = list(accumulate((word_count((size,)) for size in network.sizes), initial=0))

@@ -35,8 +35,8 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
     budget *= min(3, max(effort**-0.5, 1)) if not network.tilts else 1  # Less effort can't take off many chains.
     longest = int(effort * budget / (2 * chains * network.sweep_cost))
     sampler, estimate = _better_path(sampler, chains, steps, stream["pilot"], tolerance)
-    runs = 4 if not network.tilts and reported else 1
-    pilot_steps = steps if runs > 1 else 0  # The pilot was picked for looking good, so it is never the figure reported.
+    # The pilot was picked for looking good, so it is never the figure reported.
+    runs, pilot_steps = (sampler.jobs, steps) if not network.tilts and reported else (1, 0)
     while (estimate.error > tolerance or steps == pilot_steps) and 2 * steps <= longest:
         steps = longest if 8 * steps > longest else 4 * steps
         jobs = [(sampler, chains // runs, steps, stream[steps][run]) for run in range(runs)]
