@@ -3,7 +3,7 @@
 A GPU waits on each call far longer than it works, so all that can be is done for many sweeps at once.
 """
 
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from debolt.arrays import Array, blocks, like, to_numpy
 from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
+from debolt.priors.boltzmann.backends.replay import scan
 from debolt.priors.boltzmann.network import Network
 from debolt.randomness import Stream
 
@@ -23,6 +24,8 @@ _LEAST_COLD = 1e-6
 
 class TorchSampler(Sampler):
     """It works on (rows, chains a row, units) of 0 and 1."""
+
+    jobs = 1  # More chains at once cost a GPU nothing.
 
     def __init__(self, network: Network, device: str) -> None:
         super().__init__(network)
@@ -43,42 +46,41 @@ class TorchSampler(Sampler):
     ) -> tuple[list[Any], Array, Array]:
         generator = torch.Generator(self._float.device).manual_seed(stream.seed % 2**63)
         bits = self.put(np.hstack(self.unpack(state))).float().unflatten(0, (self.network.rows, -1))
-        replicas, sweeps, layers = len(ladder), len(schedule) - 1, self._split(bits)
+        replicas, sweeps = len(ladder), len(schedule) - 1
         work, sums, accepted = (
             bits.new_zeros(shape) for shape in (bits.shape[:2], bits[:, ::replicas].shape, replicas)
         )
-        colds = self._on(np.outer(schedule, ladder)).repeat(1, bits.shape[1] // replicas)[:, None, :, None]
+        colds = self._on(np.tile(np.outer(schedule, ladder), bits.shape[1] // replicas))[:, None, :, None]
+        layers = self._split(bits)
         order = sorted(range(len(layers)), key=lambda layer: layer % 2 != odd_first)
+
+        def sweep(bar: Tensor, choice: Tensor | None = None, heats: Any = None, **offer: Tensor) -> None:
+            if choice is not None:
+                log_odds = self._centroids[0]
+                bar.addcmul_(heats[1], log_odds[choice.addcmul_(heats[0], bits @ log_odds.T).argmax(dim=2)])
+            for layer in order:
+                field = self._field(layers, layer)
+                torch.lt(bar[..., self._parts[layer]], field, out=layers[layer])
+                if layer == 0 and self.network.groups:
+                    self._light_largest(field - bar[..., self._parts[0]], layers[0])
+            if offer:
+                self._swap(bits, accepted, **offer)
+
         for run in blocks(sweeps, _CELLS_AT_ONCE // bits.numel()):
-            cold = colds[run.start + 1 : run.stop + 1]
-            tempered = replicas > 1 or (schedule[run.start + 1 : run.stop + 1] < 1).any()
-            # A unit is on when its field is over its bar.
-            bars = bits.new_empty((len(cold), *bits.shape)).uniform_(generator=generator)
-            bars[..., self._potts].clamp_(min=1e-30).log_().neg_().log_()  # Less a Gumbel variate, as in `simd`.
-            bars[..., : self._potts.start].logit_(1e-10), bars[..., self._potts.stop :].logit_(1e-10)
-            bars.sub_(self._base)
-            bars = (bars.div_(cold.clamp(min=_LEAST_COLD)) if tempered else bars).sub_(self._slope)
-            weighed = np.ptp(schedule[run.start : run.stop + 1]) > 0
-            first_averaged = max(sweeps + 1 - averaged - run.start, 1)
-            kept = bits.new_empty((len(cold) + 1, *bits.shape)) if weighed or first_averaged <= len(cold) else None
-            for at, bar in enumerate(bars):
-                if kept is not None and (weighed or at >= first_averaged):
-                    kept[at] = bits
-                if tempered and self.network.centroids is not None:
-                    bar.addcdiv_(self._drawn_centroids(bits, 1 - cold[at], generator), cold[at].clamp(min=_LEAST_COLD))
-                for layer in order:
-                    field = self._field(layers, layer)
-                    if layer == self.network.front and self.network.lateral is not None:
-                        field = field + self._lateral_field(layers[layer], cold[at] if tempered else None, generator)
-                    torch.lt(bar[..., self._parts[layer]], field, out=layers[layer])
-                    if layer == 0 and self.network.groups:
-                        self._light_largest(field - bar[..., self._parts[0]], layers[0])
-                if replicas > 1:
-                    bits[:] = self._swapped(bits, ladder, (run.start + at + 1) % 2, accepted, generator)
-            if kept is not None:
-                kept[-1] = bits
-                sums += self._probabilities(kept[first_averaged:, :, ::replicas]).sum(dim=0)
-            if kept is not None and weighed:
+            cold, own = colds[run.start + 1 : run.stop + 1], np.outer(schedule[run.start + 1 : run.stop + 1], ladder)
+            tempered, weighed = (own < 1).any(), np.ptp(schedule[run.start : run.stop + 1]) > 0
+            inputs = {"bar": self._bars(bits, len(cold), cold if tempered else None, generator)}
+            if tempered and self.network.centroids is not None:
+                inputs |= self._centroid_choices(bits, cold, (own == 0).any(), generator)
+            if replicas > 1:
+                inputs |= self._offers(bits, ladder, run, generator)
+            counted = int(np.clip(run.stop + averaged - sweeps, 0, len(cold)))
+            kept = bits.new_empty((1 + (len(cold) if weighed else counted), *bits.shape))
+            kept[0] = bits
+            scan(sweep, inputs, bits, kept[1:])
+            if counted:
+                sums += self._probabilities(kept[-counted:, :, ::replicas]).sum(dim=0)
+            if weighed:
                 soon, now = self._log_weights(kept[:-1], cold[..., 0], colds[run, :, :, 0])
                 work += (soon - now).sum(dim=0)
         if sweeps < averaged:
@@ -115,25 +117,25 @@ class TorchSampler(Sampler):
         slopes = [bias - start for bias, start in zip(self.network.biases, self.network.hot_log_odds, strict=True)]
         slope = self._on(_joined(slopes))[:, None]
         if self.network.lateral is not None:
-            slope[..., self._coupled] -= self._root[1] / 2  # s² = s
+            slope[..., self._coupled] -= self._lateral[2] / 2  # s² = s
         return slope
 
     @cached_property
-    def _root(self) -> tuple[Tensor, Tensor]:
-        """L and δ, where L Lᵀ = J + δI."""
+    def _lateral(self) -> tuple[Tensor, Tensor, Tensor]:
+        """J + δI, its Cholesky factor L, and δ."""
         lateral = like(self._float.double(), self.network.lateral)
         ridge = 1e-4 * lateral.diagonal(dim1=1, dim2=2).amax().abs() + 1e-4
-        identity = torch.eye(lateral.shape[1], device=lateral.device)
-        return torch.linalg.cholesky_ex(lateral + ridge * identity).L.float(), ridge.float()
+        lateral = lateral + ridge * torch.eye(lateral.shape[1], device=lateral.device)
+        return lateral.float(), torch.linalg.cholesky_ex(lateral).L.float(), ridge.float()
 
     @cached_property
-    def _centroids(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Their log-odds, their log scales, and their log weights under the tilt."""
-        return (
-            self._on(np.hstack(self.network.centroid_log_odds)),
-            self._on(self.network.centroid_log_scales),
-            self._on(self.network.centroid_log_weights())[:, None],
-        )
+    def _centroids(self) -> tuple[Tensor, Tensor]:
+        """Their log-odds and their log scales."""
+        return self._on(np.hstack(self.network.centroid_log_odds)), self._on(self.network.centroid_log_scales)
+
+    @cached_property
+    def _centroid_log_weights(self) -> Tensor:
+        return self._on(self.network.centroid_log_weights())[:, None]
 
     @cached_property
     def _states(self) -> tuple[Tensor, Tensor]:
@@ -148,23 +150,38 @@ class TorchSampler(Sampler):
         first.scatter_(-1, (places[:, 0] + scores[..., places].argmax(dim=-1)).minimum(places[:, -1]), 1.0)
 
     def _field(self, layers: list[Any], layer: int) -> Any:
-        below = layers[layer - 1] @ self._weights[layer - 1] if layer else None
-        above = layers[layer + 1] @ self._weights[layer].T if layer < len(self._weights) else None
-        return (0 if above is None else above) if below is None else below if above is None else below.add_(above)
+        terms = [layers[layer - 1] @ self._weights[layer - 1]] if layer else []
+        if layer < len(self._weights):
+            terms.append(layers[layer + 1] @ self._weights[layer].T)
+        if layer == self.network.front and self.network.lateral is not None:
+            terms.append(_times(layers[layer], self._lateral[0]))
+        return reduce(Tensor.add_, terms) if terms else 0
 
-    def _lateral_field(self, first: Any, cold: Tensor | None, generator: torch.Generator) -> Tensor:
-        """Coupled units can't be drawn together, but are independent given a Gaussian z ~ N(Lᵀ s, I)."""
-        standard = first.new_empty(first.shape).normal_(generator=generator)
-        standard = standard if cold is None else standard / cold.clamp(min=_LEAST_COLD).sqrt()
-        return (first @ self._root[0] + standard) @ self._root[0].mT
+    def _bars(self, bits: Tensor, sweeps: int, cold: Tensor | None, generator: torch.Generator) -> Tensor:
+        """A unit is on when its field is over its bar."""
+        bars = bits.new_empty((sweeps, *bits.shape)).uniform_(generator=generator)
+        if self.network.groups:
+            bars[..., self._potts].clamp_(min=1e-30).log_().neg_().log_()  # Less a Gumbel variate, as in `simd`.
+            bars[..., : self._potts.start].logit_(1e-10)
+        bars[..., self._potts.stop :].logit_(1e-10)
+        if cold is None:
+            bars.sub_(self._base + self._slope)
+        else:
+            bars.sub_(self._base).div_(cold := cold.clamp(min=_LEAST_COLD)).sub_(self._slope)
+        if self.network.lateral is not None:
+            # Coupled units can't be drawn together, but are independent given a Gaussian z ~ N(Lᵀ s, I).
+            coupled = bars[..., self._coupled]
+            standard = coupled.new_empty(coupled.shape).normal_(generator=generator)
+            coupled -= _times(standard if cold is None else standard.div_(cold.sqrt()), self._lateral[1].mT)
+        return bars
 
     def _probabilities(self, bits: Any) -> Tensor:
         log_odds, layers = (self._base + self._slope).expand_as(bits).clone(), self._split(bits)
         for layer, place in enumerate(self._parts):
             log_odds[..., place] += self._field(layers, layer)
         if self.network.lateral is not None:
-            root, own = self._root[0], bits[..., self._coupled]
-            log_odds[..., self._coupled] += own @ root @ root.mT + root.square().sum(dim=2)[:, None] * (0.5 - own)
+            own = self._lateral[0].diagonal(dim1=1, dim2=2)[:, None]
+            log_odds[..., self._coupled] += own * (0.5 - bits[..., self._coupled])
         probabilities = log_odds.sigmoid()
         if self.network.groups:
             places, real = self._states
@@ -178,31 +195,48 @@ class TorchSampler(Sampler):
         for lower, matrix, upper in zip(layers, self._weights, layers[1:], strict=False):
             energy += (lower @ matrix * upper).sum(dim=-1)
         if self.network.lateral is not None:
-            energy += (bits[..., self._coupled] @ self._root[0]).square().sum(dim=-1) / 2
+            energy += _times(bits[..., self._coupled], self._lateral[1]).square().sum(dim=-1) / 2
         if self.network.centroids is None:
             return [cold * energy for cold in colds]
         fits = bits @ self._centroids[0].T + self._centroids[1]
         return [cold * energy + torch.logsumexp(fits * (1 - cold[..., None]), dim=-1) for cold in colds]
 
-    def _drawn_centroids(self, bits: Tensor, heat: Tensor, generator: torch.Generator) -> Tensor:
-        """Less what each chain's centroid adds to its log-odds."""
-        log_odds, log_scales, log_weights = self._centroids
-        logs = torch.where(heat == 1, log_weights, heat * (bits @ log_odds.T + log_scales))
-        return -heat * log_odds[(logs - torch.empty_like(logs).exponential_(generator=generator).log_()).argmax(dim=2)]
+    def _centroid_choices(self, bits: Tensor, cold: Tensor, hot: bool, generator: torch.Generator) -> dict[str, Tensor]:
+        """choice: each centroid's score, but for its fit. heats: the factors on that fit, and on its log-odds.
 
-    def _swapped(self, bits: Tensor, ladder: Array, first: int, accepted: Tensor, generator: torch.Generator) -> Tensor:
-        replicas, own = len(ladder), np.arange(len(ladder))
-        partner = own.copy()
-        partner[first : replicas - 1 : 2] += 1
-        partner[first + 1 :: 2] -= 1
-        there, here = self._log_weights(bits, *self._on(ladder[[partner, own]]).repeat(1, bits.shape[1] // replicas))
-        partners, owners, lower = self.put(np.array([partner, own, np.minimum(own, partner)]))
-        gain = (there - here).reshape(-1, replicas)
+        `hot` says that some chains are at inverse temperature zero, where they draw from the tilted weights.
+        """
+        heat, log_scales = 1 - cold, self._centroids[1]
+        logs = torch.where(cold == 0, self._centroid_log_weights, heat * log_scales) if hot else heat * log_scales
+        waits = bits.new_empty((len(cold), *bits.shape[:2], len(log_scales))).exponential_(generator=generator)
+        heats = torch.stack([heat * (cold > 0), -heat / cold.clamp(min=_LEAST_COLD)], dim=1)
+        return {"choice": logs - waits.log_(), "heats": heats}
+
+    def _offers(self, bits: Tensor, ladder: Array, run: slice, generator: torch.Generator) -> dict[str, Tensor]:
+        """Of swaps between neighbours on the ladder. Even and odd pairs take turns."""
+        own = np.arange(len(ladder))
+        partners = np.clip(own + 1 - 2 * ((own + np.arange(run.start + 1, run.stop + 1)[:, None]) % 2), 0, own[-1])
+        colds = ladder[np.stack(np.broadcast_arrays(partners, own), axis=1)]
+        places = self.put(np.stack(np.broadcast_arrays(partners, own, np.minimum(partners, own)), axis=1))
+        luck = bits.new_empty((len(partners), bits[..., 0].numel() // len(own), len(own))).uniform_(generator=generator)
+        return {
+            "colds": self._on(np.tile(colds, bits.shape[1] // len(own))),
+            "places": places,
+            "luck": luck.take_along_dim(places[:, 2:], dim=2),
+        }
+
+    def _swap(self, bits: Tensor, accepted: Tensor, colds: Tensor, places: Tensor, luck: Tensor) -> None:
+        (partners, owners, _), (there, here) = places, self._log_weights(bits, *colds)
+        gain = (there - here).reshape(luck.shape)
         probability = (gain + gain[:, partners]).clamp_(max=0).exp_()
         accepted += probability.mean(dim=0) * (partners > owners)
-        swaps = torch.empty_like(probability).uniform_(generator=generator)[:, lower] < probability
-        source = torch.where(swaps, partners, owners)[:, :, None]
-        return bits.reshape(-1, replicas, bits.shape[2]).take_along_dim(source, dim=1).reshape(bits.shape)
+        source = torch.where(luck < probability, partners, owners)[:, :, None]
+        bits[:] = bits.reshape(*luck.shape, -1).take_along_dim(source, dim=1).reshape(bits.shape)
+
+
+def _times(values: Tensor, matrices: Tensor) -> Tensor:
+    """(..., rows, chains, size) by (1 or rows, size, size). A plain product would copy the matrices to broadcast."""
+    return values @ matrices[0] if len(matrices) == 1 else torch.einsum("...rci,rij->...rcj", values, matrices)
 
 
 def _joined(layers: list[Array]) -> Array:
