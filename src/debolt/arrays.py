@@ -62,7 +62,7 @@ def like(other: Any, array: Any) -> Any:
         return np.asarray(array, other.dtype)
     if isinstance(array, np.ndarray | np.generic):
         array = namespace(other).from_numpy(np.array(array))  # A copy, since it may be read-only.
-    return array.to(other.device, other.dtype)
+    return array.to(other.device).to(other.dtype)  # Converting on the host would set all its cores spinning.
 
 
 def beside(other: Any, array: Array) -> Any:
