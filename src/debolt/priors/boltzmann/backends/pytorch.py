@@ -15,6 +15,7 @@ from debolt.arrays import Array, blocks, like, to_numpy
 from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.backends.replay import scan
+from debolt.priors.boltzmann.centroids import COUNT
 from debolt.priors.boltzmann.network import Network
 from debolt.randomness import Stream
 
@@ -66,7 +67,7 @@ class TorchSampler(Sampler):
             if offer:
                 self._swap(bits, accepted, **offer)
 
-        for run in blocks(sweeps, _CELLS_AT_ONCE // bits.numel()):
+        for run in blocks(sweeps, _CELLS_AT_ONCE // (len(state) * max(bits.shape[2], COUNT))):
             cold, own = colds[run.start + 1 : run.stop + 1], np.outer(schedule[run.start + 1 : run.stop + 1], ladder)
             tempered, weighed = (own < 1).any(), np.ptp(schedule[run.start : run.stop + 1]) > 0
             inputs = {"bar": self._bars(bits, len(cold), cold if tempered else None, generator)}
