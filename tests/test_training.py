@@ -238,6 +238,13 @@ def test_a_loss_is_not_excused_by_an_error_that_came_with_it(monkeypatch):
     assert [check.verdict for check in model.history_[1:3]] == ["best", "unstable"]
 
 
+@pytest.mark.parametrize(("loss", "verdict"), [(0.01, "level"), (0.3, "unstable")])
+def test_the_last_stage_is_dropped_only_for_a_loss_beyond_the_rows_luck(loss, verdict):
+    luck = np.tile([-1.0, 1.0], (2, 200))  # A mean of these has a standard error of 0.05.
+    first, best, last = (training.Stage({}, 0 * luck + scores, 0.0) for scores in (-1, 0, luck - loss))
+    assert training._verdict(training.Validation(first, best), last, 10, last=True) == verdict
+
+
 def test_overfitting_is_reined_in():
     rows, unseen = np.split(np.random.default_rng(0).random((700, 30)) < 0.5, [300])
     model = BoltzmannMachine((100,), weight_decay=1e-4, n_steps=1200, random_state=0).fit(rows)

@@ -175,13 +175,14 @@ def _verdict(validation: Validation, stage: Stage, columns: int, last: bool) -> 
     # A false mode has opened, and its error would excuse the loss.
     if loss[0] > 0 and error > 10 * best.error + 1:
         return "unstable"
-    if last and loss[0] > np.hypot(error, best.error) and loss[1] > 0:
+    # The best stage was picked for its luck with these few rows, so a loss within that luck is none.
+    surely_worse = loss[1] > 0 and loss.sum() > 2.5 * np.hypot(*doubt)
+    if last and loss[0] > np.hypot(error, best.error) and surely_worse:
         return "unstable"
     if loss[0] <= 1.5 * np.hypot(doubt[0], np.hypot(error, best.error)):
         return "best" if loss[0] + (error - best.error) / 2 < 0 else "level"
     # A high rate alone costs some likelihood, which comes back as the rate falls.
-    allowance = 0.0 if last else 0.3 * gained[1]
-    return "unstable" if loss[1] > allowance else "level"
+    return "unstable" if surely_worse and loss[1] > 0.3 * gained[1] else "level"
 
 
 def _act(validation: Validation, learner: Learner, stage: Stage, verdict: str) -> None:
