@@ -245,6 +245,14 @@ def test_the_last_stage_is_dropped_only_for_a_loss_beyond_the_rows_luck(loss, ve
     assert training._verdict(training.Validation(first, best), last, 10, last=True) == verdict
 
 
+def test_a_machine_of_reals_takes_small_steps_at_first(monkeypatch):
+    rates, update = [], BoltzmannLearner.update
+    monkeypatch.setattr(BoltzmannLearner, "update", lambda *args: rates.append(args[4]) or update(*args))
+    BoltzmannMachine((3,), n_steps=100, random_state=0).fit(clustered_points(300))
+    assert np.argmax(rates) == 10
+    assert rates[0] < rates[10] / 9
+
+
 def test_overfitting_is_reined_in():
     rows, unseen = np.split(np.random.default_rng(0).random((700, 30)) < 0.5, [300])
     model = BoltzmannMachine((100,), weight_decay=1e-4, n_steps=1200, random_state=0).fit(rows)

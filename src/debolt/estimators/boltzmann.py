@@ -322,7 +322,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         learner = machines.new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
         self.recipe_ = recipe = learner.recipe
         data = data if fitted else machines.affordable(data, learner, stream["blanks"])
-        schedule = Schedule(recipe.steps, recipe.batch_size, int(recipe.sharpened * recipe.steps))
+        sharpened, warm_up = int(recipe.sharpened * recipe.steps), min(recipe.warm_up, recipe.steps // 10)
+        schedule = Schedule(recipe.steps, recipe.batch_size, sharpened, warm_up)
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
         afforded = checks_afforded(learner.prior, recipe)
         # Checks within stages change nothing, and are only for whoever looks at the history.

@@ -35,18 +35,22 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate falls in a straight line to zero, if `steps` are known. The first `sharpened` have sharper tilts."""
+    """The rate rises for `warm_up` steps, and falls in a straight line to zero if `steps` are known.
+
+    The first `sharpened` have sharper tilts.
+    """
 
     steps: int | None
     batch_size: int
     sharpened: int = 0
+    warm_up: int = 0
 
     def sharpness(self, step: int) -> float:
         """A prior that grows sure of a wrong bit overrules the data there, and then gets no gradient to mend it."""
         return FIRST_SHARPNESS ** (1 - step / self.sharpened) if step < self.sharpened else 1.0
 
     def rate(self, step: int) -> float:
-        return 1 - step / self.steps if self.steps else 1.0
+        return min((step + 1) / (self.warm_up + 1), 1) * (1 - step / self.steps if self.steps else 1.0)
 
 
 def batches(rows: Array, size: int, stream: Stream, first: int = 0) -> Iterator[Array]:

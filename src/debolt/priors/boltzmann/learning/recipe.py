@@ -24,6 +24,7 @@ class Recipe:
     cluster_rate: about the most nats by which a step may change a cluster's weight.
     centroid_interval: the steps between moves of the centroids, or zero for no centroids.
     sharpened: the share of the steps in which noisy bits are trusted more than their noise warrants.
+    warm_up: the most steps over which the rate rises. They are never over a tenth of the fit.
     """
 
     steps: int
@@ -40,6 +41,7 @@ class Recipe:
     cluster_rate: float = 0.5
     centroid_interval: int = 4
     sharpened: float = 0.0
+    warm_up: int = 0
 
 
 def recipe_for(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
@@ -73,7 +75,8 @@ def _with_reals(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     assert machine.whitening is not None
     cost, columns, batch_size = machine.network.sweep_cost, len(machine.real_weights), _batch_size(machine, tilt, rows)
     decay = min(0.02, (1 + min(columns, 400) / 40) / rows)
-    recipe = Recipe(0, batch_size, min(0.03, 0.05 / columns**0.25), decay)
+    # Gaussian units couple every pair of hidden ones, so the first full steps can open a mode before chains find it.
+    recipe = Recipe(0, batch_size, min(0.03, 0.05 / columns**0.25), decay, warm_up=300)
     if cost >= 0.16 * _LARGE:
         recipe = replace(recipe, ladders=128, replicas=2, sweeps=3, centroid_interval=8)
     if machine.whitening.axes is None:  # Correlated columns give it large weights, so small steps have large effects.
