@@ -23,10 +23,14 @@ class Kind(StrEnum):
     REALS = "reals"
 
 
+def columns_of(kind: Kind, states: Array) -> Array:
+    return np.flatnonzero(states == 2 if kind is Kind.BITS else states == 0 if kind is Kind.REALS else states > 2)
+
+
 def places(states: Array) -> dict[Kind, Index]:
     """The columns of each kind that is present."""
-    masks = {Kind.BITS: states == 2, Kind.CATEGORIES: states > 2, Kind.REALS: states == 0}
-    return {kind: slice(None) if mask.all() else np.flatnonzero(mask) for kind, mask in masks.items() if mask.any()}
+    found = {kind: columns_of(kind, states) for kind in Kind}
+    return {kind: slice(None) if len(own) == len(states) else own for kind, own in found.items() if len(own)}
 
 
 def states_of(kind: Kind, count: int) -> Array:

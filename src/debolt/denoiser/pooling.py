@@ -12,9 +12,9 @@ from scipy.special import softmax
 
 from debolt import batches, progress
 from debolt.arrays import Array
-from debolt.columns import Kind
+from debolt.columns import Kind, columns_of
 from debolt.observations import Observations
-from debolt.priors.pooled import Pool, columns_of
+from debolt.priors.pooled import Pool
 from debolt.randomness import Stream
 from debolt.tilt import Moments
 from debolt.training import mixtures, regressions

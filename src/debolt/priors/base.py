@@ -94,3 +94,15 @@ class Prior(Protocol):
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
         """Raises ValueError if they don't fit together."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A prior around another, which answers whatever this one doesn't."""
+
+    prior: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.prior, name)

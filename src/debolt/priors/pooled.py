@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from debolt.arrays import Array, flattened, under
-from debolt.columns import Kind
+from debolt.columns import Kind, columns_of
+from debolt.priors.base import Wrapper
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.regression import Regression
 from debolt.randomness import Stream
@@ -36,16 +37,10 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Pooled:
+class Pooled(Wrapper):
     """All but its posterior is the prior's own."""
 
-    prior: Any
     pool: Pool
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.prior, name)
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
         own, states, parts = self.prior.posterior(tilt, stream, spread), self.prior.states, dict[Kind, Moments]()
@@ -65,10 +60,6 @@ class Pooled:
                 Moments.of_bits(pooled[:, :, 1], spread) if kind is Kind.BITS else Moments.of_categories(pooled)
             )
         return Moments.woven(parts, states)
-
-
-def columns_of(kind: Kind, states: Array) -> Array:
-    return np.flatnonzero({Kind.BITS: states == 2, Kind.CATEGORIES: states > 2, Kind.REALS: states == 0}[kind])
 
 
 def cavity(posterior: Moments, factor: Any) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.arrays import Array, flattened, under
 from debolt.columns import Kind
-from debolt.priors.base import Estimate
+from debolt.priors.base import Estimate, Wrapper
 from debolt.randomness import Stream
 from debolt.tilt import BitTilt, CategoryTilt, Moments, Tilt
 
@@ -178,16 +178,10 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Recoded:
+class Recoded(Wrapper):
     """What isn't about rows is the inner prior's own."""
 
-    prior: Any
     code: Any
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.prior, name)
 
     @property
     def states(self) -> Array:

@@ -1,13 +1,13 @@
 """Heavy tails for any prior of reals: a cell that it can't explain is set aside, and taken to be as it was seen."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import expit
 
 from debolt.arrays import Array
-from debolt.priors.base import Estimate
+from debolt.priors.base import Estimate, Wrapper
 from debolt.randomness import Stream
 from debolt.tilt import Moments, RealTilt, Tilt
 
@@ -46,17 +46,11 @@ class Fences:
 
 
 @dataclass(frozen=True)
-class HeavyTailed:
+class HeavyTailed(Wrapper):
     """outliers: the share of noisy cells whose clean value has nothing to do with the rest of its row."""
 
-    prior: Any
     fences: Fences | None
     outliers: float = 0.0
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.prior, name)
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
         if self.fences is None:
