@@ -252,12 +252,12 @@ def suits_groups(stacks: list[Array], noise: Channel | None, with_prior: bool) -
         return False
     shared = with_prior or sum(map(len, stacks)) >= FEWEST_WHOLE
     large = (own.shape[1] * own.shape[2] > LARGEST_SMALL * shared and min(own.shape[1:3]) >= 2 * SIDE for own in stacks)
-    return any(large) or not (_is_plain(noise) or volumes.is_auto(noise))
+    return any(large) or not (_is_plain(noise) or volumes.is_sought(noise))
 
 
 def one_level(pictures: list[Array], noise: Channel | None) -> tuple[Channel | None, NoiseLevel | None]:
     """The noise as a prior on patches takes it, and its level if that had to be found."""
-    if volumes.is_auto(noise):
+    if volumes.is_sought(noise):
         return Gaussian((found := picture_noise_level(pictures)).sigma), found
     if not _is_plain(noise):
         raise InputError("a prior on patches takes one Gaussian level, or one pair of flip rates, for every pixel")
@@ -304,7 +304,7 @@ def _like(X: Any, stacks: list[Any], kind: Kind) -> list[Denoised]:
 
 
 def _is_plain(noise: Channel | None) -> bool:
-    return noise is None or not (noise.axes or noise.is_approximated or volumes.is_auto(noise))
+    return noise is None or not (noise.axes or noise.is_approximated or volumes.is_sought(noise))
 
 
 def _is_bilevel(stack: Array) -> bool:

@@ -29,7 +29,7 @@ _ALIKE = 0.15  # How far the channels' detail must agree. That of unrelated ones
 
 
 @dataclass(frozen=True)
-class Losses:
+class BlockLosses:
     """sums: of blocks' estimated squared errors. cells: that they are of. before: the noise's own, summed.
 
     doubt: a standard error that the sums share.
@@ -50,7 +50,7 @@ class Outcome:
 
     mean: Array
     variance: Array
-    losses: list[Losses | None]
+    losses: list[BlockLosses | None]
     words: str = ""
     level: float = 0.0
     contradiction: str | None = None
@@ -76,7 +76,7 @@ def denoised(volume: Array, noise: Channel | None, guess: Callable[[Array, float
             mean, variance, [one for own in each for one in own.losses], words, 0, min(reasons, default=None)
         )
     blank = np.isnan(volume) if volume.dtype.kind == "f" else np.broadcast_to(False, volume.shape)
-    sought = is_auto(noise) or (noise is None and not blank.any())
+    sought = is_sought(noise) or (noise is None and not blank.any())
     for value in vars(noise).values() if noise and noise.axes else ():
         blank = blank | np.isnan(for_pixels(value, volume.shape))
     if blank.all():
@@ -102,7 +102,7 @@ def denoised(volume: Array, noise: Channel | None, guess: Callable[[Array, float
         return Outcome(mean, variance, [None], law.words * sought, 0, against)
     if sought:  # Stein's estimate is off by as much as the noise's variance is, and this by only a share of that.
         sums, total = block_sums(variance), float(variance.sum(dtype=np.float64))
-        losses = Losses(sums, variance.size, losses.before / losses.cells * variance.size, _MODEL_DOUBT * total)
+        losses = BlockLosses(sums, variance.size, losses.before / losses.cells * variance.size, _MODEL_DOUBT * total)
     return Outcome(mean, variance, [losses], law.words * sought, law.level * (holes is None), against)
 
 
@@ -114,7 +114,7 @@ def remaining_error(outcomes: list[Outcome]) -> RemainingError | None:
     return RemainingError.of(np.concatenate([own.sums for own in parts]), cells, before / cells, Kind.REALS, doubt)
 
 
-def is_auto(noise: Channel | None) -> bool:
+def is_sought(noise: Channel | None) -> bool:
     return isinstance(getattr(noise, "sigma", None), str)
 
 
@@ -171,7 +171,7 @@ def _found(volume: Array, blank: Array) -> tuple[PictureNoise, Array, Array]:
 
 def _losses(
     observed: Array, blank: Array, mean: Array, variance: Array, noise: PictureNoise, effort: rounds.Effort
-) -> Losses:
+) -> BlockLosses:
     """Stein's estimate. It also scales `variance` to match, and takes the bias of clipping off `mean`, in place.
 
     How the result follows the noise is measured by a nudge, in a typical part. Elsewhere it goes by the variance.
@@ -197,7 +197,7 @@ def _losses(
         sensitivity += np.sum(variance[strip], where=seen, dtype=np.float64)
     cells = blank.size - int(np.count_nonzero(blank))
     doubt = sensitivity * _PROBE_DOUBT * (1 if whole else 2)
-    return Losses(np.concatenate(sums), cells, float(before), float(doubt))
+    return BlockLosses(np.concatenate(sums), cells, float(before), float(doubt))
 
 
 def _typical(variance: Array) -> tuple[slice, slice, slice]:

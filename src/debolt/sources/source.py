@@ -16,7 +16,7 @@ from debolt.files.tables.base import Table
 from debolt.kinds import Told
 from debolt.pictures.denoiser import check_pictures
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
-from debolt.pictures.volumes import is_auto
+from debolt.pictures.volumes import is_sought
 from debolt.rows import MOST_REPEATS, has_blanks, is_frame, read_rows
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
@@ -68,7 +68,7 @@ class Source:
         if self.picture_list:
             sizes = [own.shape[0] * own.shape[1] if own.ndim < 4 else np.inf for own in self.values]
             return len(sizes) < FEWEST_WHOLE or max(sizes) > LARGEST_SMALL
-        few = len(self.values) < FEWEST_WHOLE or is_auto(noise) or isinstance(noise, Poisson)
+        few = len(self.values) < FEWEST_WHOLE or is_sought(noise) or isinstance(noise, Poisson)
         return self.picture_shaped and np.prod(self.values.shape[1:3]) > LARGEST_SMALL and few
 
     @property

@@ -14,7 +14,7 @@ from torch import Tensor
 from debolt.arrays import Array, blocks, like, to_numpy
 from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
-from debolt.priors.boltzmann.backends.replay import scan
+from debolt.priors.boltzmann.backends.replay import step_through
 from debolt.priors.boltzmann.centroids import COUNT
 from debolt.priors.boltzmann.network import Network
 from debolt.randomness import Stream
@@ -78,7 +78,7 @@ class TorchSampler(Sampler):
             counted = int(np.clip(run.stop + averaged - sweeps, 0, len(cold)))
             kept = bits.new_empty((1 + (len(cold) if weighed else counted), *bits.shape))
             kept[0] = bits
-            scan(sweep, inputs, bits, kept[1:])
+            step_through(sweep, inputs, bits, kept[1:])
             if counted:
                 sums += self._probabilities(kept[-counted:, :, ::replicas]).sum(dim=0)
             if weighed:

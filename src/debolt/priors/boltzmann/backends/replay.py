@@ -10,7 +10,7 @@ from torch import Tensor
 _FEWEST_TO_RECORD = 16  # Recording costs about as much as launching this many of the plainest steps.
 
 
-def scan(step: Callable[..., None], inputs: dict[str, Tensor], state: Tensor, history: Tensor) -> None:
+def step_through(step: Callable[..., None], inputs: dict[str, Tensor], state: Tensor, history: Tensor) -> None:
     """Call `step` with each entry of the inputs in turn. It changes `state`, whose last values fill `history`.
 
     A step may not draw random numbers, or move anything to or from the host.
