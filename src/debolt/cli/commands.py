@@ -85,7 +85,8 @@ def _running(threads: int | None = None, scheduler: str | None = None) -> Iterat
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="The folder for the picture.")] = Path("debolt-demo"), seed: Seed = 0
+    out: Annotated[Path, Option("--out", "-o", help="The folder for the picture.")] = Path("debolt-demo"),
+    seed: Seed = 0,
 ) -> None:
     """Add noise to digits, learn from the noisy ones alone, and denoise them."""
     with _running():
@@ -325,7 +326,9 @@ def estimate(
 def reproduce(
     experiment: Literal["olivetti", "lfw"],
     data: Annotated[Path | None, Option(help="The faces as .npz, in place of a download.")] = None,
-    out: Annotated[Path | None, Option(help="The folder to write. By default, named for the experiment.")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="The folder to write. By default, named for the experiment.")
+    ] = None,
     quick: Annotated[bool, Option("--quick", help="A rough run of a minute or two.")] = False,
     seed: Seed = 0,
 ) -> None:
