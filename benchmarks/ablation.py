@@ -43,6 +43,7 @@ OF_REALS = {
     "jitter": patch.object(gaussian, "jittered", lambda tilt, *_: tilt),
     "symmetry breaking": patch.object(gradient, "with_broken_symmetry", small_random_weights),
     "decay by axis": patch.object(gaussian, "decay_factors", lambda _: 1.0),
+    "warm-up": with_settings(warm_up=0),
 }
 
 
