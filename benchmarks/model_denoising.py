@@ -46,10 +46,9 @@ def theorem_3(folder):
         show(name, KL_before=divergence(source, noisy), **after)
 
 
-def lfw(folder):
-    """The shallow machine. `debolt reproduce lfw` has the deep one."""
+def lfw(folder, hidden=(500,)):
     train, test = (pixels / 255 for pixels in splits(folder, "lfw"))
-    noisy = BoltzmannMachine((500,), covariance="diagonal", random_state=0).fit(train)
+    noisy = BoltzmannMachine(hidden, covariance="diagonal", random_state=0).fit(train)
     with timed() as seconds:
         denoised = denoise_model(noisy, data=train)
     show("denoising", seconds=seconds())
@@ -60,6 +59,11 @@ def lfw(folder):
             result = model.likelihood(test[:500], noise=None)
         scores = {"log_likelihood": result.mean, "converged": result.converged, "scoring_seconds": seconds()}
         show(name, Fréchet_and_two_sample=figures.round(3), **scores)
+
+
+def lfw_deep(folder):
+    """At its default steps. `debolt reproduce lfw` gives it more."""
+    lfw(folder, (500, 784, 500))
 
 
 def mnist(folder):
@@ -73,4 +77,4 @@ def mnist(folder):
 
 
 if __name__ == "__main__":
-    main([theorem_3, lfw, mnist], __doc__)
+    main([theorem_3, lfw, lfw_deep, mnist], __doc__)
