@@ -65,10 +65,5 @@ def like(other: Any, array: Any) -> Any:
     return array.to(other.device).to(other.dtype)  # Converting on the host would set all its cores spinning.
 
 
-def beside(other: Any, array: Array) -> Any:
-    """In the library and device of `other`, and still of its own type."""
-    return namespace(other).asarray(array, device=other.device)
-
-
 def to_numpy(array: Any) -> Array:
     return array if isinstance(array, np.ndarray) else array.numpy(force=True)

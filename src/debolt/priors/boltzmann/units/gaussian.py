@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from debolt.arrays import Array, beside, blocks, like, to_numpy
+from debolt.arrays import Array, blocks, like, namespace, to_numpy
 from debolt.parallel import matmul, run
 from debolt.priors.boltzmann.network import Phase
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
@@ -48,7 +48,8 @@ def decay_factors(whitening: Whitening) -> Array:
 
 def jittered(tilt: Tilt, jitter: Whitening, generator: np.random.Generator) -> Tilt:
     """So that the machine can't shrink onto the few rows, or the few distinct values, that it sees."""
-    standard = beside(jitter.scales, generator.standard_normal(tilt.reals.observed.shape, np.float32))
+    standard = generator.standard_normal(tilt.reals.observed.shape, np.float32)
+    standard = namespace(jitter.scales).asarray(standard, device=jitter.scales.device)  # `like` would make it float64.
     return tilt.replaced(replace(tilt.reals, observed=tilt.reals.observed + to_numpy(jitter.unwhiten(standard))))
 
 
