@@ -51,7 +51,8 @@ class TorchSampler(Sampler):
         work, sums, accepted = (
             bits.new_zeros(shape) for shape in (bits.shape[:2], bits[:, ::replicas].shape, replicas)
         )
-        colds = self._on(np.tile(np.outer(schedule, ladder), bits.shape[1] // replicas))[:, None, :, None]
+        host_colds = np.outer(schedule, ladder)
+        colds = self._on(np.tile(host_colds, bits.shape[1] // replicas))[:, None, :, None]
         layers = self._split(bits)
         order = sorted(range(len(layers)), key=lambda layer: layer % 2 != odd_first)
 
@@ -68,7 +69,7 @@ class TorchSampler(Sampler):
                 self._swap(bits, accepted, **offer)
 
         for run in blocks(sweeps, _CELLS_AT_ONCE // (len(state) * max(bits.shape[2], COUNT))):
-            cold, own = colds[run.start + 1 : run.stop + 1], np.outer(schedule[run.start + 1 : run.stop + 1], ladder)
+            cold, own = colds[run.start + 1 : run.stop + 1], host_colds[run.start + 1 : run.stop + 1]
             tempered, weighed = (own < 1).any(), np.ptp(schedule[run.start : run.stop + 1]) > 0
             inputs = {"bar": self._bars(bits, len(cold), cold if tempered else None, generator)}
             if tempered and self.network.centroids is not None:
