@@ -143,8 +143,10 @@ class Column:
 
     def _plain(self, texts: list[str]) -> list[str]:
         blanks = {cells.plain(blank) for blank in self.reading.blanks}
-        bare = (re.sub(rf"[{self.symbol}]\s?", "", text) for text in texts) if self.symbol else texts
-        return ["" if text in blanks else text for text in map(cells.plain, bare)]
+        if self.symbol:
+            symbol = re.compile(rf"[{self.symbol}]\s?")
+            texts = [symbol.sub("", text) for text in texts]
+        return ["" if text in blanks else text for text in map(cells.plain, texts)]
 
     def _blanked(self, values: Array) -> Array:
         blanks = [cells.number(blank.strip(), ".") for blank in self.reading.blanks if not blank.strip().isalpha()]
