@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.errors import DeboltError
+from debolt.options import on_command_line
 
 app = typer.Typer(
     help="Learn what clean data looks like from noisy data alone.",
@@ -64,7 +65,7 @@ def _running(threads: int | None = None, scheduler: str | None = None) -> Iterat
     from debolt.cli.cluster import cluster
 
     try:
-        with progress.shown(), parallel.threads(threads), cluster(scheduler):
+        with on_command_line(), progress.shown(), parallel.threads(threads), cluster(scheduler):
             yield
         return
     except DeboltError as error:
