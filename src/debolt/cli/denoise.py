@@ -85,7 +85,7 @@ def _check_outputs(source: Source, request: Request) -> None:
             raise InputError(
                 f"{path} would hold counts, and denoised rows are too shrunk to count: use `debolt estimate`"
             )
-        if isinstance(source.table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES and path == request.out:
+        if isinstance(source.table, FastaTable) and fasta.is_alignment(path) and path == request.out:
             check_output(path, source.inputs)
             continue
         if source.table is not None and _keeps_table(source, path):
@@ -142,7 +142,7 @@ def _write(source: Source, path: Path, values: Any, bits: list[int], denoised: b
     elif table is not None and _keeps_table(source, path):
         edits = table.edits(source.columns, values, bits, denoised, formats.is_for_people(path))
         formats.write(path, table, edits | (table.emptied(source.columns) if spreads else {}), alone=spreads)
-    elif isinstance(table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES:
+    elif isinstance(table, FastaTable) and fasta.is_alignment(path):
         with replacing(path) as draft:
             table.write_tables(draft, source.columns, [values])
     else:
@@ -160,7 +160,7 @@ def _write_draws(source: Source, path: Path, tables: Iterable[Any], bits: list[i
     if (table := source.table) is not None and _keeps_table(source, path):
         for_people = formats.is_for_people(path)
         formats.write_draws(path, table, (table.edits(source.columns, own, bits, True, for_people) for own in tables))
-    elif isinstance(table, FastaTable) and path.suffix.lower() in fasta.SUFFIXES:
+    elif isinstance(table, FastaTable) and fasta.is_alignment(path):
         with replacing(path) as draft:
             table.write_tables(draft, source.columns, [*tables])
     elif formats.is_table(path):

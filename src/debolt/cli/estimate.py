@@ -26,7 +26,7 @@ class Question:
 def run(data: DataOptions, question: Question, as_json: bool) -> None:
     others = [names for names in (question.by, question.on, question.weights) if names]
     path, told = split_name(data.data)[0], Instructions(**data.told, by=others)
-    if formats.is_table(path) or path.suffix.lower() in fasta.SUFFIXES:
+    if formats.is_table(path) or fasta.is_alignment(path):
         source = read_source(data.data, replace(told, informed=False))
     else:
         source = read_source(data.data, replace(told, columns=None))

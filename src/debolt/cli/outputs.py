@@ -33,7 +33,7 @@ def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
 
 def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> None:
     check_output(path, inputs)
-    suffix = suffix_of(path) if formats.is_table(path) else path.suffix.lower()
+    suffix = suffix_of(path) if formats.is_table(path) or fasta.is_alignment(path) else path.suffix.lower()
     if formats.is_table(path):
         formats.check_new(path, columns.names or [*map(str, range(len(columns)))], [], 0)
     if suffix not in _DATA_SUFFIXES:

@@ -119,7 +119,7 @@ def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     path.stat()
     if formats.is_table(path):
         return formats.read(path, source.part, reading)
-    if suffix in fasta.SUFFIXES:
+    if fasta.is_alignment(path):
         return fasta.FastaTable(path, reading)
     if suffix == ".json":
         return read_counts(path)

@@ -69,6 +69,10 @@ class FastaTable(Table):
         return as_array(self._sites[:, column].tolist())
 
 
+def is_alignment(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
 def write_sequences(path: Path, titles: list[str], rows: list[list[str]]) -> None:
     write_text(path, (f">{title}\n{''.join(row)}\n" for title, row in zip(titles, rows, strict=True)), Encoding())
 
