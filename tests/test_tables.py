@@ -14,6 +14,8 @@ from pyarrow import parquet
 from conftest import clustered_points
 from debolt import InputError
 from debolt.channels import as_channel
+from debolt.files.tables import formats
+from debolt.files.tables.column import Reading
 from debolt.sources.reading import Instructions, read_source
 
 NUMBERS = [[1.5, -2], [np.nan, 1000.25], [0.125, 4]]
@@ -23,6 +25,11 @@ BITS = [[1, 0], [np.nan, 1], [0, 0]]
 def read(folder, content, name="t.csv", **options):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return read_source(folder / name, Instructions(**options))
+
+
+def table_of(folder, text):
+    (folder / "t.csv").write_bytes(text.encode())
+    return formats.read(folder / "t.csv", None, Reading())
 
 
 @pytest.mark.parametrize(
@@ -91,6 +98,25 @@ def test_bits_however_spelt(tmp_path, text):
 def test_doubt_is_a_message(tmp_path, text, noise, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, noise=noise)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("t,a\n#1,1.5\nT2,2.5\n#3,\nT4,1\nT5,2\n", ["#1", "T2", "#3", "T4", "T5"]),
+        ("t,a\n#1,1.5\n# of cars,2.5\n#-,3\n", ["#1", "# of cars", "#-"]),
+        ("#1,1.5\nT2,2.5\nT3,3\n", ["#1", "T2", "T3"]),
+        ("#t,a\n#1,1.5\nT2,2.5\nT3,3\n", ["#1", "T2", "T3"]),
+        ("#1,1.5\n#2,2.5\n#3,3\n", ["#1", "#2", "#3"]),
+        ("t a\n#1 1.5\n# 2\nT2 2.5\nT3 3\n", ["#1", "T2", "T3"]),
+        ("t\n#red\nblue\n# a remark\n#red\n", ["#red", "blue", "#red"]),
+        ('# Smith, 2020\nt,a\nT1,1.5\n# checked, twice\n#t,a\n# 5" disk\nT2,2\n#3,4\n', ["T1", "T2", "#3"]),
+        ('t,n,a\n#1,"x\n#y",1\nT2,"p,q",2\n# a remark\n#3,"p,q",3\nT4,z,4\n', ["#1", "T2", "#3", "T4"]),
+        ("t,a\n1.5,2\n#2.5,3\n3.5,4\n", ["1.5", "3.5"]),
+    ],
+)
+def test_a_line_with_the_tables_shape_is_data(tmp_path, text, labels):
+    assert table_of(tmp_path, text).texts(0) == labels
 
 
 def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):

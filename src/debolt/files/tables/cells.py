@@ -33,6 +33,12 @@ def is_value(text: str) -> bool:
     return text not in BLANKS and (number(text, ".") is not None or number(text, ",") is not None)
 
 
+def are_mostly_values(texts: Iterable[str]) -> bool:
+    """Return whether over half of the plain cells that aren't missing are values."""
+    observed = [text for text in texts if text not in BLANKS]
+    return 2 * sum(map(is_value, observed)) > len(observed)
+
+
 def symbols(texts: Iterable[str]) -> tuple[str, str]:
     """What stands before and after the number in every one of these cells, as in $12 and 50%."""
     found = set()

@@ -1,8 +1,6 @@
 """Tables as text, with their columns parted by commas, tabs, semicolons, bars or spaces."""
 
 import csv
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,8 +14,8 @@ from pyarrow import csv as arrow_csv
 
 from debolt.arrays import Array, blocks
 from debolt.errors import InputError
+from debolt.files.tables import comments, separators
 from debolt.files.tables.base import Edits, check_size
-from debolt.files.tables.cells import is_value, plain
 from debolt.files.tables.column import Reading, as_array, as_strings
 from debolt.files.tables.grid import GridTable
 from debolt.files.tables.layout import Grid
@@ -25,8 +23,6 @@ from debolt.files.text import Encoding, read_text, suffix_of, write_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
-_EXCEL_ERROR = r"^#(N/A|NA\b|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
-_WORD = r'(?:"(?:[^"]|"")*"|\S)+'
 _CELLS_A_PIECE = 2**19
 
 
@@ -58,7 +54,7 @@ class DelimitedTable(GridTable):
             (int(np.searchsorted(edges[body], at)), "\n".join(lines[at:end].to_pylist()).removesuffix("\r"))
             for at, end in zip(others, starts[np.searchsorted(starts, others) + 1], strict=True)
         ]
-        firsts = [_raw_cells(own, self.separator) for own in lines.take(edges[body[:20]]).to_pylist()]
+        firsts = [separators.split_raw(own, self.separator) for own in lines.take(edges[body[:20]]).to_pylist()]
         cells = [[own for own in column if own.strip() not in ("", "NA")] for column in zip(*firsts, strict=False)]
         quoted = frozenset(at for at, own in enumerate(cells) if own and all(cell[0] == '"' for cell in own))
         self.style = replace(self.style, quoted=quoted)
@@ -76,18 +72,19 @@ def read_grid(path: Path) -> tuple[Grid, Style, Any]:
     newline = "\r\n" if "\r\n" in text[:100_000] else "\r" if "\n" not in text and "\r" in text else "\n"
     lines, text = pa.array([(text.replace("\r", "\n") if newline == "\r" else text).removesuffix("\n")]), ""
     lines = pc.split_pattern(lines, "\n").flatten()
-    comment = _comments(lines)
+    is_marked = comments.marked_lines(lines)
+    separator, width = separators.find_separator(separators.sample_of(comments.lines_with_shape(lines, is_marked)))
+    comment = comments.find_comments(lines, is_marked, separator, width)
     numbers = np.flatnonzero(~comment)
     kept = lines.take(numbers) if comment.any() else lines
-    separator, width = _separator([own[:1_000_000] for own in kept[:300].to_pylist() + kept[300:][-20:].to_pylist()])
     check_size(path, len(kept), width)
-    comments = {int(at) + 1: _cells(_uncommented(lines[at].as_py()), separator) for at in np.flatnonzero(comment)}
+    remarks = {int(at) + 1: comments.comment_cells(lines[at].as_py(), separator) for at in np.flatnonzero(comment)}
     if separator == " ":
-        kept = pc.replace_substring_regex(pc.utf8_trim_whitespace(kept), rf"({_WORD})\s+", r"\1 ")
+        kept = pc.replace_substring_regex(pc.utf8_trim_whitespace(kept), rf"({separators.WORD})\s+", r"\1 ")
     elif f'{separator} "' in (start := "".join(kept[:50].to_pylist())) and f'{separator}"' not in start:
         kept = pc.replace_substring(kept, f'{separator} "', f'{separator}"')
     columns, spans, widths = _parsed(path, kept, numbers, separator, width)
-    grid = Grid(str(path), columns, numbers[spans.cumsum() - spans] + 1, widths, comments)
+    grid = Grid(str(path), columns, numbers[spans.cumsum() - spans] + 1, widths, remarks)
     return grid, Style(separator, newline, encoding), lines
 
 
@@ -136,53 +133,6 @@ def _may_need_quotes(cells: Any, separator: str) -> bool:
     first, last = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]]
     content = content[first:last].to_pybytes() if last > first else b""
     return any(own.encode() in content for own in ('"', "\r", "\n", separator))
-
-
-def _comments(lines: Any) -> Array:
-    """Lines that start with #, outside quotes, unless those are the data's own labels."""
-    marked = np.asarray(pc.starts_with(lines, "#"))
-    if not marked.any():
-        return marked
-    marked = marked & ~np.asarray(pc.match_substring_regex(lines, _EXCEL_ERROR))
-    labels = marked & np.asarray(pc.match_substring_regex(lines, r"^#\w+[,;\t|]"))
-    rest = np.count_nonzero(~marked & np.asarray(pc.not_equal(pc.utf8_trim_whitespace(lines), "")))
-    marked &= ~labels if labels.sum() > max(rest, 1) else True
-    return marked & (np.cumsum(np.asarray(pc.count_substring(lines, '"')) * ~marked) % 2 == 0)
-
-
-def _uncommented(line: str) -> str:
-    return line if re.match(r"#[,;\t|]", line) else line.lstrip("# ")
-
-
-def _raw_cells(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        return re.findall(_WORD, line)
-    return re.findall(rf'( *"(?:[^"]|"")*"[^{separator}]*|[^{separator}]*)[{separator}]', line + separator)
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    cells = [own.strip() for own in _raw_cells(line, separator)]
-    return [own[1:-1].replace('""', '"') if len(own) > 1 and own[0] == own[-1] == '"' else own for own in cells]
-
-
-def _separator(lines: list[str]) -> tuple[str, int]:
-    """The one that cuts most lines into one number of cells, and that number. A comma may be a decimal mark."""
-    lines = [line for line in lines[: max(2_000_000 // (max(map(len, lines), default=0) + 1), 5)] if line.strip()]
-
-    def cut(separator: str) -> tuple[int, int]:
-        rows = (row for line in lines if len(row := _cells(line, separator)) > 1)
-        whole = (row for row in rows if not any(own.count('"') % 2 and '"' in own[0] + own[-1] for own in row))
-        return max(((count, width) for width, count in Counter(map(len, whole)).items()), default=(0, 1))
-
-    counts = {own: cut(own) for own in "\t;|, "}
-    best, (spaced, width) = max("\t;|,", key=lambda own: counts[own][0]), counts[" "]
-    words = _cells(lines[len(lines) // 2], " ") if lines else []
-    numbers = [word for word in words if is_value(plain(word))]
-    decimal_commas = best == "," and spaced >= counts[best][0] and numbers == words and ", " not in " ".join(words)
-    if 3 * counts[best][0] > len(lines) and not decimal_commas:
-        return best, counts[best][1]
-    wordy = width > 2 and spaced == len(lines) > 4
-    return (" ", width) if 2 * spaced >= len(lines) and (numbers or wordy) else (",", 1)
 
 
 def _parsed(path: Path, lines: Any, numbers: Array, separator: str, width: int) -> tuple[list[Any], Array, Array]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from debolt import progress
 from debolt.arrays import Array
 from debolt.errors import InputError
-from debolt.files.tables.cells import BLANKS, WORDS, is_value, number, plain
+from debolt.files.tables.cells import BLANKS, WORDS, are_mostly_values, is_value, number, plain
 
 _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
 
@@ -76,8 +76,7 @@ class _Finder:
         self._grid, self.filled, self._width = grid, grid.filled(), len(grid.columns)
         later = self.filled[len(self.filled) // 2 :][: int(np.clip(20_000 // self._width, 5, 50))]
         self._later = [[plain(text) for text in own.take(later).to_pylist()] for own in grid.columns]
-        known = [[text for text in own if text not in BLANKS] for own in self._later]
-        self._valued = [at for at, texts in enumerate(known) if 2 * sum(map(is_value, texts)) > len(texts)]
+        self._valued = [at for at, texts in enumerate(self._later) if are_mostly_values(texts)]
 
     def texts(self, row: int) -> list[str]:
         return [plain(text) for text in self._grid.row(row)]
@@ -98,7 +97,9 @@ class _Finder:
         if not self._valued:  # A label that comes again in its column is no name.
             cells = zip(self._grid.columns, self._grid.row(row), strict=True)
             again = [pc.sum(pc.equal(column, cell)).as_py() > 1 for column, cell in cells]
-            return not any(map(is_value, self.texts(row))) and not all(again)
+            pairs = zip(self.texts(row), again, strict=True)
+            has_value = any(is_value(text) and (repeats or text not in WORDS) for text, repeats in pairs)
+            return not has_value and not all(again)
         if words:  # Numbers can be names, such as years. Otherwise this is data with a slip, which reading will name.
             named = all(value.isdigit() and len(value) > 1 for value in values) and len(set(values)) == len(values)
             return named or len(words) > len(values)
