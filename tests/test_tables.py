@@ -38,7 +38,7 @@ def table_of(folder, text):
         "a,b\n1.5,-2\n,1000.25\n0.125,4\n",
         "\ufeffa;b\r\n1,5;-2\r\nNA;1.000,25\r\n0,125;4",
         "a\tb\n1.5\t−2\nnan\t1,000.25\n1.25e-1\t+4\n",
-        'My survey, 2026,final\n\na,b\n1.5, -2\n\n,\nN/A,"1 000.25"\n.125,4.\n\n',
+        'My survey, 2026,final\n\na,b\n1.5, -2\n\nN/A,"1 000.25"\n.125,4.\n\n',
         'Stars,\n,\n"a","b"\n"1,5",-2\n?,"1000,25"\n"0,125",4\n',
         "Measured,\na,b\n(kg),(m)\n１.５,-2\n-,1000.25\n0.125,4\n",
         "Group,Values,\nname,a,b\n,-,-\nx,1.5,-2\ny,,1000.25\nz,0.125,4\nTotal,1.625,1002.25\n",
@@ -117,6 +117,25 @@ def test_doubt_is_a_message(tmp_path, text, noise, message):
 )
 def test_a_line_with_the_tables_shape_is_data(tmp_path, text, labels):
     assert table_of(tmp_path, text).texts(0) == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("a,b\n,\n1,2\n,\n3,4\n", ["", "1", "", "3"]),
+        ("a\tb\r\n1\t2\r\n\t\r\n\r\n3\t4\r\n", ["1", "", "3"]),
+        ("Title,\n,\na,b\n\n1,2\n3,4\n,\n,\n", ["1", "3"]),
+        ("a,b\n1,2\n,\n3,4\n,\n\n", ["1", "", "3", ""]),
+        ("a,b\nx,2\n,\ny,4\nz,1\n,\nTotal,7\n", ["x", "", "y", "z"]),
+        ("a,b\nx,2\ny,4\nx,1\n,\ny,\n", ["x", "y", "x", "", "y"]),
+        ("a,b\n1,2\n3,4\n5,6\n,\nNA,\n", ["1", "3", "5", "", "NA"]),
+        ('a\n1\n""\n2\n\n3\n4\n""\n\n', ["1", "", "2", "", "3", "4", ""]),
+        ("a\n\n1\n\n2\n\n3\n\n", ["1", "2", "3"]),
+        ("a b\n1 2\n\n3 4\n", ["1", "3"]),
+    ],
+)
+def test_an_empty_row_is_data_unless_it_is_layout(tmp_path, text, column):
+    assert table_of(tmp_path, text).texts(0) == column
 
 
 def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):

@@ -84,7 +84,9 @@ def read_grid(path: Path) -> tuple[Grid, Style, Any]:
     elif f'{separator} "' in (start := "".join(kept[:50].to_pylist())) and f'{separator}"' not in start:
         kept = pc.replace_substring(kept, f'{separator} "', f'{separator}"')
     columns, spans, widths = _parsed(path, kept, numbers, separator, width)
-    grid = Grid(str(path), columns, numbers[spans.cumsum() - spans] + 1, widths, remarks)
+    starts = spans.cumsum() - spans
+    widths[np.asarray(pc.equal(pc.ascii_trim(kept, " \r"), ""))[starts]] = 0
+    grid = Grid(str(path), columns, numbers[starts] + 1, widths, remarks)
     return grid, Style(separator, newline, encoding), lines
 
 
@@ -111,8 +113,13 @@ def as_line(cells: list[Any], style: Style) -> str:
 
 def _joined(columns: list[Any], style: Style) -> Any:
     def spelt(at: int, cells: Any) -> Any:
-        if style.separator == " " or len(columns) == 1:
-            cells = pc.if_else(pc.equal(cells, ""), "NaN", cells)
+        if style.separator != " " and len(columns) > 1:
+            return quoted(at, as_strings(cells))
+        # Without a separator beside it, an empty cell would vanish.
+        texts = quoted(at, as_strings(cells))
+        return pc.if_else(cells.is_null(), "NaN", pc.if_else(pc.equal(texts, ""), '""', texts))
+
+    def quoted(at: int, cells: Any) -> Any:
         if at not in style.quoted and not _may_need_quotes(cells, style.separator):
             return cells
         needed = pc.match_substring_regex(cells, f'["\r\n{style.separator}]')
@@ -124,7 +131,7 @@ def _joined(columns: list[Any], style: Style) -> Any:
             needed, pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', ""), cells
         )
 
-    return pc.binary_join_element_wise(*map(spelt, range(len(columns)), map(as_strings, columns)), style.separator)
+    return pc.binary_join_element_wise(*map(spelt, range(len(columns)), columns), style.separator)
 
 
 def _may_need_quotes(cells: Any, separator: str) -> bool:

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from debolt.files.tables.base import Edits, Table
-from debolt.files.tables.column import Reading, as_array, as_strings
-from debolt.files.tables.layout import Grid, layout_of
+from debolt.files.tables.column import Reading, as_array
+from debolt.files.tables.layout import Grid, filled_body, layout_of
 
 
 class GridTable(Table):
@@ -19,7 +19,7 @@ class GridTable(Table):
     def __init__(self, stored: Grid, reading: Reading) -> None:
         self.stored, self.grid, self.turned = stored, stored, None
         if reading.transposed:
-            self.turned = layout_of(stored, False)[1]
+            self.turned = filled_body(stored)
             columns, count = _transposed([own.take(self.turned) for own in stored.columns]), len(stored.columns)
             self.grid = Grid(
                 f"{stored.source}, transposed", columns, 1 + np.arange(count), np.full(count, len(columns))
@@ -32,7 +32,7 @@ class GridTable(Table):
 
     def as_stored(self, edits: Edits) -> list[Any]:
         """The columns of the file's rows of data, as text."""
-        columns = [as_strings(edits.get(at, self.cells(at).array)) for at in range(len(self.names))]
+        columns = [edits.get(at, self.cells(at).array).cast(pa.string()) for at in range(len(self.names))]
         if self.turned is None:
             return columns
         order = np.arange(len(self.grid.lines))

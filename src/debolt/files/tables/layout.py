@@ -20,6 +20,8 @@ _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
 class Grid:
     """Every row of a file as text. columns: Arrow arrays. lines, widths: each row's line number and count of cells.
 
+    A line with nothing on it, not even a separator, has a width of 0.
+
     comments: the cells of each, by its line number.
     """
 
@@ -44,16 +46,58 @@ class Grid:
 
 def layout_of(grid: Grid, told: bool | None) -> tuple[list[str], Array]:
     """The columns' names, if it has any, and its rows of data. `told` is whether it has a header."""
+    header, top, body = _filled_layout(grid, told)
+    return header, _with_empty_rows(grid, top, body)
+
+
+def filled_body(grid: Grid) -> Array:
+    """Return the rows between the titles and the totals that have anything in them, whether names or data."""
+    return _filled_layout(grid, False)[2]
+
+
+def _with_empty_rows(grid: Grid, top: int, body: Array) -> Array:
+    """Add to `body` the empty rows, from `top` on, that are observations with every value missing.
+
+    They are those that have the table's shape and stand above its last row. Spreadsheets pad the end of a file with
+    empty rows, so those at the end count only if the table has as many among its data.
+    """
+    if len(body) == len(grid.lines) - top:
+        return body
+    is_empty = np.ones(len(grid.lines), bool)
+    is_empty[grid.filled()] = False
+    width = len(grid.columns)
+    has_shape = grid.widths == width
+    is_double_spaced = len(body) > 2 and (np.diff(body) > 1).all()
+    end = body[-1] + 1
+
+    # With one column, a missing value leaves nothing on its line.
+    is_row = is_empty & (has_shape | (width == 1 and not is_double_spaced))
+    inner = top + np.flatnonzero(is_row[top:end])
+    trailing = end + np.flatnonzero(has_shape[end:] & is_empty[end:].all())
+    if width > 1 and len(trailing) > len(inner):
+        progress.note(f"The empty rows after line {grid.lines[body[-1]]} are taken for padding, and aren't imputed.")
+        trailing = trailing[:0]
+    empty_rows = np.concatenate([inner, trailing])
+    if len(empty_rows):
+        first_line = grid.lines[empty_rows[0]]
+        progress.note(f"Empty rows count as missing values: {len(empty_rows):,}, from line {first_line}.")
+    return np.sort(np.concatenate([body, empty_rows]))
+
+
+def _filled_layout(grid: Grid, told: bool | None) -> tuple[list[str], int, Array]:
+    """Return the header, the first row that may be data, and the rows of data that have anything in them."""
     finder = _Finder(grid)
     body = finder.filled[
         next((at for at, row in enumerate(finder.filled) if not finder.is_title(row)), len(grid.lines)) :
     ]
     header, comment = [], grid.comments.get(int(grid.lines[body[0]]) - 1, []) if len(body) else []
     commented = len(comment) == len(grid.columns) and not any(map(is_value, map(plain, comment)))
+    top = None
     if len(body) and told is not False and (finder.is_header(body[0], told or commented) or (told and not commented)):
         count = next(
             (at for at in range(1, min(4, len(body))) if not finder.is_subheading(body[at])), min(4, len(body))
         )
+        top = int(body[count - 1]) + 1
         best, body = max(body[:count], key=lambda row: len(set(finder.texts(row)) - {"", "-"})), body[count:]
         header = finder.names(best)
     elif commented and told is not False:  # as NumPy writes it
@@ -66,7 +110,9 @@ def layout_of(grid: Grid, told: bool | None) -> tuple[list[str], Array]:
     if len(odd := body[grid.widths[body] != len(grid.columns)]):
         cells = f"{grid.widths[odd[0]]} cells, where most lines have {len(grid.columns)}"
         raise InputError(f"{grid.source}, line {grid.lines[odd[0]]}: {cells}")
-    return [name.strip() for name in header], body
+    if top is None:
+        top = int(body[0])
+    return [name.strip() for name in header], top, body
 
 
 class _Finder:
@@ -123,12 +169,16 @@ class _Finder:
         """What the last row is, if it isn't data."""
         grid, last = self._grid, self.texts(body[-1])
         at, label = next((pair for pair in enumerate(last) if pair[1]), (0, ""))
-        if (found := _SUMMARY.fullmatch(label)) and label not in map(
-            plain, grid.columns[at].take(body[-500:-1]).to_pylist()
-        ):
+        if label in map(plain, grid.columns[at].take(body[-500:-1]).to_pylist()):
+            return None
+        if found := _SUMMARY.fullmatch(label):
             return "a total" if not found["mean"] else "an average" if self._holds_means(body) else None
-        apart = grid.lines[body[-1]] > grid.lines[body[-2]] + 1 or grid.widths[body[-1]] != self._width or ": " in label
-        return "a note" if apart and self._width > 1 and sum(map(bool, last)) == 1 and not is_value(label) else None
+        apart = body[-1] > body[-2] + 1 or grid.widths[body[-1]] != self._width or ": " in label
+        return (
+            "a note"
+            if apart and self._width > 1 and sum(map(bool, last)) == 1 and not is_value(label) and label not in BLANKS
+            else None
+        )
 
     def _has_row_names(self) -> bool:
         own = self._later[0]
