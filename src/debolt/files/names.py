@@ -1,20 +1,24 @@
 """How a part of a file is named."""
 
-from os.path import expanduser
+import os.path
+import re
 from pathlib import Path
+
+from debolt.files.text import suffix_of
+
+_SUFFIXES_WITH_PARTS = (".npy", ".npz", ".xlsx", ".xlsm", ".xls", ".fits", ".fit", ".json")
 
 
 def split_name(name: str) -> tuple[Path, str | None]:
-    """file.npz:train as its file and the part of it."""
-    file, _, part = name.rpartition(":")
-    if not Path(name).exists() and Path(file).suffix.lower() in (
-        ".npy",
-        ".npz",
-        ".xlsx",
-        ".xlsm",
-        ".xls",
-        ".fits",
-        ".fit",
-    ):
-        return Path(expanduser(file)), part  # noqa: PTH111 - Path's own raises for a file named ~x
-    return Path(expanduser(name)), None  # noqa: PTH111
+    """Split a name such as file.npz:train into the file's path and the name of its array, sheet, table or circuit."""
+    if not _expanded(name).exists():
+        # Any colon may be the one: a drive's comes before it, and a part's name may have its own.
+        for colon in re.finditer(":", name):
+            path = _expanded(name[: colon.start()])
+            if suffix_of(path) in _SUFFIXES_WITH_PARTS:
+                return path, name[colon.end() :]
+    return _expanded(name), None
+
+
+def _expanded(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for a file named ~x
