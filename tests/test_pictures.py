@@ -145,11 +145,12 @@ def test_one_bad_file_costs_no_other_its_result(debolt):
     )
 
 
-def test_a_picture_of_another_depth_is_named_and_wrong_units_are_noticed(debolt):
+def test_each_image_is_done_in_its_own_depth_and_wrong_units_are_noticed(debolt):
     (debolt.folder / "in").mkdir()
     for name, scale, dtype in (("a", 1, np.uint8), ("b", 1, np.uint8), ("deep", 257, np.uint16)):
         Image.fromarray((scale * noisy(scene(), 10)).astype(dtype)).save(f"in/{name}.png")
-    assert "deep.png: its bit depth" in debolt.run("denoise", "in", "-o", "out", "--noise", "gaussian:auto").stderr
+    debolt("denoise", "in", "-o", "out", "--noise", "gaussian:auto")
+    assert error(np.asarray(Image.open("out/deep.png")) / 257, scene()) < 4
     assert error(Image.open("out/a.png"), scene()) < 4
     assert "white is 65535" in debolt("denoise", "in/deep.png", "-o", "x.png", "--noise", "gaussian:10").stderr
 

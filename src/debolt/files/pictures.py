@@ -1,226 +1,252 @@
-"""Picture files: any still picture that Pillow opens, and TIFF stacks."""
+"""Image files: any still image that Pillow opens, and TIFF stacks, read and written in their own depth and units."""
 
-import re
 import warnings
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from debolt.arrays import Array
 from debolt.errors import InputError
-from debolt.files import tiffs
-
-MOST_PIXELS = 150_000_000
-
-# The formats that are written: the types of pixel that each holds, whether it has alpha, and how it loses least.
-_Format = tuple[tuple[str, ...], bool, dict[str, Any]]
-_JPEG: _Format = (("uint8",), False, {"quality": 97, "subsampling": 0})
-_NETPBM: _Format = (("bool", "uint8", "uint16"), False, {})
-_WRITTEN: dict[str, _Format] = {
-    ".png": (("bool", "uint8", "uint16"), True, {}),
-    ".jpg": _JPEG,
-    ".jpeg": _JPEG,
-    ".jfif": _JPEG,
-    ".webp": (("uint8",), True, {"lossless": True, "exact": True}),
-    ".avif": (("uint8",), True, {"quality": 97, "subsampling": "4:4:4"}),
-    ".jp2": (("uint8", "uint16"), True, {}),
-    ".bmp": (("bool", "uint8"), False, {}),
-    ".tga": (("bool", "uint8"), True, {}),
-    ".gif": (("bool", "uint8"), True, {}),
-    **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), _NETPBM),
-}
-SUFFIXES = (*_WRITTEN, *tiffs.SUFFIXES)
-_NOT_PICTURES = ("BUFR", "EPS", "FITS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow gives EPS to another program to run.
-# Exif's orientations, as (swap the axes, then flip the rows, and the columns).
-_TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
-_STALE_XMP = re.compile(
-    rb'<(xmp:Thumbnails|xap:Thumbnails|tiff:Orientation)>.*?</\1>|(tiff:Orientation|GImage:Data)="[^"]*"', re.S
-)
+from debolt.files.images import avif, jpeg, jpeg2000, netpbm, pillow, png, tiff_reading, tiff_writing
+from debolt.files.images.orientation import upright
+from debolt.files.images.picture import MAX_PIXELS, Picture, TwoTones, check_size
 
 
 @dataclass(frozen=True)
-class Picture:
-    """pixels: upright (height, width, channels), with an axis of slices before those in a stack. alpha: alike, or None.
+class _Format:
+    """What a format other than TIFF can hold, and its writer, which returns the names of what it had to leave out.
 
-    facts: Exif, resolution, colour profile and the like, as Pillow saves them. layout: of a TIFF.
-    two_tones: what 0 and 1 stand for, in a bilevel picture that was stored as grey or colour.
+    `whites` lists the values that white can have, in rising order.
     """
 
-    pixels: Array
-    alpha: Array | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
-    layout: tiffs.Layout | None = None
-    two_tones: Array | None = None
+    write: Callable[[Path, Picture], list[str]]
+    whites: Sequence[int] = (255,)
+    holds_binary: bool = False
+    holds_alpha: bool = False
+    max_side: int = 2**31 - 1
 
-    @property
-    def white(self) -> int | None:
-        """The largest value that a pixel can hold. Floating-point pictures have none."""
-        kind = self.pixels.dtype.kind
-        if kind == "u" and self.layout:
-            return 2**self.layout.bits - 1
-        return 1 if kind == "b" else None if kind == "f" else int(np.iinfo(self.pixels.dtype).max)
 
-    def as_floats(self) -> "Picture":
-        """Without what would then be untrue: white at zero, and OME's description of its type."""
-        layout, exif = self.layout, self.facts.get("exif", {})
-        if layout is None or layout.options["photometric"] != "MINISBLACK" or "<OME" in str(exif.get(270)):
-            return Picture(self.pixels.astype(np.float32), layout=layout and layout.for_floats())
-        return replace(self, pixels=self.pixels.astype(np.float32), layout=replace(layout, bits=32))
+_PNG = _Format(png.write, (255, 65535), holds_binary=True, holds_alpha=True)
+_JPEG = _Format(jpeg.write, max_side=65500)
+_GIF = _Format(pillow.write_gif, holds_binary=True, holds_alpha=True, max_side=65535)
+_FORMATS = {
+    ".png": _PNG,
+    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), _JPEG),
+    ".webp": _Format(pillow.write_webp, holds_alpha=True, max_side=16383),
+    ".avif": _Format(avif.write, (255, 1023, 4095), holds_alpha=True, max_side=32768),
+    ".jp2": _Format(jpeg2000.write, [2**bits - 1 for bits in range(1, 17)], holds_alpha=True),
+    ".bmp": _Format(pillow.write_bmp, holds_binary=True),
+    ".tga": _Format(pillow.write_tga, holds_binary=True, holds_alpha=True, max_side=65535),
+    ".gif": _GIF,
+    **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), _Format(netpbm.write, range(1, 65536), holds_binary=True)),
+}
+_PNG_GREY_WHITES = (3, 15)  # Grey with no alpha can also have 2 or 4 bits.
+SUFFIXES = (*_FORMATS, *tiff_writing.SUFFIXES)
+
+# By Pillow's name for the format. It reads the others unaided.
+_READERS = {
+    "PNG": png.read,
+    "JPEG": jpeg.read,
+    "MPO": jpeg.read,
+    "AVIF": avif.read,
+    "JPEG2000": jpeg2000.read,
+    "PPM": netpbm.read,
+}
+_NOT_IMAGES = ("BUFR", "EPS", "FITS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow gives EPS to another program to run.
+_STILLS_WITH_FRAMES = ("MPO", "PSD")  # Their other frames are previews or layers.
 
 
 def is_picture(path: Path) -> bool:
+    """Tell whether a file's extension is that of an image which can be read."""
     suffix = path.suffix.lower()
-    return suffix in SUFFIXES or Image.registered_extensions().get(suffix) in _formats()
+    return suffix in SUFFIXES or Image.registered_extensions().get(suffix) in _pillow_formats()
+
+
+def is_tiff_name(path: Path) -> bool:
+    """Tell whether a file would be written as a TIFF, which holds any image."""
+    return path.suffix.lower() in tiff_writing.SUFFIXES
 
 
 def read_picture(path: Path) -> Picture:
+    """Read an image file, whatever its extension says, and turn it upright."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            picture = _read_tiff(path) if tiffs.is_tiff(path) else _read_other(path)
+            picture = _decode(path)
     except (InputError, FileNotFoundError, PermissionError):
         raise
     except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than {MOST_PIXELS:,} pixels, which is the limit") from None
+        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit") from None
     except Exception as error:  # Each decoder has its own errors, and documents few of them.
-        raise InputError(f"{path} is damaged, or isn't a picture ({error})") from None
-    return _upright(picture)
+        raise InputError(f"{path} is damaged, or isn't an image ({error})") from None
+    return upright(picture)
 
 
 def as_bilevel(picture: Picture, path: Path) -> Picture:
-    """With pixels of bool, if it has no more than two tones. The darker is 0."""
+    """Return an image of at most two tones with pixels of bool, in which the darker tone is False."""
     pixels = picture.pixels
     if pixels.dtype == bool:
         return picture
-    flat = pixels.reshape(-1, pixels.shape[-1])
-    brightness = flat.sum(axis=1)
-    tones = flat[[brightness.argmin(), brightness.argmax()]]
-    if (tones[0] == tones[1]).all():
-        tones[int(not tones.any())] = 0 if tones.any() else picture.white or 1
-    lit = (pixels == tones[1]).all(axis=-1, keepdims=True)
-    if not (lit | (pixels == tones[0]).all(axis=-1, keepdims=True)).all():
+    is_outside: Array = np.zeros((*pixels.shape[:-1], 1), bool)
+    if picture.no_data is not None:
+        is_outside = np.all(picture.no_data, axis=-1, keepdims=True)
+    tones = _extreme_tones(pixels[~is_outside[..., 0]], picture.white or 1)
+    is_dark = (pixels == tones[0]).all(axis=-1, keepdims=True)
+    is_light = (pixels == tones[1]).all(axis=-1, keepdims=True)
+    if not (is_dark | is_light | is_outside).all():
         raise InputError(
             f"{path} has more than two tones, so it isn't binary. Threshold it yourself, or use Gaussian noise."
         )
-    return replace(picture, pixels=lit, two_tones=tones)
+    no_data = None if picture.no_data is None else is_outside
+    return replace(picture, pixels=is_light, two_tones=TwoTones(tones, picture), no_data=no_data)
 
 
 def check_writable(path: Path, picture: Picture) -> None:
-    """Refuse a format that would lose the picture's depth, alpha, channels or slices."""
-    if (suffix := path.suffix.lower()) in tiffs.SUFFIXES:
+    """Refuse a format that would lose the image's depth, alpha, channels or slices."""
+    if is_tiff_name(path):
         return
-    (types, with_alpha, _), stored = (
-        _WRITTEN[suffix],
-        picture.pixels if picture.two_tones is None else picture.two_tones,
-    )
-    channels, inks = stored.shape[-1], picture.facts.get("mode") == "CMYK" and _WRITTEN[suffix] is _JPEG
-    lost = {
-        "slices": picture.pixels.ndim > 3,
-        f"{channels} channels": channels not in (1, 3) and not inks,
-        f"pixels of type {stored.dtype}": stored.dtype.name not in types
-        or (stored.dtype == np.uint16 and channels > 1 and suffix != ".png"),
-        "alpha": picture.alpha is not None and not with_alpha,
-    }
-    if what := next((name for name, is_lost in lost.items() if is_lost), None):
-        raise InputError(f"{suffix} can't hold this picture's {what}, so {path} would lose some of it: use TIFF")
+    suffix = path.suffix.lower()
+    if picture.two_tones is not None:
+        picture = picture.two_tones.stored
+    lost = _what_is_lost(_FORMATS[suffix], picture)
+    if lost is not None:
+        raise InputError(f"{suffix} can't hold this image's {lost}, so {path} would lose some of it: use TIFF")
 
 
-def write_picture(path: Path, like: Picture, values: Array) -> None:
-    """Write `values` as the picture that they came from was stored."""
-    dtype, alpha, suffix = like.pixels.dtype, like.alpha, path.suffix.lower()
-    if like.white is not None:
-        most = alpha if like.layout and like.layout.premultiplied else like.white
-        values = np.rint(values).clip(np.iinfo(dtype).min if dtype.kind == "i" else 0, most)
-    pixels = values.astype(dtype) if like.two_tones is None else like.two_tones[(values[..., 0] > 0.5) * np.uint8(1)]
-    if suffix in tiffs.SUFFIXES:
-        tiffs.write(path, pixels, alpha, like.layout, like.facts)
-        return
-    pixels = pixels if alpha is None else np.concatenate([pixels, alpha], axis=2)
-    pixels = like.layout.as_shown(pixels) if like.layout else pixels
-    pixels, facts = pixels[:, :, 0] if pixels.shape[2] == 1 else pixels, like.facts | _WRITTEN[suffix][2]
-    if pixels.dtype == np.uint16 and pixels.ndim == 3:
-        _write_deep_png(path, pixels, facts)
-    elif facts.get("mode") == "CMYK":
-        Image.frombytes("CMYK", pixels.shape[1::-1], pixels.tobytes()).save(path, **facts)
-    else:
-        Image.fromarray(pixels).save(path, **facts)
+def write_picture(path: Path, like: Picture, values: Array) -> list[str]:
+    """Write new values for an image's pixels, stored as those were.
+
+    Parameters
+    ----------
+    path : Path
+        Its extension chooses the format, which must have passed `check_writable`.
+    like : Picture
+    values : ndarray
+        In the shape and the units of ``like.pixels``.
+
+    Returns
+    -------
+    list of str
+        Names for what the input had and the output lacks.
+    """
+    picture = _with_values(like, values)
+    if is_tiff_name(path):
+        lost = tiff_writing.write(path, picture)
+        return list(dict.fromkeys(lost))
+    image_format = _FORMATS[path.suffix.lower()]
+    white = _white_in(image_format, picture)
+    lost = image_format.write(path, _for_display(picture, white))
+    if white != picture.white:
+        lost.append(f"the units (white is {white}, and was {picture.white})")
+    return list(dict.fromkeys(lost))
 
 
-def _write_deep_png(path: Path, pixels: Array, facts: dict[str, Any]) -> None:
-    """Pillow can't write the pixels, so its other chunks are put after imagecodecs' header."""
-    import imagecodecs
-
-    Image.new("L", (1, 1)).save(path, **facts)
-    small, encoded, header = path.read_bytes(), imagecodecs.png_encode(pixels), 33
-    path.write_bytes(encoded[:header] + small[header : small.rindex(b"IDAT") - 4] + encoded[header:])
-
-
-def _formats() -> list[str]:
+def _pillow_formats() -> list[str]:
     Image.init()
-    return [name for name in Image.ID if name not in _NOT_PICTURES]
+    return [name for name in Image.ID if name not in _NOT_IMAGES]
 
 
-def _check_size(path: Path, pixels: int) -> None:
-    if pixels > MOST_PIXELS:
-        raise InputError(f"{path} has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
-
-
-def _read_tiff(path: Path) -> Picture:
-    return Picture(*tiffs.read(path, lambda pixels: _check_size(path, pixels)))
-
-
-def _read_other(path: Path) -> Picture:
-    with Image.open(path, formats=["PNG", "JPEG", *_formats()]) as image:
-        _check_size(path, image.height * image.width)
-        if getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD"):
+def _decode(path: Path) -> Picture:
+    if tiff_reading.is_tiff(path):
+        return tiff_reading.read(path)
+    # Some formats have no signature, so the commonest are tried before those.
+    with Image.open(path, formats=["PNG", "JPEG", *_pillow_formats()]) as image:
+        check_size(path, image.height * image.width)
+        if getattr(image, "is_animated", False) and image.format not in _STILLS_WITH_FRAMES:
             raise InputError(f"{path} is an animation: save its frames as a TIFF stack, or each to its own file")
-        pixels, facts = _pixels(image, path), _facts(image)
-    pixels = pixels.reshape(*pixels.shape[:2], -1)
-    if pixels.shape[2] in (2, 4) and facts["mode"] != "CMYK":
-        return Picture(pixels[:, :, :-1], pixels[:, :, -1:], facts)
-    return Picture(pixels, None, facts)
+        read = _READERS.get(image.format or "", pillow.read)
+        return read(image, path)
 
 
-def _pixels(image: Any, path: Path) -> Array:
-    if image.format == "PNG" and ";16" in str(image.tile[0].args):  # Pillow would keep only 8 bits of colour.
-        import imagecodecs
-
-        return imagecodecs.png_decode(path.read_bytes())
-    if image.mode == "I" and image.format == "PPM":
-        return np.asarray(image).astype(np.uint16)
-    if image.mode in ("1", "L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16") and "transparency" not in image.info:
-        return np.asarray(image) != 0 if image.mode == "1" else np.asarray(image)
-    colours = np.asarray(image.convert("RGBA"))
-    grey = (colours[:, :, :1] == colours[:, :, 1:3]).all()
-    return colours[:, :, ([0] if grey else [0, 1, 2]) + [3] * image.has_transparency_data]
-
-
-def _facts(image: Any) -> dict[str, Any]:
-    """Pillow writes Exif without its thumbnail, which would show the old picture."""
-    from PIL.PngImagePlugin import PngInfo
-
-    facts = {name: image.info[name] for name in ("icc_profile", "dpi", "comment") if image.info.get(name)}
-    facts |= {"mode": image.mode, "pnginfo": PngInfo()} | ({"exif": exif} if (exif := image.getexif()) else {})
-    if isinstance(xmp := image.info.get("xmp"), bytes):
-        facts["xmp"] = _STALE_XMP.sub(b"", xmp)
-        facts["pnginfo"].add_itxt("XML:com.adobe.xmp", facts["xmp"])
-    for key, text in getattr(image, "text", {}).items():
-        if not key.startswith(("XML:", "Raw profile")):
-            facts["pnginfo"].add_text(key, text)
-    return facts
+def _extreme_tones(colours: Array, white: int) -> Array:
+    """Return the darkest and the lightest of some colours. If those are the same, black or white is the other."""
+    if not len(colours):
+        colours = np.zeros((1, colours.shape[1]), colours.dtype)
+    brightness = colours.sum(axis=1)
+    tones = colours[[brightness.argmin(), brightness.argmax()]]
+    if not tones.any():
+        tones[1] = white
+    elif (tones[0] == tones[1]).all():
+        tones[0] = 0
+    return tones
 
 
-def _upright(picture: Picture) -> Picture:
-    exif = picture.facts.get("exif", {})
-    if (turn := _TURNS.get(exif.get(ExifTags.Base.Orientation))) is None:
+def _what_is_lost(image_format: _Format, picture: Picture) -> str | None:
+    pixels = picture.pixels
+    n_channels = pixels.shape[-1]
+    white = picture.white or 1
+    if pixels.ndim > 3:
+        return "slices"
+    if n_channels not in (1, 3) and not (n_channels == 4 and picture.is_cmyk and image_format is _JPEG):
+        return f"{n_channels} channels"
+    if pixels.dtype.kind in "if" or (pixels.dtype == bool and not (image_format.holds_binary and n_channels == 1)):
+        return f"pixels of type {pixels.dtype}"
+    if white > image_format.whites[-1]:
+        return f"{picture.bits}-bit pixels"
+    if picture.alpha is not None and not image_format.holds_alpha:
+        return "alpha"
+    if picture.alpha is not None and image_format is _GIF and not np.isin(picture.alpha, (0, white)).all():
+        return "partial transparency"
+    if max(pixels.shape[:2]) > image_format.max_side:
+        return f"size, which is over {image_format.max_side:,} pixels a side"
+    return None
+
+
+def _with_values(like: Picture, values: Array) -> Picture:
+    """Put values in the place of an image's pixels, rounded to their type. Pixels with no data stay as they are."""
+    if like.two_tones is not None:
+        pixels = like.two_tones.colours[(values[..., 0] > 0.5).astype(np.uint8)]
+        stored = like.two_tones.stored
+    else:
+        pixels = _avoiding_no_data_value(_rounded(values, like), like)
+        stored = like
+    if like.no_data is not None:
+        pixels = np.where(like.no_data, stored.pixels, pixels)
+    return replace(stored, pixels=pixels)
+
+
+def _rounded(values: Array, like: Picture) -> Array:
+    dtype = like.pixels.dtype
+    if like.white is None:
+        return values.astype(dtype)
+    lowest = np.iinfo(dtype).min if dtype.kind == "i" else 0
+    highest = like.alpha if like.is_premultiplied else like.white
+    exact_type = np.result_type(values, dtype, np.float32)  # Single precision can't hold the limits of 32-bit integers.
+    return np.rint(values, dtype=exact_type).clip(lowest, highest).astype(dtype)
+
+
+def _avoiding_no_data_value(pixels: Array, like: Picture) -> Array:
+    """Move each pixel that has landed on the no-data value one step back toward where it was, or it would vanish."""
+    if like.layout is None or like.layout.no_data_value is None or pixels.dtype == bool:
+        return pixels
+    with np.errstate(over="ignore"):
+        has_landed = pixels == like.layout.no_data_value
+    landed = pixels[has_landed]
+    before = like.pixels[has_landed]
+    if pixels.dtype.kind == "f":
+        pixels[has_landed] = np.nextafter(landed, before)
+    else:
+        pixels[has_landed] = landed + (before > landed) - (before < landed)
+    return pixels
+
+
+def _white_in(image_format: _Format, picture: Picture) -> int:
+    """Return the image's own white if the format has it, and otherwise the next above that it has."""
+    white = picture.white or 1
+    is_plain_grey = picture.pixels.shape[-1] == 1 and picture.alpha is None
+    if is_plain_grey and (picture.pixels.dtype == bool or (image_format is _PNG and white in _PNG_GREY_WHITES)):
+        return white
+    return next(candidate for candidate in image_format.whites if candidate >= white)
+
+
+def _for_display(picture: Picture, white: int) -> Picture:
+    """Rescale an image so that `white` is white, and divide out any alpha that its colours were multiplied by."""
+    if white == picture.white and not picture.is_premultiplied:
         return picture
-    exif[ExifTags.Base.Orientation] = 1
-
-    def turned(pixels: Array) -> Array:
-        return (pixels.swapaxes(-3, -2) if turn[0] else pixels)[..., :: 1 - 2 * turn[1], :: 1 - 2 * turn[2], :]
-
-    facts = picture.facts | ({"dpi": picture.facts["dpi"][::-1]} if turn[0] and "dpi" in picture.facts else {})
-    layout = picture.layout.transposed() if picture.layout and turn[0] else picture.layout
-    return Picture(turned(picture.pixels), None if picture.alpha is None else turned(picture.alpha), facts, layout)
+    shares = np.atleast_3d(picture.samples) / np.float32(picture.white or 1)
+    if picture.is_premultiplied:
+        shares[..., :-1] /= shares[..., -1:].clip(1e-9)
+    samples = np.rint(shares.clip(0, 1) * white).astype(np.min_scalar_type(white))
+    return Picture.from_samples(samples, picture.metadata, white, picture.is_cmyk)

@@ -1,0 +1,1 @@
+"""Image formats, one to a module. `debolt.files.pictures` chooses among them."""
