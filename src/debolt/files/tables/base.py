@@ -3,7 +3,7 @@
 import csv
 import re
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from debolt.arrays import Array
 from debolt.columns import in_brief
 from debolt.errors import InputError
 from debolt.files import stand_ins
-from debolt.files.tables import cells
+from debolt.files.tables import cells, editing
 from debolt.files.tables.column import Column, Reading, as_strings, is_number, is_string
-from debolt.files.tables.digits import rounded
+from debolt.files.tables.conversion import as_numbers
 from debolt.kinds import why_not_categories
 
 _IDENTIFIER_NAME = re.compile(
@@ -78,7 +78,7 @@ class Table(ABC):
 
     def cells(self, column: int) -> Column:
         if column not in self._columns:
-            self._columns[column] = self._column(column, self._array(column))
+            self._columns[column] = self._column(column, self._array(column), self.reading)
         return self._columns[column]
 
     def column(self, name: str, needed_by: str = "") -> int:
@@ -204,23 +204,29 @@ class Table(ABC):
             own: pa.nulls(self.rows, pa.float64()) for own in others if self.why_not_data(own) in (None, "formulas")
         }
 
-    def typed(self, column: int, edits: Edits) -> Any:
-        """With numbers that are spelt as text made numbers, for a format that has types."""
-        own = self._column(column, edits[column]) if column in edits else self.cells(column)
-        if not is_string(own.array) or own.symbol or self.why_not_data(column) is not None:
-            return own.array
-        with suppress(InputError):
-            if own.quick is not None or not (own.sides.any() or cells.WORDS.keys() & {*own.plain}):
-                whole = not np.nansum(own.numbers % 1) and not any(own.mark in text for text in own.some)
-                array = pa.array(own.numbers, from_pandas=True)
-                return array.cast(pa.int64()) if whole and not (np.abs(own.numbers) > 1e15).any() else array
-        return own.array
+    def typed(self, column: int, edits: Edits) -> pa.Array:
+        """Return a column, with any edits, for a format that has types. Text that spells numbers becomes numbers."""
+        array = edits.get(column, self.cells(column).array)
+        if not self.spells_numbers or not is_string(array):
+            return array
+        if column not in edits and self.is_text(column):
+            return array
+        # A numeric code for a missing value that is still there wasn't modelled, or is a new value.
+        words = tuple(code for code in self.reading.blanks if not cells.is_value(cells.plain(code)))
+        if column in edits or words != self.reading.blanks:
+            return as_numbers(self._column(column, array, replace(self.reading, blanks=words)))
+        return as_numbers(self.cells(column))
 
-    def _column(self, column: int, array: Any) -> Column:
+    @property
+    def spells_numbers(self) -> bool:
+        """Whether its text may stand for numbers, as it does in a data frame's column of mixed objects."""
+        return hasattr(self, "frame")
+
+    def _column(self, column: int, array: Any, reading: Reading) -> Column:
         def where(row: int) -> str:
             return f"{self._line(row)}, column {self.names[column]!r}"
 
-        return Column(array, self.reading, self.separator, where, lambda: self._usual_mark)
+        return Column(array, reading, self.separator, where, lambda: self._usual_mark)
 
     def _names_rows(self, column: int) -> bool:
         name = self.names[column]
@@ -263,33 +269,25 @@ class Table(ABC):
         texts = (text for own in data for text in (own.plain if own.quick is None else own.some))
         return cells.decimal_mark(texts, self.separator)[0]
 
-    def _edited(self, column: int, new: Array, bits: list[int], same_quantity: bool, for_people: bool) -> Any:
-        own = self.cells(column)
+    def _edited(self, column: int, new: Array, bits: list[int], same_quantity: bool, for_people: bool) -> pa.Array:
+        column_cells = self.cells(column)
         if new.dtype.kind not in "biuf" and any(isinstance(label, str) for label in new):
-            spelt = pa.array([str(label) for label in new], pa.string())
-            return pc.if_else(self.labels(column) != new, spelt, as_strings(own.array))
+            return editing.with_labels(column_cells, self.labels(column), new)
         new = new.astype(np.float64)
-        old = self.numbers([column], column in bits)[:, 0] if same_quantity else np.full(len(new), np.nan)
-        changed = (old != new) | (own.sides != 0) if same_quantity else old != new
+        if not same_quantity:
+            return editing.of_other_quantity(new, for_people, self._mark_for_new_numbers(column))
+        old = self.numbers([column], signed_bits=column in bits)[:, 0]
         if column in bits and np.isin(new, (0, 1)).all():
-            words = pa.array(self._spellings(column, old, bits))
-            spelt = words.take(new.astype(np.int8)).cast(own.array.type if own.array.type != pa.null() else pa.int8())
-            return pc.if_else(changed, spelt, own.array) if is_string(own.array) else spelt
-        whole = not (new % 1).any() and np.abs(new).max() < 1e15
-        array = pa.array(np.where(changed, rounded(new, old), new) if for_people and not whole else new)
-        if is_string(own.array):
-            mark = self._usual_mark or "." if self.is_text(column) else own.mark
-            spelt = (array.cast(pa.int64()) if whole else array).cast(pa.string())
-            spelt = pc.replace_substring(spelt, ".", mark) if mark != "." else spelt
-            if same_quantity and own.symbol:
-                spelt = pc.replace_substring_regex(spelt, "^(-?)(.+)", r"\1{}\2{}".format(*own.symbols))
-            return pc.if_else(changed, spelt, own.array.cast(pa.string()))
-        with suppress(pa.ArrowInvalid):  # Its own type is kept, unless that would round away the changes.
-            if same_quantity and (whole or pa.types.is_float32(own.array.type)) and is_number(own.array):
-                kept = array.cast(own.array.type)
-                lost = np.abs(kept.cast(pa.float64(), safe=False).to_numpy() - array.to_numpy())
-                return kept if lost.sum() <= 0.02 * np.nansum(np.abs(np.nan_to_num(old) - new)) else array
-        return array
+            return editing.with_bits(column_cells, old, new, self._spellings(column, old, bits))
+        return editing.with_numbers(column_cells, old, new, for_people)
+
+    def _mark_for_new_numbers(self, column: int) -> str | None:
+        """Return the decimal mark with which to spell numbers in this column, or None if they needn't be spelt."""
+        if not self.spells_numbers or not is_string(self.cells(column).array):
+            return None
+        if self.is_text(column):
+            return self._usual_mark or "."
+        return self.cells(column).mark
 
     def _spellings(self, column: int, old: Array, columns: list[int]) -> tuple[str, str]:
         distinct, codes = self.cells(column).coded

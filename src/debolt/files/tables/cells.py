@@ -14,6 +14,7 @@ TEXT_BLANKS = BLANKS - {"none", "nil", "-", "--", "—", "–"}
 WORD_PAIRS = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"), ("off", "on"))
 WORDS = {word: bit for pair in WORD_PAIRS for bit, word in enumerate(pair)}
 
+_OTHER_MARK = {".": ",", ",": "."}
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
 _NUMBER_LIKE = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
@@ -85,16 +86,28 @@ def number(text: str, decimal: str) -> float | None:
         return float("nan")
     if text in WORDS:
         return float(WORDS[text])
+    digits = number_text(text, decimal)
+    if digits is None:
+        return None
+    try:
+        return float(digits)
+    except ValueError:
+        return None
+
+
+def number_text(text: str, decimal: str) -> str | None:
+    """Respell a plain number with a decimal point and no marks between thousands. Return None for any other cell."""
     if not _NUMBER_LIKE.fullmatch(text):
         return None
-    thousands = "," if decimal == "." else "."
+    thousands = _OTHER_MARK.get(decimal, ".")
     whole, mark, fraction = text.partition(decimal)
     if thousands in whole and _GROUPED[thousands].fullmatch(whole):
         whole = whole.replace(thousands, "")
-    try:
-        return None if thousands in whole + fraction else float(f"{whole}{mark and '.'}{fraction}")
-    except ValueError:
+    if thousands in whole + fraction:
         return None
+    if not mark:
+        return whole
+    return f"{whole}.{fraction}"
 
 
 def bit_spellings(cells: list[str], values: list[float], signed: bool) -> tuple[str, str]:

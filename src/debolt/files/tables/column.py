@@ -73,13 +73,12 @@ class Column:
         """Its numbers, if every cell is plainly one or a blank."""
         array = self.array
         if is_string(array):
-            blank = pc.is_in(array := pc.utf8_trim_whitespace(array), pa.array([*_USUAL_BLANKS, *self.reading.blanks]))
-            array, (mark, doubt) = pc.if_else(blank, None, array), cells.decimal_mark(self.some, self.separator)
-            if (mark := self.reading.decimal or mark) == "," and not pc.any(pc.match_substring(array, ".")).as_py():
-                array = pc.replace_substring(array, ",", ".")
-            elif mark == "," or (mark is None and (doubt or self.separator == ";")):
-                return None
+            array = self._with_decimal_points()
+        elif pa.types.is_decimal(array.type):
+            array = array.cast(pa.string())  # Only from text does Arrow find the nearest float.
         elif not is_number(array):
+            return None
+        if array is None:
             return None
         try:
             values = pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -132,6 +131,28 @@ class Column:
             place = self.place(int(np.argmax(self.coded[1] == texts.index(doubt))))
             raise InputError(f"{place} could be a decimal or in thousands. Give --decimal , or --decimal .")
         return mark or "."
+
+    def number_texts(self) -> pa.Array:
+        """Return its numbers with all their digits, as text that Python would read, and nulls for missing values."""
+        if self.quick is None:
+            distinct = [cells.number_text(text, self.mark) for text in self.plain]
+            texts = pa.array(distinct, pa.string()).take(self.coded[1])
+        else:
+            texts = self._with_decimal_points().cast(pa.string())
+        return pc.if_else(np.isnan(self.numbers), None, texts)
+
+    def _with_decimal_points(self) -> Any:
+        """Return its text with nulls for the usual missing values, or None if its marks need a closer look."""
+        texts = pc.utf8_trim_whitespace(self.array)
+        is_missing = pc.is_in(texts, pa.array([*_USUAL_BLANKS, *self.reading.blanks]))
+        texts = pc.if_else(is_missing, None, texts)
+        found_mark, doubt = cells.decimal_mark(self.some, self.separator)
+        mark = self.reading.decimal or found_mark
+        if mark == "," and not pc.any(pc.match_substring(texts, ".")).as_py():
+            return pc.replace_substring(texts, ",", ".")
+        if mark == "," or (mark is None and (doubt or self.separator == ";")):
+            return None
+        return texts
 
     def place(self, row: int) -> str:
         return f"{self.where(row)}: {as_strings(self.array[row : row + 1])[0].as_py()!r}"

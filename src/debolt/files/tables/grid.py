@@ -16,6 +16,8 @@ class GridTable(Table):
     turned: if it is transposed, the stored row that each column came from.
     """
 
+    spells_numbers = True
+
     def __init__(self, stored: Grid, reading: Reading) -> None:
         self.stored, self.grid, self.turned = stored, stored, None
         if reading.transposed:
