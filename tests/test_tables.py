@@ -92,7 +92,7 @@ def test_bits_however_spelt(tmp_path, text):
         ("", None, "no rows"),
         (b"a,b\n1,2\n\0,3\n", None, "isn't text in UTF-8"),
         ("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n", None, "--header yes or --header no"),
-        ("a\n" + "\n".join(["1.2", "-9999", "1.9", "0.4", "-9999", "2.2"]), None, "--blank -9999"),
+        ("a\n" + "\n".join(["1.2", "-9999", "1.9", "0.4", "-9999", "2.2"]), None, "blank=-9999"),
     ],
 )
 def test_doubt_is_a_message(tmp_path, text, noise, message):
@@ -147,7 +147,7 @@ def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):
 
 
 def test_a_lone_code_of_nines_is_refused(tmp_path):
-    with pytest.raises(InputError, match="--blank -99"):
+    with pytest.raises(InputError, match="blank=-99"):
         read(tmp_path, "a\n3.1\n2.9\n-99\n3.4\n2.5\n")
 
 
