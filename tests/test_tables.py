@@ -14,6 +14,7 @@ from pyarrow import parquet
 from conftest import clustered_points
 from debolt import InputError
 from debolt.channels import as_channel
+from debolt.files import stand_ins
 from debolt.files.tables import formats
 from debolt.files.tables.column import Reading
 from debolt.sources.reading import Instructions, read_source
@@ -136,6 +137,79 @@ def test_a_line_with_the_tables_shape_is_data(tmp_path, text, labels):
 )
 def test_an_empty_row_is_data_unless_it_is_layout(tmp_path, text, column):
     assert table_of(tmp_path, text).texts(0) == column
+
+
+GENERATOR = np.random.default_rng(0)
+AMOUNTS = GENERATOR.normal(75, 6, 40).round(1)
+DAYS = pd.Timestamp("2019-01-01") + pd.to_timedelta(GENERATOR.integers(0, 10**8, 40), "s")
+PHONES = GENERATOR.integers(2 * 10**9, 10**10, 40)
+
+
+def barcode(number):
+    weighted = sum(int(digit) * weight for digit, weight in zip(str(number), [1, 3] * 6, strict=True))
+    return number * 10 + -weighted % 10
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("x", [""] * 40, "all missing"),
+        ("x", ["NA"] * 40, "all missing"),
+        *(("x", DAYS.strftime(form), "dates") for form in ("%Y%m%d", "%Y%m%d%H%M", "%Y%m", "%y%m%d")),
+        ("x", DAYS.strftime("%d%m%Y").astype(int), "dates"),
+        ("x", [*DAYS.strftime("%Y%m%d.0")[:-1], 99999999], "dates"),
+        ("x", PHONES, "an identifier"),
+        ("x", [f"+49{number}" for number in PHONES], "an identifier"),
+        ("phone", 4155550000 + PHONES % 10**4, "an identifier"),
+        ("account_number", 10**5 + PHONES % 10**5, "an identifier"),
+        ("x", [barcode(978 * 10**9 + number % 10**6) for number in PHONES], "an identifier"),
+        ("x", GENERATOR.integers(-(2**62), 2**62, 40), "an identifier"),
+        ("x", np.arange(40), "an identifier"),
+        ("subject", np.arange(40) // 4 + 1, "an identifier"),
+        ("userId", PHONES % 7, "an identifier"),
+        ("price", GENERATOR.integers(100, 999, 40) * 10**6, None),
+        ("population", np.sort(GENERATOR.integers(10**9, 1.4 * 10**9, 40)), None),
+        ("revenue", (2e9 + (AMOUNTS - AMOUNTS.min()) / np.ptp(AMOUNTS) * 7e9).astype(int), None),
+        ("pressure", GENERATOR.integers(100_901, 100_930, 40), None),
+        ("mass", [f"{amount}e28" for amount in AMOUNTS], None),
+        ("year", np.arange(1981, 2021), None),
+        ("month", DAYS.strftime("%m"), None),
+        *(("time", DAYS.as_unit(unit).astype("int64"), None) for unit in ("s", "ms", "ns")),
+        *((name, PHONES % 12, None) for name in ("key", "subject", "index", "COVID")),
+    ],
+)
+def test_a_column_is_passed_over_only_on_the_evidence_of_its_values(tmp_path, name, values, reason):
+    cells = [*map(str, values)]
+    cells[7] = ""
+    lines = [f"{cell},{amount}" for cell, amount in zip(cells, AMOUNTS, strict=True)]
+    assert table_of(tmp_path, "\n".join([f"{name},amount", *lines])).why_not_data(0) == reason
+
+
+def test_a_subject_may_be_a_category(tmp_path):
+    assert table_of(tmp_path, "subject,a\n" + "Art,1\nHistory,2\n" * 5).why_not_categories(0) is None
+    assert table_of(tmp_path, "subject,a\n" + "S1,1\nS2,2\n" * 5).why_not_categories(0) == "an identifier"
+
+
+@pytest.mark.parametrize(
+    ("counts", "code"),
+    [
+        ({0: 7727, 1: 910, 2: 229, 3: 74, 4: 31, 5: 9, 6: 3, 7: 7, 8: 7, 9: 3, 10: 2, 13: 1}, None),
+        ({0: 230, 1: 38, 2: 28, 3: 1, 5: 1, 9: 2}, None),
+        ({20: 300, 25: 500, 30: 300, 68: 1, 92: 1, 99: 2}, None),
+        ({10: 300, 20: 500, 30: 300, 350: 1, 999: 1, 2600: 1}, None),
+        ({0.99: 30, 1.49: 30, 1.99: 20, 9.99: 2}, None),
+        ({1e4: 30, 2e4: 30, 5e4: 20, 1e7: 2}, None),
+        ({9: 5, 10: 9, 11: 5, 12: 2, -9999: 1}, "-9999"),
+        ({1: 30, 2: 30, 3: 20, 9: 2}, "9"),
+        ({1: 300, 2: 300, 3: 200, 97: 1, 99: 4}, "99"),
+        ({10: 300, 20: 500, 30: 300, 999: 40, 2600: 1}, "999"),
+        ({1.5: 3, 2.5: 3, 3.5: 3, 1e30: 2}, "1e\\+30"),
+    ],
+)
+def test_only_an_isolated_value_is_refused_as_a_code(counts, code):
+    values = np.repeat([*counts], [*counts.values()]).astype(float)
+    with pytest.raises(InputError, match=f"blank={code}\\.") if code else contextlib.nullcontext():
+        stand_ins.check_column(values, str)
 
 
 def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):

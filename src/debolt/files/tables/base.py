@@ -16,16 +16,12 @@ from debolt.arrays import Array
 from debolt.columns import in_brief
 from debolt.errors import InputError
 from debolt.files import stand_ins
-from debolt.files.tables import cells, editing
+from debolt.files.tables import cells, dates, editing, identifiers
 from debolt.files.tables.column import Column, Reading, as_strings, is_number, is_string
 from debolt.files.tables.conversion import as_numbers
 from debolt.kinds import why_not_categories
 
-_IDENTIFIER_NAME = re.compile(
-    r"(.*[ _.-])?(id|uuid|objid)|index|idx|key|unnamed: \d+|__index_level_\d+__|#|no\.?|row"
-    r"|respondent|participant|subject",
-    re.I,
-)
+_CODE = r"^\s*(0\d{2,}|\+\d{10,})\s*$"  # As 007 or +4930123456. Months and hours have two digits.
 _MOST_DISTINCT = 2000  # A column of more different texts than this is judged by some of them.
 
 DRAW = "draw"  # the column that numbers posterior draws
@@ -155,27 +151,32 @@ class Table(ABC):
         if values is None:
             numbers = [cells.number(text, ".") for text in own.plain]
             values = np.array([0.5 if number is None else number for number in numbers])[own.coded[1]]
-        if not len(values := values[values == values]):
-            empty = not any(own.plain)
-            if column in self._unnamed or (empty and not self.has_header and column == len(self.names) - 1):
-                return "empty"
-            # Beside labels, a column with nothing in it is more likely one for comments than one to fill.
-            return "all blank" if empty and any(map(self.is_text, range(len(self.names)))) else None
-        if not np.isfinite(values).all() or (values % 1).any() or values.min() < 0:
+        if np.isnan(values).all():
+            is_margin = column in self._unnamed or (not self.has_header and column == len(self.names) - 1)
+            return "empty" if is_margin else "all missing"
+        if np.isinf(values).any() or np.nansum(values % 1):
             return None
-        if is_string(own.array) and pc.any(pc.match_substring_regex(own.array, r"^\s*0\d+\s*$")).as_py():
-            return "an identifier"  # such as 007
-        distinct = np.unique(values)
-        counting = np.ptp(distinct) == len(values) - 1 or (column == 0 and (np.diff(values) > 0).all())
-        serial = len(values) >= 8 and (
-            distinct[0] > 1e15 or (len(distinct) == len(values) and (counting or distinct[0] > 1e12))
+        return self._why_not_quantity(column, values)
+
+    def _why_not_quantity(self, column: int, values: Array) -> str | None:
+        """For a column of whole numbers."""
+        column_cells = self.cells(column)
+        has_all_digits = pa.types.is_integer(column_cells.array.type) or all(
+            "e" not in text for text in column_cells.some if text not in cells.BLANKS
         )
-        serial |= len(distinct) == len(values) and bool(re.search(r"[ _.-](index|idx|key)$", self.names[column], re.I))
-        return "an identifier" if distinct[-1] > 1 and (self._names_rows(column) or serial) else None
+        numbers = identifiers.WholeNumbers(values, column == 0, has_all_digits)
+        if dates.are_dates(numbers.distinct):
+            return "dates"
+        if is_string(column_cells.array) and pc.any(pc.match_substring_regex(column_cells.array, _CODE)).as_py():
+            return "an identifier"
+        others = (self.cells(other).quick for other in range(len(self.names)) if other != column)
+        if numbers.identify(self._hint(column), (other for other in others if other is not None)):
+            return "an identifier"
+        return None
 
     def why_not_categories(self, column: int) -> str | None:
         """For a column of text."""
-        if self._names_rows(column):
+        if identifiers.labels_identify(self._hint(column), [*set(self.cells(column).some) - cells.BLANKS]):
             return "an identifier"
         if len(self.cells(column).coded[0]) > _MOST_DISTINCT:
             return why_not_categories(len(self.cells(column).coded[0]), self.rows)
@@ -228,9 +229,10 @@ class Table(ABC):
 
         return Column(array, reading, self.separator, where, lambda: self._usual_mark)
 
-    def _names_rows(self, column: int) -> bool:
-        name = self.names[column]
-        return bool(column in self._unnamed or _IDENTIFIER_NAME.fullmatch(name) or name.endswith("ID"))
+    def _hint(self, column: int) -> identifiers.Hint:
+        if column in self._unnamed:
+            return identifiers.Hint.CLEAR
+        return identifiers.hint_of(self.names[column])
 
     def _is_padded(self, column: int) -> bool:
         """Whether it has long codes of one width, such as postcodes, whose leading zeros no number would keep."""
