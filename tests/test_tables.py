@@ -92,7 +92,7 @@ def test_bits_however_spelt(tmp_path, text):
         ("a,b\n", None, "no rows"),
         ("", None, "no rows"),
         (b"a,b\n1,2\n\0,3\n", None, "isn't text in UTF-8"),
-        ("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n", None, "--header yes or --header no"),
+        ("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n", None, "header=True or header=False"),
         ("a\n" + "\n".join(["1.2", "-9999", "1.9", "0.4", "-9999", "2.2"]), None, "blank=-9999"),
     ],
 )

@@ -20,6 +20,7 @@ from debolt.files.tables import cells, dates, editing, identifiers
 from debolt.files.tables.column import Column, Reading, as_strings, is_number, is_string
 from debolt.files.tables.conversion import as_numbers
 from debolt.kinds import why_not_categories
+from debolt.options import option
 
 _CODE = r"^\s*(0\d{2,}|\+\d{10,})\s*$"  # As 007 or +4930123456. Months and hours have two digits.
 _MOST_DISTINCT = 2000  # A column of more different texts than this is judged by some of them.
@@ -124,7 +125,7 @@ class Table(ABC):
             row, at = np.argwhere(wrong)[0]
             raise InputError(
                 f"{self.place(row, columns[at])} isn't binary (0/1, yes/no, true/false or ±1). Pick the binary "
-                "columns with --columns, or name a stand-in for a blank with --blank."
+                f"columns with {option('columns')}, or name a missing-value code with {option('blank')}."
             )
 
     def check_symbols(self, columns: list[int], allowed: str = "") -> None:

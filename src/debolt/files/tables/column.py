@@ -14,6 +14,7 @@ from debolt import progress
 from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files.tables import cells
+from debolt.options import option
 
 _SAMPLE = 200
 _USUAL_BLANKS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "?", ".", "-", "--"]
@@ -96,8 +97,8 @@ class Column:
             if value is None or np.isinf(value):
                 problem = "is infinite" if value else "isn't a number, a limit such as <0.3, a bit or a blank"
                 raise InputError(
-                    f"{self.place(int(np.argmax(codes == code)))} {problem}. Mend it, name it with --blank, "
-                    "or leave the column out with --columns."
+                    f"{self.place(int(np.argmax(codes == code)))} {problem}. Mend it, name it with {option('blank')}, "
+                    f"or leave the column out with {option('columns')}."
                 )
         return self._blanked(np.array(parsed))[codes]
 
@@ -117,7 +118,8 @@ class Column:
         elif cells.has_namibia(distinct) and "na" not in map(cells.plain, self.reading.blanks):
             blanks -= {"na"}
             place = self.place(int(np.argmax(codes == distinct.index("NA"))))
-            progress.note(f"{place} is taken for a code like the others. If it is a blank, give --blank NA.")
+            remedy = option("blank", "NA")
+            progress.note(f"{place} is taken for a code like the others. If it is a missing value, give {remedy}.")
         return np.array([None if cells.plain(text) in blanks else text.strip() for text in distinct], object)[codes]
 
     @cached_property
@@ -129,7 +131,8 @@ class Column:
         mark = self.reading.decimal or own or ("." if dotted else self.usual_mark())
         if mark is None and doubt is not None:
             place = self.place(int(np.argmax(self.coded[1] == texts.index(doubt))))
-            raise InputError(f"{place} could be a decimal or in thousands. Give --decimal , or --decimal .")
+            remedy = f"{option('decimal', ',')} or {option('decimal', '.')}"
+            raise InputError(f"{place} could be a decimal or in thousands. Give {remedy}")
         return mark or "."
 
     def number_texts(self) -> pa.Array:

@@ -12,6 +12,7 @@ from debolt import progress
 from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files.tables.cells import BLANKS, WORDS, are_mostly_values, is_value, number, plain
+from debolt.options import option
 
 _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
 
@@ -228,7 +229,7 @@ class _Finder:
         if not settled and (by_design or (rounder and len(own) > 2) or (years and np.ptp(known) > 500)):
             raise InputError(
                 f"{self._grid.source}, line {self._grid.lines[row]}: these numbers may be the columns' names, or "
-                "data. Give --header yes or --header no."
+                f"data. Give {option('header', True)} or {option('header', False)}."
             )
         return False
 
