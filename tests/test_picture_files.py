@@ -303,7 +303,20 @@ def test_a_makers_note_stays_where_its_offsets_expect_it(folder):
     copy(folder / "camera.jpg", folder / "out.jpg")
     with Image.open(folder / "camera.jpg") as before, Image.open(folder / "out.jpg") as after:
         assert after.getexif().get_ifd(34665)[37500] == b"a note with offsets"
-        assert after.info["exif"].index(b"a note") == before.info["exif"].index(b"a note")
+        offset = before.info["exif"].index(b"a note")
+        assert after.info["exif"].index(b"a note") == offset
+    copy(folder / "camera.jpg", folder / "out.tif")
+    assert (folder / "out.tif").read_bytes().index(b"a note") == offset - len(b"Exif\0\0")
+    with Image.open(folder / "out.tif") as image:
+        assert image.getexif().get_ifd(34665)[37500] == b"a note with offsets"
+        np.testing.assert_array_equal(image, read_picture(folder / "camera.jpg").pixels)
+
+
+def test_a_makers_note_that_cannot_stay_is_named(folder):
+    exif = Image.Exif()
+    exif.update({270: "long" * 20000, 34665: {37500: b"a note with offsets"}})
+    Image.fromarray(RGB).save(folder / "far.png", exif=exif)
+    assert copy(folder / "far.png", folder / "out.png") == "the camera maker's note"
 
 
 def test_metadata_that_is_too_large_or_damaged_is_named(folder):
@@ -431,7 +444,9 @@ def write_ome_pair(folder, planes):
             f'UUID="urn:uuid:{channel}"><Image ID="Image:0" Name="Cells"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" '
             f'Type="uint16" SizeX="48" SizeY="40" SizeC="2" SizeZ="1" SizeT="1">{entries}</Pixels></Image></OME>'
         )
-        tifffile.imwrite(folder / f"c{channel}.ome.tif", plane, description=xml, metadata=None)
+        tifffile.imwrite(
+            folder / f"c{channel}.ome.tif", plane, description=xml, metadata=None, software=f"Camera {channel}"
+        )
 
 
 @pytest.mark.parametrize("name", ["c0.ome.tif", "c1.ome.tif"])
@@ -446,7 +461,9 @@ def test_an_ome_output_stands_alone(tmp_path, name):
     with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
         assert (file.series[0].kind, file.series[0].axes, file.series[0].name) == ("ome", "CYX", "Cells")
         np.testing.assert_array_equal(file.asarray(), planes)
-        assert "uuid" not in file.ome_metadata.lower()
+    assert b"uuid" not in (tmp_path / "out.ome.tif").read_bytes().lower()
+    with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
+        assert [page.software for page in file.pages] == ["Camera 0", "Camera 1"]
 
 
 def test_the_files_of_one_ome_image_are_denoised_once_and_never_overwritten(debolt):

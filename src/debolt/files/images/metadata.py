@@ -122,7 +122,8 @@ class Metadata:
             exif = tags.unpack_exif(block)
         except ValueError:
             return self.leaving_behind("Exif that can't be read")
-        return replace(self, exif=exif.without(STORAGE_TAGS), dpi=self.dpi or dpi_of(exif))
+        exif, lost = tags.with_portable_maker_note(exif.without(STORAGE_TAGS))
+        return replace(self, exif=exif, dpi=self.dpi or dpi_of(exif)).leaving_behind(*lost)
 
     def with_xmp(self, xmp: bytes) -> Self:
         """Return a copy with this XMP packet, less the properties that would be untrue of an output."""

@@ -29,7 +29,8 @@ _PARSED_CHUNKS = (b"iCCP", b"eXIf", b"cICP")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 _XMP_KEY = "XML:com.adobe.xmp"
 _RAW_EXIF_KEYS = ("Raw profile type exif", "Raw profile type APP1")  # ImageMagick's, from before PNG had eXIf
-_PARSED_TEXTS = (_XMP_KEY, "Comment", "exif", *_RAW_EXIF_KEYS)
+_RAW_XMP_KEY = "Raw profile type xmp"
+_PARSED_TEXTS = (_XMP_KEY, _RAW_XMP_KEY, "Comment", "exif", *_RAW_EXIF_KEYS)
 
 # The standard chunks that stay true of new pixels. Of the others, a chunk's name says whether it is safe to copy.
 _CHUNK_NAMES = {
@@ -93,10 +94,16 @@ def _read_metadata(image: Image.Image) -> Metadata:
     metadata = replace(pillow.read_metadata(image), comment=texts.get("Comment", "").encode())
     for key in _RAW_EXIF_KEYS:
         if key in texts and not metadata.exif.tags:
-            hex_digits = "".join(texts[key].split()[2:])  # They follow the profile's name and its length.
-            pairs = re.findall("[0-9a-fA-F]{2}", hex_digits)
-            metadata = metadata.with_exif_block(bytes.fromhex("".join(pairs)))
+            metadata = metadata.with_exif_block(_raw_profile(texts[key]))
+    if _RAW_XMP_KEY in texts and not metadata.xmp:
+        metadata = metadata.with_xmp(_raw_profile(texts[_RAW_XMP_KEY]))
     return metadata
+
+
+def _raw_profile(text: str) -> bytes:
+    """Decode the hexadecimal digits that follow a profile's name and its length."""
+    digits = "".join(text.split()[2:])
+    return bytes.fromhex("".join(re.findall("[0-9a-fA-F]{2}", digits)))
 
 
 def _with_chunks(picture: Picture, chunks: list[tuple[bytes, bytes]]) -> Metadata:

@@ -6,7 +6,7 @@ can't write the nested directories in which cameras put their settings.
 
 import io
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Self
 
@@ -19,6 +19,7 @@ LONG = 4
 RATIONAL = 5
 UNDEFINED = 7
 POINTER_TYPES = (13, 18)
+PADDING_TAG = 59932
 
 # The struct code of one value, for each of TIFF's types.
 _VALUE_CODES = {
@@ -44,6 +45,10 @@ _VALUE_CODES = {
 _NESTED: dict[int | None, tuple[int, ...]] = {None: (IFD.Exif, IFD.GPSInfo), IFD.Exif: (IFD.Interop,)}
 _CLASSIC_VERSION = 42
 _BIGTIFF_VERSION = 43
+_LONGEST_HEADER = 16
+# These makers' notes count their offsets from their own start.
+_MOVABLE_MAKER_NOTES = (b"Nikon\0\2", b"Apple iOS", b"FUJIFILM", b"OLYMPUS\0", b"OM SYSTEM", b"PENTAX \0")
+_MAX_ROOM = 2**16  # Cameras keep their notes within this much, since that is all that a JPEG's Exif block can hold.
 
 
 @dataclass(frozen=True)
@@ -150,18 +155,21 @@ class _Dialect:
 
 
 def read_directories(file: BinaryIO, offsets: Iterable[int]) -> list[Directory]:
-    """Read the directories at these offsets of a TIFF file."""
+    """Read the directories at these offsets of a TIFF file. An offset of zero stands for a page with none."""
     dialect, _ = _read_header(file)
-    return [_read_directory(file, dialect, offset) for offset in offsets]
+    return [_read_directory(file, dialect, offset) if offset else Directory() for offset in offsets]
 
 
-def add_to_pages(file: BinaryIO, additions: Iterable[Directory]) -> None:
+def add_to_pages(file: BinaryIO, additions: Sequence[Directory]) -> None:
     """Give the pages of a TIFF file more tags.
 
     Each enlarged directory is appended to the file and linked in place of the first, so no pixel moves.
+    The first page must have a padding tag of `room_for` its additions, whose place the maker's note takes.
     """
     dialect, offset = _read_header(file)
     link_position = dialect.offset_size
+    additions = [addition.in_byteorder(dialect.byteorder) for addition in additions]
+    maker_note = _anchored_maker_note(additions[0])
     for addition in additions:
         file.seek(offset)
         (n_tags,) = dialect.read(file, dialect.count_code)
@@ -169,17 +177,27 @@ def add_to_pages(file: BinaryIO, additions: Iterable[Directory]) -> None:
         file.seek(next_link_position)
         (next_offset,) = dialect.read(file, dialect.offset_code)
         if addition.tags:
-            added_tags = addition.in_byteorder(dialect.byteorder).tags
-            directory = _read_directory(file, dialect, offset).with_tags(added_tags)
+            directory = _read_directory(file, dialect, offset).without([PADDING_TAG]).with_tags(addition.tags)
             end = file.seek(0, io.SEEK_END)
             start = end + end % 2
             file.seek(start)
-            file.write(_pack_directory(directory, dialect, start, next_offset))
+            file.write(_pack_directory(directory, dialect, start, next_offset, placed=maker_note))
             file.seek(link_position)
             file.write(dialect.pack(dialect.offset_code, start))
             next_link_position = start + dialect.table_size(len(directory.tags))
         link_position = next_link_position
         offset = next_offset
+    if maker_note is not None:
+        file.seek(maker_note.offset)
+        file.write(maker_note.data)
+
+
+def room_for(directory: Directory) -> int:
+    """Return how many bytes at the start of a file must be free, for a maker's note to stay where it was."""
+    maker_note = _anchored_maker_note(directory)
+    if maker_note is None:
+        return 0
+    return maker_note.offset + len(maker_note.data)
 
 
 def unpack_exif(block: bytes) -> Directory:
@@ -197,21 +215,33 @@ def pack_exif(directory: Directory) -> bytes:
     dialect = _Dialect(directory.byteorder)
     header_size = 8
     body = b""
-    maker_note = _maker_note(directory)
-    if maker_note is not None and maker_note.offset >= header_size:
-        # Many makers' notes hold offsets from the start of the block, so the note has to stay where it was.
+    maker_note = _anchored_maker_note(directory)
+    if maker_note is not None:
         body = _padded(bytes(maker_note.offset - header_size) + maker_note.data)
     start = header_size + len(body)
     mark = {"<": b"II", ">": b"MM"}[directory.byteorder]
     header = mark + dialect.pack("HI", _CLASSIC_VERSION, start)
-    return header + body + _pack_directory(directory, dialect, start, placed=maker_note if body else None)
+    return header + body + _pack_directory(directory, dialect, start, placed=maker_note)
 
 
-def _maker_note(directory: Directory) -> Tag | None:
+def with_portable_maker_note(directory: Directory) -> tuple[Directory, list[str]]:
+    """Drop a maker's note that can neither move nor stay where it is, and name it if so."""
+    camera = directory.get(IFD.Exif)
+    if camera is None or camera.nested is None or room_for(directory) <= _MAX_ROOM:
+        return directory, []
+    camera = replace(camera, nested=camera.nested.without([Base.MakerNote]))
+    return directory.with_tags([camera]), ["the camera maker's note"]
+
+
+def _anchored_maker_note(directory: Directory) -> Tag | None:
+    """Return the maker's note if it has to stay where it was, as most do: they hold offsets from the file's start."""
     camera = directory.get(IFD.Exif)
     if camera is None or camera.nested is None:
         return None
-    return camera.nested.get(Base.MakerNote)
+    note = camera.nested.get(Base.MakerNote)
+    if note is None or note.offset < _LONGEST_HEADER or note.data.startswith(_MOVABLE_MAKER_NOTES):
+        return None
+    return note
 
 
 def _read_header(file: BinaryIO) -> tuple[_Dialect, int]:

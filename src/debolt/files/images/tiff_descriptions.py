@@ -30,11 +30,6 @@ def names_of_contents(directory: Directory) -> list[str]:
     return names
 
 
-def refers_to_other_metadata(directory: Directory) -> bool:
-    """Tell whether the OME metadata is only a pointer to another file, which describes the input's files."""
-    return any(_is_ome(tag.data) and b"BinaryOnly" in tag.data for tag in filter(is_structural, directory.tags))
-
-
 def updated(directory: Directory, picture: Picture, layout: Layout, pages_per_series: int) -> Directory:
     """Make the descriptions on the first page of a series true of the file that is being written."""
     descriptions = [tag for tag in directory.tags if tag.code == Base.ImageDescription]

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,14 @@ from debolt.errors import InputError
 from debolt.files.images import tags, tiff_descriptions
 from debolt.files.images.metadata import RESOLUTION_TAGS, STORAGE_TAGS, Block, Metadata, dpi_of
 from debolt.files.images.picture import Picture, check_size
-from debolt.files.images.tags import Directory
+from debolt.files.images.tags import Directory, Tag
 from debolt.files.images.tiff_layout import GEO_TAGS, NO_DATA_TAG, Layout
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 _COLOUR_MODELS = ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE", "SEPARATED")
+_WRITTEN_CONVENTIONS = ("ome", "imagej", "shaped")
 _JPEG_COMPRESSIONS = (6, 7)  # Their decoder turns YCbCr into RGB.
 _GDAL_METADATA_TAG = 42112
 _GDAL_STATISTICS = re.compile(rb'[ \t]*<Item name="STATISTICS_[^>]*>[^<]*</Item>\n?')
@@ -51,16 +53,22 @@ def read(path: Path) -> Picture:
     """Read every full-size image of a TIFF, as one image or one stack."""
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
+    # Micro-Manager's index can't be written, so its files are read by their OME metadata, which can.
+    with tifffile.TiffFile(path, is_mmstack=False) as file:
         all_series = _full_size_series(file, path)
         page = all_series[0].keyframe
         check_size(path, len(all_series) * math.prod(all_series[0].shape) // page.samplesperpixel)
-        companions = _companions(file, all_series, path)
-        page_tags = _read_page_tags(file, all_series, path)
-        layout = _layout(file, all_series, page_tags, path)
-        metadata = _metadata(page_tags[0][0], layout).leaving_behind(*_left_behind(file, all_series, page_tags))
+        locations = [_page_locations(series, path) for series in all_series]
+        stored_tags = [_read_page_tags(pages) for pages in locations]
+        page_tags, lost = _carried_tags(file, all_series[0].kind, stored_tags)
+        if _has_levels(file, all_series, stored_tags[0][0]):
+            lost.append("the levels of lower resolution")
+        layout = _layout(file, all_series[0], page_tags, path)
         stored = np.stack([series.asarray().reshape(layout.shape) for series in all_series])
         picture = _picture(layout.to_samples(stored), page, layout)
+        paths = {page_path for pages in locations for page_path, _ in pages}
+        companions = tuple(sorted(paths - {Path(file.filehandle.path)}))
+    metadata = _metadata(stored_tags[0][0], layout).leaving_behind(*lost)
     return replace(picture, metadata=metadata, companions=companions)
 
 
@@ -81,65 +89,52 @@ def _full_size_series(file: "TiffFile", path: Path) -> list["TiffPageSeries"]:
     return all_series
 
 
-def _companions(file: "TiffFile", all_series: list["TiffPageSeries"], path: Path) -> tuple[Path, ...]:
-    """List the other files that hold planes of the image. tifffile would take zeros for a plane that is missing."""
-    paths = set()
-    for series in all_series:
-        for page in series:
-            if page is None:
-                raise InputError(
-                    f"{path} lists planes that can't be found. If they are in other files, put those here."
-                )
-            if page.parent is not file:
-                paths.add(Path(page.parent.filehandle.path))
-    return tuple(sorted(paths))
+def _page_locations(series: "TiffPageSeries", path: Path) -> list[tuple[Path, int]]:
+    """List the file and the offset of each page. tifffile would take zeros for a plane that is missing."""
+    locations = []
+    for page in series:
+        if page is None:
+            raise InputError(f"{path} lists planes that can't be found. If they are in other files, put those here.")
+        locations.append((Path(page.parent.filehandle.path), page.offset))
+    return locations
 
 
-def _read_page_tags(file: "TiffFile", all_series: list["TiffPageSeries"], path: Path) -> list[list[Directory]]:
-    """Read the tags of each series' pages. The first page of the file stands in for a companion's first page."""
-    page_tags = []
-    with path.open("rb") as stream:
-        for series in all_series:
-            offsets = [page.offset for page in series if page is not None and page.parent is file and page.offset]
-            if len(offsets) < len(series):
-                offsets = [file.pages.first.offset]
-            page_tags.append(tags.read_directories(stream, offsets))
-        if file.is_ome:  # Its description is on the file's first page, which needn't be the image's.
-            (first,) = tags.read_directories(stream, [file.pages.first.offset])
-            page_tags[0][0] = page_tags[0][0].with_tags(first.only([Base.ImageDescription]).tags)
-    return page_tags
+def _read_page_tags(locations: list[tuple[Path, int]]) -> list[Directory]:
+    directories = []
+    for path, group in groupby(locations, key=lambda location: location[0]):
+        with path.open("rb") as stream:
+            directories += tags.read_directories(stream, [offset for _, offset in group])
+    return directories
+
+
+def _has_levels(file: "TiffFile", all_series: list["TiffPageSeries"], first_tags: Directory) -> bool:
+    has_reduced_series = any(series.keyframe.is_reduced and series not in all_series for series in file.series)
+    return has_reduced_series or all_series[0].is_pyramidal or first_tags.get(Base.SubIFDs) is not None
 
 
 def _layout(
-    file: "TiffFile", all_series: list["TiffPageSeries"], page_tags: list[list[Directory]], path: Path
+    file: "TiffFile", series: "TiffPageSeries", page_tags: tuple[tuple[Directory, ...], ...], path: Path
 ) -> Layout:
-    series = all_series[0]
     page = series.keyframe
     planarconfig = None
     if page.samplesperpixel > 1:
         planarconfig = {1: "contig", 2: "separate"}[page.planarconfig]
-    convention = _convention(series)
-    carried = [tuple(_carried(directory, convention) for directory in pages) for pages in page_tags]
-    carried[0] = (carried[0][0].without(_PROFILE_TAGS), *carried[0][1:])
+    convention = None
+    if series.kind in _WRITTEN_CONVENTIONS:
+        convention = series.kind
+    elif series.kind not in ("generic", "uniform"):
+        convention = "shaped"  # A maker's own record of the axes can't be written, so tifffile's takes its place.
     return Layout(
         axes=series.axes,
         shape=series.shape,
         photometric=_colour_model(page, path),
         planarconfig=planarconfig,
         extrasamples=tuple(map(int, page.extrasamples)),
-        page_tags=tuple(carried),
+        page_tags=page_tags,
         convention=convention,
         is_compressed=page.compression != 1 and convention != "imagej",  # ImageJ reads a stack as one run of bytes.
         mask=_mask(file, series),
     )
-
-
-def _convention(series: "TiffPageSeries") -> str | None:
-    if series.kind in ("ome", "imagej", "shaped"):
-        return series.kind
-    if series.kind in ("generic", "uniform"):
-        return None
-    return "shaped"  # A maker's own way of recording the axes can't be written, so tifffile's takes its place.
 
 
 def _colour_model(page: "TiffPage", path: Path) -> str:
@@ -164,34 +159,44 @@ def _mask(file: "TiffFile", series: "TiffPageSeries") -> Array | None:
     return None
 
 
-def _carried(directory: Directory, convention: str | None) -> Directory:
-    """Keep the tags of a page that will be true of the output's."""
+def _carried_tags(
+    file: "TiffFile", kind: str, stored_tags: list[list[Directory]]
+) -> tuple[tuple[tuple[Directory, ...], ...], list[str]]:
+    """Return the tags of each series' pages that will be true of the output, and names for the others."""
+    page_tags = []
+    lost = []
+    for directories in stored_tags:
+        pages = []
+        for directory in directories:
+            # tifffile describes each series on its first page. The others describe the whole file once.
+            keeps_structure = not pages and (kind == "shaped" or (kind == "imagej" and not page_tags))
+            carried, names = _carried(directory, keeps_structure)
+            pages.append(carried)
+            lost += names
+        page_tags.append(pages)
+    first = page_tags[0][0].without(_PROFILE_TAGS)
+    if kind == "ome":  # The XML may be on a page or in a file other than the image's first.
+        description = Tag(Base.ImageDescription, tags.ASCII, (file.ome_metadata or "").encode())
+        first = replace(first, tags=(description, *first.tags))
+    elif kind not in _WRITTEN_CONVENTIONS:
+        lost += tiff_descriptions.names_of_contents(stored_tags[0][0])
+    page_tags[0][0] = first
+    return tuple(map(tuple, page_tags)), list(dict.fromkeys(lost))
+
+
+def _carried(directory: Directory, keeps_structure: bool) -> tuple[Directory, list[str]]:
+    directory, lost = tags.with_portable_maker_note(directory.without(STORAGE_TAGS))
     kept = []
-    keeps_structure = convention is not None and not tiff_descriptions.refers_to_other_metadata(directory)
-    for tag in directory.without({*STORAGE_TAGS, *_UNMOVABLE_TAGS}).tags:
-        if tag.type in tags.POINTER_TYPES or (tiff_descriptions.is_structural(tag) and not keeps_structure):
-            continue
-        if tag.code == _GDAL_METADATA_TAG:
-            tag = replace(tag, data=_GDAL_STATISTICS.sub(b"", tag.data))
-        kept.append(tag)
-    return replace(directory, tags=tuple(kept))
-
-
-def _left_behind(file: "TiffFile", all_series: list["TiffPageSeries"], page_tags: list[list[Directory]]) -> list[str]:
-    """Name the parts of the file that `_carried` and `_full_size_series` pass over, other than its storage."""
-    first = page_tags[0][0]
-    names = []
-    for tag in first.without(STORAGE_TAGS).tags:
+    for tag in directory.tags:
         if tag.code in _UNMOVABLE_TAGS:
-            names.append(_UNMOVABLE_TAGS[tag.code])
+            lost.append(_UNMOVABLE_TAGS[tag.code])
         elif tag.type in tags.POINTER_TYPES:
-            names.append(_tag_name(tag.code))
-    if _convention(all_series[0]) is None or tiff_descriptions.refers_to_other_metadata(first):
-        names += tiff_descriptions.names_of_contents(first)
-    has_reduced_series = any(series.keyframe.is_reduced and series not in all_series for series in file.series)
-    if has_reduced_series or all_series[0].is_pyramidal or first.get(Base.SubIFDs):
-        names.append("the levels of lower resolution")
-    return names
+            lost.append(_tag_name(tag.code))
+        elif tag.code == _GDAL_METADATA_TAG:
+            kept.append(replace(tag, data=_GDAL_STATISTICS.sub(b"", tag.data)))
+        elif keeps_structure or not tiff_descriptions.is_structural(tag):
+            kept.append(tag)
+    return replace(directory, tags=tuple(kept)), lost
 
 
 def _metadata(first: Directory, layout: Layout) -> Metadata:

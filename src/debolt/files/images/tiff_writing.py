@@ -121,6 +121,10 @@ def _write_pixels(path: Path, stored: Array, bits: int, layout: Layout, byteorde
     """Write each series with no metadata, and return the number of pages that one takes."""
     import tifffile
 
+    padding = []
+    room = tags.room_for(layout.first_tags)
+    if room:
+        padding.append((tags.PADDING_TAG, tags.UNDEFINED, room, bytes(room), True))
     is_packed = stored.dtype.kind == "u" and bits < 8 * stored.itemsize
     compression = None
     if is_packed:  # tifffile can't compress packed bits, and scrambles them in a big-endian file.
@@ -140,7 +144,9 @@ def _write_pixels(path: Path, stored: Array, bits: int, layout: Layout, byteorde
                 compression=compression,
                 metadata=None,
                 software=False,
+                extratags=padding,
             )
+            padding = []
         if layout.mask is not None:
             writer.write(layout.mask, subfiletype=_MASK_SUBFILE, compression="zlib", metadata=None, software=False)
     with tifffile.TiffFile(path) as file:
