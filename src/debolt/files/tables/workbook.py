@@ -1,207 +1,239 @@
-"""Excel workbooks. One is written back by changing its cells' XML, which leaves all else as it was."""
+"""A workbook's sheet as a table. It is written back by changing cells in a copy, which leaves all else as it was."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
-from zipfile import ZIP_DEFLATED, ZipFile
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from debolt import progress
 from debolt.errors import InputError
 from debolt.files.tables.base import Edits, check_size
-from debolt.files.tables.column import Reading, as_array, as_strings
+from debolt.files.tables.column import Reading, as_array, as_strings, is_string
 from debolt.files.tables.grid import GridTable
 from debolt.files.tables.layout import Grid
+from debolt.files.workbooks.cells import UNSPELLABLE, CellValue, Change, Place, as_typed_array
+
+if TYPE_CHECKING:
+    from debolt.files.workbooks.reading import Sheet
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls")
 
-_CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f]")
+# Excel's limits
+_MOST_ROWS = 2**20
+_MOST_COLUMNS = 2**14
+_MOST_CHARACTERS = 2**15 - 1
+
+# Numbers as Arrow spells them. A code such as 007 isn't one.
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
+_DECIMAL = re.compile(rf"{_INTEGER.pattern}(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
 class WorkbookTable(GridTable):
+    """The table in one sheet of a .xlsx, .xlsm or .xls file."""
+
     def __init__(self, path: Path, tab: str | None, reading: Reading) -> None:
         self._path = path
-        grid, self._tab, self._rows, self._hidden = read_grid(path, tab)
+        self._suffix = path.suffix.lower()
+        grid, self._sheet = read_grid(path, tab)
         super().__init__(grid, reading)
-        self._formulas = _formulas(path, self._tab) if path.suffix.lower() != ".xls" else set()
-        if self.turned is None:
-            self.above = self._rows[: self.body[0]] or self.above
+        if self.turned is None:  # Titles and totals keep their types.
+            self.above = self._sheet.rows[: self.body[0]] or self.above
+            self.below = self._sheet.rows[self.body[-1] + 1 :]
 
     def why_not_data(self, column: int) -> str | None:
-        """A formula follows from other cells, and would be lost."""
-        worked = [own for own in range(len(self.names)) if self._place(self.rows // 2, own) in self._formulas]
-        reason = super().why_not_data
-        if (
-            column in worked
-            and not reason(column)
-            and not all(own in worked or reason(own) for own in range(len(self.names)))
-        ):
+        """Pass a column of formulas through, since it follows from other cells, unless there is no other data."""
+        reason = super().why_not_data(column)
+        if reason is None and column in self._formula_columns and self._has_other_data:
             return "formulas"
-        return reason(column)
+        return reason
 
-    def typed(self, column: int, edits: Edits) -> Any:
-        places = (self._place(row, column) for row in range(self.rows))
-        own = as_array([None if (cell := self._rows[row][at]) == "" else cell for row, at in places])
-        if column not in edits and own.type != pa.string():
-            return own
-        return (
-            edits[column].cast(pa.bool_())
-            if own.type == pa.bool_() and {*as_strings(edits[column]).to_pylist()} <= {"True", "False"}
-            else super().typed(column, edits)
-        )
+    def typed(self, column: int, edits: Edits) -> pa.Array:
+        """Return a column in its cells' own type. One of several types is read as a column of text would be."""
+        values = self._values(column)
+        has_new_values = False
+        if column in edits:
+            for row, change in self._changed_rows(column, edits).items():
+                values[row] = change.value
+                has_new_values |= change.example is None
+        array = as_typed_array(values)
+        # New numbers are text only because of their spelling, such as a decimal comma.
+        if array is None or (is_string(array) and has_new_values):
+            return super().typed(column, edits)
+        return array
 
     def writes(self, path: Path) -> bool:
-        return path.suffix.lower() == self._path.suffix.lower() != ".xls"
+        """Return whether this is a workbook that the whole of the table's own can be copied into."""
+        if self._suffix == ".xls":
+            return path.suffix.lower() == ".xlsx"
+        return path.suffix.lower() in (".xlsx", ".xlsm")
 
     def write(self, path: Path, edits: Edits) -> None:
-        from lxml import etree
-
-        with ZipFile(self._path) as old, ZipFile(path, "w", ZIP_DEFLATED) as new:
-            part, parts = _part_of(old, self._tab), {}
-            parts[part] = sheet = _xml(old, part)
-            _set_cells(sheet.find("{*}sheetData"), dict(self._changes(edits)))
-            # The chain lists formulas that may be gone. Excel makes it anew, and works out those that are left again.
-            for name in ("[Content_Types].xml", "xl/_rels/workbook.xml.rels", "xl/workbook.xml"):
-                parts[name] = root = _xml(old, name)
-                root[:] = [own for own in root if not any("calcChain" in text for text in own.values())]
-                for own in root.iterfind("{*}calcPr"):
-                    own.set("fullCalcOnLoad", "1")
-            for name in (name for name in old.namelist() if name != "xl/calcChain.xml"):
-                edited = name in parts and etree.tostring(parts[name], encoding="UTF-8", standalone=True)
-                new.writestr(name, edited or old.read(name))
-
-    def _changes(self, edits: Edits) -> Iterator[tuple[tuple[int, int], Any]]:
+        """Write a copy of the workbook with these columns changed."""
+        changes: dict[Place, Change] = {}
         for column in edits:
-            pairs = zip(self.texts(column), as_strings(edits[column]).to_pylist(), strict=True)
-            for row, ((old, new), value) in enumerate(zip(pairs, self.typed(column, edits).to_pylist(), strict=True)):
-                if (place := self._place(row, column)) not in self._hidden and (old != new or place in self._formulas):
-                    yield place, value
+            changes |= self._changes(column, edits)
+        for place in self._sheet.covered_places():
+            changes.pop(place, None)
+        if self._suffix == ".xls":
+            self._write_values(path, changes)
+        else:
+            self._write_copy(path, changes)
 
-    def _place(self, row: int, column: int) -> tuple[int, int]:
-        """In the sheet, from 0."""
-        return (int(self.body[row]), column) if self.turned is None else (int(self.turned[column]), int(self.body[row]))
+    def _write_copy(self, path: Path, changes: dict[Place, Change]) -> None:
+        from debolt.files.workbooks import package
+        from debolt.files.workbooks.worksheet import Worksheet
+
+        with package.opened(self._path) as parts:
+            if changes:
+                Worksheet(parts.edit(parts.sheet_part(self._sheet.name)), str(self._path)).change(changes)
+                parts.recalculate_on_load()
+            lost_formulas = self._sheet.formulas.intersection(changes)
+            if lost_formulas:
+                parts.remove("calcChain")  # It lists the cells with formulas, and Excel makes it anew.
+                progress.note(f"Formulas in the modelled columns were replaced by values: {len(lost_formulas):,}.")
+            if path.suffix.lower() != self._suffix:
+                parts.declare_as(path.suffix.lower())
+                if path.suffix.lower() == ".xlsx" and parts.remove("vbaProject"):
+                    progress.note(f"A .xlsx file can't hold the macros of {self._path}. To keep them, write .xlsm.")
+            parts.save(path)
+
+    def _write_values(self, path: Path, changes: dict[Place, Change]) -> None:
+        from debolt.files.workbooks.reading import read_all_sheets
+        from debolt.files.workbooks.writing import NewWorkbook
+
+        book = NewWorkbook()
+        for sheet in read_all_sheets(self._path, check_size):
+            rows: list[list[CellValue | None]] = [list(row) for row in sheet.rows]
+            if sheet.name == self._sheet.name:
+                for (row, column), change in changes.items():
+                    rows[row][column] = change.value
+            book.add_sheet(rows, sheet.name, sheet.merged_ranges, sheet.is_visible)
+        book.save(path)
+        progress.note(f"Every sheet of {self._path} keeps its values, but not its formats, formulas or charts.")
+
+    def _changes(self, column: int, edits: Edits) -> dict[Place, Change]:
+        places = self._places(column)
+        changed_rows = self._changed_rows(column, edits)
+        changes = {places[row]: change for row, change in changed_rows.items()}
+
+        # In a column whose observed values were corrected, a formula would be worked out again and undo the result.
+        kept_formulas = self._sheet.formulas.intersection(places).difference(changes)
+        if kept_formulas and any(label is not None for label in self.labels(column)[list(changed_rows)]):
+            for place, value in zip(places, self._values(column), strict=True):
+                if place in kept_formulas:
+                    changes[place] = Change(value, place)
+        return changes
+
+    def _changed_rows(self, column: int, edits: Edits) -> dict[int, Change]:
+        """A new value that some cell of the column has already takes that cell's type."""
+        old_texts = self.texts(column)
+        new_texts = as_strings(edits[column]).to_pylist()
+        old_values = self._values(column)
+        places = self._places(column)
+        # Each text's first row, since a later one may be a cell that a merge covers.
+        example_rows = {text: row for row, text in reversed(list(enumerate(old_texts)))}
+
+        changes = {}
+        for row, (old_text, new_text) in enumerate(zip(old_texts, new_texts, strict=True)):
+            if new_text == old_text:
+                continue
+            if new_text in example_rows:
+                example_row = example_rows[new_text]
+                changes[row] = Change(old_values[example_row], places[example_row])
+            else:
+                changes[row] = Change(_value_of(new_text))
+        return changes
+
+    def _values(self, column: int) -> list[CellValue | None]:
+        values: list[CellValue | None] = []
+        for sheet_row, sheet_column in self._places(column):
+            value = self._sheet.rows[sheet_row][sheet_column]
+            values.append(None if value == "" else value)
+        return values
+
+    def _places(self, column: int) -> list[Place]:
+        """Return where a column's cells are in the sheet."""
+        if self.turned is None:
+            return [(sheet_row, column) for sheet_row in self.body.tolist()]
+        sheet_row = int(self.turned[column])
+        return [(sheet_row, sheet_column) for sheet_column in self.body.tolist()]
+
+    @cached_property
+    def _formula_columns(self) -> set[int]:
+        """The columns in which at least half the cells have formulas."""
+        columns = set()
+        if self._sheet.formulas:
+            for column in range(len(self.names)):
+                if 2 * len(self._sheet.formulas.intersection(self._places(column))) >= self.rows:
+                    columns.add(column)
+        return columns
+
+    @cached_property
+    def _has_other_data(self) -> bool:
+        other_columns = set(range(len(self.names))) - self._formula_columns
+        return any(GridTable.why_not_data(self, column) is None for column in other_columns)
 
 
-def read_grid(path: Path, tab: str | None) -> tuple[Grid, str, list[list[Any]], set[tuple[int, int]]]:
-    """With the sheet's name, its rows of values, and the places that merging hides."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def read_grid(path: Path, tab: str | None) -> tuple[Grid, "Sheet"]:
+    """Read a sheet, and return its cells as text and as values."""
+    from debolt.files.workbooks.reading import read_sheet
 
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = [
-                book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names if tab in (None, name)
-            ]
-            if len(filled := [own for own in sheets if own.end]) != 1:
-                names = [own.name for own in filled] or book.sheet_names
-                raise InputError(f"{path} has the sheets {names}: name one that has data, as in {path.name}:SHEET")
-    except CalamineError as error:
-        raise InputError(f"can't read {path} as a workbook: {error}") from None
-    check_size(path, *(last + 1 for last in filled[0].end or ()))
-    rows = [[*map(_whole, row)] for row in filled[0].to_python(skip_empty_area=False)]
-    hidden = set()
-    for (top, left), (bottom, right) in filled[0].merged_cell_ranges or ():
-        down, across = range(top, min(bottom + 1, len(rows))), range(left, min(right + 1, len(rows[0])))
-        hidden |= {(row, column) for row in down for column in across} - {(top, left)}
-        for row in down if across else ():  # A label that is merged down is that of each of its rows.
-            rows[row][left] = rows[top][left]
-    columns = [pa.array([*map(str, own)], pa.string()) for own in zip(*rows, strict=True)]
-    return (
-        Grid(str(path), columns, 1 + np.arange(len(rows)), np.full(len(rows), len(columns))),
-        filled[0].name,
-        rows,
-        hidden,
-    )
+    sheet = read_sheet(path, tab, check_size)
+    rows = sheet.rows
+    for (row, column), (top, left) in sheet.covered_places().items():
+        if column == left:  # A label that is merged down is that of each of its rows.
+            rows[row][column] = rows[top][left]
+    columns = [pa.array(list(map(str, values)), pa.string()) for values in zip(*rows, strict=True)]
+    line_numbers = 1 + np.arange(len(rows))
+    return Grid(str(path), columns, line_numbers, np.full(len(rows), len(columns))), sheet
 
 
-def check_writable(path: Path, rows: int, columns: list[Any]) -> None:
+def check_writable(path: Path, rows: int, columns: list[pa.Array]) -> None:
+    """Refuse a new workbook that can't have this name, this many rows or these columns."""
     if path.suffix.lower() != ".xlsx":
         raise InputError(f"{path} can't be written as {path.suffix}: name it .xlsx")
-    if rows > 2**20 or len(columns) > 2**14:
-        raise InputError(f"{path} would pass Excel's 1,048,576 rows or 16,384 columns: write CSV or Parquet")
-    for own in (own for own in columns if own.type == pa.string()):
-        if text := next((text for text in own.unique().to_pylist() if text and _CONTROL.search(text)), None):
+    if rows > _MOST_ROWS or len(columns) > _MOST_COLUMNS:
+        raise InputError(
+            f"{path} would pass Excel's {_MOST_ROWS:,} rows or {_MOST_COLUMNS:,} columns: write CSV or Parquet"
+        )
+    for column in columns:
+        texts = as_array(column)
+        if not is_string(texts):
+            continue
+        unspellable = texts.filter(pc.match_substring_regex(texts, UNSPELLABLE))
+        if len(unspellable):
+            text = unspellable[0].as_py()
             raise InputError(f"Excel can't hold {text!r}, so {path} can't be written: write CSV or Parquet")
+        if (pc.max(pc.utf8_length(texts)).as_py() or 0) > _MOST_CHARACTERS:
+            raise InputError(
+                f"{path} would have a cell that passes Excel's {_MOST_CHARACTERS:,} characters: write CSV or Parquet"
+            )
 
 
-def write(path: Path, above: list[list[Any]], columns: list[Any], below: list[list[Any]]) -> None:
-    import openpyxl
-    from openpyxl.cell import WriteOnlyCell
+def write(
+    path: Path, above: Sequence[Sequence[object]], columns: list[pa.Array], below: Sequence[Sequence[object]]
+) -> None:
+    """Write a new workbook, whose one sheet has these columns between the rows above and below them."""
+    from debolt.files.workbooks.writing import NewWorkbook
 
-    def cell(value: Any) -> Any:
-        # Excel keeps only 15 digits of a number, and has no time zones or lists.
-        long = isinstance(value, int) and abs(value) >= 10**15
-        if not (long or getattr(value, "tzinfo", None) or isinstance(value, str | list | dict | bytes)):
-            return value
-        own = WriteOnlyCell(sheet, str(value))
-        own.data_type = "s"  # or text that starts with = becomes a formula
-        return None if value == "" else own
-
-    sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
-    for row in (*above, *zip(*(own.to_pylist() for own in columns), strict=True), *below):
-        sheet.append([*map(cell, row)])
+    body = zip(*(column.to_pylist() for column in columns), strict=True)
+    book = NewWorkbook()
+    book.add_sheet(chain(above, body, below))
     book.save(path)
 
 
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
-
-
-def _xml(archive: ZipFile, name: str) -> Any:
-    from lxml import etree
-
-    return etree.fromstring(archive.read(name), etree.XMLParser(resolve_entities=False, huge_tree=True))
-
-
-def _part_of(archive: ZipFile, tab: str) -> str:
-    sheet = next(own for own in _xml(archive, "xl/workbook.xml").iter("{*}sheet") if own.get("name") == tab)
-    link = next(value for name, value in sheet.items() if name.endswith("}id"))
-    target = next(own.get("Target") for own in _xml(archive, "xl/_rels/workbook.xml.rels") if own.get("Id") == link)
-    return target[1:] if target.startswith("/") else f"xl/{target}"
-
-
-def _placed(data: Any) -> Iterator[tuple[int, Any, dict[int, Any]]]:
-    """Each row's place, its element, and its cells by place. One with no address follows the one before."""
-    from openpyxl.utils import coordinate_to_tuple
-
-    number = 0
-    for row in data.iterfind("{*}row"):
-        number, column, cells = int(row.get("r", number + 1)), 0, {}
-        for cell in row.iterfind("{*}c"):
-            column = coordinate_to_tuple(cell.get("r"))[1] if cell.get("r") else column + 1
-            cells[column - 1] = cell
-        yield number - 1, row, cells
-
-
-def _formulas(path: Path, tab: str) -> set[tuple[int, int]]:
-    with ZipFile(path) as archive:
-        if not re.search(rb"<(\w+:)?f[ >/]", archive.read(part := _part_of(archive, tab))):
-            return set()
-        rows = _placed(_xml(archive, part).find("{*}sheetData"))
-    found = {
-        (at, column): own for at, _, cells in rows for column, own in cells.items() if own.find("{*}f") is not None
-    }
-    if found and not any(own.findtext("{*}v") for own in found.values()):  # They would be read as blanks.
-        place = next(iter(found.values())).get("r")
-        raise InputError(f"{path}, cell {place}: this formula has no value yet. Open and save the file first.")
-    return set(found)
-
-
-def _set_cells(data: Any, values: dict[tuple[int, int], Any]) -> None:
-    from lxml.etree import SubElement
-    from openpyxl.utils import get_column_letter
-
-    space, columns = data.tag.removesuffix("sheetData"), sorted({column for _, column in values})
-    for at, row, cells in _placed(data):
-        for column in (column for column in columns if (at, column) in values):
-            value, cell = values[at, column], cells.setdefault(column, row.makeelement(f"{space}c"))
-            cell[:] = []
-            cell.set("t", "inlineStr" if isinstance(value, str) else "b" if isinstance(value, bool) else "n")
-            if isinstance(value, str):
-                SubElement(SubElement(cell, f"{space}is"), f"{space}t").text = value
-            elif value is not None:
-                SubElement(cell, f"{space}v").text = repr(1 * value)
-        for column, cell in cells.items():
-            cell.set("r", f"{get_column_letter(column + 1)}{at + 1}")
-        row[:] = [cells[column] for column in sorted(cells)]
+def _value_of(text: str) -> CellValue | None:
+    """Return a new cell's value: a number if it is spelt as a plain one, and otherwise its text."""
+    if not text:
+        return None
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    return text

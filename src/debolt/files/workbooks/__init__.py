@@ -1,0 +1,1 @@
+"""Excel workbooks: reading their cells, changing some in a copy of the file, and writing new ones."""
