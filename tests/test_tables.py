@@ -139,6 +139,22 @@ def test_an_empty_row_is_data_unless_it_is_layout(tmp_path, text, column):
     assert table_of(tmp_path, text).texts(0) == column
 
 
+@pytest.mark.parametrize(
+    ("text", "first", "count"),
+    [
+        ("s,a,b\nx,**,**\n" + "y,1,2\n" * 3, "x", 4),
+        ("s,a,b\nx,withheld,withheld\n" + "q,1,2\n" * 8 + "z,withheld,withheld\n", "x", 10),
+        ("s,a,b\nname,kg,m\n" + "y,1,2\n" * 3, "y", 3),
+        ("s,a,b\n,,$\n" + "q,1,2\n" * 3, "q", 3),
+        ("state,2018\nAlabama,R+27\nAlaska,R+15\n", "Alabama", 2),
+        ("s,a\rx,1\ry,2\n", "x", 2),
+    ],
+)
+def test_the_data_starts_just_below_the_headings(tmp_path, text, first, count):
+    table = table_of(tmp_path, text)
+    assert (table.texts(0)[0], table.rows) == (first, count)
+
+
 GENERATOR = np.random.default_rng(0)
 AMOUNTS = GENERATOR.normal(75, 6, 40).round(1)
 DAYS = pd.Timestamp("2019-01-01") + pd.to_timedelta(GENERATOR.integers(0, 10**8, 40), "s")

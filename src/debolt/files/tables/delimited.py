@@ -56,7 +56,7 @@ class DelimitedTable(GridTable):
         ]
         firsts = [separators.split_raw(own, self.separator) for own in lines.take(edges[body[:20]]).to_pylist()]
         cells = [[own for own in column if own.strip() not in ("", "NA")] for column in zip(*firsts, strict=False)]
-        quoted = frozenset(at for at, own in enumerate(cells) if own and all(cell[0] == '"' for cell in own))
+        quoted = frozenset(at for at, own in enumerate(cells) if _are_always_quoted(own, self.separator))
         self.style = replace(self.style, quoted=quoted)
 
     def writes(self, path: Path) -> bool:
@@ -66,10 +66,23 @@ class DelimitedTable(GridTable):
         write(path, self.style, self.as_stored(edits), self._others)
 
 
+def _are_always_quoted(cells: list[str], separator: str) -> bool:
+    """Return whether all these raw cells are in quotes, though some needn't be."""
+    if not all(cell.startswith('"') for cell in cells):
+        return False
+    return any(separator not in cell and '"' not in cell[1:-1] for cell in cells)
+
+
 def read_grid(path: Path) -> tuple[Grid, Style, Any]:
     """With the file's lines."""
     text, encoding = read_text(path)
-    newline = "\r\n" if "\r\n" in text[:100_000] else "\r" if "\n" not in text and "\r" in text else "\n"
+    newline = (
+        "\r\n"
+        if "\r\n" in text[:100_000]
+        else "\r"
+        if text.find("\n") in (-1, len(text) - 1) and "\r" in text
+        else "\n"
+    )
     lines, text = pa.array([(text.replace("\r", "\n") if newline == "\r" else text).removesuffix("\n")]), ""
     lines = pc.split_pattern(lines, "\n").flatten()
     is_marked = comments.marked_lines(lines)

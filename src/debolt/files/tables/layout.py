@@ -14,6 +14,8 @@ from debolt.errors import InputError
 from debolt.files.tables.cells import BLANKS, WORDS, are_mostly_values, is_value, number, plain
 from debolt.options import option
 
+_MOST_HEADINGS = 4  # Groups, names, descriptions and units.
+_MARK = re.compile(r"[*#†‡…._:~]+")  # These stand for withheld values, and are no units.
 _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
 
 
@@ -101,6 +103,8 @@ def _filled_layout(grid: Grid, told: bool | None) -> tuple[list[str], int, Array
         top = int(body[count - 1]) + 1
         best, body = max(body[:count], key=lambda row: len(set(finder.texts(row)) - {"", "-"})), body[count:]
         header = finder.names(best)
+        if count > 1:
+            progress.note(f"The {count} lines down to line {grid.lines[top - 1]} are taken for headings and units.")
     elif commented and told is not False:  # as NumPy writes it
         header = comment
     while len(body) > 2 and (kind := finder.footer(body)):
@@ -144,8 +148,10 @@ class _Finder:
         if not self._valued:  # A label that comes again in its column is no name.
             cells = zip(self._grid.columns, self._grid.row(row), strict=True)
             again = [pc.sum(pc.equal(column, cell)).as_py() > 1 for column, cell in cells]
-            pairs = zip(self.texts(row), again, strict=True)
-            has_value = any(is_value(text) and (repeats or text not in WORDS) for text, repeats in pairs)
+            has_value = any(
+                is_value(text) and (repeats or (text not in WORDS and any(map(is_value, later))))
+                for text, repeats, later in zip(self.texts(row), again, self._later, strict=True)
+            )
             return not has_value and not all(again)
         if words:  # Numbers can be names, such as years. Otherwise this is data with a slip, which reading will name.
             named = all(value.isdigit() and len(value) > 1 for value in values) and len(set(values)) == len(values)
@@ -155,7 +161,22 @@ class _Finder:
     def is_subheading(self, row: int) -> bool:
         """A row of units, or the names beneath a row of groups."""
         words, values = self._words_and_values(row)
-        return not values and (set(self.texts(row)) <= {"", "-"} or len(words) > 1 or any(w[0] in "([" for w in words))
+        if values or any(_MARK.fullmatch(word) for word in words) or self._words_recur(row):
+            return False
+        return set(self.texts(row)) <= {"", "-"} or len(words) > 1 or any(w[0] in "([" or w in "$€£¥₹%°" for w in words)
+
+    def _words_recur(self, row: int) -> bool:
+        """Return whether its words among values come again in their columns, as "withheld" does and a unit doesn't."""
+        cells = self._grid.row(row)
+        columns = [column for column in self._valued if plain(cells[column]) not in BLANKS]
+        return bool(columns) and all(self._is_in_lower_rows(row, column) for column in columns)
+
+    def _is_in_lower_rows(self, row: int, column: int) -> bool:
+        """Return whether a cell comes again, other than in a copy of the file's first lines."""
+        cells = self._grid.columns[column]
+        below_headings = cells[int(row) + _MOST_HEADINGS :]
+        is_repeated = pc.any(pc.equal(below_headings, cells[int(row)])).as_py()
+        return bool(is_repeated) and not pc.any(pc.equal(below_headings, cells[int(row) - 1])).as_py()
 
     def names(self, row: int) -> list[str]:
         names, width, grid = self._grid.row(row), self._grid.widths[row], self._grid
