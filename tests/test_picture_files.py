@@ -17,6 +17,7 @@ from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from test_pictures import error, noisy, scene
 
 from debolt.errors import InputError
+from debolt.files.images.tiff_writing import for_measurements
 from debolt.files.pictures import as_bilevel, check_writable, read_picture, write_picture
 from debolt.sources.no_data import mirrored_into
 
@@ -378,7 +379,7 @@ def test_a_gif_keeps_its_transparency(folder):
 
 
 def test_a_palette_tiff_with_alpha_is_read(folder):
-    image = Image.fromarray(np.dstack([GREY, HALF]), "PA")
+    image = Image.frombytes("PA", (48, 40), np.dstack([GREY, HALF]).tobytes())
     image.putpalette(np.random.default_rng(0).integers(0, 256, 768).tolist())
     image.save(folder / "palette.tif")
     copy(folder / "palette.tif", folder / "out.tif")
@@ -421,6 +422,22 @@ def test_every_page_of_a_tiff_keeps_its_tags(folder, pages, dtype, byteorder, bi
             assert {code for code in new.tags.keys() if code >= 60000} == set(tags)  # noqa: SIM118
             for code in tags:
                 assert (new.tags[code].dtype, new.tags[code].value) == (old.tags[code].dtype, old.tags[code].value)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "page_shape"),
+    [
+        ((9, 8, 1), {}, (9, 8)),
+        ((9, 8, 2), {"photometric": "minisblack", "extrasamples": [2]}, (9, 8)),
+        ((9, 8, 4), {"photometric": "rgb", "extrasamples": [0]}, (9, 8, 4)),
+    ],
+)
+def test_a_map_of_measurements_has_a_value_for_each_sample_but_alpha(folder, shape, options, page_shape):
+    tifffile.imwrite(folder / "samples.tif", np.zeros(shape, np.uint8), **options)
+    like = for_measurements(read_picture(folder / "samples.tif"))
+    values = np.random.default_rng(0).random(like.pixels.shape, np.float32)
+    write_picture(folder / "out.tif", like, values)
+    np.testing.assert_array_equal(tifffile.imread(folder / "out.tif", key=0), values.reshape(page_shape), strict=True)
 
 
 def test_descriptions_in_any_alphabet_are_kept(folder):

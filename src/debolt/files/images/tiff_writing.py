@@ -70,13 +70,13 @@ def for_measurements(picture: Picture) -> Picture:
         layout = layout.with_each_page(lambda page: page.with_tags([Tag(NO_DATA_TAG, tags.ASCII, b"nan\0")]))
     n_channels = picture.pixels.shape[-1]
     if layout.has_alpha:
-        layout = layout.with_sizes(S=n_channels)
+        layout = replace(layout.with_sizes(S=n_channels), extrasamples=layout.extrasamples[:-1])
     if n_channels == 1:
         layout = replace(layout, planarconfig=None)
     if layout.photometric != "RGB":
-        layout = replace(layout, photometric="MINISBLACK")
+        layout = replace(layout, photometric="MINISBLACK", extrasamples=())
     convention = layout.convention and "shaped"
-    layout = replace(layout, extrasamples=(), convention=convention, is_compressed=False, colormap=None, mask=None)
+    layout = replace(layout, convention=convention, is_compressed=False, colormap=None, mask=None)
     return Picture(pixels, layout=layout, no_data=picture.no_data)
 
 
@@ -131,6 +131,8 @@ def _write_pixels(path: Path, stored: Array, bits: int, layout: Layout, byteorde
         byteorder = "<"
     elif layout.is_compressed:
         compression = "zlib"
+    while stored.shape[-1] == 1 and layout.axes[stored.ndim - 2] != "X":  # tifffile would take it for the columns.
+        stored = stored[..., 0]
     is_big = stored.nbytes > _MAX_CLASSIC_BYTES
     with tifffile.TiffWriter(path, bigtiff=is_big, byteorder=byteorder, ome=False) as writer:  # type: ignore[arg-type]
         for series in stored:
