@@ -31,19 +31,16 @@ _PROPERTY_NAMES = {b"clli": "the light levels", b"mdcv": "the mastering display"
 
 def read(image: Image.Image, path: Path) -> Picture:
     """Read an AVIF in its own depth."""
+    import imagecodecs
+
     content = path.read_bytes()
     meta = dict(boxes.unpack(dict(boxes.unpack(content))[b"meta"][4:]))
     properties = _main_properties(meta)
     metadata = _with_properties(pillow.read_metadata(image), properties)
     if b"tmap" in meta[b"iinf"]:
         metadata = metadata.leaving_behind("the HDR gain map")
-    bits = _bit_depth(meta, properties)
-    if bits == 8:
-        return Picture.from_samples(pillow.read_samples(image), metadata)
-
-    import imagecodecs
-
-    return Picture.from_samples(imagecodecs.avif_decode(content), metadata, 2**bits - 1)
+    max_value = 2 ** _bit_depth(meta, properties) - 1
+    return Picture.from_samples(imagecodecs.avif_decode(content), metadata, max_value)
 
 
 def write(path: Path, picture: Picture) -> list[str]:
