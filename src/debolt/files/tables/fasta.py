@@ -118,13 +118,13 @@ def is_alignment(path: Path) -> bool:
 
 def write_sequences(path: Path, titles: list[str], rows: list[list[str]]) -> None:
     """Write new sequences of one length, in which every column is a match column."""
-    characters = _codes_of_labels(np.array(rows, object))
+    characters = _codes_of_labels(np.array(rows, str))
     alignment = Alignment.from_rows(titles, characters, np.ones(characters.shape[1], bool))
     AlignmentFile(alignment).write(path, [alignment])
 
 
 def _codes_of_labels(labels: Array) -> Array:
-    text = "".join(map(str, labels.ravel().tolist()))
+    text = "".join(labels.ravel().tolist())
     check_letters(text, "the model's categories")
     if len(text) != labels.size:
         raise InputError("the model's categories aren't all single letters, so they can't be written as sequences")
