@@ -72,6 +72,7 @@ def _read_member(archive: np.lib.npyio.NpzFile, path: Path, name: str | None) ->
         name = archive.files[0]
     if name not in archive.files:
         raise InputError(f"{path} holds the arrays {', '.join(archive.files)}: pick one, as in {path.name}:NAME")
+    assert archive.zip is not None  # It is None only once it is closed.
     if archive.zip.getinfo(f"{name}.npy").file_size > MOST_NPZ_BYTES:
         raise InputError(f"{path}:{name} unpacks to over {MOST_NPZ_BYTES:,} bytes: save it as .npy, which is streamed")
     return archive[name]

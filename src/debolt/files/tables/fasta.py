@@ -99,7 +99,7 @@ class FastaTable(Table):
         is_changed = ~is_missing & (letters != self._sites[:, columns])
 
         matches = self._file.alignment.matches.copy()
-        cells = np.ix_(self._sequence_rows, columns)
+        cells = np.ix_(self._sequence_rows, np.array(columns))
         old_letters = matches[cells]
         matches[cells] = np.where(is_changed, _spelt_like(letters, old_letters, matches), old_letters)
         return self._file.alignment.with_matches(matches)

@@ -65,7 +65,7 @@ class Worksheet:
         self._detach_range_formulas(changes.keys())
         self._add_cells(changes.keys())
         # A date is stored as a number with a format, so it is copied from a cell that has both.
-        dates = {}
+        dates: dict[CellValue | None, etree._Element] = {}
         for change in changes.values():
             if change.example and isinstance(change.value, datetime.date | datetime.time | datetime.timedelta):
                 dates[change.value] = copy.deepcopy(self._cell(change.example))
