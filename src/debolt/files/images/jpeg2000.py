@@ -39,16 +39,16 @@ def read(image: Image.Image, path: Path) -> Picture:
         all_boxes = boxes.unpack(content)
         codestream = next(payload for kind, payload in all_boxes if kind == b"jp2c")
         metadata = _with_boxes(metadata, all_boxes)
-    depth = codestream[_FIRST_DEPTH]
-    bits = (depth & ~_SIGNED) + 1
-    if depth == 7 or image.mode in ("P", "PA"):
+    is_signed = bool(codestream[_FIRST_DEPTH] & _SIGNED)
+    bits = (codestream[_FIRST_DEPTH] & ~_SIGNED) + 1
+    if (bits == 8 and not is_signed) or image.mode in ("P", "PA"):
         return Picture.from_samples(pillow.read_samples(image), metadata, is_cmyk=image.mode == "CMYK")
 
     import imagecodecs
 
     # Given the whole file, the decoder would convert the pixels out of their colour profile.
     samples = imagecodecs.jpeg2k_decode(codestream if metadata.icc_profile else content)
-    max_value = None if depth & _SIGNED else 2**bits - 1
+    max_value = None if is_signed else 2**bits - 1
     return Picture.from_samples(samples, metadata, max_value, is_cmyk=image.mode == "CMYK")
 
 

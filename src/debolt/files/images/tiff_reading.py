@@ -163,10 +163,10 @@ def _carried_tags(
     file: "TiffFile", kind: str, stored_tags: list[list[Directory]]
 ) -> tuple[tuple[tuple[Directory, ...], ...], list[str]]:
     """Return the tags of each series' pages that will be true of the output, and names for the others."""
-    page_tags = []
+    page_tags: list[list[Directory]] = []
     lost = []
     for directories in stored_tags:
-        pages = []
+        pages: list[Directory] = []
         for directory in directories:
             # tifffile describes each series on its first page. The others describe the whole file once.
             keeps_structure = not pages and (kind == "shaped" or (kind == "imagej" and not page_tags))
