@@ -20,6 +20,8 @@ from debolt.errors import InputError
 from debolt.files.images.tiff_writing import for_measurements
 from debolt.files.pictures import as_bilevel, check_writable, read_picture, write_picture
 from debolt.sources.no_data import mirrored_into
+from debolt.sources.pictures import read_pictures
+from debolt.sources.source import Source
 
 CLEAN = scene(40, 48)
 GREY = noisy(CLEAN, 8).astype(np.uint8)
@@ -555,6 +557,19 @@ def test_mirroring_uses_only_pixels_that_have_data(seed, share):
     mirrored = mirrored_into(np.where(no_data, -1, pixels), no_data)
     np.testing.assert_array_equal(mirrored[~no_data], pixels[~no_data])
     assert np.isin(mirrored, pixels[~no_data]).all()
+
+
+@pytest.mark.parametrize(
+    ("n_usual", "odd_one", "failure"),
+    [(2, GREY * np.uint16(257), ""), (2, GREY > 100, "it is binary"), (50, GREY * np.uint16(257), "share one model")],
+)
+def test_a_folder_mixes_depths_unless_its_images_share_a_model(tmp_path, n_usual, odd_one, failure):
+    for number in range(n_usual):
+        Image.fromarray(GREY).save(tmp_path / f"{number}.png")
+    Image.fromarray(odd_one).save(tmp_path / "odd.png")
+    source = Source(tmp_path)
+    assert len(read_pictures(source, bilevel=False)) == n_usual + (not failure)
+    assert failure in "".join(source.failures)
 
 
 def test_a_note_names_what_an_output_lacks(debolt):
