@@ -11,11 +11,13 @@ from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import Exact
 from debolt.observations import Observations
+from debolt.priors.boltzmann.backends import sampler_for
 from debolt.randomness import Stream
 from debolt.training.machines import Design, new_learner
 from oracles import Reference
 
 torch = pytest.importorskip("torch")
+pytorch = pytest.importorskip("debolt.priors.boltzmann.backends.pytorch")
 
 REAL_ROWS = np.array([[0.3, -1], [2, np.nan], [-1, 0.4]])
 CELL_ERRORS = np.array([[0.2, 0.9], [0.5, 0], [1, 0.4]])
@@ -96,6 +98,35 @@ def test_both_back_ends_take_the_same_steps():
     assert np.abs(host.prior.weights[0] - before).max() > 0.5
     for name, wanted in host.prior.to_arrays().items():
         np.testing.assert_allclose(device.prior.to_arrays()[name], wanted, atol=2e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("default", [torch.float64, torch.float16])
+def test_the_default_dtype_changes_nothing(default):
+    """The machine has every kind of unit, and its rows differ in their missing values."""
+    generator = np.random.default_rng(0)
+    weights = [generator.normal(0, 0.5, (6, 20)), generator.normal(0, 0.5, (20, 3))]
+    biases = [np.zeros(6), np.zeros(20), np.zeros(3)]
+    model = BoltzmannMachine.from_parameters(weights, biases, sigma=1.0, states=[2, 3, 0, 0], device=TORCH_DEVICE)
+    rows = np.array([[1, 2, 0.3, np.nan], [np.nan, 0, -1, 0.5]])
+    data = Observations.checked(rows, None, model.prior_.states)
+
+    def results():
+        pytorch._float_on.cache_clear()
+        learner = learner_on(TORCH_DEVICE, data, model.prior_)
+        for step in range(2):
+            learner.update(data.tilt(), np.arange(2), Stream(step), 1.0, 1.0)
+        sampler = sampler_for(model.prior_.tilted(data.tilt()).network, TORCH_DEVICE)
+        state = sampler.start(4, Stream(0))
+        run = sampler.sweep(state, 4, Stream(1), np.array([1, 0.5]), averaged=2)
+        return learner.snapshot(), state, run.probabilities
+
+    wanted = results()
+    torch.set_default_dtype(default)
+    try:
+        found = results()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_equal(found, wanted)
 
 
 def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():

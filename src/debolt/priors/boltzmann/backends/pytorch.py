@@ -127,7 +127,7 @@ class TorchSampler(Sampler):
         """J + δI, its Cholesky factor L, and δ."""
         lateral = like(self._float.double(), self.network.lateral)
         ridge = 1e-4 * lateral.diagonal(dim1=1, dim2=2).amax().abs() + 1e-4
-        lateral = lateral + ridge * torch.eye(lateral.shape[1], device=lateral.device)
+        lateral = lateral + ridge * torch.eye(lateral.shape[1], dtype=lateral.dtype, device=lateral.device)
         return lateral.float(), torch.linalg.cholesky_ex(lateral).L.float(), ridge.float()
 
     @cached_property
@@ -256,4 +256,4 @@ def _float_on(device: str) -> Tensor:
         raise InputError(
             f"PyTorch can't use the device {device!r} ({cause}). Leave the device out to use the CPU."
         ) from None
-    return torch.zeros((), device=device)
+    return torch.zeros((), dtype=torch.float32, device=device)
