@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.arrays import Array, Index
 from debolt.errors import InputError
 
 _MASK = 2**64 - 1
@@ -39,6 +39,44 @@ class Stream:
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class RowStream(Stream):
+    """A stream whose keys follow each row's contents, so that a row gets the same ones in any batch.
+
+    Identical rows get identical keys. That suits an estimate, but not draws, which must be independent.
+
+    fingerprints: (rows,), a 64-bit hash of each row.
+    """
+
+    fingerprints: Array
+
+    @classmethod
+    def of(cls, stream: Stream, contents: Array) -> "RowStream":
+        """Key `stream` by these (rows, numbers). They are read as float32, so rounding errors don't change a key."""
+        with np.errstate(over="ignore"):
+            rounded = contents.astype(np.float32)
+        rounded += 0  # This turns −0 into 0.
+        multipliers = Stream(0).keys(rounded.shape[1])
+        sums = np.einsum("ri,i->r", rounded.view(np.uint32), multipliers)
+        return cls(stream.seed, _scramble(sums))
+
+    def __getitem__(self, label: int | str) -> "RowStream":
+        return RowStream(super().__getitem__(label).seed, self.fingerprints)
+
+    def take(self, rows: Index) -> "RowStream":
+        """Return the stream of these rows alone."""
+        return RowStream(self.seed, self.fingerprints[rows])
+
+    def keys(self, count: int) -> Array:
+        """Return one key for each of `count` chains, which are shared out evenly, in order, among the rows."""
+        chain_keys = Stream(self.seed).keys(count // len(self.fingerprints))
+        return _scramble(self.fingerprints[:, None] + chain_keys).reshape(-1)
+
+    def generator(self) -> np.random.Generator:
+        """Refuse, since what a generator gives a row depends on the rows before it."""
+        raise TypeError("a stream that is keyed by rows has no generator")
 
 
 def seed_from(random_state: Any) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from debolt.arrays import Array, like, to_numpy
+from debolt.arrays import Array, Index, like, to_numpy
 from debolt.parallel import run
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.layer import Layer
@@ -114,7 +114,7 @@ class Network:
     def front_of(self, layers: list[Array]) -> Array:
         return np.hstack(layers[: self.front + 1]) if self.front else layers[0]
 
-    def take(self, rows: slice) -> "Network":
+    def take(self, rows: Index) -> "Network":
         lateral = self.lateral if self.lateral is None or len(self.lateral) == 1 else self.lateral[rows]
         base = tuple(own if own.ndim == 1 or len(own) == 1 else own[rows] for own in self.base)
         return replace(self, base=base, tilts={at: tilt[rows] for at, tilt in self.tilts.items()}, lateral=lateral)
@@ -126,10 +126,11 @@ class Network:
     def base_log_partition(self) -> Array:
         """(rows,), to add to the log weights of an anneal, which ends with every centroid equally likely."""
         if self.centroids is not None:
-            return logsumexp(self.centroid_log_weights(), axis=1) - np.log(len(self.centroids.weights))
+            return logsumexp(self.centroid_log_weights, axis=1) - np.log(len(self.centroids.weights))
         sums = [layer.log_sum(self.base[at], self.tilts.get(at)) for at, layer in enumerate(self.layers)]
         return np.broadcast_to(sum(sums), self.rows)
 
+    @cached_property
     def centroid_log_weights(self) -> Array:
         """(rows, centroids): their weights under the tilt, at inverse temperature zero."""
         assert self.centroids is not None

@@ -67,7 +67,7 @@ class CompiledSampler(Sampler):
         tile = aligned_zeros((log_odds.shape[1] + 1) * WIDTH).reshape(-1, WIDTH)
         tile[:-1, : len(log_odds)], tile[-1] = log_odds.T, -CERTAIN
         tile[-1, : len(log_odds)] = self.network.centroid_log_scales
-        logs = self.network.centroid_log_weights()
+        logs = self.network.centroid_log_weights
         weights = np.zeros((len(logs), WIDTH), np.float32)
         weights[:, : logs.shape[1]] = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -60))
         return self._plain_layout._replace(centroids=log_odds, centroid_tile=tile.reshape(-1), centroid_weights=weights)

@@ -15,6 +15,7 @@ from debolt.arrays import Array, blocks, like, to_numpy
 from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.backends.replay import step_through
+from debolt.priors.boltzmann.backends.variates import Variates, variates_for
 from debolt.priors.boltzmann.centroids import COUNT
 from debolt.priors.boltzmann.network import Network
 from debolt.randomness import Stream
@@ -45,7 +46,7 @@ class TorchSampler(Sampler):
     def _advance(
         self, state: Array, schedule: Array, stream: Stream, ladder: Array, averaged: int, odd_first: bool
     ) -> tuple[list[Any], Array, Array]:
-        generator = torch.Generator(self._float.device).manual_seed(stream.seed % 2**63)
+        variates = variates_for(stream, len(state), self._float.device)
         bits = self.put(np.hstack(self.unpack(state))).float().unflatten(0, (self.network.rows, -1))
         replicas, sweeps = len(ladder), len(schedule) - 1
         work, sums, accepted = (
@@ -71,11 +72,11 @@ class TorchSampler(Sampler):
         for run in blocks(sweeps, _CELLS_AT_ONCE // (len(state) * max(bits.shape[2], COUNT))):
             cold, own = colds[run.start + 1 : run.stop + 1], host_colds[run.start + 1 : run.stop + 1]
             tempered, weighed = (own < 1).any(), np.ptp(schedule[run.start : run.stop + 1]) > 0
-            inputs = {"bar": self._bars(bits, len(cold), cold if tempered else None, generator)}
+            inputs = {"bar": self._bars(bits, run, cold if tempered else None, variates)}
             if tempered and self.network.centroids is not None:
-                inputs |= self._centroid_choices(bits, cold, (own == 0).any(), generator)
+                inputs |= self._centroid_choices(bits, run, cold, (own == 0).any(), variates)
             if replicas > 1:
-                inputs |= self._offers(bits, ladder, run, generator)
+                inputs |= self._offers(bits, ladder, run, variates)
             counted = int(np.clip(run.stop + averaged - sweeps, 0, len(cold)))
             kept = bits.new_empty((1 + (len(cold) if weighed else counted), *bits.shape))
             kept[0] = bits
@@ -124,9 +125,9 @@ class TorchSampler(Sampler):
 
     @cached_property
     def _lateral(self) -> tuple[Tensor, Tensor, Tensor]:
-        """J + δI, its Cholesky factor L, and δ."""
+        """J + δI, its Cholesky factor L, and δ, for each J on its own."""
         lateral = like(self._float.double(), self.network.lateral)
-        ridge = 1e-4 * lateral.diagonal(dim1=1, dim2=2).amax().abs() + 1e-4
+        ridge = 1e-4 * lateral.diagonal(dim1=1, dim2=2).amax(dim=1).abs()[:, None, None] + 1e-4
         lateral = lateral + ridge * torch.eye(lateral.shape[1], dtype=lateral.dtype, device=lateral.device)
         return lateral.float(), torch.linalg.cholesky_ex(lateral).L.float(), ridge.float()
 
@@ -137,7 +138,7 @@ class TorchSampler(Sampler):
 
     @cached_property
     def _centroid_log_weights(self) -> Tensor:
-        return self._on(self.network.centroid_log_weights())[:, None]
+        return self._on(self.network.centroid_log_weights)[:, None]
 
     @cached_property
     def _states(self) -> tuple[Tensor, Tensor]:
@@ -159,9 +160,9 @@ class TorchSampler(Sampler):
             terms.append(_times(layers[layer], self._lateral[0]))
         return reduce(Tensor.add_, terms) if terms else 0
 
-    def _bars(self, bits: Tensor, sweeps: int, cold: Tensor | None, generator: torch.Generator) -> Tensor:
+    def _bars(self, bits: Tensor, run: slice, cold: Tensor | None, variates: Variates) -> Tensor:
         """A unit is on when its field is over its bar."""
-        bars = bits.new_empty((sweeps, *bits.shape)).uniform_(generator=generator)
+        bars = variates.uniform("bars", run, (run.stop - run.start, *bits.shape))
         if self.network.groups:
             bars[..., self._potts].clamp_(min=1e-30).log_().neg_().log_()  # Less a Gumbel variate, as in `simd`.
             bars[..., : self._potts.start].logit_(1e-10)
@@ -173,7 +174,7 @@ class TorchSampler(Sampler):
         if self.network.lateral is not None:
             # Coupled units can't be drawn together, but are independent given a Gaussian z ~ N(Lᵀ s, I).
             coupled = bars[..., self._coupled]
-            standard = coupled.new_empty(coupled.shape).normal_(generator=generator)
+            standard = variates.normal("coupled", run, coupled.shape)
             coupled -= _times(standard if cold is None else standard.div_(cold.sqrt()), self._lateral[1].mT)
         return bars
 
@@ -203,24 +204,26 @@ class TorchSampler(Sampler):
         fits = bits @ self._centroids[0].T + self._centroids[1]
         return [cold * energy + torch.logsumexp(fits * (1 - cold[..., None]), dim=-1) for cold in colds]
 
-    def _centroid_choices(self, bits: Tensor, cold: Tensor, hot: bool, generator: torch.Generator) -> dict[str, Tensor]:
+    def _centroid_choices(
+        self, bits: Tensor, run: slice, cold: Tensor, hot: bool, variates: Variates
+    ) -> dict[str, Tensor]:
         """choice: each centroid's score, but for its fit. heats: the factors on that fit, and on its log-odds.
 
         `hot` says that some chains are at inverse temperature zero, where they draw from the tilted weights.
         """
         heat, log_scales = 1 - cold, self._centroids[1]
         logs = torch.where(cold == 0, self._centroid_log_weights, heat * log_scales) if hot else heat * log_scales
-        waits = bits.new_empty((len(cold), *bits.shape[:2], len(log_scales))).exponential_(generator=generator)
+        waits = variates.exponential("centroids", run, (len(cold), *bits.shape[:2], len(log_scales)))
         heats = torch.stack([heat * (cold > 0), -heat / cold.clamp(min=_LEAST_COLD)], dim=1)
         return {"choice": logs - waits.log_(), "heats": heats}
 
-    def _offers(self, bits: Tensor, ladder: Array, run: slice, generator: torch.Generator) -> dict[str, Tensor]:
+    def _offers(self, bits: Tensor, ladder: Array, run: slice, variates: Variates) -> dict[str, Tensor]:
         """Of swaps between neighbours on the ladder. Even and odd pairs take turns."""
         own = np.arange(len(ladder))
         partners = np.clip(own + 1 - 2 * ((own + np.arange(run.start + 1, run.stop + 1)[:, None]) % 2), 0, own[-1])
         colds = ladder[np.stack(np.broadcast_arrays(partners, own), axis=1)]
         places = self.put(np.stack(np.broadcast_arrays(partners, own, np.minimum(partners, own)), axis=1))
-        luck = bits.new_empty((len(partners), bits[..., 0].numel() // len(own), len(own))).uniform_(generator=generator)
+        luck = variates.uniform("swaps", run, (len(partners), bits[..., 0].numel() // len(own), len(own)))
         return {
             "colds": self._on(np.tile(colds, bits.shape[1] // len(own))),
             "places": places,
