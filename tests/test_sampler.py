@@ -18,7 +18,7 @@ from debolt.priors.boltzmann.backends import compiled, kernels, sampler_for
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import inference
-from debolt.randomness import Stream
+from debolt.randomness import RowStream, Stream
 from oracles import Reference, bits, codes, flip_likelihood, frequencies
 
 NO_TORCH = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch isn't installed")
@@ -87,7 +87,8 @@ def test_sampled_answers_agree_with_exact_ones(reference, request):
     wanted, spread = model.posterior(rows, noise)
     points, shares, _ = reference.support()
     request.getfixturevalue("no_exact_sums")
-    means = model.posterior(np.repeat(rows, 30, axis=0), noise)[0].reshape(5, 30, -1).mean(axis=1)
+    means = np.mean([model.set_params(random_state=seed).posterior(rows, noise)[0] for seed in range(30)], axis=0)
+    model.set_params(random_state=0)
     np.testing.assert_allclose(means, wanted, atol=0.025 * spread.max())
     np.testing.assert_allclose(model.sample_posterior(rows, 1500, noise).mean(axis=0), wanted, atol=0.1 * spread.max())
     samples = model.sample(4000)
@@ -157,11 +158,27 @@ def test_short_chains_are_trusted_only_where_they_agree(monkeypatch):
     hidden = special.softmax(
         stats.binom.logpmf(ones, 40, 0.5) - 6 * ones + 40 * np.logaddexp(0, 0.3 * ones - 6 + np.log(9))
     )
-    mean = model.posterior(np.ones((300, 40)), Flip(0.1))[0]
+    mean = model.posterior(np.ones((1, 40)), Flip(0.1))[0]
     np.testing.assert_allclose(mean, hidden @ special.expit(0.3 * ones - 6 + np.log(9)), atol=1e-4)
     assert not long_runs
-    assert model.posterior(np.full((300, 40), np.nan), Flip(0.1))[0].mean() == pytest.approx(0.5, abs=0.05)
-    assert long_runs
+    blank = np.full((1, 40), np.nan)
+    means = [model.set_params(random_state=seed).posterior(blank, Flip(0.1))[0] for seed in range(20)]
+    assert np.mean(means) == pytest.approx(0.5, abs=0.05)
+    assert len(long_runs) == 20
+
+
+def test_a_mode_that_all_short_chains_miss_is_still_weighed():
+    """The evidence leaves the ferromagnet's other mode about a tenth of the weight."""
+    model = BoltzmannMachine.from_parameters([np.full((40, 40), 0.3)], [np.full(40, -6.0)] * 2, random_state=0)
+    rows = np.random.default_rng(0).permuted(np.tile(np.arange(40) < 23, (100, 1)), axis=1)
+    ones = np.arange(41)
+    log_odds = 0.3 * ones[:, None] - 6 + np.log(1.5) * (2 * rows[0] - 1)
+    hidden = special.softmax(stats.binom.logpmf(ones, 40, 0.5) - 6 * ones + np.logaddexp(0, log_odds).sum(axis=1))
+    wanted = (hidden @ expit(log_odds)).mean()
+    assert 0.85 < wanted < 0.95
+    means = model.posterior(rows, Flip(0.4))[0].mean(axis=1)
+    assert means.max() < 0.99
+    assert means.mean() == pytest.approx(wanted, abs=0.015)
 
 
 @pytest.mark.parametrize(("weight", "excess"), [(0.3, 0), (0.3, 0.03), (100, 0.01)])
@@ -172,6 +189,20 @@ def test_both_modes_of_a_given_machine_are_found(weight, excess):
     result = model.likelihood(np.ones((1, 40)))
     assert result.converged
     assert result.log_partition == pytest.approx(special.logsumexp(terms), abs=0.1)
+
+
+def test_chains_keyed_by_a_row_follow_the_exact_law(device):
+    """A Gaussian machine on a ladder to its centroids takes every kind of variate."""
+    reference = Reference.random("gbrbm")
+    prior = with_centroids(replace(machine(reference).prior_, device=device))
+    ladder = np.array([1, 0.5, 0])
+    chains = 4000
+    stream = RowStream.of(Stream(0), np.ones((1, 3)))
+    state = prior.sampler.start(chains * len(ladder), stream["start"])
+    prior.sampler.sweep(state, 20, stream, ladder)
+    law = first_layer_law(reference, None)
+    seen = frequencies(prior.sampler.unpack(state[:: len(ladder)])[0])
+    assert (np.abs(seen - law) < 4.5 * np.sqrt(law / chains) + 2 / chains).all()
 
 
 def test_threads_change_nothing():

@@ -74,8 +74,10 @@ def _block_answers(
 
 
 def posteriors(prior: Prior, data: Observations, stream: Stream, spread: bool) -> Iterator[tuple[slice, Moments]]:
-    def answer(tilt: Tilt, own: Stream) -> Moments:
-        moments = prior.posterior(tilt, own[0], spread)
+    """Yield each batch's moments. All batches get one stream, which a prior that samples keys by each row's tilt."""
+
+    def answer(tilt: Tilt, _: Stream) -> Moments:
+        moments = prior.posterior(tilt, stream, spread)
         finite("the posterior", moments.mean, moments.variance)
         return moments
 

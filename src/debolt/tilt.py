@@ -4,7 +4,7 @@ For each observed row x of a batch, a tilt is the weight exp(−β φ(x, y)) as 
 It is a constant times one factor for each kind of column. Arrays are (rows, columns) unless stated.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -218,6 +218,14 @@ class RealTilt:
         """Whether all rows have the same Gaussian noise, and no blanks."""
         return self.variance.ndim == 1 and not self.likelihoods and bool(self.seen.all())
 
+    @property
+    def is_approximated(self) -> Array:
+        """Whether each row has a cell whose likelihood isn't Gaussian."""
+        approximated = np.zeros(len(self), bool)
+        for likelihood in self.likelihoods:
+            approximated |= likelihood.cells.any(axis=1)
+        return approximated
+
     def noise(self, generator: np.random.Generator) -> Array:
         """A draw from N(0, variance)."""
         standard = generator.standard_normal(self.seen.shape)
@@ -277,6 +285,40 @@ class Tilt:
     def take(self, rows: Index) -> "Tilt":
         return Tilt({kind: factor.take(rows) for kind, factor in self.factors.items()}, self.log_constant[rows])
 
+    def contents(self) -> Array:
+        """Return (rows, numbers) that say what each row's tilt is, however its batch happens to store it."""
+        parts = []
+        if Kind.BITS in self.factors:
+            parts.append(self.bits.log_odds())
+        if Kind.CATEGORIES in self.factors:
+            parts.append(self.categories.weights.reshape(len(self), -1))
+        if Kind.REALS in self.factors:
+            parts.append(self.reals.observed)
+            parts.append(np.where(self.reals.seen, self.reals.cell_variance, np.inf))
+        return np.hstack(parts)
+
+    def groups(self) -> list[tuple[Array, "Tilt"]]:
+        """Split the rows by the shortcuts that they allow, and return each group's row numbers and tilt.
+
+        A prior takes a shortcut only if every row of a tilt allows it: when a kind of cell is all exact, when no real
+        is missing, or when every likelihood is Gaussian. Within a group, a row is treated as it would be alone.
+        """
+        traits = [factor.exact.all(axis=1) for factor in self.factors.values()]
+        if Kind.REALS in self.factors:
+            traits.append(self.reals.seen.all(axis=1))
+            traits.append(self.reals.is_approximated)
+        labels = np.packbits(traits, axis=0)[0]
+        groups = []
+        for label in np.unique(labels):
+            rows = np.flatnonzero(labels == label)
+            group = self
+            if len(rows) < len(self):
+                group = self.take(rows)
+            if Kind.REALS in self.factors and not group.reals.is_approximated.any():
+                group = group.replaced(group.reals.plain())
+            groups.append((rows, group))
+        return groups
+
     def replaced(self, factor: Factor) -> "Tilt":
         return replace(self, factors=self.factors | {factor.kind: factor})
 
@@ -331,6 +373,15 @@ class Moments:
         picks = ((states > 2).cumsum() - 1)[columns][states[columns] > 2]
         probabilities = self.probabilities[:, picks] if self.probabilities is not None and len(picks) else None
         return Moments(self.mean[:, columns], variance, probabilities)
+
+
+def moments_by_group(tilt: Tilt, posterior: Callable[[Tilt], Moments]) -> Moments:
+    """Apply `posterior` to each of the tilt's groups, so that a row's result doesn't depend on the rows beside it."""
+    rows, groups = zip(*tilt.groups(), strict=True)
+    if len(groups) == 1:
+        return posterior(groups[0])
+    moments = Moments.joined([posterior(group) for group in groups])
+    return moments.take(np.concatenate(rows).argsort())
 
 
 def _stacked(parts: Sequence[Any], name: str, order: Array) -> Array:

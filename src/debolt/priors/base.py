@@ -74,7 +74,8 @@ class Prior(Protocol):
     def rows_a_batch(self, tilt: Tilt) -> int:
         """How many rows like those of `tilt` to pass at once."""
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments: ...
+    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+        """Return each row's moments, which depend on its own tilt and the stream's seed, and on no other row."""
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
         """(count, rows, columns)."""

@@ -23,11 +23,10 @@ from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
-from debolt.randomness import Stream
-from debolt.tilt import Moments, Tilt
+from debolt.randomness import RowStream, Stream
+from debolt.tilt import Moments, RealTilt, Tilt, moments_by_group
 
 _SWEEPS_FROM_A_START = 100
-_SPREAD_DRAWS = 48
 _LEAST_MEAN = 1e-4  # The hot end of a ladder must be able to visit every state.
 
 
@@ -156,11 +155,18 @@ class Machine:
         hidden = Network(self.weights[1:], (self.biases[1] + typical, *self.biases[2:]), bases[1:], {0: pull}, lateral)
         return Tilted(hidden, tilt, reals, rows)
 
-    def refined(self, tilt: Tilt, reals: Callable[[Tilt], tuple[Array, Array]], *rounds: int) -> Tilt:
-        """With Gaussians for any other likelihoods. `reals` gives those columns' posterior means and variances."""
+    def refined(self, tilt: Tilt, reals: Callable[[Tilt, Array], tuple[Array, Array]], *rounds: int) -> Tilt:
+        """Return the tilt with Gaussians for any other likelihoods.
+
+        `reals` takes the tilt of some rows and their row numbers, and gives the real columns' means and variances.
+        """
         if self.whitening is None or not tilt.reals.likelihoods:
             return tilt
-        sites, constant = propagation.refined(tilt.reals, lambda own: reals(tilt.replaced(own)), *rounds)
+
+        def posterior(sites: RealTilt, rows: Array) -> tuple[Array, Array]:
+            return reals(tilt.take(rows).replaced(sites), rows)
+
+        sites, constant = propagation.refined_by_row(tilt.reals, posterior, *rounds)
         return replace(tilt.replaced(sites), log_constant=tilt.log_constant + constant)
 
     def inputs(self, layers: list[Array]) -> Array:
@@ -181,7 +187,14 @@ class Machine:
         return int(np.clip(2**24 // cells, 2, 4096))
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        machine, tilt = self.precise if self.whitening else self, self._refined(tilt, stream)
+        def of_group(group: Tilt) -> Moments:
+            return self._moments(self._refined(group, stream), RowStream.of(stream, group.contents()), spread)
+
+        return moments_by_group(tilt, of_group)
+
+    def _moments(self, tilt: Tilt, stream: RowStream, spread: bool) -> Moments:
+        """Return the posterior moments of one group of rows, whose likelihoods are all Gaussian."""
+        machine = self.precise if self.whitening else self
         tilted, exact = machine.tilted(tilt), all(factor.exact.all() for factor in tilt.factors.values())
         sampler = machine.sampler.of(tilted.network)
         means = np.zeros((len(tilt), self.hidden[0])) if exact else inference.front_means(sampler, stream)
@@ -191,9 +204,10 @@ class Machine:
             parts = self.discrete.moments(units, tilt, spread)
         if reals := tilted.reals:
             mean, variance = reals.clean_mean(self._standard(means)), reals.clean_variance() if spread else None
-            draws = inference.draw_front(sampler, _SPREAD_DRAWS, stream["spread"]) if spread and not exact else ()
-            for draw in draws:
-                variance += np.square(reals.clean_mean(self._standard(draw)) - mean) / _SPREAD_DRAWS  # type: ignore[operator]
+            if variance is not None and not reals.clamped:
+                hidden = means[:, -self.hidden[0] :]
+                for deviation in inference.deviations(sampler, hidden, stream["spread"]):
+                    variance += np.square(reals.clean_mean(self._standard(hidden + deviation)) - mean)
             parts[Kind.REALS] = Moments(mean, variance)
         return Moments.woven(parts, self.states)
 
@@ -257,7 +271,10 @@ class Machine:
 
     def top_layer(self, tilt: Tilt) -> Array:
         """(rows, top layer) mean-field probabilities."""
-        return self.precise.tilted(tilt).network.mean_field()[-1]
+        top = np.empty((len(tilt), self.hidden[-1]))
+        for rows, group in tilt.groups():
+            top[rows] = self.precise.tilted(group).network.mean_field()[-1]
+        return top
 
     def stored_states(self, count: int, stream: Stream) -> Array:
         """Chains at `starts`, with as few repeats as can be."""
@@ -310,8 +327,13 @@ class Machine:
         return matmul(self.discrete.features(like(self.weights[0], values)), self.weights[0][: self.discrete.rows])
 
     def _refined(self, tilt: Tilt, stream: Stream) -> Tilt:
-        def reals(own: Tilt) -> tuple[Array, Array]:
-            moments = self.posterior(own, stream["refine"], True).of_columns(self.states == 0, self.states)
+        """Every round reuses a row's keys, so that sampling error keeps it from settling as little as can be."""
+        if self.whitening is None or not tilt.reals.likelihoods:
+            return tilt
+        keyed = RowStream.of(stream["refine"], tilt.contents())
+
+        def reals(sites: Tilt, rows: Array) -> tuple[Array, Array]:
+            moments = self._moments(sites, keyed.take(rows), True).of_columns(self.states == 0, self.states)
             return moments.mean, np.asarray(moments.variance)
 
         return self.refined(tilt, reals)

@@ -115,10 +115,10 @@ class BoltzmannLearner:
                 name: self._average[name] + share * (latest[name] - self._average[name]) for name in moving
             }
 
-    def _reals(self, tilt: Tilt, rows: Array, stream: Stream) -> tuple[Array, Array]:
-        """The real columns' means and variances, given one state of each row's chain."""
+    def _reals(self, tilt: Tilt, picks: Array, rows: Array, stream: Stream) -> tuple[Array, Array]:
+        """The real columns' means and variances for these picks among the rows, given one state of each one's chain."""
         machine = self._machine.mapped(to_numpy)
-        tilted, phase = self.posterior(machine, tilt, rows, 1, stream)
+        tilted, phase = self.posterior(machine, tilt, rows[picks], 1, stream)
         hidden = gaussian.standard_means(machine.real_weights, phase.states[machine.first_hidden])
         return tilted.reals.clean_mean(hidden), tilted.reals.clean_variance()
 

@@ -59,6 +59,14 @@ def front_means(network: Network) -> Array:
     return np.concatenate(means)
 
 
+def front_covariances(network: Network, means: Array) -> Array:
+    """Return the (rows, size, size) covariances of the layer that has lateral couplings, given its means."""
+    values = _listed_states(network, _all_codes(network))[network.front]
+    products = (values[:, :, None] * values[:, None]).reshape(len(values), -1)
+    second = np.concatenate([softmax(weights, axis=1) @ products for _, weights in _weighed_rows(network)])
+    return second.reshape(*means.shape, -1) - means[:, :, None] * means[:, None]
+
+
 def draw(network: Network, count: int, generator: np.random.Generator) -> list[Array]:
     """Each layer's (rows · count, size) bits: `count` independent draws for each row in turn."""
     codes = [choose(softmax(weights, axis=1), count, generator).reshape(-1) for _, weights in _weighed_rows(network)]

@@ -1,23 +1,46 @@
 """Questions put to a network: summed exactly where that is cheap, and sampled with tempering elsewhere."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
+from scipy.special import softmax
 
 from debolt.arrays import Array
 from debolt.priors.base import Estimate
 from debolt.priors.boltzmann.backends.base import PLAIN, Sampler
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import annealing, exact
-from debolt.randomness import Stream
+from debolt.randomness import RowStream, Stream
 
 _LADDER = np.array([1.0, 0.88, 0.72, 0.5])
 _LARGE = 150_000  # From this sweep cost on, four replicas are too far apart to swap.
 _CHAINS = 4
 _BURN_IN = 60
-_SHORT_BURN_IN, _SWEEPS, _PILOT_ROWS = 28, 100, 48
-_SAMPLING_ERROR = 0.035  # As `_QUICK_ERROR`. It costs about half that share in wrong bits.
-_QUICK_ROWS = 256  # With fewer, chains could all agree by luck.
-_QUICK_BURN_IN, _QUICK_SWEEPS = 64, 32
-_QUICK_ERROR = 0.02  # The share that sampling may add to the squared error of the means.
+_SPREAD_DRAWS = 48
+_LADDER_SWEEPS = 240
+_LEAST_VARIANCE = 1e-3  # Summed over a row. Under this it is as good as certain, however its chains differ.
+
+
+class _Plan(NamedTuple):
+    """How a row's posterior means are sampled, from chains that are annealed separately.
+
+    burn_in, averaged: each chain's sweeps before and while it is averaged.
+    allowed_error: the share that sampling may add to a row's squared error. It costs half that share in wrong bits.
+    split_error: the share past which the chains are taken to be in different modes, which only tempering can weigh.
+    """
+
+    chains: int
+    burn_in: int
+    averaged: int
+    allowed_error: float
+    split_error: float
+
+
+# Fewer chains would often all fall into one of two modes. Rows with strong evidence mostly have errors under 2%.
+_SMALL_PLAN = _Plan(chains=6, burn_in=16, averaged=38, allowed_error=0.025, split_error=0.08)
+# Sweeps are costly here, and two chains are the fewest that can disagree.
+_LARGE_PLAN = _Plan(chains=2, burn_in=14, averaged=48, allowed_error=0.04, split_error=np.inf)
 
 
 def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
@@ -28,19 +51,33 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
     return annealing.log_partition(sampler, stream, effort)
 
 
-def front_means(sampler: Sampler, stream: Stream) -> Array:
-    """(rows, units of the front layers)."""
+def front_means(sampler: Sampler, stream: RowStream) -> Array:
+    """Return the (rows, units of the front layers) posterior means.
+
+    Where sums are too costly, every row gets a few short chains, and more work only if its own chains disagree.
+    """
     network = sampler.network
     if is_cheap(network):
         return exact.front_means(network)
-    if network.rows >= _QUICK_ROWS and network.sweep_cost >= _LARGE:
-        return _means_of_few_chains(sampler, stream)
-    if network.rows >= _QUICK_ROWS and (quick := _quick_means(sampler, stream["quick"])) is not None:
-        return quick
-    state, ladder = _burnt_in(sampler, stream)
-    sweeps = 240 if len(ladder) > 1 else 60
-    means = network.front_of(sampler.sweep(state, sweeps, stream["average"], ladder, averaged=sweeps).probabilities)
-    return means.reshape(network.rows, -1, means.shape[1]).mean(axis=1)
+    is_large = network.sweep_cost >= _LARGE
+    plan = _LARGE_PLAN if is_large else _SMALL_PLAN
+    state, layers = _run_chains(sampler, stream["first"], plan)
+    means, error = _mean_and_error(network.front_of(layers), network.rows)
+    needs_tempering = error > plan.split_error
+    if not is_large:
+        needs_tempering |= _misses_a_cluster(network, layers)
+
+    rows = np.flatnonzero((error > plan.allowed_error) & ~needs_tempering)
+    if len(rows):
+        states = state.reshape(network.rows, plan.chains, -1)[rows]
+        means[rows] = _longer_means(
+            sampler.of(network.take(rows)), stream["more"].take(rows), plan, states, means[rows]
+        )
+
+    rows = np.flatnonzero(needs_tempering)
+    if len(rows):
+        means[rows] = _tempered_means(sampler.of(network.take(rows)), stream["tempered"].take(rows))
+    return means
 
 
 def draw_front(sampler: Sampler, count: int, stream: Stream) -> Array:
@@ -59,37 +96,84 @@ def draw_front(sampler: Sampler, count: int, stream: Stream) -> Array:
     return np.concatenate(draws)[:count]
 
 
+def deviations(sampler: Sampler, means: Array, stream: RowStream) -> Iterator[Array]:
+    """Yield (rows, size) vectors whose outer products sum to the covariance of the layer with lateral couplings.
+
+    `means` are that layer's. The vectors are its principal axes where sums are cheap, and scaled draws elsewhere.
+    """
+    if is_cheap(sampler.network):
+        variances, axes = np.linalg.eigh(exact.front_covariances(sampler.network, means))
+        yield from np.moveaxis(axes * np.sqrt(variances.clip(0))[:, None], 2, 0)
+        return
+    for draw in draw_front(sampler, _SPREAD_DRAWS, stream):
+        yield (draw[:, -means.shape[1] :] - means) / np.sqrt(_SPREAD_DRAWS)
+
+
 def is_cheap(network: Network) -> bool:
-    once, a_row = exact.costs(network)
+    """Say whether to sum exactly. One row stands for all, so that the answer doesn't depend on the batch."""
+    once, a_row = exact.costs(network.take(slice(1)))
     return once <= (2e7 if network.tilts else 1e8) and a_row <= 2e4
 
 
-def _quick_means(sampler: Sampler, stream: Stream) -> Array | None:
-    """From four short chains a row, if they agree. They do where the evidence leaves each row one explanation."""
-    network, chains = sampler.network, _CHAINS
-    state = sampler.start(network.rows * chains, stream["start"])
-    schedule = np.concatenate([np.minimum(np.linspace(0, 1.5, _QUICK_BURN_IN), 1), np.ones(_QUICK_SWEEPS)])
-    run = sampler.advance(state, schedule, stream, averaged=_QUICK_SWEEPS)
-    each = network.front_of(run.probabilities).reshape(network.rows, chains, -1)
-    means = each.mean(axis=1)
-    error = np.square(each - means[:, None]).sum() / (chains * (chains - 1))
-    return means if error <= _QUICK_ERROR * (means * (1 - means)).sum() else None
+def _run_chains(sampler: Sampler, stream: Stream, plan: _Plan) -> tuple[Array, list[Array]]:
+    """Return the chains' last state, and each layer's (rows · chains, size) means over each chain."""
+    state = sampler.start(sampler.network.rows * plan.chains, stream["start"])
+    cooling = np.minimum(np.linspace(0, 1.2, plan.burn_in), 1)
+    sampler.advance(state, cooling, stream["anneal"])
+    run = sampler.sweep(state, plan.averaged, stream["average"], averaged=plan.averaged)
+    return state, run.probabilities
 
 
-def _means_of_few_chains(sampler: Sampler, stream: Stream) -> Array:
-    """From one chain a row, and more only if a second one, on a few of the rows, shows that they are needed."""
+def _by_row(chain_means: Array, rows: int) -> Array:
+    """Return the mean over each row's chains."""
+    return chain_means.reshape(rows, -1, chain_means.shape[1]).mean(axis=1, dtype=np.float64)
 
-    def means(own: Sampler, chain: int) -> Array:
-        state = own.start(own.network.rows, stream["start"][chain])
-        own.advance(state, np.minimum(np.linspace(0, 1.2, _SHORT_BURN_IN), 1), stream["anneal"][chain])
-        return own.network.front_of(own.sweep(state, _SWEEPS, stream[chain], averaged=_SWEEPS).probabilities)
 
-    few = slice(0, None, sampler.network.rows // _PILOT_ROWS)
-    first, second = means(sampler, 0), means(sampler.of(sampler.network.take(few)), _CHAINS)
-    both = (first[few] + second) / 2
-    share = np.square(first[few] - second).sum() / 2 / (np.sum(both * (1 - both)) + 1e-9)
-    more = range(1, int(min(np.ceil(share / _SAMPLING_ERROR), _CHAINS)))
-    return sum((means(sampler, chain) for chain in more), first) / (1 + len(more))
+def _mean_and_error(chain_means: Array, rows: int) -> tuple[Array, Array]:
+    """Return each row's means, and their squared standard error as a share of its posterior variance."""
+    chains = len(chain_means) // rows
+    means = _by_row(chain_means, rows)
+    gaps = chain_means.reshape(rows, chains, -1) - means.astype(np.float32)[:, None]
+    squared_error = np.square(gaps, out=gaps).sum(axis=(1, 2), dtype=np.float64) / (chains * (chains - 1))
+    variance = (means * (1 - means)).sum(axis=1)
+    return means, squared_error / np.maximum(variance, _LEAST_VARIANCE)
+
+
+def _misses_a_cluster(network: Network, layers: list[Array]) -> Array:
+    """Say for each row whether its chains, though they may agree, have all missed a cluster that suits it.
+
+    A posterior's variance is at least that between its clusters, which the centroids give without sampling.
+    """
+    if network.centroids is None:
+        return np.zeros(network.rows, bool)
+    hidden_means = _by_row(layers[1], network.rows)
+    variance = (hidden_means * (1 - hidden_means)).sum(axis=1)
+    centroids = network.split(network.centroids.means)[1].astype(np.float64)
+    shares = softmax(network.centroid_log_weights, axis=1)
+    between_clusters = shares @ np.square(centroids).sum(axis=1) - np.square(shares @ centroids).sum(axis=1)
+    return between_clusters > np.maximum(variance, _LEAST_VARIANCE)
+
+
+def _longer_means(sampler: Sampler, stream: Stream, plan: _Plan, states: Array, means: Array) -> Array:
+    """Improve on `means` with twice the chains, run for twice as long.
+
+    states: (rows, chains, words), where the chains that gave those means stopped.
+    """
+    network = sampler.network
+    new_state, new_layers = _run_chains(sampler, stream["new"], plan)
+    early_means = (means + _by_row(network.front_of(new_layers), network.rows)) / 2
+    state = np.hstack([states, new_state.reshape(states.shape)]).reshape(-1, states.shape[2])
+    sweeps = plan.burn_in + plan.averaged
+    run = sampler.sweep(state, sweeps, stream["longer"], averaged=sweeps)
+    late_means = _by_row(network.front_of(run.probabilities), network.rows)
+    return (plan.averaged * early_means + sweeps * late_means) / (plan.averaged + sweeps)
+
+
+def _tempered_means(sampler: Sampler, stream: Stream) -> Array:
+    """Return the (rows, units of the front layers) means of one ladder for each row of a small network."""
+    state, ladder = _burnt_in(sampler, stream)
+    run = sampler.sweep(state, _LADDER_SWEEPS, stream["average"], ladder, averaged=_LADDER_SWEEPS)
+    return sampler.network.front_of(run.probabilities)
 
 
 def _burnt_in(sampler: Sampler, stream: Stream) -> tuple[Array, Array]:
