@@ -21,20 +21,27 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     inputs = [source for source in inputs if source.exists()]
     if path.exists() and any(map(path.samefile, inputs)):
         raise InputError(f"{path} is one of this command's inputs. Choose another name for the output.")
-    probe = _draft_name(path.resolve())
+    probe = _draft_folder(path.resolve())
     try:
-        probe.touch()
-        probe.unlink()
+        probe.mkdir()
+        probe.rmdir()
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write, which takes the place of `path` once the block has ended well."""
-    draft = _draft_name(target := path.resolve())  # A link stays a link.
+    """Yield a path to write, which takes the place of `path` once the block has ended well.
+
+    The draft lies in a hidden folder under the name that it will have, since writers take the format from
+    the name, and some, such as gzip, store it.
+    """
+    target = path.resolve()  # A link stays a link.
+    folder = _draft_folder(target)
+    draft = folder / path.name
     try:
-        draft.touch(mode=target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666)
+        folder.mkdir()
+        draft.touch(mode=_draft_permissions(target))
         yield draft
         if draft.is_file():
             with draft.open("rb+") as file:
@@ -43,9 +50,16 @@ def replacing(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise WriteError(f"can't write {path}: {error.strerror or error}") from None
     finally:
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _draft_name(path: Path) -> Path:
-    """It keeps the extensions, from which many writers take the format."""
-    return path.with_name(f".{secrets.token_hex(4)}.{path.name[-100:]}")
+def _draft_folder(target: Path) -> Path:
+    """Name a folder beside the target, since a rename is atomic only within one file system."""
+    return target.with_name(f".debolt-{secrets.token_hex(4)}")
+
+
+def _draft_permissions(target: Path) -> int:
+    """Keep a private file private, but let its owner write the draft."""
+    if target.exists():
+        return target.stat().st_mode & 0o777 | 0o600
+    return 0o666
