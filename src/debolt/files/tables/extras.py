@@ -1,0 +1,16 @@
+"""The optional libraries that some formats need."""
+
+from importlib import import_module
+
+from debolt.errors import InputError
+
+_EXTRAS = {"astropy": "astropy", "pyreadstat": "surveys"}
+
+
+def require(library: str, needed_by: object) -> None:
+    """Raise an error that says how to install `library`, unless it can be imported."""
+    try:
+        import_module(library)
+    except ImportError:
+        command = f'pip install ".[{_EXTRAS[library]}]"'
+        raise InputError(f"{needed_by} needs {library}. In debolt's folder, run: {command}") from None
