@@ -125,7 +125,7 @@ def test_kinds_are_found_from_the_values():
     assert (
         columns.describe() == "bits: coded; categories: word, code, postcode; ordered: rating, year, grey; reals: share"
     )
-    least = frame["share"].min() / 2
+    least = 1e-4  # The power of ten below half of the least share.
     np.testing.assert_array_equal(columns.bounds[:3, -3:], [[2007, 0, least], [2009, 255, 1], [1, 1, 0]])
     told = training_rows(frame, None, {"year": "category", "code": "real"})[1]
     assert (told.labels(5), told.labels(2)) == ([2007, 2008, 2009], [])

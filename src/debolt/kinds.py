@@ -11,10 +11,12 @@ import numpy as np
 from debolt.arrays import Array
 from debolt.columns import MOST_CATEGORIES
 from debolt.errors import InputError
+from debolt.privacy import FEWEST_ROWS, inner_rank, round_number_below
 
 FEW_LEVELS = 12
 MOST_CODES = 32  # More whole numbers than this are taken for categories only if the user says so.
 _PILE = 0.02  # of a column's values
+_GREY_LEVELS = 255
 
 
 class Told(StrEnum):
@@ -92,6 +94,14 @@ class Tally:
         steps = np.diff(2 * np.sqrt(self.counts)) / np.sqrt(2)  # in standard errors
         turns = np.sign(steps[np.abs(steps) > 2])
         return len(turns) > 1 and not (np.diff(turns) > 0).any()
+
+    @property
+    def inner_ends(self) -> tuple[float, float]:
+        """The fifth lowest and the fifth highest value, which no one row can move far."""
+        total = self.counts.sum()
+        rank = inner_rank(total)
+        low, high = self.values[np.searchsorted(self.counts.cumsum(), [rank, total - rank + 1])]
+        return float(low), float(high)
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -176,7 +186,10 @@ def shared(found: list[Found], tallies: list[Tally | None]) -> list[Found]:
         return found
     if tallies[0] is None:
         return [Found(tuple(sorted(alphabet)))] * len(found)
-    whole = Tally(np.array(sorted(alphabet)), np.ones(len(alphabet)))
+    letters = np.array(sorted(alphabet))
+    whole = Tally(letters, np.zeros(len(letters), int))
+    for tally in filter(None, tallies):
+        whole.counts[np.searchsorted(letters, tally.values)] += tally.counts
     if not whole.is_whole:
         return found
     rough = [tally.roughness for tally in tallies if tally is not None and len(tally.values) > len(alphabet) / 2]
@@ -194,23 +207,66 @@ def _piles(tally: Tally) -> tuple[float, float]:
     """The ends at which values pile up, as they do when they are cut off there."""
     counts, ends = tally.counts, [-np.inf, np.inf]
     for end, beside in ((0, 1), (-1, -2)) if len(counts) > 2 else ():
-        if counts[end] >= max(_PILE * counts.sum(), 2 * counts[beside], 5):
+        if counts[end] >= max(_PILE * counts.sum(), 2 * counts[beside], FEWEST_ROWS):
             ends[end] = float(tally.values[end])
     return ends[0], ends[1]
 
 
 def _bounded(tally: Tally, step: float) -> Found:
-    """Whole numbers stay in their range. Reals keep their sign, and stay shares or percentages."""
+    """Whole numbers stay in about their range. Reals keep their sign, and stay shares or percentages.
+
+    A bound or a gap is exact only where at least five rows have that value.
+    """
     if not len(tally.values):
         return Found()
     least, most = tally.values[[0, -1]].tolist()
     low, high = _piles(tally)
     gaps = (
-        float(tally.values[1]) - low if low == least else 0.0,
-        high - float(tally.values[-2]) if high == most else 0.0,
+        _gap(tally, 0, 1) if low == least else 0.0,
+        _gap(tally, -1, -2) if high == most else 0.0,
     )
     if step:
-        return Found(low=least, high=most, step=step, gaps=gaps)
+        low, high = _whole_bounds(tally, step)
+        return Found(low=low, high=high, step=step, gaps=gaps)
     full = next((full for full in (1, 100) if least >= 0 and 0.8 * full < most <= full), 0 if most <= 0 else np.inf)
-    floor = min(least / 2, most / 100) if least >= 0 else -np.inf  # What is never zero may have its logarithm taken.
-    return Found(low=max(low, floor), high=min(high, full), gaps=gaps)
+    return Found(low=max(low, _floor(tally)), high=min(high, full), gaps=gaps)
+
+
+def _gap(tally: Tally, end: int, beside: int) -> float:
+    """Return the distance from a pile to the next value, rounded down if few rows have that value."""
+    gap = float(abs(tally.values[beside] - tally.values[end]))
+    if tally.counts[beside] >= FEWEST_ROWS:
+        return gap
+    return round_number_below(gap)
+
+
+def _floor(tally: Tally) -> float:
+    """Return the lower bound of reals. It is positive if they all are, so that they can have their logarithm taken."""
+    least = tally.values[0]
+    if least < 0:
+        return -np.inf
+    if least == 0:
+        return 0.0
+    return float(10.0 ** np.floor(np.log10(min(least / 2, tally.inner_ends[1] / 100))))
+
+
+def _whole_bounds(tally: Tally, step: float) -> tuple[float, float]:
+    """Return bounds for whole numbers of this spacing: their ends, less any outliers, rounded outward."""
+    least, most = tally.values[[0, -1]].tolist()
+    inner_low, inner_high = tally.inner_ends
+    reach = inner_high - inner_low
+    # The grid has four to ten steps in the range, so a short scale of ratings keeps its true ends.
+    grid = max(round_number_below(reach / 4), 1.0)
+    low = least
+    if tally.counts[0] < FEWEST_ROWS:
+        rounded = grid * np.floor(max(least, inner_low - reach) / grid)
+        if least > 0:
+            rounded = max(rounded, 1.0)
+        low = inner_low - step * ((inner_low - rounded) // step)
+    high = most
+    if tally.counts[-1] < FEWEST_ROWS:
+        rounded = grid * np.ceil(min(most, inner_high + reach) / grid)
+        if most <= _GREY_LEVELS:
+            rounded = min(rounded, _GREY_LEVELS)
+        high = inner_high + step * ((rounded - inner_high) // step)
+    return float(low), float(high)

@@ -1,0 +1,27 @@
+"""The rule that no part of a model rests on a handful of rows, and the rounding that hides a single value."""
+
+import numpy as np
+
+from debolt.arrays import Array
+
+FEWEST_ROWS = 5  # The usual least cell count in official statistics.
+
+
+def inner_rank(count: Array) -> Array:
+    """Return which value from each end, of `count` sorted values, stands in for that end. The end itself is 1.
+
+    It is the fifth. A short column would have no range left, so it gives up a fifth of its values at each end.
+    """
+    rank = np.clip(count // FEWEST_ROWS, 2, FEWEST_ROWS)
+    return np.where(count < FEWEST_ROWS, 1, rank)
+
+
+def round_number_below(value: float) -> float:
+    """Return the largest of ..., 0.5, 1, 2, 5, 10, 20, ... that isn't above `value`, or zero if it isn't positive."""
+    if value <= 0:
+        return 0.0
+    power = 10.0 ** np.floor(np.log10(value))
+    for digit in (5, 2):
+        if digit * power <= value:
+            return float(digit * power)
+    return float(power)
