@@ -1,5 +1,6 @@
 """Heavy tails for any prior of reals: a cell that it can't explain is set aside, and taken to be as it was seen."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,13 +9,65 @@ from scipy.special import expit
 
 from debolt.arrays import Array
 from debolt.priors.base import Estimate, Wrapper
+from debolt.privacy import FEWEST_ROWS, inner_rank
 from debolt.randomness import Stream
 from debolt.tilt import Moments, RealTilt, Tilt
 
 _RANGES = 2  # A fence is this many of a column's ranges outside it, and this many of a cell's error bars beyond that.
 _ERROR_BARS = 6
+_SHORT_COLUMN = 60  # A few rows say little of a column's range, so this number over theirs is added to the ranges.
+_STEPS_A_RANGE = 4  # A column's ends are rounded to a grid with from this many steps between them to twice as many.
 _TAIL_WIDTH = 3.0  # of the Cauchy law of an outlier's residual, in standard deviations
 _ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """The range of each real column without its four lowest and four highest values, rounded outward.
+
+    No one row can move it far, or be read from it. `counts` are each column's values. An empty column's ends are NaN.
+    """
+
+    low: Array
+    high: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, batches: Iterable[Array]) -> Self:
+        """Find it from batches of (rows, columns) values, in which NaN marks a missing value."""
+        lowest = []
+        negated_highest = []
+        batch_counts = []
+        for values in batches:
+            lowest.append(_smallest(values))
+            negated_highest.append(_smallest(-values))
+            batch_counts.append(np.count_nonzero(~np.isnan(values), axis=0))
+        counts = np.sum(batch_counts, axis=0)
+        places = inner_rank(counts) - 1, np.arange(len(counts))
+        low = np.sort(np.vstack(lowest), axis=0)[places]
+        high = -np.sort(np.vstack(negated_highest), axis=0)[places]
+
+        # Where the ends are equal, the value is that of nearly every row, and it has to stay exact.
+        varies = high > low
+        step = 2 ** np.floor(np.log2((high - low)[varies] / _STEPS_A_RANGE))
+        low[varies] = step * np.floor(low[varies] / step)
+        high[varies] = step * np.ceil(high[varies] / step)
+        return cls(low, high, counts)
+
+    def winsorised(self, tilt: RealTilt) -> RealTilt:
+        """Return the tilt with each cell that is past its fence moved to the nearer end of this range."""
+        beyond = Fences.around(self, 0).beyond(tilt) > 0
+        if not beyond.any():
+            return tilt
+        observed = np.where(beyond, tilt.observed.clip(self.low, self.high), tilt.observed)
+        return replace(tilt, observed=observed, likelihoods=tilt.without(beyond).likelihoods)
+
+
+def _smallest(values: Array) -> Array:
+    """Return each column's few smallest values. NaN counts as the largest."""
+    if len(values) <= FEWEST_ROWS:
+        return values
+    return np.partition(values, FEWEST_ROWS - 1, axis=0)[:FEWEST_ROWS].copy()
 
 
 @dataclass(frozen=True)
@@ -30,12 +83,14 @@ class Fences:
     log_share: Array
 
     @classmethod
-    def around(cls, low: Array, high: Array, rows: int) -> Self:
-        """From the training rows' extremes. A constant column gets the usual range of the others for its width."""
-        reach = np.nan_to_num(high - low)
+    def around(cls, bulk: Bulk, rows: int) -> Self:
+        """From the training rows' bulk. A constant column gets the usual range of the others for its width."""
+        reach = np.nan_to_num(bulk.high - bulk.low)
         usual = np.median(reach[reach > 0]) if reach.any() else 1.0
-        width = np.where(reach > 0, reach, np.maximum(usual, np.nan_to_num(np.abs(low))))
-        low, high = np.nan_to_num(low - _RANGES * reach, nan=-1e300), np.nan_to_num(high + _RANGES * reach, nan=1e300)
+        width = np.where(reach > 0, reach, np.maximum(usual, np.nan_to_num(np.abs(bulk.low))))
+        margin = reach * (_RANGES + _SHORT_COLUMN / np.maximum(bulk.counts, 1))
+        low = np.nan_to_num(bulk.low - margin, nan=-1e300)
+        high = np.nan_to_num(bulk.high + margin, nan=1e300)
         return cls(low, high, width, np.array([-np.log(rows + 2.0)]))
 
     def beyond(self, tilt: RealTilt) -> Array:
