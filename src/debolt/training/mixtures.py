@@ -1,7 +1,7 @@
 """Growing a mixture by splitting its components, to a given size or to the one that held-out rows choose."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -9,19 +9,26 @@ import numpy as np
 
 from debolt import progress
 from debolt.arrays import Array
+from debolt.columns import Kind
 from debolt.errors import InputError
 from debolt.observations import Observations
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.privacy import FEWEST_ROWS
 from debolt.randomness import Stream
 from debolt.training import em
 from debolt.training.folds import Folds, is_ahead
+from debolt.training.outliers import lone_rows, most_left_out
 from debolt.training.starts import MOST_POOLED_ROWS, one_component, pooled_bits, some_rows
+
+Refit = Callable[[FiniteMixture, Observations], FiniteMixture]
 
 MOST_ENTRIES = 2**26  # in all the covariances
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _ROWS_A_COMPONENT = 6
 _MOST_EPOCHS = 200
+_SECURE_ROWS = 100  # One step of EM doesn't take a component from this many rows to a handful.
+_OUTLIER_ROUNDS = 2  # One outlier can hide another. More rounds would only peel a heavy tail.
 _QUADRATURE = 3000  # About what refining a cell costs, in solves.
 _CHEAP = 2e8  # The most multiplications for an epoch of every fold in a search.
 _BUDGET = 2e12  # The most multiplications for one size of mixture.
@@ -44,7 +51,9 @@ def most_components(data: Observations) -> int:
 
 
 def first_trial(folds: Folds, diagonal: bool, stream: Stream) -> Trial:
-    priors = [of_size(folds.training(fold), 1, diagonal, stream) for fold in range(folds.scored)]
+    _check_size(folds.data, 1)
+    learning = replace(folds, data=folds.data.winsorised())
+    priors = [_fitted(learning.training(fold), 1, diagonal, stream) for fold in range(folds.scored)]
     return Trial(priors, folds.scores(priors, stream))
 
 
@@ -56,6 +65,7 @@ def search(
     gauge: scores to judge that by, in place of the likelihood. They gain little past a few dozen components.
     """
     most = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT, 32 if gauge else _SIZES[-1])
+    learning = replace(folds, data=folds.data.winsorised())
     trials, sizes = [first], [size for size in _SIZES[1:] if size <= most]
     with progress.bar("Trying mixtures", len(sizes)) as report:
         for done, size in enumerate(sizes):
@@ -66,7 +76,9 @@ def search(
                 break
             # Costly rows are wide, and a few of those are evidence enough.
             last = enumerate(trials[-1].priors[: max(int(_CHEAP / cost), 2)])
-            priors = [converged(prior, folds.training(fold), size, stream[size], rough=True) for fold, prior in last]
+            priors = [converged(prior, learning.training(fold), size, stream[size], rough=True) for fold, prior in last]
+            if all(len(new.weights) <= len(old.weights) for new, old in zip(priors, trials[-1].priors, strict=False)):
+                break  # The rows can't support more components.
             trials.append(Trial(priors, folds.scores(priors, stream)))
             report(done + 1)
     return trials
@@ -81,20 +93,81 @@ def best(trials: list[Trial]) -> Trial:
 
 
 def of_size(data: Observations, components: int, diagonal: bool, stream: Stream) -> FiniteMixture:
+    """Fit a mixture with this many components, or with as many as can each rest on five rows."""
+    _check_size(data, components)
+    mixture = _fit_to_store(data, lambda rows: _fitted(rows, components, diagonal, stream), _to_the_end(stream))
+    if len(mixture.weights) < components:
+        progress.note(
+            f"The mixture has {len(mixture.weights):,} of the {components:,} components that were asked for. "
+            f"Each of the others would have rested on fewer than {FEWEST_ROWS} rows."
+        )
+    return mixture
+
+
+def _check_size(data: Observations, components: int) -> None:
     if components > most_components(data):
         rows, columns = data.shape
         raise InputError(f"{rows:,} rows of {columns:,} columns allow at most {most_components(data):,} components")
+
+
+def _fitted(data: Observations, components: int, diagonal: bool, stream: Stream) -> FiniteMixture:
     some = some_rows(data, 5e6, stream["rows"])
     prior = one_component(some.tilt(), data.states, diagonal)
     for size in (size for size in _SIZES if size < components):
         prior = converged(prior, some, size, stream[size], rough=True)
-    return finished(prior, data, components, stream)
+    return _last_growth(prior, data, components, stream)
 
 
 def finished(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
+    """Grow a mixture and fit it to the end, so that it can be stored."""
+    return _fit_to_store(data, lambda rows: _last_growth(prior, rows, components, stream), _to_the_end(stream))
+
+
+def _last_growth(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
     if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS:
         return pooled_bits(data.tilt().bits)
     return converged(prior, data, components, stream["all"], rough=False)
+
+
+def _to_the_end(stream: Stream) -> Refit:
+    def refit(mixture: FiniteMixture, data: Observations) -> FiniteMixture:
+        return converged(mixture, data, len(mixture.weights), stream["all"], rough=False)
+
+    return refit
+
+
+def _fit_to_store(data: Observations, fit: Callable[[Observations], FiniteMixture], refit: Refit) -> FiniteMixture:
+    """Fit a mixture to all but the outliers: those of the whole table, and then those of each component."""
+    data = data.winsorised()
+    allowance = most_left_out(len(data))
+    # A component of a few rows can't tell its outlier from the rest, so the whole table goes first.
+    lone = lone_rows(data, None, allowance)
+    if lone.any():
+        data = data.take(~lone)
+    prior = _settled(fit(data), data, refit)
+    for _ in range(_OUTLIER_ROUNDS):
+        allowance -= lone.sum()
+        lone = lone_rows(data, prior, allowance)
+        if not lone.any():
+            break
+        data = data.take(~lone)
+        prior = _settled(refit(prior, data), data, refit)
+    if data.states.all():
+        return prior
+    # The centre and units came from other rows than these, and the difference could be one row.
+    noise = data.tilt(slice(0, 1)).reals.variance
+    units_follow_noise = noise.ndim == 1 and bool(noise.all())
+    return prior.with_reals(prior.families[Kind.REALS].standardised(prior.weights, units_follow_noise))
+
+
+def _settled(prior: FiniteMixture, data: Observations, refit: Refit) -> FiniteMixture:
+    """Return the mixture without the components that were losing their rows when EM stopped."""
+    while len(prior.weights) > 1 and prior.weights.min() * len(data) < _SECURE_ROWS:
+        thin = em.thin_components(prior, data)
+        if not len(thin):
+            break
+        prior = refit(prior.without(thin), data)
+    return prior
 
 
 def _epoch_cost(data: Observations, components: int) -> float:
@@ -106,17 +179,20 @@ def _epoch_cost(data: Observations, components: int) -> float:
 
 def converged(prior: FiniteMixture, data: Observations, components: int, stream: Stream, rough: bool) -> FiniteMixture:
     """Grow a mixture, then run EM until it stops gaining. A `rough` one stops sooner."""
+    data = data.winsorised()
     before = -np.inf
     tolerance = max((1e-3 if rough else 1e-5) * np.sqrt(data.shape[1]), 0.1 / len(data))
     # Twins part slowly at first, which mustn't be taken for convergence.
     least = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
-    prior = prior.grown(components, stream["grow"].generator())
+    prior = prior.grown(components, stream["grow"].generator(), light=2 * FEWEST_ROWS / data.total)
     if least > 1 and data.channel.is_approximated and not data.states.all():  # They part as well under rough tilts.
         prior, least = next(islice(em.epochs(prior, data, plain=True), least, None))[1], 1
         tolerance *= 10 if rough else 1
     steps = em.epochs(prior, data)
     most = int(np.clip(_BUDGET / _epoch_cost(data, components), 4, _MOST_EPOCHS))
     for epoch, (score, improved) in enumerate(islice(steps, most)):
+        if len(improved.weights) < len(prior.weights):
+            before = -np.inf  # Dropping a component lowers the score, which isn't convergence.
         prior = improved
         if epoch >= least and score - before < tolerance:
             break
@@ -126,7 +202,13 @@ def converged(prior: FiniteMixture, data: Observations, components: int, stream:
 
 def after(prior: FiniteMixture, data: Observations, epochs: int) -> FiniteMixture:
     """A fixed number of plain steps, since momentum would raise each component's rank."""
-    return next(islice(em.epochs(prior, data, momentum=False), epochs - 1, None))[1]
+
+    def stepped(mixture: FiniteMixture, rows: Observations) -> FiniteMixture:
+        return next(islice(em.epochs(mixture, rows, momentum=False), epochs - 1, None))[1]
+
+    if em.is_of_patches(prior):
+        return stepped(prior, data)
+    return _fit_to_store(data, lambda rows: stepped(prior, rows), stepped)
 
 
 def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:

@@ -112,14 +112,14 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: b
         family = Gaussians.of(whitening if diagonal else _pairwise(reals, whitening))
         # Where blanks hide most of what the minor axes show, each step's shrinkage would compound the last one's.
         unshrunk = not diagonal and has_costly_blanks(reals.variance, reals.seen)
-        least = np.minimum(_rounding_variances(reals) / whitening.units**2, whitening.scales**2)
+        least = np.minimum(rounding_variances(reals) / whitening.units**2, whitening.scales**2)
         families[Kind.REALS] = replace(
             family, diagonal=diagonal, low_rank=low_rank, least=least, largest=largest, unshrunk=unshrunk
         )
     return FiniteMixture(np.ones(1), families, states)
 
 
-def _rounding_variances(tilt: RealTilt) -> Array:
+def rounding_variances(tilt: RealTilt) -> Array:
     """Of exact whole numbers. A narrower component would gain likelihood without end, by sitting on one of them."""
     exact, variances = tilt.exact, np.zeros(tilt.seen.shape[1])
     for column in np.flatnonzero(exact.any(axis=0)):

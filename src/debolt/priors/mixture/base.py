@@ -48,6 +48,9 @@ class Family(Protocol):
     def split(self, parents: Array, generator: np.random.Generator) -> Self:
         """With a twin after the others for each of these components, nudged apart from it."""
 
+    def take(self, components: Array) -> Self:
+        """Return these components alone."""
+
     def looseness(self, weights: Array) -> Array:
         """How much each component of these weights stands to gain from a split."""
 
@@ -100,36 +103,52 @@ class FiniteMixture:
         generator = stream.generator()
         return self._draw(generator.choice(len(self.weights), count, p=self.weights), None, generator)
 
-    def statistics(self, tilt: Tilt, counts: Array | None = None) -> list[list[Array]]:
-        """The E-step's sums over rows seen `counts` times: log Z′ and each component's rows, then each family's."""
+    def statistics(self, tilt: Tilt, counts: Array | None, tallies: Array) -> list[list[Array]]:
+        """The E-step's sums over rows seen `counts` times.
+
+        First come log Z′, each component's rows and its share of the (rows, any) `tallies`. Then come each family's.
+        """
         counts = np.ones(len(tilt)) if counts is None else counts
         reals = self.families.get(Kind.REALS)
         if len(self.weights) == 1 and isinstance(reals, Gaussians) and not reals.sketched:
             sketched = self.families | {Kind.REALS: replace(reals, sketched=True)}
-            return replace(self, families=sketched).statistics(tilt, counts)
-        return summed(self._each_block(tilt, lambda block, rows: block.statistics(counts[rows])))
+            return replace(self, families=sketched).statistics(tilt, counts, tallies)
+        return summed(self._each_block(tilt, lambda block, rows: block.statistics(counts[rows], tallies[rows])))
 
     def improved(self, statistics: list[list[Array]]) -> Self:
-        (_, counts), *rest = statistics
+        (_, counts, _), *rest = statistics
         pairs = zip(self.families.items(), rest, strict=True)
         families = {kind: family.improved(counts, own) for (kind, family), own in pairs}
         return replace(self, weights=(counts + 1e-3) / (counts + 1e-3).sum(), families=families)
 
+    def without(self, components: Array) -> Self:
+        """Return the mixture of the other components."""
+        kept = np.delete(np.arange(len(self.weights)), components)
+        families = {kind: family.take(kept) for kind, family in self.families.items()}
+        return replace(self, weights=self.weights[kept] / self.weights[kept].sum(), families=families)
+
+    def with_reals(self, reals: Gaussians) -> Self:
+        """Return the mixture with this family for its real columns."""
+        return replace(self, families=self.families | {Kind.REALS: reals})
+
     def beyond(self, earlier: Self, momentum: float) -> Self:
+        if len(self.weights) != len(earlier.weights):
+            return self
         families = {kind: family.beyond(earlier.families[kind], momentum) for kind, family in self.families.items()}
         return replace(self, weights=weights_beyond(self.weights, earlier.weights, momentum), families=families)
 
-    def grown(self, components: int, generator: np.random.Generator) -> Self:
-        """With the loosest components split, until there are this many."""
+    def grown(self, components: int, generator: np.random.Generator, light: float = 0.0) -> Self:
+        """With the loosest components split, until there are this many. Those with less weight than `light` go last."""
         missing = min(components - len(self.weights), max(len(self.weights) // 2, 1))
         if missing <= 0:
             return self
-        parents = np.argsort(-sum(own.looseness(self.weights) for own in self.families.values()))[:missing]
+        looseness = np.sum([family.looseness(self.weights) for family in self.families.values()], axis=0)
+        parents = np.lexsort((-looseness, self.weights < light))[:missing]
         weights = self.weights.copy()
         weights[parents] /= 2
         families = {kind: family.split(parents, generator) for kind, family in self.families.items()}
         return replace(self, weights=np.append(weights, weights[parents]), families=families).grown(
-            components, generator
+            components, generator, light
         )
 
     def embedded(self, centre: Array, loading: Array, rest: Array) -> Self:
@@ -188,9 +207,9 @@ class _Block:
         parts = {kind: given.moments(self.responsibilities, spread) for kind, given in self._given.items()}
         return Moments.woven(parts, states)
 
-    def statistics(self, counts: Array) -> list[list[Array]]:
+    def statistics(self, counts: Array, tallies: Array) -> list[list[Array]]:
         weighted = self.responsibilities * counts.astype(self.responsibilities.dtype)
-        own = [self.log_evidence @ counts, weighted.sum(axis=1, dtype=np.float64)]
+        own = [self.log_evidence @ counts, weighted.sum(axis=1, dtype=np.float64), self.responsibilities @ tallies]
         return [own, *(given.statistics(weighted) for given in self._given.values())]
 
 

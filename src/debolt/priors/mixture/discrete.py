@@ -48,6 +48,10 @@ class Categoricals:
             np.concatenate([self._moved(-nudges).probabilities, self._moved(nudges).probabilities[parents]])
         )
 
+    def take(self, components: Array) -> Self:
+        """Return these components alone."""
+        return type(self)(self.probabilities[components])
+
     def looseness(self, weights: Array) -> Array:
         return 2 * weights * (self.probabilities * (1 - self.probabilities)).sum(axis=(1, 2))
 
@@ -106,6 +110,10 @@ class Bernoullis:
         twins = means[parents] + nudge
         means[parents] -= nudge
         return type(self)(np.vstack([means, twins]))
+
+    def take(self, components: Array) -> Self:
+        """Return these components alone."""
+        return type(self)(self.means[components])
 
     def looseness(self, weights: Array) -> Array:
         return 4 * weights * (self.means * (1 - self.means)).sum(axis=1)

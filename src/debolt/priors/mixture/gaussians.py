@@ -64,7 +64,53 @@ class Gaussians:
         return _Refined(self, tilt) if tilt.likelihoods else _Given(self, tilt)
 
     def only(self, component: int) -> Self:
-        return replace(self, means=self.means[[component]], covariances=self.covariances[[component]])
+        return self.take(np.array([component]))
+
+    def take(self, components: Array) -> Self:
+        """Return these components alone."""
+        return replace(self, means=self.means[components], covariances=self.covariances[components])
+
+    def overall(self, weights: Array) -> tuple[Array, Array]:
+        """Return the mean and covariance of the whole mixture, in the family's units."""
+        mean = weights @ self.means
+        offsets = self.means - mean
+        covariance = np.tensordot(weights, self.covariances, 1) + (weights * offsets.T) @ offsets
+        return mean, covariance
+
+    def borrowing(self, wanted: Array, weights: Array) -> Self:
+        """Return the family with some columns of some components regressed on the others, as in the whole mixture.
+
+        `wanted` is a (components, columns) mask of those.
+        """
+        mean, covariance = self.overall(weights)
+        if self.diagonal:
+            covariance = np.diag(np.diag(covariance))
+        means = self.means.copy()
+        covariances = self.covariances.copy()
+        for component in np.flatnonzero(wanted.any(axis=1)):
+            kept = ~wanted[component]
+            slopes = np.linalg.solve(covariance[kept][:, kept], covariance[kept]).T
+            difference = (covariances[component] - covariance)[kept][:, kept]
+            means[component] = mean + slopes @ (means[component] - mean)[kept]
+            borrowed = covariance + slopes @ difference @ slopes.T
+            covariances[component] = (borrowed + borrowed.T) / 2
+        return replace(self, means=means, covariances=covariances)
+
+    def standardised(self, weights: Array, keep_units: bool) -> Self:
+        """Return the same distribution, with the mixture's own mean for its centre and deviations for its units."""
+        mean, covariance = self.overall(weights)
+        scales = np.ones(len(mean))
+        if not keep_units:
+            scales = np.sqrt(np.diag(covariance))
+        return replace(
+            self,
+            centre=self.centre + self.units * mean,
+            units=self.units * scales,
+            means=(self.means - mean) / scales,
+            covariances=self.covariances / np.outer(scales, scales),
+            least=self.least / scales**2,
+            largest=self.largest / scales**2,
+        )
 
     def refined(self, tilt: RealTilt) -> tuple[RealTilt, Array]:
         """For a family of one component."""
