@@ -6,9 +6,13 @@ import numpy as np
 from scipy.optimize import minimize
 
 from debolt.arrays import Array
+from debolt.columns import Kind
 from debolt.parallel import matmul
 from debolt.priors.regression import Regression
+from debolt.priors.tails import Bulk
+from debolt.privacy import FEWEST_ROWS
 from debolt.tilt import Tilt
+from debolt.training.outliers import stretching
 from debolt.training.starts import unit_shares
 
 _STEPS = 30
@@ -16,16 +20,23 @@ _REALS_PENALTY = 5.0  # times that of the logits, since a real's residual has mo
 
 
 def fitted(tilt: Tilt, states: Array, tents: int, penalty: float, start: Regression | None = None) -> Regression:
-    """`penalty` is the precision of the weights' prior. With a `start`, it keeps its features."""
+    """`penalty` is the precision of the weights' prior. With a `start`, it keeps its features.
+
+    Outliers are left out, and what few rows have gets no weights, since those would spell out the rest of these rows.
+    """
+    tilt = _without_outliers(tilt)
     regression = start or _unfitted(tilt, states, tents)
     features, (inputs, outputs), count = regression.features(tilt), regression.owners, len(regression.log_shares)
     weights, variances = regression.weights.copy(), regression.variances.copy()
+    common = _common_features(regression, tilt, features)
+    weights[~common] = 0
     if regression.units:
-        allowed = inputs[:, None] != outputs[:count]
+        allowed = (inputs[:, None] != outputs[:count]) & common[:, None] & common[:count]
+        allowed[-1] = True
         weights[:, :count] = _logistic(regression, features, tilt, allowed, penalty, _STEPS // (2 if start else 1))
     gram = matmul(features.T, features)
     for at, column in enumerate(outputs[count:]):
-        seen, others = tilt.reals.seen[:, at], np.flatnonzero(inputs != column)
+        seen, others = tilt.reals.seen[:, at], np.flatnonzero((inputs != column) & common)
         target = seen * (tilt.reals.observed[:, at] - regression.centres[at]) / regression.scales[at]
         own = (gram - features[~seen].T @ features[~seen])[np.ix_(others, others)]
         ridged = own + _REALS_PENALTY * penalty * np.eye(len(others))
@@ -36,12 +47,50 @@ def fitted(tilt: Tilt, states: Array, tents: int, penalty: float, start: Regress
     return replace(regression, weights=weights, variances=variances)
 
 
+def _without_outliers(tilt: Tilt) -> Tilt:
+    """Return the tilt winsorised, and without the rows that still stretch its covariance."""
+    if Kind.REALS not in tilt.factors:
+        return tilt
+    bulk = Bulk.of([np.where(tilt.reals.seen, tilt.reals.observed, np.nan)])
+    tilt = tilt.replaced(bulk.winsorised(tilt.reals))
+    return tilt.take(np.delete(np.arange(len(tilt)), stretching(tilt.reals)))
+
+
+def _common_features(regression: Regression, tilt: Tilt, features: Array) -> Array:
+    """Return a mask of the features that at least five rows have. The constant is always one of them."""
+    rows = []
+    if regression.units:
+        units = len(regression.log_shares)
+        shares = regression.units.layer.means(regression.log_shares)
+        # A missing cell's feature is zero, and says nothing of who has the state.
+        seen = np.abs(features[:, :units]) > 1e-9
+        having = np.sum(features[:, :units] + shares, axis=0, where=seen)
+        lacking = seen.sum(axis=0) - having
+        rows.append(np.minimum(having, lacking))
+    if len(regression.centres):
+        reals = features[:, len(regression.log_shares) : -1].reshape(len(tilt), *regression.offsets.shape)
+        nonzero = np.abs(reals + regression.offsets) > 1e-9
+        rows.append(np.sum(nonzero & tilt.reals.seen[:, :, None], axis=0).ravel())
+    return np.append(np.concatenate(rows).round() >= FEWEST_ROWS, True)
+
+
+def _knots(values: Array, tents: int) -> Array:
+    """Return evenly spaced quantiles, each as the mean of a run of five sorted values. No two runs overlap."""
+    ordered = np.sort(values)
+    runs = max(len(ordered) // FEWEST_ROWS, 1)
+    knots = np.empty(tents)
+    for tent, place in enumerate(np.linspace(0, runs - 1, tents).round().astype(int)):
+        run = ordered[len(ordered) * place // runs : len(ordered) * (place + 1) // runs]
+        knots[tent] = run[0] + np.mean(run - run[0])  # In this form, the mean of equal values is exactly that value.
+    return knots
+
+
 def _unfitted(tilt: Tilt, states: Array, tents: int) -> Regression:
     count = int(np.sum(states == 0))
     centres, scales, knots = np.zeros(count), np.ones(count), np.zeros((count, tents))
     for at in range(count):
         if len(values := tilt.reals.observed[tilt.reals.seen[:, at], at]):
-            centres[at], knots[at] = values.mean(), np.quantile(values, np.linspace(0, 1, tents))
+            centres[at], knots[at] = values.mean(), _knots(values, tents)
             scales[at] = values.std() or 1
     nothing = np.zeros((count, 1 + tents))
     regression = Regression(states, np.zeros(0), centres, scales, knots, nothing, nothing, np.ones(count))
