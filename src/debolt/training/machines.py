@@ -9,6 +9,7 @@ from scipy.special import logit
 from debolt.arrays import Array, blocks
 from debolt.errors import InputError
 from debolt.observations import Observations
+from debolt.parallel import matmul
 from debolt.priors.boltzmann.learning import recipe as recipes
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.starts import MOST_STARTS, with_starts_if_needed
@@ -19,8 +20,10 @@ from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.gaussians import Gaussians
+from debolt.privacy import FEWEST_ROWS
 from debolt.randomness import Stream
 from debolt.training.loop import FIRST_SHARPNESS
+from debolt.training.outliers import lone_rows, most_left_out
 from debolt.training.starts import MOST_CELLS, gaussian_start, some_rows, unit_shares
 
 MOST_WEIGHTS = 2**27
@@ -28,6 +31,7 @@ MOST_HIDDEN = 2**17
 MOST_FULL_COLUMNS = 2**13
 _MOST_FREE_AXES = 64  # With more columns, the axes stay the data's principal axes.
 _FEWEST_TO_COMPARE = 100
+_SWEEPS_TO_SETTLE = 100  # A blend of states is no state of the machine's, until it has fallen into a well.
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,23 @@ def new_learner(
     return BoltzmannLearner(machine, recipe, chains, stream["chains"], jitter)
 
 
+def without_outliers(data: Observations, stream: Stream) -> Observations:
+    """Return the rows winsorised, and with another in place of each that stretches their covariance on its own.
+
+    The rest keep their places, by which their chains and the held-out rows are known.
+    """
+    data = data.winsorised()
+    lone = lone_rows(data, None, most_left_out(len(data)))
+    if not lone.any():
+        return data
+    places = np.arange(len(data))
+    places[lone] = stream.generator().choice(places[~lone], lone.sum())
+    return data.take(places)
+
+
 def affordable(data: Observations, learner: BoltzmannLearner, stream: Stream) -> Observations:
     """The rows to train on. Blanks that leave time for only the fewest steps are drawn from the Gaussian start."""
+    data = without_outliers(data, stream["outliers"])
     whitening = learner.prior.whitening
     if data.states.any() or data.code or whitening is None or whitening.axes is None or data.values.size > MOST_CELLS:
         return data
@@ -134,7 +153,7 @@ def _degrees(states: Array, ordered: Array | None) -> Array | None:
 
 
 def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitening, Array]:
-    reals = data.of_columns(data.states == 0)
+    reals = without_outliers(data.of_columns(data.states == 0), stream["outliers"])
     rows, columns = reals.shape
     if full and columns > MOST_FULL_COLUMNS:
         raise InputError(
@@ -152,17 +171,46 @@ def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitenin
 def finished(learner: BoltzmannLearner, data: Observations, stiff: bool, stream: Stream) -> Machine:
     """The machine, once its samples have been checked against the data. If `stiff`, it began with stored starts."""
     machine = learner.prior
+    people = np.unique(data.first_copies())
+    if machine.centroids is not None:
+        machine = replace(machine, centroids=machine.centroids.merged(len(people), learner.recipe.batch_size))
     too_little = min(len(data), learner.recipe.steps) < _FEWEST_TO_COMPARE
     if inference.is_cheap(machine.network) or (too_little and not stiff):
         return machine
-    rows = stream.generator().permutation(len(data))[:MOST_STARTS]
+    rows = stream.generator().permutation(people)[:MOST_STARTS]
     parts = blocks(len(rows), learner.recipe.batch_size)
     states = [
         learner.posterior(machine, data.tilt(rows[part]), rows[part], 4, stream[part.start])[1].states for part in parts
     ]
-    return with_starts_if_needed(
-        machine, [np.vstack(layer).astype(np.uint8) for layer in zip(*states, strict=True)], stream
-    )
+    layers = [np.vstack(layer).astype(np.uint8) for layer in zip(*states, strict=True)]
+    machine = with_starts_if_needed(machine, layers, stream)
+    if machine.starts is None:
+        return machine
+    return replace(machine, starts=blended_starts(machine, layers, stream["blend"]))
+
+
+def blended_starts(machine: Machine, layers: list[Array], stream: Stream) -> Array:
+    """Return packed states that are spread as these rows' `layers` are, but of which none comes from one row.
+
+    A machine that needs starts doesn't mix, so sweeps alone would leave each where its row is. Instead each unit is
+    taken from one of the row's five nearest neighbours, at random. The row itself gives nothing, so an outlier is lost.
+    """
+    states = np.hstack(layers)
+    signs = 2 * states.astype(np.float32) - 1
+    agreements = matmul(signs, signs.T)
+    np.fill_diagonal(agreements, -np.inf)
+    count = int(np.clip(len(states) - 1, 1, FEWEST_ROWS))
+    neighbours = np.argpartition(-agreements, count - 1, axis=1)[:, :count]
+
+    # A category's states come from the same neighbour, so that exactly one is on.
+    widths = np.concatenate([[1] * layer.bits + list(layer.groups) for layer in machine.network.layers])
+    picks = stream["picks"].generator().integers(count, size=(len(states), len(widths)), dtype=np.uint8)
+    donors = np.take_along_axis(neighbours, np.repeat(picks, widths, axis=1), axis=1)
+    blended = np.take_along_axis(states, donors, axis=0)
+
+    chains = machine.sampler.pack(machine.network.split(blended))
+    machine.sampler.sweep(chains, _SWEEPS_TO_SETTLE, stream["settle"])
+    return np.packbits(np.hstack(machine.sampler.unpack(chains)), axis=1)
 
 
 def _small_weights(columns: int, hidden: tuple[int, ...], lateral: int, stream: Stream) -> tuple[Array, ...]:

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from debolt.arrays import Array
+from debolt.privacy import FEWEST_ROWS
 
 COUNT = 32
 
@@ -63,6 +64,30 @@ class Centroids:
                 _RATE * len(near) / len(states),
             )
         return Centroids(means, weights / weights.sum())
+
+    def merged(self, rows: int, batch_size: int) -> "Centroids":
+        """Return centroids that each rest on at least five of these rows, which came in batches of this size.
+
+        One with fewer joins its nearest neighbour. Its place goes to half of the heaviest, so that the count is kept.
+        """
+        remembered = min(rows, batch_size / _RATE)  # A running mean has forgotten the earlier rows.
+        means = self.means.astype(np.float64)
+        weights = self.weights / self.weights.sum()
+        while len(weights) > 1 and weights.min() * remembered < FEWEST_ROWS:
+            lightest = weights.argmin()
+            distances = np.square(means - means[lightest]).sum(axis=1)
+            distances[lightest] = np.inf
+            pair = [distances.argmin(), lightest]
+            means[pair[0]] = np.average(means[pair], axis=0, weights=weights[pair])
+            weights[pair[0]] += weights[lightest]
+            means = np.delete(means, lightest, axis=0)
+            weights = np.delete(weights, lightest)
+        while len(weights) < COUNT:
+            heaviest = weights.argmax()
+            weights[heaviest] /= 2
+            means = np.vstack([means, means[heaviest]])
+            weights = np.append(weights, weights[heaviest])
+        return Centroids(means.astype(np.float32), weights)
 
 
 def _squared_distances(left: Array, right: Array) -> Array:
