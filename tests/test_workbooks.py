@@ -14,6 +14,7 @@ import pytest
 from openpyxl.worksheet.table import Table
 from python_calamine import CalamineWorkbook
 
+from debolt import progress
 from debolt.errors import InputError
 from debolt.files.tables import formats, workbook
 from debolt.files.tables.column import Reading
@@ -145,6 +146,16 @@ def test_only_macros_are_lost_from_xlsm_to_xlsx(tmp_path):
     assert list(after) == list(original)
     for name in original:
         assert canonicalize(after[name]) == canonicalize(original[name])
+
+
+def test_a_conversion_names_the_formulas_and_sheets_that_it_leaves_out(tmp_path, monkeypatch):
+    parts = parts_of(save_rows(tmp_path / "in.xlsx", numbers(), B2="<f>1/4</f><v>0.25</v>"))
+    second_sheet = f'<sheet xmlns:r="{LINKS}" name="Notes" sheetId="2" r:id="rId1"/></sheets>'
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace("</sheets>", second_sheet)
+    notes = []
+    monkeypatch.setattr(progress, "note", notes.append)
+    formats.write(tmp_path / "out.csv", formats.read(save_parts(tmp_path / "in.xlsx", parts), "Sheet", Reading()), {})
+    assert "formulas (b); other sheets (Notes)" in notes[-1]
 
 
 TYPED_COLUMNS = {

@@ -17,6 +17,7 @@ from debolt.files.tables.base import Edits, check_size
 from debolt.files.tables.column import Reading, as_array, as_strings, is_string
 from debolt.files.tables.grid import GridTable
 from debolt.files.tables.layout import Grid
+from debolt.files.tables.metadata import Losses, TypedTable
 from debolt.files.workbooks.cells import UNSPELLABLE, CellValue, Change, Place, as_typed_array
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 _DECIMAL = re.compile(rf"{_INTEGER.pattern}(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
-class WorkbookTable(GridTable):
+class WorkbookTable(GridTable, TypedTable):
     """The table in one sheet of a .xlsx, .xlsm or .xls file."""
 
     def __init__(self, path: Path, tab: str | None, reading: Reading) -> None:
@@ -66,6 +67,15 @@ class WorkbookTable(GridTable):
         if array is None or (is_string(array) and has_new_values):
             return super().typed(column, edits)
         return array
+
+    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+        """Record what only a copy of the workbook can hold."""
+        losses.add("the workbook's formatting")
+        for column, name in enumerate(self.names):
+            if self._sheet.formulas and not self._sheet.formulas.isdisjoint(self._places(column)):
+                losses.add("formulas", name)
+        if self._sheet.other_names:
+            losses.add("other sheets", *self._sheet.other_names)
 
     def writes(self, path: Path) -> bool:
         """Return whether this is a workbook that the whole of the table's own can be copied into."""

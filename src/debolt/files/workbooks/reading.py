@@ -35,6 +35,8 @@ class Sheet:
     is_visible : bool
     formulas : set
         The places of the cells whose values come from formulas.
+    other_names : list of str
+        The names of the workbook's other sheets, unless they are known to be empty.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Sheet:
     merged_ranges: list[tuple[Place, Place]]
     is_visible: bool = True
     formulas: set[Place] = field(default_factory=set)
+    other_names: list[str] = field(default_factory=list)
 
     def covered_places(self) -> dict[Place, Place]:
         """Map each cell that a merge covers, among those with rows, to the cell that is shown in its place."""
@@ -64,6 +67,8 @@ def read_sheet(path: Path, name: str | None, check_size: SizeCheck) -> Sheet:
             names = [candidate.name for candidate in filled] or book.sheet_names
             raise InputError(f"{path} has the sheets {names}: name one that has data, as in {path.name}:SHEET")
     sheet = _as_sheet(filled[0], path, check_size)
+    if name is not None:
+        sheet.other_names = [other for other in book.sheet_names if other != name]
     if path.suffix.lower() in package.SUFFIXES:
         _add_details(sheet, path)
     return sheet
