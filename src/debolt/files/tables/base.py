@@ -168,7 +168,8 @@ class Table(ABC):
         numbers = identifiers.WholeNumbers(values, column == 0, has_all_digits)
         if dates.are_dates(numbers.distinct):
             return "dates"
-        if is_string(column_cells.array) and pc.any(pc.match_substring_regex(column_cells.array, _CODE)).as_py():
+        may_be_codes = is_string(column_cells.array) and numbers.distinct[0] >= 0
+        if may_be_codes and pc.any(pc.match_substring_regex(column_cells.array, _CODE)).as_py():
             return "an identifier"
         others = (self.cells(other).quick for other in range(len(self.names)) if other != column)
         if numbers.identify(self._hint(column), (other for other in others if other is not None)):
