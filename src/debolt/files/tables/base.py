@@ -1,211 +1,249 @@
-"""A table's header, which of its columns are data, and new values for those in the table's own spelling."""
+"""The table that every format is read into: its names, its cells, and edits to its columns."""
 
 import csv
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from debolt.arrays import Array
 from debolt.columns import in_brief
 from debolt.errors import InputError
 from debolt.files import stand_ins
-from debolt.files.tables import cells, dates, editing, identifiers
-from debolt.files.tables.column import Column, Reading, as_strings, is_number, is_string
+from debolt.files.tables import cells, editing
+from debolt.files.tables.column import Column, Reading, as_strings, is_string
 from debolt.files.tables.conversion import as_numbers
-from debolt.kinds import why_not_categories
+from debolt.files.tables.roles import Roles, why_unusable
 from debolt.options import option
 
-_CODE = r"^\s*(0\d{2,}|\+\d{10,})\s*$"  # As 007 or +4930123456. Months and hours have two digits.
-_MOST_DISTINCT = 2000  # A column of more different texts than this is judged by some of them.
+if TYPE_CHECKING:
+    import pandas as pd
 
-DRAW = "draw"  # the column that numbers posterior draws
-MOST_CELLS = 4 * 10**7
+DRAW = "draw"  # The name of the column that numbers posterior draws.
+MOST_CELLS = 4 * 10**7  # A table is held in memory several times over, while arrays are read in blocks.
 
-Edits = dict[int, Any]  # whole new columns, as Arrow arrays
+Edits = dict[int, pa.Array]  # Whole new columns, by their indices.
 
 
 class Table(ABC):
-    """names: each column's, or its number from 1 if there is no header. source: what to call it in a message.
+    """A table from a file or from memory. A subclass gives its columns, and may write it back in its own format.
 
-    alphabet: the categories of every column, if they share them.
-    above, below: the rows of titles and totals around its data, its header among them.
+    Parameters
+    ----------
+    source : str
+        What to call it in a message.
+    header : list of str
+        The columns' names. The list is empty if it has no header.
+    shape : tuple of int
+        The numbers of rows of data and of columns.
+    reading : Reading
+        What the user has said about how to read it.
+
+    Attributes
+    ----------
+    names : list of str
+        Each column's name, or its number from 1 if it has none.
+    above, below : list of list
+        The rows of titles and totals around its data, its header among them.
+    alphabet : list of str or None
+        The categories of every column, if they share them.
     """
 
     separator = ","
     alphabet: list[str] | None = None
 
     def __init__(self, source: str, header: list[str], shape: tuple[int, int], reading: Reading) -> None:
-        self.source, self.has_header, (self.rows, width), self.reading = source, bool(header), shape, reading
-        self.names = [header[i] if i < len(header) and header[i] else str(i + 1) for i in range(width)]
-        self._unnamed = {i for i in range(width) if header and not "".join(header[i : i + 1])}
-        self.above: list[list[Any]] = [self.names] if header else []
-        self.below: list[list[Any]] = []
+        self.source = source
+        self.reading = reading
+        self.has_header = bool(header)
+        self.rows, width = shape
+        self.names = [str(index + 1) for index in range(width)]
+        for index, name in enumerate(header[:width]):
+            self.names[index] = name or self.names[index]
+        self.above: list[list] = []
+        if header:
+            self.above.append(self.names)
+        self.below: list[list] = []
+        self._roles = Roles(self.cells, header, width)
         self._columns: dict[int, Column] = {}
         self._texts: dict[int, bool] = {}
 
     @abstractmethod
     def _line(self, row: int) -> str:
-        """Where a row is, in words."""
+        """Say where a row is."""
 
     @abstractmethod
-    def _array(self, column: int) -> Any: ...
+    def _array(self, column: int) -> pa.Array:
+        """Return a column's cells as they are stored."""
+
+    @property
+    def spells_numbers(self) -> bool:
+        """Whether its text may stand for numbers, as it does in a data frame's column of mixed objects."""
+        return hasattr(self, "frame")
 
     def writes(self, path: Path) -> bool:
-        """Whether `write` can give a file of this name all that the table's own has."""
+        """Return whether `write` can give a file of this name all that the table's own file has."""
         return False
 
     def write(self, path: Path, edits: Edits) -> None:
+        """Write the table in its own format, with these edits."""
         raise NotImplementedError
 
     def why_fixed(self, column: int) -> str | None:
-        """Why `write` can't change it, if it can't."""
+        """Return why `write` can't change a column, or None if it can."""
         return None
 
     def unit_ratio(self, column: int, other: int) -> float:
-        """What puts the `other` column into this one's units."""
+        """Return the factor that puts the `other` column into this one's units."""
         self.check_symbols([other], self.cells(column).symbol)
         return 1.0
 
+    def column(self, name: str, needed_by: str = "") -> int:
+        """Return the index of the column with this name. If none has it exactly, case and then spacing are ignored."""
+        for key in (str, str.casefold, name_key):
+            wanted = key(name.strip())
+            matches = [index for index, candidate in enumerate(self.names) if key(candidate) == wanted]
+            if len(matches) > 1:
+                raise InputError(f"{self.source} has {len(matches)} columns named {name!r}")
+            if matches:
+                return matches[0]
+        problem = f"{self.source} has no column {name!r}"
+        if needed_by:
+            problem += f", which {needed_by} needs"
+        raise InputError(f"{problem}. Its columns are {in_brief(self.names)}.")
+
+    def columns(self, names: str | Iterable[object]) -> list[int]:
+        """Return the indices of a list of names, or of names with commas between them, quoted as in CSV."""
+        if isinstance(names, str):
+            names = self._split_names(names)
+        indices = [self.column(str(name)) for name in names]
+        if len(set(indices)) < len(indices):
+            raise InputError(f"{names!r} names a column twice")
+        return indices
+
     def cells(self, column: int) -> Column:
+        """Return a column, which is read only once."""
         if column not in self._columns:
             self._columns[column] = self._column(column, self._array(column), self.reading)
         return self._columns[column]
 
-    def column(self, name: str, needed_by: str = "") -> int:
-        for key in (str, str.casefold, name_key):
-            found = [index for index, own in enumerate(self.names) if key(own) == key(name.strip())]
-            if len(found) > 1:
-                raise InputError(f"{self.source} has {len(found)} columns named {name!r}")
-            if found:
-                return found[0]
-        need = needed_by and f", which {needed_by} needs"
-        raise InputError(f"{self.source} has no column {name!r}{need}. Its columns are {in_brief(self.names)}.")
-
-    def columns(self, names: Any) -> list[int]:
-        """From a list, or from names with commas between them, in which a name that has a comma is quoted."""
-        if isinstance(names, str):
-            names = [names] if names in self.names else next(csv.reader([names]), [""]) or [""]
-        found = [self.column(str(name)) for name in names]
-        if len(set(found)) < len(found):
-            raise InputError(f"{names!r} names a column twice")
-        return found
-
     def texts(self, column: int) -> list[str]:
+        """Return a column's cells as text."""
         return as_strings(self.cells(column).array).to_pylist()
 
     def labels(self, column: int) -> Array:
+        """Return a column's cells as categories, with None for the missing ones."""
         return self.cells(column).labels
 
-    def in_order(self, column: int, labels: Array) -> Any:
-        """`labels` as a pandas `Categorical`, in the column's own order if it has one."""
+    def in_order(self, column: int, labels: Array) -> "pd.Categorical":
+        """Return `labels` as categories in the column's own order, if it has one."""
         import pandas as pd
 
         return pd.Categorical(labels)
 
     def numbers(self, columns: list[int], signed_bits: bool = False) -> Array:
-        """(rows, columns), with NaN for blanks. With `signed_bits`, columns of −1 and 1 become 0 and 1."""
+        """Return an array of shape (rows, columns), with NaN for missing values.
+
+        With `signed_bits`, columns of −1 and 1 become 0 and 1.
+        """
         values = np.column_stack([self.cells(column).numbers for column in columns])
         if signed_bits:
-            values[(values == -1) & ((np.abs(values) == 1) | np.isnan(values)).all(axis=0)] = 0
+            is_signed = ((np.abs(values) == 1) | np.isnan(values)).all(axis=0)
+            values[(values == -1) & is_signed] = 0
         return values
 
     def place(self, row: int, column: int) -> str:
+        """Say where a cell is and what it holds, for a message."""
         return self.cells(column).place(row)
 
     def check_bits(self, columns: list[int], values: Array) -> None:
-        wrong = ~np.isin(values, (0, 1)) & ~np.isnan(values)
-        if wrong.any():
-            row, at = np.argwhere(wrong)[0]
+        """Refuse these columns' values unless each is 0, 1 or missing."""
+        is_wrong = ~np.isin(values, (0, 1)) & ~np.isnan(values)
+        if is_wrong.any():
+            row, position = np.argwhere(is_wrong)[0]
             raise InputError(
-                f"{self.place(row, columns[at])} isn't binary (0/1, yes/no, true/false or ±1). Pick the binary "
+                f"{self.place(row, columns[position])} isn't binary (0/1, yes/no, true/false or ±1). Pick the binary "
                 f"columns with {option('columns')}, or name a missing-value code with {option('blank')}."
             )
 
     def check_symbols(self, columns: list[int], allowed: str = "") -> None:
-        """For a noise's numbers. 5% may be 5, 0.05, or a twentieth of the value."""
+        """Refuse a noise's numbers if they have a symbol, since 5% may be 5, 0.05, or a twentieth of the value."""
         for column in columns:
-            if (symbol := self.cells(column).symbol) not in ("", allowed):
+            symbol = self.cells(column).symbol
+            if symbol not in ("", allowed):
                 raise InputError(
                     f"{self.source}, column {self.names[column]!r} is in {symbol}. Give a noise as plain numbers: "
                     "rates from 0 to 1, and error bars in their values' units."
                 )
 
     def check_stand_ins(self, columns: list[int], values: Array) -> None:
-        for column, own in zip(columns, values.T, strict=True) if "none" not in self.reading.blanks else ():
-            stand_ins.check_column(own, self.cells(column).place)
-
-    def why_not_data(self, column: int) -> str | None:
-        """Why a column would be passed through unless asked for. One that is only partly text is an error when read."""
-        own = self.cells(column)
-        if not (is_string(own.array) or is_number(own.array) or own.array.type in (pa.bool_(), pa.null())):
-            return "times" if pa.types.is_temporal(own.array.type) else "neither numbers nor text"
-        if self.is_text(column):
-            return "text"
-        values = own.quick
-        if values is None:
-            numbers = [cells.number(text, ".") for text in own.plain]
-            values = np.array([0.5 if number is None else number for number in numbers])[own.coded[1]]
-        if np.isnan(values).all():
-            is_margin = column in self._unnamed or (not self.has_header and column == len(self.names) - 1)
-            return "empty" if is_margin else "all missing"
-        if np.isinf(values).any() or np.nansum(values % 1):
-            return None
-        return self._why_not_quantity(column, values)
-
-    def _why_not_quantity(self, column: int, values: Array) -> str | None:
-        """For a column of whole numbers."""
-        column_cells = self.cells(column)
-        has_all_digits = pa.types.is_integer(column_cells.array.type) or all(
-            "e" not in text for text in column_cells.some if text not in cells.BLANKS
-        )
-        numbers = identifiers.WholeNumbers(values, column == 0, has_all_digits)
-        if dates.are_dates(numbers.distinct):
-            return "dates"
-        may_be_codes = is_string(column_cells.array) and numbers.distinct[0] >= 0
-        if may_be_codes and pc.any(pc.match_substring_regex(column_cells.array, _CODE)).as_py():
-            return "an identifier"
-        others = (self.cells(other).quick for other in range(len(self.names)) if other != column)
-        if numbers.identify(self._hint(column), (other for other in others if other is not None)):
-            return "an identifier"
-        return None
-
-    def why_not_categories(self, column: int) -> str | None:
-        """For a column of text."""
-        if identifiers.labels_identify(self._hint(column), [*set(self.cells(column).some) - cells.BLANKS]):
-            return "an identifier"
-        if len(self.cells(column).coded[0]) > _MOST_DISTINCT:
-            return why_not_categories(len(self.cells(column).coded[0]), self.rows)
-        labels = [label for label in self.labels(column) if label is not None]
-        return why_not_categories(len(set(labels)), len(labels))
+        """Refuse these columns' values if one looks like a missing-value code, unless the user says that none is."""
+        if "none" in self.reading.blanks:
+            return
+        for column, column_values in zip(columns, values.T, strict=True):
+            stand_ins.check_column(column_values, self.cells(column).place)
 
     def is_text(self, column: int) -> bool:
+        """Return whether a column holds labels. One with only a few words among its numbers is an error when read."""
         if column not in self._texts:
-            self._texts[column] = self._is_padded(column) or (
-                self.cells(column).quick is None and self._has_words(column)
-            )
+            self._texts[column] = self._roles.is_text(column)
         return self._texts[column]
 
-    def edits(self, columns: list[int], values: Any, bits: list[int], same_quantity: bool, for_people: bool) -> Edits:
-        """These columns with new values. If of the `same_quantity`, they keep its spelling, and equal cells stay.
+    def why_not_data(self, column: int) -> str | None:
+        """Return why a column is passed through unless it is asked for, or None if it holds a quantity."""
+        reason = why_unusable(self.cells(column).array)
+        if reason is not None:
+            return reason
+        if self.is_text(column):
+            return "text"
+        return self._roles.why_not_quantity(column)
 
-        bits: the columns whose 0 and 1 stand for the column's own two words. for_people: whether to round.
+    def why_not_categories(self, column: int) -> str | None:
+        """Return why a column of text is passed through unless it is asked for, or None if it holds categories."""
+        return self._roles.why_not_categories(column, self.labels)
+
+    def edits(
+        self, columns: list[int], values: "Array | pd.DataFrame", bits: list[int], same_quantity: bool, for_people: bool
+    ) -> Edits:
+        """Return these columns with new values.
+
+        Parameters
+        ----------
+        columns : list of int
+            The columns to change.
+        values : array or data frame of shape (rows, len(columns))
+            Their new numbers or labels.
+        bits : list of int
+            The columns whose 0 and 1 stand for the column's own two words.
+        same_quantity : bool
+            Whether the values are of what the column holds, and not, say, its standard deviation. If so they take
+            its spelling or type, and a cell whose value is the same stays exactly as it is.
+        for_people : bool
+            Whether to round the new numbers for reading.
+
+        Returns
+        -------
+        dict
+            Each new column by its index.
         """
-        new = zip(columns, each_column(values), strict=True)
-        return {column: self._edited(column, own, bits, same_quantity, for_people) for column, own in new}
+        edits = {}
+        for column, new in zip(columns, each_column(values), strict=True):
+            edits[column] = self._edited(column, new, bits, same_quantity, for_people)
+        return edits
 
     def emptied(self, kept: list[int]) -> Edits:
-        """Every other column of numbers, with nothing in it."""
-        others = (column for column in range(len(self.names)) if column not in kept)
-        return {
-            own: pa.nulls(self.rows, pa.float64()) for own in others if self.why_not_data(own) in (None, "formulas")
-        }
+        """Return edits that empty every column of quantities but the `kept` ones."""
+        edits = {}
+        for column in range(len(self.names)):
+            if column not in kept and self.why_not_data(column) in (None, "formulas"):
+                edits[column] = pa.nulls(self.rows, pa.float64())
+        return edits
 
     def typed(self, column: int, edits: Edits) -> pa.Array:
         """Return a column, with any edits, for a format that has types. Text that spells numbers becomes numbers."""
@@ -220,58 +258,27 @@ class Table(ABC):
             return as_numbers(self._column(column, array, replace(self.reading, blanks=words)))
         return as_numbers(self.cells(column))
 
-    @property
-    def spells_numbers(self) -> bool:
-        """Whether its text may stand for numbers, as it does in a data frame's column of mixed objects."""
-        return hasattr(self, "frame")
+    def _split_names(self, text: str) -> list[str]:
+        if text in self.names or not text:
+            return [text]
+        return next(csv.reader([text])) or [""]
 
-    def _column(self, column: int, array: Any, reading: Reading) -> Column:
+    def _column(self, column: int, array: pa.Array, reading: Reading) -> Column:
         def where(row: int) -> str:
             return f"{self._line(row)}, column {self.names[column]!r}"
 
         return Column(array, reading, self.separator, where, lambda: self._usual_mark)
 
-    def _hint(self, column: int) -> identifiers.Hint:
-        if column in self._unnamed:
-            return identifiers.Hint.CLEAR
-        return identifiers.hint_of(self.names[column])
-
-    def _is_padded(self, column: int) -> bool:
-        """Whether it has long codes of one width, such as postcodes, whose leading zeros no number would keep."""
-        codes = [text for text in self.cells(column).some if text not in cells.BLANKS]
-        alike = len({*map(len, codes)}) == 1 and len(codes[0]) > 3 and all(map(str.isdigit, codes))
-        return alike and min(codes)[0] == "0"
-
-    def _has_words(self, column: int) -> bool:
-        own = self.cells(column)
-        if len(own.coded[0]) > _MOST_DISTINCT:
-            return 2 * sum(map(cells.is_value, own.some)) < len(own.some)
-        texts, counts = own.plain, np.bincount(own.coded[1])
-        filled = [text for text in texts if text not in cells.BLANKS]
-        if set(filled) in ({"f"}, {"f", "m"}):  # A sex, unless the table also has a T for true.
-            return "m" in texts or not any("t" in self.cells(other).some for other in range(len(self.names)))
-        if filled and all(cells.limit(text)[0] for text in filled):  # classes, such as <50 and >50
-            return len(filled) > 1 and self.rows > 2 * len(filled)
-        words = cells.WORDS.keys() & set(filled)
-        slips = sum(count for text, count in zip(texts, counts, strict=True) if text not in words | cells.BLANKS)
-        # Words for 0 and 1 may have a slip or two. One letter may be a site of a sequence.
-        of_bits = words and slips <= min(2, self.rows // 4) and not (max(map(len, words)) == 1 and self._has_letters)
-        if filled and not any(map(str.isdigit, "".join(filled))) and not of_bits:
-            return not all(map(cells.is_value, filled)) or len(filled) > 2 or self._has_letters
-        return bool(counts @ [0 if text in cells.BLANKS else 1 if cells.is_value(text) else -1 for text in texts] < 0)
-
-    @cached_property
-    def _has_letters(self) -> bool:
-        """Whether most columns are single letters, and not only those of bits."""
-        some = [set(self.cells(column).some) - cells.BLANKS for column in range(min(len(self.names), 20))]
-        letters = [own for own in some if all(len(text) == 1 and text.isalpha() for text in own)]
-        return len(letters) >= max(0.8 * len(some), 4) and len(set().union(*letters) - cells.WORDS.keys()) > 2
-
     @cached_property
     def _usual_mark(self) -> str | None:
-        data = (self.cells(column) for column in range(len(self.names)) if not self.is_text(column))
-        texts = (text for own in data for text in (own.plain if own.quick is None else own.some))
-        return cells.decimal_mark(texts, self.separator)[0]
+        """The decimal mark of the first column that settles it."""
+        mark, _ = cells.decimal_mark(self._number_cells(), self.separator)
+        return mark
+
+    def _number_cells(self) -> Iterator[str]:
+        for column in range(len(self.names)):
+            if not self.is_text(column):
+                yield from self.cells(column).mark_evidence
 
     def _edited(self, column: int, new: Array, bits: list[int], same_quantity: bool, for_people: bool) -> pa.Array:
         column_cells = self.cells(column)
@@ -282,7 +289,7 @@ class Table(ABC):
             return editing.of_other_quantity(new, for_people, self._mark_for_new_numbers(column))
         old = self.numbers([column], signed_bits=column in bits)[:, 0]
         if column in bits and np.isin(new, (0, 1)).all():
-            return editing.with_bits(column_cells, old, new, self._spellings(column, old, bits))
+            return editing.with_bits(column_cells, old, new, map(self.cells, bits))
         return editing.with_numbers(column_cells, old, new, for_people)
 
     def _mark_for_new_numbers(self, column: int) -> str | None:
@@ -293,23 +300,20 @@ class Table(ABC):
             return self._usual_mark or "."
         return self.cells(column).mark
 
-    def _spellings(self, column: int, old: Array, columns: list[int]) -> tuple[str, str]:
-        distinct, codes = self.cells(column).coded
-        common, first = np.argsort(-np.bincount(codes), kind="stable"), np.unique(codes, return_index=True)[1]
-        signed = "0" not in distinct and any("-1" in self.cells(other).coded[0] for other in columns)
-        return cells.bit_spellings([distinct[code] for code in common], list(old[first[common]]), signed)
 
-
-def check_size(source: Any, rows: int, columns: int) -> None:
+def check_size(source: str | Path, rows: int, columns: int) -> None:
+    """Refuse a table that is too large to hold."""
     if rows * columns > MOST_CELLS:
         raise InputError(f"{source} has over {MOST_CELLS:,} cells, the limit for a table: use .npy")
 
 
-def each_column(values: Any) -> list[Array]:
-    """Of a data frame or an array."""
-    return [own.to_numpy() for _, own in values.items()] if hasattr(values, "iloc") else list(values.T)
+def each_column(values: "Array | pd.DataFrame") -> list[Array]:
+    """Return the columns of a data frame or of an array."""
+    if hasattr(values, "iloc"):
+        return [series.to_numpy() for _, series in values.items()]
+    return list(values.T)
 
 
 def name_key(name: str) -> str:
-    """What is left of a name when its case, spaces, underscores and hyphens are taken as unimportant."""
+    """Return what is left of a name without its case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]+", "", name.casefold())

@@ -3,12 +3,14 @@
 A cell whose value hasn't changed is always taken from the column itself, since a float64 may not hold it.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from debolt.arrays import Array
-from debolt.files.tables.cells import BLANKS
+from debolt.files.tables.cells import BLANKS, bit_spellings
 from debolt.files.tables.column import Column, as_strings, is_number, is_string
 from debolt.files.tables.conversion import floats_hold
 from debolt.files.tables.digits import rounded
@@ -28,9 +30,9 @@ def with_labels(column: Column, old: Array, new: Array) -> pa.Array:
     return _replaced(_as_text(column.array), changed, labels)
 
 
-def with_bits(column: Column, old: Array, new: Array, spellings: tuple[str, str]) -> pa.Array:
-    """Return the column with these zeros and ones, written as its two `spellings`."""
-    bits = pa.array(spellings).take(new.astype(np.int8))
+def with_bits(column: Column, old: Array, new: Array, binary_columns: Iterable[Column]) -> pa.Array:
+    """Return the column with these zeros and ones, in its own words. Other `binary_columns` may show that 0 is −1."""
+    bits = pa.array(_bit_spellings(column, old, binary_columns)).take(new.astype(np.int8))
     if is_string(column.array):
         return pc.if_else(_changed(column, old, new), bits.cast(column.array.type), column.array)
     if pa.types.is_null(column.array.type):
@@ -62,6 +64,16 @@ def of_other_quantity(new: Array, for_people: bool, decimal_mark: str | None) ->
     if decimal_mark is None:
         return pa.array(new, from_pandas=True)
     return _spelt(new, is_whole, decimal_mark)
+
+
+def _bit_spellings(column: Column, old: Array, binary_columns: Iterable[Column]) -> tuple[str, str]:
+    distinct, codes = column.coded
+    commonest_first = np.argsort(-np.bincount(codes), kind="stable")
+    _, first_rows = np.unique(codes, return_index=True)
+    texts = [distinct[code] for code in commonest_first]
+    values = old[first_rows[commonest_first]].tolist()
+    is_signed = "0" not in distinct and any("-1" in other.coded[0] for other in binary_columns)
+    return bit_spellings(texts, values, is_signed)
 
 
 def _changed(column: Column, old: Array, new: Array) -> Array:
