@@ -4,20 +4,32 @@ import numpy as np
 
 from debolt.arrays import Array
 
-_LEAST, _MOST = 7, 15  # significant digits
-_FINER = 1e-3
+_LEAST_DIGITS = 7  # About what float32 holds, and more than most measurements have.
+_MOST_DIGITS = 15  # All that float64 and spreadsheets are sure to hold.
+_MOST_ROUNDING = 1e-3  # As a share of the column's scale. Its square, the added error, is negligible.
+_LARGEST_EXACT_POWER = 22  # Larger powers of ten aren't exact in float64.
 
 
 def rounded(values: Array, before: Array | None = None) -> Array:
-    """To seven digits, or as many more as keep rounding far below the column's spread and the changes made to it."""
-    scales = [values.std()]
-    if before is not None and (changes := np.abs(values - before)[(values != before) & (before == before)]).size:
-        scales.append(np.quantile(changes, 0.1))
-    powers = np.floor(np.log10(np.abs(values) + (values == 0)))
-    wanted = -np.floor(np.log10(_FINER * min([own for own in scales if own > 0], default=1e-300)))
-    decimals = np.clip(wanted, _LEAST - 1 - powers, _MOST - 1 - powers)
-    units = 10.0 ** np.minimum(np.abs(decimals), 22)  # Larger powers of ten aren't exact.
-    result = np.where(decimals < 0, np.round(values / units) * units, np.round(values * units) / units)
-    for at in np.flatnonzero(np.abs(decimals) > 22):
-        result[at] = round(float(values[at]), int(decimals[at]))
+    """Round to seven digits, or as many more as keep rounding far below the column's scale.
+
+    That scale is the values' standard deviation or, if they are smaller, the changes from the values `before`.
+    """
+    wanted_decimals = -np.floor(np.log10(_MOST_ROUNDING * _finest_scale(values, before)))
+    exponents = np.floor(np.log10(np.abs(values) + (values == 0)))
+    decimals = np.clip(wanted_decimals, _LEAST_DIGITS - 1 - exponents, _MOST_DIGITS - 1 - exponents)
+
+    powers = 10.0 ** np.minimum(np.abs(decimals), _LARGEST_EXACT_POWER)
+    result = np.where(decimals < 0, np.round(values / powers) * powers, np.round(values * powers) / powers)
+    for index in np.flatnonzero(np.abs(decimals) > _LARGEST_EXACT_POWER):
+        result[index] = round(float(values[index]), int(decimals[index]))
     return result
+
+
+def _finest_scale(values: Array, before: Array | None) -> float:
+    scales = [values.std()]
+    if before is not None:
+        is_changed = (values != before) & ~np.isnan(before)
+        if is_changed.any():
+            scales.append(np.quantile(np.abs(values - before)[is_changed], 0.1))
+    return min((scale for scale in scales if scale > 0), default=1e-300)
