@@ -2,60 +2,83 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from debolt import progress
 from debolt.arrays import Array
 from debolt.errors import InputError
+from debolt.files.tables.axes import FirstRow
 from debolt.files.tables.cells import BLANKS, WORDS, are_mostly_values, is_value, number, plain
 from debolt.options import option
 
 _MOST_HEADINGS = 4  # Groups, names, descriptions and units.
-_MARK = re.compile(r"[*#†‡…._:~]+")  # These stand for withheld values, and are no units.
+_WITHHELD = re.compile(r"[*#†‡…._:~]+")  # These stand for withheld values, and are no units.
+_UNIT_SYMBOLS = "$€£¥₹%°"
 _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
+
+# The sample of rows is read in Python, so a wide table gets a short one.
+_SAMPLE_CELLS = 20_000
+_SAMPLE_ROWS = (5, 50)
+_LABELS_SEARCHED = 500  # A category that is common enough to matter turns up among this many rows.
+_LARGEST_COMPARED = 1e100  # Larger numbers could overflow in the comparisons.
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every row of a file as text. columns: Arrow arrays. lines, widths: each row's line number and count of cells.
+    """Every row of a file, as text.
 
-    A line with nothing on it, not even a separator, has a width of 0.
-
-    comments: the cells of each, by its line number.
+    Attributes
+    ----------
+    source : str
+        What to call it in a message.
+    columns : list of pyarrow.Array
+        The cells.
+    lines : array of shape (rows,)
+        Each row's line number.
+    widths : array of shape (rows,)
+        Each row's number of cells, which is 0 for a line with nothing on it, not even a separator.
+    comments : dict
+        The cells of each comment, by its line number.
     """
 
     source: str
-    columns: list[Any]
+    columns: list[pa.Array]
     lines: Array
     widths: Array
     comments: dict[int, list[str]] = field(default_factory=dict)
 
-    def row(self, at: int) -> list[str]:
-        return [own[int(at)].as_py() for own in self.columns]
+    def row(self, index: int) -> list[str]:
+        """Return a row's cells."""
+        return [column[int(index)].as_py() for column in self.columns]
 
     def filled(self) -> Array:
-        """The rows that have anything in them."""
+        """Return the indices of the rows that have anything in them."""
         rows = np.arange(len(self.lines))
+        empty_rows = rows
+        for column in self.columns:
+            if not len(empty_rows):
+                break
+            texts = pc.utf8_trim_whitespace(column.take(empty_rows))
+            empty_rows = empty_rows[np.asarray(pc.equal(texts, ""))]
+        return np.delete(rows, empty_rows)
 
-        def still_empty(empty: Array, column: Any) -> Array:
-            return empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(empty)), ""))] if len(empty) else empty
 
-        return np.delete(rows, reduce(still_empty, self.columns, rows))
+def layout_of(grid: Grid, has_header: bool | None) -> tuple[list[str], Array]:
+    """Return the columns' names, if there are any, and the indices of the rows of data.
 
-
-def layout_of(grid: Grid, told: bool | None) -> tuple[list[str], Array]:
-    """The columns' names, if it has any, and its rows of data. `told` is whether it has a header."""
-    header, top, body = _filled_layout(grid, told)
+    `has_header` is what the user says, or None to find it from the grid.
+    """
+    header, top, body = _filled_layout(grid, has_header)
     return header, _with_empty_rows(grid, top, body)
 
 
 def filled_body(grid: Grid) -> Array:
     """Return the rows between the titles and the totals that have anything in them, whether names or data."""
-    return _filled_layout(grid, False)[2]
+    _, _, body = _filled_layout(grid, has_header=False)
+    return body
 
 
 def _with_empty_rows(grid: Grid, top: int, body: Array) -> Array:
@@ -87,88 +110,168 @@ def _with_empty_rows(grid: Grid, top: int, body: Array) -> Array:
     return np.sort(np.concatenate([body, empty_rows]))
 
 
-def _filled_layout(grid: Grid, told: bool | None) -> tuple[list[str], int, Array]:
+def _filled_layout(grid: Grid, has_header: bool | None) -> tuple[list[str], int, Array]:
     """Return the header, the first row that may be data, and the rows of data that have anything in them."""
     finder = _Finder(grid)
-    body = finder.filled[
-        next((at for at, row in enumerate(finder.filled) if not finder.is_title(row)), len(grid.lines)) :
-    ]
-    header, comment = [], grid.comments.get(int(grid.lines[body[0]]) - 1, []) if len(body) else []
-    commented = len(comment) == len(grid.columns) and not any(map(is_value, map(plain, comment)))
-    top = None
-    if len(body) and told is not False and (finder.is_header(body[0], told or commented) or (told and not commented)):
-        count = next(
-            (at for at in range(1, min(4, len(body))) if not finder.is_subheading(body[at])), min(4, len(body))
-        )
-        top = int(body[count - 1]) + 1
-        best, body = max(body[:count], key=lambda row: len(set(finder.texts(row)) - {"", "-"})), body[count:]
-        header = finder.names(best)
-        if count > 1:
-            progress.note(f"The {count} lines down to line {grid.lines[top - 1]} are taken for headings and units.")
-    elif commented and told is not False:  # as NumPy writes it
-        header = comment
-    while len(body) > 2 and (kind := finder.footer(body)):
-        progress.note(f"Line {grid.lines[body[-1]]} is {kind}, so it is left as it is.")
-        body = body[:-1]
+    rows = finder.below_titles()
+    header: list[str] = []
+    heading_count = 0
+    if len(rows) and has_header is not False:
+        header, heading_count = finder.header(rows, is_required=bool(has_header))
+    body = finder.above_footers(rows[heading_count:])
+    _check_body(grid, body)
+    top = body[0]
+    if heading_count:
+        top = rows[heading_count - 1] + 1
+    return [name.strip() for name in header], int(top), body
+
+
+def _check_body(grid: Grid, body: Array) -> None:
     if not len(body):
         raise InputError(f"{grid.source} has no rows of data")
-    if len(odd := body[grid.widths[body] != len(grid.columns)]):
-        cells = f"{grid.widths[odd[0]]} cells, where most lines have {len(grid.columns)}"
-        raise InputError(f"{grid.source}, line {grid.lines[odd[0]]}: {cells}")
-    if top is None:
-        top = int(body[0])
-    return [name.strip() for name in header], top, body
+    width = len(grid.columns)
+    ragged_rows = body[grid.widths[body] != width]
+    if len(ragged_rows):
+        row = ragged_rows[0]
+        problem = f"{grid.widths[row]} cells, where most lines have {width}"
+        raise InputError(f"{grid.source}, line {grid.lines[row]}: {problem}")
 
 
 class _Finder:
-    """It goes by the columns that hold values further down: a header has text above those."""
+    """Judges rows by the columns that hold values further down: a header has text above those."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, self.filled, self._width = grid, grid.filled(), len(grid.columns)
-        later = self.filled[len(self.filled) // 2 :][: int(np.clip(20_000 // self._width, 5, 50))]
-        self._later = [[plain(text) for text in own.take(later).to_pylist()] for own in grid.columns]
-        self._valued = [at for at, texts in enumerate(self._later) if are_mostly_values(texts)]
+        self._grid = grid
+        self._width = len(grid.columns)
+        self._filled = grid.filled()
+        sample_size = int(np.clip(_SAMPLE_CELLS // self._width, *_SAMPLE_ROWS))
+        sampled_rows = self._filled[len(self._filled) // 2 :][:sample_size]
+        self._samples = [_plain_cells(column, sampled_rows) for column in grid.columns]
+        self._value_columns = [column for column, texts in enumerate(self._samples) if are_mostly_values(texts)]
 
-    def texts(self, row: int) -> list[str]:
+    def below_titles(self) -> Array:
+        """Return the rows that have anything in them, from the first that isn't a title."""
+        start = 0
+        while start < len(self._filled) and self._is_title(self._filled[start]):
+            start += 1
+        return self._filled[start:]
+
+    def header(self, rows: Array, is_required: bool) -> tuple[list[str], int]:
+        """Return the columns' names, and how many of these rows are headings. NumPy puts the names in a comment."""
+        comment = self._grid.comments.get(int(self._grid.lines[rows[0]]) - 1, [])
+        has_commented_names = len(comment) == self._width and not any(map(is_value, map(plain, comment)))
+        if not self._is_header(rows[0], is_settled=is_required or has_commented_names):
+            if has_commented_names:
+                return comment, 0
+            if not is_required:
+                return [], 0
+
+        count = 1
+        while count < min(_MOST_HEADINGS, len(rows)) and self._is_subheading(rows[count]):
+            count += 1
+        names = self._names(max(rows[:count], key=self._count_names))
+        if count > 1:
+            last_line = self._grid.lines[rows[count - 1]]
+            progress.note(f"The {count} lines down to line {last_line} are taken for headings and units.")
+        return names, count
+
+    def above_footers(self, rows: Array) -> Array:
+        """Return these rows without the totals and notes at their end."""
+        while len(rows) > 2:
+            footer = self._footer(rows)
+            if footer is None:
+                break
+            progress.note(f"Line {self._grid.lines[rows[-1]]} is {footer}, so it is left as it is.")
+            rows = rows[:-1]
+        return rows
+
+    def _texts(self, row: int) -> list[str]:
         return [plain(text) for text in self._grid.row(row)]
 
-    def is_title(self, row: int) -> bool:
-        """A line of prose: text, with little or nothing beside it."""
-        cells = self.texts(row)
-        texts = [text for text in cells if text]
-        if not texts or is_value(texts[0]) or texts[0] in BLANKS:
-            return False
-        alone = self._width > 1 and texts == cells[:1]
-        after = self.filled[np.searchsorted(self.filled, row, "right") :][:1]
-        wide = self._grid.widths[row] > self._width and any(self._words_and_values(own)[0] for own in after)
-        return alone or wide or 2 * len(texts) < self._width
+    def _count_names(self, row: int) -> int:
+        return len(set(self._texts(row)) - {"", "-"})
 
-    def is_header(self, row: int, settled: bool) -> bool:
+    def _words_and_values(self, row: int) -> tuple[list[str], list[str]]:
+        """Sort a row's cells in the columns of values. Y or N above numbers is a name, and not a bit."""
+        texts = self._texts(row)
+        words = []
+        values = []
+        for column in self._value_columns:
+            text = texts[column]
+            if text in BLANKS:
+                continue
+            is_name = text in WORDS and WORDS.keys().isdisjoint(self._samples[column])
+            if is_value(text) and not is_name:
+                values.append(text)
+            else:
+                words.append(text)
+        return words, values
+
+    def _is_title(self, row: int) -> bool:
+        """Return whether it is a line of prose: text with little beside it, or with more commas than the header."""
+        texts = self._texts(row)
+        filled_texts = [text for text in texts if text]
+        if not filled_texts or is_value(filled_texts[0]) or filled_texts[0] in BLANKS:
+            return False
+        stands_alone = self._width > 1 and filled_texts == texts[:1]
+        if stands_alone or 2 * len(filled_texts) < self._width:
+            return True
+        if self._grid.widths[row] <= self._width or row == self._filled[-1]:
+            return False
+        next_row = self._filled[np.searchsorted(self._filled, row, "right")]
+        words, _ = self._words_and_values(next_row)
+        return bool(words)
+
+    def _is_header(self, row: int, is_settled: bool) -> bool:
+        """Return whether a row holds names. An ambiguous one is refused, unless the matter `is_settled` otherwise."""
+        if not self._value_columns:
+            return self._is_header_of_labels(row)
         words, values = self._words_and_values(row)
-        if not self._valued:  # A label that comes again in its column is no name.
-            cells = zip(self._grid.columns, self._grid.row(row), strict=True)
-            again = [pc.sum(pc.equal(column, cell)).as_py() > 1 for column, cell in cells]
-            has_value = any(
-                is_value(text) and (repeats or (text not in WORDS and any(map(is_value, later))))
-                for text, repeats, later in zip(self.texts(row), again, self._later, strict=True)
+        if not words:
+            return self._is_axis(row, _numbers(values), is_settled)
+        # Numbers can be names, such as years. Otherwise this is data with a slip, which reading will name.
+        are_long_integers = all(value.isdigit() and len(value) > 1 for value in values)
+        return (are_long_integers and len(set(values)) == len(values)) or len(words) > len(values)
+
+    def _is_header_of_labels(self, row: int) -> bool:
+        """Judge a table with no column of values, where a label that comes again in its column is no name."""
+        all_repeat = True
+        for column, cell, sample in zip(self._grid.columns, self._grid.row(row), self._samples, strict=True):
+            repeats = pc.sum(pc.equal(column, cell)).as_py() > 1
+            all_repeat &= repeats
+            text = plain(cell)
+            if is_value(text) and (repeats or (text not in WORDS and any(map(is_value, sample)))):
+                return False
+        return not all_repeat
+
+    def _is_axis(self, row: int, values: Array, is_settled: bool) -> bool:
+        below = np.array([_numbers(self._samples[column]) for column in self._value_columns])
+        first_row = FirstRow(values, below)
+        if not first_row.is_ordered:
+            return False
+        if len(self._filled) < 3 or not first_row.has_rows_below:
+            return first_row.counts_from_zero
+        if first_row.is_surely_axis:
+            return True
+        if not is_settled and first_row.may_be_axis:
+            raise InputError(
+                f"{self._grid.source}, line {self._grid.lines[row]}: these numbers may be the columns' names, or "
+                f"data. Give {option('header', True)} or {option('header', False)}."
             )
-            return not has_value and not all(again)
-        if words:  # Numbers can be names, such as years. Otherwise this is data with a slip, which reading will name.
-            named = all(value.isdigit() and len(value) > 1 for value in values) and len(set(values)) == len(values)
-            return named or len(words) > len(values)
-        return self._is_axis(row, _numbers(values), settled)
+        return False
 
-    def is_subheading(self, row: int) -> bool:
-        """A row of units, or the names beneath a row of groups."""
+    def _is_subheading(self, row: int) -> bool:
+        """Return whether it is a row of units, or the names beneath a row of groups."""
         words, values = self._words_and_values(row)
-        if values or any(_MARK.fullmatch(word) for word in words) or self._words_recur(row):
+        if values or any(map(_WITHHELD.fullmatch, words)) or self._words_recur(row):
             return False
-        return set(self.texts(row)) <= {"", "-"} or len(words) > 1 or any(w[0] in "([" or w in "$€£¥₹%°" for w in words)
+        has_unit = any(word.startswith(("(", "[")) or word in _UNIT_SYMBOLS for word in words)
+        return has_unit or len(words) > 1 or self._count_names(row) == 0
 
     def _words_recur(self, row: int) -> bool:
         """Return whether its words among values come again in their columns, as "withheld" does and a unit doesn't."""
-        cells = self._grid.row(row)
-        columns = [column for column in self._valued if plain(cells[column]) not in BLANKS]
+        texts = self._texts(row)
+        columns = [column for column in self._value_columns if texts[column] not in BLANKS]
         return bool(columns) and all(self._is_in_lower_rows(row, column) for column in columns)
 
     def _is_in_lower_rows(self, row: int, column: int) -> bool:
@@ -178,83 +281,68 @@ class _Finder:
         is_repeated = pc.any(pc.equal(below_headings, cells[int(row)])).as_py()
         return bool(is_repeated) and not pc.any(pc.equal(below_headings, cells[int(row) - 1])).as_py()
 
-    def names(self, row: int) -> list[str]:
-        names, width, grid = self._grid.row(row), self._grid.widths[row], self._grid
-        if width == self._width - 1 and any(self._later[-1]) and self._has_row_names():  # as R writes it
-            return ["", *names[:-1]]
-        if width > self._width or any(any(own) for own in self._later[width:]):
-            cells = f"the header has {width} cells, and the rows below it have {self._width}"
-            raise InputError(f"{grid.source}, line {grid.lines[row]}: {cells}")
+    def _names(self, row: int) -> list[str]:
+        names = self._grid.row(row)
+        width = self._grid.widths[row]
+        if width == self._width - 1 and any(self._samples[-1]) and self._has_row_names():
+            return ["", *names[:-1]]  # R gives its row names no cell in the header.
+        if width > self._width or any(map(any, self._samples[width:])):
+            problem = f"the header has {width} cells, and the rows below it have {self._width}"
+            raise InputError(f"{self._grid.source}, line {self._grid.lines[row]}: {problem}")
         return names
 
-    def footer(self, body: Array) -> str | None:
-        """What the last row is, if it isn't data."""
-        grid, last = self._grid, self.texts(body[-1])
-        at, label = next((pair for pair in enumerate(last) if pair[1]), (0, ""))
-        if label in map(plain, grid.columns[at].take(body[-500:-1]).to_pylist()):
-            return None
-        if found := _SUMMARY.fullmatch(label):
-            return "a total" if not found["mean"] else "an average" if self._holds_means(body) else None
-        apart = body[-1] > body[-2] + 1 or grid.widths[body[-1]] != self._width or ": " in label
-        return (
-            "a note"
-            if apart and self._width > 1 and sum(map(bool, last)) == 1 and not is_value(label) and label not in BLANKS
-            else None
-        )
-
     def _has_row_names(self) -> bool:
-        own = self._later[0]
-        return len(set(own)) == len(own) and not any("." in text and is_value(text) for text in own)
+        texts = self._samples[0]
+        has_fractions = any("." in text and is_value(text) for text in texts)
+        return len(set(texts)) == len(texts) and not has_fractions
 
-    def _words_and_values(self, row: int) -> tuple[list[str], list[str]]:
-        """Its cells in the columns of values. Y or N above numbers is a name, not a bit."""
-        cells, found = self.texts(row), (list[str](), list[str]())
-        for at in (at for at in self._valued if cells[at] not in BLANKS):
-            worded = not WORDS.keys().isdisjoint(self._later[at])
-            found[is_value(cells[at]) and (worded or cells[at] not in WORDS)].append(cells[at])
-        return found
+    def _footer(self, rows: Array) -> str | None:
+        """Return what the last of these rows is, or None if it is data."""
+        texts = self._texts(rows[-1])
+        filled_columns = [column for column, text in enumerate(texts) if text]
+        label_column = min(filled_columns, default=0)
+        label = texts[label_column]
+        if label in _plain_cells(self._grid.columns[label_column], rows[-_LABELS_SEARCHED:-1]):
+            return None
 
-    def _holds_means(self, body: Array) -> bool:
-        """Whether most values of the last row round to their columns' means. "Average" may also be a rating."""
-        last, means = self.texts(body[-1]), []
-        for at in (at for at in self._valued if is_value(last[at])):
-            values = _numbers([plain(text) for text in self._grid.columns[at].take(body).to_pylist()])
-            above, rounding = (
-                values[:-1][np.isfinite(values[:-1])],
-                0.51 / 10 ** len(re.split("[.,]", last[at] + ".")[1]),
-            )
-            means.append(len(above) > 0 and np.isclose(values[-1], above.mean(), atol=rounding))
-        return 2 * sum(means) >= len(means)
+        summary = _SUMMARY.fullmatch(label)
+        if summary and not summary["mean"]:
+            return "a total"
+        if summary and self._holds_means(rows):
+            return "an average"
+        if summary or len(filled_columns) != 1 or self._width == 1 or is_value(label) or label in BLANKS:
+            return None
+        is_set_apart = rows[-1] > rows[-2] + 1 or self._grid.widths[rows[-1]] != self._width
+        if is_set_apart or ": " in label:
+            return "a note"
+        return None
 
-    def _is_axis(self, row: int, own: Array, settled: bool) -> bool:
-        """Numbers in order that are unlike the rows below, such as years, wavelengths, or pandas' 0, 1, 2."""
-        below, steps = np.array([_numbers(self._later[at]) for at in self._valued]), np.diff(own)
-        if (
-            len(own) < 2
-            or len(own) < len(below)
-            or not np.isfinite(own).all()
-            or abs(np.sign(steps).sum()) < len(steps)
-        ):
-            return False
-        known, even = below[np.isfinite(below)], len(own) > 2 and np.allclose(steps, steps[0])
-        if len(self.filled) < 3 or not len(known):
-            return bool(even and own[0] == 0 and steps[0] == 1)
-        rounder = not (own % 1).any() and (known % 1 > 0).mean() > 0.7 and (np.fmax.reduce(below % 1, axis=1) > 0).all()
-        far = np.abs(own - np.median(known)).min() > 10 * np.ptp(known) + 10
-        if far or (even and (rounder or (steps[0] == 1 and known.max() <= 1))):
-            return True
-        ordered = np.mean(np.abs(np.sign(np.diff(below, axis=0)).sum(axis=0)) == len(steps))
-        evenly = np.mean(np.isclose(np.diff(below, axis=0), steps[0]).all(axis=0))
-        years = (own >= 1800).all() and (own <= 2200).all() and not (own % 1).any() and not evenly
-        by_design = (even and not evenly and len(own) > 3) or (len(own) > 6 and not ordered)
-        if not settled and (by_design or (rounder and len(own) > 2) or (years and np.ptp(known) > 500)):
-            raise InputError(
-                f"{self._grid.source}, line {self._grid.lines[row]}: these numbers may be the columns' names, or "
-                f"data. Give {option('header', True)} or {option('header', False)}."
-            )
-        return False
+    def _holds_means(self, rows: Array) -> bool:
+        """Return whether most values of the last row round to their columns' means. "Average" may also be a rating."""
+        texts = self._texts(rows[-1])
+        matches = []
+        for column in self._value_columns:
+            if not is_value(texts[column]):
+                continue
+            values = _numbers(_plain_cells(self._grid.columns[column], rows))
+            above = values[:-1][np.isfinite(values[:-1])]
+            decimal_places = len(re.split("[.,]", texts[column] + ".")[1])
+            rounding = 0.51 / 10**decimal_places
+            matches.append(len(above) > 0 and np.isclose(values[-1], above.mean(), atol=rounding))
+        return 2 * sum(matches) >= len(matches)
+
+
+def _plain_cells(column: pa.Array, rows: Array) -> list[str]:
+    return [plain(text) for text in column.take(rows).to_pylist()]
 
 
 def _numbers(texts: list[str]) -> Array:
-    values = np.array([own if (own := number(text, ".")) is not None else number(text, ",") for text in texts], float)
-    return np.where(np.abs(values) < 1e100, values, np.nan)
+    """Read plain cells under whichever decimal mark suits each, with NaN for those that aren't numbers."""
+    values = np.full(len(texts), np.nan)
+    for index, text in enumerate(texts):
+        value = number(text, ".")
+        if value is None:
+            value = number(text, ",")
+        if value is not None and abs(value) < _LARGEST_COMPARED:
+            values[index] = value
+    return values
