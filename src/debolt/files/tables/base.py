@@ -310,7 +310,7 @@ def check_size(source: str | Path, rows: int, columns: int) -> None:
 def each_column(values: "Array | pd.DataFrame") -> list[Array]:
     """Return the columns of a data frame or of an array."""
     if hasattr(values, "iloc"):
-        return [series.to_numpy() for _, series in values.items()]
+        return [values.iloc[:, index].to_numpy() for index in range(values.shape[1])]
     return list(values.T)
 
 

@@ -48,8 +48,8 @@ def _follow_layout(numbers: Array, layout: str, least_count: int) -> bool:
         return False
     if "y" in fields:
         # Any quantity in a narrow range can look like the days of one month, and any count like the year 00.
-        return is_valid.all() and len(np.unique(fields["m"])) > 2 and fields["y"].any()
+        return bool(is_valid.all() and len(np.unique(fields["m"])) > 2 and fields["y"].any())
     # A quantity in a narrow range can also pass for the months of one year, but not skip from December to January.
     if layout == "Ym" and len(np.unique(fields["Y"][is_valid])) < 2:
-        return is_valid.all() and len(numbers) == 12
-    return (~is_valid).sum() <= max(1, (1 - _LEAST_VALID) * len(numbers))
+        return bool(is_valid.all()) and len(numbers) == 12
+    return int((~is_valid).sum()) <= max(1, (1 - _LEAST_VALID) * len(numbers))
