@@ -29,14 +29,14 @@ def lines_with_shape(lines: pa.Array, is_marked: Array) -> pa.Array:
     """Return the lines that show the table's separator and width: the unmarked ones, if they are more than a header."""
     if not is_marked.any():
         return lines
-    unmarked = lines.filter(~is_marked)
+    unmarked = pc.filter(lines, ~is_marked)
     if np.count_nonzero(_has_text(unmarked[:1000])) > 1:
         return unmarked
     is_below_header = np.cumsum(~is_marked & _has_text(lines)) > 0
     if not is_below_header.any():
         return lines.filter(pc.match_substring_regex(lines, r"^#\w"))
     is_label = np.asarray(pc.match_substring_regex(lines, r"^#\w|[,;\t|]"))
-    return lines.filter(~is_marked | (is_below_header & is_label))
+    return pc.filter(lines, ~is_marked | (is_below_header & is_label))
 
 
 def find_comments(lines: pa.Array, is_marked: Array, separator: str, width: int) -> Array:
@@ -47,7 +47,7 @@ def find_comments(lines: pa.Array, is_marked: Array, separator: str, width: int)
     """
     if not is_marked.any():
         return is_marked
-    rows = _unmarked_rows(lines.filter(~is_marked), separator, width)
+    rows = _unmarked_rows(pc.filter(lines, ~is_marked), separator, width)
     numeric_columns = _numeric_columns(rows)
     marked = np.flatnonzero(is_marked)
     has_shape = _has_shape(lines.take(marked), separator, width, numeric_columns)
@@ -126,7 +126,7 @@ def _has_shape(lines: pa.Array, separator: str, width: int, numeric_columns: lis
 
     compared = [column for column in numeric_columns if column > 0]
     if compared and has_shape.any():
-        rows = rows.filter(has_shape)
+        rows = pc.filter(rows, has_shape)
         word_counts = sum(_word_mask(pc.list_element(rows, column)).astype(int) for column in compared)
         has_shape[has_shape] = 2 * word_counts < len(compared)
 

@@ -47,7 +47,7 @@ def floats_hold(texts: pa.Array, values: Array) -> bool:
     values = values[long_rows]
     is_shortest_form = pc.and_(pc.equal(texts, pa.array(values).cast(pa.string())), np.abs(values) < 2**53)
     is_doubtful = ~np.asarray(pc.or_(is_shortest_form, pc.match_substring_regex(texts, _SAVETXT_FORMAT)))
-    return all(map(_float_holds, texts.filter(is_doubtful).to_pylist(), values[is_doubtful].tolist()))
+    return all(map(_float_holds, pc.filter(texts, is_doubtful).to_pylist(), values[is_doubtful].tolist()))
 
 
 def _float_holds(text: str, value: float) -> bool:

@@ -79,7 +79,7 @@ def read_grid(path: Path) -> tuple[Grid, Style, pa.Array]:
     check_size(path, len(line_numbers), width)
     table_lines = lines
     if is_comment.any():
-        table_lines = lines.filter(~is_comment)
+        table_lines = pc.filter(lines, ~is_comment)
     rows = parsing.parse(path, table_lines, line_numbers, separator, width)
 
     comment_cells = {}

@@ -141,7 +141,7 @@ def _in_fitting_type(array: pa.Array, old: Array, new: Array, changed: Array) ->
         type_suits = True  # An imputed value needs no more places than the observed ones have.
     else:
         type_suits = lost <= _MOST_LOST * np.nansum(np.abs(np.nan_to_num(old[changed]) - values))
-    if type_suits or not _survive_as_floats(array.filter(~changed), old[~changed]):
+    if type_suits or not _survive_as_floats(pc.filter(array, ~changed), old[~changed]):
         return _replaced(array, changed, nearest)
     return pa.array(new, from_pandas=True)
 
@@ -150,7 +150,7 @@ def _survive_as_floats(array: pa.Array, values: Array) -> bool:
     if pa.types.is_floating(array.type):
         return True
     is_observed = ~np.isnan(values)
-    return floats_hold(array.filter(is_observed).cast(pa.string()), values[is_observed])
+    return floats_hold(pc.filter(array, is_observed).cast(pa.string()), values[is_observed])
 
 
 def _nearest(values: Array, number_type: pa.DataType) -> pa.Array:
