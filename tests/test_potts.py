@@ -89,7 +89,12 @@ def test_every_answer_matches_enumeration(listed, path, device, request):  # noq
     assert result.log_partition == pytest.approx(listed.log_partition, abs=tolerance)
     assert result.mean == pytest.approx(np.log(joint.sum(axis=1)).mean(), abs=tolerance)
     posterior = joint / joint.sum(axis=1, keepdims=True)
-    ((_, moments),) = model.posterior_batches(listed.observed.repeat(20, axis=0), listed.noise)
+    # Identical rows would share their sampling error, so each repeat's noise is very slightly different.
+    factors = 1 + 1e-5 * np.arange(60)[:, None] * (path != "exact")
+    noise = ByColumn(
+        {(at,): Flip(0.2 * factors) if size else Gaussian(factors) for at, size in enumerate(listed.states)}
+    )
+    ((_, moments),) = model.posterior_batches(listed.observed.repeat(20, axis=0), noise)
     tolerance, size = 1e-6 if path == "exact" else 0.04, listed.states[0]
     firsts = moments.probabilities[:, 0, :size].reshape(3, 20, size).mean(axis=1)
     np.testing.assert_allclose(firsts, posterior @ (listed.rows[:, :1] == np.arange(size)), atol=tolerance)
