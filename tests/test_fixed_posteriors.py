@@ -64,9 +64,11 @@ def large_machine():
 
 
 def with_full_covariance(model):
+    """As a fit leaves it, with float32 weights."""
+    weights = tuple(matrix.astype(np.float32) for matrix in model.prior_.weights)
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
     whitening = Whitening(np.zeros(4), np.ones(4), np.array([2, 1, 0.5, 0.2]), axes)
-    model.prior_ = replace(model.prior_, whitening=whitening)
+    model.prior_ = replace(model.prior_, whitening=whitening, weights=weights)
     return model
 
 

@@ -187,6 +187,8 @@ class Machine:
         return int(np.clip(2**24 // cells, 2, 4096))
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+        """Return each row's moments. Where they are sampled, its chains are keyed by its own tilt."""
+
         def of_group(group: Tilt) -> Moments:
             return self._moments(self._refined(group, stream), RowStream.of(stream, group.contents()), spread)
 
@@ -203,11 +205,13 @@ class Machine:
             units = means[:, : self.discrete.layer.size] if tilted.clamped is None else to_numpy(tilted.clamped)
             parts = self.discrete.moments(units, tilt, spread)
         if reals := tilted.reals:
-            mean, variance = reals.clean_mean(self._standard(means)), reals.clean_variance() if spread else None
+            hidden = means[:, -self.hidden[0] :]
+            mean = reals.clean_mean(gaussian.standard_means(machine.real_weights, hidden))
+            variance = reals.clean_variance() if spread else None
             if variance is not None and not reals.clamped:
-                hidden = means[:, -self.hidden[0] :]
                 for deviation in inference.deviations(sampler, hidden, stream["spread"]):
-                    variance += np.square(reals.clean_mean(self._standard(hidden + deviation)) - mean)
+                    shifted = reals.clean_mean(gaussian.standard_means(machine.real_weights, hidden + deviation))
+                    variance += np.square(shifted - mean)
             parts[Kind.REALS] = Moments(mean, variance)
         return Moments.woven(parts, self.states)
 
