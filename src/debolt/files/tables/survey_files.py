@@ -33,6 +33,7 @@ _READERS = {
     ".xpt": "read_xport",
 }
 _WRITTEN_INSTEAD = {".por": ".sav", ".sas7bdat": ".xpt"}  # SAS itself can't open the .sas7bdat of other programs.
+_WITHOUT_MISSING_CODES = (".xpt", ".por")  # pyreadstat reads all their missing values as plain ones.
 _ARROW_TYPES = {"int8": pa.int8(), "int16": pa.int16(), "int32": pa.int32(), "float": pa.float32()}
 _STATA_VERSION = 14  # the first with Unicode
 _XPORT_5_LIMITS = {"name": 8, "label": 40, "text": 200}  # bytes
@@ -40,13 +41,24 @@ _XPORT_5_LIMITS = {"name": 8, "label": 40, "text": 200}  # bytes
 
 @dataclass(frozen=True)
 class Survey:
-    """A file's variables, with its label, notes, SAS member name, and SPSS's sets of multiple responses."""
+    """A file's variables, with its label, notes, SAS member name, and SPSS's sets of multiple responses.
+
+    `unread_codes` names the variables whose missing values may have had codes that pyreadstat doesn't give.
+    """
 
     variables: list[Variable]
     label: str = ""
     notes: list[str] = field(default_factory=list)
     member_name: str = ""
     response_sets: list[str] = field(default_factory=list)
+    unread_codes: list[str] = field(default_factory=list)
+
+    def add_losses(self, losses: Losses) -> None:
+        """Record what the file had that no output is given."""
+        if self.response_sets:
+            losses.add("sets of multiple responses", *self.response_sets)
+        if self.unread_codes:
+            losses.add("any codes that tell kinds of missing value apart", *self.unread_codes)
 
 
 def read(path: Path) -> Survey:
@@ -68,8 +80,17 @@ def read(path: Path) -> Survey:
 
     program = PROGRAMS[path.suffix.lower()]
     variables = [_variable(frame[name], metadata, value_labels.get(name, {}), program) for name in frame]
-    response_sets = list(metadata.mr_sets or ())
-    return Survey(variables, metadata.file_label or "", metadata.notes, metadata.table_name or "", response_sets)
+    unread_codes = []
+    if path.suffix.lower() in _WITHOUT_MISSING_CODES:
+        unread_codes = [variable.name for variable in variables if variable.values.null_count]
+    return Survey(
+        variables,
+        label=metadata.file_label or "",
+        notes=metadata.notes,
+        member_name=metadata.table_name or "",
+        response_sets=list(metadata.mr_sets or ()),
+        unread_codes=unread_codes,
+    )
 
 
 def check_writable(path: Path, names: list[str]) -> None:
@@ -124,8 +145,7 @@ def write(path: Path, survey: Survey, losses: Losses) -> None:
             losses.add("the ends of long labels", variable.name)
     if survey.notes and not written.notes:
         losses.add("the file's notes")
-    if survey.response_sets:
-        losses.add("sets of multiple responses", *survey.response_sets)
+    survey.add_losses(losses)
 
 
 def _ends_with_blank_row(survey: Survey) -> bool:
@@ -139,7 +159,7 @@ def _call_reader(path: Path, **options: object) -> "tuple[pd.DataFrame, metadata
     import pyreadstat
 
     suffix = path.suffix.lower()
-    if suffix not in (".xpt", ".por"):
+    if suffix not in _WITHOUT_MISSING_CODES:
         options["user_missing"] = True
     reader = getattr(pyreadstat, _READERS[suffix])
     with warnings.catch_warnings(action="ignore"):

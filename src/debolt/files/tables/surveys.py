@@ -52,8 +52,7 @@ class SurveyTable(TypedTable):
             if variable.has_missing_codes and (column not in edits or edits[column].null_count):
                 losses.add("the codes of missing values", variable.name)
         losses.add("display formats")
-        if self._survey.response_sets:
-            losses.add("sets of multiple responses", *self._survey.response_sets)
+        self._survey.add_losses(losses)
 
     def is_text(self, column: int) -> bool:
         """Say whether a column is of labels, as a categorical variable is unless they are words for 0 and 1."""
