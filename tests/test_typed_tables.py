@@ -461,3 +461,12 @@ def test_a_missing_library_is_named_with_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(InputError, match=r'in.dta needs pyreadstat.*pip install "\.\[surveys\]"'):
         read("in.dta")
+
+
+def test_what_surrounds_a_text_files_data_is_named_when_it_is_left_out(notes):
+    Path("plain.csv").write_text("# a,b\n1.5,2\n3.5,4\n")
+    rewrite("plain.csv", "plain.parquet")
+    assert not notes
+    Path("in.csv").write_text("# Measured in May\nYields\na,b\n1.5,2\n3.5,4\n")
+    rewrite("in.csv", "out.parquet")
+    assert notes == ["Not kept in out.parquet: comments; the lines above and below the data, but for its header."]

@@ -174,6 +174,13 @@ def _conversion_losses(table: Table, edits: Edits) -> Losses:
     losses = Losses()
     if isinstance(table, TypedTable):
         table.add_conversion_losses(losses, edits)
+    if isinstance(table, workbook.WorkbookTable):
+        losses.add("any formulas, formatting and other sheets")
+    if isinstance(table, DelimitedTable):
+        # NumPy writes a table's header as a comment.
+        comments = [comment for comment in table.stored.comments.values() if comment != table.names]
+        if comments:
+            losses.add("comments")
     return losses
 
 
