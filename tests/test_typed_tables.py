@@ -470,3 +470,11 @@ def test_what_surrounds_a_text_files_data_is_named_when_it_is_left_out(notes):
     Path("in.csv").write_text("# Measured in May\nYields\na,b\n1.5,2\n3.5,4\n")
     rewrite("in.csv", "out.parquet")
     assert notes == ["Not kept in out.parquet: comments; the lines above and below the data, but for its header."]
+
+
+def test_a_vector_that_fits_cannot_hold_is_written_in_full():
+    cells = np.empty(2, object)
+    cells[:] = [np.arange(1200, dtype=np.int8), np.array([1], np.int8)]
+    Table({"a": [1.5, 2.5], "trace": cells}).write("in.ecsv")
+    rewrite("in.ecsv", "out.fits")
+    assert Table.read("out.fits")["trace"][0] == str(cells[0].tolist())

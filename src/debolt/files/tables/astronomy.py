@@ -168,15 +168,32 @@ def from_numpy(values: Array, missing_mask: Array | bool = False) -> pa.Array:
         items = from_numpy(values.reshape(flat_shape), missing_mask.reshape(flat_shape))
         return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
     if values.dtype.kind == "S":
-        values = np.char.decode(values, errors="replace")
+        values = _decoded(values)
     if values.ndim == 1 and values.dtype.kind in "biufUM" and values.dtype != np.longdouble:
-        array = pa.array(values.astype(values.dtype.newbyteorder("=")), mask=missing_mask.astype(bool))
+        array = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=missing_mask.astype(bool))
         if isinstance(array, pa.ChunkedArray):
             return array.combine_chunks()
         return array
     if all(isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf" for cell in values):
         return pa.array([cell.tolist() for cell in values], pa.list_(_item_type(values[0])))
-    return pa.array([str(cell) for cell in values], pa.string())
+    return pa.array([_cell_text(cell) for cell in values], pa.string())
+
+
+def _decoded(values: Array) -> Array:
+    """Text is nearly always ASCII, which NumPy decodes far faster than anything else."""
+    try:
+        return values.astype(str)
+    except UnicodeDecodeError:
+        return np.char.decode(values, errors="replace")
+
+
+def _cell_text(cell: object) -> str | None:
+    """NumPy rounds an array when it prints one, and leaves out the middle of a long one."""
+    if cell is None:
+        return None
+    if isinstance(cell, np.ndarray):
+        return str(cell.tolist())
+    return str(cell)
 
 
 def _item_type(cell: Array) -> pa.DataType:
@@ -317,7 +334,8 @@ def _fits_in_header(key: object, value: object) -> bool:
 
 
 def _is_fits_vector(cell: object) -> bool:
-    return isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype.str[1:] in _FITS_VECTOR_TYPES
+    """Say whether astropy can write a cell as a vector of variable length, which has no mask."""
+    return type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype.str[1:] in _FITS_VECTOR_TYPES
 
 
 def _adapt_to_fits(table: "astropy.table.Table", name: str, losses: Losses) -> None:
@@ -330,7 +348,7 @@ def _adapt_to_fits(table: "astropy.table.Table", name: str, losses: Losses) -> N
     if column.dtype.kind == "M":
         table[name] = column.astype(str)
     elif column.dtype.kind == "O" and not all(map(_is_fits_vector, column)):
-        table[name] = np.array([str(cell) for cell in column])
+        table[name] = np.array([_cell_text(cell) or "" for cell in column])
     elif column.dtype == np.float16:
         table[name] = column.astype(np.float32)
     elif column.dtype == np.int8 or (has_missing and column.dtype.kind == "b"):

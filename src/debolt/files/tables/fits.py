@@ -147,6 +147,8 @@ class FitsTable(TypedTable):
             values = np.asarray(hdu.data.field(column))
             if values.dtype.kind in "SU":
                 values = np.char.rstrip(values)
+            elif values.dtype.kind in "iuf":
+                values = values.astype(values.dtype.newbyteorder("="))  # Gathered once, out of the rows.
             if values.shape[1:] == (1,):
                 values = values[:, 0]
             self._arrays.append(from_numpy(values, self._missing_mask(column, definition, values)))
@@ -160,16 +162,16 @@ class FitsTable(TypedTable):
 
     def _missing_mask(self, column: int, definition: "fits.Column", values: Array) -> Array | bool:
         """Find missing values in the stored bytes, since TNULL is compared before any scaling."""
-        cells = self._cell_bytes(column)
         null = self._card("TNULL", column)
         if self._is_ascii:
+            cells = self._cell_bytes(column)
             texts = np.char.strip(cells.view(f"S{cells.shape[1]}")[:, 0])
             return (texts == b"") | (texts == str(null or "").strip().encode())
         letter = definition.format.format
         if letter in _INTEGER_TYPES and isinstance(null, int):
-            return (cells.view(_INTEGER_TYPES[letter]) == null).reshape(values.shape)
+            return (self._cell_bytes(column).view(_INTEGER_TYPES[letter]) == null).reshape(values.shape)
         if letter == "L":
-            return (cells == 0).reshape(values.shape)
+            return (self._cell_bytes(column) == 0).reshape(values.shape)
         if letter in _FLOAT_TYPES:
             return np.isnan(values)
         return False
@@ -322,7 +324,7 @@ def _opened(path: Path) -> "Iterator[fits.HDUList]":
     from astropy.io import fits
 
     with warnings.catch_warnings(action="ignore"), open_binary(path, "rb") as file:
-        yield fits.open(file, memmap=False)
+        yield fits.open(file, memmap=False, character_as_bytes=True)
 
 
 def _find_table(path: Path, hdus: "fits.HDUList", part: str | None) -> int:
