@@ -230,6 +230,10 @@ def test_an_ascii_fits_table_stays_one():
         assert isinstance(hdus[1], fits.TableHDU)
         assert hdus[1].data["a"].tolist() == list(NEW / 7)
         assert hdus[1].data["n"].tolist() == [1, 2, 3, 4]
+    formats.write(Path("emptied.fits"), read("in.fits"), {0: pa.nulls(4, pa.float64())})
+    assert fits.getval("emptied.fits", "TNULL1", ext=1) == "NULL"
+    assert b"NULL  1NULL  2NULL  3NULL  4" in Path("emptied.fits").read_bytes()
+    assert read("emptied.fits").cells(0).array.null_count == 4
 
 
 def test_a_fits_file_that_is_cut_short_is_refused():

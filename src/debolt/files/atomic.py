@@ -18,8 +18,7 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"{path} isn't an ordinary file, so it can't be replaced")
     if not path.parent.is_dir():
         raise InputError(f"can't write {path}: the folder {path.parent} doesn't exist")
-    inputs = [source for source in inputs if source.exists()]
-    if path.exists() and any(map(path.samefile, inputs)):
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{path} is one of this command's inputs. Choose another name for the output.")
     probe = _draft_folder(path.resolve())
     try:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 2880  # Every header and every data section fills whole blocks.
 _INTEGER_TYPES = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}
 _FLOAT_TYPES = {"E": ">f4", "D": ">f8"}
+_ASCII_NULL = "NULL"
 _STORAGE_CARDS = ("TNULL", "TSCAL", "TZERO")
 # Cards that describe this file's bytes, or that a column's own metadata has taken.
 _LAYOUT_CARD = re.compile(
@@ -43,6 +44,14 @@ class _Field:
 
     start: int
     width: int
+
+
+@dataclass(frozen=True)
+class _Comments:
+    """A header's own comments, and what astropy stored among them about each column, by name."""
+
+    lines: list[str]
+    columns: dict[str, dict]
 
 
 class FitsTable(TypedTable):
@@ -69,7 +78,7 @@ class FitsTable(TypedTable):
 
     def column_metadata(self, column: int) -> ColumnMetadata:
         """Return what a column's cards say, and what astropy stored about it in comments."""
-        entry = self._comments[1].get(self.names[column], {})
+        entry = self._comments.columns.get(self.names[column], {})
         description = self._card("TCOMM", column, "") or entry.get("description", "")
         keywords = self._column_cards.get(column, {}) | dict(entry.get("meta", {}))
         return ColumnMetadata(self.unit(column), str(description), keywords=keywords)
@@ -81,8 +90,8 @@ class FitsTable(TypedTable):
             is_plain_value = isinstance(value, str | int | float) and keyword not in ("COMMENT", "HISTORY")
             if is_plain_value and not _LAYOUT_CARD.fullmatch(keyword) and self._column_of_card(keyword) is None:
                 keywords[keyword] = value
-        if self._comments[0]:
-            keywords["comments"] = self._comments[0]
+        if self._comments.lines:
+            keywords["comments"] = self._comments.lines
         if "HISTORY" in self._header:
             keywords["HISTORY"] = list(self._header["HISTORY"])
         return keywords
@@ -254,23 +263,18 @@ class FitsTable(TypedTable):
 
     def _ascii_numbers(self, header: "fits.Header", column: int, array: pa.Array) -> Array:
         """Spell numbers in full. Each has a decimal point, so the number of decimals in TFORM isn't applied."""
-        texts = []
-        for value in array.to_pylist():
-            if value is None or value != value:
-                texts.append("NULL")
-            elif isinstance(value, float):
-                texts.append(np.format_float_scientific(value, trim="0").upper())
-            else:
-                texts.append(str(int(value)))
+        texts = [_ascii_text(value) for value in array.to_pylist()]
         width = max(self._fields[column].width, *map(len, texts))
         if pa.types.is_floating(array.type):
             _set_form(header, column + 1, f"D{width}.{max(width - 7, 0)}")  # Sign, digit, point and exponent take 7.
         else:
             _set_form(header, column + 1, f"I{width}")
-        if "NULL" in texts:
-            header[f"TNULL{column + 1}"] = "NULL"
-        justified = [text.ljust(width) if text == "NULL" else text.rjust(width) for text in texts]
-        return _text_bytes(justified, width)
+        if _ASCII_NULL in texts:
+            header[f"TNULL{column + 1}"] = _ASCII_NULL
+        for row, text in enumerate(texts):
+            if text != _ASCII_NULL:  # That mark is compared from the left.
+                texts[row] = text.rjust(width)
+        return _text_bytes(texts, width)
 
     def _text_form(self, width: int) -> str:
         if self._is_ascii:
@@ -301,8 +305,7 @@ class FitsTable(TypedTable):
         return cards
 
     @cached_property
-    def _comments(self) -> tuple[list[str], dict[str, dict]]:
-        """The header's comments, and what astropy stored among them about each column."""
+    def _comments(self) -> _Comments:
         from astropy.table.meta import YamlParseError, get_header_from_yaml
 
         comments = list(self._header.get("COMMENT", []))
@@ -312,8 +315,8 @@ class FitsTable(TypedTable):
             # A backslash in the card's last place continues its line.
             document = re.sub(r"(?m)^(.{70})\\\n", r"\1", "\n".join(comments[start + 1 : end]))
             entries = get_header_from_yaml(document.splitlines())["datatype"]
-            return comments[:start] + comments[end + 1 :], {entry["name"]: entry for entry in entries}
-        return comments, {}
+            return _Comments(comments[:start] + comments[end + 1 :], {entry["name"]: entry for entry in entries})
+        return _Comments(comments, {})
 
     def _array(self, column: int) -> pa.Array:
         return self._arrays[column]
@@ -368,6 +371,14 @@ def _unscaled(array: pa.Array, scale: float, zero: float, dtype: np.dtype) -> Ar
     if len(integers) and (integers.min() < limits.min or integers.max() > limits.max):
         return None
     return integers.astype(dtype)
+
+
+def _ascii_text(value: float | None) -> str:
+    if value is None or value != value:
+        return _ASCII_NULL
+    if isinstance(value, float):
+        return np.format_float_scientific(value, trim="0").upper()
+    return str(int(value))
 
 
 def _text_bytes(texts: list[str], least_width: int) -> Array:
