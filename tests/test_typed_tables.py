@@ -482,3 +482,9 @@ def test_a_vector_that_fits_cannot_hold_is_written_in_full():
     Table({"a": [1.5, 2.5], "trace": cells}).write("in.ecsv")
     rewrite("in.ecsv", "out.fits")
     assert Table.read("out.fits")["trace"][0] == str(cells[0].tolist())
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+def test_missing_values_that_astropy_wrote_in_an_unsigned_column_are_missing(dtype):
+    Table({"n": MaskedColumn([1, 2, 3], mask=[0, 1, 0], dtype=dtype)}).write("in.fits")
+    assert read("in.fits").cells(0).array.to_pylist() == [1, None, 3]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 2880  # Every header and every data section fills whole blocks.
 _INTEGER_TYPES = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}
 _FLOAT_TYPES = {"E": ">f4", "D": ">f8"}
+_ASTROPY_NULL = 999_999  # It wraps round in a type that is too narrow for it.
 _ASCII_NULL = "NULL"
 _STORAGE_CARDS = ("TNULL", "TSCAL", "TZERO")
 # Cards that describe this file's bytes, or that a column's own metadata has taken.
@@ -178,7 +179,11 @@ class FitsTable(TypedTable):
             return (texts == b"") | (texts == str(null or "").strip().encode())
         letter = definition.format.format
         if letter in _INTEGER_TYPES and isinstance(null, int):
-            return (self._cell_bytes(column).view(_INTEGER_TYPES[letter]) == null).reshape(values.shape)
+            mask = (self._cell_bytes(column).view(_INTEGER_TYPES[letter]) == null).reshape(values.shape)
+            # Against the standard, astropy gives its own mark after the offset that makes a column unsigned.
+            if values.dtype.kind == "u" and null == _ASTROPY_NULL % 256**values.itemsize and not mask.any():
+                return values == null
+            return mask
         if letter == "L":
             return (self._cell_bytes(column) == 0).reshape(values.shape)
         if letter in _FLOAT_TYPES:
