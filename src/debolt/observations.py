@@ -157,6 +157,10 @@ class Observations:
         _, first, which = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
         return first[which]
 
+    def originals(self) -> Array:
+        """Return the places of the rows that aren't copies of earlier ones."""
+        return np.flatnonzero(self.first_copies() == np.arange(len(self)))
+
     @cached_property
     def never_repeats(self) -> bool:
         """Whether the rows are noisy, and most have a real that isn't whole."""
@@ -173,7 +177,7 @@ class Observations:
         if self.counts is not None:
             people = self.take(np.flatnonzero(self.row_counts))
         if people.never_repeats:
-            people = people.take(np.unique(people.first_copies()))
+            people = people.take(people.originals())
             most_repeats = 1
         for part in blocks(len(people), _CELLS_A_SCAN // self.shape[1]):
             batch = people.loaded(part)

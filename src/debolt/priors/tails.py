@@ -67,7 +67,9 @@ def _smallest(values: Array) -> Array:
     """Return each column's few smallest values. NaN counts as the largest."""
     if len(values) <= FEWEST_ROWS:
         return values
-    return np.partition(values, FEWEST_ROWS - 1, axis=0)[:FEWEST_ROWS].copy()
+    columns = np.array(values.T, order="C")
+    columns.partition(FEWEST_ROWS - 1, axis=1)
+    return columns[:, :FEWEST_ROWS].T.copy()
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitenin
 def finished(learner: BoltzmannLearner, data: Observations, stiff: bool, stream: Stream) -> Machine:
     """The machine, once its samples have been checked against the data. If `stiff`, it began with stored starts."""
     machine = learner.prior
-    people = np.unique(data.first_copies())
+    people = data.originals()
     if machine.centroids is not None:
         machine = replace(machine, centroids=machine.centroids.merged(len(people), learner.recipe.batch_size))
     too_little = min(len(data), learner.recipe.steps) < _FEWEST_TO_COMPARE

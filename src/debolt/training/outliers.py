@@ -11,7 +11,7 @@ from debolt.tilt import RealTilt
 from debolt.training.starts import rounding_variances
 
 _MOST_ROWS = 5000  # In a larger group, a row would have to be over 30 standard deviations out.
-_MOST_CELLS = 2**23  # A wider group's singular values would take longer to find than its fit.
+_MOST_CELLS = 2**23  # A wider group's principal axes would take longer to find than its fit.
 _CELLS_A_BATCH = 2**21
 _LEAST_RESPONSIBILITY = 1e-3  # A row with less adds next to nothing to a component.
 _FALSE_ALARMS = 0.005  # The chance that a test finds an outlier in a Gaussian group. Each costs only one row.
@@ -126,16 +126,25 @@ def _excess_along_axes(values: Array, weights: Array, rounding: Array) -> Array:
     means = weights @ values / count
     residuals = np.sqrt(weights)[:, None] * (values - means)
     scatter = _scatter(np.square(residuals).sum(axis=0), count, means, rounding)
-    left_vectors, lengths, axes = np.linalg.svd(residuals / np.sqrt(scatter), full_matrices=False)
-    rank = int(min(len(lengths), count // 3))
-    squares = np.square(lengths[:rank])
-    floors = _RIDGE + np.square(axes[:rank]) @ (count * rounding / scatter)
-    whitened = left_vectors[:, :rank] * np.sqrt(squares / (squares + floors))
+    standardised = residuals / np.sqrt(scatter)
+    rank = int(min(values.shape[1], count // 3))
+    squares, axes = _leading_axes(standardised, rank)
+    floors = _RIDGE + np.square(axes) @ (count * rounding / scatter)
+    whitened = standardised @ axes.T / np.sqrt(squares + floors)
     excess = np.square(whitened).sum(axis=1) - _leverage_limit(count, rank, 1)
     for row in np.flatnonzero(excess > 0).tolist():
         if _has_company(whitened @ whitened[row] / np.sqrt(weights), row, weights):
             excess[row] = 0
     return excess
+
+
+def _leading_axes(rows: Array, rank: int) -> tuple[Array, Array]:
+    """Return the rows' sums of squares along this many of their principal axes, and the (rank, columns) axes."""
+    if len(rows) < rows.shape[1]:
+        _, lengths, axes = np.linalg.svd(rows, full_matrices=False)
+        return np.square(lengths[:rank]), axes[:rank]
+    squares, vectors = np.linalg.eigh(rows.T @ rows)  # For tall rows this is several times quicker.
+    return squares[-rank:], vectors[:, -rank:].T
 
 
 def _has_company(positions: Array, row: int, weights: Array) -> bool:
@@ -156,4 +165,4 @@ def _leverage_limit(counts: Array, rank: int, tests: int) -> Array:
     rows = np.maximum(counts, rank + 2)
     quantile = betaincinv(rank / 2, (rows - rank - 1) / 2, 1 - _FALSE_ALARMS / (rows * tests))
     limit = np.maximum(quantile * (rows - 1) / rows, 1 / FEWEST_ROWS)
-    return np.where(counts >= rank + 3, limit, 1.0)
+    return np.where(counts >= rank + 4, limit, 1.0)
