@@ -30,7 +30,7 @@ from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.pooled import Pool
 from debolt.priors.recoded import Levels, OneHot, Recoded
-from debolt.priors.tails import Fences, HeavyTailed
+from debolt.priors.tails import HeavyTailed
 from debolt.randomness import RowStream, Stream
 from oracles import bits
 
@@ -94,7 +94,7 @@ def pooled(states):
 
 def fenced():
     model = random_machine(REALS, (20,))
-    model.fences_ = Fences.around(np.full(4, -3.0), np.full(4, 3.0), 100)
+    model.fences_ = Observations.checked(model.sample(100), None, np.array(REALS)).fences()
     return model
 
 
@@ -173,7 +173,7 @@ def awkward_rows(states):
     rows[4, -2:] = np.nan
     rows[5] = np.nan
     if states[-1] == 0:
-        rows[6, -1] = 40
+        rows[6, -1] = 80
     return rows
 
 
