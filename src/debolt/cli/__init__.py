@@ -5,9 +5,6 @@ import gc
 import os
 import signal
 import sys
-from importlib import import_module
-from types import ModuleType
-from typing import Any
 
 _IN_ASCII = {"β": "beta", "→": "->", "−": "-", "±": "+-", "×": "x", "é": "e"}
 
@@ -18,19 +15,7 @@ def _spelt_out(error: UnicodeError) -> tuple[str, int]:
     return _IN_ASCII.get(own := error.object[error.start], ascii(own)[1:-1]), error.start + 1
 
 
-class _Deferred(ModuleType):
-    """Stands in for a module until it is first used."""
-
-    def __getattr__(self, name: str) -> Any:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(import_module(self.__name__), name)
-
-
 def main() -> None:
-    # scikit-learn imports these whether or not they are used, which takes longer than a small command's work.
-    for name in {"scipy.stats", "pandas"} - sys.modules.keys():
-        sys.modules[name] = _Deferred(name)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it has freed.
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
     from debolt.cli.commands import app
