@@ -180,7 +180,7 @@ def _coefficients(data: Observations, on: Any, index: Any, groups: dict[Any, Any
     import pandas as pd
 
     if data.states.tolist() != [2]:
-        raise InputError("a regression is of one yes/no answer: pick it with --columns, or give it alone a noise")
+        raise InputError("a regression is of one yes/no answer: give it alone a noise")
     terms, names = logistic.design(pd.DataFrame(on).iloc[in_rows(on, index, "on")])
     if len(terms) != len(data):
         raise InputError(f"there are {len(data)} answers, but {len(terms)} rows to regress them on")

@@ -11,6 +11,7 @@ from debolt.columns import Columns
 from debolt.denoiser.pooling import Quiz
 from debolt.errors import DivergenceError, InputError
 from debolt.estimators import BoltzmannMachine, Mixture
+from debolt.options import option
 from debolt.randomness import Stream
 from debolt.training import mixtures
 from debolt.training.folds import Folds, is_ahead, lead
@@ -66,7 +67,8 @@ def candidates(quiz: Quiz, columns: Columns, machine: BoltzmannMachine, stream: 
     """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
     folds, states = quiz.folds, quiz.folds.data.states
     if not mixtures.most_components(folds.data):
-        raise InputError(f"{len(states):,} real columns are too many to choose a prior for. Use --covariance diagonal.")
+        remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
+        raise InputError(f"{len(states):,} real columns are too many to choose a prior for. Use {remedy}.")
     first = mixtures.first_trial(folds, True, stream)
     found = [Candidate("independent", Mixture(1, covariance="diagonal"), first.scores, first.priors)]
     if np.sum(states == 0) > 1:

@@ -11,6 +11,7 @@ from sklearn import datasets
 from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files.numpy_files import read_array
+from debolt.options import option
 
 _LAYOUTS = {
     "lfw": "`train` and `test`, each faces × 28 × 28 with values from 0 to 255",
@@ -71,7 +72,8 @@ def _fetched(experiment: str, fetch: Any, **options: Any) -> Any:
         return fetch(n_retries=1, **options)
     except OSError as error:
         raise InputError(
-            f"can't download the faces ({error}). Give them with --data FILE.npz, holding {_LAYOUTS[experiment]}."
+            f"can't download the faces ({error}). "
+            f"Give them with {option('data', 'FILE.npz')}, holding {_LAYOUTS[experiment]}."
         ) from None
 
 

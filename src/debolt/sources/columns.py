@@ -12,6 +12,7 @@ from debolt.columns import MOST_LISTED, Columns, Kind, in_brief
 from debolt.errors import InputError
 from debolt.files.tables.base import Table, name_key
 from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes, spelt_alike
+from debolt.options import option
 from debolt.sources.assignments import EVERY
 from debolt.sources.error_bars import links, partners
 from debolt.sources.noise import pattern_of, reference_of
@@ -52,7 +53,8 @@ class Planner:
         general = _patterns_joined([(own, noise) for own, noise in noises if own in (None, EVERY)])
         taken = [column for own, *_ in named for column in own]
         if len(general) > len({Kind.BITS in noise.kinds for _, noise in general}) or len(set(taken)) < len(taken):
-            raise InputError("a column is given two noises. Name each noise's columns, as in --noise a,b=flip:0.1.")
+            example = option("noise", "a,b=flip:0.1")
+            raise InputError(f"a column is given two noises. Name each noise's columns, as in {example}.")
         self._kinds = {column: kind for own, kind in kinds if own != EVERY for column in table.columns(own)}
         for own, noise in [(own, noise) for own, noise, _ in named] + [
             (range(len(table.names)), n) for _, n in general
@@ -84,7 +86,7 @@ class Planner:
         if not columns:
             raise InputError(self._no_column("to model", []))
         if left := self._left():
-            progress.note(f"Not modelled: {left}. Choose otherwise with --columns.")
+            progress.note(f"Not modelled: {left}. Choose otherwise with {option('columns')}.")
         return Plan(columns, named, self._kinds)
 
     def _chosen(self, taken: list[int]) -> list[int]:
@@ -93,7 +95,9 @@ class Planner:
         if model and model.names and named and table.has_header:
             chosen = [table.column(name, needed_by="the model") for name in model.names]
             if self._asked is not None and sorted(self._asked) != sorted(chosen):
-                raise InputError(f"--columns doesn't match the model's columns, which are {in_brief(model.names)}")
+                raise InputError(
+                    f"{option('columns')} doesn't match the model's columns, which are {in_brief(model.names)}"
+                )
             self._reasons = {own: "not in the model" for own in everything if own not in chosen}
         elif self._asked is not None:
             chosen = self._asked
@@ -148,7 +152,7 @@ class Planner:
                 place, name = self._table.place(row, column), self._table.names[column]
                 raise InputError(
                     f"{place} isn't binary, nor like the column's other codes. Name a stand-in for a blank with "
-                    f"--blank, or if it is a category, give --kind '{name}=category'."
+                    f"{option('blank')}, or if it is a category, give {option('kind', {name: 'category'})}."
                 )
 
     def _check_spellings(self, columns: list[int]) -> None:
@@ -158,9 +162,10 @@ class Planner:
                 continue
             if twins := spelt_alike(dict.fromkeys(labels := self._table.labels(column).tolist())):
                 rare, usual = sorted(twins, key=labels.count)
+                remedy = option("kind", {self._table.names[column]: "category"})
                 raise InputError(
                     f"{self._table.place(labels.index(rare), column)} differs from {usual!r} only in spelling. Spell "
-                    f"them alike, or if they are two categories, give --kind '{self._table.names[column]}=category'."
+                    f"them alike, or if they are two categories, give {remedy}."
                 )
 
     def _measured(self, free: list[int], noise: Channel, every: bool) -> list[int]:
@@ -202,7 +207,7 @@ class Planner:
         try:
             self._table.check_stand_ins([*columns], numbers := self._table.numbers([*columns]))
         except InputError:
-            return "an odd cell, or a stand-in for --blank"
+            return f"an odd cell, or a stand-in for {option('blank')}"
         return "all blank" if np.isnan(numbers).all() else None
 
     def _why_no_help(self, column: int) -> str | None:
@@ -220,7 +225,8 @@ class Planner:
 
     def _no_column(self, purpose: str, others: list[int]) -> str:
         self._reasons |= {own: "text" if self._table.is_text(own) else "no error bars" for own in others}
-        return f"{self._table.source} has no column {purpose}: {self._left()}. Name the ones to use with --columns."
+        remedy = f"Name the ones to use with {option('columns')}."
+        return f"{self._table.source} has no column {purpose}: {self._left()}. {remedy}"
 
 
 def _patterns_joined(noises: list[tuple[Any, Channel]]) -> list[tuple[Any, Channel]]:

@@ -18,6 +18,7 @@ from debolt.files.names import split_name
 from debolt.files.tables import cells, formats
 from debolt.files.tables.base import Table
 from debolt.files.tables.column import Reading
+from debolt.options import option
 from debolt.pictures.levels import picture_noise_level
 from debolt.sources.assignments import EVERY, noises_of, places_in_array
 from debolt.sources.error_bars import from_columns
@@ -39,7 +40,8 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
     reference, law = reference_of(noise), type(noise)
     calibrated = Kind.BITS in noise.kinds and reference.lower().endswith(".json")
     if qubits is not None and not calibrated:
-        raise InputError("--qubits goes with an mthree calibration, as in --noise flip:@calibration.json")
+        example = option("noise", "flip:@calibration.json")
+        raise InputError(f"{option('qubits')} goes with an mthree calibration, as in {example}")
     if not reference:
         return _in_the_table_s_words(noise, source) if isinstance(noise, Confusion) else noise
     if reference == "auto":
@@ -73,7 +75,7 @@ def noise_of_model(texts: list[str], columns: Columns, inputs: list[Path]) -> Ch
     channels: dict[tuple[int, ...], Channel] = {}
     for named, noise in sorted(noises_of(texts), key=lambda pair: pair[0] in (None, EVERY)):
         if reference_of(noise) == "auto":
-            raise InputError("gaussian:auto measures data, not a model: give a level, or let --data choose β")
+            raise InputError(f"gaussian:auto measures data, not a model: give a level, or {option('data')}")
         if named in (None, EVERY):
             suited = np.flatnonzero((columns.states > 0) == (Kind.BITS in noise.kinds)).tolist()
             places = sorted(set(suited or range(len(columns))).difference(*channels))

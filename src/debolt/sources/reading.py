@@ -20,6 +20,7 @@ from debolt.files.tables.base import Table
 from debolt.files.tables.column import Reading
 from debolt.files.tables.frame import FrameTable
 from debolt.kinds import Tally, Told
+from debolt.options import option
 from debolt.rows import is_frame, read_rows
 from debolt.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
 from debolt.sources.columns import Plan, Planner
@@ -92,10 +93,10 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
     else:
         rows = read_rows(X)
         source.values = stand_ins.blanked(rows.values, reading.blanks).reshape(-1, *rows.row_shape)
-    if source.table is None and (told.columns is not None or told.by):
-        raise InputError(
-            "--columns, --by, --on and --weights are for tables. Only `estimate` picks other data's columns."
-        )
+    if source.table is None and told.by:
+        raise InputError(f"{option('by')}, {option('on')} and {option('sample_weight')} are for tables")
+    if source.table is None and told.columns is not None:
+        raise InputError(f"{option('columns')} is for tables. Only `estimate` picks other data's columns.")
     if source.table is None:
         _read_unnamed(source, noises, told)
     if source.noise is not None and not isinstance(source.noise, Distortion):
@@ -108,7 +109,7 @@ def numbered_columns(source: Source, wanted: list[int] | None) -> Source:
     values, first = read_rows(source.rows()).values, 0 if source.counts else 1
     picks = np.arange(values.shape[1]) if wanted is None else np.array(wanted) - first
     if picks.min() < 0 or picks.max() >= values.shape[1] or len(set(picks)) < len(picks):
-        raise InputError(f"--columns takes different numbers from {first} to {values.shape[1] - 1 + first}")
+        raise InputError(f"{option('columns')} takes different numbers from {first} to {values.shape[1] - 1 + first}")
     noise, names = source.noise and source.noise.of_columns(picks, values.shape[1]), list(map(str, picks + first))
     noise = noise.labelled(names) if isinstance(noise, ByColumn) else noise
     return Source(values=values[:, picks], names=names, noise=noise, counts=source.counts, failures=source.failures)
