@@ -8,12 +8,16 @@ from skimage import data
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
+from debolt.columns import Kind
 from debolt.pictures.levels import picture_noise_level
 
 
 def error_figures(estimate, guess, clean):
+    """Ratios of mean squares, or for bits of the shares that are wrong."""
     true = np.mean((guess - clean.astype(float)) ** 2)
-    return {"estimated_over_true_error": estimate.value / true, "give_or_take": estimate.standard_error / true}
+    power = 2 if estimate.kind is Kind.REALS else 1
+    margin = (estimate.high**power - estimate.low**power) / 4
+    return {"estimated_over_true_error": estimate.value**power / true, "give_or_take": margin / true}
 
 
 def denoised(noisy, noise=None):

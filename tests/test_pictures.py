@@ -31,7 +31,7 @@ def test_patches_denoise_and_say_how_well():
     clean, model = scene(120, 144), PatchDenoiser(Gaussian(20), random_state=0)
     true = error(model.fit_denoise([noisy(clean)])[0], clean)
     assert true < 5
-    assert model.remaining_error_.low < true**2 < model.remaining_error_.high < 60
+    assert model.remaining_error_.low < true < model.remaining_error_.high < np.sqrt(60)
 
 
 def test_tiles_leave_no_seams(monkeypatch):

@@ -1,6 +1,6 @@
 """How much error is left after denoising, estimated from the noisy data and not from the model's confidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,12 @@ class ErrorRange:
 
     def __float__(self) -> float:
         return self.value
+
+    def widened(self, margin: float) -> Self:
+        """Allow for a noise whose variance was estimated, and may be off by this much."""
+        low = np.sqrt(max(self.low**2 - margin, 0))
+        high = np.sqrt(self.high**2 + margin)
+        return replace(self, low=float(low), high=float(high))
 
 
 @dataclass(frozen=True)
@@ -71,9 +77,8 @@ class RemainingError:
             sums, cells.sum(), float(losses.before[known].mean()), kind, float(np.hypot.reduce(losses.spread[known]))
         )
 
-    def as_range(self, doubt: float = 0.0, blanks: float | None = None) -> ErrorRange:
-        """`doubt` is that of the noise's own variance."""
+    def as_range(self, blanks: float | None = None) -> ErrorRange:
         power, most = (0.5, np.inf) if self.kind is Kind.REALS else (1, 1)
-        figures = self.value, self.low - doubt, self.high + doubt, self.before
+        figures = self.value, self.low, self.high, self.before
         value, low, high, before = (float(np.clip(figure, 0, most) ** power) for figure in figures)
         return ErrorRange(value, low, high, before, self.kind, None if blanks is None else blanks**power)

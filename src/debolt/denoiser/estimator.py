@@ -380,8 +380,11 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         for name, words in zip(names if len(names) == len(model.found_) else repeat(""), model.found_, strict=False):
             if words:
                 progress.note(f"Noise found{name}: {words}.")
-        assessment = Assessment(model.remaining_error_, model.contradiction_, np.zeros(0))
-        return Result(pictures=results, **_verdict(assessment, source))
+        return Result(
+            pictures=results,
+            remaining_error=_widened(model.remaining_error_, source),
+            contradiction=model.contradiction_,
+        )
 
     def _best_guess(self, source: Source, result: Result) -> Any:
         if result.distribution is not None:
@@ -408,10 +411,16 @@ def _least_side(source: Source, model: PatchDenoiser) -> int:
 
 def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:
     """No error is claimed for a noise that the data contradicts."""
-    doubt = 2 * source.level.sigma * source.level.doubt if source.level else 0.0
-    known = assessment.error is not None and assessment.contradiction is None
-    error = assessment.error.as_range(doubt, assessment.blanks) if known and assessment.error else None
+    error = None
+    if assessment.error is not None and assessment.contradiction is None:
+        error = _widened(assessment.error.as_range(assessment.blanks), source)
     return {"remaining_error": error, "contradiction": assessment.contradiction}
+
+
+def _widened(error: ErrorRange | None, source: Source) -> ErrorRange | None:
+    if error is None or source.level is None:
+        return error
+    return error.widened(2 * source.level.sigma * source.level.doubt)
 
 
 def _of_shots(data: Observations, stream: Stream) -> Assessment:

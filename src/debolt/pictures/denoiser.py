@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from debolt import progress
 from debolt.analysis.levels import NoiseLevel
+from debolt.analysis.remaining_error import RemainingError
 from debolt.arrays import Array
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.coding import training_rows
@@ -70,7 +71,7 @@ class PatchDenoiser(BaseEstimator):
     ----------
     model_ : the estimator fitted to patches, whose rows are (patch, patch, channels). It gives groups their first
         guess. They can do without, so after `fit_denoise` it is learnt only once it is asked for.
-    remaining_error_ : the estimate for the pictures last denoised, or None.
+    remaining_error_ : an `ErrorRange` for the pictures last denoised, as on `Denoiser`, or None.
     found_ : what was found of their noise, in words. contradiction_ : why a told noise can't be theirs, or None.
     """
 
@@ -195,10 +196,16 @@ class PatchDenoiser(BaseEstimator):
         check_pictures([own[0] for own in stacks], SIDE, 1)
         with working(self):
             outcomes = [volumes.denoised(own, noise, self._guess if guessing else lambda *_: None) for own in stacks]
-        self.remaining_error_ = volumes.remaining_error(outcomes)
         self.found_ = [own.words for own in outcomes]
         self.contradiction_ = next((own.contradiction for own in outcomes if own.contradiction), None)
+        self._record_error(volumes.remaining_error(outcomes))
         return _like(X, [(own.mean, own.variance) for own in outcomes], Kind.REALS)
+
+    def _record_error(self, error: RemainingError | None) -> None:
+        """No error is claimed for a noise that the pictures contradict."""
+        self.remaining_error_ = None
+        if error is not None and not self.contradiction_:
+            self.remaining_error_ = error.as_range()
 
     def _guess(self, stack: Array, level: float) -> Array | None:
         model = self.model_
@@ -232,11 +239,12 @@ class PatchDenoiser(BaseEstimator):
             error = replace(error, value=error.before, standard_error=0.0)
         if error is not None and found is not None:
             error = replace(error, standard_error=float(np.hypot(error.standard_error, found.sigma * found.doubt)))
-        self.remaining_error_, self.found_ = error, [f"white, standard deviation {found.sigma:.3g}" if found else ""]
+        self.found_ = [f"white, standard deviation {found.sigma:.3g}" if found else ""]
         if noise is not None and kind is Kind.BITS:
             self.contradiction_ = against_flips(noise, pictures, [mean for mean, _ in planes])
         else:
             self.contradiction_ = noise and contradiction(given, noise.level, found is not None)
+        self._record_error(error)
         each = iter(planes)
         slices = [
             [np.concatenate(own, axis=2) for own in zip(*islice(each, p.shape[2] // channels), strict=True)]
