@@ -78,11 +78,17 @@ class Columns:
         """Of its states. A real has none."""
         return self.categories.get(column, list(range(self.states[column])))
 
-    def kept_in_bounds(self, rows: Array) -> Array:
-        """With each real at the nearest value that its column can have."""
+    def kept_in_bounds(self, rows: Array, observed: Array | None = None) -> Array:
+        """With each real at the nearest value that its column can have.
+
+        Whole numbers are bounded by the range seen in training, or by their own `observed` value if that is beyond it.
+        """
         if self.bounds is None:
             return rows
         low, high, step, above_low, below_high = self.bounds
+        if observed is not None:
+            low = np.where(step > 0, np.fmin(low, np.ceil(observed)), low)
+            high = np.where(step > 0, np.fmax(high, np.floor(observed)), high)
         rows = np.where(rows < low + above_low / 2, low, np.where(rows > high - below_high / 2, high, rows))
         origin, spacing = np.where(np.isfinite(low) & (step > 1), low, 0), np.where(step > 0, step, 1)
         return np.where(step > 0, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0

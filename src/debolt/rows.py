@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -88,16 +87,8 @@ class Rows:
         """Guesses at these rows, with the reals in their bounds. A cell that is as it was seen stays so."""
         if self.columns is None or self.columns.bounds is None:
             return clean
-        return np.where(clean == self.values[part], clean, self._widened.kept_in_bounds(clean))
-
-    @cached_property
-    def _widened(self) -> Columns:
-        """Whole numbers are bounded by the range that was seen, and new rows may have more of it."""
-        assert self.columns is not None and self.columns.bounds is not None
-        bounds, whole = self.columns.bounds.copy(), np.flatnonzero(self.columns.bounds[2])
-        for row, further, rounded in ((0, np.fmin, np.ceil), (1, np.fmax, np.floor)):
-            bounds[row, whole] = further(bounds[row, whole], rounded(further.reduce(self.values)[whole]))
-        return replace(self.columns, bounds=bounds)
+        observed = self.values[part]
+        return np.where(clean == observed, clean, self.columns.kept_in_bounds(clean, observed))
 
     def guessed(self, moments: Moments, states: Array, part: slice) -> Array:
         """The mean of each real of these rows, and the likeliest state of each other cell."""

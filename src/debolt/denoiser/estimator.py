@@ -15,7 +15,7 @@ from debolt import batches, progress
 from debolt.analysis.remaining_error import ErrorRange
 from debolt.batches import Likelihood
 from debolt.channels import Gaussian
-from debolt.columns import in_brief
+from debolt.columns import in_brief, positions
 from debolt.compilation import SIDE
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
@@ -124,11 +124,19 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         denoiser._adopt(model, None)
         return denoiser
 
-    def fit(self, X: Any, y: Any = None, errors: Any = None, sample_weight: Any = None, **options: Any) -> Self:
-        """`errors` are Gaussian error bars, in place of `noise`. `options` are `checkpoint` and `resume`."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        errors: Any = None,
+        sample_weight: Any = None,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Self:
+        """As an estimator's. `errors` are Gaussian error bars, in place of `noise`."""
         source = self._source(X, self._given_noise, errors, None)
         with working(self):
-            self._fit(source, sample_weight, options)
+            self._fit(source, sample_weight, {"checkpoint": checkpoint, "resume": resume})
         return self
 
     def denoise(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
@@ -137,13 +145,31 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self._best_guess(source, self._recorded(self.result(source)))
 
     def transform(self, X: Any, errors: Any = None) -> Any:
-        """The same as `denoise`, but it leaves the attributes as they are."""
-        source = self.read(X, errors=errors)
-        return self._best_guess(source, self.result(source))
+        """Denoise each row by the stored model alone, so that no result depends on the other rows.
 
-    def fit_transform(self, X: Any, y: Any = None, errors: Any = None, **options: Any) -> Any:
+        A table's columns come back in the order that they had in `fit`.
+        """
+        check_is_fitted(self)
+        source = self.read(X, errors=errors)
+        if isinstance(self.model_, PatchDenoiser) or source.counts is not None:
+            return self._best_guess(source, self.result(source))
+        with working(self):
+            rows, data, _ = self._observed(source)
+        return self._in_fitted_order(self._best_guess(source, Result(self._batches(data, False, None, source), rows)))
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        errors: Any = None,
+        sample_weight: Any = None,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Any:
+        """`fit` and `denoise` in one pass. Each row is denoised by a prior that never saw it."""
         source = self._source(X, self._given_noise, errors, None)
-        return self._best_guess(source, self.fit_result(source, **options))
+        result = self.fit_result(source, sample_weight=sample_weight, checkpoint=checkpoint, resume=resume)
+        return self._best_guess(source, result)
 
     fit_denoise = fit_transform
 
@@ -205,10 +231,17 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         source.level = self._level
         return source
 
-    def fit_result(self, source: Source, spread: bool = False, sample_weight: Any = None) -> Result:
+    def fit_result(
+        self,
+        source: Source,
+        spread: bool = False,
+        sample_weight: Any = None,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Result:
         """Fit to a source, and denoise it."""
         with working(self):
-            pictures = self._fit(source, sample_weight, {}, denoising=True)
+            pictures = self._fit(source, sample_weight, {"checkpoint": checkpoint, "resume": resume}, denoising=True)
         return self._recorded(self.result(source, spread) if pictures is None else self._of_pictures(source, pictures))
 
     def result(self, source: Source, spread: bool = False) -> Result:
@@ -224,9 +257,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
                 found = by_string(*self._distribution(data, own), source.counts.spelling)
                 return Result(distribution=found, contradiction=assessment.contradiction)
             assessment = assessment or self._rows.assess(data, source.unmeasured)
-            if assessment.unhelped.any():
+            if assessment.safeguards and assessment.safeguards.harmed.any():
                 names = in_brief(
-                    np.array(source.labels or range(1, len(data.states) + 1))[assessment.unhelped].tolist()
+                    np.array(source.labels or range(1, len(data.states) + 1))[assessment.safeguards.harmed].tolist()
                 )
                 progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
         return Result(self._batches(data, spread, assessment, source), rows, **_verdict(assessment, source))
@@ -364,9 +397,11 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self.noise_fits_ = result.contradiction is None
         return result
 
-    def _batches(self, data: Observations, spread: bool, assessment: Assessment, source: Source) -> Iterator[Any]:
+    def _batches(
+        self, data: Observations, spread: bool, assessment: Assessment | None, source: Source
+    ) -> Iterator[Any]:
         with working(self):
-            yield from self._rows.posteriors(data, spread, assessment.unhelped, source.unmeasured)
+            yield from self._rows.posteriors(data, spread, assessment, source.unmeasured)
 
     def _distribution(self, data: Observations, own: bool) -> tuple[Any, Any]:
         prior, stream = self.model_.running_prior, self.model_.stream["counts"]
@@ -385,6 +420,14 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             remaining_error=_widened(model.remaining_error_, source),
             contradiction=model.contradiction_,
         )
+
+    def _in_fitted_order(self, result: Any) -> Any:
+        """A pipeline names the output's columns as they were in `fit`, by position."""
+        if not is_frame(result) or not hasattr(self, "feature_names_in_"):
+            return result
+        if result.shape[1] != len(self.feature_names_in_):
+            return result
+        return result.iloc[:, positions(result.columns, self.feature_names_in_, "the columns and those of `fit`")]
 
     def _best_guess(self, source: Source, result: Result) -> Any:
         if result.distribution is not None:
@@ -424,7 +467,7 @@ def _widened(error: ErrorRange | None, source: Source) -> ErrorRange | None:
 
 
 def _of_shots(data: Observations, stream: Stream) -> Assessment:
-    return Assessment(None, counts.contradiction(data, stream), np.zeros(0))
+    return Assessment(None, counts.contradiction(data, stream))
 
 
 def _fingerprint(data: Observations) -> str:

@@ -61,7 +61,7 @@ def fit_rows(
         progress.note(chosen.describe())
     model.set_params(**common)
     if prior is None:
-        model.fit_observations(data, columns, **options)
+        model.fit_observations(folds.without_copies(data), columns, **options)
     else:
         model.adopt(prior, columns, common["random_state"], data.channel, data.fences(), pooling and pooling.whole)
     return Fit(model, chosen, data, folds, priors, pooling)

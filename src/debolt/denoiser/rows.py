@@ -15,9 +15,10 @@ from debolt import batches, progress
 from debolt.analysis.remaining_error import RemainingError
 from debolt.arrays import Array, blocks
 from debolt.channels.base import Losses
-from debolt.columns import Kind, woven
+from debolt.columns import Kind
 from debolt.denoiser.choice import name_of
 from debolt.denoiser.pooling import Pooling
+from debolt.estimators.safeguards import FarTail, Safeguards, as_observed
 from debolt.observations import Observations
 from debolt.priors.pooled import Pooled
 from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
@@ -28,21 +29,19 @@ from debolt.training.folds import Folds
 
 _MOST_CELLS = 1_000_000
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
-_FEW_CELLS = 20
-_USUAL_OUTLIERS = 1e-4
 _RESOLVED = 0.02  # A sampled probability that is nearer than this to 0 or 1 is mostly luck.
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """contradiction: why the noise can't be right, if it can't. unhelped: the columns that the model would make worse.
+    """contradiction: why the noise can't be right, if it can't. safeguards: the model's, with what these rows add.
 
     blanks: the mean posterior variance of the blanks, or their probability of being wrong.
     """
 
     error: RemainingError | None
     contradiction: str | None
-    unhelped: Array
+    safeguards: Safeguards | None = None
     blanks: float | None = None
 
 
@@ -50,14 +49,26 @@ class RowDenoiser:
     """A fitted estimator, with the priors that were fitted without each fold of its rows."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self._outliers = model, _USUAL_OUTLIERS
+        self.model = model
         self._priors: list[Any] = []
         self._keys, self._folds = np.zeros(0, np.uint64), np.zeros(0, int)
+
+    @property
+    def safeguards(self) -> Safeguards:
+        return self.model.safeguards_ or Safeguards(np.zeros(len(self.model.columns_), bool))
 
     def cross_fit(
         self, folds: Folds, priors: list[Any], pooling: Pooling | None, unmeasured: Array | None
     ) -> Assessment:
-        """Of the training rows. `priors` are those of the first folds, if they are at hand."""
+        """Assess the training rows, and give the model its safeguards. `priors` are the first folds', if at hand."""
+        self.model.safeguards_ = replace(self.safeguards, far_tail=FarTail.of(folds.data))
+        assessment = self._cross_fit(folds, priors, pooling, unmeasured)
+        self.model.safeguards_ = assessment.safeguards or self.safeguards
+        return assessment
+
+    def _cross_fit(
+        self, folds: Folds, priors: list[Any], pooling: Pooling | None, unmeasured: Array | None
+    ) -> Assessment:
         data, model = folds.data, self.model
         if hasattr(model, "held_out_"):  # A machine is too slow to fit again, and has kept some rows aside.
             return self._learn_tails([(model.running_prior, model.held_out_)], data, unmeasured)
@@ -90,42 +101,47 @@ class RowDenoiser:
         rows = np.arange(0, len(data), -(-len(data) * data.shape[1] // _MOST_CELLS))
         sample = data.loaded(rows)
         with progress.hidden():
-            posterior = Moments.joined([moments for _, moments in self.posteriors(sample, True, None, None)])
-        return self._assessment(sample, posterior, None if unmeasured is None else unmeasured[rows])
+            posterior = Moments.joined([moments for _, moments in self._by_fold(sample, True)])
+        safeguards = replace(self.safeguards, far_tail=self.safeguards.far_tail or FarTail.of(data))
+        return self._assessment(sample, posterior, None if unmeasured is None else unmeasured[rows], safeguards)
 
     def posteriors(
-        self, data: Observations, spread: bool, unhelped: Array | None, unmeasured: Array | None
+        self, data: Observations, spread: bool, assessment: Assessment | None, unmeasured: Array | None
     ) -> Iterator[tuple[slice, Moments]]:
-        """Cells of `unhelped` columns, and `unmeasured` cells, stay as they were seen."""
-        tail = _far_tail(data)
-        for part, moments in self._by_fold(data, spread):
-            kept = tail[part] | (False if unhelped is None else unhelped)
-            kept |= False if unmeasured is None else unmeasured[part]
-            yield part, _as_seen(moments, data.loaded(part), kept) if kept.any() else moments
+        """With no `assessment` of these rows, each is denoised by the stored model alone, whatever the others are."""
+        safeguards = self.safeguards
+        if assessment is None:
+            parts = self._by_model(data, spread)
+        else:
+            safeguards = assessment.safeguards or safeguards
+            parts = self._by_fold(data, spread)
+        for rows, posterior in parts:
+            batch = data.loaded(rows)
+            posterior = safeguards.applied(posterior, batch)
+            if unmeasured is not None:
+                posterior = as_observed(posterior, batch, unmeasured[rows])
+            yield rows, posterior
+
+    def _by_model(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
+        prior = self.safeguards.with_outliers(self.model.running_prior)
+        return batches.posteriors(prior, data, self.model.stream["denoise"], spread)
 
     def _by_fold(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
-        stream, whole = self.model.stream["denoise"], self._with_outliers(self.model.running_prior)
         if not self._priors:
-            yield from batches.posteriors(whole, data, stream, spread)
+            yield from self._by_model(data, spread)
             return
+        stream = self.model.stream["denoise"]
+        priors = [*map(self.safeguards.with_outliers, [*self._priors, self.model.running_prior])]
         for part in blocks(len(data), _MOST_CELLS // data.shape[1]):
             block = data.loaded(part)
             keys = _keys(block.values)
             nearest = np.searchsorted(self._keys[:-1], keys)
             folds = np.where(self._keys[nearest] == keys, self._folds[nearest], -1)
-            priors = [*map(self._with_outliers, self._priors), whole]
             with progress.hidden():
                 parts = [
-                    batches.posterior(priors[at], block.take(folds == at), stream[at + 1], spread)
-                    for at in np.unique(folds)
+                    batches.posterior(priors[at], block.take(folds == at), stream, spread) for at in np.unique(folds)
                 ]
             yield part, Moments.joined(parts).take(folds.argsort(kind="stable").argsort())
-
-    def _with_outliers(self, prior: Any) -> Any:
-        if prior.states.all():
-            return prior
-        tailed = prior if isinstance(prior, HeavyTailed) else HeavyTailed(prior, None)
-        return replace(tailed, outliers=self._outliers)
 
     def _learn_tails(self, unseen: list[tuple[Any, Array]], data: Observations, unmeasured: Array | None) -> Assessment:
         """From priors, each with rows that it never saw."""
@@ -133,9 +149,7 @@ class RowDenoiser:
             (prior, rows[: _MOST_CELLS // data.shape[1] // len(unseen) + 1]) for prior, rows in unseen if len(rows)
         ]
         if not unseen:
-            return Assessment(
-                None, data.channel.contradiction(data.loaded().values, data.states, None), data.states < 0
-            )
+            return Assessment(None, data.channel.contradiction(data.loaded().values, data.states, None))
         rows, stream = np.concatenate([own for _, own in unseen]), self.model.stream["assess"]
         sample = data.loaded(rows)
 
@@ -147,22 +161,27 @@ class RowDenoiser:
 
         if not data.states.all() and (noisy := (reals := sample.tilt().reals).seen & ~reals.exact).any():
             plain = posterior(lambda prior: prior).of_columns(data.states == 0, data.states)
-            self._outliers = outlier_share(residual_squares(reals, plain)[noisy])
+            share = outlier_share(residual_squares(reals, plain)[noisy])
+            self.model.safeguards_ = replace(self.safeguards, outlier_share=float(share))
         return self._assessment(
-            sample, posterior(self._with_outliers), None if unmeasured is None else unmeasured[rows]
+            sample,
+            posterior(self.safeguards.with_outliers),
+            None if unmeasured is None else unmeasured[rows],
+            self.safeguards,
         )
 
-    def _assessment(self, data: Observations, posterior: Moments, unmeasured: Array | None) -> Assessment:
+    def _assessment(
+        self, data: Observations, posterior: Moments, unmeasured: Array | None, safeguards: Safeguards
+    ) -> Assessment:
         values, states = data.values.astype(np.float64), data.states
         blank = np.isnan(values)
         if unmeasured is not None:
             values[unmeasured] = np.nan
-        if (tail := _far_tail(data)).any():
-            posterior = _as_seen(posterior, data, tail)
+        posterior = safeguards.applied(posterior, data)
         losses = data.channel.losses(values, states, posterior)
-        unhelped = _unhelped(losses)
+        unhelped = _unhelped(losses) | safeguards.harmed
         kept = (
-            data.channel.losses(values, states, _as_seen(posterior, data, unhelped & ~blank))
+            data.channel.losses(values, states, as_observed(posterior, data, unhelped & ~blank))
             if unhelped.any()
             else losses
         )
@@ -173,24 +192,12 @@ class RowDenoiser:
             bits = posterior.mean.clip(_RESOLVED, 1 - _RESOLVED)
             posterior = replace(posterior, mean=np.where(states == 2, bits, posterior.mean))
         contradiction = data.channel.contradiction(values, states, posterior)
-        return Assessment(error, contradiction, unhelped, float(doubts[filled].mean()) if filled.any() else None)
-
-
-def _far_tail(data: Observations) -> Array:
-    """Cells with the largest error bars that are still far from the rest, as a catalogue's brightest sources are.
-
-    They are too few to learn from, and hold so much of the noise that shrinking them wrongly undoes all other gains.
-    """
-    if (data.channel.axes < 2 and not data.channel.is_approximated) or data.states.all():
-        return np.broadcast_to(False, data.shape)
-    tail = np.zeros(data.shape, bool)
-    for part in blocks(len(data), _MOST_CELLS // data.shape[1]):
-        reals = data.tilt(part).reals
-        variances = np.ma.masked_where(~reals.seen, np.broadcast_to(reals.cell_variance, reals.seen.shape))
-        gaps = reals.observed - np.ma.median(np.ma.masked_where(~reals.seen, reals.observed), axis=0)
-        least = np.maximum(np.sort(variances.filled(0), axis=0)[-_FEW_CELLS:][0], 10 * np.ma.median(variances, axis=0))
-        tail[part, data.states == 0] = ((variances > least) & (gaps**2 > 20 * variances)).filled(False)
-    return tail
+        return Assessment(
+            error,
+            contradiction,
+            replace(safeguards, harmed=unhelped),
+            float(doubts[filled].mean()) if filled.any() else None,
+        )
 
 
 def _unhelped(losses: Losses) -> Array:
@@ -208,20 +215,6 @@ def _standard_scores(values: Array) -> Array:
     """Of each column's sum."""
     values = values / (np.abs(values).max(axis=0) + 1e-300)
     return values.sum(axis=0) / (np.linalg.norm(values - values.mean(axis=0), axis=0) + 1e-9)
-
-
-def _as_seen(moments: Moments, data: Observations, kept: Array) -> Moments:
-    """With the posterior of a flat prior in these cells."""
-    tilt, mean, states = data.tilt(), moments.mean.astype(np.float64), data.states
-    kept = kept & (data.values == data.values)
-    flat = woven({kind: np.stack(factor.alone) for kind, factor in tilt.factors.items()}, states)
-    mean[kept] = flat[0][kept]
-    variance = None if moments.variance is None else np.where(kept, flat[1], moments.variance)
-    if moments.probabilities is None:
-        return Moments(mean, variance)
-    weights = tilt.factors[Kind.CATEGORIES].weights
-    alone = weights / weights.sum(axis=2, keepdims=True)
-    return Moments(mean, variance, np.where(kept[:, states > 2, None], alone, moments.probabilities))
 
 
 def _keys(values: Array) -> Array:

@@ -22,6 +22,7 @@ from debolt.coding import observed, training_rows
 from debolt.columns import Columns, in_brief
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
+from debolt.estimators.safeguards import Safeguards
 from debolt.observations import Observations
 from debolt.priors.pooled import Pool, Pooled
 from debolt.priors.recoded import inner_and_code, recoded
@@ -45,6 +46,7 @@ class PriorEstimator(BaseEstimator, ABC):
     columns_, row_shape_, n_features_in_, feature_names_in_: of the training rows.
     fences_: for real columns, the values beyond which the prior gives way to a heavy tail.
     pool_: the models that help it with its best guesses, if a `Denoiser` has given it any.
+    safeguards_: which observed cells it leaves as they are, if a `Denoiser` has checked it on held-out rows.
     seed_: what `random_state` gave.
     """
 
@@ -60,6 +62,7 @@ class PriorEstimator(BaseEstimator, ABC):
     columns_: Columns
     fences_: Fences | None
     pool_: Pool | None
+    safeguards_: Safeguards | None
     seed_: int
 
     @abstractmethod
@@ -205,6 +208,7 @@ class PriorEstimator(BaseEstimator, ABC):
         """Become fitted, with this prior. `channel` is aligned with the columns."""
         finite("the model", *prior.to_arrays().values())
         self.prior_, self.columns_, self.seed_, self.fences_ = prior, columns, seed, fences
+        self.safeguards_ = None
         self.pool_, channel = pool, channel and channel.remembered
         self.needs_noise_, self.noise_ = channel is not None and channel.axes > 1, None
         if channel is not None and channel.is_noise and not self.needs_noise_:
@@ -245,8 +249,14 @@ class PriorEstimator(BaseEstimator, ABC):
         return observed(rows, self.columns_, channel or self._no_noise)
 
     def posteriors(self, data: Observations, spread: bool = False) -> Iterator[tuple[slice, Moments]]:
+        prior = self.running_prior
+        if self.safeguards_ is not None:
+            prior = self.safeguards_.with_outliers(prior)
         with working(self):
-            yield from batches.posteriors(self.running_prior, data, self.stream["denoise"], spread)
+            for rows, posterior in batches.posteriors(prior, data, self.stream["denoise"], spread):
+                if self.safeguards_ is not None:
+                    posterior = self.safeguards_.applied(posterior, data.loaded(rows))
+                yield rows, posterior
 
     @property
     def running_prior(self) -> Any:

@@ -11,6 +11,7 @@ from debolt import channels
 from debolt.arrays import Array, flattened, under
 from debolt.columns import Columns
 from debolt.errors import InputError
+from debolt.estimators.safeguards import Safeguards
 from debolt.files.archive import read_archive, write_archive
 from debolt.priors import recoded
 from debolt.priors.pooled import Pool
@@ -37,6 +38,8 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
     }
     arrays = model.prior_.to_arrays() | flattened({"fences": vars(model.fences_) if model.fences_ else {}})
     arrays |= flattened({"pool": model.pool_.to_arrays()} if model.pool_ else {})
+    if model.safeguards_ is not None:
+        arrays |= flattened({"safeguards": model.safeguards_.to_arrays()})
     if columns.ordered is not None:
         arrays["columns.ordered"] = columns.ordered
     if columns.bounds is not None:
@@ -89,6 +92,8 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
             Fences(**fences) if fences else None,
             Pool.from_arrays(pool, states) if (pool := under("pool", arrays)) else None,
         )
+        if safeguards := under("safeguards", arrays):
+            model.safeguards_ = Safeguards.from_arrays(safeguards, states)
         model.needs_noise_ = bool(facts["needs_noise"])
         if facts.get("history"):
             model.history_ = [Check(*own) for own in facts["history"]]

@@ -13,7 +13,7 @@ from debolt.arrays import Array
 from debolt.errors import InputError
 from debolt.files.atomic import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_HEADER_BYTES = 2**24
 
 

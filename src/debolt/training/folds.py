@@ -52,11 +52,13 @@ class Folds:
     @property
     def whole(self) -> Observations:
         """All the data, without the copies that were found."""
-        return (
-            self.data
-            if self.originals.all()
-            else self.data.take(np.delete(np.arange(len(self.data)), self.rows[~self.originals]))
-        )
+        return self.without_copies(self.data)
+
+    def without_copies(self, data: Observations) -> Observations:
+        """Leave the copies out of these same rows. Rows that come with counts are taken at their word."""
+        if self.originals.all() or data.counts is not None:
+            return data
+        return data.take(np.delete(np.arange(len(data)), self.rows[~self.originals]))
 
     @property
     def used(self) -> Observations:

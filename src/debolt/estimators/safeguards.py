@@ -1,0 +1,127 @@
+"""What a `Denoiser` learns on held-out rows about when to trust an observed cell over the prior."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from debolt.arrays import Array
+from debolt.columns import Kind, woven
+from debolt.observations import Observations
+from debolt.priors.tails import HeavyTailed
+from debolt.tilt import Moments
+
+_USUAL_OUTLIER_SHARE = 1e-4  # For a model that was never checked: only a cell about five deviations out is kept.
+_FEW_CELLS = 20  # A prior can't learn a tail from fewer cells than this.
+_LARGE_VARIANCE = 10  # times the median: error bars that differ less than this have no tail of their own
+_FAR_SQUARED = 20  # squared error bars from the column's median, which noise alone all but never gives
+_MOST_CELLS = 1_000_000  # Enough to measure a median, and quick.
+
+
+@dataclass(frozen=True)
+class FarTail:
+    """Cells with the largest error bars that are still far from the rest, as a catalogue's brightest sources are.
+
+    They are too few to learn from, and hold so much of the noise that shrinking them wrongly undoes all other gains.
+
+    Attributes
+    ----------
+    medians : array of shape (continuous columns,)
+    variances : array of shape (continuous columns,)
+        The noise variance that a cell of the tail must pass.
+    """
+
+    medians: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, data: Observations) -> Self | None:
+        """Measure it, if the noise differs from cell to cell."""
+        if data.states.all() or (data.channel.axes < 2 and not data.channel.is_approximated):
+            return None
+        stride = -(-len(data) * data.shape[1] // _MOST_CELLS)
+        reals = data.tilt(slice(None, None, stride)).reals
+        variances = np.ma.array(reals.cell_variance, mask=~reals.seen)
+        largest = np.sort(variances.filled(0), axis=0)[-_FEW_CELLS:][0]
+        usual = np.ma.median(variances, axis=0).filled(0)
+        medians = np.ma.median(np.ma.array(reals.observed, mask=~reals.seen), axis=0).filled(0)
+        return cls(medians, np.maximum(largest, _LARGE_VARIANCE * usual))
+
+    def cells(self, data: Observations) -> Array:
+        """Find the cells of these rows that are in it."""
+        reals = data.tilt().reals
+        is_uncertain = reals.seen & (reals.cell_variance > self.variances)
+        is_far = np.square(reals.observed - self.medians) > _FAR_SQUARED * reals.cell_variance
+        in_tail = np.zeros(data.shape, bool)
+        in_tail[:, data.states == 0] = is_uncertain & is_far
+        return in_tail
+
+
+@dataclass(frozen=True)
+class Safeguards:
+    """Which observed cells stay as they are. It goes by each row alone, so results don't depend on the batch.
+
+    Attributes
+    ----------
+    harmed : array of shape (columns,)
+        True for the columns that the prior makes worse.
+    outlier_share : float
+        The share of noisy continuous cells whose clean value has nothing to do with the rest of its row.
+    far_tail : FarTail or None
+    """
+
+    harmed: Array
+    outlier_share: float = _USUAL_OUTLIER_SHARE
+    far_tail: FarTail | None = None
+
+    def with_outliers(self, prior: Any) -> Any:
+        """Give a prior heavy tails for this share of outliers."""
+        if prior.states.all():
+            return prior
+        if not isinstance(prior, HeavyTailed):
+            prior = HeavyTailed(prior, None)
+        return replace(prior, outliers=self.outlier_share)
+
+    def applied(self, posterior: Moments, data: Observations) -> Moments:
+        """Put back the observed values of the cells that the prior isn't trusted with."""
+        kept = np.broadcast_to(self.harmed, data.shape)
+        if self.far_tail is not None:
+            kept = kept | self.far_tail.cells(data)
+        return as_observed(posterior, data, kept)
+
+    def to_arrays(self) -> dict[str, Array]:
+        """Give its stored form."""
+        arrays = {"harmed": self.harmed, "outlier_share": np.array([self.outlier_share])}
+        if self.far_tail is not None:
+            arrays |= vars(self.far_tail)
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+        """Read what `to_arrays` gave."""
+        if arrays["harmed"].shape != states.shape:
+            raise ValueError("its safeguards don't match its columns")
+        far_tail = None
+        if "medians" in arrays:
+            far_tail = FarTail(arrays["medians"], arrays["variances"])
+        return cls(arrays["harmed"], float(arrays["outlier_share"][0]), far_tail)
+
+
+def as_observed(posterior: Moments, data: Observations, kept: Array) -> Moments:
+    """Give the `kept` cells, unless they are missing, the posterior that a flat prior would."""
+    if not kept.any():
+        return posterior
+    kept = kept & (data.values == data.values)
+    tilt = data.tilt()
+    flat_mean, flat_variance = woven(
+        {kind: np.stack(factor.alone) for kind, factor in tilt.factors.items()}, data.states
+    )
+    posterior = replace(posterior, mean=np.where(kept, flat_mean, posterior.mean.astype(np.float64)))
+    if posterior.variance is not None:
+        posterior = replace(posterior, variance=np.where(kept, flat_variance, posterior.variance))
+    if posterior.probabilities is None:
+        return posterior
+    weights = tilt.factors[Kind.CATEGORIES].weights
+    flat_probabilities = weights / weights.sum(axis=2, keepdims=True)
+    kept_categories = kept[:, data.states > 2, None]
+    return replace(posterior, probabilities=np.where(kept_categories, flat_probabilities, posterior.probabilities))
