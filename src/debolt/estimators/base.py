@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -49,6 +49,8 @@ class PriorEstimator(BaseEstimator, ABC):
     safeguards_: which observed cells it leaves as they are, if a `Denoiser` has checked it on held-out rows.
     seed_: what `random_state` gave.
     """
+
+    holds_rows: ClassVar[bool] = False
 
     noise: Any
     visible: Any

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt import channels
+from debolt import channels, progress
 from debolt.arrays import Array, flattened, under
 from debolt.columns import Columns
 from debolt.errors import InputError
@@ -46,6 +46,8 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         arrays["columns.bounds"] = np.nan_to_num(columns.bounds)
     _restored(type(model), facts, arrays, f"the model for {path}")  # Nothing is written that can't be opened.
     write_archive(path, "model", facts, arrays)
+    if model.holds_rows:
+        progress.warn(f"{path} lists rows of the data, as a table prior must. Share it only as you would the data.")
 
 
 def load(path: Path, estimators: dict[str, Any]) -> tuple[Any, bool]:

@@ -22,6 +22,7 @@ class ProbabilityTable(PriorEstimator):
     The parameters are as for `BoltzmannMachine`.
     """
 
+    holds_rows = True
     visible = "auto"
     prior_type = StringTable
 
