@@ -11,9 +11,10 @@ from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel
 from debolt.columns import Columns, Kind, in_brief, label_key, states_of
 from debolt.errors import InputError
+from debolt.frames import to_pandas
 from debolt.kinds import Found, Tally, Told
 from debolt.observations import Observations
-from debolt.rows import Rows, first_non_bit, has_values, holds_numbers, is_frame, read_rows
+from debolt.rows import Rows, empty_columns, first_non_bit, holds_numbers, is_frame, read_rows
 
 _WHOLE_TABLE = {"binary": Kind.BITS, "gaussian": Kind.REALS}
 _MOST_TALLIED_CELLS = 2 * 10**7
@@ -22,13 +23,15 @@ _MOST_FOUND = 2**14  # columns
 
 def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Columns]:
     """The rows and their columns. `visible` is as for `BoltzmannMachine`."""
-    channel, texts = as_channel(noise), _text_columns(X)
+    channel, texts = as_channel(noise), _text_columns(to_pandas(X))
     rows = read_rows(X, {at: list(own.labels or ()) for at, own in texts.items()})
-    if not has_values(rows.values):
+    is_empty = empty_columns(rows.values)
+    if is_empty.all():
         raise InputError("every cell of the data is blank")
+    empty = is_empty if is_empty.any() else None
     count = rows.values.shape[1]
     if not texts and (kind := _one_kind(rows, channel, visible)):
-        return rows, Columns(rows.row_shape, states_of(kind, count), rows.names)
+        return rows, Columns(rows.row_shape, states_of(kind, count), rows.names, empty=empty)
     found = _found(rows, texts, _told(visible, rows), channel and rows.aligned(channel))
     states = np.array([len(own.labels or ()) for own in found])
     categories = {at: list(own.labels) for at, own in enumerate(found) if own.labels and own.labels != (0, 1)}
@@ -41,6 +44,7 @@ def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Colu
         categories,
         ordered if ordered.any() else None,
         bounds if np.isfinite(bounds[:2]).any() or bounds[2].any() else None,
+        empty,
     )
     return read_rows(X, {at: categories[at] for at in texts}) if texts else rows, columns
 

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from debolt.arrays import Array, Index
+from debolt.conventions import Conventions
 from debolt.errors import InputError
+from debolt.frames import to_pandas
 
 MOST_CATEGORIES = 256
 MOST_LISTED = 12
@@ -55,6 +57,8 @@ class Columns:
     ordered: (columns,), whose states are levels in order, if any are.
     bounds: (5, columns), if any real has them: its least and largest value, the spacing of its values or zero, and
         the empty gap beside each end at which values pile up.
+    empty: (columns,), true for those that had no value in training, if any. Nothing is imputed or sampled there.
+    conventions: how the training data was written.
     """
 
     shape: tuple[int, ...]
@@ -63,6 +67,8 @@ class Columns:
     categories: dict[int, list[Any]] = field(default_factory=dict)
     ordered: Array | None = None
     bounds: Array | None = None
+    empty: Array | None = None
+    conventions: Conventions = field(default_factory=Conventions)
 
     def __len__(self) -> int:
         return len(self.states)
@@ -92,6 +98,16 @@ class Columns:
         rows = np.where(rows < low + above_low / 2, low, np.where(rows > high - below_high / 2, high, rows))
         origin, spacing = np.where(np.isfinite(low) & (step > 1), low, 0), np.where(step > 0, step, 1)
         return np.where(step > 0, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
+
+    def like_data(self, samples: Array) -> Array:
+        """Samples as the training rows would have them: in bounds, to their precision, and empty where those were."""
+        samples = self.kept_in_bounds(samples)
+        for column, precision in self.conventions.precisions.items():
+            low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds[:2, column]
+            samples[:, column] = precision.round(samples[:, column], low, high)
+        if self.empty is None:
+            return samples
+        return np.where(self.empty, np.nan, samples)
 
     def describe(self) -> str:
         """The kinds, as users know them. Priors take a column of many whole numbers as a real."""
@@ -139,6 +155,7 @@ def positions(labels: Iterable[Any], wanted: Iterable[Any], what: str) -> Index:
 
 def aligned(values: Any, names: Sequence[str] | None, index: Any, what: str) -> Any:
     """A series with a value for each column, or a data frame with one for each cell, in these columns and rows."""
+    values = to_pandas(values)
     if not hasattr(values, "iloc"):
         return values
     array = values.to_numpy(np.float64, na_value=np.nan)

@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from debolt.arrays import Array, Index, scan
 from debolt.columns import Columns, in_rows, positions
 from debolt.errors import InputError
+from debolt.frames import like_frame, to_pandas
 from debolt.tilt import Moments
 
 MOST_COLUMNS = 2**20
@@ -27,6 +28,7 @@ class Rows:
     columns: the model's, once the rows are read for one.
     unseen: the cells that hold a category which the model lacks. They are blank in `values`.
     given: the input's numbers, where `values` has their states.
+    original: the input itself, of which `frame` is the pandas form.
     """
 
     values: Array
@@ -36,6 +38,7 @@ class Rows:
     columns: Columns | None = None
     unseen: Array | None = None
     given: Array | None = None
+    original: Any = None
 
     @property
     def names(self) -> list[str] | None:
@@ -81,14 +84,23 @@ class Rows:
             if (unseen := self.unseen[:, at]).any():  # type: ignore[index]
                 given = self.frame.iloc[:, at if self.order is None else self.order[at]]
                 result[at] = np.where(unseen, given.to_numpy(), result[at].to_numpy())
-        return result.iloc[:, self.input_order].set_axis(self.frame.index).set_axis(self.frame.columns, axis=1)
+        result = result.iloc[:, self.input_order].set_axis(self.frame.index).set_axis(self.frame.columns, axis=1)
+        return like_frame(self.original, result)
 
     def settled(self, clean: Array, part: slice = slice(None)) -> Array:
         """Guesses at these rows, with the reals in their bounds. A cell that is as it was seen stays so."""
-        if self.columns is None or self.columns.bounds is None:
+        if self.columns is None:
             return clean
         observed = self.values[part]
-        return np.where(clean == observed, clean, self.columns.kept_in_bounds(clean, observed))
+        if self.columns.bounds is not None:
+            clean = np.where(clean == observed, clean, self.columns.kept_in_bounds(clean, observed))
+        return self._unfilled(clean, observed)
+
+    def _unfilled(self, estimates: Array, fallback: Array | float) -> Array:
+        """The model knows nothing of a column that was empty in training, so that column gets the `fallback`."""
+        if self.columns is None or self.columns.empty is None:
+            return estimates
+        return np.where(self.columns.empty, fallback, estimates)
 
     def guessed(self, moments: Moments, states: Array, part: slice) -> Array:
         """The mean of each real of these rows, and the likeliest state of each other cell."""
@@ -98,7 +110,7 @@ class Rows:
     def best_guess(self, posteriors: Iterable[tuple[slice, Moments]], states: Array) -> Any:
         """Like the input."""
         bits, given = states == 2, (self.values if self.given is None else self.given).dtype
-        plain = bits.all() and self.given is None
+        plain = bits.all() and self.given is None and (self.columns is None or self.columns.empty is None)
         clean = np.empty(self.values.shape, np.uint8 if plain else np.float64)
         for part, moments in posteriors:
             clean[part] = self.guessed(moments, states, part)
@@ -112,6 +124,8 @@ class Rows:
         for part, moments in posteriors:
             mean[part], variance[part] = moments.mean, moments.variance
         spread = np.where(states > 2, variance, np.sqrt(variance))
+        mean = self._unfilled(mean, self.values)
+        spread = self._unfilled(spread, np.nan)
         return self.like_input(mean, states > 2), self.like_input(spread, states < 0)
 
     def aligned(self, channel: Any, names: list[str] | None = None) -> Any:
@@ -136,6 +150,8 @@ class Rows:
 
 def read_rows(X: Any, categories: dict[int, list[Any]] | None = None) -> Rows:
     """A data frame's text becomes the states of these `categories`."""
+    original = X
+    X = to_pandas(X)
     frame, unseen = X if is_frame(X) else None, None
     if frame is not None:
         X, unseen = _frame_values(frame, {at: own for at, own in (categories or {}).items() if _has_text(own)})
@@ -161,11 +177,13 @@ def read_rows(X: Any, categories: dict[int, list[Any]] | None = None) -> Rows:
             row, column = np.argwhere(wrong)[0]
             size = "infinite" if np.isinf(block[row, column]) else f"beyond ±{LARGEST_VALUE:g}"
             raise InputError(f"row {start + row + 1}, column {column + 1} is {size}. Mark a blank with NaN.")
-    return Rows(values, array.shape[1:], frame, unseen=unseen)
+    return Rows(values, array.shape[1:], frame, unseen=unseen, original=original)
 
 
 def read_like(X: Any, columns: Columns, owner: str = "the model") -> Rows:
     """With columns in the order of `columns`, if both have names."""
+    original = X
+    X = to_pandas(X)
     order: Index = slice(None)
     if is_frame(X) and columns.names is not None and X.shape[1] == len(columns):
         order = positions(X.columns, columns.names, f"the data's columns and those of {owner}")
@@ -180,7 +198,7 @@ def read_like(X: Any, columns: Columns, owner: str = "the model") -> Rows:
             f"X has {rows.values.shape[1]} features, but {owner} is expecting {len(columns)} features as input: "
             "the data has the wrong number of columns"
         )
-    return rows
+    return replace(rows, original=original)
 
 
 def read_alike(first: Any, second: Any) -> tuple[Rows, Rows]:
@@ -205,9 +223,14 @@ def as_frame(values: Array, categories: dict[int, list[Any]]) -> Any:
     if not categories:
         return pd.DataFrame(values)
     columns = enumerate(values.T)
-    return pd.DataFrame(
-        {at: pd.Index(categories[at]).take(own.astype(int)) if at in categories else own for at, own in columns}
-    )
+    return pd.DataFrame({at: _labelled(own, categories[at]) if at in categories else own for at, own in columns})
+
+
+def _labelled(states: Array, labels: list[Any]) -> Any:
+    import pandas as pd
+
+    missing = states != states
+    return pd.Index(labels).take(np.where(missing, 0, states).astype(int)).where(~missing)
 
 
 def with_labels(values: Array, categories: dict[int, list[Any]]) -> Array:
@@ -217,8 +240,14 @@ def with_labels(values: Array, categories: dict[int, list[Any]]) -> Array:
     return as_frame(values.reshape(-1, values.shape[-1]), categories).to_numpy().reshape(values.shape)
 
 
-def has_values(values: Array) -> bool:
-    return any((block == block).any() for _, block in scan(values))
+def empty_columns(values: Array) -> Array:
+    """True for each column with no value."""
+    empty = np.ones(values.shape[1], bool)
+    for _, block in scan(values):
+        empty &= (block != block).all(axis=0)
+        if not empty.any():
+            break
+    return empty
 
 
 def has_blanks(values: Array) -> bool:

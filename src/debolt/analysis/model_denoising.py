@@ -89,7 +89,9 @@ def denoise_model(
         likelihood and the Fréchet distance improve on some that are kept aside, the result is a copy of `model`.
 
     `covariance` is the new Gaussian machine's, `n_samples` is how many rows it learns from, and
-    `options` set its other parameters. It remembers the noise, or the noise that its β stands for.
+    `options` set its other parameters. It remembers the noise, or the noise that its β stands for, to denoise rows.
+    That was the model's noise and not the data's, so `score` takes rows to be clean unless it is given one.
+    A `Denoiser` or a `PatchDenoiser` gives another.
     """
     check_is_fitted(model)
     if sum(given is not None for given in (noise, beta, distortion_level, data)) != 1:

@@ -21,6 +21,7 @@ from debolt.coding import observed, training_rows
 from debolt.columns import Columns, in_rows
 from debolt.errors import InputError
 from debolt.files import stand_ins
+from debolt.frames import to_pandas
 from debolt.observations import Observations
 from debolt.rows import Rows, holds_numbers, is_frame, read_rows
 
@@ -78,6 +79,9 @@ def estimate(
     repeats : how many times each row was seen.
     blank : stand-ins for a blank, or "none" to take a far-out value such as −9999 as real.
     """
+    on = to_pandas(on)
+    by = to_pandas(by)
+    X = to_pandas(X)
     X = X.to_pandas() if hasattr(X, "to_pandas") else X
     X, by = _taken(X, by) if isinstance(by, str) else (X, by)
     X, sample_weight = _taken(X, sample_weight) if isinstance(sample_weight, str) else (X, sample_weight)

@@ -121,7 +121,13 @@ def _write_result(denoiser: Denoiser, source: Source, result: Result, request: R
     ):
         rows = result.rows
         guesses = (rows.guessed(own, columns.states, part) for part, own in result.batches or ())
-        dtype = np.uint8 if binary else np.float32 if source.values.dtype == np.float32 else np.float64
+        dtype = (
+            np.uint8
+            if binary and columns.empty is None
+            else np.float32
+            if source.values.dtype == np.float32
+            else np.float64
+        )
         stream_rows(request.out, guesses, source.rows().shape, dtype)
     else:
         result = replace(result, batches=[*result.batches]) if result.batches and request.uncertainty else result
@@ -205,7 +211,12 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
 
 
 def _count_blanks(rows: Rows) -> int:
-    return int(np.count_nonzero(rows.values != rows.values) - (0 if rows.unseen is None else rows.unseen.sum()))
+    filled = rows.values != rows.values
+    if rows.unseen is not None:
+        filled &= ~rows.unseen
+    if rows.columns is not None and rows.columns.empty is not None:
+        filled &= ~rows.columns.empty
+    return int(filled.sum())
 
 
 def _in_words(error: ErrorRange) -> str:

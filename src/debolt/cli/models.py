@@ -15,6 +15,7 @@ from debolt.denoiser.pictures import model_rows
 from debolt.errors import InputError
 from debolt.files.archive import format_version
 from debolt.files.atomic import check_output, replacing
+from debolt.files.tables import formats
 from debolt.pictures.denoiser import PatchDenoiser
 from debolt.sources.noise import noise_of_model
 
@@ -100,7 +101,8 @@ def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None
     check_rows_output(out, [path], model.columns_)
     if denoiser.model_ is not model:
         progress.note("This model is of patches, so it draws patches. For whole pictures, fit with --prior boltzmann.")
-    write_rows(out, model.sample(count), model.column_names_)
+    samples = denoiser.sample(count) if formats.is_table(out) else model.sample(count)
+    write_rows(out, samples, model.column_names_, from_text=model.columns_.conventions.from_text)
     print(f"Wrote {out}.")
 
 

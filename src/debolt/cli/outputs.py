@@ -53,11 +53,15 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> N
         picture_shape(columns.shape)
 
 
-def write_rows(path: Path, rows: Any, names: list[str] | None = None, part: str | None = None) -> None:
+def write_rows(
+    path: Path, rows: Any, names: list[str] | None = None, part: str | None = None, from_text: bool = False
+) -> None:
     """From an array or a data frame. Picture formats get a grid to look at, and JSON gets counts."""
     suffix, flat = path.suffix.lower(), rows if hasattr(rows, "iloc") else rows.reshape(len(rows), -1)
     if formats.is_table(path):
-        formats.write_new(path, names, [_cells(own, formats.is_for_people(path)) for own in each_column(flat)])
+        formats.write_new(
+            path, names, [_cells(own, formats.is_for_people(path)) for own in each_column(flat)], from_text
+        )
         return
     with replacing(path) as draft:
         if suffix in numpy_files.SUFFIXES:

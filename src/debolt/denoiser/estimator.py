@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import joblib
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from debolt import batches, progress
 from debolt.analysis.remaining_error import ErrorRange
+from debolt.arrays import Array
 from debolt.batches import Likelihood
 from debolt.channels import Gaussian
-from debolt.columns import in_brief, positions
+from debolt.columns import Columns, in_brief, is_numbering, positions
 from debolt.compilation import SIDE
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
@@ -28,12 +30,13 @@ from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_int
 from debolt.files.counts import by_string
 from debolt.files.tables.astronomy import is_table
 from debolt.files.tables.base import DRAW
-from debolt.files.tables.frame import FrameTable
+from debolt.frames import is_foreign_frame, stacked
 from debolt.observations import Observations
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
 from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, is_frame
+from debolt.sources.conventions import spelt
 from debolt.sources.reading import Instructions, read_source
 from debolt.sources.returning import like_input
 from debolt.sources.source import Source
@@ -190,6 +193,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         source = self.read(X, noise, errors)
         tables = [self._like_input(source, own, True) for own in self.drawn(source, n_draws)]
         tables = [own.to_pandas() if is_table(own) else own for own in tables]
+        if is_foreign_frame(tables[0]):
+            return stacked(tables, DRAW)
         if not is_frame(tables[0]):
             return np.stack(tables)
         import pandas as pd
@@ -207,7 +212,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self.likelihood(X, noise, errors).mean
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
-        return self.row_model_.sample(n_samples, random_state)
+        """New clean rows. They come as a data frame if any column has words or symbols of its own."""
+        return spelt(self.row_model_.sample(n_samples, random_state), self.row_model_.columns_)
 
     def save(self, path: str | Path) -> None:
         """`debolt.load` gives back `model_`."""
@@ -293,6 +299,25 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return result.rows.best_guess(result.batches or (), self.states_)
 
     @property
+    def n_features_in_(self) -> int:
+        """The columns that `fit` was given, those that only pass through too."""
+        columns = self._columns
+        return len(columns.conventions.table_names or columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self._columns.conventions.table_names or self._columns.names
+        if names is None or is_numbering(names):
+            raise AttributeError("the training rows' columns had no names")
+        return np.array(names, object)
+
+    @property
+    def _columns(self) -> Columns:
+        if not hasattr(self, "model_") or self.prior_name_ == "groups":
+            raise AttributeError("only a denoiser that is fitted to rows has columns")
+        return self.row_model_.columns_
+
+    @property
     def states_(self) -> Any:
         return self.row_model_.columns_.states
 
@@ -360,10 +385,6 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         else:
             self._fit_rows(source, named, common, source.weights if weights is None else weights, options)
         self._level, self._learnt = source.level, True
-        if isinstance(source.table, FrameTable):
-            self.n_features_in_ = len(source.table.names)
-            if all(isinstance(label, str) for label in source.table.frame.columns):
-                self.feature_names_in_ = np.array(source.table.names, object)
         return pictures
 
     def _fit_rows(
@@ -385,11 +406,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self._rows, self._training = RowDenoiser(model), None
         if isinstance(model, PatchDenoiser) and not model.is_learnt:
             chosen = Choice("groups")
-        else:
-            self.n_features_in_ = self.row_model_.n_features_in_
         self.choice_ = chosen or Choice(choice.name_of(self.row_model_))
         self.prior_name_ = self.choice_.prior
-        self.__dict__.pop("feature_names_in_", None)
         self._recorded(Result())
 
     def _recorded(self, result: Result) -> Result:
@@ -423,11 +441,15 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     def _in_fitted_order(self, result: Any) -> Any:
         """A pipeline names the output's columns as they were in `fit`, by position."""
-        if not is_frame(result) or not hasattr(self, "feature_names_in_"):
+        if not (is_frame(result) or is_foreign_frame(result)) or result.shape[1] != self.n_features_in_:
             return result
-        if result.shape[1] != len(self.feature_names_in_):
+        names = self._columns.conventions.table_names or self._columns.names
+        if names is None:
             return result
-        return result.iloc[:, positions(result.columns, self.feature_names_in_, "the columns and those of `fit`")]
+        if is_frame(result):
+            return result.iloc[:, positions(result.columns, names, "the columns and those of `fit`")]
+        frame = nw.from_native(result, eager_only=True)
+        return frame[:, positions(frame.columns, names, "the columns and those of `fit`")].to_native()
 
     def _best_guess(self, source: Source, result: Result) -> Any:
         if result.distribution is not None:

@@ -13,6 +13,7 @@ from debolt.estimators import BoltzmannMachine, Mixture
 from debolt.observations import Observations
 from debolt.priors.recoded import recoded
 from debolt.randomness import Stream
+from debolt.sources.conventions import conventions_of
 from debolt.sources.source import Source
 from debolt.training import codes, mixtures
 from debolt.training.folds import Folds
@@ -38,6 +39,7 @@ def fit_rows(
     """model: unfitted, or None to choose one. common: parameters of any model. options: for its fit."""
     visible = source.visible if getattr(model, "visible", "auto") == "auto" else model.visible
     rows, columns, data = (model or Mixture()).set_params(**common).training_data(source.rows(), None, visible)
+    columns = replace(columns, conventions=conventions_of(source, columns))
     progress.note(f"Columns: {columns.describe()}.")
     data, chosen, prior, priors, pooling = replace(data, counts=rows.counts(weights)), None, None, [], None
     code = None if model is not None or source.counts is not None else codes.exclusive_bits(data, stream["code"])

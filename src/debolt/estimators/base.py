@@ -23,6 +23,7 @@ from debolt.columns import Columns, in_brief
 from debolt.errors import InputError, finite
 from debolt.estimators import storage
 from debolt.estimators.safeguards import Safeguards
+from debolt.frames import to_pandas
 from debolt.observations import Observations
 from debolt.priors.pooled import Pool, Pooled
 from debolt.priors.recoded import inner_and_code, recoded
@@ -139,7 +140,7 @@ class PriorEstimator(BaseEstimator, ABC):
         count, columns = positive_integer(n_samples, "the number of samples"), self.columns_
         with working(self):
             rows = finite("a sample", self.running_prior.sample(count, self._fresh_stream(random_state)["sample"]))
-        rows = columns.kept_in_bounds(rows)
+        rows = columns.like_data(rows)
         if columns.categories and columns.names:
             return as_frame(rows, columns.categories).set_axis(columns.names, axis=1)
         return with_labels(rows, columns.categories).reshape(-1, *columns.shape)
@@ -283,6 +284,9 @@ class PriorEstimator(BaseEstimator, ABC):
         rows, columns = training_rows(X, self.noise if errors is None else Gaussian(1.0), visible or self.visible)
         rows, data = observed(rows, columns, _channel_of(rows, self.noise, errors, None) or self._no_noise)
         data.channel.check_for_fitting(data.values, columns.states)
+        if columns.empty is not None:
+            names = in_brief([columns.name(column) for column in np.flatnonzero(columns.empty).tolist()])
+            progress.note(f"Left empty, since they have no value to learn from: the columns {names}.")
         return rows, columns, data
 
     @property
@@ -328,6 +332,7 @@ def _channel_of(rows: Rows, noise: Any, errors: Any, names: list[str] | None) ->
     """A noise with no labels goes with the rows as they were given. `names` are for rows that have none."""
     if errors is not None and noise is not None:
         raise InputError("give either noise or errors, not both")
+    errors = to_pandas(errors)
     if errors is not None and not hasattr(errors, "iloc"):
         flat = {rows.row_shape: -1, (len(rows.values), *rows.row_shape): rows.values.shape}
         errors = np.reshape(errors, flat.get(np.shape(errors), np.shape(errors)))

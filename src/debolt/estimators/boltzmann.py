@@ -19,6 +19,7 @@ from debolt.coding import training_rows
 from debolt.columns import Columns, positions
 from debolt.errors import DivergenceError, InputError, finite
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
+from debolt.frames import to_pandas
 from debolt.observations import Observations
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_effort
@@ -183,6 +184,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             return super().fit(X, y, errors, sample_weight, checkpoint, resume)
         if sample_weight is not None or errors is not None:
             raise InputError("X_val can't go with sample_weight or errors, which belong to the rows of X")
+        X = to_pandas(X)
+        X_val = to_pandas(X_val)
         if is_frame(X) and is_frame(X_val):
             import pandas as pd
 
@@ -267,7 +270,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     def training_data(self, X: Any, errors: Any, visible: Any = None) -> Any:
         """A warm start takes the columns in the fitted machine's order."""
-        if not (self._is_warm and ((is_frame(X) and self.columns_.names) or self.columns_.categories)):
+        if not (self._is_warm and ((is_frame(to_pandas(X)) and self.columns_.names) or self.columns_.categories)):
             return super().training_data(X, errors, visible)
         rows, data = self.observations(X, self.noise and clone(as_channel(self.noise)), errors)
         return rows, self.columns_, data

@@ -10,6 +10,7 @@ import numpy as np
 from debolt import channels, progress
 from debolt.arrays import Array, flattened, under
 from debolt.columns import Columns
+from debolt.conventions import Conventions
 from debolt.errors import InputError
 from debolt.estimators.safeguards import Safeguards
 from debolt.files.archive import read_archive, write_archive
@@ -29,6 +30,7 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         "row_shape": list(columns.shape),
         "columns": columns.names,
         "categories": list(columns.categories.items()),
+        "conventions": columns.conventions.to_facts(),
         "options": stored_options(model),
         "noise": noise,
         "needs_noise": model.needs_noise_ or (noise is None and model.noise_ is not None),
@@ -42,6 +44,8 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         arrays |= flattened({"safeguards": model.safeguards_.to_arrays()})
     if columns.ordered is not None:
         arrays["columns.ordered"] = columns.ordered
+    if columns.empty is not None:
+        arrays["columns.empty"] = columns.empty
     if columns.bounds is not None:
         arrays["columns.bounds"] = np.nan_to_num(columns.bounds)
     _restored(type(model), facts, arrays, f"the model for {path}")  # Nothing is written that can't be opened.
@@ -55,6 +59,8 @@ def load(path: Path, estimators: dict[str, Any]) -> tuple[Any, bool]:
     facts, arrays = read_archive(path, "model")
     if facts["format_version"] == 1:
         facts, arrays = _from_version_1(facts, arrays)
+    if facts["format_version"] <= 2:
+        facts = _from_version_2(facts)
     return _restored(estimators.get(facts.get("prior", "")), facts, arrays, str(path)), bool(facts["patches"])
 
 
@@ -73,9 +79,14 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
             raise ValueError("it holds numbers that aren't finite")
         states = np.broadcast_to(facts["states"], np.prod(facts["row_shape"]))
         columns = Columns(
-            tuple(facts["row_shape"]), states, facts["columns"], dict(facts["categories"]), **under("columns", arrays)
+            tuple(facts["row_shape"]),
+            states,
+            facts["columns"],
+            dict(facts["categories"]),
+            conventions=Conventions.from_facts(facts["conventions"]),
+            **under("columns", arrays),
         )
-        shapes = (columns.ordered, states.shape), (columns.bounds, (5, len(states)))
+        shapes = (columns.ordered, states.shape), (columns.empty, states.shape), (columns.bounds, (5, len(states)))
         if any(own is not None and own.shape != shape for own, shape in shapes) or any(
             len(labels) != states[at] for at, labels in columns.categories.items()
         ):
@@ -102,6 +113,10 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         return model
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{what} is damaged: {error}") from None
+
+
+def _from_version_2(facts: dict[str, Any]) -> dict[str, Any]:
+    return facts | {"conventions": Conventions().to_facts(), "denoised": False}
 
 
 def _from_version_1(facts: dict[str, Any], arrays: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Array]]:

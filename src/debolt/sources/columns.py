@@ -69,12 +69,15 @@ class Planner:
             self._kinds = dict.fromkeys(suited, usual) | self._kinds
         for own, noise in sorted(general, key=lambda pair: Kind.BITS not in pair[1].kinds):
             free = [column for column in chosen if column not in taken]
-            falls = (self._swapped if Kind.BITS in noise.kinds else self._measured)(free, noise, own == EVERY)
+            if self._model is not None and len(self._model) == len(chosen):
+                falls = self._by_model(self._model, chosen, free, noise, own == EVERY)
+            else:
+                falls = (self._swapped if Kind.BITS in noise.kinds else self._measured)(free, noise, own == EVERY)
             if not falls:
                 raise InputError(self._no_column(f"that {noise.name or 'the noise'} can fall on", free))
             named.append((falls, noise, None))
             taken += falls
-        for own, noise, _ in named:
+        for own, noise, _ in named if self._model is None else ():
             self._check_codes(own if Kind.BITS in noise.kinds else [])
             self._check_spellings(own if Kind.BITS in noise.kinds else [])
         if noises and self._asked is None and self._model is None:
@@ -110,6 +113,28 @@ class Planner:
         if outside := [table.names[own] for own in taken if own not in chosen]:
             raise InputError(f"the noise names {in_brief(outside)}, which isn't among the columns that are modelled")
         return chosen
+
+    def _by_model(self, model: Columns, chosen: list[int], free: list[int], noise: Channel, every: bool) -> list[int]:
+        """The columns that a noise falls on, by what the model found them to be, and not by these rows' values."""
+        places = {column: chosen.index(column) for column in free}
+        numbers = [
+            column for column in free if not any(isinstance(label, str) for label in model.labels(places[column]))
+        ]
+        if Kind.BITS in noise.kinds:
+            suited = [column for column in free if model.states[places[column]] > 0]
+            likeliest = [column for column in numbers if model.states[places[column]] == 2]
+            is_bare = not isinstance(noise, Confusion | Distortion)
+        else:
+            suited = numbers
+            likeliest = [column for column in numbers if model.states[places[column]] == 0]
+            is_bare = not noise.axes and not reference_of(noise).startswith("@") and not isinstance(noise, Distortion)
+        if pattern_of(noise):
+            return suited if every else [*self._partners(suited, noise)]
+        if every or not is_bare or (self._asked is not None and Kind.REALS in noise.kinds):
+            return suited
+        if Kind.REALS in noise.kinds and not reference_of(noise) and 0 < noise.level < 1 and model.bounds is not None:
+            likeliest = [column for column in likeliest if not model.bounds[2, places[column]]] or likeliest
+        return likeliest or suited
 
     def _swapped(self, free: list[int], noise: Channel, every: bool) -> list[int]:
         """The bits or, if there are none, the categories."""
@@ -196,8 +221,7 @@ class Planner:
             few = len(self._tally(column).values) <= min(FEW_LEVELS, table.rows / 5)
             return few or (0 < level < 1 and table.rows >= FEW_LEVELS)
 
-        plain = self._model is not None and self._model.kinds == {Kind.REALS} and self._model.bounds is None
-        return [own for own in numbers if plain or len(whole) == len(numbers) or own not in whole or not is_exact(own)]
+        return [own for own in numbers if len(whole) == len(numbers) or own not in whole or not is_exact(own)]
 
     def _partners(self, columns: Any, noise: Channel) -> dict[int, list[int]]:
         """The columns that hold each one's error bars, or rates."""

@@ -18,6 +18,7 @@ from debolt.sources.source import Source
 _LINKS = {"{}_{}_corr": False, "corr_{}_{}": False, "cov_{}_{}": True, "{}_{}_cov": True}  # whether it is a covariance
 _MOST_LINKED = 300  # columns
 _LEAST_EIGENVALUE = 1e-4
+_ENOUGH_ROWS = 20_000  # for a median
 
 
 def partners(table: Table, columns: Iterable[int], patterns: str) -> dict[int, list[int]]:
@@ -56,7 +57,9 @@ def from_columns(law: Any, patterns: str, source: Source) -> Channel:
     columns = [(found.get(own) or named(forms[0], [own]))[0] for own in source.columns]
     bars = np.where(blank, np.nan, table.numbers(columns))
     codes = (bars < 0) & (bars % 1 == 0)  # such as −9, since no error bar is negative
-    table.check_stand_ins(columns, bars := np.where(codes, np.nan, bars))
+    bars = np.where(codes, np.nan, bars)
+    if not source.usual_errors:  # A fitted model's rows are read one by one.
+        table.check_stand_ins(columns, bars)
     correlations = _correlations(table, source.columns, bars) if law is Gaussian else None
     ratios = np.array([table.unit_ratio(*pair) for pair in zip(source.columns, columns, strict=True)])
     if (ratios != 1).any():
@@ -76,11 +79,14 @@ def with_every_error_bar(noise: Channel, source: Source) -> Channel:
     def filled(errors: Any) -> Any:
         if np.ndim(errors) != 2 or errors.shape != (values := read_rows(source.values).values).shape:
             return errors
+        if not source.usual_errors:
+            some = np.ma.masked_invalid(errors[:: len(errors) // _ENOUGH_ROWS + 1])
+            source.usual_errors = dict(enumerate(np.ma.median(some, axis=0).filled(0).tolist()))
         if not (missing := np.isnan(errors) & (values == values)).any():
             return errors
         source.unmeasured = missing
         progress.note(f"Left as they are, since they have no error bar: {missing.sum():,} of the values.")
-        return np.where(missing, np.ma.median(np.ma.masked_invalid(errors), axis=0).filled(0), errors)
+        return np.where(missing, [source.usual_errors.get(column, 0) for column in range(errors.shape[1])], errors)
 
     return noise.mapped(filled) if Kind.REALS in noise.kinds else noise
 

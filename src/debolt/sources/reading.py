@@ -6,6 +6,7 @@ from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from debolt import progress
 from debolt.arrays import Array
@@ -19,6 +20,7 @@ from debolt.files.tables import astronomy, fasta, formats
 from debolt.files.tables.base import Table
 from debolt.files.tables.column import Reading
 from debolt.files.tables.frame import FrameTable
+from debolt.frames import to_pandas
 from debolt.kinds import Tally, Told
 from debolt.options import option
 from debolt.rows import is_frame, read_rows
@@ -58,11 +60,19 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
     """X: a file's name, a data frame, an array, a dictionary of counts or a list of pictures."""
     noises, source = noises_of(told.noise), Source()
     of_bits = all(Kind.BITS in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BITS})
-    reading = Reading(stand_ins.as_texts(told.blank), told.decimal, told.header, told.transpose)
+    source.missing_codes = stand_ins.as_texts(told.blank)
+    if model is not None:
+        source.missing_codes = source.missing_codes or model.conventions.missing_codes
+        source.usual_errors = model.conventions.usual_errors
+    reading = Reading(source.missing_codes, told.decimal, told.header, told.transpose)
     if isinstance(X, str | PathLike):
         source.path, source.part = split_name(fspath(X))
         source.inputs.append(source.path)
         X = _opened(source, reading, of_bits)
+    source.original = X
+    X = to_pandas(X)
+    if sparse.issparse(X):
+        X = X.toarray()
     if isinstance(X, Mapping) or source.path.suffix.lower() == ".json":
         X = _counts((tuple(X.items()), None) if isinstance(X, Mapping) else X, source, noises, told, model)
     elif astronomy.is_table(X):
@@ -75,7 +85,7 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
         getattr(X, "ndim", 0) == 2
         and not is_frame(X)
         and X.dtype.kind in "OU"
-        and str in set(map(type, X.ravel().tolist()))
+        and ((model is not None and model.categories) or str in set(map(type, X.ravel().tolist())))
     ):
         import pandas as pd
 
@@ -167,15 +177,22 @@ def _read_table(source: Source, table: Table, noises: list[Any], told: Instructi
     for columns, noise, named in plan.noises:
         places = [plan.columns.index(column) for column in columns]
         part = replace(source, columns=columns, values=numbers[:, places], unmeasured=None)
+        part.usual_errors = {
+            at: source.usual_errors[place] for at, place in enumerate(places) if place in source.usual_errors
+        }
         part.names = source.names and [source.names[at] for at in places]
         if isinstance(named, list):
             (noise,) = ByColumn({0: noise}).aligned(None, None if frame is None else frame.index).channels.values()
         channels[tuple(places)] = _noise_for(part, noise, told, not isinstance(named, list | tuple))
         source.level = part.level or source.level
+        source.usual_errors = source.usual_errors | {places[at]: error for at, error in part.usual_errors.items()}
         if part.unmeasured is not None:
             source.unmeasured = np.zeros(numbers.shape, bool) if source.unmeasured is None else source.unmeasured
             source.unmeasured[:, places] = part.unmeasured
-    channels = _with_limits(channels, sides, ~np.any(numbers <= 0, axis=0))
+    positive = ~np.any(numbers <= 0, axis=0)
+    if matched and matched.bounds is not None:
+        positive = matched.bounds[0] >= 0
+    channels = _with_limits(channels, sides, positive)
     if not told.informed and channels and (rest := set(range(len(keys))).difference(*channels)):
         channels[tuple(sorted(rest))] = Exact()
     if list(channels) == [tuple(range(len(keys)))]:
@@ -279,7 +296,7 @@ def _noise_for(source: Source, given: Channel, told: Instructions, follows_frame
     if told.patches and source.needs_patches(given):
         return of_pictures(given, source)
     noise, frame = looked_up(given, source, told.decimal, told.qubits), getattr(source.table, "frame", None)
-    labelled = any(hasattr(own, "iloc") for own in vars(noise).values())
+    labelled = any(hasattr(to_pandas(own), "iloc") for own in vars(noise).values())
     if frame is not None and follows_frame and noise is given and not labelled:
         noise = _in_order_of_columns(noise, source.columns, frame.shape[1])
     return with_every_error_bar(noise.aligned(source.names, None if frame is None else frame.index), source)

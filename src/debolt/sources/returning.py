@@ -7,6 +7,7 @@ import numpy as np
 
 from debolt.files.tables.astronomy import AstropyTable
 from debolt.files.tables.frame import FrameTable
+from debolt.frames import like_frame
 from debolt.sources.source import Source
 
 
@@ -18,7 +19,9 @@ def like_input(source: Source, values: Any, bits: list[int], denoised: bool) -> 
         return like_input(replace(source, transposed=False), values, bits, denoised).T
     if isinstance(source.table, FrameTable):
         frame = source.table.replaced(source.columns, values, bits, denoised)
-        return frame if source.array_type is None else frame.to_numpy(object if source.array_type.kind == "O" else str)
+        if source.array_type is None:
+            return like_frame(source.original, frame)
+        return frame.to_numpy(object if source.array_type.kind == "O" else str)
     if source.picture_list:
         return list(values)
     if source.table is None and not source.inputs and denoised and source.values.dtype == np.float32:

@@ -29,8 +29,10 @@ class Source:
     One of `table` (with the `columns` used), `counts` and `pictures` is
     set, unless the data was an array.
     visible: the kinds that the user has given, as estimators take them. told_kinds: the same by a table's column.
+    original: a data frame as it was given, in whichever library.
     array_type: of an array of text, which is read as a table. transposed: whether an array was.
     level: how the noise was estimated, if it was. unmeasured: the cells that have a value but no error bar.
+    missing_codes: what stands for a missing value. usual_errors: by column, its median error bar.
     inputs: every file read. failures: what was wrong with the pictures in a folder that couldn't be read.
     """
 
@@ -42,10 +44,13 @@ class Source:
     noise: Channel | None = None
     visible: Any = "found"
     told_kinds: dict[int, Told] = field(default_factory=dict)
+    original: Any = None
     array_type: Any = None
     transposed: bool = False
     level: NoiseLevel | None = None
     unmeasured: Array | None = None
+    missing_codes: tuple[str, ...] = ()
+    usual_errors: dict[int, float] = field(default_factory=dict)
     table: Table | None = None
     columns: list[int] = field(default_factory=list)
     counts: Counts | None = None

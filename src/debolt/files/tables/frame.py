@@ -1,10 +1,15 @@
 """A data frame as a table, so that it is understood as its file would be."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from debolt.arrays import Array
 from debolt.files.tables.base import Table, each_column
-from debolt.files.tables.column import Reading, as_array
+from debolt.files.tables.column import Reading, as_array, is_string
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class FrameTable(Table):
@@ -19,7 +24,7 @@ class FrameTable(Table):
             old = self.frame.iloc[:, column]
             if same_quantity and (old.dtype.kind != "f" or column in bits):
                 edits = self.edits([column], new[:, None], bits, True, False)
-                new = _like(old, self.typed(column, edits).to_pandas().set_axis(old.index))
+                new = _like(old, self.typed(column, edits))
             frame.isetitem(column, new)
             if same_quantity and old.dtype.kind == "f":
                 frame.isetitem(column, frame.iloc[:, column].astype(old.dtype))
@@ -37,15 +42,24 @@ class FrameTable(Table):
         return as_array(self.frame.iloc[:, column])
 
 
-def _like(old: Any, new: Any) -> Any:
-    """In the old series' type, if that can hold it."""
+def _like(old: "pd.Series", cells: pa.Array) -> "pd.Series":
+    """Make new cells a series of the old one's type, if that can hold them."""
     import pandas as pd
 
+    if isinstance(old.dtype, pd.ArrowDtype):
+        if is_string(cells) and is_string(as_array(old)):
+            cells = cells.cast(old.dtype.pyarrow_dtype)
+        return pd.Series(cells, old.index, pd.ArrowDtype(cells.type))
+    new = cells.to_pandas(integer_object_nulls=True).set_axis(old.index)
     if hasattr(old, "cat"):
-        fits = new.dtype.kind != "f" or not (new % 1).any()
-        return new.astype(old.cat.add_categories(pd.Index(new).difference(old.cat.categories)).dtype) if fits else new
+        if new.dtype.kind == "f" and (new % 1).any():
+            return new
+        unseen = pd.Index(new.dropna()).difference(old.cat.categories)
+        return new.astype(old.cat.add_categories(unseen).dtype)
+    if pa.types.is_floating(cells.type):
+        return new
     if old.dtype.kind in "iub":
-        return new.astype(old.dtype) if new.dtype.kind != "f" and (new.astype(old.dtype) == new).all() else new
-    if new.dtype.kind in "iuf":
+        return new.astype(old.dtype) if new.astype(old.dtype).astype(object).equals(new.astype(object)) else new
+    if new.dtype.kind in "iu":
         return new
     return old.astype(object).where(old.astype(str) == new, new).astype(old.dtype)  # A number among words stays one.

@@ -1,0 +1,71 @@
+"""Data frames of any library, such as polars and Arrow, worked on as pandas frames and given back as themselves."""
+
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+from narwhals.dependencies import is_pandas_dataframe
+
+from debolt.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def is_foreign_frame(data: object) -> bool:
+    """Tell whether this is a data frame of another library than pandas."""
+    if is_pandas_dataframe(data) or not hasattr(data, "schema"):
+        return False
+    return isinstance(nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame)
+
+
+def to_pandas(data: Any) -> Any:
+    """Convert a foreign frame, keeping every value exactly in Arrow's types. Anything else is returned as it is."""
+    if not is_foreign_frame(data):
+        return data
+    import pandas as pd
+    import pyarrow as pa
+
+    frame = nw.from_native(data)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("the data frame is lazy: collect it first")
+
+    def pandas_type(arrow_type: pa.DataType) -> pd.ArrowDtype | None:
+        # pandas' own Categorical keeps a dictionary's order.
+        return None if pa.types.is_dictionary(arrow_type) else pd.ArrowDtype(arrow_type)
+
+    return frame.to_arrow().to_pandas(types_mapper=pandas_type, ignore_metadata=True)
+
+
+def like_frame(original: Any, result: "pd.DataFrame") -> Any:
+    """Give `result` back in the library of the `original` frame, whose unchanged columns aren't converted at all."""
+    if not is_foreign_frame(original):
+        return result
+    import pyarrow as pa
+
+    frame = nw.from_native(original, eager_only=True)
+    before = to_pandas(original)
+    for name in result.columns:
+        if name in before and result[name].equals(before[name]):
+            continue
+        values = pa.table({name: pa.array(result[name], from_pandas=True)})
+        column = nw.from_arrow(values, backend=frame.implementation)[name]
+        if name in before and result[name].dtype == before[name].dtype:
+            column = _cast_like(column, frame[name])
+        frame = frame.with_columns(column)
+    return frame.select(list(result.columns)).to_native()
+
+
+def stacked(frames: list[Any], counter: str) -> Any:
+    """Put frames of one library one under another, numbered from 1 in a new column named `counter`."""
+    numbered = [
+        nw.from_native(frame, eager_only=True).with_columns(nw.lit(number, nw.Int64).alias(counter))
+        for number, frame in enumerate(frames, 1)
+    ]
+    return nw.concat(numbered).to_native()
+
+
+def _cast_like(column: nw.Series[Any], original: nw.Series[Any]) -> nw.Series[Any]:
+    """Arrow has one type for what polars has as Enum and as Categorical."""
+    if column.dtype == original.dtype:
+        return column
+    return column.cast(nw.String).cast(original.dtype)
