@@ -69,7 +69,7 @@ class BetaChoice:
 
 
 def denoise_model(
-    model: PriorEstimator,
+    model: Any,
     noise: Channel | None = None,
     *,
     beta: float | None = None,
@@ -93,6 +93,25 @@ def denoise_model(
     That was the model's noise and not the data's, so `score` takes rows to be clean unless it is given one.
     A `Denoiser` or a `PatchDenoiser` gives another.
     """
+    if not isinstance(model, PriorEstimator):
+        if not hasattr(model, "around"):
+            raise InputError(f"denoise_model takes one of debolt's fitted models, and not {type(model).__name__}")
+        check_is_fitted(model)
+        inner = denoise_model(
+            model.model_,
+            noise,
+            beta=beta,
+            distortion_level=distortion_level,
+            data=data,
+            covariance=covariance,
+            n_samples=n_samples,
+            random_state=random_state,
+            **options,
+        )
+        result = model.around(inner)
+        if hasattr(inner, "beta_choice_"):
+            result.beta_choice_ = inner.beta_choice_
+        return result
     check_is_fitted(model)
     if sum(given is not None for given in (noise, beta, distortion_level, data)) != 1:
         raise InputError("give exactly one of a noise, a beta, a distortion level, or clean data")
@@ -110,14 +129,14 @@ def denoise_model(
     with working(model):
         student = Student(model, covariance, n_samples, seed, options)
         if noise is not None:
-            return student.fit(noise)
+            return _marked(student.fit(noise))
         if beta is not None:
-            return student.at(beta)
+            return _marked(student.at(beta))
         choice = BetaChoice()
         if clean is None:
             _check_level(student, distortion_level or 0)
             _add_talk_level(student, student.samples, choice)
-            result = _fit_to_level(student, float(distortion_level or 0), choice)
+            result = _marked(_fit_to_level(student, float(distortion_level or 0), choice))
         else:
             result = fit_to_rows(student, clean, choice)
     result.beta_choice_ = choice
@@ -262,7 +281,12 @@ def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
         return copy.deepcopy(model)
     choice.beta = _like_beta(choice.noise, student.states)
     choice.chosen = Trial(choice.beta, student.distortion_under(result, choice.noise), choice.frechet_after)
-    return result
+    return _marked(result)
+
+
+def _marked(model: PriorEstimator) -> PriorEstimator:
+    model.denoised_ = True
+    return model
 
 
 def _like_beta(noise: Channel, states: Array) -> float:

@@ -109,6 +109,9 @@ def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None
 def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: float, as_json: bool) -> None:
     denoiser = saved_denoiser(path, data, options)
     source = denoiser.read(data.data, data.noise or None)
+    model = denoiser.row_model_
+    if not data.noise and not model.denoised_ and (model.noise_ or model.needs_noise_):
+        progress.note("The rows are scored as clean. If they are noisy, as the model's own were, give --noise.")
     result, unit = (
         denoiser.likelihood(source, effort=effort),
         "row" if denoiser.model_ is denoiser.row_model_ else "patch",

@@ -203,6 +203,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """As an estimator's. A model of patches scores those that tile each picture."""
+        if self.row_model_.denoised_ and noise is OWN_NOISE:
+            noise = None
         source = self.read(X, noise, errors)
         noise = one_level(as_pictures(source.values), source.noise)[0] if self._by_patches else source.noise
         result = self.row_model_.likelihood(model_rows(self.model_, source), noise, effort=effort)

@@ -48,6 +48,7 @@ class PriorEstimator(BaseEstimator, ABC):
     fences_: for real columns, the values beyond which the prior gives way to a heavy tail.
     pool_: the models that help it with its best guesses, if a `Denoiser` has given it any.
     safeguards_: which observed cells it leaves as they are, if a `Denoiser` has checked it on held-out rows.
+    denoised_: whether `denoise_model` made it. `noise_` was then another model's, and scores don't go through it.
     seed_: what `random_state` gave.
     """
 
@@ -66,6 +67,7 @@ class PriorEstimator(BaseEstimator, ABC):
     fences_: Fences | None
     pool_: Pool | None
     safeguards_: Safeguards | None
+    denoised_: bool
     seed_: int
 
     @abstractmethod
@@ -147,6 +149,9 @@ class PriorEstimator(BaseEstimator, ABC):
 
     def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """Log-likelihoods of rows as seen through the noise, with their error. `effort` scales the work allowed."""
+        check_is_fitted(self)
+        if self.denoised_ and noise is OWN_NOISE:
+            noise = None
         rows, data = self.observations(X, noise, errors)
         with working(self):
             result = batches.likelihood(self.running_prior, data, self.stream["score"], effort)
@@ -212,6 +217,7 @@ class PriorEstimator(BaseEstimator, ABC):
         finite("the model", *prior.to_arrays().values())
         self.prior_, self.columns_, self.seed_, self.fences_ = prior, columns, seed, fences
         self.safeguards_ = None
+        self.denoised_ = False
         self.pool_, channel = pool, channel and channel.remembered
         self.needs_noise_, self.noise_ = channel is not None and channel.axes > 1, None
         if channel is not None and channel.is_noise and not self.needs_noise_:

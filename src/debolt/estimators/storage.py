@@ -34,6 +34,7 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
         "options": stored_options(model),
         "noise": noise,
         "needs_noise": model.needs_noise_ or (noise is None and model.noise_ is not None),
+        "denoised": model.denoised_,
         "seed": model.seed_,
         "patches": patches,
         "history": [astuple(own) for own in getattr(model, "history_", ()) if isinstance(own, Check)],
@@ -107,6 +108,7 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         )
         if safeguards := under("safeguards", arrays):
             model.safeguards_ = Safeguards.from_arrays(safeguards, states)
+        model.denoised_ = bool(facts["denoised"])
         model.needs_noise_ = bool(facts["needs_noise"])
         if facts.get("history"):
             model.history_ = [Check(*own) for own in facts["history"]]
