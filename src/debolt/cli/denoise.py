@@ -21,8 +21,10 @@ from debolt.columns import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
 from debolt.errors import InputError
 from debolt.estimators.base import OWN_NOISE
+from debolt.files import numpy_files
 from debolt.files.atomic import check_output, replacing
-from debolt.files.counts import write_distribution
+from debolt.files.counts import circuit_names, write_distribution, write_distributions
+from debolt.files.names import split_name
 from debolt.files.tables import fasta, formats
 from debolt.files.tables.base import DRAW
 from debolt.files.tables.fasta import FastaTable
@@ -54,6 +56,43 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
         raise InputError("--uncertainty and -o name the same file")
     if request.draws and (request.uncertainty or request.probabilities):
         raise InputError("--draws shows the doubt itself, so it takes neither --uncertainty nor --probabilities")
+    path, part = split_name(data.data)
+    if path.suffix.lower() == ".json" and part is None and len(circuit_names(path)) > 1:
+        _run_circuits(path, data, options, request)
+        return
+    denoiser, source = _prepared(data, options, request)
+    spread = bool(request.uncertainty or request.probabilities)
+    result = denoiser.result(source, spread) if request.model else denoiser.fit_result(source, spread)
+    progress.note(f"Model: {summary(denoiser)}.")
+    with keeping(None if request.model or result.pictures else denoiser):
+        _write_result(denoiser, source, result, request)
+    _print_result(denoiser, source, result, request)
+    source.report_failures()
+
+
+def _run_circuits(path: Path, data: DataOptions, options: ModelOptions, request: Request) -> None:
+    """Correct each circuit's counts separately, and write the distributions to one file."""
+    jobs = {name: _prepared(replace(data, data=f"{path}:{name}"), options, request) for name in circuit_names(path)}
+    distributions = {}
+    reports = []
+    for name, (denoiser, source) in jobs.items():
+        result = denoiser.result(source) if request.model else denoiser.fit_result(source)
+        assert result.distribution is not None
+        distributions[name] = result.distribution
+        reports.append({"circuit": name, "prior": denoiser.prior_name_, "noise_fits": not result.contradiction})
+        progress.note(f"Model of circuit {name}: {summary(denoiser)}.")
+        if result.contradiction:
+            progress.note(f"Warning: circuit {name} contradicts the noise: {result.contradiction}.")
+    with replacing(request.out) as draft:
+        write_distributions(draft, distributions)
+    if request.json:
+        print_json({"circuits": reports})
+    else:
+        print(f"Wrote {request.out}.")
+
+
+def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tuple[Denoiser, Source]:
+    """Read the data, and refuse what can't be done or written."""
     denoiser = saved_denoiser(request.model, data, options) if request.model else new_denoiser(data, options)
     source = denoiser.read(data.data, data.noise or OWN_NOISE)
     source.inputs += [request.model] if request.model else []
@@ -66,13 +105,7 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
         picture_files.check_outputs(source, request.outputs)
     else:
         _check_outputs(source, request)
-    spread = bool(request.uncertainty or request.probabilities)
-    result = denoiser.result(source, spread) if request.model else denoiser.fit_result(source, spread)
-    progress.note(f"Model: {summary(denoiser)}.")
-    with keeping(None if request.model or result.pictures else denoiser):
-        _write_result(denoiser, source, result, request)
-    _print_result(denoiser, source, result, request)
-    source.report_failures()
+    return denoiser, source
 
 
 def _check_outputs(source: Source, request: Request) -> None:
@@ -85,6 +118,8 @@ def _check_outputs(source: Source, request: Request) -> None:
             raise InputError(
                 f"{path} would hold counts, and denoised rows are too shrunk to count: use `debolt estimate`"
             )
+        if isinstance(source.table, FastaTable) and path == request.out:
+            source.table.check_output(path)
         if isinstance(source.table, FastaTable) and fasta.is_alignment(path) and path == request.out:
             check_output(path, source.inputs)
             continue
@@ -153,7 +188,16 @@ def _write(source: Source, path: Path, values: Any, bits: list[int], denoised: b
             table.write_tables(draft, source.columns, [values])
     else:
         rows = np.asarray(values) if isinstance(values, list) else values
-        write_rows(path, rows.T if source.transposed else rows, source.names, source.part)
+        _write_array(source, path, rows.T if source.transposed else rows, source.names, whole_archive=not spreads)
+
+
+def _write_array(source: Source, path: Path, rows: Any, names: list[str] | None, whole_archive: bool) -> None:
+    """With `whole_archive`, one .npz that is made from another has all that one's other arrays too."""
+    if whole_archive and numpy_files.is_archive(source.path) and numpy_files.is_archive(path):
+        with replacing(path) as draft:
+            numpy_files.replace_array(draft, np.asarray(rows), source.path, source.part)
+    else:
+        write_rows(path, rows, names, source.part)
 
 
 def _keeps_table(source: Source, path: Path) -> bool:
@@ -174,7 +218,7 @@ def _write_draws(source: Source, path: Path, tables: Iterable[Any], bits: list[i
         rows = np.vstack([np.column_stack([own, np.full(len(own), at)]) for at, own in enumerate(flat, 1)])
         write_rows(path, rows, [*map(str, range(1, rows.shape[1])), DRAW])
     else:
-        write_rows(path, np.stack([*tables]), None, source.part)
+        _write_array(source, path, np.stack([*tables]), None, whole_archive=True)
 
 
 def _print_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:

@@ -73,6 +73,8 @@ def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Sou
     X = to_pandas(X)
     if sparse.issparse(X):
         X = X.toarray()
+    if isinstance(X, list) and X and all(isinstance(member, Mapping) for member in X):
+        raise InputError("this is a list of dictionaries: give one circuit's counts at a time, or rows as a data frame")
     if isinstance(X, Mapping) or source.path.suffix.lower() == ".json":
         X = _counts((tuple(X.items()), None) if isinstance(X, Mapping) else X, source, noises, told, model)
     elif astronomy.is_table(X):
@@ -133,11 +135,11 @@ def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     if fasta.is_alignment(path):
         return fasta.FastaTable(path, reading)
     if suffix == ".json":
-        return read_counts(path)
+        return read_counts(path, source.part)
     if path.is_dir() or (suffix not in numpy_files.SUFFIXES and pictures.is_picture(path)):
         return read_pictures(source, of_bits)
     if suffix not in numpy_files.SUFFIXES:
-        known = ", ".join((*numpy_files.SUFFIXES, *formats.SUFFIXES, ".fasta", ".json", *pictures.SUFFIXES))
+        known = ", ".join((*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, ".json", *pictures.SUFFIXES))
         raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")
     values = numpy_files.read_array(path, source.part)
     if values.ndim == 0 or values.dtype.kind not in "biuf":
