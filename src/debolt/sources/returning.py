@@ -8,6 +8,7 @@ import numpy as np
 from debolt.files.tables.astronomy import AstropyTable
 from debolt.files.tables.frame import FrameTable
 from debolt.frames import like_frame
+from debolt.sources import no_data
 from debolt.sources.source import Source
 
 
@@ -22,6 +23,11 @@ def like_input(source: Source, values: Any, bits: list[int], denoised: bool) -> 
         if source.array_type is None:
             return like_frame(source.original, frame)
         return frame.to_numpy(object if source.array_type.kind == "O" else str)
+    if source.pictures:
+        images = []
+        for picture, result in zip(source.pictures.values(), values, strict=True):
+            images.append(no_data.restored(picture, result.reshape(picture.pixels.shape), not denoised))
+        return images
     if source.picture_list:
         return list(values)
     if source.table is None and not source.inputs and denoised and source.values.dtype == np.float32:
