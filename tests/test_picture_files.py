@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from test_pictures import error, noisy, scene
 
+from debolt import Denoiser
 from debolt.errors import InputError
 from debolt.files.images.tiff_writing import for_measurements
 from debolt.files.pictures import as_bilevel, check_writable, read_picture, write_picture
@@ -529,6 +530,7 @@ def test_no_data_pixels_are_imputed_only_on_request(debolt):
     assert np.load("out.npy")[5, 5] == -9999
     debolt("denoise", "map.tif", "-o", "out.tif", "--blank", "-9999", *TOLD)
     assert abs(tifffile.imread("out.tif")[5, 5] - CLEAN[5, 5]) < 10
+    assert Denoiser("gaussian:8").fit_denoise("map.tif")[0][5, 5, 0] == -9999
 
 
 def test_a_pixel_with_data_never_gets_the_no_data_value(folder):

@@ -27,7 +27,7 @@ LABELS = ["#1000", "#7 b", "=1+1", "a,b", 'say "x"', "plain", "007", "x;y"]
 # The columns that a format, or the library that saves it here, can't hold with missing cells among them.
 LACKING = {
     "xlsx": ("signed", "unsigned", "hash", "single", "long"),
-    "fits": ("price", "long", "day", "flag", "unsigned"),
+    "fits": ("price", "long", "day", "flag"),
     "ecsv": ("price", "long", "day"),
 }
 
@@ -171,7 +171,9 @@ def impute(source, target, columns):
     values = table.numbers(modelled)
     values = np.where(np.isnan(values), [columns[index].imputed for index in modelled], values)
     bits = [index for index in modelled if columns[index].type == pa.bool_()]
-    formats.write(target, table, table.edits(modelled, values, bits, True, formats.is_for_people(target)))
+    formats.write(
+        target, table, table.edits(modelled, values, dict.fromkeys(bits), True, formats.is_for_people(target))
+    )
 
 
 def expected_cells(cells, column):

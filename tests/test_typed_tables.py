@@ -393,7 +393,7 @@ def test_spss_comes_back_with_its_missing_ranges(suffix, notes):
     write_spss("in.sav")
     table = read("in.sav")
     np.testing.assert_array_equal(table.numbers([0, 1]).T, [[1, 0, np.nan, 1], [30, np.nan, 41, np.nan]])
-    edits = table.edits([0], np.array([[1], [0], [0], [1]]), [0], True, False)
+    edits = table.edits([0], np.array([[1], [0], [0], [1]]), {0: None}, True, False)
     formats.write(Path(f"out.{suffix}"), table, edits)
 
     old, before = pyreadstat.read_sav("in.sav", user_missing=True)

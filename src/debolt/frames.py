@@ -47,9 +47,12 @@ def like_frame(original: Any, result: "pd.DataFrame") -> Any:
     for name in result.columns:
         if name in before and result[name].equals(before[name]):
             continue
-        values = pa.table({name: pa.array(result[name], from_pandas=True)})
-        column = nw.from_arrow(values, backend=frame.implementation)[name]
-        if name in before and result[name].dtype == before[name].dtype:
+        values = pa.array(result[name], from_pandas=True)
+        keeps_type = name in before and result[name].dtype.name == before[name].dtype.name
+        if keeps_type:
+            values = values.cast(frame[name].to_arrow().type)
+        column = nw.from_arrow(pa.table({name: values}), backend=frame.implementation)[name]
+        if keeps_type:
             column = _cast_like(column, frame[name])
         frame = frame.with_columns(column)
     return frame.select(list(result.columns)).to_native()

@@ -99,7 +99,7 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
     if not request.model and source.is_clean:
         example = ", as in flip:0.02" * bool(source.pictures)
         raise InputError(
-            f"there is nothing to remove: the data has no blanks. Say what the noise is with --noise{example}."
+            f"there is nothing to remove: no column that is modelled has a missing value. Say what the noise is with --noise{example}."
         )
     if source.pictures:
         picture_files.check_outputs(source, request.outputs)
@@ -135,7 +135,7 @@ def _check_outputs(source: Source, request: Request) -> None:
 
 
 def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
-    columns, bits = result.rows and result.rows.columns, denoiser.bits_of(source) if source.columns else []
+    columns, bits = result.rows and result.rows.columns, denoiser.bits_of(source) if source.columns else {}
     kinds = columns.kinds if columns else {own.kind for own in result.pictures or ()}
     binary = kinds == {Kind.BITS} and not request.probabilities
     if request.probabilities and Kind.BITS not in kinds:
@@ -168,14 +168,16 @@ def _write_result(denoiser: Denoiser, source: Source, result: Result, request: R
         result = replace(result, batches=[*result.batches]) if result.batches and request.uncertainty else result
         mean, spread = denoiser.moments(result) if request.uncertainty or request.probabilities else (None, None)
         if request.probabilities:
-            _write(source, request.out, mean, [], False)
+            _write(source, request.out, mean, {}, False)
         else:
             _write(source, request.out, denoiser.best_guess(result), bits, True)
         if request.uncertainty:
-            _write(source, request.uncertainty, spread, [], False, spreads=True)
+            _write(source, request.uncertainty, spread, {}, False, spreads=True)
 
 
-def _write(source: Source, path: Path, values: Any, bits: list[int], denoised: bool, spreads: bool = False) -> None:
+def _write(
+    source: Source, path: Path, values: Any, bits: dict[int, Any], denoised: bool, spreads: bool = False
+) -> None:
     """Beside `spreads`, a table's other numbers are left out, so that none is taken for one."""
     table = source.table
     if source.pictures:
@@ -205,7 +207,7 @@ def _keeps_table(source: Source, path: Path) -> bool:
     return table is not None and not isinstance(table, FastaTable) and (formats.is_table(path) or table.writes(path))
 
 
-def _write_draws(source: Source, path: Path, tables: Iterable[Any], bits: list[int]) -> None:
+def _write_draws(source: Source, path: Path, tables: Iterable[Any], bits: dict[int, Any]) -> None:
     """Arrays get a first axis that counts the draws."""
     if (table := source.table) is not None and _keeps_table(source, path):
         for_people = formats.is_for_people(path)

@@ -459,14 +459,17 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self._like_input(source, self.best_guess(result), True)
 
     def _like_input(self, source: Source, values: Any, denoised: bool) -> Any:
-        return like_input(source, values, self.bits_of(source) if denoised and source.columns else [], denoised)
+        return like_input(source, values, self.bits_of(source) if denoised and source.columns else {}, denoised)
 
-    def bits_of(self, source: Source) -> list[int]:
+    def bits_of(self, source: Source) -> dict[int, Any]:
         """A table's columns whose 0 and 1 stand for two words or numbers of its own."""
         columns = self.row_model_.columns_
-        return [
-            own for at, own in enumerate(source.columns) if columns.states[at] == 2 and at not in columns.categories
-        ]
+        known = columns.conventions.binary_values
+        return {
+            own: known.get(at)
+            for at, own in enumerate(source.columns)
+            if columns.states[at] == 2 and at not in columns.categories
+        }
 
 
 def _least_side(source: Source, model: PatchDenoiser) -> int:

@@ -1,17 +1,13 @@
 """Noting how a source was written, and writing a model's samples in the same way."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from debolt.arrays import Array
 from debolt.columns import Columns
 from debolt.conventions import Conventions, Precision
-from debolt.files.tables import cells
-from debolt.files.tables.base import Table
-from debolt.files.tables.column import is_string
 from debolt.files.tables.delimited import DelimitedTable
-from debolt.rows import is_frame
 from debolt.sources.source import Source
 
 if TYPE_CHECKING:
@@ -36,14 +32,18 @@ def conventions_of(source: Source, columns: Columns) -> Conventions:
             continue
         if table.cells(column).symbol:
             conventions.symbols[place] = table.cells(column).symbols
-        if columns.states[place] == 2 and place not in columns.categories:
-            pair = _binary_values(table, column)
-            if [*map(str, pair)] != ["0", "1"]:
-                conventions.binary_values[place] = pair
-        elif columns.states[place] == 0:
+        if columns.states[place] == 0:
             precision = Precision.of(table.cells(column).numbers[:: table.rows // _MOST_MEASURED + 1])
             if precision is not None:
                 conventions.precisions[place] = precision
+    binary = {
+        column: place
+        for place, column in enumerate(source.columns)
+        if columns.states[place] == 2 and place not in columns.categories
+    }
+    for column, pair in table.binary_values(list(binary)).items():
+        if [*map(str, pair)] != ["0", "1"]:
+            conventions.binary_values[binary[column]] = pair
     return conventions
 
 
@@ -54,28 +54,13 @@ def spelt(samples: "Array | pd.DataFrame", columns: Columns) -> "Array | pd.Data
         return samples
     import pandas as pd
 
-    frame = samples.copy() if is_frame(samples) else pd.DataFrame(samples, columns=columns.names)
+    frame = pd.DataFrame(samples, columns=columns.names, copy=True)
     for place, pair in conventions.binary_values.items():
         frame.isetitem(place, pd.Index(pair).take(frame.iloc[:, place].to_numpy(int)))
     for place, symbols in conventions.symbols.items():
         precision = conventions.precisions.get(place)
         frame.isetitem(place, [_with_symbols(value, symbols, precision) for value in frame.iloc[:, place]])
     return frame
-
-
-def _binary_values(table: Table, column: int) -> tuple[Any, Any]:
-    """What the column has for 0 and for 1: words, booleans or numbers."""
-    own_cells = table.cells(column)
-    if own_cells.array.type == "bool":
-        return False, True
-    distinct, codes = own_cells.coded
-    commonest_first = np.argsort(-np.bincount(codes), kind="stable")
-    first_rows = np.unique(codes, return_index=True)[1][commonest_first]
-    values = table.numbers([column], signed_bits=True)[first_rows, 0]
-    zero, one = cells.bit_spellings([distinct[code] for code in commonest_first], values.tolist(), signed=False)
-    if is_string(own_cells.array) and zero.isalpha():
-        return zero, one
-    return (-1, 1) if (own_cells.numbers == -1).any() else (0, 1)
 
 
 def _with_symbols(value: float, symbols: tuple[str, str], precision: Precision | None) -> str:

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 
 from debolt.files.tables.astronomy import AstropyTable
+from debolt.files.tables.base import each_column
 from debolt.files.tables.frame import FrameTable
 from debolt.frames import like_frame
 from debolt.sources import no_data
 from debolt.sources.source import Source
 
 
-def like_input(source: Source, values: Any, bits: list[int], denoised: bool) -> Any:
+def like_input(source: Source, values: Any, bits: dict[int, Any], denoised: bool) -> Any:
     """bits: as for a table's `edits`. denoised: whether the values are of the same quantities as the source's."""
     if isinstance(source.table, AstropyTable) and not source.inputs:
         return source.table.edited(source.table.edits(source.columns, values, bits, denoised, False))
     if source.transposed:
         return like_input(replace(source, transposed=False), values, bits, denoised).T
     if isinstance(source.table, FrameTable):
-        frame = source.table.replaced(source.columns, values, bits, denoised)
+        frame = source.table.with_values(source.columns, each_column(values), bits, denoised)
         if source.array_type is None:
             return like_frame(source.original, frame)
         return frame.to_numpy(object if source.array_type.kind == "O" else str)

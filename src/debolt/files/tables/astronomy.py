@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from debolt.arrays import Array
 from debolt.errors import InputError
-from debolt.files.tables.base import Edits, check_size
+from debolt.files.tables.base import BinaryColumns, Edits, check_size
 from debolt.files.tables.casts import has_spaces, substitute
 from debolt.files.tables.column import Reading, is_string
 from debolt.files.tables.extras import require
@@ -59,6 +59,12 @@ class AstropyTable(TypedTable):
         for column in self._table.itercols():
             if not isinstance(column, np.ndarray):
                 losses.add("types, where values are written as text", column.info.name)
+
+    def with_values(
+        self, columns: list[int], values: list[Array], bits: BinaryColumns, same_quantity: bool
+    ) -> "astropy.table.Table":
+        """Return a copy of the table with new values in these columns."""
+        return self.edited(self.edits(columns, values, bits, same_quantity, for_people=False))
 
     def edited(self, edits: Edits) -> "astropy.table.Table":
         """Return a copy of the table with new values."""

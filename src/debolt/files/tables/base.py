@@ -3,7 +3,7 @@
 import csv
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,8 @@ DRAW = "draw"  # The name of the column that numbers posterior draws.
 MOST_CELLS = 4 * 10**7  # A table is held in memory several times over, while arrays are read in blocks.
 
 Edits = dict[int, pa.Array]  # Whole new columns, by their indices.
+# The columns whose 0 and 1 stand for two values of their own, each with those that a model's training data had.
+BinaryColumns = Mapping[int, editing.BinaryValues | None]
 
 
 class Table(ABC):
@@ -53,10 +55,16 @@ class Table(ABC):
         The rows of titles and totals around its data, its header among them.
     alphabet : list of str or None
         The categories of every column, if they share them.
+    index : pandas.Index or None
+        The rows' labels, if it is a data frame.
+    spells_numbers : bool
+        Whether its text may stand for numbers.
     """
 
     separator = ","
     alphabet: list[str] | None = None
+    index: "pd.Index | None" = None
+    spells_numbers = False
 
     def __init__(self, source: str, header: list[str], shape: tuple[int, int], reading: Reading) -> None:
         self.source = source
@@ -81,11 +89,6 @@ class Table(ABC):
     @abstractmethod
     def _array(self, column: int) -> pa.Array:
         """Return a column's cells as they are stored."""
-
-    @property
-    def spells_numbers(self) -> bool:
-        """Whether its text may stand for numbers, as it does in a data frame's column of mixed objects."""
-        return hasattr(self, "frame")
 
     def writes(self, path: Path) -> bool:
         """Return whether `write` can give a file of this name all that the table's own file has."""
@@ -209,7 +212,12 @@ class Table(ABC):
         return self._roles.why_not_categories(column, self.labels)
 
     def edits(
-        self, columns: list[int], values: "Array | pd.DataFrame", bits: list[int], same_quantity: bool, for_people: bool
+        self,
+        columns: list[int],
+        values: "list[Array] | Array | pd.DataFrame",
+        bits: BinaryColumns,
+        same_quantity: bool,
+        for_people: bool,
     ) -> Edits:
         """Return these columns with new values.
 
@@ -219,7 +227,7 @@ class Table(ABC):
             The columns to change.
         values : array or data frame of shape (rows, len(columns))
             Their new numbers or labels.
-        bits : list of int
+        bits : dict
             The columns whose 0 and 1 stand for the column's own two words.
         same_quantity : bool
             Whether the values are of what the column holds, and not, say, its standard deviation. If so they take
@@ -236,6 +244,19 @@ class Table(ABC):
         for column, new in zip(columns, each_column(values), strict=True):
             edits[column] = self._edited(column, new, bits, same_quantity, for_people)
         return edits
+
+    def with_values(self, columns: list[int], values: list[Array], bits: BinaryColumns, same_quantity: bool) -> object:
+        """Return a table that came from memory as it came, with new values in these columns."""
+        raise NotImplementedError
+
+    def binary_values(self, columns: list[int]) -> dict[int, editing.BinaryValues]:
+        """Return what each of these binary columns has for 0 and for 1."""
+        binary_columns = [self.cells(column) for column in columns]
+        values = {}
+        for column in columns:
+            old = self.numbers([column], signed_bits=True)[:, 0]
+            values[column] = editing.binary_values(self.cells(column), old, binary_columns)
+        return values
 
     def emptied(self, kept: list[int]) -> Edits:
         """Return edits that empty every column of quantities but the `kept` ones."""
@@ -280,7 +301,7 @@ class Table(ABC):
             if not self.is_text(column):
                 yield from self.cells(column).mark_evidence
 
-    def _edited(self, column: int, new: Array, bits: list[int], same_quantity: bool, for_people: bool) -> pa.Array:
+    def _edited(self, column: int, new: Array, bits: BinaryColumns, same_quantity: bool, for_people: bool) -> pa.Array:
         column_cells = self.cells(column)
         if new.dtype.kind not in "biuf" and any(isinstance(label, str) for label in new):
             return editing.with_labels(column_cells, self.labels(column), new)
@@ -289,7 +310,7 @@ class Table(ABC):
             return editing.of_other_quantity(new, for_people, self._mark_for_new_numbers(column))
         old = self.numbers([column], signed_bits=column in bits)[:, 0]
         if column in bits and np.isin(new, (0, 1)).all():
-            return editing.with_bits(column_cells, old, new, map(self.cells, bits))
+            return editing.with_bits(column_cells, old, new, map(self.cells, bits), bits[column])
         return editing.with_numbers(column_cells, old, new, for_people)
 
     def _mark_for_new_numbers(self, column: int) -> str | None:
@@ -307,8 +328,10 @@ def check_size(source: str | Path, rows: int, columns: int) -> None:
         raise InputError(f"{source} has over {MOST_CELLS:,} cells, the limit for a table: use .npy")
 
 
-def each_column(values: "Array | pd.DataFrame") -> list[Array]:
+def each_column(values: "list[Array] | Array | pd.DataFrame") -> list[Array]:
     """Return the columns of a data frame or of an array."""
+    if isinstance(values, list):
+        return values
     if hasattr(values, "iloc"):
         return [values.iloc[:, index].to_numpy() for index in range(values.shape[1])]
     return list(values.T)

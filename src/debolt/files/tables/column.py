@@ -277,7 +277,11 @@ def as_strings(array: pa.Array) -> pa.Array:
     """Return an array as text, which is empty where there is no value."""
     if is_string(array) or is_number(array):
         return pc.fill_null(array.cast(pa.string()), "")
-    return pa.array(["" if value is None else str(value) for value in array.to_pylist()], pa.string())
+    try:
+        values = array.to_pylist()
+    except OverflowError:  # Python's dates end at the year 9999.
+        values = array.cast(pa.string()).to_pylist()
+    return pa.array(["" if value is None else str(value) for value in values], pa.string())
 
 
 def _text_or_none(value: object) -> str | None:

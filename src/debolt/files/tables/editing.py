@@ -15,6 +15,8 @@ from debolt.files.tables.column import Column, as_strings, is_number, is_string
 from debolt.files.tables.conversion import floats_hold
 from debolt.files.tables.digits import rounded
 
+BinaryValues = tuple[str, str] | tuple[int, int]  # for 0 and for 1
+
 _LONGEST_WHOLE = 1e15  # Every larger float is whole, or nearly, whatever it measures.
 _MOST_LOST = 0.02  # A column keeps its type if that rounds away no more than this share of the changes.
 
@@ -30,9 +32,32 @@ def with_labels(column: Column, old: Array, new: Array) -> pa.Array:
     return _replaced(_as_text(column.array), changed, labels)
 
 
-def with_bits(column: Column, old: Array, new: Array, binary_columns: Iterable[Column]) -> pa.Array:
-    """Return the column with these zeros and ones, in its own words. Other `binary_columns` may show that 0 is −1."""
-    bits = pa.array(_bit_spellings(column, old, binary_columns)).take(new.astype(np.int8))
+def binary_values(column: Column, old: Array, binary_columns: Iterable[Column]) -> BinaryValues:
+    """Return what a column of these zeros and ones has for them: two words, booleans or numbers."""
+    if pa.types.is_boolean(column.array.type):
+        return False, True
+    zero, one = _bit_spellings(column, old, binary_columns)
+    if zero.isalpha():
+        return zero, one
+    if zero.startswith(("-", "−")):
+        return -1, 1
+    return 0, 1
+
+
+def with_bits(
+    column: Column, old: Array, new: Array, binary_columns: Iterable[Column], known: BinaryValues | None
+) -> pa.Array:
+    """Return the column with these zeros and ones, in its own words.
+
+    A word that it lacks is the `known` one, from training. Failing that, other `binary_columns` may show that 0 is −1.
+    """
+    present = set(old[~np.isnan(old)].tolist())
+    if known is not None and not present and not is_string(column.array):
+        return pa.array(known).take(new.astype(np.int8))
+    spellings = _bit_spellings(column, old, binary_columns)
+    if known is not None and len(present) < 2 and all(spellings[int(bit)] == str(known[int(bit)]) for bit in present):
+        spellings = str(known[0]), str(known[1])
+    bits = pa.array(spellings).take(new.astype(np.int8))
     if is_string(column.array):
         return pc.if_else(_changed(column, old, new), bits.cast(column.array.type), column.array)
     if pa.types.is_null(column.array.type):

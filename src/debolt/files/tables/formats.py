@@ -134,15 +134,18 @@ def write_draws(path: Path, table: Table, draws: Iterable[Edits]) -> None:
     _write_contents(path, contents, above, [], _conversion_losses(table, edits), _style(path, table))
 
 
-def write_new(path: Path, names: list[str] | None, columns: list[pa.Array]) -> None:
-    """Write columns that came from no table. Without `names`, they are numbered where a format needs names."""
+def write_new(path: Path, names: list[str] | None, columns: list[pa.Array], from_text: bool = False) -> None:
+    """Write columns that came from no table. Without `names`, they are numbered where a format needs names.
+
+    Labels that are `from_text` go into a text file as they stood in the other.
+    """
     above: Lines = []
     if names:
         above.append(list(names))
     else:
         names = [str(index + 1) for index in range(len(columns))]
     contents = Contents(names, columns, [ColumnMetadata()] * len(columns))
-    _write_contents(path, contents, above, [], Losses(), None)
+    _write_contents(path, contents, above, [], Losses(), _default_style(path) if from_text else None)
 
 
 def _has_cells(lines: Lines) -> bool:
@@ -191,6 +194,12 @@ def _style(path: Path, table: Table) -> Style | None:
     return replace(table.style.for_name(path, table.suffix), quoted=frozenset())
 
 
+def _default_style(path: Path) -> Style:
+    if suffix_of(path) == ".dat":
+        return Style(" ")
+    return Style().for_name(path, "")
+
+
 def _write_contents(
     path: Path, contents: Contents, above: Lines, below: Lines, losses: Losses, style: Style | None
 ) -> None:
@@ -218,9 +227,7 @@ def _write_contents(
 def _write_text(path: Path, columns: list[pa.Array], above: Lines, below: Lines, style: Style | None) -> None:
     """Write a text file, in the `style` of the one that the table came from if it came from one."""
     if style is None:
-        style = Style().for_name(path, "")
-        if suffix_of(path) == ".dat":
-            style = Style(" ")
+        style = _default_style(path)
         columns = [_disarmed(column) for column in columns]
         above = [_disarmed_line(line) for line in above]
         below = [_disarmed_line(line) for line in below]
