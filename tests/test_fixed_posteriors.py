@@ -245,12 +245,39 @@ def test_the_type_that_holds_a_row_changes_nothing():
         np.testing.assert_array_equal(model.posterior(rows.astype(dtype), Flip(0.2)), wanted)
 
 
-def test_outliers_are_sought_in_each_row_on_its_own():
+def test_a_wide_mixture_filters_a_whole_row_alike_beside_one_with_a_missing_value():
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(300, 3)) @ generator.normal(size=(3, 20)) + generator.normal(0, 0.5, (300, 20))
+    model = Mixture(3, Gaussian(0.5), random_state=0).fit(rows)
+    wanted = model.denoise(rows[:100])
+    rows[100, 0] = np.nan
+    np.testing.assert_allclose(model.denoise(rows[:101])[:100], wanted, atol=1e-5)  # The filters are in float32.
+
+
+def test_a_mixture_tries_the_same_components_for_a_far_row_in_any_batch():
+    generator = np.random.default_rng(0)
+    centres = np.array([[0, 0, 0], [9, 9, 9], [0, 12, 0]])
+    rows = centres[generator.choice(3, 200)] + generator.normal(0, 0.3, (200, 3))
+    model = Mixture(3, random_state=0).fit(rows)
+    rows[:12] = generator.uniform(-3, 14, (12, 3))
+    noise = CustomNoise(lambda observed, clean: -2 * np.log1p(((observed - clean) / 0.3) ** 2))
+    alone = [model.denoise(rows[[row]], noise)[0] for row in range(12)]
+    np.testing.assert_allclose(alone, model.denoise(rows[:50], noise)[:12], atol=1e-9)
+
+
+@pytest.mark.parametrize("limits", [False, True])
+def test_outliers_are_sought_in_each_row_on_its_own(limits):
     prior = HeavyTailed(model_named("Gaussian").prior_, None, outliers=0.05)
-    data = Observations.checked(awkward_rows(REALS), Gaussian(0.5), np.array(REALS))
+    channel = Gaussian(0.5)
+    if limits:
+        channel = Limits(channel, channels_for(REALS)["limits"].sides, np.zeros(4, bool))
+    data = Observations.checked(awkward_rows(REALS), channel, np.array(REALS))
     together = batches.posterior(prior, data, Stream(0))
     for row in range(ROWS):
-        alone = batches.posterior(prior, data.take(np.array([row])), Stream(0))
+        single = data.loaded(np.array([row]))
+        if limits and not single.channel.sides.any():
+            single = replace(single, channel=channel.noise)  # As a table with no limit in it is read.
+        alone = batches.posterior(prior, single, Stream(0))
         np.testing.assert_allclose(alone.mean[0], together.mean[row], rtol=1e-9)
 
 

@@ -11,7 +11,7 @@ from debolt.arrays import Array
 from debolt.priors.base import Estimate, Wrapper
 from debolt.privacy import FEWEST_ROWS, inner_rank
 from debolt.randomness import Stream
-from debolt.tilt import Moments, RealTilt, Tilt
+from debolt.tilt import Moments, RealTilt, Tilt, moments_by_group
 
 _RANGES = 2  # A fence is this many of a column's ranges outside it, and this many of a cell's error bars beyond that.
 _ERROR_BARS = 6
@@ -127,6 +127,9 @@ class HeavyTailed(Wrapper):
         return draws
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+        return moments_by_group(tilt, lambda group: self._moments(group, stream, spread))
+
+    def _moments(self, tilt: Tilt, stream: Stream, spread: bool) -> Moments:
         aside, reals, cells = self._fenced(tilt), self.prior.states == 0, tilt.reals
         # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
         seeking = self.outliers > 0 and not cells.likelihoods

@@ -14,7 +14,7 @@ from debolt.priors.base import Estimate
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.randomness import Stream
-from debolt.tilt import Moments, Tilt
+from debolt.tilt import Moments, Tilt, moments_by_group
 
 
 class Given(Protocol):
@@ -83,7 +83,10 @@ class FiniteMixture:
         return Estimate.exactly(np.concatenate(self._each_block(tilt, lambda block, _: block.log_evidence)))
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        return Moments.joined(self._each_block(tilt, lambda block, _: block.moments(spread, self.states)))
+        def of_group(group: Tilt) -> Moments:
+            return Moments.joined(self._each_block(group, lambda block, _: block.moments(spread, self.states)))
+
+        return moments_by_group(tilt, of_group)
 
     def responsibilities(self, tilt: Tilt) -> Array:
         """(components, rows)."""

@@ -221,15 +221,17 @@ class _Refined:
         rough = _Given(family, tilt.plain()).log_likelihoods
         # Heavy tails can overturn a large lead, in a row that no component fits.
         best = rough.max(axis=0)
-        reach = _FAR + 4 * np.maximum(np.median(best) - best, 0)
+        reach = _FAR + 4 * np.maximum(_typical_log_likelihoods(family, tilt.plain(), rough.argmax(axis=0)) - best, 0)
         self._rows, self._each = [], []
         self.log_likelihoods = np.full(rough.shape, -1e30)
         for component, own in enumerate(rough):
-            rows = np.flatnonzero((own > best - reach) | (np.arange(len(own)) == (own - best).argmax()))
+            in_reach = own > best - reach
+            # One row is always worked, so that no component's statistics are empty, but it counts only if in reach.
+            rows = np.flatnonzero(in_reach | (np.arange(len(own)) == (own - best).argmax()))
             sites, constant = (alone := family.only(component)).refined(tilt.take(rows))
             self._rows.append(rows)
             self._each.append(given := _Given(alone, sites))
-            self.log_likelihoods[component, rows] = given.log_likelihoods[0] + constant
+            self.log_likelihoods[component, rows] = np.where(in_reach[rows], given.log_likelihoods[0] + constant, -1e30)
         self._shape = tilt.seen.shape
 
     def moments(self, responsibilities: Array, spread: bool) -> Moments:
@@ -249,6 +251,13 @@ class _Refined:
         return [
             *map(np.concatenate, zip(*(given.statistics(own[None, rows]) for rows, own, given in parts), strict=True))
         ]
+
+
+def _typical_log_likelihoods(family: Gaussians, tilt: RealTilt, components: Array) -> Array:
+    """Return what each row's component would give an ordinary row of its own, with that row's noise."""
+    centres = (family.centre + family.units * family.means[components]) * tilt.seen
+    peaks = _Given(family, replace(tilt, observed=centres)).log_likelihoods[components, np.arange(len(tilt))]
+    return peaks - tilt.seen.sum(axis=1) / 2
 
 
 class _Solved:
