@@ -17,6 +17,8 @@ from debolt.frames import to_pandas
 
 MOST_CATEGORIES = 256
 MOST_LISTED = 12
+# Of a column's range. Rows like the training ones overshoot it by less, so an estimate this far out is real.
+_EXTRAPOLATION = 0.25
 
 
 class Kind(StrEnum):
@@ -87,14 +89,21 @@ class Columns:
     def kept_in_bounds(self, rows: Array, observed: Array | None = None) -> Array:
         """With each real at the nearest value that its column can have.
 
-        Whole numbers are bounded by the range seen in training, or by their own `observed` value if that is beyond it.
+        Estimates of `observed` rows may pass a whole number's training range where the row itself calls for that.
         """
         if self.bounds is None:
             return rows
         low, high, step, above_low, below_high = self.bounds
         if observed is not None:
+            margin = _EXTRAPOLATION * np.where(step > 0, high / 2 - low / 2, np.inf) * 2
+            far_below = (rows < low - margin) & (above_low == 0) & ((low < 0) | (rows > step))
+            far_above = (rows > high + margin) & (below_high == 0)
             low = np.where(step > 0, np.fmin(low, np.ceil(observed)), low)
             high = np.where(step > 0, np.fmax(high, np.floor(observed)), high)
+            low = np.where(
+                far_below, low - np.maximum(step, 1) * np.ceil(np.abs(low - rows) / np.maximum(step, 1)), low
+            )
+            high = np.where(far_above, np.inf, high)
         rows = np.where(rows < low + above_low / 2, low, np.where(rows > high - below_high / 2, high, rows))
         origin, spacing = np.where(np.isfinite(low) & (step > 1), low, 0), np.where(step > 0, step, 1)
         return np.where(step > 0, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
