@@ -82,7 +82,7 @@ def test_exact_cells_of_a_frame_keep_their_values(dtype):
         values = [Decimal(value).scaleb(-3) for value in values]
         dtype = object
     frame = pd.DataFrame({"big": pd.Series([None, *values], dtype=dtype), "x": generator.normal(size=61)})
-    result = Denoiser(prior="gaussian").fit_denoise(frame)
+    result = Denoiser(prior="gaussian", columns=["big", "x"]).fit_denoise(frame)
     assert result["big"].dtype == frame["big"].dtype
     assert result["big"].tolist()[1:] == values
     assert result["big"].notna().all()
@@ -137,7 +137,7 @@ def test_a_lone_row_is_imputed_in_the_training_table_s_spellings():
     model = Denoiser(prior="independent", random_state=0).fit(table)
     assert set(model.sample(50)["flag"].tolist()) == {False, True}
     rows = table[:6].astype(object)
-    rows.iloc[0, :3] = rows.iloc[1, 3:] = None
+    rows.iloc[0, :3] = rows.iloc[1, [3, 5, 6]] = None
     together = model.transform(rows)
     for row in (0, 1):
         assert model.transform(rows[row : row + 1]).iloc[0].tolist() == together.iloc[row].tolist()
