@@ -362,7 +362,7 @@ class Moments:
     def joined(cls, parts: Sequence[Self]) -> Self:
         """One under another."""
         fields = zip(*((part.mean, part.variance, part.probabilities) for part in parts), strict=True)
-        return cls(*(None if own[0] is None else np.concatenate(own) for own in fields))  # type: ignore[arg-type]
+        return cls(*(None if any(part is None for part in own) else np.concatenate(own) for own in fields))  # type: ignore[arg-type]
 
     def take(self, rows: Index) -> "Moments":
         return Moments(*(None if own is None else own[rows] for own in vars(self).values()))  # type: ignore[arg-type]
