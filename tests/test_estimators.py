@@ -64,7 +64,7 @@ def test_constant_blank_and_duplicate_columns_and_few_rows(make, noise, rows):
     values[:, 0], values[:, 1], values[:, 2] = 7.5, np.nan, values[:, 3]
     for data in (values, np.delete(values, 1, axis=1)):
         model = make(noise=noise).fit(data)
-        assert np.isfinite(model.denoise(data)).all()
+        assert (np.isfinite(model.denoise(data)) == ~np.isnan(data)).all()
         assert np.isfinite(model.score(data))
         np.testing.assert_allclose(model.denoise(data)[:, 0], 7.5, atol=0.3)
         np.testing.assert_allclose(np.median(model.sample(200)[:, 0]), 7.5, atol=0.3)

@@ -94,19 +94,17 @@ class Columns:
         if self.bounds is None:
             return rows
         low, high, step, above_low, below_high = self.bounds
+        is_whole = step > 0
         if observed is not None:
-            margin = _EXTRAPOLATION * np.where(step > 0, high / 2 - low / 2, np.inf) * 2
-            far_below = (rows < low - margin) & (above_low == 0) & ((low < 0) | (rows > step))
-            far_above = (rows > high + margin) & (below_high == 0)
-            low = np.where(step > 0, np.fmin(low, np.ceil(observed)), low)
-            high = np.where(step > 0, np.fmax(high, np.floor(observed)), high)
-            low = np.where(
-                far_below, low - np.maximum(step, 1) * np.ceil(np.abs(low - rows) / np.maximum(step, 1)), low
-            )
-            high = np.where(far_above, np.inf, high)
+            margin = _EXTRAPOLATION * (np.where(is_whole, high, np.inf) - np.where(is_whole, low, 0))
+            is_far_below = (rows < low - margin) & (above_low == 0) & ((low < 0) | (rows > step))
+            is_far_above = (rows > high + margin) & (below_high == 0)
+            low = np.where(is_far_below, -np.inf, np.where(is_whole, np.fmin(low, np.ceil(observed)), low))
+            high = np.where(is_far_above, np.inf, np.where(is_whole, np.fmax(high, np.floor(observed)), high))
         rows = np.where(rows < low + above_low / 2, low, np.where(rows > high - below_high / 2, high, rows))
-        origin, spacing = np.where(np.isfinite(low) & (step > 1), low, 0), np.where(step > 0, step, 1)
-        return np.where(step > 0, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
+        origin = np.where(np.isfinite(self.bounds[0]) & (step > 1), self.bounds[0], 0)
+        spacing = np.where(is_whole, step, 1)
+        return np.where(is_whole, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
 
     def like_data(self, samples: Array) -> Array:
         """Samples as the training rows would have them: in bounds, to their precision, and empty where those were."""

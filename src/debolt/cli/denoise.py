@@ -99,7 +99,8 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
     if not request.model and source.is_clean:
         example = ", as in flip:0.02" * bool(source.pictures)
         raise InputError(
-            f"there is nothing to remove: no column that is modelled has a missing value. Say what the noise is with --noise{example}."
+            "there is nothing to remove: no column that is modelled has a missing value. "
+            f"Say what the noise is with --noise{example}."
         )
     if source.pictures:
         picture_files.check_outputs(source, request.outputs)

@@ -78,6 +78,8 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
     try:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds numbers that aren't finite")
+        if "columns.bounds" in arrays:
+            arrays = arrays | {"columns.bounds": _with_infinities(arrays["columns.bounds"])}
         states = np.broadcast_to(facts["states"], np.prod(facts["row_shape"]))
         columns = Columns(
             tuple(facts["row_shape"]),
@@ -115,6 +117,10 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         return model
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{what} is damaged: {error}") from None
+
+
+def _with_infinities(bounds: Array) -> Array:
+    return np.where(np.abs(bounds) == np.finfo(float).max, np.copysign(np.inf, bounds), bounds)
 
 
 def _from_version_2(facts: dict[str, Any]) -> dict[str, Any]:
