@@ -7,11 +7,11 @@ import re
 import numpy as np
 import pytest
 
-from debolt import progress
-from debolt.errors import InputError
 from debolt.files.alignments import formats
 from debolt.files.tables import fasta
 from debolt.files.tables.column import Reading
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 
 A2M = ">one first\nm.ACk.D-E.\n>two\n..A-..DWEy\n>three third one\nmsGCrtDWE.\n"
 A3M = ">one first\nmACkD-E\n>two\nA-DWEy\n>three third one\nmsGCrtDWE\n"

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from debolt.errors import InputError
 from debolt.files import numpy_files
 from debolt.files.counts import by_string, circuit_names, counts_of, read_counts, write_distributions
 from debolt.files.names import split_name
+from debolt.runtime.errors import InputError
 
 SPELLINGS = {
     "padded": "{:06b}".format,

@@ -12,7 +12,7 @@ from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import Exact
 from debolt.observations import Observations
 from debolt.priors.boltzmann.backends import sampler_for
-from debolt.randomness import Stream
+from debolt.runtime.randomness import Stream
 from debolt.training.machines import Design, new_learner
 from oracles import Reference
 

@@ -31,7 +31,7 @@ from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.pooled import Pool
 from debolt.priors.recoded import Levels, OneHot, Recoded
 from debolt.priors.tails import HeavyTailed
-from debolt.randomness import RowStream, Stream
+from debolt.runtime.randomness import RowStream, Stream
 from oracles import bits
 
 ROWS = 8

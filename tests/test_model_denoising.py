@@ -14,7 +14,7 @@ from debolt.analysis import model_denoising
 from debolt.analysis.excess import excess_by_column, excess_covariance
 from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from debolt.experiments import talk
-from debolt.randomness import Stream
+from debolt.runtime.randomness import Stream
 from oracles import Reference
 
 

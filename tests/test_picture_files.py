@@ -17,9 +17,9 @@ from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from test_pictures import error, noisy, scene
 
 from debolt import Denoiser
-from debolt.errors import InputError
 from debolt.files.images.tiff_writing import for_measurements
 from debolt.files.pictures import as_bilevel, check_writable, read_picture, write_picture
+from debolt.runtime.errors import InputError
 from debolt.sources.no_data import mirrored_into
 from debolt.sources.pictures import read_pictures
 from debolt.sources.source import Source

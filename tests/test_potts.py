@@ -15,7 +15,7 @@ from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import annealing
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
-from debolt.randomness import Stream
+from debolt.runtime.randomness import Stream
 from oracles import bits
 from test_sampler import device, with_centroids  # noqa: F401 - a fixture
 

@@ -11,7 +11,7 @@ from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
 from debolt.kinds import Tally, of_exact
 from debolt.observations import Observations
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
-from debolt.randomness import Stream
+from debolt.runtime.randomness import Stream
 from debolt.training import machines, mixtures, regressions
 
 ROWS = 150

@@ -12,13 +12,14 @@ from scipy import special, stats
 from scipy.special import expit
 
 from conftest import TORCH_DEVICE, machine
-from debolt import BoltzmannMachine, Flip, Gaussian, parallel, simd
+from debolt import BoltzmannMachine, Flip, Gaussian
 from debolt.pictures import groups
 from debolt.priors.boltzmann.backends import compiled, kernels, sampler_for
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import inference
-from debolt.randomness import RowStream, Stream
+from debolt.runtime import parallel, simd
+from debolt.runtime.randomness import RowStream, Stream
 from oracles import Reference, bits, codes, flip_likelihood, frequencies
 
 NO_TORCH = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch isn't installed")

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.stats import norm
 
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
-from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError, progress
+from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import Exact
 from debolt.observations import Observations
 from debolt.priors.boltzmann.learning import gradient as gradients
@@ -16,7 +16,8 @@ from debolt.priors.boltzmann.learning.chains import RowChains
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.sampling import exact
 from debolt.priors.boltzmann.units import gaussian
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.randomness import Stream
 from debolt.training import validation as training
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.machines import Design, new_learner

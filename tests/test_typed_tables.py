@@ -17,10 +17,10 @@ from astropy.io import fits
 from astropy.table import MaskedColumn, Table
 from pyarrow import parquet
 
-from debolt import progress
-from debolt.errors import InputError
 from debolt.files.tables import formats, units
 from debolt.files.tables.column import Reading
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 
 NEW = np.array([0.25, 1.5, 2.75, 4.125])
 BIG = [-1568934021927892531, None, 2**53 + 1, 7]

@@ -14,10 +14,10 @@ import pytest
 from openpyxl.worksheet.table import Table
 from python_calamine import CalamineWorkbook
 
-from debolt import progress
-from debolt.errors import InputError
 from debolt.files.tables import formats, workbook
 from debolt.files.tables.column import Reading
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 
 SHEET = "xl/worksheets/sheet1.xml"
 LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"

@@ -20,29 +20,29 @@ if TYPE_CHECKING:
     from debolt.channels import Poisson as Poisson
     from debolt.channels import SquaredError as SquaredError
     from debolt.denoiser.estimator import Denoiser as Denoiser
-    from debolt.errors import DeboltError as DeboltError
-    from debolt.errors import DivergenceError as DivergenceError
-    from debolt.errors import InputError as InputError
     from debolt.estimators.boltzmann import BoltzmannMachine as BoltzmannMachine
     from debolt.estimators.mixture import Mixture as Mixture
     from debolt.estimators.table import ProbabilityTable as ProbabilityTable
     from debolt.loading import load as load
     from debolt.pictures.denoiser import PatchDenoiser as PatchDenoiser
+    from debolt.runtime.errors import DeboltError as DeboltError
+    from debolt.runtime.errors import DivergenceError as DivergenceError
+    from debolt.runtime.errors import InputError as InputError
 
 # Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
 _HOMES = {
     "BoltzmannMachine": "estimators.boltzmann",
-    "DeboltError": "errors",
+    "DeboltError": "runtime.errors",
     "Denoiser": "denoiser.estimator",
     "Laplace": "channels",
     "Confusion": "channels",
     "CustomNoise": "channels",
     "Poisson": "channels",
-    "DivergenceError": "errors",
+    "DivergenceError": "runtime.errors",
     "Flip": "channels",
     "Gaussian": "channels",
     "Hamming": "channels",
-    "InputError": "errors",
+    "InputError": "runtime.errors",
     "Mixture": "estimators.mixture",
     "ProbabilityTable": "estimators.table",
     "blahut_arimoto": "analysis.exact_curve",

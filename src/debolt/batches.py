@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from debolt import parallel, progress
-from debolt.arrays import Array, blocks
-from debolt.errors import finite
 from debolt.observations import Observations
 from debolt.priors.base import Estimate, Prior
-from debolt.randomness import Stream
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.errors import finite
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments, Tilt
 
 Answer = TypeVar("Answer")

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from debolt import kinds
-from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel
 from debolt.columns import Columns, Kind, in_brief, label_key, states_of
-from debolt.errors import InputError
 from debolt.frames import to_pandas
 from debolt.kinds import Found, Tally, Told
 from debolt.observations import Observations
 from debolt.rows import Rows, empty_columns, first_non_bit, holds_numbers, is_frame, read_rows
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _WHOLE_TABLE = {"binary": Kind.BITS, "gaussian": Kind.REALS}
 _MOST_TALLIED_CELLS = 2 * 10**7

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, Index
 from debolt.conventions import Conventions
-from debolt.errors import InputError
 from debolt.frames import to_pandas
+from debolt.runtime.arrays import Array, Index
+from debolt.runtime.errors import InputError
 
 MOST_CATEGORIES = 256
 MOST_LISTED = 12

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _MOST_DIGITS = 12  # Numbers with more were worked out by a program, and have no precision of their own.
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 from narwhals.dependencies import is_pandas_dataframe
 
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.columns import MOST_CATEGORIES
-from debolt.errors import InputError
 from debolt.privacy import FEWEST_ROWS, inner_rank, round_number_below
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 FEW_LEVELS = 12
 MOST_CODES = 32  # More whole numbers than this are taken for categories only if the user says so.

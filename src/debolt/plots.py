@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from debolt.arrays import Array
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 SUFFIXES = (".png", ".pdf", ".svg")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 FEWEST_ROWS = 5  # The usual least cell count in official statistics.
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from debolt.arrays import Array, Index, scan
 from debolt.columns import Columns, in_rows, positions
-from debolt.errors import InputError
 from debolt.frames import like_frame, to_pandas
+from debolt.runtime.arrays import Array, Index, scan
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments
 
 MOST_COLUMNS = 2**20

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from debolt.arrays import Array
 from debolt.channels.base import checked_beta
-from debolt.errors import InputError
 from debolt.priors.mixture.base import weights_beyond
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.training import em
 
 _MOST_ITERATIONS = 200_000

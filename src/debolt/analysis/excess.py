@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, Flip, Gaussian
 from debolt.observations import Observations
-from debolt.parallel import matmul
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.parallel import matmul
+from debolt.runtime.randomness import Stream
 from debolt.training.starts import gaussian_start
 
 _LEAST_SHARE = 0.005  # of the samples' variance on an axis, so that the noise has a density

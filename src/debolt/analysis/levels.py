@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.rows import read_rows
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 CANT_TELL = "gaussian:auto can't tell noise from signal here"
 _MANY = 50  # directions

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.rows import holds_numbers
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _MOST_STEPS = 200
 _MOST_TERMS = 500

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, blocks
-from debolt.errors import InputError
 from debolt.rows import read_alike
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.errors import InputError
 
 _MOST_TEST_ROWS = 2000
 _AXES = 32

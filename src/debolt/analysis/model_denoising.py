@@ -13,18 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 from debolt.analysis.curves import slope_for
 from debolt.analysis.excess import excess_by_column, excess_covariance
 from debolt.analysis.measures import frechet_distance
-from debolt.arrays import Array
 from debolt.batches import likelihood
 from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel
 from debolt.channels.base import checked_beta, numbers
 from debolt.coding import observed
-from debolt.errors import InputError
 from debolt.estimators.base import PriorEstimator, is_auto, positive_integer, working
 from debolt.estimators.boltzmann import BoltzmannMachine
 from debolt.observations import Observations
-from debolt.parallel import matmul
-from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, with_labels
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.parallel import matmul
+from debolt.runtime.randomness import Stream, seed_from
 from debolt.tilt import Moments
 
 _TRIAL_STEPS, _FINISHING_STEPS = 800, 2000

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from debolt.arrays import Array
 from debolt.channels.base import Losses
 from debolt.columns import Kind
+from debolt.runtime.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from debolt import progress
 from debolt.analysis import logistic
-from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, as_channel
 from debolt.channels.base import FALSE_ALARMS, numbers
 from debolt.coding import observed, training_rows
 from debolt.columns import Columns, in_rows
-from debolt.errors import InputError
 from debolt.files import stand_ins
 from debolt.frames import to_pandas
 from debolt.observations import Observations
 from debolt.rows import Rows, holds_numbers, is_frame, read_rows
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 MOST_CROSSED = 8
 MOST_COMBINATIONS = 4096

@@ -14,7 +14,7 @@ from debolt.channels.laplace import Laplace
 from debolt.channels.limits import Limits
 from debolt.channels.poisson import Poisson
 from debolt.channels.squared_error import SquaredError
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 __all__ = [
     "ByColumn",

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from debolt.arrays import Array, Index
 from debolt.columns import Kind, aligned, states_of
-from debolt.errors import InputError
 from debolt.rows import read_rows
+from debolt.runtime.arrays import Array, Index
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, Tilt
 
 FALSE_ALARMS = 0.002  # for each test of a noise against the data

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array, Index
 from debolt.channels.base import Channel, Losses, numbers
 from debolt.channels.exact import Exact
 from debolt.columns import Kind, in_brief, in_rows, places
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array, Index
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, Tilt
 
 

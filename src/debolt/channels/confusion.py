@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import numbers
 from debolt.channels.swaps import Swaps
 from debolt.columns import in_brief, label_key
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _ROUNDING = 0.005  # for each entry of a line, as in a table printed to two decimals
 

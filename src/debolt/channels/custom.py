@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import Channel
 from debolt.channels.confusion import Confusion
 from debolt.channels.density import Density
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _DISTANCES = np.geomspace(1e-7, 1e3, 36)
 _OFFSETS = np.concatenate([-_DISTANCES[::-1], [0], _DISTANCES])[:, None, None]

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array, Index, blocks
 from debolt.channels.base import Channel
 from debolt.channels.lookup import of_log_weights
 from debolt.columns import Kind
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array, Index, blocks
+from debolt.runtime.errors import InputError
 from debolt.tilt import RealTilt, Tilt
 
 _STEPS = np.linspace(-1, 1, 33)[:, None, None]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import Channel
 from debolt.channels.lookup import looked_up
 from debolt.columns import Kind
-from debolt.errors import InputError
 from debolt.rows import first_non_bit
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.tilt import BitTilt, RealTilt, Tilt
 
 

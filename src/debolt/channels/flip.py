@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import Losses, per_column, span
 from debolt.channels.lookup import of_log_weights
 from debolt.channels.swaps import Swaps
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, Tilt
 
 # What a file's header may call P(0→1) and P(1→0), once only its letters, digits and bars are left.

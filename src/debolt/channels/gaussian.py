@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import chdtr, ndtri
 
-from debolt.arrays import Array, scan
 from debolt.channels.base import FALSE_ALARMS, Losses, numbers, span
 from debolt.channels.density import Density
-from debolt.errors import InputError
 from debolt.rows import LARGEST_VALUE
+from debolt.runtime.arrays import Array, scan
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, RealTilt
 
 _TOO_LITTLE = "has {:.0%} of the spread that the noise alone would give"

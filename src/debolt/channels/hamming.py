@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.arrays import Array
 from debolt.channels.base import Distortion, checked_beta, per_column, span
 from debolt.channels.flip import Flip
 from debolt.channels.lookup import Lookup
 from debolt.columns import Kind
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments
 
 

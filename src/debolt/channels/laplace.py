@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import per_column, span
 from debolt.channels.density import Density
-from debolt.errors import InputError
 from debolt.rows import LARGEST_VALUE
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 
 class Laplace(Density):

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr
 
-from debolt.arrays import Array, Index
 from debolt.channels.base import Channel, Losses
 from debolt.columns import Kind
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array, Index
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, Tilt
 
 

@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import Channel
-from debolt.errors import InputError
 from debolt.rows import first_non_bit
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.tilt import BitTilt, CategoryTilt, Tilt
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from debolt.arrays import Array
 from debolt.channels.base import per_column, span
 from debolt.channels.density import Density
-from debolt.errors import InputError
 from debolt.rows import LARGEST_VALUE
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _BLURRED = 2.0  # From this read noise on, in counts, it is as good as more counts.
 

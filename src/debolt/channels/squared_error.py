@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.channels.base import Distortion, checked_beta
 from debolt.channels.gaussian import Gaussian
 from debolt.columns import Kind
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, RealTilt, Tilt
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from joblib import parallel_config
 
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 _SECONDS_TO_ANSWER = 10
 

@@ -10,8 +10,8 @@ import typer
 from typer import Argument, Option
 
 from debolt.cli.options import DataOptions, ModelOptions
-from debolt.errors import DeboltError
-from debolt.options import on_command_line
+from debolt.runtime.errors import DeboltError
+from debolt.runtime.messages import on_command_line
 
 app = typer.Typer(
     help="Learn what clean data looks like from noisy data alone.",
@@ -61,8 +61,8 @@ Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler t
 @contextmanager
 def _running(threads: int | None = None, scheduler: str | None = None) -> Iterator[None]:
     """Show progress, and turn whatever the user can mend into one line."""
-    from debolt import parallel, progress
     from debolt.cli.cluster import cluster
+    from debolt.runtime import parallel, progress
 
     try:
         with on_command_line(), progress.shown(), parallel.threads(threads), cluster(scheduler):

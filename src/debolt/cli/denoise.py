@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
 from debolt.analysis.remaining_error import ErrorRange
 from debolt.analysis.shares import estimate
 from debolt.cli import picture_files
@@ -19,7 +18,6 @@ from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_ro
 from debolt.cli.printing import print_json
 from debolt.columns import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
-from debolt.errors import InputError
 from debolt.estimators.base import OWN_NOISE
 from debolt.files import numpy_files
 from debolt.files.atomic import check_output, replacing
@@ -29,6 +27,8 @@ from debolt.files.tables import fasta, formats
 from debolt.files.tables.base import DRAW
 from debolt.files.tables.fasta import FastaTable
 from debolt.rows import Rows
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 from debolt.sources.source import Source
 
 _MOST_SHARES = 30

@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from debolt import progress
 from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
 from debolt.columns import in_brief
 from debolt.files.names import split_name
 from debolt.files.tables import fasta, formats
+from debolt.runtime import progress
 from debolt.sources.reading import Instructions, numbered_columns, read_source
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from debolt import progress
 from debolt.cli.denoisers import new_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, keeping
+from debolt.runtime import progress
 
 
 def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from debolt import channels, progress
+from debolt import channels
 from debolt.analysis.model_denoising import BetaChoice, denoise_model
 from debolt.cli.denoisers import facts_of, saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
@@ -12,11 +12,12 @@ from debolt.cli.printing import print_json, table_text
 from debolt.columns import in_brief
 from debolt.denoiser.estimator import Denoiser
 from debolt.denoiser.pictures import model_rows
-from debolt.errors import InputError
 from debolt.files.archive import format_version
 from debolt.files.atomic import check_output, replacing
 from debolt.files.tables import formats
 from debolt.pictures.denoiser import PatchDenoiser
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 from debolt.sources.noise import noise_of_model
 
 

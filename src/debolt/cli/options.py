@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 Value = TypeVar("Value")
 

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, distinct_rows
 from debolt.columns import Columns, Kind
-from debolt.errors import DeboltError, InputError
 from debolt.files import numpy_files, pictures
 from debolt.files.atomic import check_output, replacing
 from debolt.files.counts import Spelling, by_string, write_distribution
@@ -19,6 +17,8 @@ from debolt.files.tables.base import each_column
 from debolt.files.tables.column import as_array
 from debolt.files.tables.digits import rounded
 from debolt.files.text import suffix_of
+from debolt.runtime.arrays import Array, distinct_rows
+from debolt.runtime.errors import DeboltError, InputError
 
 _DATA_SUFFIXES = (*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, *pictures.SUFFIXES, ".json")
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.cli.outputs import write_rows
-from debolt.errors import InputError
 from debolt.files import numpy_files, pictures
 from debolt.files.atomic import check_output, replacing
 from debolt.files.images import tiff_writing
 from debolt.files.images.metadata import Metadata
 from debolt.files.pictures import Picture
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.sources import no_data
 from debolt.sources.source import Source
 

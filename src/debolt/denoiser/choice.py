@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.columns import Columns
 from debolt.denoiser.pooling import Quiz
-from debolt.errors import DivergenceError, InputError
 from debolt.estimators import BoltzmannMachine, Mixture
-from debolt.options import option
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import DivergenceError, InputError
+from debolt.runtime.messages import option
+from debolt.runtime.randomness import Stream
 from debolt.training import mixtures
 from debolt.training.folds import Folds, is_ahead, lead
 

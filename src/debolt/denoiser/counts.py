@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt import batches, progress
-from debolt.arrays import Array, distinct_rows
+from debolt import batches
 from debolt.channels import Exact
 from debolt.columns import Kind
 from debolt.denoiser.choice import Choice
@@ -15,7 +14,9 @@ from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, log_weights
 from debolt.priors.table import StringTable, all_strings
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, distinct_rows
+from debolt.runtime.randomness import Stream
 from debolt.training import mixtures
 from debolt.training.folds import Folds, is_ahead, lead
 from debolt.training.table import MOST_LISTED_BITS, MOST_STRINGS, fitted_table

@@ -12,19 +12,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import batches, progress
+from debolt import batches
 from debolt.analysis.remaining_error import ErrorRange
-from debolt.arrays import Array
 from debolt.batches import Likelihood
 from debolt.channels import Gaussian
 from debolt.columns import Columns, in_brief, is_numbering, positions
-from debolt.compilation import SIDE
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.fitting import SIMPLE, fit_rows
 from debolt.denoiser.pictures import model_rows, wants_patches
 from debolt.denoiser.rows import Assessment, RowDenoiser
-from debolt.errors import InputError
 from debolt.estimators import ESTIMATORS, BoltzmannMachine
 from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.files.counts import by_string
@@ -34,8 +31,12 @@ from debolt.frames import is_foreign_frame, stacked
 from debolt.observations import Observations
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
-from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, is_frame
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import SIDE
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream, seed_from
 from debolt.sources.conventions import spelt
 from debolt.sources.reading import Instructions, read_source
 from debolt.sources.returning import like_input

@@ -5,14 +5,14 @@ from typing import Any
 
 from sklearn.base import clone
 
-from debolt import progress
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.estimators import BoltzmannMachine, Mixture
 from debolt.observations import Observations
 from debolt.priors.recoded import recoded
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.randomness import Stream
 from debolt.sources.conventions import conventions_of
 from debolt.sources.source import Source
 from debolt.training import codes, mixtures

@@ -10,12 +10,13 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from debolt import batches, progress
-from debolt.arrays import Array
+from debolt import batches
 from debolt.columns import Kind, columns_of
 from debolt.observations import Observations
 from debolt.priors.pooled import Pool
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments
 from debolt.training import mixtures, regressions
 from debolt.training.folds import Folds

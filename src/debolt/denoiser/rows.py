@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from debolt import batches, progress
+from debolt import batches
 from debolt.analysis.remaining_error import RemainingError
-from debolt.arrays import Array, blocks
 from debolt.channels.base import Losses
 from debolt.columns import Kind
 from debolt.denoiser.choice import name_of
@@ -22,7 +21,9 @@ from debolt.estimators.safeguards import FarTail, Safeguards, as_observed
 from debolt.observations import Observations
 from debolt.priors.pooled import Pooled
 from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments
 from debolt.training import mixtures
 from debolt.training.folds import Folds

@@ -14,13 +14,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import batches, parallel, progress
-from debolt.arrays import Array
+from debolt import batches
 from debolt.batches import Likelihood
 from debolt.channels import Channel, Exact, Gaussian, as_channel
 from debolt.coding import observed, training_rows
 from debolt.columns import Columns, in_brief
-from debolt.errors import InputError, finite
 from debolt.estimators import storage
 from debolt.estimators.safeguards import Safeguards
 from debolt.frames import to_pandas
@@ -28,8 +26,11 @@ from debolt.observations import Observations
 from debolt.priors.pooled import Pool, Pooled
 from debolt.priors.recoded import inner_and_code, recoded
 from debolt.priors.tails import Fences, HeavyTailed
-from debolt.randomness import Stream, seed_from
 from debolt.rows import Rows, as_frame, read_like, with_labels
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError, finite
+from debolt.runtime.randomness import Stream, seed_from
 from debolt.tilt import Moments
 from debolt.training import codes
 from debolt.training.checkpoints import Checkpoint

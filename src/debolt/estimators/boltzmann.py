@@ -11,13 +11,10 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.batches import in_batches, likelihood
 from debolt.channels import Channel, Distortion, Exact, as_channel
 from debolt.coding import training_rows
 from debolt.columns import Columns, positions
-from debolt.errors import DivergenceError, InputError, finite
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.frames import to_pandas
 from debolt.observations import Observations
@@ -26,8 +23,11 @@ from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
 from debolt.priors.recoded import Code, inner_and_code, recoded
-from debolt.randomness import Stream, seed_from
 from debolt.rows import is_frame, read_alike
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import DivergenceError, InputError, finite
+from debolt.runtime.randomness import Stream, seed_from
 from debolt.training import codes, machines
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.folds import Folds, is_ahead

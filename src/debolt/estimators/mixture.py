@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.columns import Kind
 from debolt.estimators.base import PriorEstimator, is_auto, is_diagonal, positive_integer
 from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.recoded import inner_and_code, recoded
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 from debolt.training import mixtures
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.folds import Folds

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.columns import Kind, woven
 from debolt.observations import Observations
 from debolt.priors.tails import HeavyTailed
+from debolt.runtime.arrays import Array
 from debolt.tilt import Moments
 
 _USUAL_OUTLIER_SHARE = 1e-4  # For a model that was never checked: only a cell about five deviations out is kept.

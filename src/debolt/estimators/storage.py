@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from debolt import channels, progress
-from debolt.arrays import Array, flattened, under
+from debolt import channels
 from debolt.columns import Columns
 from debolt.conventions import Conventions
-from debolt.errors import InputError
 from debolt.estimators.safeguards import Safeguards
 from debolt.files.archive import read_archive, write_archive
 from debolt.priors import recoded
 from debolt.priors.pooled import Pool
 from debolt.priors.tails import Fences
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, flattened, under
+from debolt.runtime.errors import InputError
 from debolt.training.validation import Check
 
 _LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device", "callback")

@@ -3,11 +3,11 @@
 from typing import Any
 
 from debolt.columns import Columns
-from debolt.errors import InputError
 from debolt.estimators.base import PriorEstimator
 from debolt.observations import Observations
 from debolt.priors.table import StringTable
-from debolt.randomness import Stream
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.table import fitted_table
 

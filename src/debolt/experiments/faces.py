@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 from sklearn import datasets
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.numpy_files import read_array
-from debolt.options import option
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 _LAYOUTS = {
     "lfw": "`train` and `test`, each faces × 28 × 28 with values from 0 to 255",

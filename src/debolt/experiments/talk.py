@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
 from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from debolt.analysis.model_denoising import BetaChoice, Student, fit_to_rows
-from debolt.arrays import Array
 from debolt.channels import SquaredError
 from debolt.estimators.boltzmann import BoltzmannMachine, plain_gaussian
 from debolt.experiments.faces import Faces
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 
 MEASURES = ("frechet", "two_sample", "nearest")
 _SHOWN = 12

@@ -9,9 +9,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.atomic import replacing
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 FORMAT_VERSION = 3
 MOST_HEADER_BYTES = 2**24

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from debolt.errors import InputError, WriteError
+from debolt.runtime.errors import InputError, WriteError
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:

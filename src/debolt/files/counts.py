@@ -11,12 +11,12 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.columns import in_brief
-from debolt.errors import InputError
 from debolt.files.text import read_text
-from debolt.options import option
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 # Far more qubits than any device has. It stops one huge key from filling the memory.
 _MOST_BITS = 2**16

@@ -7,8 +7,8 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 SUFFIXES = (".npy", ".npz")
 # An array in an archive can't be memory-mapped, so all of it has to fit in memory.

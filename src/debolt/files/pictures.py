@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.images import avif, jpeg, jpeg2000, netpbm, pillow, png, tiff_reading, tiff_writing
 from debolt.files.images.orientation import upright
 from debolt.files.images.picture import MAX_PIXELS, Picture, TwoTones, check_size
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from debolt.arrays import Array, scan
-from debolt.errors import InputError
-from debolt.options import option
+from debolt.runtime.arrays import Array, scan
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 # Runs of nines, −1, huge powers of ten, and the ends of the integer types.
 _CODE = re.compile(r"-?9+(\.9+)?(e\+?\d+)?|-1|-?1e\+?[2-9]\d+|-?1e\+?\d{3}|-?9+8|-?3276[78]|65535|-2147483648")

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO, Literal
 
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 MOST_BYTES = 10**9  # Text is held in memory several times over while it is parsed.
 COMPRESSIONS: dict[str, ModuleType] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}

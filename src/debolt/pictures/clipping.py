@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _PILE = 1e-3
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import fft, ndimage
 
-from debolt.arrays import Array
 from debolt.channels import Channel
 from debolt.columns import Kind, states_of
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.impulses import is_detail
 from debolt.pictures.patches import windows
+from debolt.runtime.arrays import Array
 from debolt.tilt import Moments
 
 _SIDE = 8

@@ -10,15 +10,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import progress
 from debolt.analysis.levels import NoiseLevel
 from debolt.analysis.remaining_error import RemainingError
-from debolt.arrays import Array
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.coding import training_rows
 from debolt.columns import Columns, Kind, states_of
-from debolt.compilation import SIDE
-from debolt.errors import InputError, finite
 from debolt.estimators import storage
 from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
 from debolt.estimators.mixture import Mixture
@@ -27,8 +23,12 @@ from debolt.pictures import overlaps, volumes
 from debolt.pictures.contradictions import against_flips, contradiction
 from debolt.pictures.levels import picture_noise_level
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
-from debolt.randomness import Stream, seed_from
 from debolt.rows import first_non_bit
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import SIDE
+from debolt.runtime.errors import InputError, finite
+from debolt.runtime.randomness import Stream, seed_from
 from debolt.training import mixtures
 
 _TRAINING_PATCHES = 260_000

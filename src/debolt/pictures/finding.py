@@ -10,14 +10,14 @@ from functools import cache, partial
 import numpy as np
 from scipy import fft, ndimage
 
-from debolt.arrays import Array
 from debolt.channels import Poisson
-from debolt.compilation import SIDE
-from debolt.errors import InputError
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.levels import grid_step, picture_noise_level
 from debolt.pictures.noise import PictureNoise, basis_for
 from debolt.pictures.patches import windows
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import SIDE
+from debolt.runtime.errors import InputError
 
 _MOST_BLOCKS, _CROP = 60_000, 160
 _FLATTEST = 0.2  # of the blocks of each brightness

@@ -5,9 +5,9 @@ A plane is flat float32: (slices, lines, pitch), with room after it for a vector
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.compilation import SIDE, WIDTH, kernel
-from debolt.simd import (
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import SIDE, WIDTH, kernel
+from debolt.runtime.simd import (
     add_patch,
     aligned_zeros,
     bit_count,

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from debolt.arrays import Array
 from debolt.pictures.noise import PictureNoise
+from debolt.runtime.arrays import Array
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
 _NEARBY = [(down, across) for down in range(-7, 8) for across in range(-7, 8)]

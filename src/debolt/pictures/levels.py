@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from debolt.analysis.levels import CANT_TELL, NoiseLevel
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import PatchPool, as_pictures
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 
 _SIDE = 7
 _TEXTURE_AXES = 14

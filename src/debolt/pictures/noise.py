@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import fft
 
-from debolt.arrays import Array
 from debolt.channels import Channel, Gaussian, Laplace, Poisson
-from debolt.compilation import SIDE
-from debolt.errors import InputError
 from debolt.pictures.clipping import Clipping
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import SIDE
+from debolt.runtime.errors import InputError
 
 Window = tuple[slice, ...]
 _LEAST = 1e-6  # The least variance of a plane, as a share of the largest.

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from debolt import parallel, progress
 from debolt.analysis.remaining_error import RemainingError
-from debolt.arrays import Array, blocks
 from debolt.channels import Channel, Gaussian
 from debolt.channels.gaussian import stein_losses
 from debolt.columns import Kind, places
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import overlaid, tiles, windows
-from debolt.randomness import Stream
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments
 
 _CELLS_A_TILE = 2**21

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from debolt.arrays import Array, blocks
-from debolt.compilation import kernel
-from debolt.errors import InputError
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.compilation import kernel
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 
 LARGEST_SMALL = 4096  # pixels
 FEWEST_WHOLE = 50  # Fewer pictures than this can't be modelled whole, and gain little from a shared prior.

@@ -10,10 +10,10 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from debolt import parallel, progress
-from debolt.arrays import Array, blocks
-from debolt.compilation import SIDE, WIDTH
 from debolt.pictures.noise import PictureNoise, Window
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.compilation import SIDE, WIDTH
 
 _WINDOW = np.outer(*[np.kaiser(SIDE, 2)] * 2).astype(np.float32).ravel()
 _WHITE = np.append(np.eye(WIDTH), np.ones(WIDTH)).astype(np.float32)

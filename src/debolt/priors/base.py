@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments, Tilt
 
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array, flattened, under
 from debolt.columns import Kind, columns_of
 from debolt.priors.base import Wrapper
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.regression import Regression
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array, flattened, under
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments, Tilt
 
 

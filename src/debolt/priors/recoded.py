@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from debolt.arrays import Array, flattened, under
 from debolt.columns import Kind
 from debolt.priors.base import Estimate, Wrapper
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array, flattened, under
+from debolt.runtime.randomness import Stream
 from debolt.tilt import BitTilt, CategoryTilt, Moments, Tilt
 
 

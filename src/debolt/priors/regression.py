@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.columns import Kind
-from debolt.parallel import matmul
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.parallel import matmul
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments, Tilt
 
 _FURTHEST = 4.0  # standard deviations, past which a value says no more

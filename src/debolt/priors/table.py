@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt import parallel
-from debolt.arrays import Array
 from debolt.columns import Kind
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import log_weights, tilted_means
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array
 from debolt.tilt import BitTilt, Moments
 
 

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from debolt.channels import NOISES, ByColumn, Channel, Exact, as_channel
-from debolt.errors import InputError
 from debolt.kinds import Told
+from debolt.runtime.errors import InputError
 
 EVERY = "*"
 _NOISE = re.compile(rf"(.*?)=\s*((?:{'|'.join(NOISES)})\s*(?::.*)?)", re.I | re.S)

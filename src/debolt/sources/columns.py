@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
 from debolt.channels import Channel, Confusion, Distortion, Gaussian
 from debolt.columns import MOST_LISTED, Columns, Kind, in_brief
-from debolt.errors import InputError
 from debolt.files.tables.base import Table, name_key
 from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes, spelt_alike
-from debolt.options import option
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 from debolt.sources.assignments import EVERY
 from debolt.sources.error_bars import links, partners
 from debolt.sources.noise import pattern_of, reference_of

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.columns import Columns
 from debolt.conventions import Conventions, Precision
 from debolt.files.tables.delimited import DelimitedTable
+from debolt.runtime.arrays import Array
 from debolt.sources.source import Source
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.channels import Channel, Gaussian
 from debolt.columns import Kind, in_brief
-from debolt.errors import InputError
 from debolt.files.tables.base import Table, name_key
 from debolt.rows import read_rows
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 from debolt.sources.source import Source
 
 _LINKS = {"{}_{}_corr": False, "corr_{}_{}": False, "cov_{}_{}": True, "{}_{}_cov": True}  # whether it is a covariance

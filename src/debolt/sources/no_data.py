@@ -6,8 +6,8 @@ image's border. A constant or a smooth fill would pass for an area with no noise
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.files.pictures import Picture
+from debolt.runtime.arrays import Array
 
 
 def mirrored_into(pixels: Array, no_data: Array) -> Array:

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
 from debolt.analysis.levels import table_noise_level
-from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, Confusion
 from debolt.columns import Columns, Kind, positions
-from debolt.errors import InputError
 from debolt.files import numpy_files
 from debolt.files.counts import read_calibration
 from debolt.files.names import split_name
 from debolt.files.tables import cells, formats
 from debolt.files.tables.base import Table
 from debolt.files.tables.column import Reading
-from debolt.options import option
 from debolt.pictures.levels import picture_noise_level
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 from debolt.sources.assignments import EVERY, noises_of, places_in_array
 from debolt.sources.error_bars import from_columns
 from debolt.sources.source import Source

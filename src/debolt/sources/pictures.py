@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.channels import Channel, Gaussian
 from debolt.columns import Kind
-from debolt.errors import InputError
 from debolt.files import numpy_files, pictures, stand_ins
 from debolt.files.names import split_name
 from debolt.files.pictures import Picture
-from debolt.options import option
 from debolt.pictures.denoiser import suits_groups
 from debolt.pictures.levels import picture_noise_level
 from debolt.pictures.noise import for_pixels
 from debolt.pictures.patches import as_pictures, as_stacks
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 from debolt.sources.no_data import mirrored_into
 from debolt.sources.noise import looked_up, reference_of
 from debolt.sources.source import Source

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
 from debolt.columns import Columns, Kind, in_brief, label_key
-from debolt.errors import InputError
 from debolt.files import numpy_files, pictures, stand_ins
 from debolt.files.counts import Counts, counts_of, read_counts
 from debolt.files.names import split_name
@@ -22,8 +19,11 @@ from debolt.files.tables.column import Reading
 from debolt.files.tables.frame import FrameTable
 from debolt.frames import to_pandas
 from debolt.kinds import Tally, Told
-from debolt.options import option
 from debolt.rows import is_frame, read_rows
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 from debolt.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
 from debolt.sources.columns import Plan, Planner
 from debolt.sources.error_bars import with_every_error_bar

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt.analysis.levels import NoiseLevel
-from debolt.arrays import Array
 from debolt.channels import Channel, Poisson
-from debolt.errors import InputError
 from debolt.files.counts import Counts
 from debolt.files.pictures import Picture
 from debolt.files.tables.base import Table
@@ -18,6 +16,8 @@ from debolt.pictures.denoiser import check_pictures
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
 from debolt.pictures.volumes import is_sought
 from debolt.rows import MOST_REPEATS, has_blanks, is_frame, read_rows
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 SMALLEST_PICTURE = 16  # Rows of an array with shorter sides than this are modelled whole.
 

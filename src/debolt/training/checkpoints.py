@@ -9,11 +9,11 @@ from typing import Any
 import joblib
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array, flattened, scan, under
-from debolt.errors import InputError, WriteError
 from debolt.files.archive import read_archive, write_archive
 from debolt.observations import Observations
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, flattened, scan, under
+from debolt.runtime.errors import InputError, WriteError
 from debolt.training.loop import Learner
 from debolt.training.validation import Validation
 

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import xlogy
 
-from debolt.arrays import Array
 from debolt.columns import MOST_CATEGORIES
 from debolt.observations import Observations
 from debolt.priors.recoded import Levels, OneHot
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 from debolt.training.starts import some_rows
 
 _MOST_BITS = 4096

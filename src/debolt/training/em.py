@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from debolt.arrays import Array, blocks
 from debolt.columns import Kind
 from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture, summed
 from debolt.privacy import FEWEST_ROWS
+from debolt.runtime.arrays import Array, blocks
 from debolt.tilt import Tilt
 
 State = TypeVar("State")

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array, distinct_rows
 from debolt.batches import likelihood
 from debolt.observations import Observations
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, distinct_rows
+from debolt.runtime.randomness import Stream
 
 _MOST_ROWS = 30_000
 _MOST_CELLS = 5_000_000

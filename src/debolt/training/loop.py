@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from debolt.arrays import Array, blocks
 from debolt.observations import Observations
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Tilt
 
 FIRST_SHARPNESS = 4.0

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from debolt import parallel
-from debolt.arrays import Array, blocks
 from debolt.columns import Kind
 from debolt.priors.mixture.low_rank import Flats, LowRankMixture
-from debolt.randomness import Stream
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream
 
 MOST_COLUMNS = 2**13
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.columns import Kind
-from debolt.errors import InputError
 from debolt.observations import Observations
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.privacy import FEWEST_ROWS
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 from debolt.training import em
 from debolt.training.folds import Folds, is_ahead
 from debolt.training.outliers import lone_rows, most_left_out

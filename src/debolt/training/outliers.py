@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import betaincinv
 
-from debolt.arrays import Array, blocks
 from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.privacy import FEWEST_ROWS
+from debolt.runtime.arrays import Array, blocks
 from debolt.tilt import RealTilt
 from debolt.training.starts import rounding_variances
 

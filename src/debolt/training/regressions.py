@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from debolt.arrays import Array
 from debolt.columns import Kind
-from debolt.parallel import matmul
 from debolt.priors.regression import Regression
 from debolt.priors.tails import Bulk
 from debolt.privacy import FEWEST_ROWS
+from debolt.runtime.arrays import Array
+from debolt.runtime.parallel import matmul
 from debolt.tilt import Tilt
 from debolt.training.outliers import stretching
 from debolt.training.starts import unit_shares

@@ -8,8 +8,6 @@ from scipy import sparse
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit, softmax
 
-from debolt import parallel, progress
-from debolt.arrays import Array, blocks
 from debolt.columns import Kind
 from debolt.kinds import Tally
 from debolt.observations import Observations
@@ -18,7 +16,9 @@ from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
 from debolt.priors.mixture.gaussians import Gaussians
-from debolt.randomness import Stream
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream
 from debolt.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
 from debolt.training import em
 

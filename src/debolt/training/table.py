@@ -6,13 +6,13 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
-from debolt import parallel, progress
-from debolt.arrays import Array, blocks, distinct_rows
 from debolt.columns import Kind
-from debolt.errors import InputError
 from debolt.observations import Observations
 from debolt.priors.mixture.base import weights_beyond
 from debolt.priors.table import Strings, StringTable, all_strings, string_log_weights
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array, blocks, distinct_rows
+from debolt.runtime.errors import InputError
 from debolt.training import em
 
 MOST_LISTED_BITS = 16

@@ -16,12 +16,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt import progress
-from debolt.arrays import Array, flattened, under
 from debolt.batches import likelihood
-from debolt.errors import DivergenceError
 from debolt.observations import Observations
-from debolt.randomness import Stream
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, flattened, under
+from debolt.runtime.errors import DivergenceError
+from debolt.runtime.randomness import Stream
 from debolt.training.loop import Learner, Schedule, batches, take_steps
 
 BLOW_UPS = (FloatingPointError, np.linalg.LinAlgError, DivergenceError)

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 GAPS = "-._~"
 _FOREIGN_CHARACTER = re.compile(r"[^A-Za-z0-9*?._~-]")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debolt.errors import InputError
 from debolt.files.alignments.alignment import (
     Alignment,
     check_aligned,
@@ -15,6 +14,7 @@ from debolt.files.alignments.alignment import (
     match_columns_by_case,
     row_totals,
 )
+from debolt.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

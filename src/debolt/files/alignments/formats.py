@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.alignments import fasta, stockholm
 from debolt.files.alignments.alignment import Alignment
 from debolt.files.text import MOST_BYTES, Encoding, read_text, suffix_of, write_text
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 
 class Format(Enum):

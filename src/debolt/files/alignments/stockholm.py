@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.alignments.alignment import (
     GAPS,
     Alignment,
@@ -16,6 +14,8 @@ from debolt.files.alignments.alignment import (
     codes_of,
     match_columns_by_case,
 )
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _HEADER = "# STOCKHOLM 1.0"
 _END = "//"

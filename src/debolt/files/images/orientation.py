@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from PIL.ExifTags import IFD, Base
 
-from debolt.arrays import Array
 from debolt.files.images import tags
 from debolt.files.images.picture import Picture
 from debolt.files.images.tags import Directory
+from debolt.runtime.arrays import Array
 
 # For each of Exif's orientations: whether to swap the axes, and then the steps along the rows and the columns.
 _TURNS: dict[float, tuple[bool, int, int]] = {

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.images.metadata import Metadata
 from debolt.files.images.tiff_layout import Layout
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 MAX_PIXELS = 150_000_000  # Below the size at which Pillow refuses a file, so that one limit holds for every format.
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.images.metadata import Metadata
 from debolt.files.images.picture import Picture
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _DIRECT_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16")
 _MAX_TGA_COMMENT = 255  # Its length is stored in one byte.

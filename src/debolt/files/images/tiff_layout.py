@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.files.images.tags import Directory
+from debolt.runtime.arrays import Array
 
 # What the ExtraSamples tag calls the two kinds of alpha.
 PREMULTIPLIED_ALPHA = 1

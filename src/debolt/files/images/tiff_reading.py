@@ -11,13 +11,13 @@ import numpy as np
 from PIL import ExifTags
 from PIL.ExifTags import Base
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.images import tags, tiff_descriptions
 from debolt.files.images.metadata import RESOLUTION_TAGS, STORAGE_TAGS, Block, Metadata, dpi_of
 from debolt.files.images.picture import Picture, check_size
 from debolt.files.images.tags import Directory, Tag
 from debolt.files.images.tiff_layout import GEO_TAGS, NO_DATA_TAG, Layout
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage, TiffPageSeries

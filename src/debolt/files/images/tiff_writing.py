@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL.ExifTags import Base
 
-from debolt.arrays import Array
 from debolt.files.images import tags, tiff_descriptions
 from debolt.files.images.metadata import RESOLUTION_TAGS, Metadata
 from debolt.files.images.picture import Picture
 from debolt.files.images.tags import Directory, Tag
 from debolt.files.images.tiff_layout import GEO_TAGS, NO_DATA_TAG, STRAIGHT_ALPHA, Layout
 from debolt.files.images.tiff_reading import inverted
+from debolt.runtime.arrays import Array
 
 SUFFIXES = (".tif", ".tiff")
 

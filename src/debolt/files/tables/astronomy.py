@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables.base import BinaryColumns, Edits, check_size
 from debolt.files.tables.casts import has_spaces, substitute
 from debolt.files.tables.column import Reading, is_string
 from debolt.files.tables.extras import require
 from debolt.files.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
 from debolt.files.text import Encoding, open_binary, read_text, suffix_of, write_text
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import astropy.table

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _YEARS = (1800, 2200)
 _FAR = 10  # Data doesn't lie this many times the other rows' range away from them.

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from debolt.arrays import Array
 from debolt.columns import in_brief
-from debolt.errors import InputError
 from debolt.files import stand_ins
 from debolt.files.tables import cells, editing
 from debolt.files.tables.column import Column, Reading, as_strings, is_string
 from debolt.files.tables.conversion import as_numbers
 from debolt.files.tables.roles import Roles, why_unusable
-from debolt.options import option
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt import progress
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables import cells
-from debolt.options import option
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 _SAMPLE_SIZE = 200  # This many cells show how a column is spelt, and take no time to look at in Python.
 # Arrow can match these without a look at each different cell. Rarer spellings take the slow way.

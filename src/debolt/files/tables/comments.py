@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.files.tables import cells
 from debolt.files.tables.separators import sample_of, split_line
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
 
 _EXCEL_ERROR = r"^#(N/A|NA\b|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 _QUOTED = r'"(?:[^"]|"")*"'

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables import cells
 from debolt.files.tables.column import Column, is_string
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _SAFE_DIGITS = 15  # Every decimal of this many digits comes back from a float64.
 _SAVETXT_FORMAT = r"^-?\d\.\d{18}e[+-]\d+$"  # NumPy prints its floats so, and such files can be large.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _FIELD_WIDTHS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2}
 _FIELD_RANGES = {

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array, blocks
 from debolt.files.tables import comments, parsing, quoting, separators
 from debolt.files.tables.base import Edits, check_size
 from debolt.files.tables.column import Reading, as_array
 from debolt.files.tables.grid import GridTable
 from debolt.files.tables.layout import Grid
 from debolt.files.text import Encoding, read_text, suffix_of, write_text
+from debolt.runtime.arrays import Array, blocks
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _LEAST_DIGITS = 7  # About what float32 holds, and more than most measurements have.
 _MOST_DIGITS = 15  # All that float64 and spreadsheets are sure to hold.

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array
 from debolt.files.tables.cells import BLANKS, bit_spellings
 from debolt.files.tables.column import Column, as_strings, is_number, is_string
 from debolt.files.tables.conversion import floats_hold
 from debolt.files.tables.digits import rounded
+from debolt.runtime.arrays import Array
 
 BinaryValues = tuple[str, str] | tuple[int, int]  # for 0 and for 1
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 _EXTRAS = {"astropy": "astropy", "pyreadstat": "surveys"}
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from debolt import progress
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.alignments.alignment import GAPS, Alignment, as_matches, check_letters, codes_of, is_one_of
 from debolt.files.alignments.formats import FORMATS, AlignmentFile
 from debolt.files.tables.base import Table, check_size
 from debolt.files.tables.column import Reading
 from debolt.files.text import suffix_of
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables.astronomy import FITS_SUFFIXES, from_numpy, unused_integer
 from debolt.files.tables.base import Edits, check_size
 from debolt.files.tables.column import Reading, as_strings, is_string
 from debolt.files.tables.extras import require
 from debolt.files.tables.metadata import ColumnMetadata, Losses, TypedTable
 from debolt.files.text import DECOMPRESSION_ERRORS, open_binary, suffix_of
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from astropy.io import fits

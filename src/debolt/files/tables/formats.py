@@ -7,8 +7,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt import progress
-from debolt.errors import InputError
 from debolt.files.atomic import replacing
 from debolt.files.tables import astronomy, cells, delimited, parquet, survey_files, surveys, workbook
 from debolt.files.tables.base import DRAW, Edits, Table
@@ -18,7 +16,9 @@ from debolt.files.tables.fits import FitsTable
 from debolt.files.tables.layout import Grid
 from debolt.files.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
 from debolt.files.text import suffix_of
-from debolt.options import option
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 SUFFIXES = (*delimited.SUFFIXES, *workbook.SUFFIXES, *parquet.SUFFIXES, *astronomy.SUFFIXES, *surveys.SUFFIXES)
 

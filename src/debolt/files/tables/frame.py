@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from debolt.arrays import Array
 from debolt.files.tables.base import BinaryColumns, Table
 from debolt.files.tables.column import Reading, as_array, is_string
+from debolt.runtime.arrays import Array
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from debolt.arrays import Array
 from debolt.files.tables.base import Edits, Table
 from debolt.files.tables.column import Reading, as_array
 from debolt.files.tables.layout import Grid, filled_body, layout_of
+from debolt.runtime.arrays import Array
 
 
 class GridTable(Table):

@@ -11,8 +11,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.files.tables.dates import are_unix_times
+from debolt.runtime.arrays import Array
 
 _CLEAR_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|[gu]?uid|objid|id[ _]?(no|nr|num|number))|unnamed: \d+|__index_level_\d+__|#)|.*[a-z\d]I[Dd]"

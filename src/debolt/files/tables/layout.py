@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt import progress
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables.axes import FirstRow
 from debolt.files.tables.cells import BLANKS, WORDS, are_mostly_values, is_value, number, plain
-from debolt.options import option
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 
 _MOST_HEADINGS = 4  # Groups, names, descriptions and units.
 _WITHHELD = re.compile(r"[*#†‡…._:~]+")  # These stand for withheld values, and are no units.

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from debolt import progress
 from debolt.columns import in_brief
-from debolt.errors import InputError
 from debolt.files.tables import units
 from debolt.files.tables.base import Edits, Table
 from debolt.files.tables.column import is_string
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 
 Code = int | float | str
 

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.errors import InputError
 from debolt.files.tables.base import Edits, check_size
 from debolt.files.tables.casts import exact_cast
 from debolt.files.tables.column import Reading, as_array, is_string
 from debolt.files.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from pyarrow.parquet import FileMetaData

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables.column import as_array
 from debolt.files.tables.separators import WORD
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 _BLOCK_BYTES = 2**24  # Arrow refuses a row that is longer than a block.
 _MOST_RAGGED_CHARACTERS = 100_000  # The csv module refuses a cell that is much longer.

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array
 from debolt.files.tables import cells, dates, identifiers
 from debolt.files.tables.column import Column, is_number, is_string
 from debolt.kinds import why_not_categories
+from debolt.runtime.arrays import Array
 
 _CODE = r"^\s*(0\d{2,}|\+\d{10,})\s*$"  # As 007 or +4930123456. Months and hours have two digits.
 _MOST_DISTINCT = 2000  # A column of more different texts than this is judged by a sample, to save time.

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _MICROSECONDS = {"ms": 1_000, "s": 1_000_000, "day": 86_400_000_000}
 _EPOCHS = {"stata": "1960-01-01", "sas": "1960-01-01", "spss": "1582-10-14"}

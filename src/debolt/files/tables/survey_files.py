@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.errors import InputError
 from debolt.files.tables.base import MOST_CELLS, check_size
 from debolt.files.tables.casts import has_spaces
 from debolt.files.tables.column import is_string
 from debolt.files.tables.extras import require
 from debolt.files.tables.metadata import Code, Losses
 from debolt.files.tables.survey_variables import Variable, fits_stata_integers
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.arrays import Array
-from debolt.errors import InputError
 from debolt.files.tables import survey_dates
 from debolt.files.tables.casts import exact_cast, substitute
 from debolt.files.tables.column import is_string
 from debolt.files.tables.metadata import Code, ColumnMetadata, Losses
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
 
 # A scale with labels at its ends and its middle stays numeric, and a list of regions with a few strays doesn't.
 _LEAST_LABELLED_SHARE = 0.75

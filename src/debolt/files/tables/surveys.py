@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt import progress
-from debolt.arrays import Array
 from debolt.files.tables import cells, survey_files
 from debolt.files.tables.base import DRAW, Edits
 from debolt.files.tables.column import Reading
 from debolt.files.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
 from debolt.files.tables.survey_files import PROGRAMS, Survey
 from debolt.files.tables.survey_variables import Variable, new_variable, spelt, stacked
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
 
 if TYPE_CHECKING:
     import pandas as pd

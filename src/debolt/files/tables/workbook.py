@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt import progress
-from debolt.errors import InputError
 from debolt.files.tables.base import Edits, check_size
 from debolt.files.tables.column import Reading, as_array, as_strings, is_string
 from debolt.files.tables.grid import GridTable
 from debolt.files.tables.layout import Grid
 from debolt.files.tables.metadata import Losses, TypedTable
 from debolt.files.workbooks.cells import UNSPELLABLE, CellValue, Change, Place, as_typed_array
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from debolt.files.workbooks.reading import Sheet

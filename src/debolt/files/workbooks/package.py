@@ -10,7 +10,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from lxml import etree
 
-from debolt.errors import InputError
+from debolt.runtime.errors import InputError
 
 _CONTENT_TYPES = "[Content_Types].xml"
 _WORKBOOK_TYPES = {

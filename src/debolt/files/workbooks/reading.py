@@ -9,9 +9,9 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from debolt.errors import InputError
 from debolt.files.workbooks import package
 from debolt.files.workbooks.cells import EXCEL_DIGITS, CellValue, Place
+from debolt.runtime.errors import InputError
 
 # A search of the bytes is much quicker than parsing them, and most sheets have neither of these.
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")

@@ -10,8 +10,8 @@ from openpyxl.formula.tokenizer import TokenizerError
 from openpyxl.formula.translate import Translator, TranslatorError
 from openpyxl.utils import coordinate_to_tuple, get_column_letter, range_boundaries
 
-from debolt.errors import InputError
 from debolt.files.workbooks.cells import CellValue, Change, Place, escaped
+from debolt.runtime.errors import InputError
 
 _XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 # One formula of these types fills a range of cells, and only the first of those has it.

@@ -10,8 +10,8 @@ from openpyxl import Workbook
 from openpyxl.cell import Cell, WriteOnlyCell
 from openpyxl.worksheet.cell_range import CellRange
 
-from debolt import progress
 from debolt.files.workbooks.cells import EXCEL_DIGITS, Place, escaped
+from debolt.runtime import progress
 
 _FIRST_YEAR = 1900  # Excel has no earlier dates.
 

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.privacy import FEWEST_ROWS
+from debolt.runtime.arrays import Array
 
 COUNT = 32
 

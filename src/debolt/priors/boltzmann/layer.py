@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from scipy.special import expit, logit
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 
 @dataclass(frozen=True)

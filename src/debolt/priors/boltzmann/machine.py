@@ -8,9 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt.arrays import Array, blocks, like, to_numpy, under
 from debolt.columns import Kind, woven
-from debolt.parallel import matmul
 from debolt.priors.base import Estimate
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
@@ -23,7 +21,9 @@ from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
-from debolt.randomness import RowStream, Stream
+from debolt.runtime.arrays import Array, blocks, like, to_numpy, under
+from debolt.runtime.parallel import matmul
+from debolt.runtime.randomness import RowStream, Stream
 from debolt.tilt import Moments, RealTilt, Tilt, moments_by_group
 
 _SWEEPS_FROM_A_START = 100

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from debolt.arrays import Array, Index, like, to_numpy
-from debolt.parallel import run
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.layer import Layer
+from debolt.runtime.arrays import Array, Index, like, to_numpy
+from debolt.runtime.parallel import run
 
 CERTAIN = 1e30  # A tilt that no weights can overcome, and that stays finite in float32.
 WORD = 64  # A chain's state is one bit a unit, and each layer is padded to whole words.

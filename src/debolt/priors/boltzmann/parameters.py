@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.columns import MOST_CATEGORIES
-from debolt.errors import InputError
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.whitening import Whitening
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 
 
 def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, states: Any) -> Machine:

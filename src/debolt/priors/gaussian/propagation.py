@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 from debolt.tilt import RealTilt
 
 _ROUNDS = 6

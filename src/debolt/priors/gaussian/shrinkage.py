@@ -7,7 +7,7 @@ model has it, and the rest are made equal. No rule here has a scale, so a narrow
 import numpy as np
 from scipy.special import erfcx
 
-from debolt.arrays import Array
+from debolt.runtime.arrays import Array
 
 _REFINEMENTS = 3
 _FLOOR = 1e-6  # The least variance, as a share of the largest component's.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from debolt import parallel
-from debolt.arrays import Array
 from debolt.priors.gaussian.solvers import Shared
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array
 
 ROWS_A_SKETCH = 4096
 _FEW_BLANKS = 80  # in a row. Up to here its own inverse costs less than the iterations.

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from debolt import parallel
-from debolt.arrays import Array, blocks, like, namespace
-from debolt.compilation import kernel
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array, blocks, like, namespace
+from debolt.runtime.compilation import kernel
 
 _CELLS_A_BLOCK = 2**19
 _FEW_ENTRIES = 4096  # These aren't worth loading a kernel for.

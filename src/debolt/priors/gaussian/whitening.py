@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array, like, namespace, to_numpy
-from debolt.parallel import matmul
 from debolt.priors.gaussian.solvers import solver_for
+from debolt.runtime.arrays import Array, like, namespace, to_numpy
+from debolt.runtime.parallel import matmul
 from debolt.tilt import RealTilt
 
 

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import softmax
 
-from debolt import parallel
-from debolt.arrays import Array, blocks, choose, flattened, under
 from debolt.columns import Kind, places, woven
 from debolt.priors.base import Estimate
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
 from debolt.priors.mixture.gaussians import Gaussians
-from debolt.randomness import Stream
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array, blocks, choose, flattened, under
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Moments, Tilt, moments_by_group
 
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from debolt import parallel
-from debolt.arrays import Array, choose
-from debolt.compilation import kernel
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array, choose
+from debolt.runtime.compilation import kernel
 from debolt.tilt import BitTilt, CategoryTilt, Moments
 
 _MOST_CASES = 6

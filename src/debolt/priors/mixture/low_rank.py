@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from debolt.arrays import Array, blocks
-from debolt.errors import InputError
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.errors import InputError
 from debolt.tilt import Moments, RealTilt
 
 _NEGLIGIBLE = 1e-7  # A component this unlikely for a row is skipped.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from debolt.arrays import Array, blocks
 from debolt.priors.gaussian.solvers import inverse_root
+from debolt.runtime.arrays import Array, blocks
 
 
 class WienerFilters:

@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.network import Network
+from debolt.runtime.errors import InputError
 
 
 def sampler_for(network: Network, device: str | None) -> Sampler:

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.priors.boltzmann.network import WORD, Network, word_count
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 
 PLAIN = np.ones(1)  # the ladder of chains that aren't tempered
 

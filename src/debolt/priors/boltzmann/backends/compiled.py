@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt import parallel
-from debolt.arrays import Array, blocks
-from debolt.compilation import WIDTH
 from debolt.priors.boltzmann.backends import kernels
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.network import CERTAIN, Network, word_count
-from debolt.randomness import Stream
-from debolt.simd import aligned_zeros
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.compilation import WIDTH
+from debolt.runtime.randomness import Stream
+from debolt.runtime.simd import aligned_zeros
 
 _BLOCK_CHAINS = 64
 _WORTH_A_THREAD = 20_000_000

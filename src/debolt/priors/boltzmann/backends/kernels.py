@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debolt.arrays import Array
-from debolt.compilation import WIDTH, kernel
-from debolt.simd import (
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import WIDTH, kernel
+from debolt.runtime.simd import (
     aligned_zeros,
     bit_count,
     exponential,

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debolt.arrays import Array, blocks, like, to_numpy
-from debolt.errors import InputError
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.backends.replay import step_through
 from debolt.priors.boltzmann.backends.variates import Variates, variates_for
 from debolt.priors.boltzmann.centroids import COUNT
 from debolt.priors.boltzmann.network import Network
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array, blocks, like, to_numpy
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 
 _CELLS_AT_ONCE = 2**26
 _LEAST_COLD = 1e-6

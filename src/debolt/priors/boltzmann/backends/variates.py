@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debolt.arrays import Array
-from debolt.randomness import RowStream, Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import RowStream, Stream
 
 # The constants of the hash that `simd` uses for the compiled sampler.
 _STRIDE = 0x9E3779B9

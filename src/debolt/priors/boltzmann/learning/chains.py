@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.priors.boltzmann.backends.base import Run, Sampler
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import Network, Phase, word_count
 from debolt.priors.boltzmann.sampling import exact
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 
 _WARM_UP = np.append(0, np.minimum(np.linspace(0, 1.5, 13), 1))
 _LISTING_COST = 3e4

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import like, to_numpy
-from debolt.parallel import matmul
 from debolt.priors.boltzmann.machine import Machine
+from debolt.runtime.arrays import like, to_numpy
+from debolt.runtime.parallel import matmul
 
 
 class Damper:

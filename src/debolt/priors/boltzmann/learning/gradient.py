@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, like, namespace, to_numpy
-from debolt.parallel import matmul
 from debolt.priors.boltzmann.machine import Machine, Tilted
 from debolt.priors.boltzmann.network import Phase, neighbour_input
 from debolt.priors.boltzmann.units import gaussian
+from debolt.runtime.arrays import Array, like, namespace, to_numpy
+from debolt.runtime.parallel import matmul
 
 
 def gradient(machine: Machine, tilted: Tilted, posterior: Phase, free: Phase) -> list[Array]:

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, flattened, like, namespace, to_numpy, under
-from debolt.errors import finite
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.learning import gradient, optimiser
 from debolt.priors.boltzmann.learning.chains import PersistentChains, RowChains
@@ -16,7 +14,9 @@ from debolt.priors.boltzmann.learning.recipe import Recipe
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import Phase
 from debolt.priors.boltzmann.units import gaussian
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array, flattened, like, namespace, to_numpy, under
+from debolt.runtime.errors import finite
+from debolt.runtime.randomness import Stream
 from debolt.tilt import Tilt
 
 _MEANS_RATE = 0.1

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, like
-from debolt.compilation import kernel
+from debolt.runtime.arrays import Array, like
+from debolt.runtime.compilation import kernel
 
 MOMENTUM, SMOOTHING, EPSILON = 0.5, 0.99, 1e-3
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from debolt.arrays import Array
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
-from debolt.randomness import Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 
 MOST_STARTS = 4096
 

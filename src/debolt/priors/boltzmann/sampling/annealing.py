@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from debolt import parallel, progress
-from debolt.arrays import Array, blocks
 from debolt.priors.base import Estimate
 from debolt.priors.boltzmann.backends.base import Sampler
-from debolt.randomness import Stream
+from debolt.runtime import parallel, progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream
 
 # The most work for one estimate at effort 1, in the units of `sweep_cost`.
 _PARTITION_BUDGET = 6e12

@@ -9,8 +9,8 @@ from math import log2, prod
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from debolt.arrays import Array, blocks, choose
 from debolt.priors.boltzmann.network import Network, Phase
+from debolt.runtime.arrays import Array, blocks, choose
 
 _CELLS = 2**21  # The most numbers to hold at once.
 _MOST_LISTED = 2**24

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from debolt.arrays import Array
 from debolt.priors.base import Estimate
 from debolt.priors.boltzmann.backends.base import PLAIN, Sampler
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import annealing, exact
-from debolt.randomness import RowStream, Stream
+from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import RowStream, Stream
 
 _LADDER = np.array([1.0, 0.88, 0.72, 0.5])
 _LARGE = 150_000  # From this sweep cost on, four replicas are too far apart to swap.

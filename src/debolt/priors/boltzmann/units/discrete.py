@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.arrays import Array, like, namespace
 from debolt.columns import Kind
 from debolt.priors.boltzmann.layer import Layer
 from debolt.priors.boltzmann.network import CERTAIN
+from debolt.runtime.arrays import Array, like, namespace
 from debolt.tilt import Moments, Tilt
 
 

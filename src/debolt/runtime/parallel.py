@@ -18,7 +18,7 @@ import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that the controll
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import ThreadpoolController
 
-from debolt.arrays import Array, blocks, like, namespace
+from debolt.runtime.arrays import Array, blocks, like, namespace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -14,8 +14,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from debolt.arrays import Array
-from debolt.compilation import SIDE, WIDTH, kernel
+from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import SIDE, WIDTH, kernel
 
 intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as a caller's argument.
 

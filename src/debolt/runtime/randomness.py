@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from debolt.arrays import Array, Index
-from debolt.errors import InputError
+from debolt.runtime.arrays import Array, Index
+from debolt.runtime.errors import InputError
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
