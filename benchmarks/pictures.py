@@ -8,7 +8,7 @@ from skimage import data
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
-from debolt.columns import Kind
+from debolt.core.schema import Kind
 from debolt.pictures.levels import picture_noise_level
 
 

@@ -10,7 +10,7 @@ import pytest
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import Exact
-from debolt.observations import Observations
+from debolt.core.observations import Observations
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.runtime.randomness import Stream
 from debolt.training.machines import Design, new_learner

@@ -20,12 +20,12 @@ from debolt import (
     Mixture,
     Poisson,
     ProbabilityTable,
-    batches,
     load,
 )
 from debolt.channels import ByColumn, Exact
 from debolt.channels.limits import Limits
-from debolt.observations import Observations
+from debolt.core import queries
+from debolt.core.observations import Observations
 from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.pooled import Pool
@@ -224,7 +224,7 @@ def test_saving_threads_and_blocks_change_nothing(prior, tmp_path, monkeypatch):
     wanted = results(model, rows, channel, np.arange(ROWS))
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model").set_params(n_jobs=3)
-    monkeypatch.setattr(batches, "_MOST_ROWS_A_BLOCK", 3)
+    monkeypatch.setattr(queries, "_MOST_ROWS_A_BLOCK", 3)
     np.testing.assert_allclose(results(loaded, rows, channel, np.arange(ROWS)), wanted, rtol=1e-9, atol=1e-9)
 
 
@@ -272,12 +272,12 @@ def test_outliers_are_sought_in_each_row_on_its_own(limits):
     if limits:
         channel = Limits(channel, channels_for(REALS)["limits"].sides, np.zeros(4, bool))
     data = Observations.checked(awkward_rows(REALS), channel, np.array(REALS))
-    together = batches.posterior(prior, data, Stream(0))
+    together = queries.posterior(prior, data, Stream(0))
     for row in range(ROWS):
         single = data.loaded(np.array([row]))
         if limits and not single.channel.sides.any():
             single = replace(single, channel=channel.noise)  # As a table with no limit in it is read.
-        alone = batches.posterior(prior, single, Stream(0))
+        alone = queries.posterior(prior, single, Stream(0))
         np.testing.assert_allclose(alone.mean[0], together.mean[row], rtol=1e-9)
 
 

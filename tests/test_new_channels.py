@@ -7,8 +7,8 @@ from scipy.stats import norm
 from conftest import clustered_bits, clustered_points
 from debolt import BoltzmannMachine, Gaussian, Mixture, ProbabilityTable
 from debolt.channels import Channel
-from debolt.columns import Kind
-from debolt.tilt import BitTilt, RealTilt, Tilt
+from debolt.core.schema import Kind
+from debolt.core.tilt import BitTilt, RealTilt, Tilt
 
 
 class Gain(Channel):

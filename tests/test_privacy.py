@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
+from debolt.core.observations import Observations
 from debolt.kinds import Tally, of_exact
-from debolt.observations import Observations
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.runtime.randomness import Stream
 from debolt.training import machines, mixtures, regressions

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import Exact
-from debolt.observations import Observations
+from debolt.core.observations import Observations
 from debolt.priors.boltzmann.learning import gradient as gradients
 from debolt.priors.boltzmann.learning.chains import RowChains
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner

@@ -8,10 +8,10 @@ import numpy as np
 
 from debolt import kinds
 from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel
-from debolt.columns import Columns, Kind, in_brief, label_key, states_of
+from debolt.core.observations import Observations
+from debolt.core.schema import Columns, Kind, in_brief, label_key, states_of
 from debolt.frames import to_pandas
 from debolt.kinds import Found, Tally, Told
-from debolt.observations import Observations
 from debolt.rows import Rows, empty_columns, first_non_bit, holds_numbers, is_frame, read_rows
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import MOST_CATEGORIES
-from debolt.privacy import FEWEST_ROWS, inner_rank, round_number_below
+from debolt.core.privacy import FEWEST_ROWS, inner_rank, round_number_below
+from debolt.core.schema import MOST_CATEGORIES
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

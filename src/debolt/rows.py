@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from debolt.columns import Columns, in_rows, positions
+from debolt.core.schema import Columns, in_rows, positions
+from debolt.core.tilt import Moments
 from debolt.frames import like_frame, to_pandas
 from debolt.runtime.arrays import Array, Index, scan
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments
 
 MOST_COLUMNS = 2**20
 MOST_REPEATS = 10**8

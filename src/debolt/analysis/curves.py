@@ -8,19 +8,19 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import brentq
 
-from debolt.batches import likelihood, posteriors
 from debolt.channels import DISTORTIONS, Distortion, as_channel
-from debolt.channels.base import checked_beta
 from debolt.coding import observed, training_rows
-from debolt.columns import Kind
+from debolt.core.channel import checked_beta
+from debolt.core.observations import Observations
+from debolt.core.queries import likelihood, posteriors
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments
 from debolt.estimators import ESTIMATORS
-from debolt.observations import Observations
 from debolt.rows import read_like
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.tilt import Moments
 from debolt.training.low_rank import MOST_COLUMNS, LowRankLearner
 from debolt.training.table import MOST_LISTED_BITS
 

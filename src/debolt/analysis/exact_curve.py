@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from debolt.channels.base import checked_beta
+from debolt.core.channel import checked_beta
 from debolt.priors.mixture.base import weights_beyond
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError

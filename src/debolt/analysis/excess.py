@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from debolt.channels import ByColumn, Channel, Flip, Gaussian
-from debolt.observations import Observations
+from debolt.core.observations import Observations
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from debolt.channels.base import Losses
-from debolt.columns import Kind
+from debolt.core.channel import Losses
+from debolt.core.schema import Kind
 from debolt.runtime.arrays import Array
 
 

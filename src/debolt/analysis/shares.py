@@ -14,12 +14,12 @@ from scipy import optimize, special
 
 from debolt.analysis import logistic
 from debolt.channels import ByColumn, Channel, as_channel
-from debolt.channels.base import FALSE_ALARMS, numbers
 from debolt.coding import observed, training_rows
-from debolt.columns import Columns, in_rows
+from debolt.core.channel import FALSE_ALARMS, numbers
+from debolt.core.observations import Observations
+from debolt.core.schema import Columns, in_rows
 from debolt.files import stand_ins
 from debolt.frames import to_pandas
-from debolt.observations import Observations
 from debolt.rows import Rows, holds_numbers, is_frame, read_rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array

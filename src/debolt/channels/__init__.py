@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from debolt.channels.base import Channel, Distortion
 from debolt.channels.by_column import ByColumn
 from debolt.channels.confusion import Confusion
 from debolt.channels.custom import CustomNoise
@@ -14,6 +13,7 @@ from debolt.channels.laplace import Laplace
 from debolt.channels.limits import Limits
 from debolt.channels.poisson import Poisson
 from debolt.channels.squared_error import SquaredError
+from debolt.core.channel import Channel, Distortion
 from debolt.runtime.errors import InputError
 
 __all__ = [

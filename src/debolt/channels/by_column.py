@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.channels.base import Channel, Losses, numbers
 from debolt.channels.exact import Exact
-from debolt.columns import Kind, in_brief, in_rows, places
+from debolt.core.channel import Channel, Losses, numbers
+from debolt.core.schema import Kind, in_brief, in_rows, places
+from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, Tilt
 
 
 class ByColumn(Channel):

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.channels.base import numbers
 from debolt.channels.swaps import Swaps
-from debolt.columns import in_brief, label_key
+from debolt.core.channel import numbers
+from debolt.core.schema import in_brief, label_key
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

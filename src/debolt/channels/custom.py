@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.channels.base import Channel
 from debolt.channels.confusion import Confusion
 from debolt.channels.density import Density
+from debolt.core.channel import Channel
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.channels.base import Channel
 from debolt.channels.lookup import of_log_weights
-from debolt.columns import Kind
+from debolt.core.channel import Channel
+from debolt.core.schema import Kind
+from debolt.core.tilt import RealTilt, Tilt
 from debolt.runtime.arrays import Array, Index, blocks
 from debolt.runtime.errors import InputError
-from debolt.tilt import RealTilt, Tilt
 
 _STEPS = np.linspace(-1, 1, 33)[:, None, None]
 _CELLS_AT_ONCE = 1024

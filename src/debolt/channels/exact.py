@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from debolt.channels.base import Channel
 from debolt.channels.lookup import looked_up
-from debolt.columns import Kind
+from debolt.core.channel import Channel
+from debolt.core.schema import Kind
+from debolt.core.tilt import BitTilt, RealTilt, Tilt
 from debolt.rows import first_non_bit
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tilt import BitTilt, RealTilt, Tilt
 
 
 class Exact(Channel):

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.channels.base import Losses, per_column, span
 from debolt.channels.lookup import of_log_weights
 from debolt.channels.swaps import Swaps
+from debolt.core.channel import Losses, per_column, span
+from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, Tilt
 
 # What a file's header may call P(0→1) and P(1→0), once only its letters, digits and bars are left.
 _UP = re.compile(r"(p|prob|rate)?(up|0(to)?1|1(\||given)0|meas1prep0|falsepositives?|fpr?)(rate)?")

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import chdtr, ndtri
 
-from debolt.channels.base import FALSE_ALARMS, Losses, numbers, span
 from debolt.channels.density import Density
+from debolt.core.channel import FALSE_ALARMS, Losses, numbers, span
+from debolt.core.tilt import Moments, RealTilt
 from debolt.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array, scan
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, RealTilt
 
 _TOO_LITTLE = "has {:.0%} of the spread that the noise alone would give"
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.channels.base import Distortion, checked_beta, per_column, span
 from debolt.channels.flip import Flip
 from debolt.channels.lookup import Lookup
-from debolt.columns import Kind
+from debolt.core.channel import Distortion, checked_beta, per_column, span
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments
 
 
 class Hamming(Lookup, Distortion):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from debolt.channels.base import per_column, span
 from debolt.channels.density import Density
+from debolt.core.channel import per_column, span
 from debolt.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr
 
-from debolt.channels.base import Channel, Losses
-from debolt.columns import Kind
+from debolt.core.channel import Channel, Losses
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, Tilt
 
 
 class Limits(Channel):

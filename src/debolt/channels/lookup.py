@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from debolt.channels.base import Channel
+from debolt.core.channel import Channel
+from debolt.core.tilt import BitTilt, CategoryTilt, Tilt
 from debolt.rows import first_non_bit
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tilt import BitTilt, CategoryTilt, Tilt
 
 
 class Lookup(Channel):

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from debolt.channels.base import Distortion, checked_beta
 from debolt.channels.gaussian import Gaussian
-from debolt.columns import Kind
+from debolt.core.channel import Distortion, checked_beta
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments, RealTilt, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, RealTilt, Tilt
 
 
 class SquaredError(Distortion):

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr, logit, ndtri
 
-from debolt.channels.base import FALSE_ALARMS, Losses
 from debolt.channels.lookup import Lookup
-from debolt.columns import Kind, label_key
+from debolt.core.channel import FALSE_ALARMS, Losses
+from debolt.core.schema import Kind, label_key
+from debolt.core.tilt import Moments
 from debolt.rows import first_non_bit, holds_numbers, is_frame, read_rows
 from debolt.runtime.arrays import Array, choose
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments
 
 
 class Swaps(Lookup):

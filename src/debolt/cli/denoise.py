@@ -16,7 +16,7 @@ from debolt.cli.estimate import print_shares
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_rows
 from debolt.cli.printing import print_json
-from debolt.columns import Columns, Kind
+from debolt.core.schema import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
 from debolt.estimators.base import OWN_NOISE
 from debolt.files import numpy_files

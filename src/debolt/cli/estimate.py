@@ -7,7 +7,7 @@ import numpy as np
 from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
-from debolt.columns import in_brief
+from debolt.core.schema import in_brief
 from debolt.files.names import split_name
 from debolt.files.tables import fasta, formats
 from debolt.runtime import progress

@@ -9,7 +9,7 @@ from debolt.cli.denoisers import facts_of, saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, check_rows_output, keeping, write_rows
 from debolt.cli.printing import print_json, table_text
-from debolt.columns import in_brief
+from debolt.core.schema import in_brief
 from debolt.denoiser.estimator import Denoiser
 from debolt.denoiser.pictures import model_rows
 from debolt.files.archive import format_version

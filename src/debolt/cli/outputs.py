@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import Columns, Kind
+from debolt.core.schema import Columns, Kind
 from debolt.files import numpy_files, pictures
 from debolt.files.atomic import check_output, replacing
 from debolt.files.counts import Spelling, by_string, write_distribution

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import Columns
+from debolt.core.schema import Columns
 from debolt.denoiser.pooling import Quiz
 from debolt.estimators import BoltzmannMachine, Mixture
 from debolt.runtime import progress

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from debolt import batches
 from debolt.channels import Exact
-from debolt.columns import Kind
+from debolt.core import queries
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind
 from debolt.denoiser.choice import Choice
 from debolt.estimators import Mixture, ProbabilityTable
-from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, log_weights
 from debolt.priors.table import StringTable, all_strings
@@ -80,11 +80,11 @@ def distribution(prior: Any, data: Observations, own: bool, stream: Stream) -> t
             all_strings(bits) if bits <= MOST_LISTED_BITS else np.vstack([data.values, prior.sample(50_000, stream)])
         )
         listed = listed[distinct_rows(listed)[0]]
-        probabilities = np.exp(batches.likelihood(prior, Observations(listed, Exact(), data.states), stream).rows)
+        probabilities = np.exp(queries.likelihood(prior, Observations(listed, Exact(), data.states), stream).rows)
         if probabilities.sum() > 0.995:
             return _tidied(listed, probabilities, data.total)
     copies = np.ceil(data.counts * (_MOST_SHOTS / 2 / data.total)).astype(int)
-    draws = batches.posterior_draws(prior, replace(data, counts=copies).repeated(), stream, 1)[0]
+    draws = queries.posterior_draws(prior, replace(data, counts=copies).repeated(), stream, 1)[0]
     first, which = distinct_rows(draws)
     weights = np.repeat(data.counts / np.maximum(copies, 1), copies) / data.total
     return _tidied(draws[first], np.bincount(which, weights), data.total)
@@ -97,7 +97,7 @@ def contradiction(data: Observations, stream: Stream) -> str | None:
         return reason
     training, unseen = map(shots.loaded, np.array_split(stream.generator().permutation(len(shots))[:4000], 2))
     with progress.hidden():
-        posterior = batches.posterior(mixtures.of_size(training, 4, False, stream), unseen, stream)
+        posterior = queries.posterior(mixtures.of_size(training, 4, False, stream), unseen, stream)
     return shots.channel.contradiction(unseen.values, unseen.states, posterior)
 
 
@@ -107,7 +107,7 @@ def explains(prior: Any, data: Observations, stream: Stream) -> bool:
     first, which = distinct_rows(shots.values)
     counts = np.bincount(which)
     common = np.argsort(-counts)[:_CHECKED_STRINGS]
-    expected = len(shots) * np.exp(batches.likelihood(prior, shots.take(first[common]), stream, 0.01).rows)
+    expected = len(shots) * np.exp(queries.likelihood(prior, shots.take(first[common]), stream, 0.01).rows)
     simulated = shots.channel.draw(prior.sample(4 * len(shots), stream), shots.states, stream["noise"].generator())
     odd = [(rows.sum(axis=1) % 2).mean() for rows in (shots.values, simulated)]
     frequencies_agree = (np.abs(counts[common] - expected) < 3 * np.sqrt(expected) + 4).all()

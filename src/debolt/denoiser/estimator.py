@@ -12,11 +12,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import batches
 from debolt.analysis.remaining_error import ErrorRange
-from debolt.batches import Likelihood
 from debolt.channels import Gaussian
-from debolt.columns import Columns, in_brief, is_numbering, positions
+from debolt.core import queries
+from debolt.core.observations import Observations
+from debolt.core.queries import Likelihood
+from debolt.core.schema import Columns, in_brief, is_numbering, positions
+from debolt.core.tilt import Moments
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.fitting import SIMPLE, fit_rows
@@ -28,7 +30,6 @@ from debolt.files.counts import by_string
 from debolt.files.tables.astronomy import is_table
 from debolt.files.tables.base import DRAW
 from debolt.frames import is_foreign_frame, stacked
-from debolt.observations import Observations
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
 from debolt.rows import Rows, is_frame
@@ -41,7 +42,6 @@ from debolt.sources.conventions import spelt
 from debolt.sources.reading import Instructions, read_source
 from debolt.sources.returning import like_input
 from debolt.sources.source import Source
-from debolt.tilt import Moments
 
 
 @dataclass(frozen=True)
@@ -284,7 +284,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             for number in range(count):
                 with progress.hidden():
                     prior = self.model_.resampled(data, stream[number]) if own else self.model_.running_prior
-                    draw = batches.posterior_draws(prior, data, stream[number], 1)[0]
+                    draw = queries.posterior_draws(prior, data, stream[number], 1)[0]
                 draw = draw if source.unmeasured is None else np.where(source.unmeasured, data.values, draw)
                 yield rows.like_input(rows.settled(draw))
                 report(number + 1)

@@ -5,11 +5,11 @@ from typing import Any
 
 from sklearn.base import clone
 
+from debolt.core.observations import Observations
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.estimators import BoltzmannMachine, Mixture
-from debolt.observations import Observations
 from debolt.priors.recoded import recoded
 from debolt.runtime import progress
 from debolt.runtime.randomness import Stream

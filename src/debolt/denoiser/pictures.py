@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import Kind
+from debolt.core.schema import Kind
 from debolt.pictures.denoiser import PatchDenoiser, check_pictures
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures, windows
 from debolt.sources.source import Source

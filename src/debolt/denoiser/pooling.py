@@ -10,14 +10,14 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from debolt import batches
-from debolt.columns import Kind, columns_of
-from debolt.observations import Observations
+from debolt.core import queries
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind, columns_of
+from debolt.core.tilt import Moments
 from debolt.priors.pooled import Pool
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments
 from debolt.training import mixtures, regressions
 from debolt.training.folds import Folds
 
@@ -100,7 +100,7 @@ class Quiz:
         copies = data.loaded(np.tile(np.arange(len(data)), passes))
         hidden = (turns == np.arange(passes)[:, None, None]).reshape(copies.shape)
         with progress.hidden():
-            guesses = batches.posterior(
+            guesses = queries.posterior(
                 model, replace(copies, values=np.where(hidden, np.nan, copies.values)), self._stream, False
             )
         for kind, factor in tilt.factors.items():

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from debolt import batches
 from debolt.analysis.remaining_error import RemainingError
-from debolt.channels.base import Losses
-from debolt.columns import Kind
+from debolt.core import queries
+from debolt.core.channel import Losses
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments
 from debolt.denoiser.choice import name_of
 from debolt.denoiser.pooling import Pooling
 from debolt.estimators.safeguards import FarTail, Safeguards, as_observed
-from debolt.observations import Observations
 from debolt.priors.pooled import Pooled
 from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments
 from debolt.training import mixtures
 from debolt.training.folds import Folds
 
@@ -125,7 +125,7 @@ class RowDenoiser:
 
     def _by_model(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
         prior = self.safeguards.with_outliers(self.model.running_prior)
-        return batches.posteriors(prior, data, self.model.stream["denoise"], spread)
+        return queries.posteriors(prior, data, self.model.stream["denoise"], spread)
 
     def _by_fold(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
         if not self._priors:
@@ -140,7 +140,7 @@ class RowDenoiser:
             folds = np.where(self._keys[nearest] == keys, self._folds[nearest], -1)
             with progress.hidden():
                 parts = [
-                    batches.posterior(priors[at], block.take(folds == at), stream, spread) for at in np.unique(folds)
+                    queries.posterior(priors[at], block.take(folds == at), stream, spread) for at in np.unique(folds)
                 ]
             yield part, Moments.joined(parts).take(folds.argsort(kind="stable").argsort())
 
@@ -157,7 +157,7 @@ class RowDenoiser:
         def posterior(change: Any) -> Moments:
             with progress.hidden():
                 return Moments.joined(
-                    [batches.posterior(change(prior), data.take(own), stream) for prior, own in unseen]
+                    [queries.posterior(change(prior), data.take(own), stream) for prior, own in unseen]
                 )
 
         if not data.states.all() and (noisy := (reals := sample.tilt().reals).seen & ~reals.exact).any():

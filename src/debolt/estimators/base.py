@@ -14,15 +14,16 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from debolt import batches
-from debolt.batches import Likelihood
 from debolt.channels import Channel, Exact, Gaussian, as_channel
 from debolt.coding import observed, training_rows
-from debolt.columns import Columns, in_brief
+from debolt.core import queries
+from debolt.core.observations import Observations
+from debolt.core.queries import Likelihood
+from debolt.core.schema import Columns, in_brief
+from debolt.core.tilt import Moments
 from debolt.estimators import storage
 from debolt.estimators.safeguards import Safeguards
 from debolt.frames import to_pandas
-from debolt.observations import Observations
 from debolt.priors.pooled import Pool, Pooled
 from debolt.priors.recoded import inner_and_code, recoded
 from debolt.priors.tails import Fences, HeavyTailed
@@ -31,7 +32,6 @@ from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.tilt import Moments
 from debolt.training import codes
 from debolt.training.checkpoints import Checkpoint
 
@@ -131,7 +131,7 @@ class PriorEstimator(BaseEstimator, ABC):
         """Clean rows drawn given each observed row: (n_samples, rows, ...)."""
         (rows, data), count = self.observations(X, noise, errors), positive_integer(n_samples, "n_samples")
         with working(self):
-            draws = batches.posterior_draws(
+            draws = queries.posterior_draws(
                 self.running_prior, data, self._fresh_stream(random_state)["posterior"], count
             )
         draws = with_labels(rows.settled(draws), self.columns_.categories)
@@ -155,7 +155,7 @@ class PriorEstimator(BaseEstimator, ABC):
             noise = None
         rows, data = self.observations(X, noise, errors)
         with working(self):
-            result = batches.likelihood(self.running_prior, data, self.stream["score"], effort)
+            result = queries.likelihood(self.running_prior, data, self.stream["score"], effort)
         return result if rows.unseen is None else result.shifted(rows.unseen.sum(axis=1) * np.log(_UNSEEN))
 
     def score_samples(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
@@ -263,7 +263,7 @@ class PriorEstimator(BaseEstimator, ABC):
         if self.safeguards_ is not None:
             prior = self.safeguards_.with_outliers(prior)
         with working(self):
-            for rows, posterior in batches.posteriors(prior, data, self.stream["denoise"], spread):
+            for rows, posterior in queries.posteriors(prior, data, self.stream["denoise"], spread):
                 if self.safeguards_ is not None:
                     posterior = self.safeguards_.applied(posterior, data.loaded(rows))
                 yield rows, posterior

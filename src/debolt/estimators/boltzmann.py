@@ -11,13 +11,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.batches import in_batches, likelihood
 from debolt.channels import Channel, Distortion, Exact, as_channel
 from debolt.coding import training_rows
-from debolt.columns import Columns, positions
+from debolt.core.loop import Schedule, batches, take_steps
+from debolt.core.observations import Observations
+from debolt.core.queries import in_batches, likelihood
+from debolt.core.schema import Columns, positions
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.frames import to_pandas
-from debolt.observations import Observations
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_effort
 from debolt.priors.boltzmann.machine import Machine
@@ -31,7 +32,6 @@ from debolt.runtime.randomness import Stream, seed_from
 from debolt.training import codes, machines
 from debolt.training.checkpoints import Checkpoint
 from debolt.training.folds import Folds, is_ahead
-from debolt.training.loop import Schedule, batches, take_steps
 from debolt.training.validation import BLOW_UPS, Check, Split, validated_training
 
 _ONLINE_ROWS = 10_000  # What `partial_fit` sizes a machine for, since it can't know.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import Kind
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind
 from debolt.estimators.base import PriorEstimator, is_auto, is_diagonal, positive_integer
-from debolt.observations import Observations
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.recoded import inner_and_code, recoded
 from debolt.runtime.arrays import Array

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.columns import Kind, woven
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind, woven
+from debolt.core.tilt import Moments
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.arrays import Array
-from debolt.tilt import Moments
 
 _USUAL_OUTLIER_SHARE = 1e-4  # For a model that was never checked: only a cell about five deviations out is kept.
 _FEW_CELLS = 20  # A prior can't learn a tail from fewer cells than this.

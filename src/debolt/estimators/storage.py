@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from debolt import channels
-from debolt.columns import Columns
-from debolt.conventions import Conventions
+from debolt.core.conventions import Conventions
+from debolt.core.schema import Columns
 from debolt.estimators.safeguards import Safeguards
 from debolt.files.archive import read_archive, write_archive
 from debolt.priors import recoded

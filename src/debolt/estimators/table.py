@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from debolt.columns import Columns
+from debolt.core.observations import Observations
+from debolt.core.schema import Columns
 from debolt.estimators.base import PriorEstimator
-from debolt.observations import Observations
 from debolt.priors.table import StringTable
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream

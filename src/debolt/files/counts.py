@@ -11,7 +11,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from debolt.columns import in_brief
+from debolt.core.schema import in_brief
 from debolt.files.text import read_text
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array

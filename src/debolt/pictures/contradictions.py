@@ -10,12 +10,12 @@ import numpy as np
 from scipy import fft, ndimage
 
 from debolt.channels import Channel
-from debolt.columns import Kind, states_of
+from debolt.core.schema import Kind, states_of
+from debolt.core.tilt import Moments
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.impulses import is_detail
 from debolt.pictures.patches import windows
 from debolt.runtime.arrays import Array
-from debolt.tilt import Moments
 
 _SIDE = 8
 _MOST_BLOCKS = 40_000

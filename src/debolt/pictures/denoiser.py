@@ -14,11 +14,11 @@ from debolt.analysis.levels import NoiseLevel
 from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.coding import training_rows
-from debolt.columns import Columns, Kind, states_of
+from debolt.core.observations import Observations
+from debolt.core.schema import Columns, Kind, states_of
 from debolt.estimators import storage
 from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
 from debolt.estimators.mixture import Mixture
-from debolt.observations import Observations
 from debolt.pictures import overlaps, volumes
 from debolt.pictures.contradictions import against_flips, contradiction
 from debolt.pictures.levels import picture_noise_level

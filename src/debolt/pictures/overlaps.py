@@ -10,13 +10,13 @@ from scipy.special import expit, logit
 from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel, Gaussian
 from debolt.channels.gaussian import stein_losses
-from debolt.columns import Kind, places
+from debolt.core.schema import Kind, places
+from debolt.core.tilt import Moments
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import overlaid, tiles, windows
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments
 
 _CELLS_A_TILE = 2**21
 _PROBED_CELLS = 400_000

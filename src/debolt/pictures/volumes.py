@@ -9,7 +9,7 @@ from scipy import ndimage
 from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel
 from debolt.channels.gaussian import stein_losses
-from debolt.columns import Kind
+from debolt.core.schema import Kind
 from debolt.pictures import impulses, rounds
 from debolt.pictures.contradictions import contradiction
 from debolt.pictures.finding import few_photons, found_noise

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.columns import Kind, columns_of
-from debolt.priors.base import Wrapper
+from debolt.core.prior import Wrapper
+from debolt.core.schema import Kind, columns_of
+from debolt.core.tilt import Moments, Tilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.regression import Regression
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments, Tilt
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from debolt.columns import Kind
-from debolt.priors.base import Estimate, Wrapper
+from debolt.core.prior import Estimate, Wrapper
+from debolt.core.schema import Kind
+from debolt.core.tilt import BitTilt, CategoryTilt, Moments, Tilt
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
-from debolt.tilt import BitTilt, CategoryTilt, Moments, Tilt
 
 
 class Code(Protocol):

@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from debolt.columns import Kind
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments, Tilt
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments, Tilt
 
 _FURTHEST = 4.0  # standard deviations, past which a value says no more
 _CONSTANT = 10.0  # It is large, so that the intercepts are hardly penalised.

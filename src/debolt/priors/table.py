@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt.columns import Kind
+from debolt.core.schema import Kind
+from debolt.core.tilt import BitTilt, Moments
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import log_weights, tilted_means
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array
-from debolt.tilt import BitTilt, Moments
 
 
 @dataclass(frozen=True, eq=False)

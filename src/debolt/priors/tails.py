@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.priors.base import Estimate, Wrapper
-from debolt.privacy import FEWEST_ROWS, inner_rank
+from debolt.core.prior import Estimate, Wrapper
+from debolt.core.privacy import FEWEST_ROWS, inner_rank
+from debolt.core.tilt import Moments, RealTilt, Tilt, moments_by_group
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments, RealTilt, Tilt, moments_by_group
 
 _RANGES = 2  # A fence is this many of a column's ranges outside it, and this many of a cell's error bars beyond that.
 _ERROR_BARS = 6

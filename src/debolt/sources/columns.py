@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Confusion, Distortion, Gaussian
-from debolt.columns import MOST_LISTED, Columns, Kind, in_brief
+from debolt.core.schema import MOST_LISTED, Columns, Kind, in_brief
 from debolt.files.tables.base import Table, name_key
 from debolt.kinds import FEW_LEVELS, Tally, Told, could_be_codes, spelt_alike
 from debolt.runtime import progress

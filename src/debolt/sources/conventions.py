@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from debolt.columns import Columns
-from debolt.conventions import Conventions, Precision
+from debolt.core.conventions import Conventions, Precision
+from debolt.core.schema import Columns
 from debolt.files.tables.delimited import DelimitedTable
 from debolt.runtime.arrays import Array
 from debolt.sources.source import Source

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Gaussian
-from debolt.columns import Kind, in_brief
+from debolt.core.schema import Kind, in_brief
 from debolt.files.tables.base import Table, name_key
 from debolt.rows import read_rows
 from debolt.runtime import progress

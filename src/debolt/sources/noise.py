@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.analysis.levels import table_noise_level
 from debolt.channels import ByColumn, Channel, Confusion
-from debolt.columns import Columns, Kind, positions
+from debolt.core.schema import Columns, Kind, positions
 from debolt.files import numpy_files
 from debolt.files.counts import read_calibration
 from debolt.files.names import split_name

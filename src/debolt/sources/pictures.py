@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from debolt.channels import Channel, Gaussian
-from debolt.columns import Kind
+from debolt.core.schema import Kind
 from debolt.files import numpy_files, pictures, stand_ins
 from debolt.files.names import split_name
 from debolt.files.pictures import Picture

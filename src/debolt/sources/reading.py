@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
-from debolt.columns import Columns, Kind, in_brief, label_key
+from debolt.core.schema import Columns, Kind, in_brief, label_key
 from debolt.files import numpy_files, pictures, stand_ins
 from debolt.files.counts import Counts, counts_of, read_counts
 from debolt.files.names import split_name

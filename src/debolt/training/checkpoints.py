@@ -9,12 +9,12 @@ from typing import Any
 import joblib
 import numpy as np
 
+from debolt.core.loop import Learner
+from debolt.core.observations import Observations
 from debolt.files.archive import read_archive, write_archive
-from debolt.observations import Observations
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, flattened, scan, under
 from debolt.runtime.errors import InputError, WriteError
-from debolt.training.loop import Learner
 from debolt.training.validation import Validation
 
 

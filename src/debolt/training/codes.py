@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import xlogy
 
-from debolt.columns import MOST_CATEGORIES
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.schema import MOST_CATEGORIES
 from debolt.priors.recoded import Levels, OneHot
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream

@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from debolt.columns import Kind
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.schema import Kind
+from debolt.core.tilt import Tilt
 from debolt.priors.mixture.base import FiniteMixture, summed
-from debolt.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array, blocks
-from debolt.tilt import Tilt
 
 State = TypeVar("State")
 

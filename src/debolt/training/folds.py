@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.batches import likelihood
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.queries import likelihood
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, distinct_rows
 from debolt.runtime.randomness import Stream

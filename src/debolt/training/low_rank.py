@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from debolt.columns import Kind
+from debolt.core.schema import Kind
 from debolt.priors.mixture.low_rank import Flats, LowRankMixture
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, blocks

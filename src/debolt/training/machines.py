@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from debolt.observations import Observations
+from debolt.core.loop import FIRST_SHARPNESS
+from debolt.core.observations import Observations
+from debolt.core.privacy import FEWEST_ROWS
 from debolt.priors.boltzmann.learning import recipe as recipes
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.starts import MOST_STARTS, with_starts_if_needed
@@ -17,12 +19,10 @@ from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.gaussians import Gaussians
-from debolt.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
-from debolt.training.loop import FIRST_SHARPNESS
 from debolt.training.outliers import lone_rows, most_left_out
 from debolt.training.starts import MOST_CELLS, gaussian_start, some_rows, unit_shares
 

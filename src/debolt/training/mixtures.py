@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import Kind
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.schema import Kind
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.privacy import FEWEST_ROWS
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError

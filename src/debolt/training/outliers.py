@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import betaincinv
 
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.tilt import RealTilt
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array, blocks
-from debolt.tilt import RealTilt
 from debolt.training.starts import rounding_variances
 
 _MOST_ROWS = 5000  # In a larger group, a row would have to be over 30 standard deviations out.

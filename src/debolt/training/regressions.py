@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from debolt.columns import Kind
+from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.schema import Kind
+from debolt.core.tilt import Tilt
 from debolt.priors.regression import Regression
 from debolt.priors.tails import Bulk
-from debolt.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
-from debolt.tilt import Tilt
 from debolt.training.outliers import stretching
 from debolt.training.starts import unit_shares
 

@@ -8,9 +8,10 @@ from scipy import sparse
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit, softmax
 
-from debolt.columns import Kind
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind
+from debolt.core.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
 from debolt.kinds import Tally
-from debolt.observations import Observations
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.base import FiniteMixture
@@ -19,7 +20,6 @@ from debolt.priors.mixture.gaussians import Gaussians
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
 from debolt.training import em
 
 MOST_POOLED_ROWS = 5000

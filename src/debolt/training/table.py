@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
-from debolt.columns import Kind
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.schema import Kind
 from debolt.priors.mixture.base import weights_beyond
 from debolt.priors.table import Strings, StringTable, all_strings, string_log_weights
 from debolt.runtime import parallel, progress

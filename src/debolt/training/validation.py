@@ -16,13 +16,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.batches import likelihood
-from debolt.observations import Observations
+from debolt.core.loop import Learner, Schedule, batches, take_steps
+from debolt.core.observations import Observations
+from debolt.core.queries import likelihood
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.errors import DivergenceError
 from debolt.runtime.randomness import Stream
-from debolt.training.loop import Learner, Schedule, batches, take_steps
 
 BLOW_UPS = (FloatingPointError, np.linalg.LinAlgError, DivergenceError)
 

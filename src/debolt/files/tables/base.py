@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from debolt.columns import in_brief
+from debolt.core.schema import in_brief
 from debolt.files import stand_ins
 from debolt.files.tables import cells, editing
 from debolt.files.tables.column import Column, Reading, as_strings, is_string

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from debolt.columns import in_brief
+from debolt.core.schema import in_brief
 from debolt.files.tables import units
 from debolt.files.tables.base import Edits, Table
 from debolt.files.tables.column import is_string

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from debolt.privacy import FEWEST_ROWS
+from debolt.core.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array
 
 COUNT = 32

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt.columns import Kind, woven
-from debolt.priors.base import Estimate
+from debolt.core.prior import Estimate
+from debolt.core.schema import Kind, woven
+from debolt.core.tilt import Moments, RealTilt, Tilt, moments_by_group
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
@@ -24,7 +25,6 @@ from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.runtime.arrays import Array, blocks, like, to_numpy, under
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import RowStream, Stream
-from debolt.tilt import Moments, RealTilt, Tilt, moments_by_group
 
 _SWEEPS_FROM_A_START = 100
 _LEAST_MEAN = 1e-4  # The hot end of a ladder must be able to visit every state.

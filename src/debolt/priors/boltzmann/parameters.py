@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.columns import MOST_CATEGORIES
+from debolt.core.schema import MOST_CATEGORIES
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference

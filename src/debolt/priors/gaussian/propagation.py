@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from debolt.core.tilt import RealTilt
 from debolt.runtime.arrays import Array
-from debolt.tilt import RealTilt
 
 _ROUNDS = 6
 _SETTLED = 0.03  # The root mean square move of a row's means, in standard deviations, at which it stops.

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from debolt.core.tilt import RealTilt
 from debolt.priors.gaussian.solvers import solver_for
 from debolt.runtime.arrays import Array, like, namespace, to_numpy
 from debolt.runtime.parallel import matmul
-from debolt.tilt import RealTilt
 
 
 @dataclass(frozen=True)

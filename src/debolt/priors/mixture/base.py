@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import softmax
 
-from debolt.columns import Kind, places, woven
-from debolt.priors.base import Estimate
+from debolt.core.prior import Estimate
+from debolt.core.schema import Kind, places, woven
+from debolt.core.tilt import Moments, Tilt, moments_by_group
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, blocks, choose, flattened, under
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments, Tilt, moments_by_group
 
 
 class Given(Protocol):

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit, softmax
 
+from debolt.core.tilt import BitTilt, CategoryTilt, Moments
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, choose
 from debolt.runtime.compilation import kernel
-from debolt.tilt import BitTilt, CategoryTilt, Moments
 
 _MOST_CASES = 6
 _PSEUDO_COUNT = 0.1

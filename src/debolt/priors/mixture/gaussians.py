@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from debolt.core.tilt import Moments, RealTilt
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.shrinkage import clean_covariances, toward_sample
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
@@ -16,7 +17,6 @@ from debolt.priors.gaussian.solvers import cells_a_row, solver_for
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.priors.mixture.wiener import WienerFilters
 from debolt.runtime.arrays import Array, blocks
-from debolt.tilt import Moments, RealTilt
 
 _FAR = 40.0  # Nats under Gaussian tilts. Where tails are exponential, as for counts, that is about 9.
 

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from debolt.core.tilt import Moments, RealTilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, RealTilt
 
 _NEGLIGIBLE = 1e-7  # A component this unlikely for a row is skipped.
 

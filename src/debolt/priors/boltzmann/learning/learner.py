@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.learning import gradient, optimiser
 from debolt.priors.boltzmann.learning.chains import PersistentChains, RowChains
@@ -17,7 +18,6 @@ from debolt.priors.boltzmann.units import gaussian
 from debolt.runtime.arrays import Array, flattened, like, namespace, to_numpy, under
 from debolt.runtime.errors import finite
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Tilt
 
 _MEANS_RATE = 0.1
 _AVERAGED = 1 / 24  # About this share of the steps so far is in the running mean.

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from debolt.columns import Kind
+from debolt.core.schema import Kind
+from debolt.core.tilt import RealTilt, Tilt
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
-from debolt.tilt import RealTilt, Tilt
 
 FEWEST_STEPS = 300
 _LARGE = 250_000  # a sweep cost

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from debolt.priors.base import Estimate
+from debolt.core.prior import Estimate
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from debolt.priors.base import Estimate
+from debolt.core.prior import Estimate
 from debolt.priors.boltzmann.backends.base import PLAIN, Sampler
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import annealing, exact

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.columns import Kind
+from debolt.core.schema import Kind
+from debolt.core.tilt import Moments, Tilt
 from debolt.priors.boltzmann.layer import Layer
 from debolt.priors.boltzmann.network import CERTAIN
 from debolt.runtime.arrays import Array, like, namespace
-from debolt.tilt import Moments, Tilt
 
 
 @dataclass(frozen=True, eq=False)

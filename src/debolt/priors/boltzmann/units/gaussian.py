@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.network import Phase
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.runtime.arrays import Array, blocks, like, namespace, to_numpy
 from debolt.runtime.parallel import matmul, run
-from debolt.tilt import Tilt
 
 _BAND = 128
 

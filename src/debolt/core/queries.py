@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from debolt.observations import Observations
-from debolt.priors.base import Estimate, Prior
+from debolt.core.observations import Observations
+from debolt.core.prior import Estimate, Prior
+from debolt.core.tilt import Moments, Tilt
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import finite
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments, Tilt
 
 Answer = TypeVar("Answer")
 

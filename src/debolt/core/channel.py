@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from debolt.columns import Kind, aligned, states_of
+from debolt.core.schema import Kind, aligned, states_of
+from debolt.core.tilt import Moments, Tilt
 from debolt.rows import read_rows
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
-from debolt.tilt import Moments, Tilt
 
 FALSE_ALARMS = 0.002  # for each test of a noise against the data
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Moments, Tilt
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from debolt.channels import ByColumn, Channel, Exact
-from debolt.columns import places
+from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.schema import places
+from debolt.core.tilt import Tilt
 from debolt.priors.recoded import Code
 from debolt.priors.tails import Bulk, Fences
-from debolt.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array, Index, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Tilt
 
 _CELLS_A_SCAN = 2**20
 

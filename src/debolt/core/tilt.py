@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from debolt.columns import Kind, woven
+from debolt.core.schema import Kind, woven
 from debolt.runtime.arrays import Array, Index
 
 IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell, where infinity would give NaN.

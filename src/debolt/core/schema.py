@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.conventions import Conventions
+from debolt.core.conventions import Conventions
 from debolt.frames import to_pandas
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from debolt.observations import Observations
+from debolt.core.observations import Observations
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.tilt import Tilt
 
 FIRST_SHARPNESS = 4.0
 
