@@ -7,9 +7,9 @@ import re
 import numpy as np
 import pytest
 
-from debolt.files.alignments import formats
-from debolt.files.tables import fasta
-from debolt.files.tables.column import Reading
+from debolt.io.alignments import formats
+from debolt.io.tables import fasta
+from debolt.io.tables.column import Reading
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from debolt.files import numpy_files
-from debolt.files.counts import by_string, circuit_names, counts_of, read_counts, write_distributions
-from debolt.files.names import split_name
+from debolt.io.files import numpy_files
+from debolt.io.files.counts import by_string, circuit_names, counts_of, read_counts, write_distributions
+from debolt.io.files.names import split_name
 from debolt.runtime.errors import InputError
 
 SPELLINGS = {

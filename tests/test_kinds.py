@@ -25,7 +25,7 @@ from debolt import (
     load,
     rate_distortion,
 )
-from debolt.coding import training_rows
+from debolt.io.coding import training_rows
 from oracles import bits, entropy, flip_likelihood
 
 NOISE = {"colour": Flip(0.3), "owner": Flip(0.1, 0.2), "mass": Gaussian(1.0)}

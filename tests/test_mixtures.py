@@ -9,7 +9,7 @@ from sklearn.preprocessing import scale
 
 from conftest import clustered_bits, clustered_points
 from debolt import Denoiser, Flip, Gaussian, InputError, Mixture, ProbabilityTable
-from debolt.analysis.levels import table_noise_level
+from debolt.io.noise.level import table_noise_level
 from debolt.priors.mixture.wiener import WienerFilters
 from oracles import bits, flip_likelihood, gaussian_posterior
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from conftest import machine
 from debolt import InputError, load
-from debolt.files import archive
+from debolt.io.files import archive
 from oracles import Reference
 
 STORED = Path(__file__).parent / "models"

@@ -17,12 +17,12 @@ from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from test_pictures import error, noisy, scene
 
 from debolt import Denoiser
-from debolt.files.images.tiff_writing import for_measurements
-from debolt.files.pictures import as_bilevel, check_writable, read_picture, write_picture
+from debolt.io.images.image_files import as_bilevel, check_writable, read_picture, write_picture
+from debolt.io.images.no_data import mirrored_into
+from debolt.io.images.tiff_writing import for_measurements
+from debolt.io.sources.images import read_pictures
+from debolt.io.sources.source import Source
 from debolt.runtime.errors import InputError
-from debolt.sources.no_data import mirrored_into
-from debolt.sources.pictures import read_pictures
-from debolt.sources.source import Source
 
 CLEAN = scene(40, 48)
 GREY = noisy(CLEAN, 8).astype(np.uint8)

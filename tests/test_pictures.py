@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from scipy import integrate, ndimage, stats
 
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, PatchDenoiser
-from debolt.files.pictures import read_picture
+from debolt.io.images.image_files import read_picture
 from debolt.pictures import overlaps
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.levels import picture_noise_level

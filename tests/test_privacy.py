@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
 from debolt.core.observations import Observations
-from debolt.kinds import Tally, of_exact
+from debolt.io.column_kinds import Tally, of_exact
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.runtime.randomness import Stream
 from debolt.training import machines, mixtures, regressions

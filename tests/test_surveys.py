@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from debolt import Denoiser, Flip, Gaussian, InputError, estimate
-from debolt.sources.reading import Instructions, read_source
+from debolt.io.sources.reading import Instructions, read_source
 
 
 def survey(seed, rows=600):

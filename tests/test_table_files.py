@@ -22,11 +22,11 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from debolt import BoltzmannMachine, Denoiser, InputError, load
-from debolt.files.counts import counts_of
-from debolt.files.tables import formats
-from debolt.files.tables.column import Reading
-from debolt.files.tables.digits import rounded
-from debolt.sources.reading import Instructions, read_source
+from debolt.io.files.counts import counts_of
+from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.tables import formats
+from debolt.io.tables.column import Reading
+from debolt.io.tables.digits import rounded
 
 ROWS = (np.random.default_rng(0).normal(size=(30, 1)) * [1, 2, 3] + [5, 0, 9]).round(3)
 GAUSSIAN = ("--noise", "gaussian:0.1", "--prior", "gaussian")

@@ -17,8 +17,8 @@ import pytest
 from astropy.table import MaskedColumn, Table
 from pyarrow import parquet
 
-from debolt.files.tables import formats
-from debolt.files.tables.column import Reading
+from debolt.io.tables import formats
+from debolt.io.tables.column import Reading
 
 TEXT_FORMATS = ("csv", "tsv", "csv.gz")
 FORMATS = (*TEXT_FORMATS, "xlsx", "parquet", "fits", "ecsv")

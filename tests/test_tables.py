@@ -14,10 +14,10 @@ from pyarrow import parquet
 from conftest import clustered_points
 from debolt import InputError
 from debolt.channels import as_channel
-from debolt.files import stand_ins
-from debolt.files.tables import formats
-from debolt.files.tables.column import Reading
-from debolt.sources.reading import Instructions, read_source
+from debolt.io import missing_codes
+from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.tables import formats
+from debolt.io.tables.column import Reading
 
 NUMBERS = [[1.5, -2], [np.nan, 1000.25], [0.125, 4]]
 BITS = [[1, 0], [np.nan, 1], [0, 0]]
@@ -225,7 +225,7 @@ def test_a_subject_may_be_a_category(tmp_path):
 def test_only_an_isolated_value_is_refused_as_a_code(counts, code):
     values = np.repeat([*counts], [*counts.values()]).astype(float)
     with pytest.raises(InputError, match=f"blank={code}\\.") if code else contextlib.nullcontext():
-        stand_ins.check_column(values, str)
+        missing_codes.check_column(values, str)
 
 
 def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):

@@ -17,8 +17,8 @@ from astropy.io import fits
 from astropy.table import MaskedColumn, Table
 from pyarrow import parquet
 
-from debolt.files.tables import formats, units
-from debolt.files.tables.column import Reading
+from debolt.io.tables import formats, units
+from debolt.io.tables.column import Reading
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 

@@ -14,8 +14,8 @@ import pytest
 from openpyxl.worksheet.table import Table
 from python_calamine import CalamineWorkbook
 
-from debolt.files.tables import formats, workbook
-from debolt.files.tables.column import Reading
+from debolt.io.tables import formats, workbook
+from debolt.io.tables.column import Reading
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.optimize import brentq
 
 from debolt.channels import DISTORTIONS, Distortion, as_channel
-from debolt.coding import observed, training_rows
 from debolt.core.channel import checked_beta
 from debolt.core.observations import Observations
 from debolt.core.queries import likelihood, posteriors
 from debolt.core.schema import Kind
 from debolt.core.tilt import Moments
 from debolt.estimators import ESTIMATORS
-from debolt.rows import read_like
+from debolt.io.coding import observed, training_rows
+from debolt.io.rows import read_like
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError

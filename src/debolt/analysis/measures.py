@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.rows import read_alike
+from debolt.io.rows import read_alike
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 

@@ -14,14 +14,14 @@ from debolt.analysis.curves import slope_for
 from debolt.analysis.excess import excess_by_column, excess_covariance
 from debolt.analysis.measures import frechet_distance
 from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel
-from debolt.coding import observed
 from debolt.core.channel import checked_beta, numbers
 from debolt.core.observations import Observations
 from debolt.core.queries import likelihood
 from debolt.core.tilt import Moments
 from debolt.estimators.base import PriorEstimator, is_auto, positive_integer, working
 from debolt.estimators.boltzmann import BoltzmannMachine
-from debolt.rows import Rows, with_labels
+from debolt.io.coding import observed
+from debolt.io.rows import Rows, with_labels
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul

@@ -14,13 +14,13 @@ from scipy import optimize, special
 
 from debolt.analysis import logistic
 from debolt.channels import ByColumn, Channel, as_channel
-from debolt.coding import observed, training_rows
 from debolt.core.channel import FALSE_ALARMS, numbers
 from debolt.core.observations import Observations
 from debolt.core.schema import Columns, in_rows
-from debolt.files import stand_ins
-from debolt.frames import to_pandas
-from debolt.rows import Rows, holds_numbers, is_frame, read_rows
+from debolt.io import missing_codes
+from debolt.io.coding import observed, training_rows
+from debolt.io.frames import to_pandas
+from debolt.io.rows import Rows, holds_numbers, is_frame, read_rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -202,7 +202,7 @@ def _coefficients(data: Observations, on: Any, index: Any, groups: dict[Any, Any
 
 
 def _blanked(X: Any, blank: Any) -> Any:
-    stand_in = partial(stand_ins.blanked, blanks=stand_ins.as_texts(blank))
+    stand_in = partial(missing_codes.blanked, blanks=missing_codes.as_texts(blank))
     if not is_frame(X):
         return stand_in(read_rows(X).values)
     if isinstance(blank, str) and blank == "none":

@@ -6,7 +6,7 @@ from debolt.channels.lookup import looked_up
 from debolt.core.channel import Channel
 from debolt.core.schema import Kind
 from debolt.core.tilt import BitTilt, RealTilt, Tilt
-from debolt.rows import first_non_bit
+from debolt.io.rows import first_non_bit
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

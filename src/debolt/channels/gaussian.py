@@ -10,7 +10,7 @@ from scipy.special import chdtr, ndtri
 from debolt.channels.density import Density
 from debolt.core.channel import FALSE_ALARMS, Losses, numbers, span
 from debolt.core.tilt import Moments, RealTilt
-from debolt.rows import LARGEST_VALUE
+from debolt.io.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array, scan
 from debolt.runtime.errors import InputError
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from debolt.channels.density import Density
 from debolt.core.channel import per_column, span
-from debolt.rows import LARGEST_VALUE
+from debolt.io.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from debolt.core.channel import Channel
 from debolt.core.tilt import BitTilt, CategoryTilt, Tilt
-from debolt.rows import first_non_bit
+from debolt.io.rows import first_non_bit
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

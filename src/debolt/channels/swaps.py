@@ -10,7 +10,7 @@ from debolt.channels.lookup import Lookup
 from debolt.core.channel import FALSE_ALARMS, Losses
 from debolt.core.schema import Kind, label_key
 from debolt.core.tilt import Moments
-from debolt.rows import first_non_bit, holds_numbers, is_frame, read_rows
+from debolt.io.rows import first_non_bit, holds_numbers, is_frame, read_rows
 from debolt.runtime.arrays import Array, choose
 from debolt.runtime.errors import InputError
 

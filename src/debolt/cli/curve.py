@@ -8,12 +8,12 @@ from debolt.analysis.curves import Curve, rate_distortion
 from debolt.channels import DISTORTIONS, as_channel
 from debolt.cli.options import DataOptions, ModelOptions, listed
 from debolt.cli.printing import json_text, print_table
-from debolt.files.atomic import check_output, replacing
-from debolt.files.tables import formats
-from debolt.files.tables.column import as_array
+from debolt.io.files.atomic import check_output, replacing
+from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.tables import formats
+from debolt.io.tables.column import as_array
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
-from debolt.sources.reading import Instructions, read_source
 
 
 def run(

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from debolt import plots
 from debolt.channels import Gaussian
 from debolt.estimators.boltzmann import BoltzmannMachine
-from debolt.files.atomic import check_output, replacing
+from debolt.io.files.atomic import check_output, replacing
 
 _NOISE = Gaussian(4.0)
 _SHOWN = 20

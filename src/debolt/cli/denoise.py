@@ -10,7 +10,7 @@ import numpy as np
 
 from debolt.analysis.remaining_error import ErrorRange
 from debolt.analysis.shares import estimate
-from debolt.cli import picture_files
+from debolt.cli import image_outputs
 from debolt.cli.denoisers import new_denoiser, saved_denoiser, summary
 from debolt.cli.estimate import print_shares
 from debolt.cli.options import DataOptions, ModelOptions
@@ -19,17 +19,17 @@ from debolt.cli.printing import print_json
 from debolt.core.schema import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
 from debolt.estimators.base import OWN_NOISE
-from debolt.files import numpy_files
-from debolt.files.atomic import check_output, replacing
-from debolt.files.counts import circuit_names, write_distribution, write_distributions
-from debolt.files.names import split_name
-from debolt.files.tables import fasta, formats
-from debolt.files.tables.base import DRAW
-from debolt.files.tables.fasta import FastaTable
-from debolt.rows import Rows
+from debolt.io.files import numpy_files
+from debolt.io.files.atomic import check_output, replacing
+from debolt.io.files.counts import circuit_names, write_distribution, write_distributions
+from debolt.io.files.names import split_name
+from debolt.io.rows import Rows
+from debolt.io.sources.source import Source
+from debolt.io.tables import fasta, formats
+from debolt.io.tables.base import DRAW
+from debolt.io.tables.fasta import FastaTable
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
-from debolt.sources.source import Source
 
 _MOST_SHARES = 30
 _MOST_SUMMARISED = 10**6  # cells
@@ -103,7 +103,7 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
             f"Say what the noise is with --noise{example}."
         )
     if source.pictures:
-        picture_files.check_outputs(source, request.outputs)
+        image_outputs.check_outputs(source, request.outputs)
     else:
         _check_outputs(source, request)
     return denoiser, source
@@ -182,7 +182,7 @@ def _write(
     """Beside `spreads`, a table's other numbers are left out, so that none is taken for one."""
     table = source.table
     if source.pictures:
-        picture_files.write(source, path, values, measurements=not denoised)
+        image_outputs.write(source, path, values, measurements=not denoised)
     elif table is not None and _keeps_table(source, path):
         edits = table.edits(source.columns, values, bits, denoised, formats.is_for_people(path))
         formats.write(path, table, edits | (table.emptied(source.columns) if spreads else {}), alone=spreads)

@@ -8,10 +8,10 @@ from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
 from debolt.core.schema import in_brief
-from debolt.files.names import split_name
-from debolt.files.tables import fasta, formats
+from debolt.io.files.names import split_name
+from debolt.io.sources.reading import Instructions, numbered_columns, read_source
+from debolt.io.tables import fasta, formats
 from debolt.runtime import progress
-from debolt.sources.reading import Instructions, numbered_columns, read_source
 
 
 @dataclass(frozen=True)

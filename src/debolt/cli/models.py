@@ -12,13 +12,13 @@ from debolt.cli.printing import print_json, table_text
 from debolt.core.schema import in_brief
 from debolt.denoiser.estimator import Denoiser
 from debolt.denoiser.pictures import model_rows
-from debolt.files.archive import format_version
-from debolt.files.atomic import check_output, replacing
-from debolt.files.tables import formats
+from debolt.io.files.archive import format_version
+from debolt.io.files.atomic import check_output, replacing
+from debolt.io.sources.noise import noise_of_model
+from debolt.io.tables import formats
 from debolt.pictures.denoiser import PatchDenoiser
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
-from debolt.sources.noise import noise_of_model
 
 
 def run_denoise_model(

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from debolt.core.schema import Columns, Kind
-from debolt.files import numpy_files, pictures
-from debolt.files.atomic import check_output, replacing
-from debolt.files.counts import Spelling, by_string, write_distribution
-from debolt.files.tables import fasta, formats
-from debolt.files.tables.base import each_column
-from debolt.files.tables.column import as_array
-from debolt.files.tables.digits import rounded
-from debolt.files.text import suffix_of
+from debolt.io.files import numpy_files
+from debolt.io.files.atomic import check_output, replacing
+from debolt.io.files.counts import Spelling, by_string, write_distribution
+from debolt.io.files.text import suffix_of
+from debolt.io.images import image_files
+from debolt.io.tables import fasta, formats
+from debolt.io.tables.base import each_column
+from debolt.io.tables.column import as_array
+from debolt.io.tables.digits import rounded
 from debolt.runtime.arrays import Array, distinct_rows
 from debolt.runtime.errors import DeboltError, InputError
 
-_DATA_SUFFIXES = (*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, *pictures.SUFFIXES, ".json")
+_DATA_SUFFIXES = (*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, *image_files.SUFFIXES, ".json")
 
 
 def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
@@ -47,7 +48,7 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> N
         raise InputError(f"{path} would hold sequences, and these rows aren't all single letters")
     if suffix == ".json" and (columns.kinds != {Kind.BITS} or columns.categories):
         raise InputError(f"{path} would hold counts of bit strings, and these rows aren't bits")
-    if suffix in pictures.SUFFIXES:
+    if suffix in image_files.SUFFIXES:
         from debolt.plots import picture_shape
 
         picture_shape(columns.shape)
@@ -66,7 +67,7 @@ def write_rows(
     with replacing(path) as draft:
         if suffix in numpy_files.SUFFIXES:
             numpy_files.write_array(draft, np.asarray(rows), part or "rows")
-        elif suffix in pictures.SUFFIXES:
+        elif suffix in image_files.SUFFIXES:
             from debolt.plots import draw_grid
 
             draw_grid(draft, np.asarray(rows))

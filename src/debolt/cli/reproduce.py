@@ -8,7 +8,7 @@ from debolt.cli.models import choice_text
 from debolt.cli.printing import json_text, table_text
 from debolt.experiments import faces as face_sets
 from debolt.experiments import talk
-from debolt.files.atomic import check_output, replacing
+from debolt.io.files.atomic import check_output, replacing
 
 
 def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int) -> None:

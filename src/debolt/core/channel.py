@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from debolt.core.schema import Kind, aligned, states_of
 from debolt.core.tilt import Moments, Tilt
-from debolt.rows import read_rows
+from debolt.io.rows import read_rows
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from debolt.core.conventions import Conventions
-from debolt.frames import to_pandas
+from debolt.io.frames import to_pandas
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 

@@ -26,22 +26,22 @@ from debolt.denoiser.pictures import model_rows, wants_patches
 from debolt.denoiser.rows import Assessment, RowDenoiser
 from debolt.estimators import ESTIMATORS, BoltzmannMachine
 from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_integer, working
-from debolt.files.counts import by_string
-from debolt.files.tables.astronomy import is_table
-from debolt.files.tables.base import DRAW
-from debolt.frames import is_foreign_frame, stacked
+from debolt.io.files.counts import by_string
+from debolt.io.frames import is_foreign_frame, stacked
+from debolt.io.rows import Rows, is_frame
+from debolt.io.sources.conventions import spelt
+from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.sources.returning import like_input
+from debolt.io.sources.source import Source
+from debolt.io.tables.astronomy import is_table
+from debolt.io.tables.base import DRAW
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
-from debolt.rows import Rows, is_frame
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.sources.conventions import spelt
-from debolt.sources.reading import Instructions, read_source
-from debolt.sources.returning import like_input
-from debolt.sources.source import Source
 
 
 @dataclass(frozen=True)

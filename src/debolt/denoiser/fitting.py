@@ -10,11 +10,11 @@ from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.estimators import BoltzmannMachine, Mixture
+from debolt.io.sources.conventions import conventions_of
+from debolt.io.sources.source import Source
 from debolt.priors.recoded import recoded
 from debolt.runtime import progress
 from debolt.runtime.randomness import Stream
-from debolt.sources.conventions import conventions_of
-from debolt.sources.source import Source
 from debolt.training import codes, mixtures
 from debolt.training.folds import Folds
 

@@ -15,7 +15,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from debolt.channels import Channel, Exact, Gaussian, as_channel
-from debolt.coding import observed, training_rows
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
@@ -23,11 +22,12 @@ from debolt.core.schema import Columns, in_brief
 from debolt.core.tilt import Moments
 from debolt.estimators import storage
 from debolt.estimators.safeguards import Safeguards
-from debolt.frames import to_pandas
+from debolt.io.coding import observed, training_rows
+from debolt.io.frames import to_pandas
+from debolt.io.rows import Rows, as_frame, read_like, with_labels
 from debolt.priors.pooled import Pool, Pooled
 from debolt.priors.recoded import inner_and_code, recoded
 from debolt.priors.tails import Fences, HeavyTailed
-from debolt.rows import Rows, as_frame, read_like, with_labels
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError, finite

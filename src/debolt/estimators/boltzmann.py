@@ -12,19 +12,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from sklearn.utils.validation import check_is_fitted
 
 from debolt.channels import Channel, Distortion, Exact, as_channel
-from debolt.coding import training_rows
 from debolt.core.loop import Schedule, batches, take_steps
 from debolt.core.observations import Observations
 from debolt.core.queries import in_batches, likelihood
 from debolt.core.schema import Columns, positions
 from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
-from debolt.frames import to_pandas
+from debolt.io.coding import training_rows
+from debolt.io.frames import to_pandas
+from debolt.io.rows import is_frame, read_alike
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_effort
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
 from debolt.priors.recoded import Code, inner_and_code, recoded
-from debolt.rows import is_frame, read_alike
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError, finite

@@ -11,7 +11,7 @@ from debolt import channels
 from debolt.core.conventions import Conventions
 from debolt.core.schema import Columns
 from debolt.estimators.safeguards import Safeguards
-from debolt.files.archive import read_archive, write_archive
+from debolt.io.files.archive import read_archive, write_archive
 from debolt.priors import recoded
 from debolt.priors.pooled import Pool
 from debolt.priors.tails import Fences

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from sklearn import datasets
 
-from debolt.files.numpy_files import read_array
+from debolt.io.files.numpy_files import read_array
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import option

@@ -10,20 +10,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.analysis.levels import NoiseLevel
 from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel, Gaussian, as_channel
-from debolt.coding import training_rows
 from debolt.core.observations import Observations
 from debolt.core.schema import Columns, Kind, states_of
 from debolt.estimators import storage
 from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
 from debolt.estimators.mixture import Mixture
+from debolt.io.coding import training_rows
+from debolt.io.noise.level import NoiseLevel
+from debolt.io.rows import first_non_bit
 from debolt.pictures import overlaps, volumes
 from debolt.pictures.contradictions import against_flips, contradiction
 from debolt.pictures.levels import picture_noise_level
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
-from debolt.rows import first_non_bit
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from debolt.analysis.levels import CANT_TELL, NoiseLevel
+from debolt.io.noise.level import CANT_TELL, NoiseLevel
 from debolt.pictures.clipping import Clipping
 from debolt.pictures.patches import PatchPool, as_pictures
 from debolt.runtime.arrays import Array

@@ -11,7 +11,7 @@ import numpy as np
 
 from debolt.core.loop import Learner
 from debolt.core.observations import Observations
-from debolt.files.archive import read_archive, write_archive
+from debolt.io.files.archive import read_archive, write_archive
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, flattened, scan, under
 from debolt.runtime.errors import InputError, WriteError

@@ -11,7 +11,7 @@ from scipy.special import expit, logit, softmax
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
 from debolt.core.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
-from debolt.kinds import Tally
+from debolt.io.column_kinds import Tally
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.base import FiniteMixture

@@ -1,0 +1,147 @@
+"""Where denoised image files go: one file for one, and a folder for a folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from debolt.cli.outputs import write_rows
+from debolt.io.files import numpy_files
+from debolt.io.files.atomic import check_output, replacing
+from debolt.io.images import image_files, no_data, tiff_writing
+from debolt.io.images.image_files import Picture
+from debolt.io.images.metadata import Metadata
+from debolt.io.sources.source import Source
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+
+_FEW_LEVELS = 16  # In a result that spans fewer, rounding errors are a visible share of the signal.
+
+
+def check_outputs(source: Source, outputs: list[Path]) -> None:
+    """Refuse, before any work, outputs that can't be written or that would lose some of an image."""
+    for out in outputs:
+        if out.suffix.lower() in numpy_files.SUFFIXES:
+            check_output(out, source.inputs)
+            source.check_one_size()
+        elif source.path.is_dir():
+            _check_folder(source, out)
+        elif out.suffix.lower() in image_files.SUFFIXES:
+            check_output(out, source.inputs)
+            image_files.check_writable(out, source.pictures[source.path])
+        else:
+            raise InputError(
+                f"an image can be written as {', '.join(image_files.SUFFIXES)}, .npy or .npz, but not as {out}"
+            )
+
+
+def write(source: Source, out: Path, results: Sequence[Array], measurements: bool) -> None:
+    """Write a result for each of the source's images, and note what the outputs lack that the inputs had.
+
+    `measurements` are standard deviations or probabilities. TIFF keeps them as floats, and the rest as grey levels.
+    """
+    if out.suffix.lower() in numpy_files.SUFFIXES:
+        _write_array(source, out, results, measurements)
+        return
+    if source.path.is_dir():
+        out.mkdir(exist_ok=True)
+    targets_by_loss = defaultdict(list)
+    for (file, picture), result in zip(source.pictures.items(), results, strict=True):
+        target = out
+        if source.path.is_dir():
+            target = _name_in_folder(out, file, picture)
+        values = result.reshape(picture.pixels.shape)
+        if measurements:
+            _write_measurements(target, picture, values)
+            continue
+        lost = _write_image(target, picture, values)
+        if lost:
+            targets_by_loss[", ".join(lost)].append(target)
+    for loss, targets in targets_by_loss.items():
+        others = f" and {len(targets) - 1:,} more" if len(targets) > 1 else ""
+        progress.note(f"Not kept in {targets[0]}{others}: {loss}.")
+
+
+def _check_folder(source: Source, out: Path) -> None:
+    if (out.exists() and not out.is_dir()) or out.suffix.lower() in image_files.SUFFIXES:
+        raise InputError(f"a folder of images gives a folder, or .npy, and {out} is named like a file")
+    if not out.exists():
+        check_output(out, source.inputs)
+        return
+    for file, picture in source.pictures.items():
+        check_output(_name_in_folder(out, file, picture), source.inputs)
+
+
+def _name_in_folder(folder: Path, file: Path, picture: Picture) -> Path:
+    """Keep a file's name, but add .tif if its format can't be written or would lose some of the image."""
+    as_tiff = folder / f"{file.name}.tif"
+    if file.suffix.lower() not in image_files.SUFFIXES:
+        return as_tiff
+    try:
+        image_files.check_writable(file, picture)
+    except InputError:
+        return as_tiff
+    return folder / file.name
+
+
+def _write_array(source: Source, out: Path, results: Sequence[Array], measurements: bool) -> None:
+    images = []
+    for picture, result in zip(source.pictures.values(), results, strict=True):
+        images.append(no_data.restored(picture, result.reshape(picture.pixels.shape), measurements))
+    array = np.stack(images) if source.path.is_dir() else images[0]
+    if array.shape[-1] == 1:
+        array = array[..., 0]
+    write_rows(out, array)
+    if not measurements:
+        _note_array_losses(source, out)
+
+
+def _note_array_losses(source: Source, out: Path) -> None:
+    lost = []
+    for picture in source.pictures.values():
+        if picture.alpha is not None:
+            lost.append("alpha")
+        lost += picture.metadata.lost_in("NumPy", [])
+    if lost:
+        progress.note(f"Not kept in {out}: {', '.join(dict.fromkeys(lost))}.")
+
+
+def _write_image(target: Path, picture: Picture, values: Array) -> list[str]:
+    if image_files.is_tiff_name(target) and _is_too_faint(picture, values):
+        progress.note(f"{target} holds floats, since whole numbers would round away much of its light.")
+        picture = tiff_writing.as_floats(picture)
+    with replacing(target) as draft:
+        return image_files.write_picture(draft, picture, values)
+
+
+def _write_measurements(target: Path, picture: Picture, values: Array) -> None:
+    """Write a measurement of each pixel, without the metadata that would change how its values are shown."""
+    if image_files.is_tiff_name(target):
+        like = tiff_writing.for_measurements(picture)
+    elif picture.pixels.dtype == bool:
+        like = Picture(np.zeros(values.shape, np.uint8), no_data=picture.no_data)
+        values = 255 * values
+    else:
+        like = Picture(
+            np.zeros_like(picture.pixels),
+            picture.alpha,
+            Metadata(dpi=picture.metadata.dpi),
+            picture.max_value,
+            picture.is_cmyk,
+            no_data=picture.no_data,
+        )
+    with replacing(target) as draft:
+        image_files.write_picture(draft, like, values)
+
+
+def _is_too_faint(picture: Picture, values: Array) -> bool:
+    """Tell whether a grey image uses so few of its levels that rounding would undo much of the denoising."""
+    return (
+        (picture.white or 0) >= 255
+        and picture.alpha is None
+        and picture.pixels.shape[-1] != 3
+        and np.ptp(values) < _FEW_LEVELS
+        and bool((values % 1).any())
+    )

@@ -1,0 +1,252 @@
+"""Image files: any still image that Pillow opens, and TIFF stacks, read and written in their own depth and units."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from debolt.io.images import avif, jpeg, jpeg2000, netpbm, pillow, png, tiff_reading, tiff_writing
+from debolt.io.images.orientation import upright
+from debolt.io.images.stored_image import MAX_PIXELS, Picture, TwoTones, check_size
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class _Format:
+    """What a format other than TIFF can hold, and its writer, which returns the names of what it had to leave out.
+
+    `whites` lists the values that white can have, in rising order.
+    """
+
+    write: Callable[[Path, Picture], list[str]]
+    whites: Sequence[int] = (255,)
+    holds_binary: bool = False
+    holds_alpha: bool = False
+    max_side: int = 2**31 - 1
+
+
+_PNG = _Format(png.write, (255, 65535), holds_binary=True, holds_alpha=True)
+_JPEG = _Format(jpeg.write, max_side=65500)
+_GIF = _Format(pillow.write_gif, holds_binary=True, holds_alpha=True, max_side=65535)
+_FORMATS = {
+    ".png": _PNG,
+    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), _JPEG),
+    ".webp": _Format(pillow.write_webp, holds_alpha=True, max_side=16383),
+    ".avif": _Format(avif.write, (255, 1023, 4095), holds_alpha=True, max_side=32768),
+    ".jp2": _Format(jpeg2000.write, [2**bits - 1 for bits in range(1, 17)], holds_alpha=True),
+    ".bmp": _Format(pillow.write_bmp, holds_binary=True),
+    ".tga": _Format(pillow.write_tga, holds_binary=True, holds_alpha=True, max_side=65535),
+    ".gif": _GIF,
+    **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), _Format(netpbm.write, range(1, 65536), holds_binary=True)),
+}
+_PNG_GREY_WHITES = (3, 15)  # Grey with no alpha can also have 2 or 4 bits.
+SUFFIXES = (*_FORMATS, *tiff_writing.SUFFIXES)
+
+# By Pillow's name for the format. It reads the others unaided.
+_READERS = {
+    "PNG": png.read,
+    "JPEG": jpeg.read,
+    "MPO": jpeg.read,
+    "AVIF": avif.read,
+    "JPEG2000": jpeg2000.read,
+    "PPM": netpbm.read,
+}
+_NOT_IMAGES = ("BUFR", "EPS", "FITS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow gives EPS to another program to run.
+_STILLS_WITH_FRAMES = ("MPO", "PSD")  # Their other frames are previews or layers.
+
+
+def is_picture(path: Path) -> bool:
+    """Tell whether a file's extension is that of an image which can be read."""
+    suffix = path.suffix.lower()
+    return suffix in SUFFIXES or Image.registered_extensions().get(suffix) in _pillow_formats()
+
+
+def is_tiff_name(path: Path) -> bool:
+    """Tell whether a file would be written as a TIFF, which holds any image."""
+    return path.suffix.lower() in tiff_writing.SUFFIXES
+
+
+def read_picture(path: Path) -> Picture:
+    """Read an image file, whatever its extension says, and turn it upright."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            picture = _decode(path)
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit") from None
+    except Exception as error:  # Each decoder has its own errors, and documents few of them.
+        raise InputError(f"{path} is damaged, or isn't an image ({error})") from None
+    return upright(picture)
+
+
+def as_bilevel(picture: Picture, path: Path) -> Picture:
+    """Return an image of at most two tones with pixels of bool, in which the darker tone is False."""
+    pixels = picture.pixels
+    if pixels.dtype == bool:
+        return picture
+    is_outside: Array = np.zeros((*pixels.shape[:-1], 1), bool)
+    if picture.no_data is not None:
+        is_outside = np.all(picture.no_data, axis=-1, keepdims=True)
+    tones = _extreme_tones(pixels[~is_outside[..., 0]], picture.white or 1)
+    is_dark = (pixels == tones[0]).all(axis=-1, keepdims=True)
+    is_light = (pixels == tones[1]).all(axis=-1, keepdims=True)
+    if not (is_dark | is_light | is_outside).all():
+        raise InputError(
+            f"{path} has more than two tones, so it isn't binary. Threshold it yourself, or use Gaussian noise."
+        )
+    no_data = None if picture.no_data is None else is_outside
+    return replace(picture, pixels=is_light, two_tones=TwoTones(tones, picture), no_data=no_data)
+
+
+def check_writable(path: Path, picture: Picture) -> None:
+    """Refuse a format that would lose the image's depth, alpha, channels or slices."""
+    if is_tiff_name(path):
+        return
+    suffix = path.suffix.lower()
+    if picture.two_tones is not None:
+        picture = picture.two_tones.stored
+    lost = _what_is_lost(_FORMATS[suffix], picture)
+    if lost is not None:
+        raise InputError(f"{suffix} can't hold this image's {lost}, so {path} would lose some of it: use TIFF")
+
+
+def write_picture(path: Path, like: Picture, values: Array) -> list[str]:
+    """Write new values for an image's pixels, stored as those were.
+
+    Parameters
+    ----------
+    path : Path
+        Its extension chooses the format, which must have passed `check_writable`.
+    like : Picture
+    values : ndarray
+        In the shape and the units of ``like.pixels``.
+
+    Returns
+    -------
+    list of str
+        Names for what the input had and the output lacks.
+    """
+    picture = _with_values(like, values)
+    if is_tiff_name(path):
+        lost = tiff_writing.write(path, picture)
+        return list(dict.fromkeys(lost))
+    image_format = _FORMATS[path.suffix.lower()]
+    white = _white_in(image_format, picture)
+    lost = image_format.write(path, _for_display(picture, white))
+    if white != picture.white:
+        lost.append(f"the units (white is {white}, and was {picture.white})")
+    return list(dict.fromkeys(lost))
+
+
+def _pillow_formats() -> list[str]:
+    Image.init()
+    return [name for name in Image.ID if name not in _NOT_IMAGES]
+
+
+def _decode(path: Path) -> Picture:
+    if tiff_reading.is_tiff(path):
+        return tiff_reading.read(path)
+    # Some formats have no signature, so the commonest are tried before those.
+    with Image.open(path, formats=["PNG", "JPEG", *_pillow_formats()]) as image:
+        check_size(path, image.height * image.width)
+        if getattr(image, "is_animated", False) and image.format not in _STILLS_WITH_FRAMES:
+            raise InputError(f"{path} is an animation: save its frames as a TIFF stack, or each to its own file")
+        read = _READERS.get(image.format or "", pillow.read)
+        return read(image, path)
+
+
+def _extreme_tones(colours: Array, white: int) -> Array:
+    """Return the darkest and the lightest of some colours. If those are the same, black or white is the other."""
+    if not len(colours):
+        colours = np.zeros((1, colours.shape[1]), colours.dtype)
+    brightness = colours.sum(axis=1)
+    tones = colours[[brightness.argmin(), brightness.argmax()]]
+    if not tones.any():
+        tones[1] = white
+    elif (tones[0] == tones[1]).all():
+        tones[0] = 0
+    return tones
+
+
+def _what_is_lost(image_format: _Format, picture: Picture) -> str | None:
+    pixels = picture.pixels
+    n_channels = pixels.shape[-1]
+    white = picture.white or 1
+    if pixels.ndim > 3:
+        return "slices"
+    if n_channels not in (1, 3) and not (n_channels == 4 and picture.is_cmyk and image_format is _JPEG):
+        return f"{n_channels} channels"
+    if pixels.dtype.kind in "if" or (pixels.dtype == bool and not (image_format.holds_binary and n_channels == 1)):
+        return f"pixels of type {pixels.dtype}"
+    if white > image_format.whites[-1]:
+        return f"{picture.bits}-bit pixels"
+    if picture.alpha is not None and not image_format.holds_alpha:
+        return "alpha"
+    if picture.alpha is not None and image_format is _GIF and not np.isin(picture.alpha, (0, white)).all():
+        return "partial transparency"
+    if max(pixels.shape[:2]) > image_format.max_side:
+        return f"size, which is over {image_format.max_side:,} pixels a side"
+    return None
+
+
+def _with_values(like: Picture, values: Array) -> Picture:
+    """Put values in the place of an image's pixels, rounded to their type. Pixels with no data stay as they are."""
+    if like.two_tones is not None:
+        pixels = like.two_tones.colours[(values[..., 0] > 0.5).astype(np.uint8)]
+        stored = like.two_tones.stored
+    else:
+        pixels = _avoiding_no_data_value(_rounded(values, like), like)
+        stored = like
+    if like.no_data is not None:
+        pixels = np.where(like.no_data, stored.pixels, pixels)
+    return replace(stored, pixels=pixels)
+
+
+def _rounded(values: Array, like: Picture) -> Array:
+    dtype = like.pixels.dtype
+    if like.white is None:
+        return values.astype(dtype)
+    lowest = np.iinfo(dtype).min if dtype.kind == "i" else 0
+    highest = like.alpha if like.is_premultiplied else like.white
+    exact_type = np.result_type(values, dtype, np.float32)  # Single precision can't hold the limits of 32-bit integers.
+    return np.rint(values, dtype=exact_type).clip(lowest, highest).astype(dtype)
+
+
+def _avoiding_no_data_value(pixels: Array, like: Picture) -> Array:
+    """Move each pixel that has landed on the no-data value one step back toward where it was, or it would vanish."""
+    if like.layout is None or like.layout.no_data_value is None or pixels.dtype == bool:
+        return pixels
+    with np.errstate(over="ignore"):
+        has_landed = pixels == like.layout.no_data_value
+    landed = pixels[has_landed]
+    before = like.pixels[has_landed]
+    if pixels.dtype.kind == "f":
+        pixels[has_landed] = np.nextafter(landed, before)
+    else:
+        pixels[has_landed] = landed + (before > landed) - (before < landed)
+    return pixels
+
+
+def _white_in(image_format: _Format, picture: Picture) -> int:
+    """Return the image's own white if the format has it, and otherwise the next above that it has."""
+    white = picture.white or 1
+    is_plain_grey = picture.pixels.shape[-1] == 1 and picture.alpha is None
+    if is_plain_grey and (picture.pixels.dtype == bool or (image_format is _PNG and white in _PNG_GREY_WHITES)):
+        return white
+    return next(candidate for candidate in image_format.whites if candidate >= white)
+
+
+def _for_display(picture: Picture, white: int) -> Picture:
+    """Rescale an image so that `white` is white, and divide out any alpha that its colours were multiplied by."""
+    if white == picture.white and not picture.is_premultiplied:
+        return picture
+    shares = np.atleast_3d(picture.samples) / np.float32(picture.white or 1)
+    if picture.is_premultiplied:
+        shares[..., :-1] /= shares[..., -1:].clip(1e-9)
+    samples = np.rint(shares.clip(0, 1) * white).astype(np.min_scalar_type(white))
+    return Picture.from_samples(samples, picture.metadata, white, picture.is_cmyk)
