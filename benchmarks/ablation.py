@@ -9,15 +9,15 @@ import pandas as pd
 
 from common import flat, main, show, splits
 from debolt import BoltzmannMachine, Flip, Gaussian
-from debolt.priors.boltzmann.learning import gradient
+from debolt.priors.boltzmann.learning import gradient, training
 from debolt.priors.boltzmann.units import gaussian
-from debolt.training import machines, validation
+from debolt.priors.learning import validation
 
 STEPS = 1500
 
 
 def with_settings(**settings):
-    usual = machines.new_learner
+    usual = training.new_learner
     return patch.object(
         machines,
         "new_learner",

@@ -12,8 +12,8 @@ from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import Exact
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.backends import sampler_for
+from debolt.priors.boltzmann.learning.training import Design, new_learner
 from debolt.runtime.randomness import Stream
-from debolt.training.machines import Design, new_learner
 from oracles import Reference
 
 torch = pytest.importorskip("torch")

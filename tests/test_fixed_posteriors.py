@@ -27,9 +27,9 @@ from debolt.channels.limits import Limits
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.sampling import inference
+from debolt.priors.codes.recoded import Levels, OneHot, Recoded
 from debolt.priors.gaussian.whitening import Whitening
-from debolt.priors.pooled import Pool
-from debolt.priors.recoded import Levels, OneHot, Recoded
+from debolt.priors.stacking.stack import Pool
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.randomness import RowStream, Stream
 from oracles import bits

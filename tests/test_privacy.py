@@ -11,8 +11,10 @@ from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
 from debolt.core.observations import Observations
 from debolt.io.column_kinds import Tally, of_exact
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
+from debolt.priors.boltzmann.learning import training
+from debolt.priors.mixture import growth
+from debolt.priors.stacking import regression_fit
 from debolt.runtime.randomness import Stream
-from debolt.training import machines, mixtures, regressions
 
 ROWS = 150
 
@@ -152,14 +154,14 @@ def test_a_named_size_is_cut_to_what_the_rows_can_support(rows):
 def test_a_base_model_of_the_stack_loses_its_outlier_too():
     rows = table_with_outlier("between clusters")
     start = Mixture(2, random_state=0).fit(rows[1:]).prior_
-    reals = mixtures.after(start, observations(rows), 3).families["reals"]
+    reals = growth.after(start, observations(rows), 3).families["reals"]
     assert nearest_component(reals.means, reals.covariances, (rows[0] - reals.centre) / reals.units) > 15
 
 
 def test_the_centre_does_not_give_away_a_row_that_was_held_out():
     rows = np.random.default_rng(0).normal(size=(10, 2))
-    start = mixtures.of_size(observations(rows[1:]), 1, False, Stream(0))
-    reals = mixtures.finished(start, observations(rows), 1, Stream(0)).families["reals"]
+    start = growth.of_size(observations(rows[1:]), 1, False, Stream(0))
+    reals = growth.finished(start, observations(rows), 1, Stream(0)).families["reals"]
     np.testing.assert_allclose(reals.centre, rows.mean(axis=0), atol=1e-5)
 
 
@@ -198,7 +200,7 @@ def test_a_regression_holds_no_value_and_no_weights_for_a_rare_category(rows):
     table = np.column_stack([generator.normal(size=(rows, 2)), np.arange(rows) % 2])
     table[0, 2] = 2
     states = np.array([0, 0, 3])
-    regression = regressions.fitted(observations(table, states=states).tilt(), states, 7, 3.0)
+    regression = regression_fit.fitted(observations(table, states=states).tilt(), states, 7, 3.0)
     assert not np.isin(regression.knots, table).any()
     assert not regression.weights[2].any()
     assert not regression.weights[:-1, 2].any()
@@ -223,7 +225,7 @@ def test_the_starts_of_a_machine_that_never_moves_are_not_its_rows():
     generator = np.random.default_rng(0)
     rows = (generator.random((200, size)) < 0.3).astype(np.uint8)
     rows[0] = 1
-    packed = machines.blended_starts(replace(machine, centroids=None), [rows, rows], Stream(0))
+    packed = training.blended_starts(replace(machine, centroids=None), [rows, rows], Stream(0))
     starts = np.unpackbits(packed, axis=1)[:, :size]
     distances = (starts[:, None] != rows).sum(axis=2)
     assert distances.min() > 0

@@ -14,13 +14,13 @@ from debolt.core.observations import Observations
 from debolt.priors.boltzmann.learning import gradient as gradients
 from debolt.priors.boltzmann.learning.chains import RowChains
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
+from debolt.priors.boltzmann.learning.training import Design, new_learner
 from debolt.priors.boltzmann.sampling import exact
 from debolt.priors.boltzmann.units import gaussian
+from debolt.priors.learning import validation as training
+from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.runtime import progress
 from debolt.runtime.randomness import Stream
-from debolt.training import validation as training
-from debolt.training.checkpoints import Checkpoint
-from debolt.training.machines import Design, new_learner
 from oracles import Reference, bits, frequencies, least_free_energy
 from test_sampler import NO_TORCH
 

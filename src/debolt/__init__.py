@@ -20,18 +20,18 @@ if TYPE_CHECKING:
     from debolt.channels import Poisson as Poisson
     from debolt.channels import SquaredError as SquaredError
     from debolt.denoiser.estimator import Denoiser as Denoiser
-    from debolt.estimators.boltzmann import BoltzmannMachine as BoltzmannMachine
-    from debolt.estimators.mixture import Mixture as Mixture
-    from debolt.estimators.table import ProbabilityTable as ProbabilityTable
     from debolt.loading import load as load
     from debolt.pictures.denoiser import PatchDenoiser as PatchDenoiser
+    from debolt.priors.boltzmann.estimator import BoltzmannMachine as BoltzmannMachine
+    from debolt.priors.mixture.estimator import Mixture as Mixture
+    from debolt.priors.table.estimator import ProbabilityTable as ProbabilityTable
     from debolt.runtime.errors import DeboltError as DeboltError
     from debolt.runtime.errors import DivergenceError as DivergenceError
     from debolt.runtime.errors import InputError as InputError
 
 # Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
 _HOMES = {
-    "BoltzmannMachine": "estimators.boltzmann",
+    "BoltzmannMachine": "priors.boltzmann.estimator",
     "DeboltError": "runtime.errors",
     "Denoiser": "denoiser.estimator",
     "Laplace": "channels",
@@ -43,8 +43,8 @@ _HOMES = {
     "Gaussian": "channels",
     "Hamming": "channels",
     "InputError": "runtime.errors",
-    "Mixture": "estimators.mixture",
-    "ProbabilityTable": "estimators.table",
+    "Mixture": "priors.mixture.estimator",
+    "ProbabilityTable": "priors.table.estimator",
     "blahut_arimoto": "analysis.exact_curve",
     "SquaredError": "channels",
     "denoise_model": "analysis.model_denoising",

@@ -14,15 +14,15 @@ from debolt.core.observations import Observations
 from debolt.core.queries import likelihood, posteriors
 from debolt.core.schema import Kind
 from debolt.core.tilt import Moments
-from debolt.estimators import ESTIMATORS
 from debolt.io.coding import observed, training_rows
 from debolt.io.rows import read_like
+from debolt.priors.mixture.low_rank_learner import MOST_COLUMNS, LowRankLearner
+from debolt.priors.registry import ESTIMATORS
+from debolt.priors.table.learning import MOST_LISTED_BITS
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.training.low_rank import MOST_COLUMNS, LowRankLearner
-from debolt.training.table import MOST_LISTED_BITS
 
 _FEWEST_ROWS = 20
 _MOST_CODE_BITS = 14

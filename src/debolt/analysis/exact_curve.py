@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import softmax
 
 from debolt.core.channel import checked_beta
+from debolt.priors.learning import em
 from debolt.priors.mixture.base import weights_beyond
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.training import em
 
 _MOST_ITERATIONS = 200_000
 

@@ -7,10 +7,10 @@ from scipy.linalg import eigh
 
 from debolt.channels import ByColumn, Channel, Flip, Gaussian
 from debolt.core.observations import Observations
+from debolt.priors.mixture.initialisation import gaussian_start
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
-from debolt.training.starts import gaussian_start
 
 _LEAST_SHARE = 0.005  # of the samples' variance on an axis, so that the noise has a density
 _GROUPS = 8  # of rows, whose spread gives standard errors

@@ -18,10 +18,10 @@ from debolt.core.channel import checked_beta, numbers
 from debolt.core.observations import Observations
 from debolt.core.queries import likelihood
 from debolt.core.tilt import Moments
-from debolt.estimators.base import PriorEstimator, is_auto, positive_integer, working
-from debolt.estimators.boltzmann import BoltzmannMachine
 from debolt.io.coding import observed
 from debolt.io.rows import Rows, with_labels
+from debolt.priors.boltzmann.estimator import BoltzmannMachine
+from debolt.priors.estimator import PriorEstimator, is_auto, positive_integer, working
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul

@@ -7,8 +7,8 @@ from sklearn.datasets import load_digits
 
 from debolt import plots
 from debolt.channels import Gaussian
-from debolt.estimators.boltzmann import BoltzmannMachine
 from debolt.io.files.atomic import check_output, replacing
+from debolt.priors.boltzmann.estimator import BoltzmannMachine
 
 _NOISE = Gaussian(4.0)
 _SHOWN = 20

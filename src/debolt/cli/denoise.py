@@ -18,7 +18,6 @@ from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_ro
 from debolt.cli.printing import print_json
 from debolt.core.schema import Columns, Kind
 from debolt.denoiser.estimator import Denoiser, Result
-from debolt.estimators.base import OWN_NOISE
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.files.counts import circuit_names, write_distribution, write_distributions
@@ -28,6 +27,7 @@ from debolt.io.sources.source import Source
 from debolt.io.tables import fasta, formats
 from debolt.io.tables.base import DRAW
 from debolt.io.tables.fasta import FastaTable
+from debolt.priors.estimator import OWN_NOISE
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 

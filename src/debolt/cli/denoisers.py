@@ -6,8 +6,8 @@ from typing import Any
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.denoiser.choice import NAMES
 from debolt.denoiser.estimator import Denoiser
-from debolt.estimators import ESTIMATORS
 from debolt.loading import load
+from debolt.priors.registry import ESTIMATORS
 from debolt.runtime.errors import InputError
 
 _NAMES = {"boltzmann": "Boltzmann machine", "mixture": "mixture", "table": "table of probabilities"}

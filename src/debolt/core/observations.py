@@ -10,7 +10,7 @@ from debolt.channels import ByColumn, Channel, Exact
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.schema import places
 from debolt.core.tilt import Tilt
-from debolt.priors.recoded import Code
+from debolt.priors.codes.recoded import Code
 from debolt.priors.tails import Bulk, Fences
 from debolt.runtime.arrays import Array, Index, blocks
 from debolt.runtime.errors import InputError

@@ -7,14 +7,14 @@ import numpy as np
 
 from debolt.core.schema import Columns
 from debolt.denoiser.pooling import Quiz
-from debolt.estimators import BoltzmannMachine, Mixture
+from debolt.priors.learning.folds import Folds, is_ahead, lead
+from debolt.priors.mixture import growth
+from debolt.priors.registry import BoltzmannMachine, Mixture
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError
 from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
-from debolt.training import mixtures
-from debolt.training.folds import Folds, is_ahead, lead
 
 NAMES = {
     "independent": "independent columns",
@@ -66,18 +66,18 @@ class Choice:
 def candidates(quiz: Quiz, columns: Columns, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
     """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
     folds, states = quiz.folds, quiz.folds.data.states
-    if not mixtures.most_components(folds.data):
+    if not growth.most_components(folds.data):
         remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
         raise InputError(f"{len(states):,} real columns are too many to choose a prior for. Use {remedy}.")
-    first = mixtures.first_trial(folds, True, stream)
+    first = growth.first_trial(folds, True, stream)
     found = [Candidate("independent", Mixture(1, covariance="diagonal"), first.scores, first.priors)]
     if np.sum(states == 0) > 1:
-        first = mixtures.first_trial(folds, False, stream)
+        first = growth.first_trial(folds, False, stream)
         found.append(Candidate("gaussian", Mixture(1), first.scores, first.priors))
-    trials = mixtures.search(folds, first, stream, quiz.scores if quiz.is_the_task else None)
+    trials = growth.search(folds, first, stream, quiz.scores if quiz.is_the_task else None)
     if len(trials) == 1:
         return found
-    best = mixtures.best(trials[1:])
+    best = growth.best(trials[1:])
     found.append(Candidate("mixture", Mixture(best.size), best.scores, best.priors, [own.priors for own in trials[1:]]))
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     wants_more = winner(found)[0] is found[-1] and (best.size >= _MANY_COMPONENTS or best is trials[-1])

@@ -10,16 +10,16 @@ from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
 from debolt.denoiser.choice import Choice
-from debolt.estimators import Mixture, ProbabilityTable
+from debolt.priors.learning.folds import Folds, is_ahead, lead
+from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, log_weights
-from debolt.priors.table import StringTable, all_strings
+from debolt.priors.registry import Mixture, ProbabilityTable
+from debolt.priors.table.learning import MOST_LISTED_BITS, MOST_STRINGS, fitted_table
+from debolt.priors.table.strings import StringTable, all_strings
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, distinct_rows
 from debolt.runtime.randomness import Stream
-from debolt.training import mixtures
-from debolt.training.folds import Folds, is_ahead, lead
-from debolt.training.table import MOST_LISTED_BITS, MOST_STRINGS, fitted_table
 
 _MOST_SHOTS = 200_000
 _FEWEST_SHOTS = 100
@@ -37,7 +37,7 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
     folds = replace(Folds.of(shots, stream["folds"]), scored=1)
     if len(shots) < _FEWEST_SHOTS:
         return ProbabilityTable(), fitted_table(data), Choice("table")
-    best = mixtures.best(mixtures.search(folds, mixtures.first_trial(folds, False, stream), stream))
+    best = growth.best(growth.search(folds, growth.first_trial(folds, False, stream), stream))
     sparse = with_certain_bits(best.priors[0], folds.training(0), stream)
     certain = not is_ahead(best.scores, scores := folds.scores([sparse], stream))
     chosen, scores = (sparse, scores) if certain else (best.priors[0], best.scores)
@@ -48,7 +48,7 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[Any, Any, Choice]:
         if gain <= 3 * error or not explains(chosen, data, stream):
             return ProbabilityTable(), fitted_table(data), Choice("table", "mixture", -gain, error)
         choice = Choice("mixture", "table", gain, error)
-    prior = mixtures.converged(best.priors[0], data, best.size, stream, rough=False)
+    prior = growth.converged(best.priors[0], data, best.size, stream, rough=False)
     return Mixture(best.size), with_certain_bits(prior, data, stream) if certain else prior, choice
 
 
@@ -97,7 +97,7 @@ def contradiction(data: Observations, stream: Stream) -> str | None:
         return reason
     training, unseen = map(shots.loaded, np.array_split(stream.generator().permutation(len(shots))[:4000], 2))
     with progress.hidden():
-        posterior = queries.posterior(mixtures.of_size(training, 4, False, stream), unseen, stream)
+        posterior = queries.posterior(growth.of_size(training, 4, False, stream), unseen, stream)
     return shots.channel.contradiction(unseen.values, unseen.states, posterior)
 
 

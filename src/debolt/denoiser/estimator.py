@@ -24,8 +24,6 @@ from debolt.denoiser.choice import Choice
 from debolt.denoiser.fitting import SIMPLE, fit_rows
 from debolt.denoiser.pictures import model_rows, wants_patches
 from debolt.denoiser.rows import Assessment, RowDenoiser
-from debolt.estimators import ESTIMATORS, BoltzmannMachine
-from debolt.estimators.base import OWN_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.io.files.counts import by_string
 from debolt.io.frames import is_foreign_frame, stacked
 from debolt.io.rows import Rows, is_frame
@@ -37,6 +35,8 @@ from debolt.io.tables.astronomy import is_table
 from debolt.io.tables.base import DRAW
 from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.pictures.patches import as_pictures, as_stacks
+from debolt.priors.estimator import OWN_NOISE, is_auto, note_unseen, positive_integer, working
+from debolt.priors.registry import ESTIMATORS, BoltzmannMachine
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE

@@ -9,14 +9,15 @@ from debolt.core.observations import Observations
 from debolt.denoiser import choice, counts
 from debolt.denoiser.choice import Choice
 from debolt.denoiser.pooling import Pooling, Quiz
-from debolt.estimators import BoltzmannMachine, Mixture
 from debolt.io.sources.conventions import conventions_of
 from debolt.io.sources.source import Source
-from debolt.priors.recoded import recoded
+from debolt.priors.codes import search
+from debolt.priors.codes.recoded import recoded
+from debolt.priors.learning.folds import Folds
+from debolt.priors.mixture import growth
+from debolt.priors.registry import BoltzmannMachine, Mixture
 from debolt.runtime import progress
 from debolt.runtime.randomness import Stream
-from debolt.training import codes, mixtures
-from debolt.training.folds import Folds
 
 SIMPLE = {"independent": Mixture(1, covariance="diagonal"), "gaussian": Mixture(1)}
 
@@ -42,7 +43,7 @@ def fit_rows(
     columns = replace(columns, conventions=conventions_of(source, columns))
     progress.note(f"Columns: {columns.describe()}.")
     data, chosen, prior, priors, pooling = replace(data, counts=rows.counts(weights)), None, None, [], None
-    code = None if model is not None or source.counts is not None else codes.exclusive_bits(data, stream["code"])
+    code = None if model is not None or source.counts is not None else search.exclusive_bits(data, stream["code"])
     folds = Folds.of(data.recoded(code).repeated(10**6, stream["rows"]), stream["folds"])
     if model is None and source.counts is not None:
         model, prior, chosen = counts.chosen_prior(data, stream)
@@ -58,7 +59,7 @@ def fit_rows(
             pooling = Pooling(quiz, priors, others, stream["pool"])
         if priors:
             whole = folds.whole if weights is None else data.recoded(code).repeated()
-            prior = recoded(mixtures.finished(priors[0], whole, len(priors[0].weights), stream), code)
+            prior = recoded(growth.finished(priors[0], whole, len(priors[0].weights), stream), code)
     if chosen:
         progress.note(chosen.describe())
     model.set_params(**common)

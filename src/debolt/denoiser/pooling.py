@@ -14,12 +14,13 @@ from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind, columns_of
 from debolt.core.tilt import Moments
-from debolt.priors.pooled import Pool
+from debolt.priors.learning.folds import Folds
+from debolt.priors.mixture import growth
+from debolt.priors.stacking import regression_fit
+from debolt.priors.stacking.stack import Pool
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.training import mixtures, regressions
-from debolt.training.folds import Folds
 
 _PASSES = 5  # Each hides another fifth of a row's cells.
 _MOST_ROWS = 1200
@@ -155,12 +156,12 @@ class Pooling:
 
     @cached_property
     def _mixtures(self) -> list[Any]:
-        return [mixtures.after(own[0], self._folds.used, 3) for own in self._others]
+        return [growth.after(own[0], self._folds.used, 3) for own in self._others]
 
     def _regression(self, data: Observations, setting: tuple[int, float], start: Any = None) -> Any:
         most = int(_MOST_PRODUCTS / (_features(data.states, setting[0]) * _features(data.states, 0)))
         some = data.take(self._stream.generator().permutation(len(data))[: max(most, 2000)])
-        return regressions.fitted(some.tilt(), data.states, *setting, start)
+        return regression_fit.fitted(some.tilt(), data.states, *setting, start)
 
 
 def _features(states: Array, tents: int) -> int:

@@ -19,14 +19,14 @@ from debolt.core.schema import Kind
 from debolt.core.tilt import Moments
 from debolt.denoiser.choice import name_of
 from debolt.denoiser.pooling import Pooling
-from debolt.estimators.safeguards import FarTail, Safeguards, as_observed
-from debolt.priors.pooled import Pooled
+from debolt.priors.learning.folds import Folds
+from debolt.priors.mixture import growth
+from debolt.priors.safeguards import FarTail, Safeguards, as_observed
+from debolt.priors.stacking.stack import Pooled
 from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.training import mixtures
-from debolt.training.folds import Folds
 
 _MOST_CELLS = 1_000_000
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
@@ -87,7 +87,7 @@ class RowDenoiser:
             for fold in range(folds.count if few else folds.scored):
                 training = folds.training(fold).loaded()
                 if fold < len(priors):
-                    prior: Any = mixtures.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
+                    prior: Any = growth.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
                 else:
                     prior = student.learn(training, model.stream["folds"], None)
                 prior = Pooled(prior, pool) if pooling and (pool := pooling.without(fold)) else prior

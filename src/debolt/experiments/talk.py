@@ -10,8 +10,8 @@ import numpy as np
 from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from debolt.analysis.model_denoising import BetaChoice, Student, fit_to_rows
 from debolt.channels import SquaredError
-from debolt.estimators.boltzmann import BoltzmannMachine, plain_gaussian
 from debolt.experiments.faces import Faces
+from debolt.priors.boltzmann.estimator import BoltzmannMachine, plain_gaussian
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream

@@ -14,9 +14,6 @@ from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.core.observations import Observations
 from debolt.core.schema import Columns, Kind, states_of
-from debolt.estimators import storage
-from debolt.estimators.base import OWN_NOISE, is_auto, positive_integer, working
-from debolt.estimators.mixture import Mixture
 from debolt.io.coding import training_rows
 from debolt.io.noise.level import NoiseLevel
 from debolt.io.rows import first_non_bit
@@ -24,12 +21,15 @@ from debolt.pictures import overlaps, volumes
 from debolt.pictures.contradictions import against_flips, contradiction
 from debolt.pictures.levels import picture_noise_level
 from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
+from debolt.priors import model_file
+from debolt.priors.estimator import OWN_NOISE, is_auto, positive_integer, working
+from debolt.priors.mixture import growth
+from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.training import mixtures
 
 _TRAINING_PATCHES = 260_000
 _SELF_TAUGHT_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.
@@ -145,7 +145,7 @@ class PatchDenoiser(BaseEstimator):
 
     def save(self, path: str | Path) -> None:
         check_is_fitted(self)
-        storage.save(self.model_, Path(path), patches=True)
+        model_file.save(self.model_, Path(path), patches=True)
 
     def _best_guesses(self, X: Any, results: list[Denoised]) -> Any:
         guesses = [result.best_guess for result in results]
@@ -184,12 +184,12 @@ class PatchDenoiser(BaseEstimator):
         data.channel.check_for_fitting(rows, states)
         components = _components(len(pool), states) if is_auto(components) else components
         with working(model):
-            nearly = mixtures.grown(data, positive_integer(components, "n_components"), stream)
+            nearly = growth.grown(data, positive_integer(components, "n_components"), stream)
             columns = Columns((side, side, channels), states)
-            model.adopt(mixtures.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
+            model.adopt(growth.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
             if probing and (level := data.channel.level) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
                 nudged = rows + PatchPool(overlaps.probes(pictures, level), side).draw(count, stream["patches"])
-                return mixtures.after(nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS)
+                return growth.after(nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS)
         return None
 
     def _grouped(self, X: Any, stacks: list[Array], noise: Channel | None, guessing: bool) -> list[Denoised]:

@@ -4,12 +4,12 @@ from typing import Any
 
 from debolt.core.observations import Observations
 from debolt.core.schema import Columns
-from debolt.estimators.base import PriorEstimator
-from debolt.priors.table import StringTable
+from debolt.priors.estimator import PriorEstimator
+from debolt.priors.learning.checkpoints import Checkpoint
+from debolt.priors.table.learning import fitted_table
+from debolt.priors.table.strings import StringTable
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
-from debolt.training.checkpoints import Checkpoint
-from debolt.training.table import fitted_table
 
 _MOST_CELLS = 2 * 10**8
 

@@ -10,15 +10,15 @@ import numpy as np
 from debolt import channels
 from debolt.core.conventions import Conventions
 from debolt.core.schema import Columns
-from debolt.estimators.safeguards import Safeguards
 from debolt.io.files.archive import read_archive, write_archive
-from debolt.priors import recoded
-from debolt.priors.pooled import Pool
+from debolt.priors.codes import recoded
+from debolt.priors.learning.validation import Check
+from debolt.priors.safeguards import Safeguards
+from debolt.priors.stacking.stack import Pool
 from debolt.priors.tails import Fences
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.errors import InputError
-from debolt.training.validation import Check
 
 _LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device", "callback")
 

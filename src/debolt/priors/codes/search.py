@@ -5,10 +5,10 @@ from scipy.special import xlogy
 
 from debolt.core.observations import Observations
 from debolt.core.schema import MOST_CATEGORIES
-from debolt.priors.recoded import Levels, OneHot
+from debolt.priors.codes.recoded import Levels, OneHot
+from debolt.priors.mixture.initialisation import some_rows
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.training.starts import some_rows
 
 _MOST_BITS = 4096
 _MOST_CELLS = 5e7

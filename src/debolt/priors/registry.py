@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from debolt.estimators.boltzmann import BoltzmannMachine
-from debolt.estimators.mixture import Mixture
-from debolt.estimators.table import ProbabilityTable
+from debolt.priors.boltzmann.estimator import BoltzmannMachine
+from debolt.priors.mixture.estimator import Mixture
+from debolt.priors.table.estimator import ProbabilityTable
 
 ESTIMATORS: dict[str, Any] = {"boltzmann": BoltzmannMachine, "mixture": Mixture, "table": ProbabilityTable}

@@ -16,23 +16,24 @@ from debolt.core.loop import Schedule, batches, take_steps
 from debolt.core.observations import Observations
 from debolt.core.queries import in_batches, likelihood
 from debolt.core.schema import Columns, positions
-from debolt.estimators.base import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.io.coding import training_rows
 from debolt.io.frames import to_pandas
 from debolt.io.rows import is_frame, read_alike
+from debolt.priors.boltzmann.learning import training
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_effort
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
-from debolt.priors.recoded import Code, inner_and_code, recoded
+from debolt.priors.codes import search
+from debolt.priors.codes.recoded import Code, inner_and_code, recoded
+from debolt.priors.estimator import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
+from debolt.priors.learning.checkpoints import Checkpoint
+from debolt.priors.learning.folds import Folds, is_ahead
+from debolt.priors.learning.validation import BLOW_UPS, Check, Split, validated_training
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.training import codes, machines
-from debolt.training.checkpoints import Checkpoint
-from debolt.training.folds import Folds, is_ahead
-from debolt.training.validation import BLOW_UPS, Check, Split, validated_training
 
 _ONLINE_ROWS = 10_000  # What `partial_fit` sizes a machine for, since it can't know.
 _MANY_REALS = 32
@@ -222,7 +223,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         data, design = data.recoded(code), replace(design, ordered=columns.ordered)
         with working(self):
             learner = getattr(self, "_online", None)
-            self._online = learner = learner or machines.new_learner(data, design, machine, 0, stream)
+            self._online = learner = learner or training.new_learner(data, design, machine, 0, stream)
             schedule, done = Schedule(None, design.settings.get("batch_size", 128)), learner.updates
             rows = batches(np.arange(len(data)), schedule.batch_size, stream["order"][done])
             steps, rate = range(done, done - (-len(data) // schedule.batch_size)), 0.5 / np.sqrt(1 + done / 200)
@@ -287,7 +288,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             if code is not None and not np.array_equal(code.outer_states, data.states):
                 raise InputError("a fitted machine can only go on with data of the same kind and width")
         elif self.visible not in ("binary", "gaussian"):
-            code = codes.exclusive_bits(data, stream["code"]) or self._levels(data, stream["code"])
+            code = search.exclusive_bits(data, stream["code"]) or self._levels(data, stream["code"])
         ordered = np.ones(data.shape[1], bool) if code and not data.states.any() else columns.ordered
         return recoded(self.learn(data.recoded(code), stream, checkpoint, ordered), code)
 
@@ -301,7 +302,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         """Levels for many reals, if short fits show that ordered units suit them better than Gaussian ones."""
         if data.shape[1] < _MANY_REALS or len(data) < 500 or isinstance(data.channel.remembered, Distortion):
             return None
-        if (code := codes.levels(data, stream)) is None:
+        if (code := search.levels(data, stream)) is None:
             return None
         folds, scores = Folds.of(data.repeated(10**6, stream), stream), []
         for own in (code, None):
@@ -322,9 +323,9 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             inner_and_code(self.prior_)[0] if self._is_warm else None,
         )
         design = replace(self._design(len(data)), ordered=ordered)
-        learner = machines.new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
+        learner = training.new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
         self.recipe_ = recipe = learner.recipe
-        data = data if fitted else machines.affordable(data, learner, stream["blanks"])
+        data = data if fitted else training.affordable(data, learner, stream["blanks"])
         sharpened, warm_up = int(recipe.sharpened * recipe.steps), min(recipe.warm_up, recipe.steps // 10)
         schedule = Schedule(recipe.steps, recipe.batch_size, sharpened, warm_up)
         effort, saved = validation_effort(learner.prior, recipe), checkpoint.resumed(learner) if checkpoint else None
@@ -350,20 +351,20 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         self.held_out_ = np.sort(split.held_out if data.rows is None else data.rows[split.held_out])
         if getattr(self, "_is_trial", False):
             return learner.prior
-        return machines.finished(learner, data, fitted is not None and fitted.starts is not None, stream["finish"])
+        return training.finished(learner, data, fitted is not None and fitted.starts is not None, stream["finish"])
 
     def _as_it_is(self, learner: BoltzmannLearner, data: Observations) -> Self:
         return copy.copy(self).adopt(recoded(learner.prior, data.code), self._learning, 0, data.channel)
 
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> Machine:
         data, design = data.repeated(), self._design(data.total)
-        learner = machines.new_learner(data, design, prior, len(data), stream)
+        learner = training.new_learner(data, design, prior, len(data), stream)
         schedule = Schedule(max(learner.recipe.steps // 20, 100), learner.recipe.batch_size)
         rows = batches(np.arange(len(data)), schedule.batch_size, stream["order"])
         deque(take_steps(learner, data, rows, schedule, range(schedule.steps or 0), stream, 0.3), maxlen=0)
         return learner.prior
 
-    def _design(self, rows: int, **chosen: Any) -> machines.Design:
+    def _design(self, rows: int, **chosen: Any) -> training.Design:
         hidden = None if is_auto(self.hidden) else _layer_sizes(self.hidden)
         counts = {"steps": self.n_steps, "batch_size": self.batch_size, "sweeps": self.sweeps}
         chosen |= {name: positive_integer(value, name) for name, value in counts.items() if not is_auto(value)}
@@ -377,7 +378,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             ):
                 raise InputError(f"{name} must be a positive number or 'auto', not {value!r}")
             chosen[name] = float(value)
-        return machines.Design(rows, hidden, not is_diagonal(self.covariance), self.tempering, self.device, chosen)
+        return training.Design(rows, hidden, not is_diagonal(self.covariance), self.tempering, self.device, chosen)
 
 
 def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachine:
@@ -385,9 +386,9 @@ def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachi
     rows, columns = training_rows(X, noise, "gaussian")
     data, design = (
         Observations.checked(rows.values, noise, columns.states),
-        machines.Design(len(X), (1,), True, True, None, {}),
+        training.Design(len(X), (1,), True, True, None, {}),
     )
-    machine = machines.start(data, design, Stream(seed))[0]
+    machine = training.start(data, design, Stream(seed))[0]
     return BoltzmannMachine((1,), random_state=seed).adopt(machine, columns, seed, None)
 
 

@@ -7,8 +7,8 @@ from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.tilt import RealTilt
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.initialisation import rounding_variances
 from debolt.runtime.arrays import Array, blocks
-from debolt.training.starts import rounding_variances
 
 _MOST_ROWS = 5000  # In a larger group, a row would have to be over 30 standard deviations out.
 _MOST_CELLS = 2**23  # A wider group's principal axes would take longer to find than its fit.

@@ -12,7 +12,7 @@ from debolt.core.prior import Wrapper
 from debolt.core.schema import Kind, columns_of
 from debolt.core.tilt import Moments, Tilt
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.priors.regression import Regression
+from debolt.priors.stacking.regression import Regression
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
 

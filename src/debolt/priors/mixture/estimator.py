@@ -7,14 +7,14 @@ import numpy as np
 
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
-from debolt.estimators.base import PriorEstimator, is_auto, is_diagonal, positive_integer
+from debolt.priors.codes.recoded import inner_and_code, recoded
+from debolt.priors.estimator import PriorEstimator, is_auto, is_diagonal, positive_integer
+from debolt.priors.learning.checkpoints import Checkpoint
+from debolt.priors.learning.folds import Folds
+from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.priors.recoded import inner_and_code, recoded
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.training import mixtures
-from debolt.training.checkpoints import Checkpoint
-from debolt.training.folds import Folds
 
 _LINKING_COMPONENTS = 4  # Only the components link a category to other columns.
 
@@ -86,15 +86,15 @@ class Mixture(PriorEstimator):
                 prior, families=prior.families | {Kind.REALS: replace(reals, diagonal=False, unshrunk=True)}
             )
         least = min(_LINKING_COMPONENTS, data.total // 50) if data.states.any() and len(data.states) > 1 else 1
-        return mixtures.converged(prior, data, max(len(prior.weights), least), stream, rough=False)
+        return growth.converged(prior, data, max(len(prior.weights), least), stream, rough=False)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> FiniteMixture:
         data, diagonal = data.repeated(), is_diagonal(self.covariance)
         self.history_: list[tuple[int, float]] = []
         if not is_auto(self.n_components):
-            return mixtures.of_size(data, positive_integer(self.n_components, "n_components"), diagonal, stream)
+            return growth.of_size(data, positive_integer(self.n_components, "n_components"), diagonal, stream)
         if (folds := Folds.of(data, stream["folds"])).count < 5:
-            return mixtures.of_size(data, 1, diagonal, stream)
-        trials = mixtures.search(folds, mixtures.first_trial(folds, diagonal, stream), stream)
-        self.history_, best = [(trial.size, float(trial.scores.mean())) for trial in trials], mixtures.best(trials)
-        return mixtures.finished(best.priors[0], data, best.size, stream)
+            return growth.of_size(data, 1, diagonal, stream)
+        trials = growth.search(folds, growth.first_trial(folds, diagonal, stream), stream)
+        self.history_, best = [(trial.size, float(trial.scores.mean())) for trial in trials], growth.best(trials)
+        return growth.finished(best.priors[0], data, best.size, stream)

@@ -20,20 +20,20 @@ from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
 from debolt.core.schema import Columns, in_brief
 from debolt.core.tilt import Moments
-from debolt.estimators import storage
-from debolt.estimators.safeguards import Safeguards
 from debolt.io.coding import observed, training_rows
 from debolt.io.frames import to_pandas
 from debolt.io.rows import Rows, as_frame, read_like, with_labels
-from debolt.priors.pooled import Pool, Pooled
-from debolt.priors.recoded import inner_and_code, recoded
+from debolt.priors import model_file
+from debolt.priors.codes import search
+from debolt.priors.codes.recoded import inner_and_code, recoded
+from debolt.priors.learning.checkpoints import Checkpoint
+from debolt.priors.safeguards import Safeguards
+from debolt.priors.stacking.stack import Pool, Pooled
 from debolt.priors.tails import Fences, HeavyTailed
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
-from debolt.training import codes
-from debolt.training.checkpoints import Checkpoint
 
 OWN_NOISE: Any = "own"  # The default for `noise=`, where None means that the rows are clean.
 _UNSEEN = 1e-6  # The probability that a score gives to a category which the model has never seen.
@@ -102,7 +102,7 @@ class PriorEstimator(BaseEstimator, ABC):
         with working(self):
             kept = None
             if checkpoint is not None:
-                kept = Checkpoint.at(Path(checkpoint), resume, data, storage.stored_options(self), seed)
+                kept = Checkpoint.at(Path(checkpoint), resume, data, model_file.stored_options(self), seed)
                 seed = kept.identity["seed"]
             prior = self.learn_coded(data, columns, Stream(seed)["fit"], kept)
         return self.adopt(prior, columns, seed, data.channel, data.fences())
@@ -175,7 +175,7 @@ class PriorEstimator(BaseEstimator, ABC):
     def save(self, path: str | Path) -> None:
         """Write a safetensors file, which `debolt.load` reads."""
         check_is_fitted(self)
-        storage.save(self, Path(path))
+        model_file.save(self, Path(path))
 
     @property
     def column_names_(self) -> list[str] | None:
@@ -227,7 +227,7 @@ class PriorEstimator(BaseEstimator, ABC):
 
     def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         """`learn`, under a code if the data has one."""
-        code = None if self.visible == "binary" else codes.exclusive_bits(data, stream["code"])
+        code = None if self.visible == "binary" else search.exclusive_bits(data, stream["code"])
         return recoded(self.learn(data.recoded(code), stream, checkpoint), code)
 
     def resampled(self, data: Observations, stream: Stream) -> Any:

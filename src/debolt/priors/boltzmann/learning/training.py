@@ -18,13 +18,13 @@ from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.learning.outliers import lone_rows, most_left_out
 from debolt.priors.mixture.gaussians import Gaussians
+from debolt.priors.mixture.initialisation import MOST_CELLS, gaussian_start, some_rows, unit_shares
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
-from debolt.training.outliers import lone_rows, most_left_out
-from debolt.training.starts import MOST_CELLS, gaussian_start, some_rows, unit_shares
 
 MOST_WEIGHTS = 2**27
 MOST_HIDDEN = 2**17

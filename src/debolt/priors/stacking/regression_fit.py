@@ -8,12 +8,12 @@ from scipy.optimize import minimize
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.schema import Kind
 from debolt.core.tilt import Tilt
-from debolt.priors.regression import Regression
+from debolt.priors.learning.outliers import stretching
+from debolt.priors.mixture.initialisation import unit_shares
+from debolt.priors.stacking.regression import Regression
 from debolt.priors.tails import Bulk
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
-from debolt.training.outliers import stretching
-from debolt.training.starts import unit_shares
 
 _STEPS = 30
 _REALS_PENALTY = 5.0  # times that of the logits, since a real's residual has more spread than a bit's

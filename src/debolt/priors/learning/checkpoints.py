@@ -12,10 +12,10 @@ import numpy as np
 from debolt.core.loop import Learner
 from debolt.core.observations import Observations
 from debolt.io.files.archive import read_archive, write_archive
+from debolt.priors.learning.validation import Validation
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, flattened, scan, under
 from debolt.runtime.errors import InputError, WriteError
-from debolt.training.validation import Validation
 
 
 @dataclass(frozen=True)

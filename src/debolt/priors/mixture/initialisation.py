@@ -14,13 +14,13 @@ from debolt.core.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
 from debolt.io.column_kinds import Tally
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.learning import em
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.training import em
 
 MOST_POOLED_ROWS = 5000
 MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.

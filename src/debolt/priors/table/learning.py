@@ -8,12 +8,12 @@ from scipy import sparse
 
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
+from debolt.priors.learning import em
 from debolt.priors.mixture.base import weights_beyond
-from debolt.priors.table import Strings, StringTable, all_strings, string_log_weights
+from debolt.priors.table.strings import Strings, StringTable, all_strings, string_log_weights
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks, distinct_rows
 from debolt.runtime.errors import InputError
-from debolt.training import em
 
 MOST_LISTED_BITS = 16
 MOST_STRINGS = 100_000

@@ -11,15 +11,15 @@ from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.schema import Kind
 from debolt.priors.gaussian.solvers import cells_a_row
+from debolt.priors.learning import em
+from debolt.priors.learning.folds import Folds, is_ahead
+from debolt.priors.learning.outliers import lone_rows, most_left_out
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.initialisation import MOST_POOLED_ROWS, one_component, pooled_bits, some_rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
-from debolt.training import em
-from debolt.training.folds import Folds, is_ahead
-from debolt.training.outliers import lone_rows, most_left_out
-from debolt.training.starts import MOST_POOLED_ROWS, one_component, pooled_bits, some_rows
 
 Refit = Callable[[FiniteMixture, Observations], FiniteMixture]
 

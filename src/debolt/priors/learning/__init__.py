@@ -1,0 +1,1 @@
+"""What learners share: folds, EM, stopping, validation and checkpoints."""

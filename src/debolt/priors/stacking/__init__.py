@@ -1,0 +1,1 @@
+"""Base models whose predictions are stacked with a prior's."""

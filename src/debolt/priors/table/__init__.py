@@ -1,0 +1,1 @@
+"""A probability for each string of bits."""

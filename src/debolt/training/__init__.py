@@ -1,1 +1,0 @@
-"""The loops that fit a prior, with their validation and checkpoints."""
