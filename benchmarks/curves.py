@@ -7,7 +7,8 @@ from PIL import Image
 from scipy.stats import ortho_group
 
 from common import entropy, main, markov_chains, show, splits, timed
-from debolt import plots, rate_distortion
+from debolt import rate_distortion
+from debolt.tasks import plots
 
 
 def against(label, rows, distortion, betas, truth):

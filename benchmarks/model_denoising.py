@@ -6,7 +6,7 @@ import numpy as np
 
 from common import main, show, splits, thresholded_mnist, timed
 from debolt import BoltzmannMachine, Flip, Gaussian, denoise_model
-from debolt.analysis.measures import frechet_distance, two_sample_accuracy
+from debolt.tasks.measures import frechet_distance, two_sample_accuracy
 
 
 def known_source(sizes, gaussian):

@@ -9,7 +9,7 @@ from skimage import data
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
 from debolt.core.schema import Kind
-from debolt.pictures.levels import picture_noise_level
+from debolt.images.levels import picture_noise_level
 
 
 def error_figures(estimate, guess, clean):

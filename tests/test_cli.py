@@ -14,7 +14,7 @@ from sklearn import datasets
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, load
 from debolt.cli import demo
-from debolt.experiments import talk
+from debolt.tasks.experiments import talk
 from oracles import Reference, bits
 
 

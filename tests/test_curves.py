@@ -6,7 +6,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from debolt import Hamming, InputError, ProbabilityTable, blahut_arimoto, rate_distortion
-from debolt.analysis.curves import code_distortion
+from debolt.tasks.curves import code_distortion
 from oracles import bits, entropy, frequencies, least_free_energy
 
 

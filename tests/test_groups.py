@@ -9,8 +9,8 @@ from scipy import ndimage
 from test_pictures import error, noisy, scene
 
 from debolt import Denoiser, Gaussian, InputError, PatchDenoiser, Poisson, load
-from debolt.pictures import rounds
-from debolt.pictures.finding import found_noise
+from debolt.images import rounds
+from debolt.images.finding import found_noise
 
 GENERATOR = np.random.default_rng(0)
 CLEAN = ndimage.gaussian_filter(scene(48, 60, 40, 200).repeat(2, 0).repeat(2, 1), 1) + np.linspace(0, 30, 120)

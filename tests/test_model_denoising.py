@@ -10,11 +10,11 @@ from scipy.special import softmax
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
-from debolt.analysis import model_denoising
-from debolt.analysis.excess import excess_by_column, excess_covariance
-from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
-from debolt.experiments import talk
 from debolt.runtime.randomness import Stream
+from debolt.tasks import model_denoising
+from debolt.tasks.excess import excess_by_column, excess_covariance
+from debolt.tasks.experiments import talk
+from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from oracles import Reference
 
 

@@ -8,10 +8,10 @@ from PIL import Image, ImageOps
 from scipy import integrate, ndimage, stats
 
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, PatchDenoiser
+from debolt.images import overlaps
+from debolt.images.clipping import Clipping
+from debolt.images.levels import picture_noise_level
 from debolt.io.images.image_files import read_picture
-from debolt.pictures import overlaps
-from debolt.pictures.clipping import Clipping
-from debolt.pictures.levels import picture_noise_level
 
 
 def scene(height=60, width=72, dark=60, light=190):

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from conftest import TORCH_DEVICE, machine
 from debolt import BoltzmannMachine, Flip, Gaussian
-from debolt.pictures import groups
+from debolt.images import groups
 from debolt.priors.boltzmann.backends import compiled, kernels, sampler_for
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.network import Network

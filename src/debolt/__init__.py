@@ -4,13 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from debolt.analysis.curves import rate_distortion as rate_distortion
-    from debolt.analysis.exact_curve import blahut_arimoto as blahut_arimoto
-    from debolt.analysis.measures import frechet_distance as frechet_distance
-    from debolt.analysis.measures import nearest_distance as nearest_distance
-    from debolt.analysis.measures import two_sample_accuracy as two_sample_accuracy
-    from debolt.analysis.model_denoising import denoise_model as denoise_model
-    from debolt.analysis.shares import estimate as estimate
     from debolt.channels import Confusion as Confusion
     from debolt.channels import CustomNoise as CustomNoise
     from debolt.channels import Flip as Flip
@@ -19,21 +12,28 @@ if TYPE_CHECKING:
     from debolt.channels import Laplace as Laplace
     from debolt.channels import Poisson as Poisson
     from debolt.channels import SquaredError as SquaredError
-    from debolt.denoiser.estimator import Denoiser as Denoiser
-    from debolt.loading import load as load
-    from debolt.pictures.denoiser import PatchDenoiser as PatchDenoiser
+    from debolt.images.denoiser import PatchDenoiser as PatchDenoiser
     from debolt.priors.boltzmann.estimator import BoltzmannMachine as BoltzmannMachine
     from debolt.priors.mixture.estimator import Mixture as Mixture
     from debolt.priors.table.estimator import ProbabilityTable as ProbabilityTable
     from debolt.runtime.errors import DeboltError as DeboltError
     from debolt.runtime.errors import DivergenceError as DivergenceError
     from debolt.runtime.errors import InputError as InputError
+    from debolt.tasks.curves import rate_distortion as rate_distortion
+    from debolt.tasks.denoiser import Denoiser as Denoiser
+    from debolt.tasks.exact_curve import blahut_arimoto as blahut_arimoto
+    from debolt.tasks.loading import load as load
+    from debolt.tasks.measures import frechet_distance as frechet_distance
+    from debolt.tasks.measures import nearest_distance as nearest_distance
+    from debolt.tasks.measures import two_sample_accuracy as two_sample_accuracy
+    from debolt.tasks.model_denoising import denoise_model as denoise_model
+    from debolt.tasks.shares import estimate as estimate
 
 # Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
 _HOMES = {
     "BoltzmannMachine": "priors.boltzmann.estimator",
     "DeboltError": "runtime.errors",
-    "Denoiser": "denoiser.estimator",
+    "Denoiser": "tasks.denoiser",
     "Laplace": "channels",
     "Confusion": "channels",
     "CustomNoise": "channels",
@@ -45,16 +45,16 @@ _HOMES = {
     "InputError": "runtime.errors",
     "Mixture": "priors.mixture.estimator",
     "ProbabilityTable": "priors.table.estimator",
-    "blahut_arimoto": "analysis.exact_curve",
+    "blahut_arimoto": "tasks.exact_curve",
     "SquaredError": "channels",
-    "denoise_model": "analysis.model_denoising",
-    "frechet_distance": "analysis.measures",
-    "nearest_distance": "analysis.measures",
-    "two_sample_accuracy": "analysis.measures",
-    "load": "loading",
-    "rate_distortion": "analysis.curves",
-    "estimate": "analysis.shares",
-    "PatchDenoiser": "pictures.denoiser",
+    "denoise_model": "tasks.model_denoising",
+    "frechet_distance": "tasks.measures",
+    "nearest_distance": "tasks.measures",
+    "two_sample_accuracy": "tasks.measures",
+    "load": "tasks.loading",
+    "rate_distortion": "tasks.curves",
+    "estimate": "tasks.shares",
+    "PatchDenoiser": "images.denoiser",
 }
 __all__ = sorted(_HOMES)
 

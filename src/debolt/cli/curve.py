@@ -3,8 +3,6 @@
 from dataclasses import fields
 from pathlib import Path
 
-from debolt import plots
-from debolt.analysis.curves import Curve, rate_distortion
 from debolt.channels import DISTORTIONS, as_channel
 from debolt.cli.options import DataOptions, ModelOptions, listed
 from debolt.cli.printing import json_text, print_table
@@ -14,6 +12,8 @@ from debolt.io.tables import formats
 from debolt.io.tables.column import as_array
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
+from debolt.tasks import plots
+from debolt.tasks.curves import Curve, rate_distortion
 
 
 def run(

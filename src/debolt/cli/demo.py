@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from debolt import plots
 from debolt.channels import Gaussian
 from debolt.io.files.atomic import check_output, replacing
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
+from debolt.tasks import plots
 
 _NOISE = Gaussian(4.0)
 _SHOWN = 20

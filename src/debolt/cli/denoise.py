@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from debolt.analysis.remaining_error import ErrorRange
-from debolt.analysis.shares import estimate
 from debolt.cli import image_outputs
 from debolt.cli.denoisers import new_denoiser, saved_denoiser, summary
 from debolt.cli.estimate import print_shares
@@ -17,7 +15,6 @@ from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_rows
 from debolt.cli.printing import print_json
 from debolt.core.schema import Columns, Kind
-from debolt.denoiser.estimator import Denoiser, Result
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.files.counts import circuit_names, write_distribution, write_distributions
@@ -30,6 +27,9 @@ from debolt.io.tables.fasta import FastaTable
 from debolt.priors.estimator import OWN_NOISE
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
+from debolt.selection.remaining_error import ErrorRange
+from debolt.tasks.denoiser import Denoiser, Result
+from debolt.tasks.shares import estimate
 
 _MOST_SHARES = 30
 _MOST_SUMMARISED = 10**6  # cells

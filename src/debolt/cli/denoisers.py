@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from debolt.cli.options import DataOptions, ModelOptions
-from debolt.denoiser.choice import NAMES
-from debolt.denoiser.estimator import Denoiser
-from debolt.loading import load
 from debolt.priors.registry import ESTIMATORS
 from debolt.runtime.errors import InputError
+from debolt.selection.choice import NAMES
+from debolt.tasks.denoiser import Denoiser
+from debolt.tasks.loading import load
 
 _NAMES = {"boltzmann": "Boltzmann machine", "mixture": "mixture", "table": "table of probabilities"}
 

@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from debolt.analysis.shares import Share, estimate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
 from debolt.core.schema import in_brief
@@ -12,6 +11,7 @@ from debolt.io.files.names import split_name
 from debolt.io.sources.reading import Instructions, numbered_columns, read_source
 from debolt.io.tables import fasta, formats
 from debolt.runtime import progress
+from debolt.tasks.shares import Share, estimate
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,21 @@ from pathlib import Path
 from typing import Any
 
 from debolt import channels
-from debolt.analysis.model_denoising import BetaChoice, denoise_model
 from debolt.cli.denoisers import facts_of, saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, check_rows_output, keeping, write_rows
 from debolt.cli.printing import print_json, table_text
 from debolt.core.schema import in_brief
-from debolt.denoiser.estimator import Denoiser
-from debolt.denoiser.pictures import model_rows
+from debolt.images.denoiser import PatchDenoiser
 from debolt.io.files.archive import format_version
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.sources.noise import noise_of_model
 from debolt.io.tables import formats
-from debolt.pictures.denoiser import PatchDenoiser
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
+from debolt.tasks.denoiser import Denoiser
+from debolt.tasks.images import model_rows
+from debolt.tasks.model_denoising import BetaChoice, denoise_model
 
 
 def run_denoise_model(
@@ -140,7 +140,7 @@ def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: floa
 
 
 def _draw(model: Any, out: Path, path: Path) -> None:
-    from debolt import plots
+    from debolt.tasks import plots
 
     check_output(out, [path])
     if model.prior_.name != "boltzmann" or out.suffix.lower() not in plots.SUFFIXES:

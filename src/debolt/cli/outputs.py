@@ -49,7 +49,7 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> N
     if suffix == ".json" and (columns.kinds != {Kind.BITS} or columns.categories):
         raise InputError(f"{path} would hold counts of bit strings, and these rows aren't bits")
     if suffix in image_files.SUFFIXES:
-        from debolt.plots import picture_shape
+        from debolt.tasks.plots import picture_shape
 
         picture_shape(columns.shape)
 
@@ -68,7 +68,7 @@ def write_rows(
         if suffix in numpy_files.SUFFIXES:
             numpy_files.write_array(draft, np.asarray(rows), part or "rows")
         elif suffix in image_files.SUFFIXES:
-            from debolt.plots import draw_grid
+            from debolt.tasks.plots import draw_grid
 
             draw_grid(draft, np.asarray(rows))
         elif suffix == ".json":

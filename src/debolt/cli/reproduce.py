@@ -3,12 +3,13 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from debolt import channels, plots
+from debolt import channels
 from debolt.cli.models import choice_text
 from debolt.cli.printing import json_text, table_text
-from debolt.experiments import faces as face_sets
-from debolt.experiments import talk
 from debolt.io.files.atomic import check_output, replacing
+from debolt.tasks import plots
+from debolt.tasks.experiments import faces as face_sets
+from debolt.tasks.experiments import talk
 
 
 def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int) -> None:

@@ -9,6 +9,10 @@ import numpy as np
 
 from debolt.channels import Channel, Gaussian
 from debolt.core.schema import Kind
+from debolt.images.denoiser import suits_groups
+from debolt.images.levels import picture_noise_level
+from debolt.images.noise import for_pixels
+from debolt.images.patches import as_pictures, as_stacks
 from debolt.io import missing_codes
 from debolt.io.files import numpy_files
 from debolt.io.files.names import split_name
@@ -17,10 +21,6 @@ from debolt.io.images.image_files import Picture
 from debolt.io.images.no_data import mirrored_into
 from debolt.io.sources.noise import looked_up, reference_of
 from debolt.io.sources.source import Source
-from debolt.pictures.denoiser import suits_groups
-from debolt.pictures.levels import picture_noise_level
-from debolt.pictures.noise import for_pixels
-from debolt.pictures.patches import as_pictures, as_stacks
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError

@@ -8,6 +8,7 @@ import numpy as np
 
 from debolt.channels import ByColumn, Channel, Confusion
 from debolt.core.schema import Columns, Kind, positions
+from debolt.images.levels import picture_noise_level
 from debolt.io.files import numpy_files
 from debolt.io.files.counts import read_calibration
 from debolt.io.files.names import split_name
@@ -18,7 +19,6 @@ from debolt.io.sources.source import Source
 from debolt.io.tables import cells, formats
 from debolt.io.tables.base import Table
 from debolt.io.tables.column import Reading
-from debolt.pictures.levels import picture_noise_level
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError

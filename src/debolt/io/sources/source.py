@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Poisson
+from debolt.images.denoiser import check_pictures
+from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
+from debolt.images.volumes import is_sought
 from debolt.io.column_kinds import Told
 from debolt.io.files.counts import Counts
 from debolt.io.images.image_files import Picture
 from debolt.io.noise.level import NoiseLevel
 from debolt.io.rows import MOST_REPEATS, has_blanks, is_frame, read_rows
 from debolt.io.tables.base import Table
-from debolt.pictures.denoiser import check_pictures
-from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures
-from debolt.pictures.volumes import is_sought
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft
 
 from debolt.channels import Channel, Gaussian, Laplace, Poisson
-from debolt.pictures.clipping import Clipping
+from debolt.images.clipping import Clipping
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError

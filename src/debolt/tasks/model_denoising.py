@@ -10,9 +10,6 @@ import numpy as np
 from scipy.special import stdtrit
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.analysis.curves import slope_for
-from debolt.analysis.excess import excess_by_column, excess_covariance
-from debolt.analysis.measures import frechet_distance
 from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel
 from debolt.core.channel import checked_beta, numbers
 from debolt.core.observations import Observations
@@ -26,6 +23,9 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream, seed_from
+from debolt.tasks.curves import slope_for
+from debolt.tasks.excess import excess_by_column, excess_covariance
+from debolt.tasks.measures import frechet_distance
 
 _TRIAL_STEPS, _FINISHING_STEPS = 800, 2000
 _LEVEL_TOLERANCE = 0.02

@@ -12,18 +12,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.analysis.remaining_error import ErrorRange
 from debolt.channels import Gaussian
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
 from debolt.core.schema import Columns, in_brief, is_numbering, positions
 from debolt.core.tilt import Moments
-from debolt.denoiser import choice, counts
-from debolt.denoiser.choice import Choice
-from debolt.denoiser.fitting import SIMPLE, fit_rows
-from debolt.denoiser.pictures import model_rows, wants_patches
-from debolt.denoiser.rows import Assessment, RowDenoiser
+from debolt.images.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
+from debolt.images.patches import as_pictures, as_stacks
 from debolt.io.files.counts import by_string
 from debolt.io.frames import is_foreign_frame, stacked
 from debolt.io.rows import Rows, is_frame
@@ -33,8 +29,6 @@ from debolt.io.sources.returning import like_input
 from debolt.io.sources.source import Source
 from debolt.io.tables.astronomy import is_table
 from debolt.io.tables.base import DRAW
-from debolt.pictures.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
-from debolt.pictures.patches import as_pictures, as_stacks
 from debolt.priors.estimator import OWN_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.priors.registry import ESTIMATORS, BoltzmannMachine
 from debolt.runtime import progress
@@ -42,6 +36,12 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream, seed_from
+from debolt.selection import choice, counts
+from debolt.selection.choice import Choice
+from debolt.selection.cross_fitting import Assessment, RowDenoiser
+from debolt.selection.fitting import SIMPLE, fit_rows
+from debolt.selection.remaining_error import ErrorRange
+from debolt.tasks.images import model_rows, wants_patches
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from debolt.analysis.remaining_error import RemainingError
 from debolt.core import queries
 from debolt.core.channel import Losses
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
 from debolt.core.tilt import Moments
-from debolt.denoiser.choice import name_of
-from debolt.denoiser.pooling import Pooling
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
@@ -27,6 +24,9 @@ from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
+from debolt.selection.choice import name_of
+from debolt.selection.remaining_error import RemainingError
+from debolt.selection.stacking import Pooling
 
 _MOST_CELLS = 1_000_000
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.

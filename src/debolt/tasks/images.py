@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from debolt.core.schema import Kind
+from debolt.images.denoiser import PatchDenoiser, check_pictures
+from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures, windows
 from debolt.io.sources.source import Source
-from debolt.pictures.denoiser import PatchDenoiser, check_pictures
-from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, as_pictures, windows
 
 
 def wants_patches(source: Source, whole_asked: bool) -> bool:

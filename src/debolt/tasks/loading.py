@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from debolt.pictures.denoiser import PatchDenoiser
+from debolt.images.denoiser import PatchDenoiser
 from debolt.priors import model_file
 from debolt.priors.registry import ESTIMATORS
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from debolt.core.schema import Columns
-from debolt.denoiser.pooling import Quiz
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
 from debolt.priors.registry import BoltzmannMachine, Mixture
@@ -15,6 +14,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError
 from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
+from debolt.selection.stacking import Quiz
 
 NAMES = {
     "independent": "independent columns",

@@ -9,7 +9,6 @@ from debolt.channels import Exact
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
-from debolt.denoiser.choice import Choice
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
@@ -20,6 +19,7 @@ from debolt.priors.table.strings import StringTable, all_strings
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, distinct_rows
 from debolt.runtime.randomness import Stream
+from debolt.selection.choice import Choice
 
 _MOST_SHOTS = 200_000
 _FEWEST_SHOTS = 100

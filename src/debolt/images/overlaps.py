@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel, Gaussian
 from debolt.channels.gaussian import stein_losses
 from debolt.core.schema import Kind, places
 from debolt.core.tilt import Moments
-from debolt.pictures.clipping import Clipping
-from debolt.pictures.patches import overlaid, tiles, windows
+from debolt.images.clipping import Clipping
+from debolt.images.patches import overlaid, tiles, windows
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
+from debolt.selection.remaining_error import RemainingError
 
 _CELLS_A_TILE = 2**21
 _PROBED_CELLS = 400_000

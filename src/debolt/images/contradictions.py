@@ -12,9 +12,9 @@ from scipy import fft, ndimage
 from debolt.channels import Channel
 from debolt.core.schema import Kind, states_of
 from debolt.core.tilt import Moments
-from debolt.pictures.clipping import Clipping
-from debolt.pictures.impulses import is_detail
-from debolt.pictures.patches import windows
+from debolt.images.clipping import Clipping
+from debolt.images.impulses import is_detail
+from debolt.images.patches import windows
 from debolt.runtime.arrays import Array
 
 _SIDE = 8

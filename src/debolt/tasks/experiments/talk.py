@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from debolt.analysis.measures import frechet_distance, nearest_distance, two_sample_accuracy
-from debolt.analysis.model_denoising import BetaChoice, Student, fit_to_rows
 from debolt.channels import SquaredError
-from debolt.experiments.faces import Faces
 from debolt.priors.boltzmann.estimator import BoltzmannMachine, plain_gaussian
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
+from debolt.tasks.experiments.faces import Faces
+from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
+from debolt.tasks.model_denoising import BetaChoice, Student, fit_to_rows
 
 MEASURES = ("frechet", "two_sample", "nearest")
 _SHOWN = 12

@@ -6,9 +6,6 @@ from typing import Any
 from sklearn.base import clone
 
 from debolt.core.observations import Observations
-from debolt.denoiser import choice, counts
-from debolt.denoiser.choice import Choice
-from debolt.denoiser.pooling import Pooling, Quiz
 from debolt.io.sources.conventions import conventions_of
 from debolt.io.sources.source import Source
 from debolt.priors.codes import search
@@ -18,6 +15,9 @@ from debolt.priors.mixture import growth
 from debolt.priors.registry import BoltzmannMachine, Mixture
 from debolt.runtime import progress
 from debolt.runtime.randomness import Stream
+from debolt.selection import choice, counts
+from debolt.selection.choice import Choice
+from debolt.selection.stacking import Pooling, Quiz
 
 SIMPLE = {"independent": Mixture(1, covariance="diagonal"), "gaussian": Mixture(1)}
 

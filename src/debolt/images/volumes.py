@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel
 from debolt.channels.gaussian import stein_losses
 from debolt.core.schema import Kind
-from debolt.pictures import impulses, rounds
-from debolt.pictures.contradictions import contradiction
-from debolt.pictures.finding import few_photons, found_noise
-from debolt.pictures.levels import grid_step
-from debolt.pictures.noise import PictureNoise, for_pixels
-from debolt.pictures.overlaps import block_sums
+from debolt.images import impulses, rounds
+from debolt.images.contradictions import contradiction
+from debolt.images.finding import few_photons, found_noise
+from debolt.images.levels import grid_step
+from debolt.images.noise import PictureNoise, for_pixels
+from debolt.images.overlaps import block_sums
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
+from debolt.selection.remaining_error import RemainingError
 
 _PROBE = 0.1  # of the noise
 _PROBED_SHARE, _FEWEST_PROBED, _MOST_PROBED = 1 / 8, 80, 160  # of a picture, and the sides of the part that is probed

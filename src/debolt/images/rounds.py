@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from debolt.pictures.noise import PictureNoise, Window
+from debolt.images.noise import PictureNoise, Window
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.compilation import SIDE, WIDTH
@@ -173,7 +173,7 @@ def _grid(shape: tuple[int, ...], stride: int, shift: int) -> Array:
 
 def _matched(plane: Array, size: int, stride: int, radius: int, shift: int) -> Array:
     """(groups, patches)."""
-    from debolt.pictures import groups as kernels  # Numba is slow to load.
+    from debolt.images import groups as kernels
 
     (slices, lines, pitch), references = plane.shape, _grid(plane.shape, stride, shift)
     depth, flat = min(slices - 1, 2) * _slices_help(plane), _flat(plane)
@@ -196,7 +196,7 @@ def _slices_help(plane: Array) -> bool:
 def _filtered(
     noisy: Array, guess: Array | None, variance: Array, found: Array, noise: Array, spread: bool = False
 ) -> tuple[Array, Array]:
-    from debolt.pictures import groups as kernels
+    from debolt.images import groups as kernels
 
     # In units of the noise, so that squares stay in the range of float32.
     unit = np.sqrt(np.mean(variance, dtype=np.float32))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
+from debolt.images.clipping import Clipping
+from debolt.images.patches import PatchPool, as_pictures
 from debolt.io.noise.level import CANT_TELL, NoiseLevel
-from debolt.pictures.clipping import Clipping
-from debolt.pictures.patches import PatchPool, as_pictures
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream

@@ -10,17 +10,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.analysis.remaining_error import RemainingError
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.core.observations import Observations
 from debolt.core.schema import Columns, Kind, states_of
+from debolt.images import overlaps, volumes
+from debolt.images.contradictions import against_flips, contradiction
+from debolt.images.levels import picture_noise_level
+from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
 from debolt.io.coding import training_rows
 from debolt.io.noise.level import NoiseLevel
 from debolt.io.rows import first_non_bit
-from debolt.pictures import overlaps, volumes
-from debolt.pictures.contradictions import against_flips, contradiction
-from debolt.pictures.levels import picture_noise_level
-from debolt.pictures.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
 from debolt.priors import model_file
 from debolt.priors.estimator import OWN_NOISE, is_auto, positive_integer, working
 from debolt.priors.mixture import growth
@@ -30,6 +29,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
+from debolt.selection.remaining_error import RemainingError
 
 _TRAINING_PATCHES = 260_000
 _SELF_TAUGHT_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.

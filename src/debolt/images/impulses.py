@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from debolt.pictures.noise import PictureNoise
+from debolt.images.noise import PictureNoise
 from debolt.runtime.arrays import Array
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import fft, ndimage
 
 from debolt.channels import Poisson
-from debolt.pictures.clipping import Clipping
-from debolt.pictures.levels import grid_step, picture_noise_level
-from debolt.pictures.noise import PictureNoise, basis_for
-from debolt.pictures.patches import windows
+from debolt.images.clipping import Clipping
+from debolt.images.levels import grid_step, picture_noise_level
+from debolt.images.noise import PictureNoise, basis_for
+from debolt.images.patches import windows
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError

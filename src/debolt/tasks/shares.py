@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from debolt.analysis import logistic
 from debolt.channels import ByColumn, Channel, as_channel
 from debolt.core.channel import FALSE_ALARMS, numbers
 from debolt.core.observations import Observations
@@ -24,6 +23,7 @@ from debolt.io.rows import Rows, holds_numbers, is_frame, read_rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.tasks import logistic
 
 MOST_CROSSED = 8
 MOST_COMBINATIONS = 4096

@@ -1,1 +1,0 @@
-"""Questions put to data and to fitted models."""

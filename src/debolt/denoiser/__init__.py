@@ -1,1 +1,0 @@
-"""The estimator that makes every choice itself."""

@@ -1,0 +1,1 @@
+"""Choosing a prior, stacking, cross-fitting, and the checks that need no clean data."""

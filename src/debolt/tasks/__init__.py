@@ -1,0 +1,1 @@
+"""What users ask for: denoising data or a model, curves, estimates, and Li and Chen's experiments."""
