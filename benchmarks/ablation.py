@@ -19,7 +19,7 @@ STEPS = 1500
 def with_settings(**settings):
     usual = training.new_learner
     return patch.object(
-        machines,
+        training,
         "new_learner",
         lambda data, design, *rest: usual(data, replace(design, settings=design.settings | settings), *rest),
     )

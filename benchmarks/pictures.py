@@ -15,7 +15,7 @@ from debolt.images.levels import picture_noise_level
 def error_figures(estimate, guess, clean):
     """Ratios of mean squares, or for bits of the shares that are wrong."""
     true = np.mean((guess - clean.astype(float)) ** 2)
-    power = 2 if estimate.kind is Kind.REALS else 1
+    power = 2 if estimate.kind is Kind.CONTINUOUS else 1
     margin = (estimate.high**power - estimate.low**power) / 4
     return {"estimated_over_true_error": estimate.value**power / true, "give_or_take": margin / true}
 

@@ -8,20 +8,20 @@ from conftest import clustered_bits, clustered_points
 from debolt import BoltzmannMachine, Gaussian, Mixture, ProbabilityTable
 from debolt.channels import Channel
 from debolt.core.schema import Kind
-from debolt.core.tilt import BitTilt, RealTilt, Tilt
+from debolt.core.tilt import BinaryTilt, ContinuousTilt, Tilt
 
 
 class Gain(Channel):
     """x = 3 (y + noise)."""
 
-    kinds = (Kind.REALS,)
+    kinds = (Kind.CONTINUOUS,)
 
     def check(self, observed, states):
         pass
 
     def tilt(self, observed, states):
         constant = np.full(len(observed), -observed.shape[1] * np.log(3))
-        return Tilt.of(RealTilt.of(observed / 3, 1.0), constant)
+        return Tilt.of(ContinuousTilt.of(observed / 3, 1.0), constant)
 
     def describe(self):
         return "a gain of 3"
@@ -30,7 +30,7 @@ class Gain(Channel):
 class Analogue(Channel):
     """A bit read as a voltage: x = y + noise of standard deviation ½."""
 
-    kinds = (Kind.BITS,)
+    kinds = (Kind.BINARY,)
 
     def check(self, observed, states):
         pass
@@ -38,7 +38,7 @@ class Analogue(Channel):
     def tilt(self, observed, states):
         off, on = norm.logpdf(observed, 0, 0.5), norm.logpdf(observed, 1, 0.5)
         nowhere = np.zeros(observed.shape, bool)
-        return Tilt.of(BitTilt(on - off, nowhere, nowhere), np.maximum(off, on).sum(axis=1))
+        return Tilt.of(BinaryTilt(on - off, nowhere, nowhere), np.maximum(off, on).sum(axis=1))
 
     def describe(self):
         return "an analogue readout"

@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.channels.exact import Exact
 from debolt.core.channel import Channel, Losses, numbers
-from debolt.core.schema import Kind, in_brief, in_rows, places
+from debolt.core.schema import Kind, in_rows, join_names, places
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
@@ -46,7 +46,7 @@ class ByColumn(Channel):
 
     def groups(self, columns: int) -> dict[tuple[int, ...], Channel]:
         if outside := [place for key in self.channels for place in key if not 0 <= place < columns]:
-            raise InputError(f"the noise names columns that the data lacks: {in_brief(outside)}")
+            raise InputError(f"the noise names columns that the data lacks: {join_names(outside)}")
         return self.channels
 
     def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
@@ -66,7 +66,7 @@ class ByColumn(Channel):
             )
             alike.setdefault(law, ([], channel))[0].extend(known.get(str(name), name) for name in own)
         if missing := [name for name in named if (str(name) not in known if names else not isinstance(name, int))]:
-            raise InputError(f"the noise names columns that the data lacks: {in_brief(missing)}")
+            raise InputError(f"the noise names columns that the data lacks: {join_names(missing)}")
         if len(set(map(str, named))) < len(named):
             raise InputError("a column is given two noises")
         return type(self)({tuple(own): channel for own, channel in alike.values()})
@@ -132,7 +132,7 @@ class ByColumn(Channel):
     def describe(self) -> str:
         named = ((key if isinstance(key, tuple) else [key], channel) for key, channel in self.channels.items())
         return (
-            "; ".join(f"{in_brief(names)}: {channel.describe()}" for names, channel in named if channel.is_noise)
+            "; ".join(f"{join_names(names)}: {channel.describe()}" for names, channel in named if channel.is_noise)
             or "none"
         )
 

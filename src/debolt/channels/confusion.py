@@ -7,7 +7,7 @@ import numpy as np
 
 from debolt.channels.swaps import Swaps
 from debolt.core.channel import numbers
-from debolt.core.schema import in_brief, label_key
+from debolt.core.schema import join_names, label_key
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -46,10 +46,10 @@ class Confusion(Swaps):
     def for_labels(self, labels: list[Any]) -> "Confusion":
         matrix, own = self._checked()
         if own is None and len(matrix) != len(labels):
-            raise InputError(f"the confusion matrix has {len(matrix)} lines, for the categories {in_brief(labels)}")
+            raise InputError(f"the confusion matrix has {len(matrix)} lines, for the categories {join_names(labels)}")
         keys = [label_key(label) for label in own or labels]
         if unmatched := sorted({*keys} ^ {*map(label_key, labels)}, key=str):
-            raise InputError(f"the confusion matrix and the column's categories differ in {in_brief(unmatched)}")
+            raise InputError(f"the confusion matrix and the column's categories differ in {join_names(unmatched)}")
         order = [keys.index(label_key(label)) for label in labels]
         return Confusion(matrix[np.ix_(order, order)], labels)
 
@@ -86,7 +86,9 @@ class Confusion(Swaps):
         if hasattr(matrix, "iloc"):
             labels, (true, seen) = matrix.index.tolist(), ([*map(label_key, axis)] for axis in matrix.axes)
             if odd := [key for key in dict.fromkeys(true + seen) if (true.count(key), seen.count(key)) != (1, 1)]:
-                raise InputError(f"the confusion matrix's lines and columns don't match one to one, in {in_brief(odd)}")
+                raise InputError(
+                    f"the confusion matrix's lines and columns don't match one to one, in {join_names(odd)}"
+                )
             matrix = matrix.iloc[:, [seen.index(key) for key in true]]
         matrix = numbers(matrix, "a confusion matrix")
         if matrix.shape != (size := len(labels or np.atleast_1d(matrix)), size) or size < 2:

@@ -8,7 +8,7 @@ import numpy as np
 from debolt.channels.lookup import of_log_weights
 from debolt.core.channel import Channel
 from debolt.core.schema import Kind
-from debolt.core.tilt import RealTilt, Tilt
+from debolt.core.tilt import ContinuousTilt, Tilt
 from debolt.runtime.arrays import Array, Index, blocks
 from debolt.runtime.errors import InputError
 
@@ -19,7 +19,7 @@ _CELLS_AT_ONCE = 1024
 class Density(Channel):
     """On a column of a few levels, its tilt is exact. On reals it is a Gaussian, which the prior refines."""
 
-    kinds = (Kind.REALS,)
+    kinds = (Kind.CONTINUOUS,)
 
     @abstractmethod
     def log_likelihood(self, observed: Array, clean: Array) -> Array:
@@ -39,12 +39,12 @@ class Density(Channel):
         return OnLevels(self, labels)
 
     def tilt(self, observed: Array, states: Array) -> Tilt:
-        factor = RealTilt.of(*self.rough(observed := observed.astype(np.float64, copy=False)))
+        factor = ContinuousTilt.of(*self.rough(observed := observed.astype(np.float64, copy=False)))
         factor = factor.with_likelihood(self, observed, factor.seen) if self.is_approximated else factor
         return Tilt.of(factor, np.zeros(len(observed)))
 
     def tilted_moments(self, observed: Array, cavity: Array, guess: Array) -> Array:
-        """As `RealTilt`'s."""
+        """As `ContinuousTilt`'s."""
         parts = blocks(len(observed), _CELLS_AT_ONCE // observed.shape[1])
         return np.hstack([self.of_rows(p).quadrature(observed[p], cavity[:, p], guess[:, p]) for p in parts])
 
@@ -68,7 +68,7 @@ class Density(Channel):
 class OnLevels(Channel):
     """A noise on numbers, where the clean ones are among these levels: Theorem 1 with one log-likelihood for each."""
 
-    kinds = (Kind.BITS, Kind.CATEGORIES)
+    kinds = (Kind.BINARY, Kind.CATEGORICAL)
     reads_states = False
 
     def __init__(self, noise: Density, levels: list[Any]) -> None:

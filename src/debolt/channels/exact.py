@@ -5,7 +5,7 @@ import numpy as np
 from debolt.channels.lookup import looked_up
 from debolt.core.channel import Channel
 from debolt.core.schema import Kind
-from debolt.core.tilt import BitTilt, RealTilt, Tilt
+from debolt.core.tilt import BinaryTilt, ContinuousTilt, Tilt
 from debolt.io.rows import first_non_bit
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -14,7 +14,7 @@ from debolt.runtime.errors import InputError
 class Exact(Channel):
     """Rows that are clean, but for their blanks. With `probabilities`, a bit between 0 and 1 is P(1)."""
 
-    kinds = (Kind.REALS, Kind.BITS, Kind.CATEGORIES)
+    kinds = (Kind.CONTINUOUS, Kind.BINARY, Kind.CATEGORICAL)
 
     def __init__(self, probabilities: bool = False) -> None:
         self.probabilities = probabilities
@@ -30,13 +30,13 @@ class Exact(Channel):
 
     def tilt(self, observed: Array, states: Array) -> Tilt:
         if states.max() == 0:
-            return Tilt.of(RealTilt.of(observed, np.zeros(())), np.zeros(len(observed)))
+            return Tilt.of(ContinuousTilt.of(observed, np.zeros(())), np.zeros(len(observed)))
         if states.max() > 2:
             return looked_up(np.tile(np.where(np.eye(states.max()), 0, -np.inf), (len(states), 1, 1)), observed, states)
         seen = observed == observed
         values = observed if seen.all() else np.where(seen, observed, 0)
         values = values.view(np.uint8) if values.dtype == bool else values
-        return Tilt.of(BitTilt(np.broadcast_to(0.0, values.shape), seen, values), np.zeros(len(values)))
+        return Tilt.of(BinaryTilt(np.broadcast_to(0.0, values.shape), seen, values), np.zeros(len(values)))
 
     def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
         return clean

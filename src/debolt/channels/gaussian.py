@@ -9,7 +9,7 @@ from scipy.special import chdtr, ndtri
 
 from debolt.channels.density import Density
 from debolt.core.channel import FALSE_ALARMS, Losses, numbers, span
-from debolt.core.tilt import Moments, RealTilt
+from debolt.core.tilt import ContinuousTilt, Moments
 from debolt.io.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array, scan
 from debolt.runtime.errors import InputError
@@ -142,8 +142,8 @@ class Gaussian(Density):
             return "Gaussian, with a level for each value"
         return f"Gaussian, standard deviation {span(self.sigma)}" if self.is_noise else "none"
 
-    def _factor(self, observed: Array) -> RealTilt:
-        return RealTilt.of(*self.rough(observed))
+    def _factor(self, observed: Array) -> ContinuousTilt:
+        return ContinuousTilt.of(*self.rough(observed))
 
 
 def stein_losses(observed: Array, mean: Array, sensitivity: Any, variance: Array | float) -> Array:
@@ -165,7 +165,7 @@ def _pooled_spread(observed: Array) -> float:
     return float(np.sqrt(max((squares - total**2 / np.maximum(count, 1)).sum(), 0) / max(freedom, 1)))
 
 
-def _check_covariances(tilt: RealTilt) -> None:
+def _check_covariances(tilt: ContinuousTilt) -> None:
     scale = np.sqrt(np.abs(tilt.cell_variance)) + np.finfo(float).tiny ** 0.25
     matrices = tilt.variance / scale[:, None] / scale[:, :, None]
     wrong = ~np.isclose(matrices, matrices.mT, atol=1e-6).all(axis=(1, 2))

@@ -26,7 +26,7 @@ class Hamming(Lookup, Distortion):
         The cost of coding an observed 0 as 1, and of coding an observed 1 as 0. With more categories they are equal.
     """
 
-    kinds = (Kind.BITS, Kind.CATEGORIES)
+    kinds = (Kind.BINARY, Kind.CATEGORICAL)
     name = "hamming"
     syntax = "hamming or hamming:A,B"
     reference_name = "independent columns"

@@ -20,7 +20,7 @@ class Limits(Channel):
     positive: (columns,), whose numbers all are. With no noise, what is below a limit is then still above zero.
     """
 
-    kinds = (Kind.REALS,)
+    kinds = (Kind.CONTINUOUS,)
 
     def __init__(self, noise: Channel, sides: Array, positive: Array) -> None:
         self.noise = noise
@@ -57,13 +57,13 @@ class Limits(Channel):
     def tilt(self, observed: Array, states: Array) -> Tilt:
         """A limit starts as a measurement or, if that would be exact and have no cavity, as a blank."""
         tilt, limits = self.noise.tilt(observed, states), self.sides != 0
-        factor = tilt.reals.without(limits & tilt.reals.exact)
+        factor = tilt.continuous.without(limits & tilt.continuous.exact)
         return tilt.replaced(
-            factor.with_likelihood(self, np.stack([observed, tilt.reals.cell_variance], axis=2), limits)
+            factor.with_likelihood(self, np.stack([observed, tilt.continuous.cell_variance], axis=2), limits)
         )
 
     def tilted_moments(self, cells: Array, cavity: Array, guess: Array) -> Array:
-        """As `RealTilt`'s, from each cell's limit and the variance of its noise."""
+        """As `ContinuousTilt`'s, from each cell's limit and the variance of its noise."""
         (mean, variance), (observed, noise) = cavity, np.moveaxis(cells, 2, 0)
         spread = np.sqrt(variance + noise)
         depth = (self.sides * (mean - observed) / spread).clip(-1e4)

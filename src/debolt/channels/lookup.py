@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from debolt.core.channel import Channel
-from debolt.core.tilt import BitTilt, CategoryTilt, Tilt
+from debolt.core.tilt import BinaryTilt, CategoricalTilt, Tilt
 from debolt.io.rows import first_non_bit
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -32,9 +32,9 @@ def of_log_weights(logs: Array) -> Tilt:
     """From (rows, columns, clean states)."""
     best = logs.max(axis=2, keepdims=True)
     if logs.shape[2] > 2:
-        return Tilt.of(CategoryTilt(np.exp(logs - best)), best.sum(axis=(1, 2)))
+        return Tilt.of(CategoricalTilt(np.exp(logs - best)), best.sum(axis=(1, 2)))
     certain = np.isinf(field := logs[:, :, 1] - logs[:, :, 0])
-    return Tilt.of(BitTilt(np.where(certain, 0, field), certain, (field > 0).view(np.uint8)), best.sum(axis=(1, 2)))
+    return Tilt.of(BinaryTilt(np.where(certain, 0, field), certain, (field > 0).view(np.uint8)), best.sum(axis=(1, 2)))
 
 
 def looked_up(log_weights: Array, observed: Array, states: Array) -> Tilt:
@@ -44,7 +44,7 @@ def looked_up(log_weights: Array, observed: Array, states: Array) -> Tilt:
         logs = np.where(real, np.pad(log_weights, ((0, 0), (0, 1), (0, 0))), -np.inf)
         best, seen = logs.max(axis=2), np.nan_to_num(observed, nan=states.max()).astype(np.intp)
         weights = np.exp(logs - np.nan_to_num(best, neginf=0)[:, :, None])
-        return Tilt.of(CategoryTilt(weights[columns, seen]), best[columns, seen].sum(axis=1))
+        return Tilt.of(CategoricalTilt(weights[columns, seen]), best[columns, seen].sum(axis=1))
     best = np.nan_to_num(log_weights.max(axis=2), neginf=0)
     gaps = (log_weights[:, :, 1] - log_weights[:, :, 0]).T.copy()
     certain = np.isinf(gaps)
@@ -55,4 +55,4 @@ def looked_up(log_weights: Array, observed: Array, states: Array) -> Tilt:
     is_zero *= gaps[0]
     is_one *= gaps[1]
     is_one += is_zero
-    return Tilt.of(BitTilt(is_one, (zeros & certain[0]) | (ones & certain[1]), ones.view(np.uint8)), log_constant)
+    return Tilt.of(BinaryTilt(is_one, (zeros & certain[0]) | (ones & certain[1]), ones.view(np.uint8)), log_constant)

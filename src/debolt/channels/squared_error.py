@@ -8,7 +8,7 @@ import numpy as np
 from debolt.channels.gaussian import Gaussian
 from debolt.core.channel import Distortion, checked_beta
 from debolt.core.schema import Kind
-from debolt.core.tilt import Moments, RealTilt, Tilt
+from debolt.core.tilt import ContinuousTilt, Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -16,7 +16,7 @@ from debolt.runtime.errors import InputError
 class SquaredError(Distortion):
     """Squared error summed over a row, at slope `beta` in nats a squared unit of the data."""
 
-    kinds = (Kind.REALS,)
+    kinds = (Kind.CONTINUOUS,)
     name = syntax = "squared"
     reference_name = "Gaussian of the same covariance"
 
@@ -33,7 +33,7 @@ class SquaredError(Distortion):
         checked_beta(self.beta)
 
     def tilt(self, observed: Array, states: Array) -> Tilt:
-        factor = RealTilt.of(observed, np.array(0.5 / self.beta))
+        factor = ContinuousTilt.of(observed, np.array(0.5 / self.beta))
         return Tilt.of(factor, factor.seen.sum(axis=1) * np.log(np.pi / self.beta) / 2)
 
     def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:

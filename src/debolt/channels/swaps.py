@@ -16,7 +16,7 @@ from debolt.runtime.errors import InputError
 
 
 class Swaps(Lookup):
-    kinds = (Kind.BITS, Kind.CATEGORIES)
+    kinds = (Kind.BINARY, Kind.CATEGORICAL)
 
     @abstractmethod
     def confusion(self, states: Array) -> Array:
@@ -98,7 +98,7 @@ class Swaps(Lookup):
             )
         if posterior is None or states.max() > 2:
             return None
-        cavity = logit(posterior.mean.clip(1e-12, 1 - 1e-12)) - self.tilt(observed, states).bits.field
+        cavity = logit(posterior.mean.clip(1e-12, 1 - 1e-12)) - self.tilt(observed, states).binary.field
         unexpected, rates = (observed == 1) != (cavity > 0), np.where(cavity > 0, least[:, 0], least[:, 1])
         for sure in (seen & (np.abs(cavity) > bar) for bar in (0, 2, 4)):
             # Cells of a row predict each other, so rows are the units.

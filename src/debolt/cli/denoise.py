@@ -14,7 +14,7 @@ from debolt.cli.estimate import print_shares
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_rows
 from debolt.cli.printing import print_json
-from debolt.core.schema import Columns, Kind
+from debolt.core.schema import Kind, Schema
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.files.counts import circuit_names, write_distribution, write_distributions
@@ -24,7 +24,7 @@ from debolt.io.sources.source import Source
 from debolt.io.tables import fasta, formats
 from debolt.io.tables.base import DRAW
 from debolt.io.tables.fasta import FastaTable
-from debolt.priors.estimator import OWN_NOISE
+from debolt.priors.estimator import MODEL_NOISE
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.selection.remaining_error import ErrorRange
@@ -94,7 +94,7 @@ def _run_circuits(path: Path, data: DataOptions, options: ModelOptions, request:
 def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tuple[Denoiser, Source]:
     """Read the data, and refuse what can't be done or written."""
     denoiser = saved_denoiser(request.model, data, options) if request.model else new_denoiser(data, options)
-    source = denoiser.read(data.data, data.noise or OWN_NOISE)
+    source = denoiser.read(data.data, data.noise or MODEL_NOISE)
     source.inputs += [request.model] if request.model else []
     if not request.model and source.is_clean:
         example = ", as in flip:0.02" * bool(source.pictures)
@@ -130,7 +130,7 @@ def _check_outputs(source: Source, request: Request) -> None:
             continue
         texts = {at: ["text"] for at, own in enumerate(getattr(source.values, "dtypes", ())) if own.kind == "O"}
         shape = source.values.shape[1:]
-        check_rows_output(path, source.inputs, Columns(shape, np.full(np.prod(shape), 2), None, texts))
+        check_rows_output(path, source.inputs, Schema(shape, np.full(np.prod(shape), 2), None, texts))
     if request.draws and (source.counts is not None or DRAW in getattr(source.table, "names", ())):
         raise InputError(f"--draws is for rows, which it numbers in a new column named {DRAW}")
 
@@ -138,8 +138,8 @@ def _check_outputs(source: Source, request: Request) -> None:
 def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
     columns, bits = result.rows and result.rows.columns, denoiser.bits_of(source) if source.columns else {}
     kinds = columns.kinds if columns else {own.kind for own in result.pictures or ()}
-    binary = kinds == {Kind.BITS} and not request.probabilities
-    if request.probabilities and Kind.BITS not in kinds:
+    binary = kinds == {Kind.BINARY} and not request.probabilities
+    if request.probabilities and Kind.BINARY not in kinds:
         raise InputError("--probabilities is for bits, and the data has none: use --uncertainty")
     if result.distribution is not None:
         with replacing(request.out) as draft:
@@ -250,7 +250,7 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
     elif source.table is not None and error is not None:
         with suppress(InputError):  # Some noises can't be inverted.
             shares = estimate(source.rows(), source.noise, names=source.labels, blank="none", kind=source.visible)
-            what = "means" if error.kind is Kind.REALS else "shares"
+            what = "means" if error.kind is Kind.CONTINUOUS else "shares"
             print(f"Clean {what}, from the noisy data. Denoised rows are shrunk, so don't count or correlate them.")
             print_shares(shares[:_MOST_SHARES])
             if len(shares) > _MOST_SHARES:
@@ -267,7 +267,7 @@ def _count_blanks(rows: Rows) -> int:
 
 
 def _in_words(error: ErrorRange) -> str:
-    what = "remaining error, root mean square" if error.kind is Kind.REALS else "share that is wrong"
+    what = "remaining error, root mean square" if error.kind is Kind.CONTINUOUS else "share that is wrong"
     value = f"{error.value:.4g}" if error.value > 0 else "too small to measure"
     text = f"Estimated {what}: {value} (from {error.low:.4g} to {error.high:.4g}), "
     text += f"against the noise's {error.before:.4g}."

@@ -33,7 +33,7 @@ def saved_denoiser(path: Path, data: DataOptions, options: ModelOptions) -> Deno
 
 
 def facts_of(model: Any) -> dict[str, Any]:
-    states = model.columns_.states
+    states = model.schema_.states
     visible = (
         "binary" if (states == 2).all() else "categorical" if states.all() else "mixed" if states.any() else "gaussian"
     )

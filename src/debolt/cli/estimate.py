@@ -6,7 +6,7 @@ import numpy as np
 
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
-from debolt.core.schema import in_brief
+from debolt.core.schema import join_names
 from debolt.io.files.names import split_name
 from debolt.io.sources.reading import Instructions, numbered_columns, read_source
 from debolt.io.tables import fasta, formats
@@ -46,7 +46,7 @@ def run(data: DataOptions, question: Question, as_json: bool) -> None:
     )
     if against := [share.name for share in shares if not share.noise_fits]:
         progress.note(
-            f"Warning: the data contradicts the noise. No clean values could give what is seen of {in_brief(against)}."
+            f"Warning: the data contradicts the noise. No clean values could give what is seen of {join_names(against)}."
         )
     if as_json:
         print_json({"estimates": [asdict(share) for share in shares], "noise_fits": not against})

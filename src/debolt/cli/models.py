@@ -8,7 +8,7 @@ from debolt.cli.denoisers import facts_of, saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, check_rows_output, keeping, write_rows
 from debolt.cli.printing import print_json, table_text
-from debolt.core.schema import in_brief
+from debolt.core.schema import join_names
 from debolt.images.denoiser import PatchDenoiser
 from debolt.io.files.archive import format_version
 from debolt.io.files.atomic import check_output, replacing
@@ -40,7 +40,7 @@ def run_denoise_model(
             f"--covariance, --steps and --device are for a Boltzmann machine, and {path} holds a {model.prior_.name}"
         )
     if noise is not None:
-        channel = noise_of_model(noise, model.columns_, inputs)
+        channel = noise_of_model(noise, model.schema_, inputs)
         progress.note(f"Noise: {channel.describe()}.")
     if data is not None:
         source = denoiser.read(data, None)
@@ -99,11 +99,11 @@ def choice_text(choice: BetaChoice) -> str:
 def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None:
     denoiser = saved_denoiser(path, DataOptions(""), options)
     model = denoiser.row_model_
-    check_rows_output(out, [path], model.columns_)
+    check_rows_output(out, [path], model.schema_)
     if denoiser.model_ is not model:
         progress.note("This model is of patches, so it draws patches. For whole pictures, fit with --prior boltzmann.")
     samples = denoiser.sample(count) if formats.is_table(out) else model.sample(count)
-    write_rows(out, samples, model.column_names_, from_text=model.columns_.conventions.from_text)
+    write_rows(out, samples, model.column_names_, from_text=model.schema_.conventions.from_text)
     print(f"Wrote {out}.")
 
 
@@ -167,9 +167,9 @@ def run_info(path: Path, plot: Path | None, as_json: bool) -> None:
         if model.needs_noise_
         else "none"
     )
-    names = f" ({in_brief(model.column_names_)})" if model.column_names_ else ""
+    names = f" ({join_names(model.column_names_)})" if model.column_names_ else ""
     print(f"Model: {summary(denoiser)}")
     print(f"A row: {'×'.join(map(str, model.row_shape_))} values{names}")
-    print(f"Columns: {model.columns_.describe()}")
+    print(f"Columns: {model.schema_.describe()}")
     print(f"Noise: {model.noise_.describe() if model.noise_ else own}")
     print(f"Format version: {version}")

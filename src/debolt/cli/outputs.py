@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.core.schema import Columns, Kind
+from debolt.core.schema import Kind, Schema
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.files.counts import Spelling, by_string, write_distribution
@@ -32,7 +32,7 @@ def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
         )
 
 
-def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> None:
+def check_rows_output(path: Path, inputs: Iterable[Path], columns: Schema) -> None:
     check_output(path, inputs)
     suffix = suffix_of(path) if formats.is_table(path) or fasta.is_alignment(path) else path.suffix.lower()
     if formats.is_table(path):
@@ -46,7 +46,7 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Columns) -> N
         raise InputError(f"{path} would hold numbers, and these rows have text: write a table")
     if suffix in fasta.SUFFIXES and (len(columns.categories) < len(columns) or {*map(len, labels)} != {1}):
         raise InputError(f"{path} would hold sequences, and these rows aren't all single letters")
-    if suffix == ".json" and (columns.kinds != {Kind.BITS} or columns.categories):
+    if suffix == ".json" and (columns.kinds != {Kind.BINARY} or columns.categories):
         raise InputError(f"{path} would hold counts of bit strings, and these rows aren't bits")
     if suffix in image_files.SUFFIXES:
         from debolt.tasks.plots import picture_shape

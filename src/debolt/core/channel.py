@@ -69,7 +69,7 @@ class Channel(BaseEstimator, ABC):
 
     def swaps(self, labels: list[Any]) -> bool:
         """Whether it turns each of these values into one of them."""
-        return Kind.CATEGORIES in self.kinds
+        return Kind.CATEGORICAL in self.kinds
 
     def for_labels(self, labels: list[Any]) -> "Channel":
         """For columns whose states stand for these."""
@@ -133,7 +133,7 @@ class Channel(BaseEstimator, ABC):
 
     def unbiased_variance(self, observed: Array) -> Array:
         """That of each `unbiased` real, as far as it differs by cell."""
-        return self.tilt(observed, states_of(Kind.REALS, observed.shape[1])).reals.cell_variance
+        return self.tilt(observed, states_of(Kind.CONTINUOUS, observed.shape[1])).continuous.cell_variance
 
     def check_for_fitting(self, observed: Array, states: Array) -> None:
         """Checks that take a whole data set, and that a few rows could fail by chance."""

@@ -113,7 +113,7 @@ class Observations:
         tilt = own.channel.tilt(own.values, self.states)
         if self.bulk is None:
             return tilt
-        return tilt.replaced(self.bulk.winsorised(tilt.reals))
+        return tilt.replaced(self.bulk.winsorised(tilt.continuous))
 
     def recoded(self, code: Code | None) -> "Observations":
         return self if code is None else replace(self, states=code.inner_states, code=code)
@@ -181,7 +181,7 @@ class Observations:
             most_repeats = 1
         for part in blocks(len(people), _CELLS_A_SCAN // self.shape[1]):
             batch = people.loaded(part)
-            reals = batch.tilt().reals
+            reals = batch.tilt().continuous
             values = np.where(reals.seen, reals.observed, np.nan)
             if batch.counts is not None:
                 values = np.repeat(values, np.minimum(batch.counts, most_repeats), axis=0)

@@ -12,7 +12,7 @@ from debolt.runtime.randomness import Stream
 
 
 @dataclass(frozen=True)
-class Estimate:
+class LogPartition:
     """Logarithms of sums, one a row.
 
     forward, reverse: from annealing either way. In expectation they lie below and above the truth.
@@ -41,9 +41,9 @@ class Estimate:
         exact, tolerance = all(part.exact for part in parts), max(part.tolerance for part in parts)
         return cls(value, forward, reverse, variance, exact, tolerance)
 
-    def __add__(self, shift: Array | float) -> "Estimate":
+    def __add__(self, shift: Array | float) -> "LogPartition":
         moved = self.value + shift, self.forward + shift, self.reverse + shift
-        return Estimate(*moved, np.broadcast_to(self.variance, moved[0].shape), self.exact, self.tolerance)
+        return LogPartition(*moved, np.broadcast_to(self.variance, moved[0].shape), self.exact, self.tolerance)
 
     @property
     def error(self) -> float:
@@ -71,7 +71,7 @@ class Prior(Protocol):
     def log_partition_offset(self) -> float:
         """What log Z gains in natural parameters. It is left out of both partitions, where it would only cancel."""
 
-    def rows_a_batch(self, tilt: Tilt) -> int:
+    def batch_size(self, tilt: Tilt) -> int:
         """How many rows like those of `tilt` to pass at once."""
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
@@ -82,10 +82,10 @@ class Prior(Protocol):
 
     def sample(self, count: int, stream: Stream) -> Array: ...
 
-    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         """log Z′(x) + log Z, for each row."""
 
-    def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate: ...
+    def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition: ...
 
     def describe(self) -> dict[str, Any]:
         """Its shape, for people to read."""

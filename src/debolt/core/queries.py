@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from debolt.core.observations import Observations
-from debolt.core.prior import Estimate, Prior
+from debolt.core.prior import LogPartition, Prior
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
@@ -70,7 +70,7 @@ def _block_answers(
     prior: Prior, data: Observations, answer: Callable[[Tilt, Stream], Answer], stream: Stream
 ) -> list[tuple[slice, Answer]]:
     tilt = data.tilt()
-    return [(part, answer(tilt.take(part), stream[part.start])) for part in blocks(len(tilt), prior.rows_a_batch(tilt))]
+    return [(part, answer(tilt.take(part), stream[part.start])) for part in blocks(len(tilt), prior.batch_size(tilt))]
 
 
 def posteriors(prior: Prior, data: Observations, stream: Stream, spread: bool) -> Iterator[tuple[slice, Moments]]:
@@ -95,12 +95,12 @@ def posterior_draws(prior: Prior, data: Observations, stream: Stream, count: int
 
 
 def likelihood(prior: Prior, data: Observations, stream: Stream, effort: float = 1.0) -> Likelihood:
-    def answer(tilt: Tilt, own: Stream) -> tuple[Estimate, Array]:
+    def answer(tilt: Tilt, own: Stream) -> tuple[LogPartition, Array]:
         return prior.log_tilted_partition(tilt, own[0], effort), tilt.log_bound
 
     partition = prior.log_partition(stream["partition"], effort)
     estimates, bounds = zip(*(own for _, own in in_batches(prior, data, answer, stream, "Scoring")), strict=True)
-    tilted = Estimate.joined(estimates)
+    tilted = LogPartition.joined(estimates)
     rows = finite("the likelihood", tilted.value - partition.value)
     # A row can pass its bound only if annealing has missed a mode.
     possible = bool((rows < np.concatenate(bounds) + 1).all())

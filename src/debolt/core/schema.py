@@ -15,20 +15,22 @@ from debolt.io.frames import to_pandas
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 
-MOST_CATEGORIES = 256
+MAX_CATEGORIES = 256
 MOST_LISTED = 12
 # Of a column's range. Rows like the training ones overshoot it by less, so an estimate this far out is real.
 _EXTRAPOLATION = 0.25
 
 
 class Kind(StrEnum):
-    BITS = "bits"
-    CATEGORIES = "categories"
-    REALS = "reals"
+    BINARY = "bits"
+    CATEGORICAL = "categories"
+    CONTINUOUS = "reals"
 
 
 def columns_of(kind: Kind, states: Array) -> Array:
-    return np.flatnonzero(states == 2 if kind is Kind.BITS else states == 0 if kind is Kind.REALS else states > 2)
+    return np.flatnonzero(
+        states == 2 if kind is Kind.BINARY else states == 0 if kind is Kind.CONTINUOUS else states > 2
+    )
 
 
 def places(states: Array) -> dict[Kind, Index]:
@@ -39,7 +41,7 @@ def places(states: Array) -> dict[Kind, Index]:
 
 def states_of(kind: Kind, count: int) -> Array:
     """For columns that are all bits, or all reals."""
-    return np.full(count, {Kind.BITS: 2, Kind.REALS: 0}[kind])
+    return np.full(count, {Kind.BINARY: 2, Kind.CONTINUOUS: 0}[kind])
 
 
 def woven(parts: dict[Kind, Array], states: Array) -> Array:
@@ -51,7 +53,7 @@ def woven(parts: dict[Kind, Array], states: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class Schema:
     """What a model knows of its rows, beside their law.
 
     shape: of a row. states: (columns,). names: the columns' labels as text, if they came with any.
@@ -124,7 +126,7 @@ class Columns:
         if len(set(words)) == 1 and not self.given_names:
             return f"{len(self):,} of {words[0]}"
         groups = {word: [self.name(at) for at in np.flatnonzero(words == word).tolist()] for word in sorted(set(words))}
-        return "; ".join(f"{word}: {in_brief(names)}" for word, names in groups.items())
+        return "; ".join(f"{word}: {join_names(names)}" for word, names in groups.items())
 
     @property
     def given_names(self) -> list[str] | None:
@@ -156,7 +158,7 @@ def positions(labels: Iterable[Any], wanted: Iterable[Any], what: str) -> Index:
         return np.array([where[label] for label in sought])
     if missing and (is_numbering(own) or is_numbering(sought)):
         return slice(None)
-    cause = f"they lack {in_brief(missing)}" if missing else "a label repeats, and their order isn't the same"
+    cause = f"they lack {join_names(missing)}" if missing else "a label repeats, and their order isn't the same"
     raise InputError(f"{what} can't be matched by their labels: {cause}")
 
 
@@ -178,7 +180,7 @@ def in_rows(values: Any, index: Any, what: str) -> Index:
     return positions(values.index, index, f"the rows of {what}")
 
 
-def in_brief(names: Sequence[Any], most: int = MOST_LISTED) -> str:
+def join_names(names: Sequence[Any], most: int = MOST_LISTED) -> str:
     rest = len(names) - most
     return ", ".join(map(str, names[:most])) + f" and {rest:,} more" * (rest > 0)
 

@@ -19,14 +19,14 @@ IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell, where infin
 
 
 @dataclass(frozen=True)
-class BitTilt:
+class BinaryTilt:
     """Theorem 1. The weight is 1, less |field| in the exponent for each bit against its field.
 
     field: added to the log-odds of y = 1; zero for blank and exact cells.
     exact: true where y must equal `value`, which is read only there. A value between 0 and 1 is P(y = 1).
     """
 
-    kind: ClassVar[Kind] = Kind.BITS
+    kind: ClassVar[Kind] = Kind.BINARY
 
     field: Array
     exact: Array
@@ -36,8 +36,8 @@ class BitTilt:
     def arrays(self) -> tuple[Array, ...]:
         return self.field, self.exact, self.value
 
-    def take(self, rows: Index) -> "BitTilt":
-        return BitTilt(self.field[rows], self.exact[rows], self.value[rows])
+    def take(self, rows: Index) -> "BinaryTilt":
+        return BinaryTilt(self.field[rows], self.exact[rows], self.value[rows])
 
     @classmethod
     def beside(cls, parts: Sequence[Self], order: Array) -> Self:
@@ -51,7 +51,7 @@ class BitTilt:
         return np.where(self.exact, logit(self.value, dtype=np.float64).clip(-certain, certain), self.field)
 
     @property
-    def alone(self) -> tuple[Array, Array]:
+    def flat_moments(self) -> tuple[Array, Array]:
         """Each cell's mean and variance under a flat prior."""
         mean = expit(self.log_odds())
         return mean, mean * (1 - mean)
@@ -64,10 +64,10 @@ class BitTilt:
 
 
 @dataclass(frozen=True)
-class CategoryTilt:
+class CategoricalTilt:
     """weights: (rows, columns, states), of which each cell's largest is 1, and those past a column's last state 0."""
 
-    kind: ClassVar[Kind] = Kind.CATEGORIES
+    kind: ClassVar[Kind] = Kind.CATEGORICAL
 
     weights: Array
 
@@ -75,15 +75,15 @@ class CategoryTilt:
     def arrays(self) -> tuple[Array, ...]:
         return (self.weights,)
 
-    def take(self, rows: Index) -> "CategoryTilt":
-        return CategoryTilt(self.weights[rows])
+    def take(self, rows: Index) -> "CategoricalTilt":
+        return CategoricalTilt(self.weights[rows])
 
     @cached_property
     def exact(self) -> Array:
         return np.count_nonzero(self.weights, axis=2) == 1
 
     @property
-    def alone(self) -> tuple[Array, Array]:
+    def flat_moments(self) -> tuple[Array, Array]:
         return self.weights.argmax(axis=2), 1 - 1 / self.weights.sum(axis=2)
 
     @classmethod
@@ -95,7 +95,7 @@ class CategoryTilt:
 
 @dataclass(frozen=True)
 class CellLikelihood:
-    """A channel's own law for these `cells` of these `columns` of a `RealTilt`, in which it observed these values."""
+    """A channel's own law for these `cells` of these `columns` of a `ContinuousTilt`, in which it observed these values."""
 
     channel: Any
     columns: Array
@@ -107,7 +107,7 @@ class CellLikelihood:
 
 
 @dataclass(frozen=True)
-class RealTilt:
+class ContinuousTilt:
     """Theorem 2. The weight is N(observed; y, variance), over the cells seen.
 
     observed: in float64 and the data's units, and zero where not `seen`.
@@ -115,7 +115,7 @@ class RealTilt:
     likelihoods: where the weight isn't Gaussian, the true one. The Gaussian is then a start, for a prior to refine.
     """
 
-    kind: ClassVar[Kind] = Kind.REALS
+    kind: ClassVar[Kind] = Kind.CONTINUOUS
 
     observed: Array
     variance: Array
@@ -141,9 +141,9 @@ class RealTilt:
     def arrays(self) -> tuple[Array, ...]:
         return self.observed, self.variance, self.seen
 
-    def take(self, rows: Index) -> "RealTilt":
+    def take(self, rows: Index) -> "ContinuousTilt":
         variance = self.variance if self.variance.ndim == 1 else self.variance[rows]
-        return RealTilt(
+        return ContinuousTilt(
             self.observed[rows], variance, self.seen[rows], tuple(own.take(rows) for own in self.likelihoods)
         )
 
@@ -166,10 +166,10 @@ class RealTilt:
         )
         return cls(_stacked(parts, "observed", order), variance, _stacked(parts, "seen", order), likelihoods)
 
-    def plain(self) -> "RealTilt":
+    def plain(self) -> "ContinuousTilt":
         return replace(self, likelihoods=())
 
-    def with_likelihood(self, channel: Any, observed: Array, cells: Array) -> "RealTilt":
+    def with_likelihood(self, channel: Any, observed: Array, cells: Array) -> "ContinuousTilt":
         """It takes these cells over from any other."""
         others = (replace(own, cells=own.cells & ~cells[:, own.columns]) for own in self.likelihoods)
         return replace(self, likelihoods=(*others, CellLikelihood(channel, np.arange(cells.shape[1]), observed, cells)))
@@ -185,20 +185,20 @@ class RealTilt:
             whole[..., own.columns] = np.where(own.cells, found, whole[..., own.columns])
         return whole
 
-    def without(self, cells: Array) -> "RealTilt":
+    def without(self, cells: Array) -> "ContinuousTilt":
         """With these blank."""
         likelihoods = tuple(replace(own, cells=own.cells & ~cells[:, own.columns]) for own in self.likelihoods)
         return replace(
             self.of(np.where(cells | ~self.seen, np.nan, self.observed), self.variance), likelihoods=likelihoods
         )
 
-    def changed(self, cells: Array, observed: Array, variance: Array) -> "RealTilt":
+    def changed(self, cells: Array, observed: Array, variance: Array) -> "ContinuousTilt":
         """With these values in these cells, whose errors are then independent of the others'."""
         variance = np.where(cells, variance, self.cell_variance)
         if self.variance.ndim == 3:
             apart = cells[:, None] | cells[:, :, None]
             variance = np.where(apart, variance[:, None] * np.eye(cells.shape[1]), self.variance)
-        return RealTilt(np.where(cells, observed, self.observed), variance, self.seen | cells)
+        return ContinuousTilt(np.where(cells, observed, self.observed), variance, self.seen | cells)
 
     @property
     def cell_variance(self) -> Array:
@@ -206,7 +206,7 @@ class RealTilt:
         return np.broadcast_to(variance, self.seen.shape)
 
     @property
-    def alone(self) -> tuple[Array, Array]:
+    def flat_moments(self) -> tuple[Array, Array]:
         return self.observed, self.cell_variance
 
     @property
@@ -235,7 +235,7 @@ class RealTilt:
         return (vectors @ (np.sqrt(np.maximum(values, 0)) * standard)[:, :, None])[:, :, 0]
 
 
-Factor = BitTilt | CategoryTilt | RealTilt
+Factor = BinaryTilt | CategoricalTilt | ContinuousTilt
 
 
 @dataclass(frozen=True)
@@ -266,21 +266,21 @@ class Tilt:
         return len(self.log_constant)
 
     @property
-    def bits(self) -> BitTilt:
-        return self.factors[Kind.BITS]
+    def binary(self) -> BinaryTilt:
+        return self.factors[Kind.BINARY]
 
     @property
-    def categories(self) -> CategoryTilt:
-        return self.factors[Kind.CATEGORIES]
+    def categorical(self) -> CategoricalTilt:
+        return self.factors[Kind.CATEGORICAL]
 
     @property
-    def reals(self) -> RealTilt:
-        return self.factors[Kind.REALS]
+    def continuous(self) -> ContinuousTilt:
+        return self.factors[Kind.CONTINUOUS]
 
     @property
     def log_bound(self) -> Array:
         """(rows,): no prior can give a row a higher log Z′."""
-        return self.log_constant + (np.inf if Kind.REALS in self.factors else 0)
+        return self.log_constant + (np.inf if Kind.CONTINUOUS in self.factors else 0)
 
     def take(self, rows: Index) -> "Tilt":
         return Tilt({kind: factor.take(rows) for kind, factor in self.factors.items()}, self.log_constant[rows])
@@ -288,13 +288,13 @@ class Tilt:
     def contents(self) -> Array:
         """Return (rows, numbers) that say what each row's tilt is, however its batch happens to store it."""
         parts = []
-        if Kind.BITS in self.factors:
-            parts.append(self.bits.log_odds())
-        if Kind.CATEGORIES in self.factors:
-            parts.append(self.categories.weights.reshape(len(self), -1))
-        if Kind.REALS in self.factors:
-            parts.append(self.reals.observed)
-            parts.append(np.where(self.reals.seen, self.reals.cell_variance, np.inf))
+        if Kind.BINARY in self.factors:
+            parts.append(self.binary.log_odds())
+        if Kind.CATEGORICAL in self.factors:
+            parts.append(self.categorical.weights.reshape(len(self), -1))
+        if Kind.CONTINUOUS in self.factors:
+            parts.append(self.continuous.observed)
+            parts.append(np.where(self.continuous.seen, self.continuous.cell_variance, np.inf))
         return np.hstack(parts)
 
     def groups(self) -> list[tuple[Array, "Tilt"]]:
@@ -304,9 +304,9 @@ class Tilt:
         is missing, or when every likelihood is Gaussian. Within a group, a row is treated as it would be alone.
         """
         traits = [factor.exact.all(axis=1) for factor in self.factors.values()]
-        if Kind.REALS in self.factors:
-            traits.append(self.reals.seen.all(axis=1))
-            traits.append(self.reals.is_approximated)
+        if Kind.CONTINUOUS in self.factors:
+            traits.append(self.continuous.seen.all(axis=1))
+            traits.append(self.continuous.is_approximated)
         labels = np.packbits(traits, axis=0)[0]
         groups = []
         for label in np.unique(labels):
@@ -314,8 +314,8 @@ class Tilt:
             group = self
             if len(rows) < len(self):
                 group = self.take(rows)
-            if Kind.REALS in self.factors and not group.reals.is_approximated.any():
-                group = group.replaced(group.reals.plain())
+            if Kind.CONTINUOUS in self.factors and not group.continuous.is_approximated.any():
+                group = group.replaced(group.continuous.plain())
             groups.append((rows, group))
         return groups
 
@@ -324,9 +324,9 @@ class Tilt:
 
     def sharpened(self, power: float) -> "Tilt":
         """With the bits at `power` times their slope β."""
-        if power == 1 or Kind.BITS not in self.factors:
+        if power == 1 or Kind.BINARY not in self.factors:
             return self
-        return self.replaced(replace(self.bits, field=self.bits.field * power))
+        return self.replaced(replace(self.binary, field=self.binary.field * power))
 
 
 @dataclass(frozen=True)
@@ -355,7 +355,7 @@ class Moments:
         return cls(
             woven({kind: own.mean for kind, own in parts.items()}, states),
             woven(variances, states) if len(variances) == len(parts) else None,
-            parts[Kind.CATEGORIES].probabilities if Kind.CATEGORIES in parts else None,
+            parts[Kind.CATEGORICAL].probabilities if Kind.CATEGORICAL in parts else None,
         )
 
     @classmethod

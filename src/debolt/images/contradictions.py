@@ -44,7 +44,7 @@ def contradiction(pictures: list[Array], level: float, estimated: bool) -> str |
 
 def against_flips(noise: Channel, pictures: list[Array], means: list[Array]) -> str | None:
     observed, mean = (np.concatenate([own.ravel() for own in side])[:4_000_000, None] for side in (pictures, means))
-    return noise.contradiction(observed, states_of(Kind.BITS, 1), Moments(mean))
+    return noise.contradiction(observed, states_of(Kind.BINARY, 1), Moments(mean))
 
 
 def _spikes(picture: Array, level: float) -> float:

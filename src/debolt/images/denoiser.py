@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from debolt.channels import Channel, Gaussian, as_channel
 from debolt.core.observations import Observations
-from debolt.core.schema import Columns, Kind, states_of
+from debolt.core.schema import Kind, Schema, states_of
 from debolt.images import overlaps, volumes
 from debolt.images.contradictions import against_flips, contradiction
 from debolt.images.levels import picture_noise_level
@@ -21,7 +21,7 @@ from debolt.io.coding import training_rows
 from debolt.io.noise.level import NoiseLevel
 from debolt.io.rows import first_non_bit
 from debolt.priors import model_file
-from debolt.priors.estimator import OWN_NOISE, is_auto, positive_integer, working
+from debolt.priors.estimator import MODEL_NOISE, is_auto, positive_integer, working
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
@@ -47,7 +47,7 @@ class Denoised:
 
     @property
     def best_guess(self) -> Array:
-        return (self.mean > 0.5).astype(np.uint8) if self.kind is Kind.BITS else self.mean
+        return (self.mean > 0.5).astype(np.uint8) if self.kind is Kind.BINARY else self.mean
 
 
 class PatchDenoiser(BaseEstimator):
@@ -119,7 +119,7 @@ class PatchDenoiser(BaseEstimator):
         self._learn(self._taken(X), as_channel(self.noise), probing=False)
         return self
 
-    def denoise(self, X: Any, noise: Any = OWN_NOISE) -> Any:
+    def denoise(self, X: Any, noise: Any = MODEL_NOISE) -> Any:
         """The best guess at each clean picture, as a list or an array like `X`."""
         return self._best_guesses(X, self.posterior(X, noise))
 
@@ -127,11 +127,11 @@ class PatchDenoiser(BaseEstimator):
         """As `fit` then `denoise`, with a `remaining_error_` that allows for having learnt from the same noise."""
         return self._best_guesses(X, self.fit_posterior(X))
 
-    def posterior(self, X: Any, noise: Any = OWN_NOISE) -> list[Denoised]:
+    def posterior(self, X: Any, noise: Any = MODEL_NOISE) -> list[Denoised]:
         check_is_fitted(self)
-        stacks, noise = as_stacks(X), as_channel(self.noise if noise is OWN_NOISE else noise)
+        stacks, noise = as_stacks(X), as_channel(self.noise if noise is MODEL_NOISE else noise)
         own = self._own == _fingerprint(stacks)
-        if suits_groups(stacks, noise, not own) and (own or Kind.REALS in self.model_.columns_.kinds):
+        if suits_groups(stacks, noise, not own) and (own or Kind.CONTINUOUS in self.model_.schema_.kinds):
             return self._grouped(X, stacks, noise, guessing=not own)
         return self._averaged(X, stacks, noise, None)
 
@@ -185,7 +185,7 @@ class PatchDenoiser(BaseEstimator):
         components = _components(len(pool), states) if is_auto(components) else components
         with working(model):
             nearly = growth.grown(data, positive_integer(components, "n_components"), stream)
-            columns = Columns((side, side, channels), states)
+            columns = Schema((side, side, channels), states)
             model.adopt(growth.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
             if probing and (level := data.channel.level) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
                 nudged = rows + PatchPool(overlaps.probes(pictures, level), side).draw(count, stream["patches"])
@@ -199,7 +199,7 @@ class PatchDenoiser(BaseEstimator):
         self.found_ = [own.words for own in outcomes]
         self.contradiction_ = next((own.contradiction for own in outcomes if own.contradiction), None)
         self._record_error(volumes.remaining_error(outcomes))
-        return _like(X, [(own.mean, own.variance) for own in outcomes], Kind.REALS)
+        return _like(X, [(own.mean, own.variance) for own in outcomes], Kind.CONTINUOUS)
 
     def _record_error(self, error: RemainingError | None) -> None:
         """No error is claimed for a noise that the pictures contradict."""
@@ -218,9 +218,9 @@ class PatchDenoiser(BaseEstimator):
 
     def _averaged(self, X: Any, stacks: list[Array], told: Channel | None, nudged_prior: Any) -> list[Denoised]:
         given, model = as_pictures(stacks), self.model_
-        (side, _, channels), (kind,) = model.row_shape_, model.columns_.kinds
+        (side, _, channels), (kind,) = model.row_shape_, model.schema_.kinds
         check_pictures(given, side, channels)
-        noise, found = one_level(given, _sought(stacks, told) if kind is Kind.REALS else told)
+        noise, found = one_level(given, _sought(stacks, told) if kind is Kind.CONTINUOUS else told)
         pictures, channel = (
             _planes(given, channels),
             model.observations(np.zeros((1, side**2 * channels)), noise)[1].channel,
@@ -240,7 +240,7 @@ class PatchDenoiser(BaseEstimator):
         if error is not None and found is not None:
             error = replace(error, standard_error=float(np.hypot(error.standard_error, found.sigma * found.doubt)))
         self.found_ = [f"white, standard deviation {found.sigma:.3g}" if found else ""]
-        if noise is not None and kind is Kind.BITS:
+        if noise is not None and kind is Kind.BINARY:
             self.contradiction_ = against_flips(noise, pictures, [mean for mean, _ in planes])
         else:
             self.contradiction_ = noise and contradiction(given, noise.level, found is not None)
@@ -256,7 +256,7 @@ class PatchDenoiser(BaseEstimator):
 
 def suits_groups(stacks: list[Array], noise: Channel | None, with_prior: bool) -> bool:
     """A small picture has few repeats of its own, so it gains more from a prior that others have helped to learn."""
-    if (noise is not None and Kind.REALS not in noise.kinds) or (noise is None and all(map(_is_bilevel, stacks))):
+    if (noise is not None and Kind.CONTINUOUS not in noise.kinds) or (noise is None and all(map(_is_bilevel, stacks))):
         return False
     shared = with_prior or sum(map(len, stacks)) >= FEWEST_WHOLE
     large = (own.shape[1] * own.shape[2] > LARGEST_SMALL * shared and min(own.shape[1:3]) >= 2 * SIDE for own in stacks)

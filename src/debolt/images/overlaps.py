@@ -62,7 +62,7 @@ class Averager:
         if before <= 0:
             return results, None
         return results, RemainingError.of(
-            np.concatenate(losses), cells, before / cells, Kind.BITS if self._of_bits else Kind.REALS
+            np.concatenate(losses), cells, before / cells, Kind.BINARY if self._of_bits else Kind.CONTINUOUS
         )
 
     @property
@@ -71,7 +71,7 @@ class Averager:
 
     @property
     def _of_bits(self) -> bool:
-        return Kind.BITS in places(self.prior.states)
+        return Kind.BINARY in places(self.prior.states)
 
     @property
     def _weighs(self) -> bool:
@@ -112,7 +112,7 @@ class Averager:
                 weight[part] = self._sigma**2 / (moments.variance + 2e-3 * self._sigma**2)
             mean[part], variance[part] = weight[part] * (moments.mean - origin), weight[part] * moments.variance
 
-        parallel.run(work, blocks(len(rows), min(2048, prior.rows_a_batch(channel.tilt(rows[:256], prior.states)))))
+        parallel.run(work, blocks(len(rows), min(2048, prior.batch_size(channel.tilt(rows[:256], prior.states)))))
         return parallel.run(lambda own: overlaid(own.reshape(patches.shape)), list(values))
 
     def _extra_sensitivity(self, pictures: list[Array], nudged_prior: Any) -> float:

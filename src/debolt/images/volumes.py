@@ -111,7 +111,7 @@ def remaining_error(outcomes: list[Outcome]) -> RemainingError | None:
     if len(parts) < sum(len(outcome.losses) for outcome in outcomes):
         return None
     cells, before, doubt = (sum(getattr(own, name) for own in parts) for name in ("cells", "before", "doubt"))
-    return RemainingError.of(np.concatenate([own.sums for own in parts]), cells, before / cells, Kind.REALS, doubt)
+    return RemainingError.of(np.concatenate([own.sums for own in parts]), cells, before / cells, Kind.CONTINUOUS, doubt)
 
 
 def is_sought(noise: Channel | None) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel
 from debolt.core.observations import Observations
-from debolt.core.schema import Columns, Kind, in_brief, label_key, states_of
+from debolt.core.schema import Kind, Schema, join_names, label_key, states_of
 from debolt.io import column_kinds
 from debolt.io.column_kinds import Found, Tally, Told
 from debolt.io.frames import to_pandas
@@ -16,12 +16,12 @@ from debolt.io.rows import Rows, empty_columns, first_non_bit, holds_numbers, is
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
-_WHOLE_TABLE = {"binary": Kind.BITS, "gaussian": Kind.REALS}
+_WHOLE_TABLE = {"binary": Kind.BINARY, "gaussian": Kind.CONTINUOUS}
 _MOST_TALLIED_CELLS = 2 * 10**7
 _MOST_FOUND = 2**14  # columns
 
 
-def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Columns]:
+def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Schema]:
     """The rows and their columns. `visible` is as for `BoltzmannMachine`."""
     channel, texts = as_channel(noise), _text_columns(to_pandas(X))
     rows = read_rows(X, {at: list(own.labels or ()) for at, own in texts.items()})
@@ -31,13 +31,13 @@ def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Colu
     empty = is_empty if is_empty.any() else None
     count = rows.values.shape[1]
     if not texts and (kind := _one_kind(rows, channel, visible)):
-        return rows, Columns(rows.row_shape, states_of(kind, count), rows.names, empty=empty)
+        return rows, Schema(rows.row_shape, states_of(kind, count), rows.names, empty=empty)
     found = _found(rows, texts, _told(visible, rows), channel and rows.aligned(channel))
     states = np.array([len(own.labels or ()) for own in found])
     categories = {at: list(own.labels) for at, own in enumerate(found) if own.labels and own.labels != (0, 1)}
     bounds = np.array([[own.low, own.high, own.step, *own.gaps] for own in found]).T
     ordered = np.array([own.ordered for own in found])
-    columns = Columns(
+    columns = Schema(
         rows.row_shape,
         states,
         rows.names,
@@ -49,7 +49,7 @@ def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Colu
     return read_rows(X, {at: categories[at] for at in texts}) if texts else rows, columns
 
 
-def observed(rows: Rows, columns: Columns, channel: Channel) -> tuple[Rows, Observations]:
+def observed(rows: Rows, columns: Schema, channel: Channel) -> tuple[Rows, Observations]:
     """`channel` is aligned with the columns. Numbers that stand for states become those, unless it reads numbers."""
     plain = not columns.categories and len(columns.kinds) == 1 and not isinstance(channel, ByColumn)
     if plain and not (columns.states.any() and channel.needs_labels and channel.swaps([0, 1])):
@@ -78,13 +78,15 @@ def _one_kind(rows: Rows, channel: Channel | None, visible: Any) -> Kind | None:
         return None
     if visible not in ("auto", "found"):
         return _WHOLE_TABLE.get(visible)
-    if channel and channel.kinds[0] is Kind.BITS and Kind.CATEGORIES not in channel.kinds:
-        return Kind.BITS
+    if channel and channel.kinds[0] is Kind.BINARY and Kind.CATEGORICAL not in channel.kinds:
+        return Kind.BINARY
     if (channel is None or channel.swaps([0, 1])) and not first_non_bit(rows.values):
-        return Kind.BITS
-    if channel and (channel.kinds[0] is Kind.BITS or isinstance(channel, CustomNoise)):
+        return Kind.BINARY
+    if channel and (channel.kinds[0] is Kind.BINARY or isinstance(channel, CustomNoise)):
         return None
-    return Kind.REALS if visible == "auto" or len(rows.row_shape) > 1 or rows.values.shape[1] > _MOST_FOUND else None
+    return (
+        Kind.CONTINUOUS if visible == "auto" or len(rows.row_shape) > 1 or rows.values.shape[1] > _MOST_FOUND else None
+    )
 
 
 def _text_columns(X: Any) -> dict[int, Found]:
@@ -115,7 +117,7 @@ def _told(visible: Any, rows: Rows) -> dict[int, Any]:
     if isinstance(visible, dict):
         places = {name: at for at, name in enumerate(rows.names or map(str, range(count)))}
         if missing := [name for name in visible if str(name) not in places and name != "*"]:
-            raise InputError(f"the kinds name columns that the data lacks: {in_brief(missing)}")
+            raise InputError(f"the kinds name columns that the data lacks: {join_names(missing)}")
         said = {name: Told.parse(own) if isinstance(own, str) else tuple(own) for name, own in visible.items()}
         told |= dict.fromkeys(range(count), said.pop("*")) if "*" in said else {}
         return told | {places[str(name)]: own for name, own in said.items()}
@@ -138,7 +140,7 @@ def _found(rows: Rows, texts: dict[int, Found], told: dict[int, Any], channel: C
             tally, name = tallies[place], names[place]
             labels = (texts[place].labels or ()) if tally is None else tally.labels
             if tally is None or (
-                own.kinds[0] is not Kind.REALS or (column_kinds.could_be_codes(tally) and own.swaps(list(labels)))
+                own.kinds[0] is not Kind.CONTINUOUS or (column_kinds.could_be_codes(tally) and own.swaps(list(labels)))
             ):
                 found[place] = _swapped(labels, tally, own, told.get(place), name, len(key) < count)
                 continue
@@ -169,7 +171,7 @@ def _swapped(
     if named := noise.named_labels:
         own = {label_key(label): label for label in (labels if tally is None else tally.values.tolist())}
         if unknown := [label for key, label in own.items() if key not in {*map(label_key, named)}]:
-            raise InputError(f"column {name!r} holds {in_brief(unknown)}, which the confusion matrix doesn't name")
+            raise InputError(f"column {name!r} holds {join_names(unknown)}, which the confusion matrix doesn't name")
         labels = tuple(
             sorted(
                 (own.get(label_key(label), label) if tally is None else label_key(label) for label in named),
@@ -189,7 +191,7 @@ def _swapped(
 
 def _spreads(channel: Channel, values: Array) -> Array:
     """Each column's usual standard deviation of the noise."""
-    states = states_of(Kind.REALS, values.shape[1])
+    states = states_of(Kind.CONTINUOUS, values.shape[1])
     channel.check(values, states)
-    tilt = channel.of_rows(slice(0, 1000)).tilt(values[:1000], states).reals
+    tilt = channel.of_rows(slice(0, 1000)).tilt(values[:1000], states).continuous
     return np.sqrt(np.ma.median(np.ma.array(tilt.cell_variance, mask=~tilt.seen), axis=0).filled(0))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from debolt.core.privacy import FEWEST_ROWS, inner_rank, round_number_below
-from debolt.core.schema import MOST_CATEGORIES
+from debolt.core.schema import MAX_CATEGORIES
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -119,8 +119,8 @@ def why_not_categories(distinct: int, filled: int) -> str | None:
     """For a column of text."""
     if distinct > filled / 2 or distinct < 2:
         return "text"
-    if distinct > MOST_CATEGORIES:
-        return f"over {MOST_CATEGORIES} categories"
+    if distinct > MAX_CATEGORIES:
+        return f"over {MAX_CATEGORIES} categories"
     return None
 
 
@@ -135,10 +135,10 @@ def spelt_alike(labels: Iterable[str | None]) -> tuple[str, str] | None:
 
 
 def as_categories(labels: tuple[Any, ...], name: Any, ordered: bool = False) -> Found:
-    if not 2 <= len(labels) <= MOST_CATEGORIES:
+    if not 2 <= len(labels) <= MAX_CATEGORIES:
         raise InputError(
             f"column {name!r} has {len(labels):,} different values, and a column of categories must have from 2 to "
-            f"{MOST_CATEGORIES}"
+            f"{MAX_CATEGORIES}"
         )
     return Found(labels, ordered and len(labels) > 2)
 
@@ -167,7 +167,7 @@ def of_noisy(tally: Tally, told: Told | None, spread: float, name: Any) -> Found
         ends = tally.values[np.searchsorted(tally.counts.cumsum(), np.array([0.02, 0.98]) * tally.counts.sum())]
         low, high = tally.values[[0, -1]] if tally.is_whole else np.round(ends + np.array([spread, -spread]))
         if told is Told.CATEGORY or 0 < high - low < MOST_CODES:
-            return as_categories(tuple(range(int(low), int(min(high, low + MOST_CATEGORIES)) + 1)), name, True)
+            return as_categories(tuple(range(int(low), int(min(high, low + MAX_CATEGORIES)) + 1)), name, True)
     # Rounding a best guess costs little only where the noise is many times the spacing.
     step = 1.0 if told is Told.ORDERED or (told is None and tally.is_whole and spread >= 4) else 0.0
     low, high = _piles(tally)

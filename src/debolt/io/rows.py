@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from debolt.core.schema import Columns, in_rows, positions
+from debolt.core.schema import Schema, in_rows, positions
 from debolt.core.tilt import Moments
 from debolt.io.frames import like_frame, to_pandas
 from debolt.runtime.arrays import Array, Index, scan
@@ -35,7 +35,7 @@ class Rows:
     row_shape: tuple[int, ...]
     frame: Any = None
     order: Array | None = None
-    columns: Columns | None = None
+    columns: Schema | None = None
     unseen: Array | None = None
     given: Array | None = None
     original: Any = None
@@ -56,7 +56,7 @@ class Rows:
         """Puts the columns of `values` back as they came."""
         return slice(None) if self.order is None else np.argsort(self.order)
 
-    def coded(self, columns: Columns, raw: set[int]) -> "Rows":
+    def coded(self, columns: Schema, raw: set[int]) -> "Rows":
         """With states for the numbers that stand for them, but for those of the `raw` columns."""
         wanted = [at for at, own in columns.categories.items() if at not in raw and not _has_text(own)]
         if not wanted:
@@ -180,7 +180,7 @@ def read_rows(X: Any, categories: dict[int, list[Any]] | None = None) -> Rows:
     return Rows(values, array.shape[1:], frame, unseen=unseen, original=original)
 
 
-def read_like(X: Any, columns: Columns, owner: str = "the model") -> Rows:
+def read_like(X: Any, columns: Schema, owner: str = "the model") -> Rows:
     """With columns in the order of `columns`, if both have names."""
     original = X
     X = to_pandas(X)
@@ -204,7 +204,7 @@ def read_like(X: Any, columns: Columns, owner: str = "the model") -> Rows:
 def read_alike(first: Any, second: Any) -> tuple[Rows, Rows]:
     """Two sets of rows of the same columns."""
     rows = read_rows(first)
-    columns = Columns(rows.row_shape, np.zeros(rows.values.shape[1]), rows.names)
+    columns = Schema(rows.row_shape, np.zeros(rows.values.shape[1]), rows.names)
     return rows, read_like(second, columns, "the other set of rows")
 
 

@@ -18,7 +18,7 @@ from debolt.channels import Channel, Exact, Gaussian, as_channel
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
-from debolt.core.schema import Columns, in_brief
+from debolt.core.schema import Schema, join_names
 from debolt.core.tilt import Moments
 from debolt.io.coding import observed, training_rows
 from debolt.io.frames import to_pandas
@@ -35,7 +35,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
 
-OWN_NOISE: Any = "own"  # The default for `noise=`, where None means that the rows are clean.
+MODEL_NOISE: Any = "own"  # The default for `noise=`, where None means that the rows are clean.
 _UNSEEN = 1e-6  # The probability that a score gives to a category which the model has never seen.
 
 
@@ -45,7 +45,7 @@ class PriorEstimator(BaseEstimator, ABC):
     prior_: the law learnt for clean rows.
     noise_: the noise that it remembers, or None.
     needs_noise_: whether it was fitted with a noise that it can't remember, such as error bars for each cell.
-    columns_, row_shape_, n_features_in_, feature_names_in_: of the training rows.
+    schema_, row_shape_, n_features_in_, feature_names_in_: of the training rows.
     fences_: for real columns, the values beyond which the prior gives way to a heavy tail.
     pool_: the models that help it with its best guesses, if a `Denoiser` has given it any.
     safeguards_: which observed cells it leaves as they are, if a `Denoiser` has checked it on held-out rows.
@@ -64,7 +64,7 @@ class PriorEstimator(BaseEstimator, ABC):
     prior_: Any
     noise_: Channel | None
     needs_noise_: bool
-    columns_: Columns
+    schema_: Schema
     fences_: Fences | None
     pool_: Pool | None
     safeguards_: Safeguards | None
@@ -96,7 +96,7 @@ class PriorEstimator(BaseEstimator, ABC):
         return self.fit_observations(replace(data, counts=rows.counts(sample_weight)), columns, checkpoint, resume)
 
     def fit_observations(
-        self, data: Observations, columns: Columns, checkpoint: str | Path | None = None, resume: bool = False
+        self, data: Observations, columns: Schema, checkpoint: str | Path | None = None, resume: bool = False
     ) -> Self:
         seed = seed_from(self.random_state)
         with working(self):
@@ -107,26 +107,26 @@ class PriorEstimator(BaseEstimator, ABC):
             prior = self.learn_coded(data, columns, Stream(seed)["fit"], kept)
         return self.adopt(prior, columns, seed, data.channel, data.fences())
 
-    def denoise(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
+    def denoise(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Any:
         """The best guess at each clean row, blanks filled: the posterior mean, or each bit's likelier value."""
         rows, data = self.observations(X, noise, errors)
         note_unseen(rows)
         return rows.best_guess(self.posteriors(data), data.states)
 
-    def posterior(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> tuple[Any, Any]:
+    def posterior(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> tuple[Any, Any]:
         """Each clean cell's posterior mean and standard deviation. For bits the mean is P(clean bit = 1)."""
         rows, data = self.observations(X, noise, errors)
         return rows.with_spread(self.posteriors(data, spread=True), data.states)
 
     def posterior_batches(
-        self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, spread: bool = False
+        self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None, spread: bool = False
     ) -> Iterator[tuple[slice, Moments]]:
         """Posterior moments of flat rows, a batch at a time, for data larger than memory."""
         rows, data = self.observations(X, noise, errors)
         return ((part, own.of_columns(rows.input_order, data.states)) for part, own in self.posteriors(data, spread))
 
     def sample_posterior(
-        self, X: Any, n_samples: int = 1, noise: Any = OWN_NOISE, errors: Any = None, random_state: Any = None
+        self, X: Any, n_samples: int = 1, noise: Any = MODEL_NOISE, errors: Any = None, random_state: Any = None
     ) -> Array:
         """Clean rows drawn given each observed row: (n_samples, rows, ...)."""
         (rows, data), count = self.observations(X, noise, errors), positive_integer(n_samples, "n_samples")
@@ -134,13 +134,13 @@ class PriorEstimator(BaseEstimator, ABC):
             draws = queries.posterior_draws(
                 self.running_prior, data, self._fresh_stream(random_state)["posterior"], count
             )
-        draws = with_labels(rows.settled(draws), self.columns_.categories)
+        draws = with_labels(rows.settled(draws), self.schema_.categories)
         return draws[:, :, rows.input_order].reshape(count, -1, *rows.row_shape)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
         """New clean rows, in the training rows' shape and units. Named columns with categories come as a data frame."""
         check_is_fitted(self)
-        count, columns = positive_integer(n_samples, "the number of samples"), self.columns_
+        count, columns = positive_integer(n_samples, "the number of samples"), self.schema_
         with working(self):
             rows = finite("a sample", self.running_prior.sample(count, self._fresh_stream(random_state)["sample"]))
         rows = columns.like_data(rows)
@@ -148,17 +148,17 @@ class PriorEstimator(BaseEstimator, ABC):
             return as_frame(rows, columns.categories).set_axis(columns.names, axis=1)
         return with_labels(rows, columns.categories).reshape(-1, *columns.shape)
 
-    def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
+    def likelihood(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """Log-likelihoods of rows as seen through the noise, with their error. `effort` scales the work allowed."""
         check_is_fitted(self)
-        if self.denoised_ and noise is OWN_NOISE:
+        if self.denoised_ and noise is MODEL_NOISE:
             noise = None
         rows, data = self.observations(X, noise, errors)
         with working(self):
             result = queries.likelihood(self.running_prior, data, self.stream["score"], effort)
         return result if rows.unseen is None else result.shifted(rows.unseen.sum(axis=1) * np.log(_UNSEEN))
 
-    def score_samples(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
+    def score_samples(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Array:
         """Each row's log-likelihood in nats, as seen through the noise."""
         result = self.likelihood(X, noise, errors)
         if not result.converged:
@@ -168,7 +168,7 @@ class PriorEstimator(BaseEstimator, ABC):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return result.rows
 
-    def score(self, X: Any, y: Any = None, noise: Any = OWN_NOISE, errors: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, noise: Any = MODEL_NOISE, errors: Any = None) -> float:
         """The mean of `score_samples`. It needs no clean data, so it can drive `GridSearchCV`."""
         return float(self.score_samples(X, noise, errors).mean())
 
@@ -179,7 +179,7 @@ class PriorEstimator(BaseEstimator, ABC):
 
     @property
     def column_names_(self) -> list[str] | None:
-        return self.columns_.given_names
+        return self.schema_.given_names
 
     @property
     def feature_names_in_(self) -> Array:
@@ -189,11 +189,11 @@ class PriorEstimator(BaseEstimator, ABC):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.columns_)
+        return len(self.schema_)
 
     @property
     def row_shape_(self) -> tuple[int, ...]:
-        return self.columns_.shape
+        return self.schema_.shape
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -208,7 +208,7 @@ class PriorEstimator(BaseEstimator, ABC):
     def adopt(
         self,
         prior: Any,
-        columns: Columns,
+        columns: Schema,
         seed: int,
         channel: Channel | None,
         fences: Fences | None = None,
@@ -216,7 +216,7 @@ class PriorEstimator(BaseEstimator, ABC):
     ) -> Self:
         """Become fitted, with this prior. `channel` is aligned with the columns."""
         finite("the model", *prior.to_arrays().values())
-        self.prior_, self.columns_, self.seed_, self.fences_ = prior, columns, seed, fences
+        self.prior_, self.schema_, self.seed_, self.fences_ = prior, columns, seed, fences
         self.safeguards_ = None
         self.denoised_ = False
         self.pool_, channel = pool, channel and channel.remembered
@@ -225,7 +225,7 @@ class PriorEstimator(BaseEstimator, ABC):
             self.noise_ = clone(channel if columns.names is None else channel.labelled(columns.names))
         return self
 
-    def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+    def learn_coded(self, data: Observations, columns: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         """`learn`, under a code if the data has one."""
         code = None if self.visible == "binary" else search.exclusive_bits(data, stream["code"])
         return recoded(self.learn(data.recoded(code), stream, checkpoint), code)
@@ -245,18 +245,18 @@ class PriorEstimator(BaseEstimator, ABC):
         """An estimator of the same kind, for `denoise_model` to fit."""
         return clone(self)
 
-    def observations(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> tuple[Rows, Observations]:
+    def observations(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> tuple[Rows, Observations]:
         """The rows in the model's order of columns, and the same as seen through their noise."""
         check_is_fitted(self)
-        rows, own = read_like(X, self.columns_, type(self).__name__), noise is OWN_NOISE
+        rows, own = read_like(X, self.schema_, type(self).__name__), noise is MODEL_NOISE
         if own and errors is None and self.needs_noise_:
             raise InputError("this model was fitted with error bars that belong to the data: give these rows' own")
         remembered = noise is self.noise and self.noise_ and noise is not None and as_channel(noise).axes < 2
         if errors is None and (own or remembered):
-            channel = self.noise_ and self.noise_.aligned(self.columns_.names)
+            channel = self.noise_ and self.noise_.aligned(self.schema_.names)
         else:
-            channel = _channel_of(rows, None if own else noise, errors, self.columns_.names)
-        return observed(rows, self.columns_, channel or self._no_noise)
+            channel = _channel_of(rows, None if own else noise, errors, self.schema_.names)
+        return observed(rows, self.schema_, channel or self._no_noise)
 
     def posteriors(self, data: Observations, spread: bool = False) -> Iterator[tuple[slice, Moments]]:
         prior = self.running_prior
@@ -285,14 +285,14 @@ class PriorEstimator(BaseEstimator, ABC):
         seeded = isinstance(self.random_state, numbers.Integral)
         return Stream(int(self.random_state) if seeded else self.seed_)
 
-    def training_data(self, X: Any, errors: Any, visible: Any = None) -> tuple[Rows, Columns, Observations]:
+    def training_data(self, X: Any, errors: Any, visible: Any = None) -> tuple[Rows, Schema, Observations]:
         if errors is not None and self.noise is not None:
             raise InputError("give either noise or errors, not both")
         rows, columns = training_rows(X, self.noise if errors is None else Gaussian(1.0), visible or self.visible)
         rows, data = observed(rows, columns, _channel_of(rows, self.noise, errors, None) or self._no_noise)
         data.channel.check_for_fitting(data.values, columns.states)
         if columns.empty is not None:
-            names = in_brief([columns.name(column) for column in np.flatnonzero(columns.empty).tolist()])
+            names = join_names([columns.name(column) for column in np.flatnonzero(columns.empty).tolist()])
             progress.note(f"Left empty, since they have no value to learn from: the columns {names}.")
         return rows, columns, data
 
@@ -313,7 +313,7 @@ def working(model: Any) -> Iterator[None]:
 
 def note_unseen(rows: Rows) -> None:
     if rows.unseen is not None and rows.columns is not None:
-        names = in_brief([rows.columns.name(at) for at in np.flatnonzero(rows.unseen.any(axis=0)).tolist()])
+        names = join_names([rows.columns.name(at) for at in np.flatnonzero(rows.unseen.any(axis=0)).tolist()])
         progress.warn(
             f"Left as they are: {rows.unseen.sum():,} cells of {names}, whose categories the model hasn't seen."
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from debolt import channels
 from debolt.core.conventions import Conventions
-from debolt.core.schema import Columns
+from debolt.core.schema import Schema
 from debolt.io.files.archive import read_archive, write_archive
 from debolt.priors.codes import recoded
 from debolt.priors.learning.validation import Check
@@ -24,7 +24,7 @@ _LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device", "callback")
 
 
 def save(model: Any, path: Path, patches: bool = False) -> None:
-    columns, noise = model.columns_, channels.stored(model.noise_)
+    columns, noise = model.schema_, channels.stored(model.noise_)
     facts = {
         "prior": model.prior_.name,
         "states": columns.states.tolist() if np.ptp(columns.states) else int(columns.states[0]),
@@ -82,7 +82,7 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
         if "columns.bounds" in arrays:
             arrays = arrays | {"columns.bounds": _with_infinities(arrays["columns.bounds"])}
         states = np.broadcast_to(facts["states"], np.prod(facts["row_shape"]))
-        columns = Columns(
+        columns = Schema(
             tuple(facts["row_shape"]),
             states,
             facts["columns"],

@@ -40,7 +40,7 @@ class FarTail:
         if data.states.all() or (data.channel.axes < 2 and not data.channel.is_approximated):
             return None
         stride = -(-len(data) * data.shape[1] // _MOST_CELLS)
-        reals = data.tilt(slice(None, None, stride)).reals
+        reals = data.tilt(slice(None, None, stride)).continuous
         variances = np.ma.array(reals.cell_variance, mask=~reals.seen)
         largest = np.sort(variances.filled(0), axis=0)[-_FEW_CELLS:][0]
         usual = np.ma.median(variances, axis=0).filled(0)
@@ -49,7 +49,7 @@ class FarTail:
 
     def cells(self, data: Observations) -> Array:
         """Find the cells of these rows that are in it."""
-        reals = data.tilt().reals
+        reals = data.tilt().continuous
         is_uncertain = reals.seen & (reals.cell_variance > self.variances)
         is_far = np.square(reals.observed - self.medians) > _FAR_SQUARED * reals.cell_variance
         in_tail = np.zeros(data.shape, bool)
@@ -114,14 +114,14 @@ def as_observed(posterior: Moments, data: Observations, kept: Array) -> Moments:
     kept = kept & (data.values == data.values)
     tilt = data.tilt()
     flat_mean, flat_variance = woven(
-        {kind: np.stack(factor.alone) for kind, factor in tilt.factors.items()}, data.states
+        {kind: np.stack(factor.flat_moments) for kind, factor in tilt.factors.items()}, data.states
     )
     posterior = replace(posterior, mean=np.where(kept, flat_mean, posterior.mean.astype(np.float64)))
     if posterior.variance is not None:
         posterior = replace(posterior, variance=np.where(kept, flat_variance, posterior.variance))
     if posterior.probabilities is None:
         return posterior
-    weights = tilt.factors[Kind.CATEGORIES].weights
+    weights = tilt.factors[Kind.CATEGORICAL].weights
     flat_probabilities = weights / weights.sum(axis=2, keepdims=True)
     kept_categories = kept[:, data.states > 2, None]
     return replace(posterior, probabilities=np.where(kept_categories, flat_probabilities, posterior.probabilities))

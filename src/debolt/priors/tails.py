@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.core.prior import Estimate, Wrapper
+from debolt.core.prior import LogPartition, Wrapper
 from debolt.core.privacy import FEWEST_ROWS, inner_rank
-from debolt.core.tilt import Moments, RealTilt, Tilt, moments_by_group
+from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
@@ -54,7 +54,7 @@ class Bulk:
         high[varies] = step * np.ceil(high[varies] / step)
         return cls(low, high, counts)
 
-    def winsorised(self, tilt: RealTilt) -> RealTilt:
+    def winsorised(self, tilt: ContinuousTilt) -> ContinuousTilt:
         """Return the tilt with each cell that is past its fence moved to the nearer end of this range."""
         beyond = Fences.around(self, 0).beyond(tilt) > 0
         if not beyond.any():
@@ -95,7 +95,7 @@ class Fences:
         high = np.nan_to_num(bulk.high + margin, nan=1e300)
         return cls(low, high, width, np.array([-np.log(rows + 2.0)]))
 
-    def beyond(self, tilt: RealTilt) -> Array:
+    def beyond(self, tilt: ContinuousTilt) -> Array:
         """How far each cell is past its fence, or zero."""
         excess = np.maximum(self.low - tilt.observed, tilt.observed - self.high)
         slack = _ERROR_BARS * np.sqrt(tilt.cell_variance) + 1e-6 * self.width
@@ -109,10 +109,10 @@ class HeavyTailed(Wrapper):
     fences: Fences | None
     outliers: float = 0.0
 
-    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         if self.fences is None:
             return self.prior.log_tilted_partition(tilt, stream, effort)
-        excess, width = self.fences.beyond(tilt.reals), self.fences.width
+        excess, width = self.fences.beyond(tilt.continuous), self.fences.width
         tails = self.fences.log_share - np.log(np.pi * width) - 2 * np.log(np.hypot(1, excess / width))
         return self.prior.log_tilted_partition(_without(tilt, excess > 0), stream, effort) + (tails * (excess > 0)).sum(
             1
@@ -123,14 +123,16 @@ class HeavyTailed(Wrapper):
         draws = self.prior.sample_posterior(_without(tilt, aside), stream, count)
         generator = stream["aside"].generator()
         for draw in draws if aside.any() else ():
-            draw[:, reals] = np.where(aside, tilt.reals.observed + tilt.reals.noise(generator), draw[:, reals])
+            draw[:, reals] = np.where(
+                aside, tilt.continuous.observed + tilt.continuous.noise(generator), draw[:, reals]
+            )
         return draws
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
         return moments_by_group(tilt, lambda group: self._moments(group, stream, spread))
 
     def _moments(self, tilt: Tilt, stream: Stream, spread: bool) -> Moments:
-        aside, reals, cells = self._fenced(tilt), self.prior.states == 0, tilt.reals
+        aside, reals, cells = self._fenced(tilt), self.prior.states == 0, tilt.continuous
         # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
         seeking = self.outliers > 0 and not cells.likelihoods
         moments = self.prior.posterior(_without(tilt, aside), stream, spread or seeking)
@@ -158,10 +160,10 @@ class HeavyTailed(Wrapper):
         return replace(moments, mean=mean, variance=variance)
 
     def _fenced(self, tilt: Tilt) -> Array:
-        return np.zeros_like(tilt.reals.seen) if self.fences is None else self.fences.beyond(tilt.reals) > 0
+        return np.zeros_like(tilt.continuous.seen) if self.fences is None else self.fences.beyond(tilt.continuous) > 0
 
 
-def residual_squares(tilt: RealTilt, posterior: Moments) -> Array:
+def residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
     """How far each noisy cell is from what the rest of its row predicts, in squared standard deviations."""
     noise = tilt.cell_variance
     # Between two clusters the posterior is wider than the noise, and a large move is to be expected.
@@ -184,4 +186,4 @@ def outlier_share(squares: Array) -> float:
 
 
 def _without(tilt: Tilt, cells: Array) -> Tilt:
-    return tilt.replaced(tilt.reals.without(cells)) if cells.any() else tilt
+    return tilt.replaced(tilt.continuous.without(cells)) if cells.any() else tilt

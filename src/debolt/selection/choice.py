@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.core.schema import Columns
+from debolt.core.schema import Schema
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
 from debolt.priors.registry import BoltzmannMachine, Mixture
@@ -63,7 +63,7 @@ class Choice:
         )
 
 
-def candidates(quiz: Quiz, columns: Columns, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def candidates(quiz: Quiz, columns: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
     """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
     folds, states = quiz.folds, quiz.folds.data.states
     if not growth.most_components(folds.data):
@@ -103,7 +103,7 @@ def winner(found: list[Candidate]) -> tuple[Candidate, Choice]:
     return best, Choice(best.name, second.name, *lead(best.scores, second.scores))
 
 
-def _machine(folds: Folds, columns: Columns, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def _machine(folds: Folds, columns: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
     trial = machine.for_trial(_TRIAL_STEPS)
     try:
         with progress.hidden():
@@ -117,4 +117,4 @@ def name_of(model: Any) -> str:
     """Of a fitted estimator's prior."""
     if model.prior_.name != "mixture" or len(model.weights_) > 1:
         return model.prior_.name
-    return "gaussian" if model.covariance == "full" and np.sum(model.columns_.states == 0) > 1 else "independent"
+    return "gaussian" if model.covariance == "full" and np.sum(model.schema_.states == 0) > 1 else "independent"

@@ -57,16 +57,16 @@ def with_certain_bits(prior: FiniteMixture, data: Observations, stream: Stream) 
 
     The likeliest doubt is never below zero, so over a hundred bits its luck alone takes much of a string's weight.
     """
-    data, means = data.loaded(), prior.families[Kind.BITS].means.copy()
+    data, means = data.loaded(), prior.families[Kind.BINARY].means.copy()
     tilt, counts = data.tilt(), np.ones(len(data)) if data.counts is None else data.counts
-    nearest, log_odds = np.where(means > 0.5, 1 - _CERTAIN, _CERTAIN), tilt.bits.log_odds()
+    nearest, log_odds = np.where(means > 0.5, 1 - _CERTAIN, _CERTAIN), tilt.binary.log_odds()
     for component, weights in enumerate(prior.responsibilities(tilt) * counts):
         own = weights > 1e-3
         gains = log_weights(means[component], log_odds[own]) - log_weights(nearest[component], log_odds[own])
         needless = weights[own] @ gains < np.log(max(counts.sum(), means.size**2)) / 2
         means[component, needless] = nearest[component, needless]
     first, which = distinct_rows(means)
-    return replace(prior, weights=np.bincount(which, prior.weights), families={Kind.BITS: Bernoullis(means[first])})
+    return replace(prior, weights=np.bincount(which, prior.weights), families={Kind.BINARY: Bernoullis(means[first])})
 
 
 def distribution(prior: Any, data: Observations, own: bool, stream: Stream) -> tuple[Array, Array]:

@@ -56,7 +56,7 @@ class RowDenoiser:
 
     @property
     def safeguards(self) -> Safeguards:
-        return self.model.safeguards_ or Safeguards(np.zeros(len(self.model.columns_), bool))
+        return self.model.safeguards_ or Safeguards(np.zeros(len(self.model.schema_), bool))
 
     def cross_fit(
         self, folds: Folds, priors: list[Any], pooling: Pooling | None, unmeasured: Array | None
@@ -160,7 +160,7 @@ class RowDenoiser:
                     [queries.posterior(change(prior), data.take(own), stream) for prior, own in unseen]
                 )
 
-        if not data.states.all() and (noisy := (reals := sample.tilt().reals).seen & ~reals.exact).any():
+        if not data.states.all() and (noisy := (reals := sample.tilt().continuous).seen & ~reals.exact).any():
             plain = posterior(lambda prior: prior).of_columns(data.states == 0, data.states)
             share = outlier_share(residual_squares(reals, plain)[noisy])
             self.model.safeguards_ = replace(self.safeguards, outlier_share=float(share))
@@ -188,7 +188,7 @@ class RowDenoiser:
         )
         error = RemainingError.of_rows(kept, states)
         doubts = np.where(states == 2, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
-        filled = blank & ((states == 0) == (error is not None and error.kind is Kind.REALS))
+        filled = blank & ((states == 0) == (error is not None and error.kind is Kind.CONTINUOUS))
         if self.model.prior_.name == "boltzmann":
             bits = posterior.mean.clip(_RESOLVED, 1 - _RESOLVED)
             posterior = replace(posterior, mean=np.where(states == 2, bits, posterior.mean))

@@ -67,8 +67,8 @@ class RemainingError:
     def of_rows(cls, losses: Losses, states: Array) -> Self | None:
         """Of the reals if any are noisy, and otherwise of the other columns."""
         known = ~np.isnan(losses.after)
-        kind = Kind.REALS if known[:, states == 0].any() else Kind.BITS
-        known &= (states == 0) == (kind is Kind.REALS)
+        kind = Kind.CONTINUOUS if known[:, states == 0].any() else Kind.BINARY
+        known &= (states == 0) == (kind is Kind.CONTINUOUS)
         if not known.any():
             return None
         cells, value = known.sum(axis=1), losses.after[known].mean()
@@ -78,7 +78,7 @@ class RemainingError:
         )
 
     def as_range(self, blanks: float | None = None) -> ErrorRange:
-        power, most = (0.5, np.inf) if self.kind is Kind.REALS else (1, 1)
+        power, most = (0.5, np.inf) if self.kind is Kind.CONTINUOUS else (1, 1)
         figures = self.value, self.low, self.high, self.before
         value, low, high, before = (float(np.clip(figure, 0, most) ** power) for figure in figures)
         return ErrorRange(value, low, high, before, self.kind, None if blanks is None else blanks**power)

@@ -108,12 +108,12 @@ class Quiz:
             columns = columns_of(kind, states)
             own: Moments = guesses.of_columns(columns, states)
             cells = turns[:, columns] * len(data) + np.arange(len(data))[:, None], np.arange(len(columns))
-            if kind is Kind.REALS:
+            if kind is Kind.CONTINUOUS:
                 answers[:, columns] = np.where(
                     factor.seen, (own.mean[cells] - factor.observed) / self._scales[columns], np.nan
                 )
             else:
-                chances = np.stack([1 - own.mean, own.mean], axis=2) if kind is Kind.BITS else own.probabilities
+                chances = np.stack([1 - own.mean, own.mean], axis=2) if kind is Kind.BINARY else own.probabilities
                 answers[:, columns] = (np.asarray(chances)[cells] * factor.weights).sum(axis=2)
         self._answers[model] = np.where(turns >= 0, answers, np.nan)
         return self._answers[model]

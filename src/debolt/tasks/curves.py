@@ -94,7 +94,7 @@ def rate_distortion(
     slopes = None if betas is None else [checked_beta(beta) for beta in np.atleast_1d(betas)]
     seed = seed_from(random_state)
     kind, states, given = _coded(kind, X, test, options.pop("visible", "auto"))
-    bits, (training, held_out) = Kind.BITS in kind.kinds, _split(given, seed)
+    bits, (training, held_out) = Kind.BINARY in kind.kinds, _split(given, seed)
     if states.max() > 2:
         options["visible"] = {at: list(range(size)) for at, size in enumerate(states)}
     reference = kind.reference(training, states)

@@ -16,7 +16,7 @@ from debolt.channels import Gaussian
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
-from debolt.core.schema import Columns, in_brief, is_numbering, positions
+from debolt.core.schema import Schema, is_numbering, join_names, positions
 from debolt.core.tilt import Moments
 from debolt.images.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
 from debolt.images.patches import as_pictures, as_stacks
@@ -29,7 +29,7 @@ from debolt.io.sources.returning import like_input
 from debolt.io.sources.source import Source
 from debolt.io.tables.astronomy import is_table
 from debolt.io.tables.base import DRAW
-from debolt.priors.estimator import OWN_NOISE, is_auto, note_unseen, positive_integer, working
+from debolt.priors.estimator import MODEL_NOISE, is_auto, note_unseen, positive_integer, working
 from debolt.priors.registry import ESTIMATORS, BoltzmannMachine
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
@@ -143,7 +143,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             self._fit(source, sample_weight, {"checkpoint": checkpoint, "resume": resume})
         return self
 
-    def denoise(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
+    def denoise(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Any:
         """The best guess at the clean data, in the form that it came in. Counts give a probability for each string."""
         source = self.read(X, noise, errors)
         return self._best_guess(source, self._recorded(self.result(source)))
@@ -177,7 +177,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     fit_denoise = fit_transform
 
-    def posterior(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> tuple[Any, Any]:
+    def posterior(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> tuple[Any, Any]:
         """Each clean cell's posterior mean and standard deviation. For bits the mean is P(clean bit = 1)."""
         source = self.read(X, noise, errors)
         result = self._recorded(self.result(source, spread=True))
@@ -185,7 +185,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             raise InputError("counts give a corrected distribution, which has no spread: use `denoise`")
         return tuple(self._like_input(source, own, False) for own in self.moments(result))
 
-    def draws(self, X: Any, n_draws: int = 20, noise: Any = OWN_NOISE, errors: Any = None) -> Any:
+    def draws(self, X: Any, n_draws: int = 20, noise: Any = MODEL_NOISE, errors: Any = None) -> Any:
         """For multiple imputation: tables one under another with a column `draw`, or an array of (draws, rows, ...).
 
         For the rows that were fitted, each draw is from a prior refitted to a bootstrap sample of them. The draws then
@@ -202,32 +202,32 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
         return pd.concat([own.assign(**{DRAW: number}) for number, own in enumerate(tables, 1)])
 
-    def likelihood(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
+    def likelihood(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
         """As an estimator's. A model of patches scores those that tile each picture."""
-        if self.row_model_.denoised_ and noise is OWN_NOISE:
+        if self.row_model_.denoised_ and noise is MODEL_NOISE:
             noise = None
         source = self.read(X, noise, errors)
         noise = one_level(as_pictures(source.values), source.noise)[0] if self._by_patches else source.noise
         result = self.row_model_.likelihood(model_rows(self.model_, source), noise, effort=effort)
         return result.counted(source.weights)
 
-    def score(self, X: Any, y: Any = None, noise: Any = OWN_NOISE, errors: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, noise: Any = MODEL_NOISE, errors: Any = None) -> float:
         return self.likelihood(X, noise, errors).mean
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
         """New clean rows. They come as a data frame if any column has words or symbols of its own."""
-        return spelt(self.row_model_.sample(n_samples, random_state), self.row_model_.columns_)
+        return spelt(self.row_model_.sample(n_samples, random_state), self.row_model_.schema_)
 
     def save(self, path: str | Path) -> None:
         """`debolt.load` gives back `model_`."""
         check_is_fitted(self)
         self.model_.save(path)
 
-    def read(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Source:
+    def read(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Source:
         """The data and its noise, as the model takes them or, before there is one, as `fit` would."""
         model = self.row_model_ if hasattr(self, "model_") and self.prior_name_ != "groups" else None
-        if noise is not OWN_NOISE or errors is not None or isinstance(X, Source):
-            return self._source(X, None if noise is OWN_NOISE else noise, errors, model)
+        if noise is not MODEL_NOISE or errors is not None or isinstance(X, Source):
+            return self._source(X, None if noise is MODEL_NOISE else noise, errors, model)
         if model is None or (
             self._given_noise is not None and (model.needs_noise_ or not self._learnt or self._by_patches)
         ):
@@ -267,7 +267,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
                 return Result(distribution=found, contradiction=assessment.contradiction)
             assessment = assessment or self._rows.assess(data, source.unmeasured)
             if assessment.safeguards and assessment.safeguards.harmed.any():
-                names = in_brief(
+                names = join_names(
                     np.array(source.labels or range(1, len(data.states) + 1))[assessment.safeguards.harmed].tolist()
                 )
                 progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
@@ -315,14 +315,14 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return np.array(names, object)
 
     @property
-    def _columns(self) -> Columns:
+    def _columns(self) -> Schema:
         if not hasattr(self, "model_") or self.prior_name_ == "groups":
             raise AttributeError("only a denoiser that is fitted to rows has columns")
-        return self.row_model_.columns_
+        return self.row_model_.schema_
 
     @property
     def states_(self) -> Any:
-        return self.row_model_.columns_.states
+        return self.row_model_.schema_.states
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -357,7 +357,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         whole = self.patch is None and (self.prior == "boltzmann" or isinstance(self.prior, BoltzmannMachine))
         told = replace(told, remembered=remembered, patches=self._by_patches if model else not whole)
         with working(self):
-            return read_source(X, told, model and model.columns_)
+            return read_source(X, told, model and model.schema_)
 
     def _observed(self, source: Source) -> tuple[Rows, Observations, bool]:
         """With whether they are the rows that were fitted."""
@@ -464,7 +464,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     def bits_of(self, source: Source) -> dict[int, Any]:
         """A table's columns whose 0 and 1 stand for two words or numbers of its own."""
-        columns = self.row_model_.columns_
+        columns = self.row_model_.schema_
         known = columns.conventions.binary_values
         return {
             own: known.get(at)

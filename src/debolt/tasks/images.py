@@ -15,7 +15,7 @@ def wants_patches(source: Source, whole_asked: bool) -> bool:
     noise, pictures = source.noise, source.picture_list
     if source.visible != "found":
         return False
-    of_reals = noise is not None and Kind.REALS in noise.kinds
+    of_reals = noise is not None and Kind.CONTINUOUS in noise.kinds
     if (
         source.needs_patches(noise)
         and (pictures or not whole_asked)

@@ -118,7 +118,7 @@ def denoise_model(
     if noise is not None:
         if as_channel(noise).axes > 1:
             raise InputError("a model's samples have no error bars of their own: give one level, or one a column")
-        noise = as_channel(noise).aligned(model.columns_.names)
+        noise = as_channel(noise).aligned(model.schema_.names)
     if beta is not None:
         checked_beta(beta)
     if distortion_level is not None and not 0 < numbers(distortion_level, "the distortion level") < np.inf:
@@ -147,7 +147,7 @@ class Student:
     """Fits copies of a model to one set of its samples."""
 
     def __init__(self, model: Any, covariance: str, count: int | None, seed: int, options: dict[str, Any]) -> None:
-        self.model, self.seed, self.states = model, seed, model.columns_.states
+        self.model, self.seed, self.states = model, seed, model.schema_.states
         count = int(np.clip(3e7 / model.n_features_in_, 5000, 100_000)) if count is None else count
         self._options = {"random_state": seed, **options}
         self.template = model.student(covariance).set_params(**self._options)
@@ -155,7 +155,7 @@ class Student:
 
     @cached_property
     def distortion(self) -> Distortion:
-        suited = [law for law in DISTORTIONS.values() if self.model.columns_.kinds <= set(law.kinds)]
+        suited = [law for law in DISTORTIONS.values() if self.model.schema_.kinds <= set(law.kinds)]
         if not suited:
             raise InputError("no one β suits a model with both reals and other columns: give each column's noise")
         return suited[0]()
@@ -182,7 +182,7 @@ class Student:
             student.set_params(
                 **{"hidden": (1,), "n_steps": 1} if self.starts_nearly_right else {"n_steps": _TRIAL_STEPS}
             )
-        columns = self.model.columns_
+        columns = self.model.schema_
         numbers = {at: own for at, own in columns.categories.items() if not isinstance(own[-1], str)}
         rows = Rows(with_labels(self.samples, numbers), columns.shape)
         student.fit_observations(observed(rows, columns, channel)[1], columns)
@@ -190,7 +190,7 @@ class Student:
 
     def at(self, beta: float, trial: bool = False) -> Any:
         noise, student = self.distortion.at(beta).as_noise(self.states), self.fit(self.distortion.at(beta), trial)
-        return student.adopt(student.prior_, student.columns_, student.seed_, noise, student.fences_).set_params(
+        return student.adopt(student.prior_, student.schema_, student.seed_, noise, student.fences_).set_params(
             noise=noise
         )
 
@@ -216,7 +216,7 @@ class Student:
             student.prior_.embedded(centre, (leading @ root).T, rest),
             Gaussian(np.sqrt(found.noise.diagonal())),
         )
-        student.adopt(prior, self.model.columns_, student.seed_, noise, self.model.fences_)
+        student.adopt(prior, self.model.schema_, student.seed_, noise, self.model.fences_)
         return student.set_params(noise=noise), noise
 
     def trial(self, student: Any, beta: float) -> Trial:

@@ -15,7 +15,7 @@ from scipy import optimize, special
 from debolt.channels import ByColumn, Channel, as_channel
 from debolt.core.channel import FALSE_ALARMS, numbers
 from debolt.core.observations import Observations
-from debolt.core.schema import Columns, in_rows
+from debolt.core.schema import Schema, in_rows
 from debolt.io import missing_codes
 from debolt.io.coding import observed, training_rows
 from debolt.io.frames import to_pandas
@@ -246,7 +246,7 @@ class _Quantity:
 
 
 def _quantities(
-    cells: Array, inverses: dict[int, Array], columns: Columns, names: list[str], parity: bool, crosstab: bool
+    cells: Array, inverses: dict[int, Array], columns: Schema, names: list[str], parity: bool, crosstab: bool
 ) -> Iterator[tuple[int, _Quantity]]:
     """Each with the place of its first column. Cells' noises are independent, so products of unbiased values are too.
 

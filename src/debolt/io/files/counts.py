@@ -11,7 +11,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from debolt.core.schema import in_brief
+from debolt.core.schema import join_names
 from debolt.io.files.text import read_text
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
@@ -123,7 +123,7 @@ def read_counts(path: Path, circuit: str | None = None) -> tuple[object, int | N
         return circuits[names[numbers.index(circuit)]]
     if circuit is None and len(circuits) == 1:
         return circuits[names[0]]
-    raise InputError(f"{path} has the circuits {in_brief(names)}: pick one, as in {path.name}:{names[0]}")
+    raise InputError(f"{path} has the circuits {join_names(names)}: pick one, as in {path.name}:{names[0]}")
 
 
 def circuit_names(path: Path) -> list[str]:

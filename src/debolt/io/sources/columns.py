@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Confusion, Distortion, Gaussian
-from debolt.core.schema import MOST_LISTED, Columns, Kind, in_brief
+from debolt.core.schema import MOST_LISTED, Kind, Schema, join_names
 from debolt.io.column_kinds import FEW_LEVELS, Tally, Told, could_be_codes, spelt_alike
 from debolt.io.sources.assignments import EVERY
 from debolt.io.sources.error_bars import links, partners
@@ -39,7 +39,7 @@ class Planner:
     informed: whether columns with no noise are modelled too, unasked.
     """
 
-    def __init__(self, table: Table, model: Columns | None, wanted: Any, groups: Any, informed: bool) -> None:
+    def __init__(self, table: Table, model: Schema | None, wanted: Any, groups: Any, informed: bool) -> None:
         self._table, self._model, self._informed = table, model, informed
         self._asked = None if wanted is None else table.columns(wanted)
         self._silent = {column for names in groups or () for column in table.columns(names)}
@@ -52,7 +52,7 @@ class Planner:
         named = [(table.columns(own), noise, own) for own, noise in noises if own not in (None, EVERY)]
         general = _patterns_joined([(own, noise) for own, noise in noises if own in (None, EVERY)])
         taken = [column for own, *_ in named for column in own]
-        if len(general) > len({Kind.BITS in noise.kinds for _, noise in general}) or len(set(taken)) < len(taken):
+        if len(general) > len({Kind.BINARY in noise.kinds for _, noise in general}) or len(set(taken)) < len(taken):
             example = option("noise", "a,b=flip:0.1")
             raise InputError(f"a column is given two noises. Name each noise's columns, as in {example}.")
         self._kinds = {column: kind for own, kind in kinds if own != EVERY for column in table.columns(own)}
@@ -67,19 +67,19 @@ class Planner:
         if usual is not None:
             suited = [own for own in chosen if usual is Told.CATEGORY or not table.is_text(own)]
             self._kinds = dict.fromkeys(suited, usual) | self._kinds
-        for own, noise in sorted(general, key=lambda pair: Kind.BITS not in pair[1].kinds):
+        for own, noise in sorted(general, key=lambda pair: Kind.BINARY not in pair[1].kinds):
             free = [column for column in chosen if column not in taken]
             if self._model is not None and len(self._model) == len(chosen):
                 falls = self._by_model(self._model, chosen, free, noise, own == EVERY)
             else:
-                falls = (self._swapped if Kind.BITS in noise.kinds else self._measured)(free, noise, own == EVERY)
+                falls = (self._swapped if Kind.BINARY in noise.kinds else self._measured)(free, noise, own == EVERY)
             if not falls:
                 raise InputError(self._no_column(f"that {noise.name or 'the noise'} can fall on", free))
             named.append((falls, noise, None))
             taken += falls
         for own, noise, _ in named if self._model is None else ():
-            self._check_codes(own if Kind.BITS in noise.kinds else [])
-            self._check_spellings(own if Kind.BITS in noise.kinds else [])
+            self._check_codes(own if Kind.BINARY in noise.kinds else [])
+            self._check_spellings(own if Kind.BINARY in noise.kinds else [])
         if noises and self._asked is None and self._model is None:
             self._reasons |= {own: why for own in chosen if own not in taken and (why := self._why_no_help(own))}
             others = [own for own in chosen if own not in taken and own not in self._reasons]
@@ -99,7 +99,7 @@ class Planner:
             chosen = [table.column(name, needed_by="the model") for name in model.names]
             if self._asked is not None and sorted(self._asked) != sorted(chosen):
                 raise InputError(
-                    f"{option('columns')} doesn't match the model's columns, which are {in_brief(model.names)}"
+                    f"{option('columns')} doesn't match the model's columns, which are {join_names(model.names)}"
                 )
             self._reasons = {own: "not in the model" for own in everything if own not in chosen}
         elif self._asked is not None:
@@ -111,16 +111,16 @@ class Planner:
                     self._reasons[column] = why
             chosen = [own for own in everything if own not in self._reasons and own not in self._silent - {*taken}]
         if outside := [table.names[own] for own in taken if own not in chosen]:
-            raise InputError(f"the noise names {in_brief(outside)}, which isn't among the columns that are modelled")
+            raise InputError(f"the noise names {join_names(outside)}, which isn't among the columns that are modelled")
         return chosen
 
-    def _by_model(self, model: Columns, chosen: list[int], free: list[int], noise: Channel, every: bool) -> list[int]:
+    def _by_model(self, model: Schema, chosen: list[int], free: list[int], noise: Channel, every: bool) -> list[int]:
         """The columns that a noise falls on, by what the model found them to be, and not by these rows' values."""
         places = {column: chosen.index(column) for column in free}
         numbers = [
             column for column in free if not any(isinstance(label, str) for label in model.labels(places[column]))
         ]
-        if Kind.BITS in noise.kinds:
+        if Kind.BINARY in noise.kinds:
             suited = [column for column in free if model.states[places[column]] > 0]
             likeliest = [column for column in numbers if model.states[places[column]] == 2]
             is_bare = not isinstance(noise, Confusion | Distortion)
@@ -130,9 +130,14 @@ class Planner:
             is_bare = not noise.axes and not reference_of(noise).startswith("@") and not isinstance(noise, Distortion)
         if pattern_of(noise):
             return suited if every else [*self._partners(suited, noise)]
-        if every or not is_bare or (self._asked is not None and Kind.REALS in noise.kinds):
+        if every or not is_bare or (self._asked is not None and Kind.CONTINUOUS in noise.kinds):
             return suited
-        if Kind.REALS in noise.kinds and not reference_of(noise) and 0 < noise.level < 1 and model.bounds is not None:
+        if (
+            Kind.CONTINUOUS in noise.kinds
+            and not reference_of(noise)
+            and 0 < noise.level < 1
+            and model.bounds is not None
+        ):
             likeliest = [column for column in likeliest if not model.bounds[2, places[column]]] or likeliest
         return likeliest or suited
 
@@ -245,7 +250,7 @@ class Planner:
         if len(left) <= MOST_LISTED:
             return ", ".join(f"{self._table.names[own]} ({why})" for own, why in left.items())
         groups = {why: [self._table.names[own] for own in left if left[own] == why] for why in left.values()}
-        return "; ".join(f"{in_brief(names, 4)} ({why})" for why, names in groups.items())
+        return "; ".join(f"{join_names(names, 4)} ({why})" for why, names in groups.items())
 
     def _no_column(self, purpose: str, others: list[int]) -> str:
         self._reasons |= {own: "text" if self._table.is_text(own) else "no error bars" for own in others}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from debolt.core.conventions import Conventions, Precision
-from debolt.core.schema import Columns
+from debolt.core.schema import Schema
 from debolt.io.sources.source import Source
 from debolt.io.tables.delimited import DelimitedTable
 from debolt.runtime.arrays import Array
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_MEASURED = 1000  # A column's longest number all but surely turns up among this many.
 
 
-def conventions_of(source: Source, columns: Columns) -> Conventions:
+def conventions_of(source: Source, columns: Schema) -> Conventions:
     """Note how the source wrote these columns, which were found in it."""
     table = source.table
     if table is None:
@@ -47,7 +47,7 @@ def conventions_of(source: Source, columns: Columns) -> Conventions:
     return conventions
 
 
-def spelt(samples: "Array | pd.DataFrame", columns: Columns) -> "Array | pd.DataFrame":
+def spelt(samples: "Array | pd.DataFrame", columns: Schema) -> "Array | pd.DataFrame":
     """Write samples with each column's own words and symbols. If any has those, the result is a data frame."""
     conventions = columns.conventions
     if not (conventions.binary_values or conventions.symbols):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Gaussian
-from debolt.core.schema import Kind, in_brief
+from debolt.core.schema import Kind, join_names
 from debolt.io.rows import read_rows
 from debolt.io.sources.source import Source
 from debolt.io.tables.base import Table, name_key
@@ -49,7 +49,7 @@ def from_columns(law: Any, patterns: str, source: Source) -> Channel:
     def named(form: str, columns: list[int]) -> list[int]:
         return [table.column(form.replace("{}", table.names[column])) for column in columns]
 
-    if Kind.BITS in law.kinds:
+    if Kind.BINARY in law.kinds:
         if len(forms) > 2:
             raise InputError(f"flip:{patterns} should name one column of rates, or those of P(0→1) and P(1→0)")
         return law(*(np.where(blank, 0.25, _rates(table, named(form, source.columns), blank)) for form in forms))
@@ -64,7 +64,7 @@ def from_columns(law: Any, patterns: str, source: Source) -> Channel:
     ratios = np.array([table.unit_ratio(*pair) for pair in zip(source.columns, columns, strict=True)])
     if (ratios != 1).any():
         progress.note(
-            f"Put into their values' units: {in_brief([table.names[at] for at in np.array(columns)[ratios != 1]])}."
+            f"Put into their values' units: {join_names([table.names[at] for at in np.array(columns)[ratios != 1]])}."
         )
     noise = with_every_error_bar(law(bars * ratios), source)
     if correlations is None:
@@ -88,7 +88,7 @@ def with_every_error_bar(noise: Channel, source: Source) -> Channel:
         progress.note(f"Left as they are, since they have no error bar: {missing.sum():,} of the values.")
         return np.where(missing, [source.usual_errors.get(column, 0) for column in range(errors.shape[1])], errors)
 
-    return noise.mapped(filled) if Kind.REALS in noise.kinds else noise
+    return noise.mapped(filled) if Kind.CONTINUOUS in noise.kinds else noise
 
 
 def _rates(table: Table, columns: list[int], unneeded: Array) -> Array:
@@ -111,7 +111,7 @@ def _correlations(table: Table, columns: list[int], bars: Array) -> Array | None
         own = np.divide(own, scale if is_covariance else 1, out=np.zeros(table.rows), where=scale > 0)
         matrices[:, first, second] = matrices[:, second, first] = np.nan_to_num(own)
     progress.note(
-        f"Errors are correlated as these columns say: {in_brief([table.names[at] for at, _ in found.values()])}."
+        f"Errors are correlated as these columns say: {join_names([table.names[at] for at, _ in found.values()])}."
     )
     least = np.linalg.eigvalsh(matrices)[:, :1, None]
     if impossible := np.count_nonzero(least < -1e-3):

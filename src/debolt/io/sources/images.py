@@ -78,7 +78,7 @@ def of_pictures(noise: Channel, source: Source) -> Channel:
     "auto" is left for the denoiser, which estimates more than a level.
     """
     reference = reference_of(noise)
-    if reference.startswith("@") and Kind.REALS in noise.kinds:
+    if reference.startswith("@") and Kind.CONTINUOUS in noise.kinds:
         return type(noise)(_read_values(reference, source))  # type: ignore[call-arg]
     if reference != "auto":
         noise = looked_up(noise, source)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import ByColumn, Channel, Confusion
-from debolt.core.schema import Columns, Kind, positions
+from debolt.core.schema import Kind, Schema, positions
 from debolt.images.levels import picture_noise_level
 from debolt.io.files import numpy_files
 from debolt.io.files.counts import read_calibration
@@ -38,7 +38,7 @@ def pattern_of(noise: Channel | None) -> str | None:
 def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits: list[int] | None = None) -> Channel:
     """With numbers for the source's cells."""
     reference, law = reference_of(noise), type(noise)
-    calibrated = Kind.BITS in noise.kinds and reference.lower().endswith(".json")
+    calibrated = Kind.BINARY in noise.kinds and reference.lower().endswith(".json")
     if qubits is not None and not calibrated:
         example = option("noise", "flip:@calibration.json")
         raise InputError(f"{option('qubits')} goes with an mthree calibration, as in {example}")
@@ -70,14 +70,14 @@ def bits_of(noise: Channel) -> int | None:
     return max(map(np.size, vars(noise).values())) if noise.axes == 1 else None
 
 
-def noise_of_model(texts: list[str], columns: Columns, inputs: list[Path]) -> Channel:
+def noise_of_model(texts: list[str], columns: Schema, inputs: list[Path]) -> Channel:
     """For a model's own samples. Any file that is read joins `inputs`."""
     channels: dict[tuple[int, ...], Channel] = {}
     for named, noise in sorted(noises_of(texts), key=lambda pair: pair[0] in (None, EVERY)):
         if reference_of(noise) == "auto":
             raise InputError(f"gaussian:auto measures data, not a model: give a level, or {option('data')}")
         if named in (None, EVERY):
-            suited = np.flatnonzero((columns.states > 0) == (Kind.BITS in noise.kinds)).tolist()
+            suited = np.flatnonzero((columns.states > 0) == (Kind.BINARY in noise.kinds)).tolist()
             places = sorted(set(suited or range(len(columns))).difference(*channels))
         elif columns.given_names:
             places = np.arange(len(columns))[
@@ -159,7 +159,7 @@ def _from_file(law: type[Channel], path: Path, content: Array | Table, source: S
     """A file that names no columns follows the table's own order, for the columns used or for all its data."""
 
     def channel(shape: tuple[int, ...], names: list[str] | None) -> Channel:
-        bits = Kind.BITS in law.kinds
+        bits = Kind.BINARY in law.kinds
         values, header = _table_values(content, names, bits) if isinstance(content, Table) else (content, None)
         try:
             return law.from_file(values, shape, header)

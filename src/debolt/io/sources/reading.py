@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
-from debolt.core.schema import Columns, Kind, in_brief, label_key
+from debolt.core.schema import Kind, Schema, join_names, label_key
 from debolt.io import missing_codes
 from debolt.io.column_kinds import Tally, Told
 from debolt.io.files import numpy_files
@@ -58,10 +58,12 @@ class Instructions:
     patches: bool = False
 
 
-def read_source(X: Any, told: Instructions, model: Columns | None = None) -> Source:
+def read_source(X: Any, told: Instructions, model: Schema | None = None) -> Source:
     """X: a file's name, a data frame, an array, a dictionary of counts or a list of pictures."""
     noises, source = noises_of(told.noise), Source()
-    of_bits = all(Kind.BITS in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BITS})
+    of_bits = (
+        all(Kind.BINARY in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BINARY})
+    )
     source.missing_codes = missing_codes.as_texts(told.blank)
     if model is not None:
         source.missing_codes = source.missing_codes or model.conventions.missing_codes
@@ -151,7 +153,7 @@ def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
     return values.reshape(-1, 1) if values.ndim == 1 else values
 
 
-def _counts(content: Any, source: Source, noises: list[Any], told: Instructions, model: Columns | None) -> Counts:
+def _counts(content: Any, source: Source, noises: list[Any], told: Instructions, model: Schema | None) -> Counts:
     if told.bit_order not in ("left", "right"):
         raise InputError(f"the bit order is left or right, not {told.bit_order!r}")
     bits = content[1] or len(told.qubits or model or ()) or (bits_of(noises[0][1]) if noises else None)
@@ -160,7 +162,7 @@ def _counts(content: Any, source: Source, noises: list[Any], told: Instructions,
     )
 
 
-def _read_table(source: Source, table: Table, noises: list[Any], told: Instructions, model: Columns | None) -> None:
+def _read_table(source: Source, table: Table, noises: list[Any], told: Instructions, model: Schema | None) -> None:
     plan = Planner(table, model, told.columns, told.by, told.informed).plan(noises, kinds_of(told.kind))
     source.table, source.columns = table, plan.columns
     source.names = [table.names[column] for column in plan.columns] if table.has_header else None
@@ -216,12 +218,12 @@ def _note_which_is_one(source: Source, columns: list[int]) -> None:
         if len(pair) == 2 and pair != [0, 1]:
             names.setdefault(tuple(map(label_key, pair)), []).append((source.labels or [])[at])
     for (zero, one), own in names.items():
-        progress.note(f"In {in_brief(own)}, the rates' 0 is {zero!r} and their 1 is {one!r}.")
+        progress.note(f"In {join_names(own)}, the rates' 0 is {zero!r} and their 1 is {one!r}.")
 
 
-def _read_cells(source: Source, table: Table, plan: Plan, model: Columns | None) -> tuple[Array, Array]:
+def _read_cells(source: Source, table: Table, plan: Plan, model: Schema | None) -> tuple[Array, Array]:
     """Sets the values. Gives their numbers, which are zero for text, and the sides of their limits."""
-    measured = {column for own, noise, _ in plan.noises if Kind.BITS not in noise.kinds for column in own}
+    measured = {column for own, noise, _ in plan.noises if Kind.BINARY not in noise.kinds for column in own}
     numbers, texts = np.zeros((table.rows, len(plan.columns))), {}
     sides = np.zeros(numbers.shape, np.int8)
     for at, column in enumerate(plan.columns):
@@ -232,7 +234,7 @@ def _read_cells(source: Source, table: Table, plan: Plan, model: Columns | None)
         bit = model.states[at] == 2 and not labels if model else plan.kinds.get(column) is not Told.REAL
         numbers[:, at] = table.numbers([column], bit and column not in measured)[:, 0]
         sides[:, at] = table.cells(column).sides
-        if model and bit and column not in measured and model.kinds == {Kind.BITS}:
+        if model and bit and column not in measured and model.kinds == {Kind.BINARY}:
             table.check_bits([column], numbers[:, [at]])
         elif plan.kinds.get(column) is not Told.CATEGORY:
             table.check_stand_ins([column], numbers[:, [at]])
@@ -252,7 +254,7 @@ def _with_limits(channels: dict[Any, Channel], sides: Array, positive: Array) ->
     if exact := limited.difference(*channels):
         channels = channels | {tuple(sorted(exact)): Exact()}
     for key, noise in channels.items():
-        if limited & {*key} and Kind.REALS not in noise.kinds:
+        if limited & {*key} and Kind.CONTINUOUS not in noise.kinds:
             raise InputError(f"a column with limits such as <0.3 is of reals, which {noise.name} doesn't suit")
     return {
         key: Limits(noise, sides[:, key], positive[[*key]]) if limited & {*key} else noise

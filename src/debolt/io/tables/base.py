@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from debolt.core.schema import in_brief
+from debolt.core.schema import join_names
 from debolt.io import missing_codes
 from debolt.io.tables import cells, editing
 from debolt.io.tables.column import Column, Reading, as_strings, is_string
@@ -119,7 +119,7 @@ class Table(ABC):
         problem = f"{self.source} has no column {name!r}"
         if needed_by:
             problem += f", which {needed_by} needs"
-        raise InputError(f"{problem}. Its columns are {in_brief(self.names)}.")
+        raise InputError(f"{problem}. Its columns are {join_names(self.names)}.")
 
     def columns(self, names: str | Iterable[object]) -> list[int]:
         """Return the indices of a list of names, or of names with commas between them, quoted as in CSV."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from debolt.core.schema import in_brief
+from debolt.core.schema import join_names
 from debolt.io.tables import units
 from debolt.io.tables.base import Edits, Table
 from debolt.io.tables.column import is_string
@@ -80,7 +80,7 @@ class Losses:
         phrases = []
         for what, names in self._names.items():
             if names:
-                phrases.append(f"{what} ({in_brief(list(dict.fromkeys(names)), 4)})")
+                phrases.append(f"{what} ({join_names(list(dict.fromkeys(names)), 4)})")
             else:
                 phrases.append(what)
         if phrases:

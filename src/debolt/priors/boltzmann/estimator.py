@@ -15,7 +15,7 @@ from debolt.channels import Channel, Distortion, Exact, as_channel
 from debolt.core.loop import Schedule, batches, take_steps
 from debolt.core.observations import Observations
 from debolt.core.queries import in_batches, likelihood
-from debolt.core.schema import Columns, positions
+from debolt.core.schema import Schema, positions
 from debolt.io.coding import training_rows
 from debolt.io.frames import to_pandas
 from debolt.io.rows import is_frame, read_alike
@@ -26,7 +26,7 @@ from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
 from debolt.priors.codes import search
 from debolt.priors.codes.recoded import Code, inner_and_code, recoded
-from debolt.priors.estimator import OWN_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
+from debolt.priors.estimator import MODEL_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.folds import Folds, is_ahead
 from debolt.priors.learning.validation import BLOW_UPS, Check, Split, validated_training
@@ -144,7 +144,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         covariance = options.get("covariance", "full" if sigma is None else "diagonal")
         model.set_params(hidden=machine.hidden, visible=visible, covariance=covariance)
         categories = {at: list(range(size)) for at, size in enumerate(machine.states.tolist()) if size > 2}
-        columns = Columns(machine.states.shape, machine.states, None, categories)
+        columns = Schema(machine.states.shape, machine.states, None, categories)
         seed = 0 if model.random_state is None else seed_from(model.random_state)
         return model.adopt(machine, columns, seed, as_channel(model.noise))
 
@@ -202,7 +202,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         finally:
             del self._given_out
 
-    def transform(self, X: Any, noise: Any = OWN_NOISE, errors: Any = None) -> Array:
+    def transform(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Array:
         """The top layer's probabilities given each row, by mean field: (rows, top layer)."""
         data, machine = self.observations(X, noise, errors)[1], self.prior_
         with working(self):
@@ -215,7 +215,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         The rate falls with the steps taken so far. Nothing is held out, so only a blow-up is caught.
         """
         if fitted := hasattr(self, "prior_"):
-            columns, data, seed = self.columns_, self.observations(X, OWN_NOISE, errors)[1], self.seed_
+            columns, data, seed = self.schema_, self.observations(X, MODEL_NOISE, errors)[1], self.seed_
         else:
             (_, columns, data), seed = self.training_data(X, errors), seed_from(self.random_state)
         stream, design = Stream(seed)["online"], self._design(max(len(data), _ONLINE_ROWS), sharpened=0.0)
@@ -264,23 +264,23 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     def student(self, covariance: str) -> Self:
         """It starts from this machine where the forms agree. A full covariance starts better in closed form."""
         forms = {self.prior_.describe().get("covariance"), covariance}
-        warm = None in forms or forms == {"diagonal"} or bool(self.columns_.states.any())
+        warm = None in forms or forms == {"diagonal"} or bool(self.schema_.states.any())
         student = type(self)(self.prior_.hidden, covariance=covariance, warm_start=warm, n_jobs=self.n_jobs)
         student.set_params(device=self.device, verbose=self.verbose)
-        return student.adopt(self.prior_, self.columns_, self.seed_, None) if warm else student
+        return student.adopt(self.prior_, self.schema_, self.seed_, None) if warm else student
 
     def training_data(self, X: Any, errors: Any, visible: Any = None) -> Any:
         """A warm start takes the columns in the fitted machine's order."""
-        if not (self._is_warm and ((is_frame(to_pandas(X)) and self.columns_.names) or self.columns_.categories)):
+        if not (self._is_warm and ((is_frame(to_pandas(X)) and self.schema_.names) or self.schema_.categories)):
             return super().training_data(X, errors, visible)
         rows, data = self.observations(X, self.noise and clone(as_channel(self.noise)), errors)
-        return rows, self.columns_, data
+        return rows, self.schema_, data
 
     @property
     def _is_warm(self) -> bool:
         return self.warm_start and hasattr(self, "prior_")
 
-    def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+    def learn_coded(self, data: Observations, columns: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         code: Code | None = None
         self._learning = columns
         if self._is_warm:

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt.core.prior import Estimate
+from debolt.core.prior import LogPartition
 from debolt.core.schema import Kind, woven
-from debolt.core.tilt import Moments, RealTilt, Tilt, moments_by_group
+from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
@@ -141,7 +141,7 @@ class Machine:
         # With no doubt in a row, annealing from here has little left to do.
         base = self.biases[at] + typical + (_times(self.weights[1], self.means[at + 1]) if self.hidden[1:] else 0)
         if self.whitening is not None:
-            reals = Conditioned(self.whitening, tilt.reals, self.real_weights)
+            reals = Conditioned(self.whitening, tilt.continuous, self.real_weights)
             pull = matmul(reals.correction(), self.real_weights)
             if not reals.clamped:
                 explained = reals.explained(self.real_weights)
@@ -160,13 +160,13 @@ class Machine:
 
         `reals` takes the tilt of some rows and their row numbers, and gives the real columns' means and variances.
         """
-        if self.whitening is None or not tilt.reals.likelihoods:
+        if self.whitening is None or not tilt.continuous.likelihoods:
             return tilt
 
-        def posterior(sites: RealTilt, rows: Array) -> tuple[Array, Array]:
+        def posterior(sites: ContinuousTilt, rows: Array) -> tuple[Array, Array]:
             return reals(tilt.take(rows).replaced(sites), rows)
 
-        sites, constant = propagation.refined_by_row(tilt.reals, posterior, *rounds)
+        sites, constant = propagation.refined_by_row(tilt.continuous, posterior, *rounds)
         return replace(tilt.replaced(sites), log_constant=tilt.log_constant + constant)
 
     def inputs(self, layers: list[Array]) -> Array:
@@ -176,11 +176,11 @@ class Machine:
             parts.append(gaussian.standard_means(self.real_weights, layers[self.first_hidden]))
         return parts[0] if len(parts) == 1 else like(parts[0], np.hstack([to_numpy(part) for part in parts]))
 
-    def rows_a_batch(self, tilt: Tilt) -> int:
+    def batch_size(self, tilt: Tilt) -> int:
         cells = 16 * sum(self.network.sizes) if self.discrete else 0
         if self.whitening is None:
             return max(64, 2**24 // cells)
-        reals, cells = tilt.reals, cells + 16 * len(self.real_weights)
+        reals, cells = tilt.continuous, cells + 16 * len(self.real_weights)
         if not reals.alike:
             full = self.whitening.axes is not None or reals.variance.ndim == 3
             cells += 3 * self.hidden[0] ** 2 + full * cells_a_row(reals.variance, reals.seen)
@@ -212,7 +212,7 @@ class Machine:
                 for deviation in inference.deviations(sampler, hidden, stream["spread"]):
                     shifted = reals.clean_mean(gaussian.standard_means(machine.real_weights, hidden + deviation))
                     variance += np.square(shifted - mean)
-            parts[Kind.REALS] = Moments(mean, variance)
+            parts[Kind.CONTINUOUS] = Moments(mean, variance)
         return Moments.woven(parts, self.states)
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
@@ -253,7 +253,7 @@ class Machine:
     def _pull_root(self) -> Array:
         return np.asarray(np.linalg.qr(self.precise.real_weights, mode="r"), np.float32)
 
-    def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
+    def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition:
         scale = gaussian.log_scale(self.whitening) if self.whitening else 0.0
         return inference.log_partition(self.precise.sampler, stream, effort) + scale
 
@@ -262,7 +262,7 @@ class Machine:
         """What the natural parameters add to log Z: the ½ μ Λ μ that completes their square."""
         return float(np.square(self.whitening.whiten(self.whitening.centre)).sum() / 2) if self.whitening else 0.0
 
-    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         tilt = self._refined(tilt, stream)
         tilted, constant = self.precise.tilted(tilt), tilt.log_constant
         if tilted.reals or tilted.clamped is not None:  # A network counts a tilt only where a unit goes against it.
@@ -332,7 +332,7 @@ class Machine:
 
     def _refined(self, tilt: Tilt, stream: Stream) -> Tilt:
         """Every round reuses a row's keys, so that sampling error keeps it from settling as little as can be."""
-        if self.whitening is None or not tilt.reals.likelihoods:
+        if self.whitening is None or not tilt.continuous.likelihoods:
             return tilt
         keyed = RowStream.of(stream["refine"], tilt.contents())
 
@@ -364,7 +364,7 @@ class Machine:
 
     def _rows(self, front: Array, reals: Array | None) -> Array:
         parts = self.discrete.decoded(front[..., : self.discrete.layer.size]) if self.discrete else {}
-        return woven(parts if reals is None else parts | {Kind.REALS: reals}, self.states)
+        return woven(parts if reals is None else parts | {Kind.CONTINUOUS: reals}, self.states)
 
 
 def _times(matrix: Any, vector: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.core.schema import MOST_CATEGORIES
+from debolt.core.schema import MAX_CATEGORIES
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
@@ -27,7 +27,7 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, stat
     if not all(np.isfinite(array).all() for array in (*matrices, *vectors)):
         raise InputError("weights and biases must be finite")
     states = np.full(sizes[0], 2 if sigma is None else 0) if states is None else np.asarray(states, int).reshape(-1)
-    if not np.isin(states, [0, *range(2, MOST_CATEGORIES + 1)]).all() or len(order := _order(states)) != sizes[0]:
+    if not np.isin(states, [0, *range(2, MAX_CATEGORIES + 1)]).all() or len(order := _order(states)) != sizes[0]:
         raise InputError(f"columns with these numbers of states don't have {sizes[0]} rows of weights")
     discrete, reals, whitening = DiscreteUnits.of(states), int(np.sum(states == 0)), None
     first, (own, centre) = matrices[0][order], np.split(vectors[0][order], [sizes[0] - reals])

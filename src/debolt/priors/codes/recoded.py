@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from debolt.core.prior import Estimate, Wrapper
+from debolt.core.prior import LogPartition, Wrapper
 from debolt.core.schema import Kind
-from debolt.core.tilt import BitTilt, CategoryTilt, Moments, Tilt
+from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments, Tilt
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
 
@@ -61,29 +61,29 @@ class OneHot:
     def tilt(self, tilt: Tilt) -> Tilt:
         logs, states = self._log_weights(tilt)[0], self.inner_states[-len(self.optional) :]
         best, free, pairs = logs.max(axis=2), self.group < 0, states == 2
-        alone = BitTilt(*(own[:, free] for own in tilt.bits.arrays))
+        alone = BinaryTilt(*(own[:, free] for own in tilt.binary.arrays))
         field = logs[:, pairs, 1] - logs[:, pairs, 0]
         # The leak is left out where it can't matter, so that exact rows stay exact.
         weights = np.exp(logs - best[:, :, None]) * (logs > best[:, :, None] + np.log(self.leak[0]) / 2)
-        paired = BitTilt(
+        paired = BinaryTilt(
             field * (weights[:, pairs, :2] > 0).all(axis=2), (weights[:, pairs, :2] == 0).any(axis=2), (field > 0) * 1
         )
         factors: dict[Kind, Any] = {}
         if count := int(free.sum() + pairs.sum()):
-            factors[Kind.BITS] = BitTilt.beside([alone, paired], np.arange(count))
+            factors[Kind.BINARY] = BinaryTilt.beside([alone, paired], np.arange(count))
         if not pairs.all():
-            factors[Kind.CATEGORIES] = CategoryTilt(weights[:, ~pairs, : states.max()])
+            factors[Kind.CATEGORICAL] = CategoricalTilt(weights[:, ~pairs, : states.max()])
         return Tilt(factors, tilt.log_constant + best.sum(axis=1))
 
     def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments:
-        mean, pairs = np.empty(tilt.bits.field.shape), self.inner_states[-len(self.optional) :] == 2
+        mean, pairs = np.empty(tilt.binary.field.shape), self.inner_states[-len(self.optional) :] == 2
         shares, later = np.zeros((len(mean), *self._members.shape)), inner.mean[:, -len(pairs) :][:, pairs]
         shares[:, pairs, :2] = np.stack([1 - later, later], axis=2)
         if inner.probabilities is not None:
             shares[:, ~pairs, : inner.probabilities.shape[2]] = inner.probabilities
         mean[:, self.group < 0] = inner.mean[:, : -len(pairs)]
         mean[:, self._members[self._members >= 0]] = (shares * self._log_weights(tilt)[1])[:, self._members >= 0]
-        return Moments.of_bits(np.where(tilt.bits.exact, tilt.bits.value, mean), spread)
+        return Moments.of_bits(np.where(tilt.binary.exact, tilt.binary.value, mean), spread)
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         count, (category, state) = len(self.optional), np.nonzero(self._members >= 0)
@@ -93,7 +93,7 @@ class OneHot:
         if tilt is None:
             return rows
         rows[..., self._members[category, state]] &= self._log_weights(tilt)[1][:, category, state] > 0.5
-        return np.where(tilt.bits.exact, tilt.bits.value > 0.5, rows).astype(np.uint8)
+        return np.where(tilt.binary.exact, tilt.binary.value > 0.5, rows).astype(np.uint8)
 
     def inner_rows(self, rows: Array) -> Array:
         on = np.where(self._members >= 0, rows[:, self._members], 0.5 * self._none)
@@ -118,7 +118,7 @@ class OneHot:
     def _log_weights(self, tilt: Tilt) -> tuple[Array, Array]:
         """(rows, categories, states), and the share of each weight that isn't the leak's."""
         real = self._members >= 0
-        log_odds = np.where(real, tilt.bits.log_odds()[:, self._members], 0)
+        log_odds = np.where(real, tilt.binary.log_odds()[:, self._members], 0)
         off = -np.maximum(log_odds, 0).sum(axis=2, keepdims=True)
         leaked = np.log(self.leak[0]) + np.log((1 + np.exp(-np.abs(log_odds))) / 2).sum(axis=2, keepdims=True)
         logs = np.logaddexp(kept := np.log1p(-self.leak[0]) + off + log_odds, leaked)
@@ -143,18 +143,18 @@ class Levels:
         return np.full(*self.means.shape)
 
     def tilt(self, tilt: Tilt) -> Tilt:
-        reals = tilt.reals
+        reals = tilt.continuous
         totals = self.variances.T[:, None] + (reals.variance if reals.variance.ndim == 1 else reals.cell_variance)
         logs = np.square((reals.observed - self.means.T[:, None]) / np.sqrt(2 * totals), dtype=np.float32)
         logs += np.log(2 * np.pi * totals) / 2
         logs *= -1 * reals.seen.view(np.int8)
         best = logs.max(axis=0)
         weights = np.ascontiguousarray(np.moveaxis(np.exp(np.maximum(logs - best, -20)), 0, 2))
-        return Tilt.of(CategoryTilt(weights), tilt.log_constant + best.sum(axis=1, dtype=np.float64))
+        return Tilt.of(CategoricalTilt(weights), tilt.log_constant + best.sum(axis=1, dtype=np.float64))
 
     def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments:
         (means, variances), shares = self._given(tilt), np.asarray(inner.probabilities)
-        mean = np.where(tilt.reals.exact, tilt.reals.observed, (shares * means).sum(axis=2))
+        mean = np.where(tilt.continuous.exact, tilt.continuous.observed, (shares * means).sum(axis=2))
         return Moments(
             mean, (shares * (np.square(means - mean[:, :, None]) + variances)).sum(axis=2) if spread else None
         )
@@ -172,7 +172,7 @@ class Levels:
 
     def _given(self, tilt: Tilt) -> tuple[Array, Array]:
         """(rows, columns, levels) means and variances."""
-        reals = tilt.reals
+        reals = tilt.continuous
         gain = reals.seen[:, :, None] * self.variances / (self.variances + reals.cell_variance[:, :, None])
         return (1 - gain) * self.means + gain * reals.observed[:, :, None], (1 - gain) * self.variances
 
@@ -187,10 +187,10 @@ class Recoded(Wrapper):
     def states(self) -> Array:
         return self.code.outer_states
 
-    def rows_a_batch(self, tilt: Tilt) -> int:
-        return self.prior.rows_a_batch(self.code.tilt(tilt.take(slice(0, 1))))
+    def batch_size(self, tilt: Tilt) -> int:
+        return self.prior.batch_size(self.code.tilt(tilt.take(slice(0, 1))))
 
-    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         return self.prior.log_tilted_partition(self.code.tilt(tilt), stream, effort)
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:

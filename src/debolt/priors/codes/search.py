@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from debolt.core.observations import Observations
-from debolt.core.schema import MOST_CATEGORIES
+from debolt.core.schema import MAX_CATEGORIES
 from debolt.priors.codes.recoded import Levels, OneHot
 from debolt.priors.mixture.initialisation import some_rows
 from debolt.runtime.arrays import Array
@@ -40,7 +40,7 @@ def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
         return float(seen[:, group].min(axis=1).sum() * (xlogy(none, none) - xlogy(1 - own, 1 - own).sum()))
 
     def take(group: list[int], covered: float) -> None:
-        if 1 < len(group) < MOST_CATEGORIES and shares[group].sum() > covered and evidence(group) > bar:
+        if 1 < len(group) < MAX_CATEGORIES and shares[group].sum() > covered and evidence(group) > bar:
             groups.append(group)
             left[group] = False
 
@@ -80,7 +80,7 @@ def levels(data: Observations, stream: Stream) -> Levels | None:
     """
     if data.states.any() or data.channel.is_approximated:
         return None
-    tilt = some_rows(data.repeated(10**6, stream), 4e5, stream).tilt().reals
+    tilt = some_rows(data.repeated(10**6, stream), 4e5, stream).tilt().continuous
     values, noise = tilt.observed[tilt.seen], tilt.cell_variance[tilt.seen]
     if tilt.variance.ndim == 3 or not len(noise) or not 0 < noise.max() < 4 * noise.min():
         return None

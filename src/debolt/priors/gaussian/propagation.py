@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debolt.core.tilt import RealTilt
+from debolt.core.tilt import ContinuousTilt
 from debolt.runtime.arrays import Array
 
 _ROUNDS = 6
@@ -19,15 +19,15 @@ _WEAKEST = 0.01  # The least precision of a cavity or a tilt, as a share of the 
 
 
 def refined(
-    tilt: RealTilt, posterior: Callable[[RealTilt], tuple[Array, Array]], most: int = _ROUNDS
-) -> tuple[RealTilt, Array]:
+    tilt: ContinuousTilt, posterior: Callable[[ContinuousTilt], tuple[Array, Array]], most: int = _ROUNDS
+) -> tuple[ContinuousTilt, Array]:
     """As `refined_by_row`, for a `posterior` that needn't know which rows it is given."""
     return refined_by_row(tilt, lambda sites, _: posterior(sites), most)
 
 
 def refined_by_row(
-    tilt: RealTilt, posterior: Callable[[RealTilt, Array], tuple[Array, Array]], most: int = _ROUNDS
-) -> tuple[RealTilt, Array]:
+    tilt: ContinuousTilt, posterior: Callable[[ContinuousTilt, Array], tuple[Array, Array]], most: int = _ROUNDS
+) -> tuple[ContinuousTilt, Array]:
     """Return a tilt with no `likelihoods` left, and its log constant.
 
     Each row stops once its own means have settled, so its result doesn't depend on the others. `posterior` takes the
@@ -67,7 +67,7 @@ class _Step(NamedTuple):
     settled: Array
 
 
-def _step(tilt: RealTilt, sites: RealTilt, mean: Array, variance: Array, damping: float) -> _Step:
+def _step(tilt: ContinuousTilt, sites: ContinuousTilt, mean: Array, variance: Array, damping: float) -> _Step:
     """Make one round's move, given the posterior's moments under the Gaussian `sites` that stand in for `tilt`."""
     variance = np.maximum(variance, 1e-24 * mean**2 + 1e-200)
     precision = np.divide(1, sites.cell_variance, out=np.zeros(mean.shape), where=sites.seen & ~sites.exact)

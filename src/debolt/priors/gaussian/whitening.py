@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.core.tilt import RealTilt
+from debolt.core.tilt import ContinuousTilt
 from debolt.priors.gaussian.solvers import solver_for
 from debolt.runtime.arrays import Array, like, namespace, to_numpy
 from debolt.runtime.parallel import matmul
@@ -90,7 +90,7 @@ class Conditioned:
     With A = S R Sᵀ, z has mean μ + `correction`(μ) and covariance I − A. All but the solves are like `working`.
     """
 
-    def __init__(self, whitening: Whitening, tilt: RealTilt, working: Array | None = None) -> None:
+    def __init__(self, whitening: Whitening, tilt: ContinuousTilt, working: Array | None = None) -> None:
         self.whitening, self.tilt = whitening, tilt
         self._working = whitening.scales if working is None else working
         units = to_numpy(whitening.units)

@@ -54,7 +54,7 @@ def epochs(
 
     def batch(part: slice) -> tuple[Tilt, Array | None, Array]:
         tilt = (own := data.loaded(part)).tilt()
-        return tilt.replaced(tilt.reals.plain()) if plain else tilt, own.counts, _tallies(tilt, people[part])
+        return tilt.replaced(tilt.continuous.plain()) if plain else tilt, own.counts, _tallies(tilt, people[part])
 
     kept = [batch(part) for part in parts] if len(data) * data.width <= _KEPT_CELLS else None
     tallied_columns = 1 + np.sum(data.states == 0)
@@ -88,7 +88,7 @@ def thin_components(mixture: FiniteMixture, data: Observations) -> Array:
 
 def is_of_patches(mixture: FiniteMixture) -> bool:
     """Return whether its rows are the overlapping patches of images, and so not people."""
-    return Kind.REALS in mixture.families and mixture.families[Kind.REALS].low_rank
+    return Kind.CONTINUOUS in mixture.families and mixture.families[Kind.CONTINUOUS].low_rank
 
 
 def _people(data: Observations) -> Array:
@@ -102,9 +102,9 @@ def _people(data: Observations) -> Array:
 
 def _tallies(tilt: Tilt, people: Array) -> Array:
     """Return each row's people and then, if any real is missing, those that it has for each real column."""
-    if Kind.REALS not in tilt.factors or tilt.reals.seen.all():
+    if Kind.CONTINUOUS not in tilt.factors or tilt.continuous.seen.all():
         return people[:, None]
-    return np.column_stack([people, people[:, None] * tilt.reals.seen])
+    return np.column_stack([people, people[:, None] * tilt.continuous.seen])
 
 
 def _thinnest(support: Array) -> Array:
@@ -119,4 +119,4 @@ def _with_thin_columns_borrowed(mixture: FiniteMixture, support: Array) -> Finit
     thin = support < _LEAST_SUPPORT
     if len(mixture.weights) == 1 or not thin.any():
         return mixture
-    return mixture.with_reals(mixture.families[Kind.REALS].borrowing(thin, mixture.weights))
+    return mixture.with_reals(mixture.families[Kind.CONTINUOUS].borrowing(thin, mixture.weights))

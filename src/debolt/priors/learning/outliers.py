@@ -5,7 +5,7 @@ from scipy.special import betaincinv
 
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
-from debolt.core.tilt import RealTilt
+from debolt.core.tilt import ContinuousTilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.initialisation import rounding_variances
 from debolt.runtime.arrays import Array, blocks
@@ -43,14 +43,14 @@ def lone_rows(data: Observations, mixture: FiniteMixture | None, most: int) -> A
     first_copies = data.first_copies()
     originals = np.unique(first_copies)
     people = data.take(originals)
-    test = _LeverageTest(people.tilt(slice(None, None, -(-len(people) // most_rows))).reals)
+    test = _LeverageTest(people.tilt(slice(None, None, -(-len(people) // most_rows))).continuous)
     excess = np.zeros(len(people))
     for members, responsibilities in _groups(people, mixture, small):
-        excess[members] = np.maximum(excess[members], test.excess(people.tilt(members).reals, responsibilities))
+        excess[members] = np.maximum(excess[members], test.excess(people.tilt(members).continuous, responsibilities))
     return np.isin(first_copies, originals[_worst(excess, most)])
 
 
-def stretching(reals: RealTilt) -> Array:
+def stretching(reals: ContinuousTilt) -> Array:
     """Return the places of the rows that stretch the covariance of these reals."""
     if len(reals) > _MOST_ROWS:
         return np.zeros(0, int)
@@ -82,14 +82,14 @@ class _LeverageTest:
     A column that is mostly one value is left to its fences. All its other values would fail the test in turn.
     """
 
-    def __init__(self, reals: RealTilt) -> None:
+    def __init__(self, reals: ContinuousTilt) -> None:
         counts = reals.seen.sum(axis=0)
         ordered = np.sort(np.where(reals.seen, reals.observed, np.nan), axis=0)
         medians = ordered[counts // 2, np.arange(len(counts))]
         self._tested = 2 * np.sum(ordered == medians, axis=0) < counts
         self._rounding = rounding_variances(reals)[self._tested]
 
-    def excess(self, reals: RealTilt, weights: Array) -> Array:
+    def excess(self, reals: ContinuousTilt, weights: Array) -> Array:
         """Return how far past the limit each row is, or zero. At most four are, since five would not be alone."""
         result = np.zeros(len(reals))
         if not self._tested.any():

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import softmax
 
-from debolt.core.prior import Estimate
+from debolt.core.prior import LogPartition
 from debolt.core.schema import Kind, places, woven
 from debolt.core.tilt import Moments, Tilt, moments_by_group
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
@@ -64,23 +64,23 @@ class FiniteMixture:
     name: ClassVar[str] = "mixture"
     log_partition_offset: ClassVar[float] = 0.0
     family_types: ClassVar[dict[Kind, Any]] = {
-        Kind.BITS: Bernoullis,
-        Kind.CATEGORIES: Categoricals,
-        Kind.REALS: Gaussians,
+        Kind.BINARY: Bernoullis,
+        Kind.CATEGORICAL: Categoricals,
+        Kind.CONTINUOUS: Gaussians,
     }
 
     weights: Array
     families: dict[Kind, Any]
     states: Array
 
-    def rows_a_batch(self, tilt: Tilt) -> int:
+    def batch_size(self, tilt: Tilt) -> int:
         return 4096
 
-    def log_partition(self, stream: Stream, effort: float = 1.0) -> Estimate:
-        return Estimate.exactly(0.0)
+    def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition:
+        return LogPartition.exactly(0.0)
 
-    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> Estimate:
-        return Estimate.exactly(np.concatenate(self._each_block(tilt, lambda block, _: block.log_evidence)))
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
+        return LogPartition.exactly(np.concatenate(self._each_block(tilt, lambda block, _: block.log_evidence)))
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
         def of_group(group: Tilt) -> Moments:
@@ -112,9 +112,9 @@ class FiniteMixture:
         First come log Z′, each component's rows and its share of the (rows, any) `tallies`. Then come each family's.
         """
         counts = np.ones(len(tilt)) if counts is None else counts
-        reals = self.families.get(Kind.REALS)
+        reals = self.families.get(Kind.CONTINUOUS)
         if len(self.weights) == 1 and isinstance(reals, Gaussians) and not reals.sketched:
-            sketched = self.families | {Kind.REALS: replace(reals, sketched=True)}
+            sketched = self.families | {Kind.CONTINUOUS: replace(reals, sketched=True)}
             return replace(self, families=sketched).statistics(tilt, counts, tallies)
         return summed(self._each_block(tilt, lambda block, rows: block.statistics(counts[rows], tallies[rows])))
 
@@ -132,7 +132,7 @@ class FiniteMixture:
 
     def with_reals(self, reals: Gaussians) -> Self:
         """Return the mixture with this family for its real columns."""
-        return replace(self, families=self.families | {Kind.REALS: reals})
+        return replace(self, families=self.families | {Kind.CONTINUOUS: reals})
 
     def beyond(self, earlier: Self, momentum: float) -> Self:
         if len(self.weights) != len(earlier.weights):
@@ -156,11 +156,11 @@ class FiniteMixture:
 
     def embedded(self, centre: Array, loading: Array, rest: Array) -> Self:
         """As a machine's."""
-        family = self.families[Kind.REALS]
+        family = self.families[Kind.CONTINUOUS]
         own, units = family.units[:, None] * loading, np.linalg.norm(np.vstack([loading, rest]), axis=0)
         covariances = (own.T @ family.covariances @ own + rest.T @ rest) / np.outer(units, units)
         reals = Gaussians(centre + family.centre @ loading, units, family.means @ own / units, covariances)
-        return replace(self, families={Kind.REALS: reals}, states=np.zeros(len(centre), int))
+        return replace(self, families={Kind.CONTINUOUS: reals}, states=np.zeros(len(centre), int))
 
     def only(self, component: int) -> Self:
         """As though the others had no weight."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from debolt.core.tilt import BitTilt, CategoryTilt, Moments
+from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, choose
 from debolt.runtime.compilation import kernel
@@ -24,13 +24,13 @@ class Categoricals:
 
     probabilities: Array
 
-    def rows_a_block(self, tilt: CategoryTilt) -> int:
+    def rows_a_block(self, tilt: CategoricalTilt) -> int:
         return 2048
 
-    def given(self, tilt: CategoryTilt) -> "_CellByCell":
+    def given(self, tilt: CategoricalTilt) -> "_CellByCell":
         return _CellByCell(self.probabilities, tilt.weights)
 
-    def draw(self, components: Array, tilt: CategoryTilt | None, generator: np.random.Generator) -> Array:
+    def draw(self, components: Array, tilt: CategoricalTilt | None, generator: np.random.Generator) -> Array:
         weights = self.probabilities[components] * (1 if tilt is None else tilt.weights)
         return choose(weights.reshape(-1, weights.shape[2]), 1, generator).reshape(weights.shape[:2])
 
@@ -79,10 +79,10 @@ class Bernoullis:
 
     means: Array
 
-    def rows_a_block(self, tilt: BitTilt) -> int:
+    def rows_a_block(self, tilt: BinaryTilt) -> int:
         return int(np.clip(2**23 // self.means.size, 64, 2048))
 
-    def given(self, tilt: BitTilt) -> "_CaseByCase | _BitByBit":
+    def given(self, tilt: BinaryTilt) -> "_CaseByCase | _BitByBit":
         cases: list[tuple[Array, Array]] = []
         waiting = np.array(tilt.log_odds(), np.float64)
         while (case := waiting.max(axis=0)).max() > -np.inf:
@@ -93,7 +93,7 @@ class Bernoullis:
             waiting[where] = -np.inf
         return _CaseByCase(cases, self.means)
 
-    def draw(self, components: Array, tilt: BitTilt | None, generator: np.random.Generator) -> Array:
+    def draw(self, components: Array, tilt: BinaryTilt | None, generator: np.random.Generator) -> Array:
         means = self.means[components] if tilt is None else tilted_means(self.means[components], tilt.log_odds())
         return (generator.random(means.shape) < means).astype(np.uint8)
 

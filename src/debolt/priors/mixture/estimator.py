@@ -65,25 +65,25 @@ class Mixture(PriorEstimator):
 
     @property
     def means_(self) -> Array:
-        reals = self.prior_.families.get(Kind.REALS)
+        reals = self.prior_.families.get(Kind.CONTINUOUS)
         if reals:
             return reals.centre + reals.units * reals.means
         mixture, code = inner_and_code(self.prior_)
-        blank = Observations.checked(np.full((1, self.n_features_in_), np.nan), None, self.columns_.states).tilt()
+        blank = Observations.checked(np.full((1, self.n_features_in_), np.nan), None, self.schema_.states).tilt()
         each = (recoded(mixture.only(at), code) for at in range(len(self.weights_)))
         return np.vstack([own.posterior(blank, self.stream).mean for own in each])
 
     @property
     def covariances_(self) -> Array:
-        if (reals := self.prior_.families.get(Kind.REALS)) is None:
+        if (reals := self.prior_.families.get(Kind.CONTINUOUS)) is None:
             raise AttributeError("only real columns have covariances")
         return reals.covariances * np.outer(reals.units, reals.units)
 
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> FiniteMixture:
         """A link that a prior drops as unproven would be missing from every draw, and bias what is inferred."""
-        if reals := prior.families.get(Kind.REALS):
+        if reals := prior.families.get(Kind.CONTINUOUS):
             prior = replace(
-                prior, families=prior.families | {Kind.REALS: replace(reals, diagonal=False, unshrunk=True)}
+                prior, families=prior.families | {Kind.CONTINUOUS: replace(reals, diagonal=False, unshrunk=True)}
             )
         least = min(_LINKING_COMPONENTS, data.total // 50) if data.states.any() and len(data.states) > 1 else 1
         return growth.converged(prior, data, max(len(prior.weights), least), stream, rough=False)

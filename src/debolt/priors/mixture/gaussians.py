@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.core.tilt import Moments, RealTilt
+from debolt.core.tilt import ContinuousTilt, Moments
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.shrinkage import clean_covariances, toward_sample
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
@@ -52,7 +52,7 @@ class Gaussians:
         centre = self.centre + self.units * self.means[component]
         return Whitening(centre, self.units, np.sqrt(variances[::-1].clip(1e-30)), axes.T[::-1].copy())
 
-    def rows_a_block(self, tilt: RealTilt) -> int:
+    def rows_a_block(self, tilt: ContinuousTilt) -> int:
         if tilt.alike:
             _filters(self, tilt.variance.tobytes())  # Made once, before the threads ask for them.
             return 2048
@@ -60,7 +60,7 @@ class Gaussians:
             return ROWS_A_SKETCH
         return int(np.clip(2**23 // (len(self.means) * cells_a_row(tilt.variance, tilt.seen)), 8, 4096))
 
-    def given(self, tilt: RealTilt) -> "_Given | _Refined":
+    def given(self, tilt: ContinuousTilt) -> "_Given | _Refined":
         return _Refined(self, tilt) if tilt.likelihoods else _Given(self, tilt)
 
     def only(self, component: int) -> Self:
@@ -112,16 +112,16 @@ class Gaussians:
             largest=self.largest / scales**2,
         )
 
-    def refined(self, tilt: RealTilt) -> tuple[RealTilt, Array]:
+    def refined(self, tilt: ContinuousTilt) -> tuple[ContinuousTilt, Array]:
         """For a family of one component."""
 
-        def posterior(sites: RealTilt) -> tuple[Array, Array]:
+        def posterior(sites: ContinuousTilt) -> tuple[Array, Array]:
             moments = _Given(self, sites).moments(np.ones((1, len(sites))), spread=True)
             return moments.mean, np.asarray(moments.variance)
 
         return propagation.refined(tilt, posterior)
 
-    def draw(self, components: Array, tilt: RealTilt | None, generator: np.random.Generator) -> Array:
+    def draw(self, components: Array, tilt: ContinuousTilt | None, generator: np.random.Generator) -> Array:
         rows = np.empty((len(components), len(self.centre)))
         for component in np.unique(components):
             whitening, members = self.whitening(component), np.flatnonzero(components == component)
@@ -196,7 +196,7 @@ def _filters(family: Gaussians, variance: bytes) -> WienerFilters:
 class _Given:
     """It works in the family's units."""
 
-    def __init__(self, family: Gaussians, tilt: RealTilt) -> None:
+    def __init__(self, family: Gaussians, tilt: ContinuousTilt) -> None:
         self._family, self._tilt, units = family, tilt, family.units
         rows = (tilt.observed - family.centre) / units
         if tilt.alike:
@@ -217,7 +217,7 @@ class _Given:
 class _Refined:
     """Under likelihoods that aren't Gaussian, each component has its own tilt for the rows that it might explain."""
 
-    def __init__(self, family: Gaussians, tilt: RealTilt) -> None:
+    def __init__(self, family: Gaussians, tilt: ContinuousTilt) -> None:
         rough = _Given(family, tilt.plain()).log_likelihoods
         # Heavy tails can overturn a large lead, in a row that no component fits.
         best = rough.max(axis=0)
@@ -253,7 +253,7 @@ class _Refined:
         ]
 
 
-def _typical_log_likelihoods(family: Gaussians, tilt: RealTilt, components: Array) -> Array:
+def _typical_log_likelihoods(family: Gaussians, tilt: ContinuousTilt, components: Array) -> Array:
     """Return what each row's component would give an ordinary row of its own, with that row's noise."""
     centres = (family.centre + family.units * family.means[components]) * tilt.seen
     peaks = _Given(family, replace(tilt, observed=centres)).log_likelihoods[components, np.arange(len(tilt))]

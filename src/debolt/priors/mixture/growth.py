@@ -125,7 +125,7 @@ def finished(prior: FiniteMixture, data: Observations, components: int, stream: 
 
 def _last_growth(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
     if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS:
-        return pooled_bits(data.tilt().bits)
+        return pooled_bits(data.tilt().binary)
     return converged(prior, data, components, stream["all"], rough=False)
 
 
@@ -155,9 +155,9 @@ def _fit_to_store(data: Observations, fit: Callable[[Observations], FiniteMixtur
     if data.states.all():
         return prior
     # The centre and units came from other rows than these, and the difference could be one row.
-    noise = data.tilt(slice(0, 1)).reals.variance
+    noise = data.tilt(slice(0, 1)).continuous.variance
     units_follow_noise = noise.ndim == 1 and bool(noise.all())
-    return prior.with_reals(prior.families[Kind.REALS].standardised(prior.weights, units_follow_noise))
+    return prior.with_reals(prior.families[Kind.CONTINUOUS].standardised(prior.weights, units_follow_noise))
 
 
 def _settled(prior: FiniteMixture, data: Observations, refit: Refit) -> FiniteMixture:
@@ -172,8 +172,10 @@ def _settled(prior: FiniteMixture, data: Observations, refit: Refit) -> FiniteMi
 
 def _epoch_cost(data: Observations, components: int) -> float:
     tilt, reals = data.tilt(slice(0, 256)), float(np.sum(data.states == 0))
-    solves = cells_a_row(tilt.reals.variance, tilt.reals.seen) ** 1.5 if reals and not tilt.reals.alike else 0
-    solves += _QUADRATURE * reals * bool(reals and tilt.reals.likelihoods)
+    solves = (
+        cells_a_row(tilt.continuous.variance, tilt.continuous.seen) ** 1.5 if reals and not tilt.continuous.alike else 0
+    )
+    solves += _QUADRATURE * reals * bool(reals and tilt.continuous.likelihoods)
     return components * (len(data) * (5 * data.states.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
 
 

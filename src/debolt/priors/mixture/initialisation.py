@@ -10,7 +10,7 @@ from scipy.special import expit, logit, softmax
 
 from debolt.core.observations import Observations
 from debolt.core.schema import Kind
-from debolt.core.tilt import BitTilt, CategoryTilt, RealTilt, Tilt
+from debolt.core.tilt import BinaryTilt, CategoricalTilt, ContinuousTilt, Tilt
 from debolt.io.column_kinds import Tally
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
@@ -43,7 +43,7 @@ def some_rows(data: Observations, cells: float, stream: Stream) -> Observations:
     return data.take(stream.generator().permutation(len(data))[: max(int(cells / data.width), 1000)])
 
 
-def clean_shares(tilt: BitTilt) -> Array:
+def clean_shares(tilt: BinaryTilt) -> Array:
     """Each column's most likely share of ones, with half a count added either way. Found by bisection."""
     rows, columns = tilt.field.shape
     if tilt.exact.all():
@@ -59,7 +59,7 @@ def clean_shares(tilt: BitTilt) -> Array:
     return expit((low + high) / 2)
 
 
-def category_shares(tilt: CategoryTilt, sizes: Array) -> Array:
+def category_shares(tilt: CategoricalTilt, sizes: Array) -> Array:
     """(columns, states) likeliest shares, with one count spread over each column's states. Found by EM."""
     even = (np.arange(sizes.max()) < sizes[:, None]) / sizes[:, None]
     weights, shares = np.ascontiguousarray(tilt.weights.swapaxes(0, 1)), even
@@ -71,13 +71,13 @@ def category_shares(tilt: CategoryTilt, sizes: Array) -> Array:
 
 def unit_shares(tilt: Tilt, states: Array) -> Array:
     """Those of the bits, and then of each category's states."""
-    shares = [clean_shares(tilt.bits)] if Kind.BITS in tilt.factors else []
-    if Kind.CATEGORIES in tilt.factors:
-        shares += [own[own > 0] for own in category_shares(tilt.categories, states[states > 2])]
+    shares = [clean_shares(tilt.binary)] if Kind.BINARY in tilt.factors else []
+    if Kind.CATEGORICAL in tilt.factors:
+        shares += [own[own > 0] for own in category_shares(tilt.categorical, states[states > 2])]
     return np.concatenate(shares)
 
 
-def pooled_bits(tilt: BitTilt) -> FiniteMixture:
+def pooled_bits(tilt: BinaryTilt) -> FiniteMixture:
     """Independent bits at their posterior means, where the columns' shares come from one unknown Beta law.
 
     With few rows, a share that is low by luck would have every 1 in its column taken for a flip.
@@ -94,32 +94,32 @@ def pooled_bits(tilt: BitTilt) -> FiniteMixture:
     belief = softmax(np.log(totals).sum(axis=0) + np.log(means * (1 - means)).ravel())
     shares = (fits * grid) @ laws.T / totals @ belief
     return FiniteMixture(
-        np.ones(1), {Kind.BITS: Bernoullis(shares.clip(grid[0], grid[-1])[None])}, np.full(len(shares), 2)
+        np.ones(1), {Kind.BINARY: Bernoullis(shares.clip(grid[0], grid[-1])[None])}, np.full(len(shares), 2)
     )
 
 
 def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
     """A rough mixture of one component, from moments alone."""
     families: dict[Kind, object] = {}
-    if Kind.BITS in tilt.factors:
-        families[Kind.BITS] = Bernoullis(clean_shares(tilt.bits)[None])
-    if Kind.CATEGORIES in tilt.factors:
-        families[Kind.CATEGORIES] = Categoricals(category_shares(tilt.categories, states[states > 2])[None])
-    if Kind.REALS in tilt.factors:
-        reals, whitening = tilt.reals, _independent(tilt.reals)
+    if Kind.BINARY in tilt.factors:
+        families[Kind.BINARY] = Bernoullis(clean_shares(tilt.binary)[None])
+    if Kind.CATEGORICAL in tilt.factors:
+        families[Kind.CATEGORICAL] = Categoricals(category_shares(tilt.categorical, states[states > 2])[None])
+    if Kind.CONTINUOUS in tilt.factors:
+        reals, whitening = tilt.continuous, _independent(tilt.continuous)
         furthest = np.max(np.square(reals.observed - whitening.centre), axis=0, where=reals.seen, initial=0)
         largest = 4 * np.maximum(furthest / whitening.units**2, whitening.scales**2)
         family = Gaussians.of(whitening if diagonal else _pairwise(reals, whitening))
         # Where blanks hide most of what the minor axes show, each step's shrinkage would compound the last one's.
         unshrunk = not diagonal and has_costly_blanks(reals.variance, reals.seen)
         least = np.minimum(rounding_variances(reals) / whitening.units**2, whitening.scales**2)
-        families[Kind.REALS] = replace(
+        families[Kind.CONTINUOUS] = replace(
             family, diagonal=diagonal, low_rank=low_rank, least=least, largest=largest, unshrunk=unshrunk
         )
     return FiniteMixture(np.ones(1), families, states)
 
 
-def rounding_variances(tilt: RealTilt) -> Array:
+def rounding_variances(tilt: ContinuousTilt) -> Array:
     """Of exact whole numbers. A narrower component would gain likelihood without end, by sitting on one of them."""
     exact, variances = tilt.exact, np.zeros(tilt.seen.shape[1])
     for column in np.flatnonzero(exact.any(axis=0)):
@@ -131,14 +131,14 @@ def rounding_variances(tilt: RealTilt) -> Array:
 def gaussian_start(data: Observations, full: bool, stream: Stream) -> Start:
     """From it a machine starts as the Wiener filter."""
     data = some_rows(data, MOST_CELLS, stream)
-    tilt = data.tilt().reals
+    tilt = data.tilt().continuous
     if full and not tilt.alike:
         return _by_em(data, tilt, stream)
     whitening = _independent(tilt)
     return _cross_validated(tilt, whitening) if full else Start(whitening, np.sqrt(_FLOOR) * whitening.scales)
 
 
-def _independent(tilt: RealTilt) -> Whitening:
+def _independent(tilt: ContinuousTilt) -> Whitening:
     """Independent columns. A constant column gets a tiny spread, and a blank one the typical column's."""
     counts = tilt.seen.sum(axis=0)
     known = counts > 0
@@ -161,7 +161,7 @@ def _independent(tilt: RealTilt) -> Whitening:
     return Whitening(centre, units, np.sqrt(clean) / units)
 
 
-def _cross_validated(tilt: RealTilt, whitening: Whitening) -> Start:
+def _cross_validated(tilt: ContinuousTilt, whitening: Whitening) -> Start:
     """The principal axes, each with the variance that held-out rows have along it, less the noise."""
     rows = (tilt.observed - whitening.centre) / whitening.units
     count, columns = rows.shape
@@ -203,7 +203,7 @@ def _principal(covariance: Array) -> tuple[Array, Array]:
     return variances[::-1], np.ascontiguousarray(vectors[:, ::-1].T)
 
 
-def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
+def _by_em(data: Observations, tilt: ContinuousTilt, stream: Stream) -> Start:
     """EM until held-out rows stop gaining. They also choose how much to add to every variance."""
     columns = data.shape[1]
     solved = columns if tilt.variance.ndim > 1 else (~tilt.seen).sum(axis=1).max()
@@ -216,9 +216,10 @@ def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
     validation = data.tilt(slice(0, held or count))
 
     def widened(mixture: FiniteMixture, extra: float) -> FiniteMixture:
-        family = mixture.families[Kind.REALS]
+        family = mixture.families[Kind.CONTINUOUS]
         return replace(
-            mixture, families={Kind.REALS: replace(family, covariances=family.covariances + extra * np.eye(columns))}
+            mixture,
+            families={Kind.CONTINUOUS: replace(family, covariances=family.covariances + extra * np.eye(columns))},
         )
 
     def score(mixture: FiniteMixture) -> float:
@@ -233,13 +234,13 @@ def _by_em(data: Observations, tilt: RealTilt, stream: Stream) -> Start:
             if gain < 2e-5 * columns:
                 break
             report(done + 1)
-        least = np.quantile(best.families[Kind.REALS].whitening(0).scales ** 2, 0.1)
+        least = np.quantile(best.families[Kind.CONTINUOUS].whitening(0).scales ** 2, 0.1)
         extra = max(least * np.array([_FLOOR, 0.05, 0.15, 0.4, 1]), key=lambda extra: score(widened(best, extra)))
         _, best = next(em.epochs(best, data.take(slice(0, count))))
-    return Start(widened(best, extra).families[Kind.REALS].whitening(0), np.full(columns, np.sqrt(extra)))
+    return Start(widened(best, extra).families[Kind.CONTINUOUS].whitening(0), np.full(columns, np.sqrt(extra)))
 
 
-def _pairwise(tilt: RealTilt, whitening: Whitening) -> Whitening:
+def _pairwise(tilt: ContinuousTilt, whitening: Whitening) -> Whitening:
     """Each pair of columns' covariance over the rows that have both. Negative variances show how rough that is."""
     rows, seen = (
         np.where(tilt.seen, tilt.observed - whitening.centre, 0) / whitening.units,

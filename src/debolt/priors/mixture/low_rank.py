@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from debolt.core.tilt import Moments, RealTilt
+from debolt.core.tilt import ContinuousTilt, Moments
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
@@ -35,10 +35,10 @@ class Flats:
     variances: Array
     noise: float
 
-    def rows_a_block(self, tilt: RealTilt) -> int:
+    def rows_a_block(self, tilt: ContinuousTilt) -> int:
         return 1024
 
-    def given(self, tilt: RealTilt) -> "_Given":
+    def given(self, tilt: ContinuousTilt) -> "_Given":
         if not tilt.alike or not np.allclose(tilt.variance, self.noise, rtol=1e-9, atol=0):
             raise InputError("a low-rank mixture takes only the squared error that it was fitted under")
         return _Given(self, tilt.observed - self.centre)

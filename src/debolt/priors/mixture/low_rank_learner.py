@@ -81,7 +81,7 @@ class LowRankLearner:
         return float(np.sum(lengths**2 > near * noise) / len(picks))
 
     def _prior(self, weights: Array, family: Flats) -> LowRankMixture:
-        return LowRankMixture(weights / weights.sum(), {Kind.REALS: family}, np.zeros(len(self._centre), int))
+        return LowRankMixture(weights / weights.sum(), {Kind.CONTINUOUS: family}, np.zeros(len(self._centre), int))
 
 
 def _shares(family: Flats, weights: Array, rows: Array, temperature: float) -> sparse.csr_array:

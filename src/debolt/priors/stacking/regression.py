@@ -56,7 +56,7 @@ class Regression:
             layer = self.units.layer
             parts.append(layer.means(self.log_shares + self.units.log_odds(tilt)) - layer.means(self.log_shares))
         if len(self.centres):
-            reals, peaks = tilt.reals, np.arange(self.knots.shape[1])
+            reals, peaks = tilt.continuous, np.arange(self.knots.shape[1])
             own = np.empty((*reals.seen.shape, 1 + len(peaks)))
             own[:, :, 0] = ((reals.observed - self.centres) / self.scales).clip(-_FURTHEST, _FURTHEST)
             for at, knots in enumerate(self.knots if len(peaks) else ()):
@@ -67,7 +67,7 @@ class Regression:
             parts.append(((own - self.offsets) * reals.seen[:, :, None]).reshape(len(tilt), -1))
         return np.hstack([*parts, np.full((len(tilt), 1), _CONSTANT)])
 
-    def rows_a_batch(self, tilt: Tilt) -> int:
+    def batch_size(self, tilt: Tilt) -> int:
         return 4096
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
@@ -79,7 +79,7 @@ class Regression:
             )
         if len(self.centres):
             variances = np.broadcast_to(self.variances, outputs[:, count:].shape)
-            parts[Kind.REALS] = Moments(self.centres + self.scales * outputs[:, count:], variances)
+            parts[Kind.CONTINUOUS] = Moments(self.centres + self.scales * outputs[:, count:], variances)
         return Moments.woven(parts, self.states)
 
     def to_arrays(self) -> dict[str, Array]:

@@ -36,24 +36,24 @@ def fitted(tilt: Tilt, states: Array, tents: int, penalty: float, start: Regress
         weights[:, :count] = _logistic(regression, features, tilt, allowed, penalty, _STEPS // (2 if start else 1))
     gram = matmul(features.T, features)
     for at, column in enumerate(outputs[count:]):
-        seen, others = tilt.reals.seen[:, at], np.flatnonzero((inputs != column) & common)
-        target = seen * (tilt.reals.observed[:, at] - regression.centres[at]) / regression.scales[at]
+        seen, others = tilt.continuous.seen[:, at], np.flatnonzero((inputs != column) & common)
+        target = seen * (tilt.continuous.observed[:, at] - regression.centres[at]) / regression.scales[at]
         own = (gram - features[~seen].T @ features[~seen])[np.ix_(others, others)]
         ridged = own + _REALS_PENALTY * penalty * np.eye(len(others))
         weights[others, count + at] = np.linalg.solve(ridged, (target @ features)[others])
         left = np.sum(np.square(target - features @ weights[:, count + at]), where=seen) + 1
         total = left / max(seen.sum() - min(len(others), seen.sum() / 2), 1) * regression.scales[at] ** 2
-        variances[at] = max(total - np.sum(tilt.reals.cell_variance[seen, at]) / max(seen.sum(), 1), total / 20)
+        variances[at] = max(total - np.sum(tilt.continuous.cell_variance[seen, at]) / max(seen.sum(), 1), total / 20)
     return replace(regression, weights=weights, variances=variances)
 
 
 def _without_outliers(tilt: Tilt) -> Tilt:
     """Return the tilt winsorised, and without the rows that still stretch its covariance."""
-    if Kind.REALS not in tilt.factors:
+    if Kind.CONTINUOUS not in tilt.factors:
         return tilt
-    bulk = Bulk.of([np.where(tilt.reals.seen, tilt.reals.observed, np.nan)])
-    tilt = tilt.replaced(bulk.winsorised(tilt.reals))
-    return tilt.take(np.delete(np.arange(len(tilt)), stretching(tilt.reals)))
+    bulk = Bulk.of([np.where(tilt.continuous.seen, tilt.continuous.observed, np.nan)])
+    tilt = tilt.replaced(bulk.winsorised(tilt.continuous))
+    return tilt.take(np.delete(np.arange(len(tilt)), stretching(tilt.continuous)))
 
 
 def _common_features(regression: Regression, tilt: Tilt, features: Array) -> Array:
@@ -70,7 +70,7 @@ def _common_features(regression: Regression, tilt: Tilt, features: Array) -> Arr
     if len(regression.centres):
         reals = features[:, len(regression.log_shares) : -1].reshape(len(tilt), *regression.offsets.shape)
         nonzero = np.abs(reals + regression.offsets) > 1e-9
-        rows.append(np.sum(nonzero & tilt.reals.seen[:, :, None], axis=0).ravel())
+        rows.append(np.sum(nonzero & tilt.continuous.seen[:, :, None], axis=0).ravel())
     return np.append(np.concatenate(rows).round() >= FEWEST_ROWS, True)
 
 
@@ -89,7 +89,7 @@ def _unfitted(tilt: Tilt, states: Array, tents: int) -> Regression:
     count = int(np.sum(states == 0))
     centres, scales, knots = np.zeros(count), np.ones(count), np.zeros((count, tents))
     for at in range(count):
-        if len(values := tilt.reals.observed[tilt.reals.seen[:, at], at]):
+        if len(values := tilt.continuous.observed[tilt.continuous.seen[:, at], at]):
             centres[at], knots[at] = values.mean(), _knots(values, tents)
             scales[at] = values.std() or 1
     nothing = np.zeros((count, 1 + tents))
@@ -98,7 +98,7 @@ def _unfitted(tilt: Tilt, states: Array, tents: int) -> Regression:
         regression = replace(regression, log_shares=regression.units.layer.log_odds(unit_shares(tilt, states), 0))
     if count:
         sums = regression.features(tilt)[:, len(regression.log_shares) : -1].sum(axis=0).reshape(nothing.shape)
-        regression = replace(regression, offsets=sums / tilt.reals.seen.sum(axis=0).clip(1)[:, None])
+        regression = replace(regression, offsets=sums / tilt.continuous.seen.sum(axis=0).clip(1)[:, None])
     return replace(regression, weights=np.zeros(tuple(map(len, regression.owners))))
 
 

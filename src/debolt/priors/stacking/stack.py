@@ -44,20 +44,22 @@ class Pooled(Wrapper):
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
         own, states, parts = self.prior.posterior(tilt, stream, spread), self.prior.states, dict[Kind, Moments]()
-        if all((factor.seen if kind is Kind.REALS else factor.exact).all() for kind, factor in tilt.factors.items()):
+        if all(
+            (factor.seen if kind is Kind.CONTINUOUS else factor.exact).all() for kind, factor in tilt.factors.items()
+        ):
             return own
         each = [own, *(helper.posterior(tilt, stream, spread) for helper in self.pool.helpers)]
         for kind, factor in tilt.factors.items():
             columns = columns_of(kind, states)
             members, weights = [one.of_columns(columns, states) for one in each], self.pool.weights[:, None, columns]
-            if kind is Kind.REALS:
+            if kind is Kind.CONTINUOUS:
                 parts[kind] = _of_reals(members, weights, factor.seen)
                 continue
             pooled = sum(share[..., None] * cavity(one, factor) for share, one in zip(weights, members, strict=True))
             pooled = pooled * factor.weights
             pooled /= pooled.sum(axis=2, keepdims=True)
             parts[kind] = (
-                Moments.of_bits(pooled[:, :, 1], spread) if kind is Kind.BITS else Moments.of_categories(pooled)
+                Moments.of_bits(pooled[:, :, 1], spread) if kind is Kind.BINARY else Moments.of_categories(pooled)
             )
         return Moments.woven(parts, states)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from debolt.core.observations import Observations
-from debolt.core.schema import Columns
+from debolt.core.schema import Schema
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.table.learning import fitted_table
@@ -39,7 +39,7 @@ class ProbabilityTable(PriorEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def learn_coded(self, data: Observations, columns: Columns, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+    def learn_coded(self, data: Observations, columns: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         return self.learn(data, stream, checkpoint)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> StringTable:

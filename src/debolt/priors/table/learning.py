@@ -28,7 +28,7 @@ Evaluate = Callable[[Array], tuple[float, Array]]
 def fitted_table(data: Observations) -> StringTable:
     """It lists every string up to 16 bits, and past that the ones observed."""
     counts = np.ones(len(data)) if data.counts is None else data.counts
-    log_odds = np.asarray(data.tilt().bits.log_odds(), np.float64)[counts > 0]
+    log_odds = np.asarray(data.tilt().binary.log_odds(), np.float64)[counts > 0]
     first, which = distinct_rows(log_odds)
     log_odds, counts, shots = log_odds[first], np.bincount(which, counts[counts > 0]), counts.sum()
     background = (counts @ (log_odds > 0) + 1) / (counts @ (log_odds != 0) + 2)
@@ -43,7 +43,7 @@ def fitted_table(data: Observations) -> StringTable:
     if strings.shape[1] > MOST_LISTED_BITS:  # Good and Turing's share for strings not yet seen, held small.
         other = max(other, min(float(weights[weights < 1.5 / shots].sum()), 1e-3))
     listed = weights[kept] / weights[kept].sum() * (1 - other)
-    return StringTable(np.append(listed, other), {Kind.BITS: Strings(strings[kept], background)}, data.states)
+    return StringTable(np.append(listed, other), {Kind.BINARY: Strings(strings[kept], background)}, data.states)
 
 
 def _converged(evaluate: Evaluate, count: int, tolerance: float) -> Array:

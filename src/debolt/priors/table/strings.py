@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from debolt.core.schema import Kind
-from debolt.core.tilt import BitTilt, Moments
+from debolt.core.tilt import BinaryTilt, Moments
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import log_weights, tilted_means
 from debolt.runtime import parallel
@@ -20,13 +20,13 @@ class Strings:
     strings: Array
     background: Array
 
-    def rows_a_block(self, tilt: BitTilt) -> int:
+    def rows_a_block(self, tilt: BinaryTilt) -> int:
         return max(1, 2**22 // (len(self.strings) + 1))
 
-    def given(self, tilt: BitTilt) -> "_Given":
+    def given(self, tilt: BinaryTilt) -> "_Given":
         return _Given(self, tilt.log_odds())
 
-    def draw(self, components: Array, tilt: BitTilt | None, generator: np.random.Generator) -> Array:
+    def draw(self, components: Array, tilt: BinaryTilt | None, generator: np.random.Generator) -> Array:
         means = self.background if tilt is None else tilted_means(self.background, tilt.log_odds())
         others = generator.random((len(components), len(self.background))) < means
         return np.where(components[:, None] < len(self.strings), self.strings.take(components, 0, mode="clip"), others)
@@ -43,11 +43,11 @@ class Strings:
 
 class StringTable(FiniteMixture):
     name = "table"
-    family_types: ClassVar[dict[Kind, Any]] = {Kind.BITS: Strings}
+    family_types: ClassVar[dict[Kind, Any]] = {Kind.BINARY: Strings}
 
     @property
     def strings(self) -> Array:
-        return self.families[Kind.BITS].strings
+        return self.families[Kind.BINARY].strings
 
     def describe(self) -> dict[str, Any]:
         return {"strings": len(self.strings)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from debolt.core.schema import Kind
-from debolt.core.tilt import RealTilt, Tilt
+from debolt.core.tilt import ContinuousTilt, Tilt
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
 
@@ -47,7 +47,7 @@ class Recipe:
 def recipe_for(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
     """`tilt` is of some of the rows."""
     recipe = (_with_reals if machine.whitening else _discrete)(machine, tilt, rows)
-    return replace(recipe, sharpened=(Kind.BITS in tilt.factors and tilt.bits.field.any()) / 7)
+    return replace(recipe, sharpened=(Kind.BINARY in tilt.factors and tilt.binary.field.any()) / 7)
 
 
 def _discrete(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
@@ -84,7 +84,7 @@ def _with_reals(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
         recipe = replace(recipe, learning_rate=rate, cluster_rate=0.1 if columns > 16 else 0.5)
     elif cost >= _LARGE:
         recipe = _large(recipe)
-    return _with_steps(recipe, machine, rows, _algebra_cost(machine, tilt.reals, batch_size), _BUDGET / 3)
+    return _with_steps(recipe, machine, rows, _algebra_cost(machine, tilt.continuous, batch_size), _BUDGET / 3)
 
 
 def untempered(recipe: Recipe) -> Recipe:
@@ -109,7 +109,7 @@ def _large(recipe: Recipe) -> Recipe:
 
 def _batch_size(machine: Machine, tilt: Tilt, rows: int) -> int:
     tiny = machine.network.sweep_cost < 10_000  # Its step is mostly overhead.
-    return min(rows, int(np.clip(rows // 100, 128, 512)) if tiny else 128, machine.rows_a_batch(tilt))
+    return min(rows, int(np.clip(rows // 100, 128, 512)) if tiny else 128, machine.batch_size(tilt))
 
 
 def _chain_sweeps(recipe: Recipe) -> float:
@@ -123,7 +123,7 @@ def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, bud
     return replace(recipe, steps=int(np.clip(steps, FEWEST_STEPS, 60_000)))
 
 
-def _algebra_cost(machine: Machine, tilt: RealTilt, batch_size: int) -> float:
+def _algebra_cost(machine: Machine, tilt: ContinuousTilt, batch_size: int) -> float:
     """A step's, in sweep costs."""
     (columns, hidden), full = machine.real_weights.shape, machine.describe()["covariance"] == "full"
     cost = 4 * columns * hidden**2 + batch_size * columns * (12 * hidden + 6 * columns * full)

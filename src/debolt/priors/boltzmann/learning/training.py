@@ -91,7 +91,7 @@ def affordable(data: Observations, learner: BoltzmannLearner, stream: Stream) ->
     whitening = learner.prior.whitening
     if data.states.any() or data.code or whitening is None or whitening.axes is None or data.values.size > MOST_CELLS:
         return data
-    tilt = data.tilt(slice(0, 256)).reals
+    tilt = data.tilt(slice(0, 256)).continuous
     if (
         learner.recipe.steps > recipes.FEWEST_STEPS
         or tilt.likelihoods

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from debolt.core.prior import Estimate
+from debolt.core.prior import LogPartition
 from debolt.priors.boltzmann.backends.base import Sampler
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
@@ -22,7 +22,7 @@ _FEWEST_SAMPLE_STEPS, _MOST_SAMPLE_STEPS = 200, 2000
 _EASY = 0.25  # An error in log Z under this shows that chains keep up with the schedule.
 
 
-def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
+def log_partition(sampler: Sampler, stream: Stream, effort: float) -> LogPartition:
     """Anneal both ways, for four times as long each round, until they agree or the budget is spent."""
     network = sampler.network
     tolerance = 0.0025 * np.sqrt(sum(network.sizes)) / effort**0.25
@@ -55,7 +55,7 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
 
 def _better_path(
     sampler: Sampler, chains: int, steps: int, stream: Stream, tolerance: float
-) -> tuple[Sampler, Estimate]:
+) -> tuple[Sampler, LogPartition]:
     """Try annealing from the centroids and from independent units.
 
     Centroids are the only way into well-separated clusters, but on smooth data they split the path into
@@ -136,12 +136,12 @@ def _both_ways(sampler: Sampler, chains: int, steps: int, stream: Stream) -> tup
     return forward, _follow(sampler, state, schedule[::-1], stream["reverse"]).reshape(rows, chains)
 
 
-def _estimate(forward: Array, reverse: Array, tolerance: float) -> Estimate:
+def _estimate(forward: Array, reverse: Array, tolerance: float) -> LogPartition:
     """log Z − log Z(base), for each row."""
     chains = forward.shape[1]
     value, variance = _acceptance_ratio(forward, reverse)
     low, high = logsumexp(forward, axis=1) - np.log(chains), np.log(chains) - logsumexp(reverse, axis=1)
-    return Estimate(value, low, high, variance, tolerance=tolerance)
+    return LogPartition(value, low, high, variance, tolerance=tolerance)
 
 
 def _acceptance_ratio(forward: Array, reverse: Array) -> tuple[Array, Array]:

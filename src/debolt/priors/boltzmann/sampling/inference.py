@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from debolt.core.prior import Estimate
+from debolt.core.prior import LogPartition
 from debolt.priors.boltzmann.backends.base import PLAIN, Sampler
 from debolt.priors.boltzmann.network import Network
 from debolt.priors.boltzmann.sampling import annealing, exact
@@ -43,11 +43,11 @@ _SMALL_PLAN = _Plan(chains=6, burn_in=16, averaged=38, allowed_error=0.025, spli
 _LARGE_PLAN = _Plan(chains=2, burn_in=14, averaged=48, allowed_error=0.04, split_error=np.inf)
 
 
-def log_partition(sampler: Sampler, stream: Stream, effort: float) -> Estimate:
+def log_partition(sampler: Sampler, stream: Stream, effort: float) -> LogPartition:
     network = sampler.network
     once, a_row = exact.costs(network)
     if once <= max(1.2e9 * effort, 1e7) and a_row <= max(3e5 * effort, 1e4, 1e8 * effort / network.rows):
-        return Estimate.exactly(exact.log_partition(network))
+        return LogPartition.exactly(exact.log_partition(network))
     return annealing.log_partition(sampler, stream, effort)
 
 

@@ -81,25 +81,25 @@ class DiscreteUnits:
 
     def log_odds(self, tilt: Tilt) -> Array:
         """Theorem 1: what the tilt adds to each unit's."""
-        parts = [tilt.bits.log_odds(CERTAIN)] if self.bits else []
+        parts = [tilt.binary.log_odds(CERTAIN)] if self.bits else []
         if len(self.sizes):
             with np.errstate(divide="ignore"):
-                parts.append(np.maximum(np.log(self._unpadded(tilt.categories.weights)), -CERTAIN))
+                parts.append(np.maximum(np.log(self._unpadded(tilt.categorical.weights)), -CERTAIN))
         return _side_by_side(parts)
 
     def clamped(self, tilt: Tilt) -> Array | None:
         """The units' values, if the tilt leaves no doubt of any."""
-        factors = [factor for kind, factor in tilt.factors.items() if kind is not Kind.REALS]
+        factors = [factor for kind, factor in tilt.factors.items() if kind is not Kind.CONTINUOUS]
         if not all(own.take(slice(1)).exact.all() and own.exact.all() for own in factors):
             return None
-        parts = [tilt.bits.value] if self.bits else []
-        return _side_by_side(parts + ([self._unpadded(tilt.categories.weights)] if len(self.sizes) else []))
+        parts = [tilt.binary.value] if self.bits else []
+        return _side_by_side(parts + ([self._unpadded(tilt.categorical.weights)] if len(self.sizes) else []))
 
     def as_trained_on(self, tilt: Tilt, generator: np.random.Generator) -> Tilt:
         """With probabilities drawn as bits."""
-        if not self.bits or (value := tilt.bits.value).dtype.kind != "f" or not ((value > 0) & (value < 1)).any():
+        if not self.bits or (value := tilt.binary.value).dtype.kind != "f" or not ((value > 0) & (value < 1)).any():
             return tilt
-        return tilt.replaced(replace(tilt.bits, value=(generator.random(value.shape) < value) * 1.0))
+        return tilt.replaced(replace(tilt.binary, value=(generator.random(value.shape) < value) * 1.0))
 
     def encoded(self, rows: Array, states: Array) -> Array:
         """The units' values, from whole rows with no blanks."""
@@ -111,23 +111,23 @@ class DiscreteUnits:
         return values
 
     def decoded(self, values: Array) -> dict[Kind, Array]:
-        parts = {Kind.BITS: values[..., : self.bits]} if self.bits else {}
+        parts = {Kind.BINARY: values[..., : self.bits]} if self.bits else {}
         if len(self.sizes):
             levels = np.nonzero(self._real)[1].astype(np.uint8)
-            parts[Kind.CATEGORIES] = self.layer.sums(values[..., self.bits :] * levels).astype(np.uint8)
+            parts[Kind.CATEGORICAL] = self.layer.sums(values[..., self.bits :] * levels).astype(np.uint8)
         return parts
 
     def moments(self, means: Array, tilt: Tilt, spread: bool) -> dict[Kind, Moments]:
         """From the units' posterior means, which are only about right in the exact cells."""
         parts = {}
         if self.bits:
-            bits = np.where(tilt.bits.exact, tilt.bits.value, means[:, : self.bits].clip(0, 1))
-            parts[Kind.BITS] = Moments.of_bits(bits, spread)
+            bits = np.where(tilt.binary.exact, tilt.binary.value, means[:, : self.bits].clip(0, 1))
+            parts[Kind.BINARY] = Moments.of_bits(bits, spread)
         if len(self.sizes):
-            weights = np.zeros(tilt.categories.weights.shape)
+            weights = np.zeros(tilt.categorical.weights.shape)
             weights[:, self._real] = means[:, self.bits :]
-            weights *= tilt.categories.weights > 0
-            parts[Kind.CATEGORIES] = Moments.of_categories(weights / weights.sum(axis=2, keepdims=True))
+            weights *= tilt.categorical.weights > 0
+            parts[Kind.CATEGORICAL] = Moments.of_categories(weights / weights.sum(axis=2, keepdims=True))
         return parts
 
     def _unpadded(self, weights: Array) -> Array:

@@ -48,9 +48,11 @@ def decay_factors(whitening: Whitening) -> Array:
 
 def jittered(tilt: Tilt, jitter: Whitening, generator: np.random.Generator) -> Tilt:
     """So that the machine can't shrink onto the few rows, or the few distinct values, that it sees."""
-    standard = generator.standard_normal(tilt.reals.observed.shape, np.float32)
+    standard = generator.standard_normal(tilt.continuous.observed.shape, np.float32)
     standard = namespace(jitter.scales).asarray(standard, device=jitter.scales.device)  # `like` would make it float64.
-    return tilt.replaced(replace(tilt.reals, observed=tilt.reals.observed + to_numpy(jitter.unwhiten(standard))))
+    return tilt.replaced(
+        replace(tilt.continuous, observed=tilt.continuous.observed + to_numpy(jitter.unwhiten(standard)))
+    )
 
 
 def gradient(weights: Array, mean: Array, visible: Conditioned, posterior: Phase, free: Phase) -> list[Array]:
