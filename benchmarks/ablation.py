@@ -63,22 +63,22 @@ def ablate(name, train, test, noise, devices):
         show(f"{name}, {device}", error_percent=round(100 * (own[0] / error - 1), 1), nats=round(own[1] - score, 2))
 
 
-def halved(pictures):
-    return flat(pictures.reshape(len(pictures), -1, 2, pictures.shape[2] // 2, 2).mean(axis=(2, 4)))
+def halved(images):
+    return flat(images.reshape(len(images), -1, 2, images.shape[2] // 2, 2).mean(axis=(2, 4)))
 
 
 def bits(folder):
     sets = {name: splits(folder, name) for name in ("nltcs", "plants", "mushrooms", "dna", "accidents")}
-    sets["faces"] = [halved(pictures) > 128 for pictures in splits(folder, "lfw")]
+    sets["faces"] = [halved(images) > 128 for images in splits(folder, "lfw")]
     for name, (train, test) in sets.items():
         ablate(name, train, test[:1000], Flip(0.1), BOTH | OF_BITS)
 
 
 def reals(folder):
-    with np.load(folder / "wine.npz") as wines, np.load(folder / "set12.npz") as pictures:
+    with np.load(folder / "wine.npz") as wines, np.load(folder / "set12.npz") as images:
         sets = dict(wines) | {"abalone": pd.read_csv(folder / "tables/abalone.csv").select_dtypes("number").to_numpy()}
         sets["patches"] = np.vstack(
-            [own[:252, :252].reshape(42, 6, 42, 6).swapaxes(1, 2).reshape(-1, 36) for own in pictures.values()]
+            [own[:252, :252].reshape(42, 6, 42, 6).swapaxes(1, 2).reshape(-1, 36) for own in images.values()]
         )[::3]
     with np.load(folder / "olivetti.npz") as faces:
         sets["olivetti"] = halved(halved(faces["images"]).reshape(-1, 32, 32))

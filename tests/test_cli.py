@@ -145,7 +145,7 @@ def test_reproduce_with_no_network(debolt, monkeypatch):
         ("denoise-model m -o m2 --beta -1", "positive"),
         ("denoise-model m -o m2 --noise gaussian:1", "doesn't suit"),
         ("denoise-model m -o m2", "exactly one"),
-        ("sample m -o grid.png", "aren't pictures"),
+        ("sample m -o grid.png", "aren't images"),
         ("curve real.npy --distortion hamming", "all 0 and 1"),
         ("curve real.npy --distortion squared --beta 0", "positive"),
     ],

@@ -48,13 +48,13 @@ def test_results_are_the_same_even_when_a_worker_is_killed(client):
     assert here[2] == there[2]
 
 
-def test_pictures_and_mixed_tables_go_to_the_cluster(client):
+def test_images_and_mixed_tables_go_to_the_cluster(client):
     generator = np.random.default_rng(0)
-    picture = Gaussian(10).corrupt(np.add.outer(np.arange(64.0), np.arange(64)), 0)
+    image = Gaussian(10).corrupt(np.add.outer(np.arange(64.0), np.arange(64)), 0)
     kind = generator.integers(0, 3, 200)
     table = pd.DataFrame({"kind": np.array([*"abc"])[kind], "size": generator.normal(3 * kind)})
     table = table.mask(generator.random(table.shape) < 0.1)
-    for X, noise in (([picture], Gaussian(10)), (table, None)):
+    for X, noise in (([image], Gaussian(10)), (table, None)):
         model = Denoiser(noise, random_state=0).fit(X)
         with parallel_config(backend="dask"), distributed.get_task_stream(client) as tasks:
             there = model.denoise(X)

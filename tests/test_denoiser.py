@@ -209,7 +209,7 @@ def test_a_frame_keeps_its_types_and_its_order_of_categories():
         Denoiser({"size": Flip(0.1)}).fit(frame)
 
 
-def test_a_tiny_picture_has_a_remaining_error():
+def test_a_tiny_image_has_a_remaining_error():
     clean = np.add.outer(np.arange(32.0), np.arange(32.0))
     model = Denoiser(Gaussian(3), random_state=0)
     true = error(model.fit_denoise([Gaussian(3).corrupt(clean, 0)])[0], clean)

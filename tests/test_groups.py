@@ -1,4 +1,4 @@
-"""Groups of like patches, and finding a picture's noise."""
+"""Groups of like patches, and finding an image's noise."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import tifffile
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw
 from scipy import ndimage
-from test_pictures import error, noisy, scene
+from test_images import error, noisy, scene
 
 from debolt import Denoiser, Gaussian, InputError, PatchDenoiser, Poisson, load
 from debolt.images import rounds
@@ -18,9 +18,9 @@ WHITE, LUCK = GENERATOR.standard_normal(CLEAN.shape), GENERATOR.random(CLEAN.sha
 COLOUR = CLEAN[:, :, None] * [1, 0.8, 0.6]
 
 
-def denoised(picture, noise=None, **options):
+def denoised(image, noise=None, **options):
     model = Denoiser(noise, random_state=0, **options)
-    return model.fit_denoise([picture])[0], model
+    return model.fit_denoise([image])[0], model
 
 
 def test_matching_finds_the_nearest_patches():
@@ -53,7 +53,7 @@ def test_the_noise_s_level_and_correlation_are_found():
 
 
 @pytest.mark.parametrize(
-    ("words", "picture", "most"),
+    ("words", "image", "most"),
     [
         ("white", CLEAN + 15 * WHITE, 4),
         ("correlated", CLEAN + 40 * ndimage.gaussian_filter(WHITE, 0.8), 7),
@@ -63,21 +63,21 @@ def test_the_noise_s_level_and_correlation_are_found():
         ("clipped", ((CLEAN + 30 * WHITE) / 255).clip(0, 1) * 255, 8),
     ],
 )
-def test_a_noise_is_found_named_and_removed(words, picture, most):
-    result, model = denoised(picture)
+def test_a_noise_is_found_named_and_removed(words, image, most):
+    result, model = denoised(image)
     assert error(result, CLEAN) < most
     assert words in model.model_.found_[0]
     if words != "salt and pepper":
         assert 0.6 < model.remaining_error_.value / error(result, CLEAN) < 1.5
 
 
-def test_a_clean_picture_is_all_but_unchanged():
+def test_a_clean_image_is_all_but_unchanged():
     boards = [np.kron(np.indices((12, 12)).sum(axis=0) % 2, np.full((side, side), 130.0)) + 60 for side in (5, 10)]
     for clean in (CLEAN.round(), scene(96, 120), *boards, np.zeros((40, 40))):
         assert error(denoised(clean)[0], clean) < 0.5
 
 
-def test_the_dark_parts_of_a_photomultiplier_s_picture_count():
+def test_the_dark_parts_of_a_photomultiplier_s_image_count():
     generator, light = np.random.default_rng(0), np.geomspace(0.05, 12, 200) + np.zeros((200, 1))
     seen = generator.gamma(4 * generator.poisson(light) + 1e-9, 3) + generator.normal(0, 1, light.shape)
     noise = found_noise(seen[None, :, :, None])
@@ -173,8 +173,8 @@ def test_levels_of_the_wrong_shape_are_refused():
 def test_drawn_lines_are_not_salt_and_pepper(specks):
     drawn = np.zeros(CLEAN.shape, bool)
     drawn[80:82, 20:90] = drawn[10:50, 100] = drawn[np.arange(5, 45), np.arange(20, 60)] = True
-    picture = np.where(drawn, 255, np.where(specks > LUCK, 255 * (WHITE > 0), CLEAN + 2 * WHITE))
-    guess, model = denoised(picture)
+    image = np.where(drawn, 255, np.where(specks > LUCK, 255 * (WHITE > 0), CLEAN + 2 * WHITE))
+    guess, model = denoised(image)
     assert guess[drawn].min() > 240
     assert ("salt" in model.model_.found_[0]) == bool(specks)
     assert error(guess[~drawn], CLEAN[~drawn]) < 6

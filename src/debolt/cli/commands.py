@@ -26,7 +26,7 @@ _NOISES = (
     "data's units), gaussian:@errors.csv, gaussian:{}_err, gaussian:auto, laplace:0.3 or poisson:GAIN,READ,OFFSET. "
     "Repeat it as COLUMNS=NOISE for a noise on some columns."
 )
-Data = Annotated[str, Argument(help="A file, file.npz:array, file.xlsx:sheet, or a folder of pictures.")]
+Data = Annotated[str, Argument(help="A file, file.npz:array, file.xlsx:sheet, or a folder of images.")]
 Model = Annotated[Path, Argument(help="A model file.")]
 Out = Annotated[Path, Option("--out", "-o", help="The file to write. Its extension picks the format.")]
 Noise = Annotated[list[str] | None, Option(help=_NOISES)]
@@ -37,7 +37,7 @@ Seed = Annotated[int, Option(help="One seed gives one result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Columns = Annotated[str | None, Option(help="The table's columns to use, as A,B. The rest pass through.")]
 Blank = Annotated[
-    str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'. For pictures, also @mask.png.")
+    str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'. For images, also @mask.png.")
 ]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where a table leaves it in doubt.")]
 Header = Annotated[Literal["yes", "no"] | None, Option(help="Whether a table's first line is a header.")]
@@ -50,7 +50,7 @@ Prior = Annotated[
     Literal["independent", "gaussian", "mixture", "boltzmann", "table"] | None,
     Option(help="By default, chosen by the likelihood of held-out rows."),
 ]
-Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of pictures.")]
+Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of images.")]
 Components = Annotated[int | None, Option(min=1, help="A mixture's size. By default, chosen from the data.")]
 Steps = Annotated[int | None, Option(min=1, help="A Boltzmann machine's training steps.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
@@ -86,7 +86,7 @@ def _running(threads: int | None = None, scheduler: str | None = None) -> Iterat
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option("--out", "-o", help="The folder for the picture.")] = Path("debolt-demo"),
+    out: Annotated[Path, Option("--out", "-o", help="The folder for the image.")] = Path("debolt-demo"),
     seed: Seed = 0,
 ) -> None:
     """Add noise to digits, learn from the noisy ones alone, and denoise them."""
@@ -212,7 +212,7 @@ def sample(
     threads: Threads = None,
     device: Device = None,
 ) -> None:
-    """Draw clean rows from a model. -o grid.png draws picture-shaped rows."""
+    """Draw clean rows from a model. -o grid.png draws image-shaped rows."""
     with _running(threads):
         from debolt.cli.models import run_sample
 

@@ -64,7 +64,7 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
     spread = bool(request.uncertainty or request.probabilities)
     result = denoiser.result(source, spread) if request.model else denoiser.fit_result(source, spread)
     progress.note(f"Model: {summary(denoiser)}.")
-    with keeping(None if request.model or result.pictures else denoiser):
+    with keeping(None if request.model or result.images else denoiser):
         _write_result(denoiser, source, result, request)
     _print_result(denoiser, source, result, request)
     source.report_failures()
@@ -97,12 +97,12 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
     source = denoiser.read(data.data, data.noise or MODEL_NOISE)
     source.inputs += [request.model] if request.model else []
     if not request.model and source.is_clean:
-        example = ", as in flip:0.02" * bool(source.pictures)
+        example = ", as in flip:0.02" * bool(source.images)
         raise InputError(
             "there is nothing to remove: no column that is modelled has a missing value. "
             f"Say what the noise is with --noise{example}."
         )
-    if source.pictures:
+    if source.images:
         image_outputs.check_outputs(source, request.outputs)
     else:
         _check_outputs(source, request)
@@ -137,7 +137,7 @@ def _check_outputs(source: Source, request: Request) -> None:
 
 def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
     columns, bits = result.rows and result.rows.columns, denoiser.bits_of(source) if source.columns else {}
-    kinds = columns.kinds if columns else {own.kind for own in result.pictures or ()}
+    kinds = columns.kinds if columns else {own.kind for own in result.images or ()}
     binary = kinds == {Kind.BINARY} and not request.probabilities
     if request.probabilities and Kind.BINARY not in kinds:
         raise InputError("--probabilities is for bits, and the data has none: use --uncertainty")
@@ -181,7 +181,7 @@ def _write(
 ) -> None:
     """Beside `spreads`, a table's other numbers are left out, so that none is taken for one."""
     table = source.table
-    if source.pictures:
+    if source.images:
         image_outputs.write(source, path, values, measurements=not denoised)
     elif table is not None and _keeps_table(source, path):
         edits = table.edits(source.columns, values, bits, denoised, formats.is_for_people(path))
@@ -240,10 +240,10 @@ def _print_result(denoiser: Denoiser, source: Source, result: Result, request: R
         print(_in_words(error))
     elif result.contradiction:
         print("The data contradicts the noise, so the error that remains isn't known.")
-    elif result.pictures and (source.noise or {*denoiser.model_.found_} - {"", "none"}):
+    elif result.images and (source.noise or {*denoiser.model_.found_} - {"", "none"}):
         print("Under this noise, the error that remains can't be estimated well enough to give a figure.")
     told = source.noise is not None and source.noise.level > 0
-    if error is not None and told and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.pictures):
+    if error is not None and told and any(file.suffix.lower() in (".jpg", ".jpeg") for file in source.images):
         print("JPEG's own errors aren't counted, and it smears noise across pixels, so the true error may be higher.")
     if source.table is not None and error is not None and source.values.size > _MOST_SUMMARISED:
         print("Denoised rows are shrunk, so don't count or correlate them: use `debolt estimate`.")

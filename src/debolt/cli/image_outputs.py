@@ -10,7 +10,7 @@ from debolt.cli.outputs import write_rows
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.images import image_files, no_data, tiff_writing
-from debolt.io.images.image_files import Picture
+from debolt.io.images.image_files import StoredImage
 from debolt.io.images.metadata import Metadata
 from debolt.io.sources.source import Source
 from debolt.runtime import progress
@@ -30,7 +30,7 @@ def check_outputs(source: Source, outputs: list[Path]) -> None:
             _check_folder(source, out)
         elif out.suffix.lower() in image_files.SUFFIXES:
             check_output(out, source.inputs)
-            image_files.check_writable(out, source.pictures[source.path])
+            image_files.check_writable(out, source.images[source.path])
         else:
             raise InputError(
                 f"an image can be written as {', '.join(image_files.SUFFIXES)}, .npy or .npz, but not as {out}"
@@ -48,15 +48,15 @@ def write(source: Source, out: Path, results: Sequence[Array], measurements: boo
     if source.path.is_dir():
         out.mkdir(exist_ok=True)
     targets_by_loss = defaultdict(list)
-    for (file, picture), result in zip(source.pictures.items(), results, strict=True):
+    for (file, image), result in zip(source.images.items(), results, strict=True):
         target = out
         if source.path.is_dir():
-            target = _name_in_folder(out, file, picture)
-        values = result.reshape(picture.pixels.shape)
+            target = _name_in_folder(out, file, image)
+        values = result.reshape(image.pixels.shape)
         if measurements:
-            _write_measurements(target, picture, values)
+            _write_measurements(target, image, values)
             continue
-        lost = _write_image(target, picture, values)
+        lost = _write_image(target, image, values)
         if lost:
             targets_by_loss[", ".join(lost)].append(target)
     for loss, targets in targets_by_loss.items():
@@ -70,17 +70,17 @@ def _check_folder(source: Source, out: Path) -> None:
     if not out.exists():
         check_output(out, source.inputs)
         return
-    for file, picture in source.pictures.items():
-        check_output(_name_in_folder(out, file, picture), source.inputs)
+    for file, image in source.images.items():
+        check_output(_name_in_folder(out, file, image), source.inputs)
 
 
-def _name_in_folder(folder: Path, file: Path, picture: Picture) -> Path:
+def _name_in_folder(folder: Path, file: Path, image: StoredImage) -> Path:
     """Keep a file's name, but add .tif if its format can't be written or would lose some of the image."""
     as_tiff = folder / f"{file.name}.tif"
     if file.suffix.lower() not in image_files.SUFFIXES:
         return as_tiff
     try:
-        image_files.check_writable(file, picture)
+        image_files.check_writable(file, image)
     except InputError:
         return as_tiff
     return folder / file.name
@@ -88,8 +88,8 @@ def _name_in_folder(folder: Path, file: Path, picture: Picture) -> Path:
 
 def _write_array(source: Source, out: Path, results: Sequence[Array], measurements: bool) -> None:
     images = []
-    for picture, result in zip(source.pictures.values(), results, strict=True):
-        images.append(no_data.restored(picture, result.reshape(picture.pixels.shape), measurements))
+    for image, result in zip(source.images.values(), results, strict=True):
+        images.append(no_data.restored(image, result.reshape(image.pixels.shape), measurements))
     array = np.stack(images) if source.path.is_dir() else images[0]
     if array.shape[-1] == 1:
         array = array[..., 0]
@@ -100,48 +100,48 @@ def _write_array(source: Source, out: Path, results: Sequence[Array], measuremen
 
 def _note_array_losses(source: Source, out: Path) -> None:
     lost = []
-    for picture in source.pictures.values():
-        if picture.alpha is not None:
+    for image in source.images.values():
+        if image.alpha is not None:
             lost.append("alpha")
-        lost += picture.metadata.lost_in("NumPy", [])
+        lost += image.metadata.lost_in("NumPy", [])
     if lost:
         progress.note(f"Not kept in {out}: {', '.join(dict.fromkeys(lost))}.")
 
 
-def _write_image(target: Path, picture: Picture, values: Array) -> list[str]:
-    if image_files.is_tiff_name(target) and _is_too_faint(picture, values):
+def _write_image(target: Path, image: StoredImage, values: Array) -> list[str]:
+    if image_files.is_tiff_name(target) and _is_too_faint(image, values):
         progress.note(f"{target} holds floats, since whole numbers would round away much of its light.")
-        picture = tiff_writing.as_floats(picture)
+        image = tiff_writing.as_floats(image)
     with replacing(target) as draft:
-        return image_files.write_picture(draft, picture, values)
+        return image_files.write_image(draft, image, values)
 
 
-def _write_measurements(target: Path, picture: Picture, values: Array) -> None:
+def _write_measurements(target: Path, image: StoredImage, values: Array) -> None:
     """Write a measurement of each pixel, without the metadata that would change how its values are shown."""
     if image_files.is_tiff_name(target):
-        like = tiff_writing.for_measurements(picture)
-    elif picture.pixels.dtype == bool:
-        like = Picture(np.zeros(values.shape, np.uint8), no_data=picture.no_data)
+        like = tiff_writing.for_measurements(image)
+    elif image.pixels.dtype == bool:
+        like = StoredImage(np.zeros(values.shape, np.uint8), no_data=image.no_data)
         values = 255 * values
     else:
-        like = Picture(
-            np.zeros_like(picture.pixels),
-            picture.alpha,
-            Metadata(dpi=picture.metadata.dpi),
-            picture.max_value,
-            picture.is_cmyk,
-            no_data=picture.no_data,
+        like = StoredImage(
+            np.zeros_like(image.pixels),
+            image.alpha,
+            Metadata(dpi=image.metadata.dpi),
+            image.max_value,
+            image.is_cmyk,
+            no_data=image.no_data,
         )
     with replacing(target) as draft:
-        image_files.write_picture(draft, like, values)
+        image_files.write_image(draft, like, values)
 
 
-def _is_too_faint(picture: Picture, values: Array) -> bool:
+def _is_too_faint(image: StoredImage, values: Array) -> bool:
     """Tell whether a grey image uses so few of its levels that rounding would undo much of the denoising."""
     return (
-        (picture.white or 0) >= 255
-        and picture.alpha is None
-        and picture.pixels.shape[-1] != 3
+        (image.white or 0) >= 255
+        and image.alpha is None
+        and image.pixels.shape[-1] != 3
         and np.ptp(values) < _FEW_LEVELS
         and bool((values % 1).any())
     )

@@ -101,7 +101,7 @@ def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None
     model = denoiser.row_model_
     check_rows_output(out, [path], model.schema_)
     if denoiser.model_ is not model:
-        progress.note("This model is of patches, so it draws patches. For whole pictures, fit with --prior boltzmann.")
+        progress.note("This model is of patches, so it draws patches. For whole images, fit with --prior boltzmann.")
     samples = denoiser.sample(count) if formats.is_table(out) else model.sample(count)
     write_rows(out, samples, model.column_names_, from_text=model.schema_.conventions.from_text)
     print(f"Wrote {out}.")

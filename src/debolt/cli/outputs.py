@@ -49,15 +49,15 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Schema) -> No
     if suffix == ".json" and (columns.kinds != {Kind.BINARY} or columns.categories):
         raise InputError(f"{path} would hold counts of bit strings, and these rows aren't bits")
     if suffix in image_files.SUFFIXES:
-        from debolt.tasks.plots import picture_shape
+        from debolt.tasks.plots import image_shape
 
-        picture_shape(columns.shape)
+        image_shape(columns.shape)
 
 
 def write_rows(
     path: Path, rows: Any, names: list[str] | None = None, part: str | None = None, from_text: bool = False
 ) -> None:
-    """From an array or a data frame. Picture formats get a grid to look at, and JSON gets counts."""
+    """From an array or a data frame. Image formats get a grid to look at, and JSON gets counts."""
     suffix, flat = path.suffix.lower(), rows if hasattr(rows, "iloc") else rows.reshape(len(rows), -1)
     if formats.is_table(path):
         formats.write_new(

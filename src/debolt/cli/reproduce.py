@@ -20,7 +20,7 @@ def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int
     report = talk.run(faces, design, seed, lambda key, model: model.save(folder / f"{key}.safetensors"))
 
     shown = [report.entries[key] for key in ("noisy", *(f"beta-{beta:g}" for beta in design.betas), "chosen")]
-    panels = [(entry.name, entry.pictures) for entry in shown]
+    panels = [(entry.name, entry.images) for entry in shown]
     with replacing(folder / "figure.png") as draft:
         plots.draw_panels(draft, panels, columns=2, across=6 if experiment == "lfw" else 4, limits=faces.limits)
     rows = [

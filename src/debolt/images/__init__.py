@@ -1,1 +1,1 @@
-"""Denoising pictures of any size by their patches."""
+"""Denoising images of any size by their patches."""

@@ -18,12 +18,12 @@ class Clipping:
     white: float
 
     @classmethod
-    def found_in(cls, pictures: Sequence[Array]) -> "Clipping | None":
+    def found_in(cls, images: Sequence[Array]) -> "Clipping | None":
         """Noise never piles values up at the darkest or the lightest, unless they were clipped there."""
-        low, high = (float(pick.reduce([pick.reduce(p, axis=None) for p in pictures])) for pick in (np.fmin, np.fmax))
+        low, high = (float(pick.reduce([pick.reduce(p, axis=None) for p in images])) for pick in (np.fmin, np.fmax))
 
         def piled(end: float, nearest: Any, far: float) -> bool:
-            some = [p.ravel()[:: p.size // 10**6 * 2 + 1] for p in pictures]
+            some = [p.ravel()[:: p.size // 10**6 * 2 + 1] for p in images]
             beside = nearest.reduce([nearest.reduce(p, where=p != end, initial=far) for p in some])
             at_end, at_next = (sum(np.count_nonzero(p == value) for p in some) for value in (end, beside))
             return bool(at_end > max(_PILE * sum(map(len, some)), 1.5 * at_next, 3))

@@ -1,6 +1,6 @@
-"""Whether pictures plainly contradict flips, or a noise that is Gaussian, white and the same at every pixel.
+"""Whether images plainly contradict flips, or a noise that is Gaussian, white and the same at every pixel.
 
-The finest detail of a picture's flattest blocks is all but pure noise. It must have the level that is claimed, in dark
+The finest detail of an image's flattest blocks is all but pure noise. It must have the level that is claimed, in dark
 and in light parts, and in every mix of the colours.
 """
 
@@ -24,17 +24,17 @@ _FREQUENCY = np.add.outer(np.arange(_SIDE), np.arange(_SIDE))
 _RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)[:, :, None]
 
 
-def contradiction(pictures: list[Array], level: float, estimated: bool) -> str | None:
-    """`estimated` says that the level came from these pictures' finest detail."""
-    step = -(-len(pictures) // int(np.clip(2**21 // pictures[0].size, 1, 500)))
-    pictures = [picture[:1024, :1024].astype(np.float32) for picture in pictures[::step]]
-    pictures = [own for own in pictures if min(own.shape[:2]) >= _SIDE and own.shape[2] == pictures[0].shape[2]]
-    if not pictures or not level:
+def contradiction(images: list[Array], level: float, estimated: bool) -> str | None:
+    """`estimated` says that the level came from these images' finest detail."""
+    step = -(-len(images) // int(np.clip(2**21 // images[0].size, 1, 500)))
+    images = [image[:1024, :1024].astype(np.float32) for image in images[::step]]
+    images = [own for own in images if min(own.shape[:2]) >= _SIDE and own.shape[2] == images[0].shape[2]]
+    if not images or not level:
         return None
-    if (spikes := np.mean([_spikes(picture, level) for picture in pictures])) > 2e-4:
+    if (spikes := np.mean([_spikes(image, level) for image in images])) > 2e-4:
         return f"{spikes:.2%} of the pixels stand alone, further from their neighbours than Gaussian noise puts them"
-    for place, (middle, fine) in _flat_levels(_blocks(pictures)):
-        # A third of a picture may have no flat part, so its own detail is allowed for.
+    for place, (middle, fine) in _flat_levels(_blocks(images)):
+        # A third of an image may have no flat part, so its own detail is allowed for.
         if not 0.7 < fine / level < (1.6 if place.startswith("the flattest") else 2):
             return f"the finest detail of {place} has a standard deviation of {fine:.3g}, and the noise of {level:.3g}"
         if estimated and place == "the flattest parts" and middle > 1.5 * fine:
@@ -42,23 +42,23 @@ def contradiction(pictures: list[Array], level: float, estimated: bool) -> str |
     return None
 
 
-def against_flips(noise: Channel, pictures: list[Array], means: list[Array]) -> str | None:
-    observed, mean = (np.concatenate([own.ravel() for own in side])[:4_000_000, None] for side in (pictures, means))
+def against_flips(noise: Channel, images: list[Array], means: list[Array]) -> str | None:
+    observed, mean = (np.concatenate([own.ravel() for own in side])[:4_000_000, None] for side in (images, means))
     return noise.contradiction(observed, states_of(Kind.BINARY, 1), Moments(mean))
 
 
-def _spikes(picture: Array, level: float) -> float:
+def _spikes(image: Array, level: float) -> float:
     """The share of pixels that are far outside the range of neighbours which agree with each other."""
     low, high = (
-        pick(picture, footprint=_RING, mode="mirror") for pick in (ndimage.minimum_filter, ndimage.maximum_filter)
+        pick(image, footprint=_RING, mode="mirror") for pick in (ndimage.minimum_filter, ndimage.maximum_filter)
     )
-    cells = np.nonzero(np.maximum(picture - high, low - picture) > np.maximum(4 * level, 1.5 * (high - low)))
-    return np.count_nonzero(~is_detail(picture, cells, level)) / picture.size
+    cells = np.nonzero(np.maximum(image - high, low - image) > np.maximum(4 * level, 1.5 * (high - low)))
+    return np.count_nonzero(~is_detail(image, cells, level)) / image.size
 
 
-def _blocks(pictures: list[Array]) -> Array:
+def _blocks(images: list[Array]) -> Array:
     """(count, side, side, channels), with no blanks and hardly any clipping."""
-    blocks = np.concatenate([windows(own, _SIDE)[::4, ::4].reshape(-1, _SIDE, _SIDE, own.shape[2]) for own in pictures])
+    blocks = np.concatenate([windows(own, _SIDE)[::4, ::4].reshape(-1, _SIDE, _SIDE, own.shape[2]) for own in images])
     blocks = blocks[:: -(-len(blocks) // _MOST_BLOCKS)]
     blocks = blocks[~np.isnan(blocks).any(axis=(1, 2, 3))]
     if len(blocks) and (clipping := Clipping.found_in([blocks])):

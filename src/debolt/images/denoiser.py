@@ -1,4 +1,4 @@
-"""The estimator for pictures of any size."""
+"""The estimator for images of any size."""
 
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -15,8 +15,8 @@ from debolt.core.observations import Observations
 from debolt.core.schema import Kind, Schema, states_of
 from debolt.images import overlaps, volumes
 from debolt.images.contradictions import against_flips, contradiction
-from debolt.images.levels import picture_noise_level
-from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_pictures, as_stacks
+from debolt.images.levels import image_noise_level
+from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_images, as_stacks
 from debolt.io.coding import training_rows
 from debolt.io.noise.level import NoiseLevel
 from debolt.io.rows import first_non_bit
@@ -39,7 +39,7 @@ _MOST_CHANNELS = 4  # With more, a patch is of one channel.
 
 @dataclass(frozen=True)
 class Denoised:
-    """A picture's posterior mean (for bits, P(1)) and variance, in the shape that it came in."""
+    """An image's posterior mean (for bits, P(1)) and variance, in the shape that it came in."""
 
     mean: Array
     variance: Array
@@ -51,9 +51,9 @@ class Denoised:
 
 
 class PatchDenoiser(BaseEstimator):
-    """Pictures are a list of (height, width) or (height, width, channels) arrays, or an array of them.
+    """Images are a list of (height, width) or (height, width, channels) arrays, or an array of them.
 
-    A stack in a list is (slices, height, width, channels), and an array of large pictures is one stack.
+    A stack in a list is (slices, height, width, channels), and an array of large images is one stack.
     They are denoised by groups of like patches. Bilevel ones, and many small ones, share one prior on their patches.
     Values piled up at the darkest or lightest are taken to be clipped, and the bias from that is undone.
 
@@ -71,7 +71,7 @@ class PatchDenoiser(BaseEstimator):
     ----------
     model_ : the estimator fitted to patches, whose rows are (patch, patch, channels). It gives groups their first
         guess. They can do without, so after `fit_denoise` it is learnt only once it is asked for.
-    remaining_error_ : an `ErrorRange` for the pictures last denoised, as on `Denoiser`, or None.
+    remaining_error_ : an `ErrorRange` for the images last denoised, as on `Denoiser`, or None.
     found_ : what was found of their noise, in words. contradiction_ : why a told noise can't be theirs, or None.
     """
 
@@ -120,7 +120,7 @@ class PatchDenoiser(BaseEstimator):
         return self
 
     def denoise(self, X: Any, noise: Any = MODEL_NOISE) -> Any:
-        """The best guess at each clean picture, as a list or an array like `X`."""
+        """The best guess at each clean image, as a list or an array like `X`."""
         return self._best_guesses(X, self.posterior(X, noise))
 
     def fit_denoise(self, X: Any) -> Any:
@@ -152,26 +152,26 @@ class PatchDenoiser(BaseEstimator):
         return np.stack(guesses) if isinstance(X, np.ndarray) else guesses
 
     def _taken(self, X: Any) -> list[Array]:
-        """A prior that nobody asked for is no help to the groups of its own pictures."""
+        """A prior that nobody asked for is no help to the groups of its own images."""
         self._model, self._unlearnt = None, as_stacks(X)
         self._own = _fingerprint(self._unlearnt) if self.prior is None and is_auto(self.patch) else None
         return self._unlearnt
 
     def _learn(self, stacks: list[Array], told: Channel | None, probing: bool) -> Any:
-        """With `probing`, gives the prior that is learnt once the pictures are nudged, if that can matter."""
+        """With `probing`, gives the prior that is learnt once the images are nudged, if that can matter."""
         self._unlearnt, noise = [], told
         if suits_groups(stacks, told, self._own is None) and not _is_plain(told):  # Such a noise is taken off first.
             with working(self), progress.hidden():
                 outcomes = [volumes.denoised(own, told, lambda *_: None) for own in stacks]
             levels = [own.level for own in outcomes]
             stacks, noise = (stacks, Gaussian(np.mean(levels))) if all(levels) else ([o.mean for o in outcomes], None)
-        pictures = as_pictures(stacks)
-        noise = one_level(pictures, noise)[0]
-        side = patch_side(pictures, noise) if is_auto(self.patch) else positive_integer(self.patch, "patch")
-        channels = min(picture.shape[2] if picture.shape[2] <= _MOST_CHANNELS else 1 for picture in pictures)
-        check_pictures(pictures, side, channels)
-        pictures, seed = _planes(pictures, channels), seed_from(self.random_state)
-        pool, stream = PatchPool(pictures, side), Stream(seed)
+        images = as_images(stacks)
+        noise = one_level(images, noise)[0]
+        side = patch_side(images, noise) if is_auto(self.patch) else positive_integer(self.patch, "patch")
+        channels = min(image.shape[2] if image.shape[2] <= _MOST_CHANNELS else 1 for image in images)
+        check_images(images, side, channels)
+        images, seed = _planes(images, channels), seed_from(self.random_state)
+        pool, stream = PatchPool(images, side), Stream(seed)
         count = min(max(_TRAINING_PATCHES, len(pool) // 8), 2**26 // (side**2 * channels), 3 * _TRAINING_PATCHES)
         model = Mixture() if self.prior is None else clone(self.prior)
         self._model = model.set_params(noise=noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
@@ -187,13 +187,13 @@ class PatchDenoiser(BaseEstimator):
             nearly = growth.grown(data, positive_integer(components, "n_components"), stream)
             columns = Schema((side, side, channels), states)
             model.adopt(growth.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
-            if probing and (level := data.channel.level) and sum(p.size for p in pictures) <= _SELF_TAUGHT_CELLS:
-                nudged = rows + PatchPool(overlaps.probes(pictures, level), side).draw(count, stream["patches"])
+            if probing and (level := data.channel.level) and sum(p.size for p in images) <= _SELF_TAUGHT_CELLS:
+                nudged = rows + PatchPool(overlaps.probes(images, level), side).draw(count, stream["patches"])
                 return growth.after(nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS)
         return None
 
     def _grouped(self, X: Any, stacks: list[Array], noise: Channel | None, guessing: bool) -> list[Denoised]:
-        check_pictures([own[0] for own in stacks], SIDE, 1)
+        check_images([own[0] for own in stacks], SIDE, 1)
         with working(self):
             outcomes = [volumes.denoised(own, noise, self._guess if guessing else lambda *_: None) for own in stacks]
         self.found_ = [own.words for own in outcomes]
@@ -202,7 +202,7 @@ class PatchDenoiser(BaseEstimator):
         return _like(X, [(own.mean, own.variance) for own in outcomes], Kind.CONTINUOUS)
 
     def _record_error(self, error: RemainingError | None) -> None:
-        """No error is claimed for a noise that the pictures contradict."""
+        """No error is claimed for a noise that the images contradict."""
         self.remaining_error_ = None
         if error is not None and not self.contradiction_:
             self.remaining_error_ = error.as_range()
@@ -217,31 +217,31 @@ class PatchDenoiser(BaseEstimator):
         return np.concatenate([averager.averaged(own)[0] for own in planes], axis=3)
 
     def _averaged(self, X: Any, stacks: list[Array], told: Channel | None, nudged_prior: Any) -> list[Denoised]:
-        given, model = as_pictures(stacks), self.model_
+        given, model = as_images(stacks), self.model_
         (side, _, channels), (kind,) = model.row_shape_, model.schema_.kinds
-        check_pictures(given, side, channels)
+        check_images(given, side, channels)
         noise, found = one_level(given, _sought(stacks, told) if kind is Kind.CONTINUOUS else told)
-        pictures, channel = (
+        images, channel = (
             _planes(given, channels),
             model.observations(np.zeros((1, side**2 * channels)), noise)[1].channel,
         )
-        for picture in pictures:
-            channel.check(picture.reshape(len(picture), -1), states_of(kind, picture[0].size))
+        for image in images:
+            channel.check(image.reshape(len(image), -1), states_of(kind, image[0].size))
         with working(self):
             averager = overlaps.Averager(model.running_prior, channel, side, model.stream)
-            planes, error = averager.denoised(pictures, nudged_prior)
+            planes, error = averager.denoised(images, nudged_prior)
         if error is not None and error.low > error.before:
             progress.note("Left as it is, since the model would make it worse. Denoise it with no model.")
             planes = [
                 (np.where(seen == seen, seen, mean), np.full_like(variance, error.before))
-                for seen, (mean, variance) in zip(pictures, planes, strict=True)
+                for seen, (mean, variance) in zip(images, planes, strict=True)
             ]
             error = replace(error, value=error.before, standard_error=0.0)
         if error is not None and found is not None:
             error = replace(error, standard_error=float(np.hypot(error.standard_error, found.sigma * found.doubt)))
         self.found_ = [f"white, standard deviation {found.sigma:.3g}" if found else ""]
         if noise is not None and kind is Kind.BINARY:
-            self.contradiction_ = against_flips(noise, pictures, [mean for mean, _ in planes])
+            self.contradiction_ = against_flips(noise, images, [mean for mean, _ in planes])
         else:
             self.contradiction_ = noise and contradiction(given, noise.level, found is not None)
         self._record_error(error)
@@ -255,7 +255,7 @@ class PatchDenoiser(BaseEstimator):
 
 
 def suits_groups(stacks: list[Array], noise: Channel | None, with_prior: bool) -> bool:
-    """A small picture has few repeats of its own, so it gains more from a prior that others have helped to learn."""
+    """A small image has few repeats of its own, so it gains more from a prior that others have helped to learn."""
     if (noise is not None and Kind.CONTINUOUS not in noise.kinds) or (noise is None and all(map(_is_bilevel, stacks))):
         return False
     shared = with_prior or sum(map(len, stacks)) >= FEWEST_WHOLE
@@ -263,50 +263,46 @@ def suits_groups(stacks: list[Array], noise: Channel | None, with_prior: bool) -
     return any(large) or not (_is_plain(noise) or volumes.is_sought(noise))
 
 
-def one_level(pictures: list[Array], noise: Channel | None) -> tuple[Channel | None, NoiseLevel | None]:
+def one_level(images: list[Array], noise: Channel | None) -> tuple[Channel | None, NoiseLevel | None]:
     """The noise as a prior on patches takes it, and its level if that had to be found."""
     if volumes.is_sought(noise):
-        return Gaussian((found := picture_noise_level(pictures)).sigma), found
+        return Gaussian((found := image_noise_level(images)).sigma), found
     if not _is_plain(noise):
         raise InputError("a prior on patches takes one Gaussian level, or one pair of flip rates, for every pixel")
     return noise and Observations.checked(np.zeros((1, 1)), noise, states_of(noise.kinds[0], 1)).channel, None
 
 
-def patch_side(pictures: list[Array], noise: Channel | None) -> int:
+def patch_side(images: list[Array], noise: Channel | None) -> int:
     """The more the noise drowns the detail, the more pixels it takes to see any."""
-    largest = max(pictures, key=np.size)
+    largest = max(images, key=np.size)
     shortest, colour = min(largest.shape[:2]), largest.shape[2] > 1
     side = 6 if colour else 7
     if noise is not None and noise.level > 0 and shortest > 4:
-        sample = [
-            picture[:1024, :1024].astype(np.float32) for picture in [largest, *pictures[:200]] if picture.shape[1] > 4
-        ]
-        steps = np.nanmean([np.nanmean(np.square(picture[:, 2:] - picture[:, :-2])) for picture in sample])
+        sample = [image[:1024, :1024].astype(np.float32) for image in [largest, *images[:200]] if image.shape[1] > 4]
+        steps = np.nanmean([np.nanmean(np.square(image[:, 2:] - image[:, :-2])) for image in sample])
         drowning = noise.level**2 / max(steps / 2 - noise.level**2, 1e-2 * noise.level**2)
         side = int(np.clip(np.round(side * drowning**0.14), 5 if colour else 6, 8 if colour else 12))
     return max(min(side, shortest // 2), 3)
 
 
-def check_pictures(pictures: list[Array], side: int, channels: int) -> None:
-    for picture in pictures:
-        if min(picture.shape[:2]) < max(side, 2):
-            raise InputError(
-                f"a picture of {picture.shape[1]}×{picture.shape[0]} is smaller than the {side}×{side} patch"
-            )
-        if channels not in (1, picture.shape[2]):
-            raise InputError(f"a picture has {picture.shape[2]} colour channels, where the model's have {channels}")
+def check_images(images: list[Array], side: int, channels: int) -> None:
+    for image in images:
+        if min(image.shape[:2]) < max(side, 2):
+            raise InputError(f"an image of {image.shape[1]}×{image.shape[0]} is smaller than the {side}×{side} patch")
+        if channels not in (1, image.shape[2]):
+            raise InputError(f"an image has {image.shape[2]} colour channels, where the model's have {channels}")
 
 
-def _planes(pictures: list[Array], channels: int) -> list[Array]:
-    """A grey model takes a colour picture one channel at a time."""
-    return [picture[:, :, at : at + channels] for picture in pictures for at in range(0, picture.shape[2], channels)]
+def _planes(images: list[Array], channels: int) -> list[Array]:
+    """A grey model takes a colour image one channel at a time."""
+    return [image[:, :, at : at + channels] for image in images for at in range(0, image.shape[2], channels)]
 
 
 def _like(X: Any, stacks: list[Any], kind: Kind) -> list[Denoised]:
     """From each stack's mean and variance."""
     pairs = zip(*stacks[0], strict=True) if isinstance(X, np.ndarray) and X.ndim < 5 else stacks
     return [
-        Denoised(finite("a picture", mean, variance).reshape(np.shape(own)), variance.reshape(np.shape(own)), kind)
+        Denoised(finite("an image", mean, variance).reshape(np.shape(own)), variance.reshape(np.shape(own)), kind)
         for own, (mean, variance) in zip(X, pairs, strict=True)
     ]
 

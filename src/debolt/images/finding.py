@@ -1,4 +1,4 @@
-"""Finding a picture's noise from the picture alone.
+"""Finding an image's noise from the image alone.
 
 Its flattest blocks are all but pure noise. Their spectrum gives the noise's correlations, and their energy its level at
 each brightness. Noise has about the same energy in every block, and texture hasn't, which tells the two apart.
@@ -12,8 +12,8 @@ from scipy import fft, ndimage
 
 from debolt.channels import Poisson
 from debolt.images.clipping import Clipping
-from debolt.images.levels import grid_step, picture_noise_level
-from debolt.images.noise import PictureNoise, basis_for
+from debolt.images.levels import grid_step, image_noise_level
+from debolt.images.noise import ImageNoise, basis_for
 from debolt.images.patches import windows
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
@@ -26,7 +26,7 @@ _FINE = (np.add.outer(np.arange(SIDE), np.arange(SIDE)) >= SIDE - 1).ravel()[1:]
 _LENGTHS, _POWERS = np.append(1e-3, np.geomspace(0.35, 5, 20)), np.array([1.0, 1.5, 2.0])
 _WHITE_ENOUGH = 0.17  # The correlation of neighbours that a little texture can give to white noise.
 _GRAINY = 0.45  # The least correlation of neighbours that a camera's processing leaves.
-_FAINT = 0.155  # of the spread of a picture's brightness
+_FAINT = 0.155  # of the spread of an image's brightness
 _LIGHT_RANGE, _COLOUR_RANGE = 6.0, 2.0  # The most by which a developed photograph's variance changes with the light.
 _COARSE = 0.85  # A noise whose neighbours are more alike than this reaches past a patch, where it isn't measured.
 _MOST_UNDERSTATED = 1.7
@@ -64,11 +64,11 @@ class _Blocks:
         return [own for parts in bins for own in parts]
 
 
-def found_noise(volume: Array) -> PictureNoise:
+def found_noise(volume: Array) -> ImageNoise:
     """For a volume of one channel, or of three colours."""
     crops = _crops(volume)
     if _is_drawing(crops):
-        return PictureNoise.white(np.zeros((1, 1, 1, volume.shape[3])), "none")
+        return ImageNoise.white(np.zeros((1, 1, 1, volume.shape[3])), "none")
     clipping = Clipping.found_in([crops])
     basis = basis_for(np.ones(volume.shape[3]))
     blocks = _blocks(crops, basis, clipping)
@@ -288,28 +288,26 @@ def _from_below(brightness: Array, levels: Array, uneven: Array) -> Array:
     return np.exp(np.minimum(logs, curve + 0.15))
 
 
-def _one_level(volume: Array, crops: Array, most: float | None) -> PictureNoise:
+def _one_level(volume: Array, crops: Array, most: float | None) -> ImageNoise:
     """`most` is a variance that it can't pass."""
     square = (1, SIDE, SIDE, 1)
     border = ndimage.maximum_filter(crops, square) == ndimage.minimum_filter(crops, square)
     if (clipping := Clipping.found_in([crops])) is not None:
         border &= (crops > clipping.black) & (crops < clipping.white)
     try:
-        sigma = picture_noise_level(list(np.where(ndimage.maximum_filter(border, square), np.nan, crops))).sigma
+        sigma = image_noise_level(list(np.where(ndimage.maximum_filter(border, square), np.nan, crops))).sigma
     except InputError:
         sigma = np.inf if most else 0.0
     steps = np.abs(np.diff(crops.astype(np.float32), axis=2))
     by_steps = 1.3 * np.quantile(steps[steps > 0], 0.25) / _QUARTILE_STEP if steps.any() else 0
     sigma = min(sigma, np.sqrt(most or np.inf), by_steps)
     variances = np.full((1, 1, 1, volume.shape[3]), sigma**2)
-    return PictureNoise.white(variances, f"white, standard deviation {sigma:.3g}" if sigma else "none").clipped_as(
-        volume
-    )
+    return ImageNoise.white(variances, f"white, standard deviation {sigma:.3g}" if sigma else "none").clipped_as(volume)
 
 
-def _described(basis: Array, fits: list[_Fit]) -> PictureNoise:
+def _described(basis: Array, fits: list[_Fit]) -> ImageNoise:
     levels = np.array([own.level for own in fits])
-    noise = PictureNoise(
+    noise = ImageNoise(
         basis, levels[:, None, None, None], [own.correlations for own in fits], "", partial(_curve, fits)
     )
     parts = []

@@ -75,7 +75,7 @@ def match(plane: Array, shape: tuple, references: Array, radius: int, depth: int
 def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Array, sums: tuple) -> None:
     """Add each group's posterior means, weighted by about their precision, to the planes of `sums`.
 
-    planes: the noisy picture, a guess at the clean one, and the noise's variance.
+    planes: the noisy image, a guess at the clean one, and the noise's variance.
     noise: (64 + 1, 64), its correlations within a patch and then their Cholesky pivots.
     sums: of the means, the weights and, unless that plane is empty, the variances.
 

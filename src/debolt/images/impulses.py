@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from debolt.images.noise import PictureNoise
+from debolt.images.noise import ImageNoise
 from debolt.runtime.arrays import Array
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
@@ -14,7 +14,7 @@ _MOST_CHECKED = 200_000
 
 
 def salt_and_pepper(volume: Array) -> Array | None:
-    """The black and white pixels that are in no area or line of their kind, if many stand out all over the picture."""
+    """The black and white pixels that are in no area or line of their kind, if many stand out all over the image."""
     low, high = volume.min(), volume.max()
     ends = (volume == low) | (volume == high)
     if not _LEAST_SPECKLED < ends.mean() < 0.9:
@@ -51,7 +51,7 @@ def _is_everywhere(specks: Array, ends: Array) -> bool:
     return bool(specks.any() and ndimage.maximum_filter(specks, (1, side, side, 1))[~ends].mean() > 0.6)
 
 
-def is_detail(picture: Array, cells: tuple[Array, ...], spreads: Array | float) -> Array:
+def is_detail(image: Array, cells: tuple[Array, ...], spreads: Array | float) -> Array:
     """Whether each of these lone cells is the scene's own.
 
     A star spills into its neighbours through any optics. A full stop has more of its ink nearby, or no noise around it.
@@ -60,29 +60,29 @@ def is_detail(picture: Array, cells: tuple[Array, ...], spreads: Array | float) 
 
     def around(steps: list[tuple[int, int]]) -> Array:
         down, across = np.array(steps).T[:, :, None]
-        places = (rows + down).clip(0, picture.shape[0] - 1), (columns + across).clip(0, picture.shape[1] - 1)
-        return picture[*places, channels].astype(np.float32)
+        places = (rows + down).clip(0, image.shape[0] - 1), (columns + across).clip(0, image.shape[1] - 1)
+        return image[*places, channels].astype(np.float32)
 
     ground = np.median(around([(2 * down - 2, 2 * across - 2) for down, across in _RING]), axis=0)
-    height, beside = picture[cells] - ground, around([(-1, 0), (1, 0), (0, -1), (0, 1)]) - ground
+    height, beside = image[cells] - ground, around([(-1, 0), (1, 0), (0, -1), (0, 1)]) - ground
     spill = np.median(beside * np.sign(height), axis=0)
     nearby = (around(_NEARBY) - ground) * np.sign(height) > 0.6 * np.abs(height)
     is_star = spill > np.maximum(2 * np.asarray(spreads), 0.05 * np.abs(height))
     return is_star | (nearby.sum(axis=0) > 4) | ~beside.any(axis=0)
 
 
-def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
+def hot_pixels(volume: Array, noise: ImageNoise) -> Array:
     """Those that stand alone, far beyond neighbours that agree."""
     (found, doubtful), ends = np.zeros((2, *volume.shape), bool), np.array([volume.min(), volume.max()], np.float32)
-    for picture, own, maybe in zip(volume, found, doubtful, strict=True):
-        height, width = picture.shape[:2]
-        padded = np.pad(picture, ((1, 1), (1, 1), (0, 0)), "reflect")
+    for image, own, maybe in zip(volume, found, doubtful, strict=True):
+        height, width = image.shape[:2]
+        padded = np.pad(image, ((1, 1), (1, 1), (0, 0)), "reflect")
         low, high = padded[:height, :width].copy(), padded[:height, :width].copy()
         for down, across in _RING[1:]:
             np.minimum(low, ring := padded[down : down + height, across : across + width], out=low)
             np.maximum(high, ring, out=high)
-        cells = np.nonzero((picture > high) | (picture < low))
-        values, low_ends, high_ends = (part[cells].astype(np.float32) for part in (picture, low, high))
+        cells = np.nonzero((image > high) | (image < low))
+        values, low_ends, high_ends = (part[cells].astype(np.float32) for part in (image, low, high))
         beyond = np.maximum(values - high_ends, low_ends - values)
         likely = np.flatnonzero(beyond > np.maximum(0.05 * np.ptp(ends), (high_ends - low_ends) / 4))
         if len(likely):
@@ -92,7 +92,7 @@ def hot_pixels(volume: Array, noise: PictureNoise) -> Array:
             plain = beyond > np.maximum(0.15 * np.ptp(ends), 1.5 * (high_ends - low_ends))
             far = plain[likely] & (beyond[likely] > 6 * spreads)
             lone = rows[far], columns[far], channels[far]
-            own[lone] = ~is_detail(picture, lone, spreads[far])
+            own[lone] = ~is_detail(image, lone, spreads[far])
             maybe[rows, columns, channels] = (beyond[likely] > 2 * spreads) & (low_ends < high_ends)[likely]
     for end in ends:  # Where some are stuck at black or white, less evidence will do for others.
         if np.count_nonzero(volume[found] == end) >= 5:

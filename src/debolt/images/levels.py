@@ -1,4 +1,4 @@
-"""Estimating the level of a picture's Gaussian noise."""
+"""Estimating the level of an image's Gaussian noise."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from debolt.images.clipping import Clipping
-from debolt.images.patches import PatchPool, as_pictures
+from debolt.images.patches import PatchPool, as_images
 from debolt.io.noise.level import CANT_TELL, NoiseLevel
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -17,14 +17,14 @@ _TEXTURE_AXES = 14
 _MOST_PATCHES = 100_000
 
 
-def picture_noise_level(pictures: Sequence[Array] | Array) -> NoiseLevel:
+def image_noise_level(images: Sequence[Array] | Array) -> NoiseLevel:
     """From the least variances of small patches (Chen, Zhu and Heng, 2015)."""
-    planes = [picture[:, :, [colour]] for picture in as_pictures(pictures)[:2000] for colour in range(picture.shape[2])]
+    planes = [image[:, :, [colour]] for image in as_images(images)[:2000] for colour in range(image.shape[2])]
     planes = [plane for plane in planes if min(plane.shape[:2]) >= _SIDE]
     patches = PatchPool(planes, _SIDE).draw(_MOST_PATCHES, Stream(0)).astype(np.float64) if planes else np.zeros((0, 1))
     patches = patches[~np.isnan(patches).any(axis=1)]
     if len(patches) < 4 * _SIDE**2:
-        raise InputError(f"{CANT_TELL}: the picture is too small. Give the level.")
+        raise InputError(f"{CANT_TELL}: the image is too small. Give the level.")
     clipping = Clipping.found_in([patches])
     patches, variances = _flattest(patches, clipping)
     # Noise alone scatters variances evenly about their mean. Signal drags the mean above the median.

@@ -1,4 +1,4 @@
-"""A picture's noise, as groups of patches take it: in planes whose noises are about independent of each other."""
+"""An image's noise, as groups of patches take it: in planes whose noises are about independent of each other."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,11 +20,11 @@ _LEAST = 1e-6  # The least variance of a plane, as a share of the largest.
 
 
 @dataclass(frozen=True)
-class PictureNoise:
+class ImageNoise:
     """basis: (channels, channels), which makes planes of pixels. The first plane is their brightness.
 
     levels: each plane's variance, as (channels, slices or 1, height or 1, width or 1).
-    curve: if the variance follows the clean picture, what multiplies `levels`, given its planes.
+    curve: if the variance follows the clean image, what multiplies `levels`, given its planes.
     correlations: for each plane, (64, 64) within a patch, or None if it is white.
     is_known: whether the error that it leaves can be estimated.
     """
@@ -47,13 +47,13 @@ class PictureNoise:
     def told(cls, noise: Channel, volume: Array) -> Self:
         """Laplace noise and counts are taken for Gaussian noise of the same variance."""
         if not isinstance(noise, Gaussian | Laplace | Poisson):
-            raise InputError(f"pictures take Gaussian, Laplace or Poisson noise, or flips, and not {noise.describe()}")
+            raise InputError(f"images take Gaussian, Laplace or Poisson noise, or flips, and not {noise.describe()}")
         law = noise.mapped(partial(for_pixels, shape=volume.shape))
         ones = np.ones((1, 1, 1, volume.shape[3]))
         if isinstance(law, Poisson):
             if max(np.size(own) for own in vars(law).values()) > volume.shape[3]:
                 raise InputError(
-                    "a picture's Poisson noise takes one gain, read noise and offset, or one for each channel"
+                    "an image's Poisson noise takes one gain, read noise and offset, or one for each channel"
                 )
             least = np.fmin.reduce(volume, axis=(0, 1, 2)).astype(np.float64)
             law.mapped(np.ravel).check(least[None], 0 * least)
@@ -143,7 +143,7 @@ def for_pixels(value: Any, shape: tuple[int, ...], what: str = "the noise levels
         if np.squeeze(value).shape == tuple(size for size in (form[0], *form[1], form[2]) if size > 1):
             return value.reshape(form[0], *form[1], form[2])
     raise InputError(
-        f"{what} came in the shape {value.shape}, but the picture is {height} by {width} with {channels} channels. "
+        f"{what} came in the shape {value.shape}, but the image is {height} by {width} with {channels} channels. "
         "Give one value, one for each channel, or one for each pixel."
     )
 
@@ -152,11 +152,11 @@ def _of_counts(law: Poisson, pixels: Any) -> Array:
     return law.gain * np.maximum(pixels - law.offset, 0.05 * law.gain) + np.square(law.read)
 
 
-def _counted(law: Poisson, noise: PictureNoise, clean: Array) -> Array:
+def _counted(law: Poisson, noise: ImageNoise, clean: Array) -> Array:
     return np.moveaxis(_of_counts(law, noise.pixels(clean)) @ np.square(noise.basis).T, 3, 0) / noise.levels
 
 
-def _clipped(clipping: Clipping, noise: PictureNoise, clean: Array) -> Array:
+def _clipped(clipping: Clipping, noise: ImageNoise, clean: Array) -> Array:
     """`clean` is the mean of the clipped values."""
     mean, variance, _ = clipping.moments(np.linspace(clipping.black, clipping.white, 257), noise.level)
     steps = np.interp(np.linspace(mean[0], mean[-1], 256), mean, variance / noise.level**2).astype(np.float32)

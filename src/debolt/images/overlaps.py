@@ -1,4 +1,4 @@
-"""Denoising pictures tile by tile with a prior on patches, and estimating the error that is left."""
+"""Denoising images tile by tile with a prior on patches, and estimating the error that is left."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,14 +24,14 @@ _PROBE = 0.1  # of the noise level
 _BLOCK = 32
 
 
-def probes(pictures: list[Array], sigma: float) -> list[Array]:
+def probes(images: list[Array], sigma: float) -> list[Array]:
     """Small random nudges, the same at every call, by which to measure how the result follows the noise."""
     generator = Stream(0)["probe"].generator()
-    return [np.float32(_PROBE * sigma) * generator.standard_normal(p.shape, np.float32) for p in pictures]
+    return [np.float32(_PROBE * sigma) * generator.standard_normal(p.shape, np.float32) for p in images]
 
 
 def with_probes(sigma: float) -> Gaussian:
-    """The noise of a nudged picture. A prior that took the nudges for detail would follow the noise too well."""
+    """The noise of a nudged image. A prior that took the nudges for detail would follow the noise too well."""
     return Gaussian(sigma * np.hypot(1, _PROBE))
 
 
@@ -42,14 +42,14 @@ class Averager:
     side: int
     stream: Stream
 
-    def denoised(self, pictures: list[Array], nudged_prior: Any) -> tuple[list[Any], RemainingError | None]:
-        """Each picture's mean and variance. `nudged_prior` was learnt from these pictures plus their `probes`."""
-        clipping = Clipping.found_in(pictures) if self._sigma else None
-        extra = self._extra_sensitivity(pictures, nudged_prior) if self._weighs else 0.0
-        results: list[Any] = [None] * len(pictures)
+    def denoised(self, images: list[Array], nudged_prior: Any) -> tuple[list[Any], RemainingError | None]:
+        """Each image's mean and variance. `nudged_prior` was learnt from these images plus their `probes`."""
+        clipping = Clipping.found_in(images) if self._sigma else None
+        extra = self._extra_sensitivity(images, nudged_prior) if self._weighs else 0.0
+        results: list[Any] = [None] * len(images)
         losses, before, cells = [], 0.0, 0
-        for members in _same_sizes(pictures):
-            stack = np.stack([pictures[member] for member in members])
+        for members in _same_sizes(images):
+            stack = np.stack([images[member] for member in members])
             mean, variance = self.averaged(stack)
             for lines in blocks(stack.shape[1], _CELLS_A_TILE // stack[:, 0].size):
                 strips = stack[:, lines], mean[:, lines], variance[:, lines]
@@ -115,21 +115,21 @@ class Averager:
         parallel.run(work, blocks(len(rows), min(2048, prior.batch_size(channel.tilt(rows[:256], prior.states)))))
         return parallel.run(lambda own: overlaid(own.reshape(patches.shape)), list(values))
 
-    def _extra_sensitivity(self, pictures: list[Array], nudged_prior: Any) -> float:
+    def _extra_sensitivity(self, images: list[Array], nudged_prior: Any) -> float:
         """How much more the result follows the noise than its variance says, through the weights and the learning."""
         if nudged_prior is None:
-            half = int(np.sqrt(_PROBED_CELLS / pictures[0].shape[2])) // 2
-            middles = [tuple(slice(max(n // 2 - half, 0), n // 2 + half) for n in p.shape[:2]) for p in pictures]
-            crops = [picture[middle] for picture, middle in zip(pictures, middles, strict=True)]
-            pictures = crops[:: max(sum(crop.size for crop in crops) // _PROBED_CELLS, 1)]
-        nudges, total = probes(pictures, self._sigma), 0.0
+            half = int(np.sqrt(_PROBED_CELLS / images[0].shape[2])) // 2
+            middles = [tuple(slice(max(n // 2 - half, 0), n // 2 + half) for n in p.shape[:2]) for p in images]
+            crops = [image[middle] for image, middle in zip(images, middles, strict=True)]
+            images = crops[:: max(sum(crop.size for crop in crops) // _PROBED_CELLS, 1)]
+        nudges, total = probes(images, self._sigma), 0.0
         nudged = replace(self, prior=nudged_prior or self.prior, channel=with_probes(self._sigma))
-        for members in _same_sizes(pictures):
-            stack, nudge = (np.stack([own[member] for member in members]) for own in (pictures, nudges))
+        for members in _same_sizes(images):
+            stack, nudge = (np.stack([own[member] for member in members]) for own in (images, nudges))
             mean, variance = self.averaged(stack)
             followed = nudge * (nudged.averaged(stack + nudge)[0] - mean) / _PROBE**2
             total += np.sum(followed - variance, where=~np.isnan(stack), dtype=np.float64)
-        return float(total / sum(picture.size for picture in pictures))
+        return float(total / sum(image.size for image in images))
 
     def _bits(self, observed: Array, log_odds: Array) -> tuple[Array, ...]:
         """The mean and variance to report, and each pixel's estimated loss after and before."""
@@ -151,17 +151,17 @@ class Averager:
         return clean, variance / slope**2, losses, noise
 
 
-def _same_sizes(pictures: list[Array]) -> Iterator[list[int]]:
-    """Small pictures are worked together."""
+def _same_sizes(images: list[Array]) -> Iterator[list[int]]:
+    """Small images are worked together."""
     groups: dict[tuple[int, ...], list[int]] = {}
-    for index, picture in enumerate(pictures):
-        groups.setdefault(picture.shape, []).append(index)
+    for index, image in enumerate(images):
+        groups.setdefault(image.shape, []).append(index)
     for shape, members in groups.items():
         yield from (members[part] for part in blocks(len(members), _CELLS_A_TILE // int(np.prod(shape))))
 
 
 def block_sums(losses: Array) -> Array:
-    """Errors of pixels this far apart are about independent. A tiny picture needs three blocks to show a spread."""
+    """Errors of pixels this far apart are about independent. A tiny image needs three blocks to show a spread."""
     side = _BLOCK if losses[..., 0].size > 2 * _BLOCK**2 else max(max(losses.shape[1:3]) // 3, 1)
     for axis in (1, 2):
         losses = np.add.reduceat(losses, np.arange(0, losses.shape[axis], side), axis, dtype=np.float64)

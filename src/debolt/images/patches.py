@@ -1,4 +1,4 @@
-"""Pictures as a source of rows, and rows put back together as pictures."""
+"""Images as a source of rows, and rows put back together as images."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,45 +12,45 @@ from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 
 LARGEST_SMALL = 4096  # pixels
-FEWEST_WHOLE = 50  # Fewer pictures than this can't be modelled whole, and gain little from a shared prior.
+FEWEST_WHOLE = 50  # Fewer images than this can't be modelled whole, and gain little from a shared prior.
 
 
-def as_stacks(pictures: Any) -> list[Array]:
-    """A list of (slices, height, width, channels). An array, whose first axis counts pictures, is one stack."""
-    if getattr(pictures, "ndim", 3) < 3:
+def as_stacks(images: Any) -> list[Array]:
+    """A list of (slices, height, width, channels). An array, whose first axis counts images, is one stack."""
+    if getattr(images, "ndim", 3) < 3:
         raise InputError(
-            "patches need pictures, and a 2-D array is a table. For one picture, add a first axis of length 1."
+            "patches need images, and a 2-D array is a table. For one image, add a first axis of length 1."
         )
-    if not len(pictures):
+    if not len(images):
         raise InputError("the data has no rows")
-    if isinstance(pictures, np.ndarray) and pictures.ndim < 5:
-        pictures = [pictures.reshape(*pictures.shape[:3], -1)]
-    listed = [np.ma.filled(own.astype(float), np.nan) if np.ma.is_masked(own) else np.asarray(own) for own in pictures]
+    if isinstance(images, np.ndarray) and images.ndim < 5:
+        images = [images.reshape(*images.shape[:3], -1)]
+    listed = [np.ma.filled(own.astype(float), np.nan) if np.ma.is_masked(own) else np.asarray(own) for own in images]
     for own in listed:
         if own.ndim not in (2, 3, 4) or own.dtype.kind not in "biuf" or not own.size:
             raise InputError(
-                f"a picture is numbers of shape (height, width) or (height, width, channels), not {own.shape}"
+                f"an image is numbers of shape (height, width) or (height, width, channels), not {own.shape}"
             )
         if own.dtype.kind == "f" and max(np.fmax.reduce(own, None), -np.fmin.reduce(own, None)) > np.float64(1e15):
-            raise InputError("a picture has a pixel that is infinite, or beyond ±1e15. Mark a blank with NaN.")
+            raise InputError("an image has a pixel that is infinite, or beyond ±1e15. Mark a blank with NaN.")
     return [own if own.ndim == 4 else np.atleast_3d(own)[None] for own in listed]
 
 
-def as_pictures(pictures: Any) -> list[Array]:
+def as_images(images: Any) -> list[Array]:
     """A list of (height, width, channels), with each slice of a stack on its own."""
-    return [picture for stack in as_stacks(pictures) for picture in stack]
+    return [image for stack in as_stacks(images) for image in stack]
 
 
-def windows(pictures: Array, side: int) -> Array:
+def windows(images: Array, side: int) -> Array:
     """A view of (..., down, across, side, side, channels), from (..., height, width, channels)."""
-    return np.moveaxis(sliding_window_view(pictures, (side, side), axis=(-3, -2)), -3, -1)
+    return np.moveaxis(sliding_window_view(images, (side, side), axis=(-3, -2)), -3, -1)
 
 
 class PatchPool:
-    """Every patch of some pictures, none of them copied until it is drawn."""
+    """Every patch of some images, none of them copied until it is drawn."""
 
-    def __init__(self, pictures: Sequence[Array], side: int) -> None:
-        self._windows = [windows(picture, side) for picture in pictures]
+    def __init__(self, images: Sequence[Array], side: int) -> None:
+        self._windows = [windows(image, side) for image in images]
         self._ends = np.cumsum([view.shape[0] * view.shape[1] for view in self._windows])
 
     def __len__(self) -> int:
@@ -68,7 +68,7 @@ class PatchPool:
 
 
 def tiles(shape: tuple[int, ...], side: int, most: int) -> Iterator[tuple[slice, slice, slice]]:
-    """Cut (pictures, height, width, …) into pieces of about `most` patches. Each patch is in exactly one piece."""
+    """Cut (images, height, width, …) into pieces of about `most` patches. Each patch is in exactly one piece."""
     down, across = shape[1] - side + 1, shape[2] - side + 1
     width = min(across, max(int(np.sqrt(most)), most // down))
     height = min(down, most // width)
@@ -93,10 +93,10 @@ def overlaid(patches: Array) -> Array:
 @kernel
 def _overlay(patches: Array, total: Array, channels: int) -> None:
     count, down, across, side, length = patches.shape
-    for picture in range(count):
+    for image in range(count):
         for top in range(down):
             for left in range(across):
                 for row in range(side):
-                    line = total[picture, top + row, left * channels :]
+                    line = total[image, top + row, left * channels :]
                     for at in range(length):
-                        line[at] += patches[picture, top, left, row, at]
+                        line[at] += patches[image, top, left, row, at]

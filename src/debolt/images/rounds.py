@@ -1,4 +1,4 @@
-"""Denoising a picture by groups of like patches, in rounds that each take off a part of the noise.
+"""Denoising an image by groups of like patches, in rounds that each take off a part of the noise.
 
 A volume is (slices, height, width, channels). Its planes are (channels, slices, height, width), in the noise's basis.
 """
@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from debolt.images.noise import PictureNoise, Window
+from debolt.images.noise import ImageNoise, Window
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.compilation import SIDE, WIDTH
@@ -36,7 +36,7 @@ class Effort:
 
     @classmethod
     def for_size(cls, values: int) -> "Effort":
-        """The last rounds gain a tenth of a decibel, which isn't worth minutes on a large picture."""
+        """The last rounds gain a tenth of a decibel, which isn't worth minutes on a large image."""
         if values <= 300_000:
             return cls(4, 3, 3, 24)
         if values <= 2_000_000:
@@ -45,7 +45,7 @@ class Effort:
 
 
 def denoised(
-    volume: Array, noise: PictureNoise, effort: Effort, blank: Array | None = None, guess: Array | None = None
+    volume: Array, noise: ImageNoise, effort: Effort, blank: Array | None = None, guess: Array | None = None
 ) -> tuple[Array, Array]:
     """The mean, and about its variance. The cells that are `blank` hold a rough guess. `guess` is one at them all."""
     mean, variance = np.empty(volume.shape, np.result_type(volume, np.float32)), np.empty(volume.shape, np.float32)
@@ -62,7 +62,7 @@ def denoised(
 
 
 def tile(
-    volume: Array, noise: PictureNoise, effort: Effort, blank: Array | None = None, guess: Array | None = None
+    volume: Array, noise: ImageNoise, effort: Effort, blank: Array | None = None, guess: Array | None = None
 ) -> tuple[Array, Array]:
     """As `denoised`, for a volume that is small enough to work whole."""
     origin = np.median(volume[:, ::8, ::8], axis=(0, 1, 2))  # Sums in float32 keep their digits about a typical value.
@@ -121,8 +121,8 @@ def filled(volume: Array, blank: Array) -> Array:
     return result
 
 
-def inpainted(volume: Array, blank: Array, noise: PictureNoise) -> tuple[Array, Array]:
-    """For a picture with no noise, whose blanks are `filled`. They are denoised, as ever less noisy."""
+def inpainted(volume: Array, blank: Array, noise: ImageNoise) -> tuple[Array, Array]:
+    """For an image with no noise, whose blanks are `filled`. They are denoised, as ever less noisy."""
     mean, variance = volume.copy(), np.zeros(volume.shape, np.float32)
     for own, whole, inner in _tiles(volume.shape):
         if not blank[whole].any():

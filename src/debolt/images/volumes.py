@@ -1,4 +1,4 @@
-"""All that is done to one picture or stack: its blanks, its noise, its groups, and the error that is left."""
+"""All that is done to one image or stack: its blanks, its noise, its groups, and the error that is left."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from debolt.images import impulses, rounds
 from debolt.images.contradictions import contradiction
 from debolt.images.finding import few_photons, found_noise
 from debolt.images.levels import grid_step
-from debolt.images.noise import PictureNoise, for_pixels
+from debolt.images.noise import ImageNoise, for_pixels
 from debolt.images.overlaps import block_sums
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
@@ -21,7 +21,7 @@ from debolt.runtime.randomness import Stream
 from debolt.selection.remaining_error import RemainingError
 
 _PROBE = 0.1  # of the noise
-_PROBED_SHARE, _FEWEST_PROBED, _MOST_PROBED = 1 / 8, 80, 160  # of a picture, and the sides of the part that is probed
+_PROBED_SHARE, _FEWEST_PROBED, _MOST_PROBED = 1 / 8, 80, 160  # of an image, and the sides of the part that is probed
 _PROBE_DOUBT = 0.08  # of the sensitivity, where it is carried over from that part to the rest
 _CELLS_A_STRIP = 2**21
 _MODEL_DOUBT = 0.25  # of the posterior variance, as an estimate of the error
@@ -80,16 +80,16 @@ def denoised(volume: Array, noise: Channel | None, guess: Callable[[Array, float
     for value in vars(noise).values() if noise and noise.axes else ():
         blank = blank | np.isnan(for_pixels(value, volume.shape))
     if blank.all():
-        raise InputError("every pixel of a picture is blank")
+        raise InputError("every pixel of an image is blank")
     rough = rounds.filled(volume, blank) if blank.any() else volume
     if sought:
         law, blank, rough = _found(rough, blank)
     else:
-        law = PictureNoise.told(noise, volume) if noise else PictureNoise.white(np.zeros((1, 1, 1, channels)), "none")
+        law = ImageNoise.told(noise, volume) if noise else ImageNoise.white(np.zeros((1, 1, 1, channels)), "none")
     holes, filling = blank if blank.any() else None, np.zeros(volume.shape, np.float32)
     if holes is not None and (holes.mean() > 0.01 or not law.levels.any()):
         rough, filling = rounds.inpainted(
-            rough, holes, replace(law, basis=PictureNoise.white(np.ones((1, 1, 1, channels)), "").basis)
+            rough, holes, replace(law, basis=ImageNoise.white(np.ones((1, 1, 1, channels)), "").basis)
         )
     if not law.levels.any():
         return Outcome(rough + 0.0, filling, [None], law.words * sought)
@@ -138,8 +138,8 @@ def _are_colours(volume: Array) -> bool:
     return False
 
 
-def _contradiction(volume: Array, mean: Array, noise: PictureNoise) -> str | None:
-    """A noise whose level varies is first evened out, about the clean picture."""
+def _contradiction(volume: Array, mean: Array, noise: ImageNoise) -> str | None:
+    """A noise whose level varies is first evened out, about the clean image."""
     if noise.level:
         return contradiction(list(volume), noise.level, False)
     window = np.s_[len(volume) // 2 : len(volume) // 2 + 1, :1024, :1024]
@@ -156,12 +156,12 @@ def _of_channel(noise: Channel | None, shape: tuple[int, ...], channel: int) -> 
     return noise.mapped(lambda value: (own := for_pixels(value, shape))[..., min(channel, own.shape[3] - 1)])
 
 
-def _found(volume: Array, blank: Array) -> tuple[PictureNoise, Array, Array]:
+def _found(volume: Array, blank: Array) -> tuple[ImageNoise, Array, Array]:
     """The noise, and the blanks and the volume once the pixels that say nothing have joined those."""
     words, counts = "", few_photons(volume)
     if (specks := None if counts else impulses.salt_and_pepper(volume)) is not None:
         volume, words = rounds.filled(volume, blank := blank | specks), f"; {specks.mean():.2%} salt and pepper"
-    noise = PictureNoise.told(counts, volume) if counts else found_noise(volume)
+    noise = ImageNoise.told(counts, volume) if counts else found_noise(volume)
     if noise.levels.any() and (hot := impulses.hot_pixels(volume, noise)).any():
         volume, words = rounds.filled(volume, blank := blank | hot), f"{words}; {hot.sum():,} hot or dead pixels"
     clipped = "; clipped at black or white" * (noise.clipping is not None)
@@ -170,7 +170,7 @@ def _found(volume: Array, blank: Array) -> tuple[PictureNoise, Array, Array]:
 
 
 def _losses(
-    observed: Array, blank: Array, mean: Array, variance: Array, noise: PictureNoise, effort: rounds.Effort
+    observed: Array, blank: Array, mean: Array, variance: Array, noise: ImageNoise, effort: rounds.Effort
 ) -> BlockLosses:
     """Stein's estimate. It also scales `variance` to match, and takes the bias of clipping off `mean`, in place.
 

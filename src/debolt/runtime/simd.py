@@ -339,7 +339,7 @@ def _elements(first: int, count: int) -> ir.Constant:
 
 @intrinsic
 def load_patch(_: Any, array: Any, index: Any, width: Any) -> Any:
-    """From a picture whose lines are `width` apart."""
+    """From an image whose lines are `width` apart."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = [builder.load(line, typ=_LINE, align=4) for line in _lines(context, builder, array, *args)]

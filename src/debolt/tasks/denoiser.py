@@ -19,7 +19,7 @@ from debolt.core.queries import Likelihood
 from debolt.core.schema import Schema, is_numbering, join_names, positions
 from debolt.core.tilt import Moments
 from debolt.images.denoiser import Denoised, PatchDenoiser, one_level, patch_side, suits_groups
-from debolt.images.patches import as_pictures, as_stacks
+from debolt.images.patches import as_images, as_stacks
 from debolt.io.files.counts import by_string
 from debolt.io.frames import is_foreign_frame, stacked
 from debolt.io.rows import Rows, is_frame
@@ -46,23 +46,23 @@ from debolt.tasks.images import model_rows, wants_patches
 
 @dataclass(frozen=True)
 class Result:
-    """It has `batches` and the `rows` that they are of, or `pictures`, or a `distribution`.
+    """It has `batches` and the `rows` that they are of, or `images`, or a `distribution`.
 
     batches: each run of rows, with its posterior moments. They are worked out as they are asked for.
     """
 
     batches: Iterable[tuple[slice, Moments]] | None = None
     rows: Rows | None = None
-    pictures: list[Denoised] | None = None
+    images: list[Denoised] | None = None
     distribution: dict[str, float] | None = None
     remaining_error: ErrorRange | None = None
     contradiction: str | None = None
 
 
 class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=("transform",)):  # type: ignore[call-arg]
-    """Denoises a table, an array, pictures or counts, and makes every choice that the command line makes.
+    """Denoises a table, an array, images or counts, and makes every choice that the command line makes.
 
-    `X` is a data frame, an astropy table, an array, a list of pictures, a dictionary of bit strings and their
+    `X` is a data frame, an astropy table, an array, a list of images, a dictionary of bit strings and their
     counts, or the name of a file.
     A data frame's free text and identifiers pass through.
 
@@ -73,7 +73,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     prior : "auto", "independent", "gaussian", "mixture", "boltzmann", "table", or an estimator
         "auto" chooses by the likelihood of held-out rows.
     patch : int or None
-        Learn on patches of this side. By default pictures are denoised by patches, and other data by rows.
+        Learn on patches of this side. By default images are denoised by patches, and other data by rows.
     kind : a dictionary of "category", "ordered" or "real" by column, or the command line's syntax
         By default each column's is found from its values.
     columns, blank, decimal, qubits, header, transpose, bit_order : as the command line's options, or lists
@@ -203,11 +203,11 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return pd.concat([own.assign(**{DRAW: number}) for number, own in enumerate(tables, 1)])
 
     def likelihood(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None, effort: float = 1.0) -> Likelihood:
-        """As an estimator's. A model of patches scores those that tile each picture."""
+        """As an estimator's. A model of patches scores those that tile each image."""
         if self.row_model_.denoised_ and noise is MODEL_NOISE:
             noise = None
         source = self.read(X, noise, errors)
-        noise = one_level(as_pictures(source.values), source.noise)[0] if self._by_patches else source.noise
+        noise = one_level(as_images(source.values), source.noise)[0] if self._by_patches else source.noise
         result = self.row_model_.likelihood(model_rows(self.model_, source), noise, effort=effort)
         return result.counted(source.weights)
 
@@ -250,15 +250,15 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     ) -> Result:
         """Fit to a source, and denoise it."""
         with working(self):
-            pictures = self._fit(source, sample_weight, {"checkpoint": checkpoint, "resume": resume}, denoising=True)
-        return self._recorded(self.result(source, spread) if pictures is None else self._of_pictures(source, pictures))
+            images = self._fit(source, sample_weight, {"checkpoint": checkpoint, "resume": resume}, denoising=True)
+        return self._recorded(self.result(source, spread) if images is None else self._of_images(source, images))
 
     def result(self, source: Source, spread: bool = False) -> Result:
         check_is_fitted(self)
         with working(self):
             if isinstance(self.model_, PatchDenoiser):
-                pictures = source.usable_pictures(_least_side(source, self.model_))
-                return self._of_pictures(source, self.model_.posterior(pictures, source.noise))
+                images = source.usable_images(_least_side(source, self.model_))
+                return self._of_images(source, self.model_.posterior(images, source.noise))
             rows, data, own = self._observed(source)
             assessment = self._training[1] if own and self._training else None
             if source.counts is not None:
@@ -276,7 +276,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def drawn(self, source: Source, count: int) -> Iterator[Any]:
         """Posterior draws, each in the shape of the source's values."""
         if isinstance(self.model_, PatchDenoiser) or source.counts is not None:
-            raise InputError("draws are for rows, and not for counts or for pictures that are denoised by patches")
+            raise InputError("draws are for rows, and not for counts or for images that are denoised by patches")
         if source.table is not None and DRAW in source.table.names:
             raise InputError(f"the draws are numbered in a column named {DRAW}, and the data has one already")
         with working(self), progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
@@ -292,13 +292,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def moments(self, result: Result) -> tuple[Any, Any]:
         """A result's means and standard deviations, in the shape of the source's values. It must have its spread."""
         if result.rows is None:
-            return [own.mean for own in result.pictures or ()], [np.sqrt(own.variance) for own in result.pictures or ()]
+            return [own.mean for own in result.images or ()], [np.sqrt(own.variance) for own in result.images or ()]
         return result.rows.with_spread(result.batches or (), self.states_)
 
     def best_guess(self, result: Result) -> Any:
         """In the shape of the source's values."""
         if result.rows is None:
-            return [own.best_guess for own in result.pictures or ()]
+            return [own.best_guess for own in result.images or ()]
         return result.rows.best_guess(result.batches or (), self.states_)
 
     @property
@@ -331,7 +331,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
 
     @property
     def row_model_(self) -> Any:
-        """The estimator of rows, which for pictures are patches."""
+        """The estimator of rows, which for images are patches."""
         check_is_fitted(self)
         return getattr(self.model_, "model_", self.model_)
 
@@ -375,20 +375,20 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return None if self.prior == "auto" else clone(known[self.prior])
 
     def _fit(self, source: Source, weights: Any, options: dict[str, Any], denoising: bool = False) -> Any:
-        """Gives the denoised pictures, if it is `denoising` by patches."""
-        named, seed, pictures = self._named_prior(), seed_from(self.random_state), None
+        """Gives the denoised images, if it is `denoising` by patches."""
+        named, seed, images = self._named_prior(), seed_from(self.random_state), None
         common: dict[str, Any] = {"noise": source.noise, "random_state": seed, "n_jobs": self.n_jobs}
         if self.patch is not None or wants_patches(source, isinstance(named, BoltzmannMachine)):
             if weights is not None:
-                raise InputError("pictures that are denoised by patches take no sample_weight")
+                raise InputError("images that are denoised by patches take no sample_weight")
             model = PatchDenoiser(patch=self.patch or "auto", prior=named, **common)
-            usable = source.usable_pictures(_least_side(source, model))
-            pictures = model.fit_posterior(usable) if denoising else model.fit(usable) and None
+            usable = source.usable_images(_least_side(source, model))
+            images = model.fit_posterior(usable) if denoising else model.fit(usable) and None
             self._adopt(model, None)
         else:
             self._fit_rows(source, named, common, source.weights if weights is None else weights, options)
         self._level, self._learnt = source.level, True
-        return pictures
+        return images
 
     def _fit_rows(
         self, source: Source, model: Any, common: dict[str, Any], weights: Any, options: dict[str, Any]
@@ -431,13 +431,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             prior, own = counts.chosen_prior(data, stream)[1], True
         return counts.distribution(prior, data, own, stream)
 
-    def _of_pictures(self, source: Source, results: list[Denoised]) -> Result:
-        model, names = self.model_, [f" in {file.name}" for file in source.pictures] if source.path.is_dir() else []
+    def _of_images(self, source: Source, results: list[Denoised]) -> Result:
+        model, names = self.model_, [f" in {file.name}" for file in source.images] if source.path.is_dir() else []
         for name, words in zip(names if len(names) == len(model.found_) else repeat(""), model.found_, strict=False):
             if words:
                 progress.note(f"Noise found{name}: {words}.")
         return Result(
-            pictures=results,
+            images=results,
             remaining_error=_widened(model.remaining_error_, source),
             contradiction=model.contradiction_,
         )
@@ -477,7 +477,7 @@ def _least_side(source: Source, model: PatchDenoiser) -> int:
     stacks, chosen = as_stacks(source.values), not is_auto(model.patch)
     if suits_groups(stacks, source.noise, chosen or model.prior is not None):
         return max(model.patch if chosen else 0, SIDE)
-    return model.patch if chosen else patch_side(as_pictures(stacks), source.noise)
+    return model.patch if chosen else patch_side(as_images(stacks), source.noise)
 
 
 def _verdict(assessment: Assessment, source: Source) -> dict[str, Any]:

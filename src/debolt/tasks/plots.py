@@ -1,4 +1,4 @@
-"""Pictures that debolt draws."""
+"""Images that debolt draws."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -17,19 +17,19 @@ SUFFIXES = (".png", ".pdf", ".svg")
 _MOST_FILTERS = 64
 
 
-def picture_shape(row_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """(height, width, 1 or 3). A flat row whose length is a square is taken to be a square picture."""
+def image_shape(row_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """(height, width, 1 or 3). A flat row whose length is a square is taken to be a square image."""
     side = round(row_shape[0] ** 0.5)
     if len(row_shape) == 1 and side**2 == row_shape[0] and side >= 4:
         return side, side, 1
     if len(row_shape) == 2 or row_shape[2:] in ((1,), (3,)):
         return (*row_shape, 1)[:3]
-    raise InputError(f"rows of shape {row_shape} aren't pictures: write .npy or .csv")
+    raise InputError(f"rows of shape {row_shape} aren't images: write .npy or .csv")
 
 
 def mosaic(rows: Array, across: int, limits: tuple[float, float]) -> Array:
-    """Rows side by side as one picture from 0 to 1, with lines between them."""
-    height, width, channels = shape = picture_shape(rows.shape[1:])
+    """Rows side by side as one image from 0 to 1, with lines between them."""
+    height, width, channels = shape = image_shape(rows.shape[1:])
     down = -(-len(rows) // across)
     canvas = np.ones((down * across, height + 1, width + 1, channels))
     canvas[: len(rows), :height, :width] = (rows.reshape(-1, *shape) - limits[0]) / (limits[1] - limits[0] or 1)
@@ -49,13 +49,13 @@ def draw_grid(path: Path, rows: Array) -> None:
 def draw_panels(
     path: Path, panels: Sequence[tuple[str, Array]], columns: int, across: int, limits: tuple[float, float]
 ) -> None:
-    """Titled mosaics, `columns` of them to a line, each `across` pictures wide."""
-    pictures = [mosaic(rows, across, limits) for _, rows in panels]
+    """Titled mosaics, `columns` of them to a line, each `across` images wide."""
+    images = [mosaic(rows, across, limits) for _, rows in panels]
     lines, width = -(-len(panels) // columns), 9 / columns
-    figure = Figure((9, lines * (width * pictures[0].shape[0] / pictures[0].shape[1] + 0.35)), layout="constrained")
-    for place, ((title, _), picture) in enumerate(zip(panels, pictures, strict=True)):
+    figure = Figure((9, lines * (width * images[0].shape[0] / images[0].shape[1] + 0.35)), layout="constrained")
+    for place, ((title, _), image) in enumerate(zip(panels, images, strict=True)):
         axes = figure.add_subplot(lines, columns, place + 1)
-        axes.imshow(picture, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        axes.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
     figure.savefig(path, dpi=110)
@@ -86,7 +86,7 @@ def curve_figure(curve: Any) -> Figure:
 
 
 def machine_figure(model: Any) -> Figure:
-    """Its strongest filters, as pictures if its rows are those, and its training curve."""
+    """Its strongest filters, as images if its rows are those, and its training curve."""
     figure, filters = Figure((11, 5), layout="constrained"), model.components_
     left, right = figure.subplots(1, 2)
     shown = filters[np.argsort(-np.linalg.norm(filters, axis=1))[:_MOST_FILTERS]]

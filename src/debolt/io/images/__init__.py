@@ -1,1 +1,1 @@
-"""Image formats, one to a module. `debolt.files.pictures` chooses among them."""
+"""Image formats, one to a module. `debolt.files.images` chooses among them."""

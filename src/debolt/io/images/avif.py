@@ -12,7 +12,7 @@ from PIL import Image
 from debolt.io.images import boxes, pillow
 from debolt.io.images.boxes import Box
 from debolt.io.images.metadata import Block, Metadata
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 
 _QUALITY = 97  # Its own errors are then about one grey level, which is below what denoising leaves.
 _SPEED = 6  # libavif's own default. Slower searches only make the file smaller.
@@ -29,7 +29,7 @@ _NOT_COPIED = (b"ispe", b"pixi", b"av1C", b"a1lx", b"a1op", b"lsel", b"colr", b"
 _PROPERTY_NAMES = {b"clli": "the light levels", b"mdcv": "the mastering display", b"pasp": "the pixels' aspect ratio"}
 
 
-def read(image: Image.Image, path: Path) -> Picture:
+def read(image: Image.Image, path: Path) -> StoredImage:
     """Read an AVIF in its own depth."""
     import imagecodecs
 
@@ -40,20 +40,20 @@ def read(image: Image.Image, path: Path) -> Picture:
     if b"tmap" in meta[b"iinf"]:
         metadata = metadata.leaving_behind("the HDR gain map")
     max_value = 2 ** _bit_depth(meta, properties) - 1
-    return Picture.from_samples(imagecodecs.avif_decode(content), metadata, max_value)
+    return StoredImage.from_samples(imagecodecs.avif_decode(content), metadata, max_value)
 
 
-def write(path: Path, picture: Picture) -> list[str]:
+def write(path: Path, stored_image: StoredImage) -> list[str]:
     """Write an AVIF at high quality, and name the metadata that is lost."""
     import imagecodecs
 
-    metadata = picture.metadata
+    metadata = stored_image.metadata
     primaries, transfer = metadata.cicp or (_UNSPECIFIED if metadata.icc_profile else _SRGB)
     encoded = imagecodecs.avif_encode(
-        picture.samples,
+        stored_image.samples,
         _QUALITY,
         speed=_SPEED,
-        bitspersample=picture.bits,
+        bitspersample=stored_image.bits,
         pixelformat="444",
         primaries=primaries,
         transfer=transfer,

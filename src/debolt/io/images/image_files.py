@@ -10,7 +10,7 @@ from PIL import Image
 
 from debolt.io.images import avif, jpeg, jpeg2000, netpbm, pillow, png, tiff_reading, tiff_writing
 from debolt.io.images.orientation import upright
-from debolt.io.images.stored_image import MAX_PIXELS, Picture, TwoTones, check_size
+from debolt.io.images.stored_image import MAX_PIXELS, StoredImage, TwoTones, check_size
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -22,7 +22,7 @@ class _Format:
     `whites` lists the values that white can have, in rising order.
     """
 
-    write: Callable[[Path, Picture], list[str]]
+    write: Callable[[Path, StoredImage], list[str]]
     whites: Sequence[int] = (255,)
     holds_binary: bool = False
     holds_alpha: bool = False
@@ -59,7 +59,7 @@ _NOT_IMAGES = ("BUFR", "EPS", "FITS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow g
 _STILLS_WITH_FRAMES = ("MPO", "PSD")  # Their other frames are previews or layers.
 
 
-def is_picture(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     """Tell whether a file's extension is that of an image which can be read."""
     suffix = path.suffix.lower()
     return suffix in SUFFIXES or Image.registered_extensions().get(suffix) in _pillow_formats()
@@ -70,59 +70,59 @@ def is_tiff_name(path: Path) -> bool:
     return path.suffix.lower() in tiff_writing.SUFFIXES
 
 
-def read_picture(path: Path) -> Picture:
+def read_image(path: Path) -> StoredImage:
     """Read an image file, whatever its extension says, and turn it upright."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            picture = _decode(path)
+            stored_image = _decode(path)
     except (InputError, FileNotFoundError, PermissionError):
         raise
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit") from None
     except Exception as error:  # Each decoder has its own errors, and documents few of them.
         raise InputError(f"{path} is damaged, or isn't an image ({error})") from None
-    return upright(picture)
+    return upright(stored_image)
 
 
-def as_bilevel(picture: Picture, path: Path) -> Picture:
+def as_bilevel(stored_image: StoredImage, path: Path) -> StoredImage:
     """Return an image of at most two tones with pixels of bool, in which the darker tone is False."""
-    pixels = picture.pixels
+    pixels = stored_image.pixels
     if pixels.dtype == bool:
-        return picture
+        return stored_image
     is_outside: Array = np.zeros((*pixels.shape[:-1], 1), bool)
-    if picture.no_data is not None:
-        is_outside = np.all(picture.no_data, axis=-1, keepdims=True)
-    tones = _extreme_tones(pixels[~is_outside[..., 0]], picture.white or 1)
+    if stored_image.no_data is not None:
+        is_outside = np.all(stored_image.no_data, axis=-1, keepdims=True)
+    tones = _extreme_tones(pixels[~is_outside[..., 0]], stored_image.white or 1)
     is_dark = (pixels == tones[0]).all(axis=-1, keepdims=True)
     is_light = (pixels == tones[1]).all(axis=-1, keepdims=True)
     if not (is_dark | is_light | is_outside).all():
         raise InputError(
             f"{path} has more than two tones, so it isn't binary. Threshold it yourself, or use Gaussian noise."
         )
-    no_data = None if picture.no_data is None else is_outside
-    return replace(picture, pixels=is_light, two_tones=TwoTones(tones, picture), no_data=no_data)
+    no_data = None if stored_image.no_data is None else is_outside
+    return replace(stored_image, pixels=is_light, two_tones=TwoTones(tones, stored_image), no_data=no_data)
 
 
-def check_writable(path: Path, picture: Picture) -> None:
+def check_writable(path: Path, stored_image: StoredImage) -> None:
     """Refuse a format that would lose the image's depth, alpha, channels or slices."""
     if is_tiff_name(path):
         return
     suffix = path.suffix.lower()
-    if picture.two_tones is not None:
-        picture = picture.two_tones.stored
-    lost = _what_is_lost(_FORMATS[suffix], picture)
+    if stored_image.two_tones is not None:
+        stored_image = stored_image.two_tones.stored
+    lost = _what_is_lost(_FORMATS[suffix], stored_image)
     if lost is not None:
         raise InputError(f"{suffix} can't hold this image's {lost}, so {path} would lose some of it: use TIFF")
 
 
-def write_picture(path: Path, like: Picture, values: Array) -> list[str]:
+def write_image(path: Path, like: StoredImage, values: Array) -> list[str]:
     """Write new values for an image's pixels, stored as those were.
 
     Parameters
     ----------
     path : Path
         Its extension chooses the format, which must have passed `check_writable`.
-    like : Picture
+    like : StoredImage
     values : ndarray
         In the shape and the units of ``like.pixels``.
 
@@ -131,15 +131,15 @@ def write_picture(path: Path, like: Picture, values: Array) -> list[str]:
     list of str
         Names for what the input had and the output lacks.
     """
-    picture = _with_values(like, values)
+    stored_image = _with_values(like, values)
     if is_tiff_name(path):
-        lost = tiff_writing.write(path, picture)
+        lost = tiff_writing.write(path, stored_image)
         return list(dict.fromkeys(lost))
     image_format = _FORMATS[path.suffix.lower()]
-    white = _white_in(image_format, picture)
-    lost = image_format.write(path, _for_display(picture, white))
-    if white != picture.white:
-        lost.append(f"the units (white is {white}, and was {picture.white})")
+    white = _white_in(image_format, stored_image)
+    lost = image_format.write(path, _for_display(stored_image, white))
+    if white != stored_image.white:
+        lost.append(f"the units (white is {white}, and was {stored_image.white})")
     return list(dict.fromkeys(lost))
 
 
@@ -148,7 +148,7 @@ def _pillow_formats() -> list[str]:
     return [name for name in Image.ID if name not in _NOT_IMAGES]
 
 
-def _decode(path: Path) -> Picture:
+def _decode(path: Path) -> StoredImage:
     if tiff_reading.is_tiff(path):
         return tiff_reading.read(path)
     # Some formats have no signature, so the commonest are tried before those.
@@ -173,28 +173,28 @@ def _extreme_tones(colours: Array, white: int) -> Array:
     return tones
 
 
-def _what_is_lost(image_format: _Format, picture: Picture) -> str | None:
-    pixels = picture.pixels
+def _what_is_lost(image_format: _Format, stored_image: StoredImage) -> str | None:
+    pixels = stored_image.pixels
     n_channels = pixels.shape[-1]
-    white = picture.white or 1
+    white = stored_image.white or 1
     if pixels.ndim > 3:
         return "slices"
-    if n_channels not in (1, 3) and not (n_channels == 4 and picture.is_cmyk and image_format is _JPEG):
+    if n_channels not in (1, 3) and not (n_channels == 4 and stored_image.is_cmyk and image_format is _JPEG):
         return f"{n_channels} channels"
     if pixels.dtype.kind in "if" or (pixels.dtype == bool and not (image_format.holds_binary and n_channels == 1)):
         return f"pixels of type {pixels.dtype}"
     if white > image_format.whites[-1]:
-        return f"{picture.bits}-bit pixels"
-    if picture.alpha is not None and not image_format.holds_alpha:
+        return f"{stored_image.bits}-bit pixels"
+    if stored_image.alpha is not None and not image_format.holds_alpha:
         return "alpha"
-    if picture.alpha is not None and image_format is _GIF and not np.isin(picture.alpha, (0, white)).all():
+    if stored_image.alpha is not None and image_format is _GIF and not np.isin(stored_image.alpha, (0, white)).all():
         return "partial transparency"
     if max(pixels.shape[:2]) > image_format.max_side:
         return f"size, which is over {image_format.max_side:,} pixels a side"
     return None
 
 
-def _with_values(like: Picture, values: Array) -> Picture:
+def _with_values(like: StoredImage, values: Array) -> StoredImage:
     """Put values in the place of an image's pixels, rounded to their type. Pixels with no data stay as they are."""
     if like.two_tones is not None:
         pixels = like.two_tones.colours[(values[..., 0] > 0.5).astype(np.uint8)]
@@ -207,7 +207,7 @@ def _with_values(like: Picture, values: Array) -> Picture:
     return replace(stored, pixels=pixels)
 
 
-def _rounded(values: Array, like: Picture) -> Array:
+def _rounded(values: Array, like: StoredImage) -> Array:
     dtype = like.pixels.dtype
     if like.white is None:
         return values.astype(dtype)
@@ -217,7 +217,7 @@ def _rounded(values: Array, like: Picture) -> Array:
     return np.rint(values, dtype=exact_type).clip(lowest, highest).astype(dtype)
 
 
-def _avoiding_no_data_value(pixels: Array, like: Picture) -> Array:
+def _avoiding_no_data_value(pixels: Array, like: StoredImage) -> Array:
     """Move each pixel that has landed on the no-data value one step back toward where it was, or it would vanish."""
     if like.layout is None or like.layout.no_data_value is None or pixels.dtype == bool:
         return pixels
@@ -232,21 +232,21 @@ def _avoiding_no_data_value(pixels: Array, like: Picture) -> Array:
     return pixels
 
 
-def _white_in(image_format: _Format, picture: Picture) -> int:
+def _white_in(image_format: _Format, stored_image: StoredImage) -> int:
     """Return the image's own white if the format has it, and otherwise the next above that it has."""
-    white = picture.white or 1
-    is_plain_grey = picture.pixels.shape[-1] == 1 and picture.alpha is None
-    if is_plain_grey and (picture.pixels.dtype == bool or (image_format is _PNG and white in _PNG_GREY_WHITES)):
+    white = stored_image.white or 1
+    is_plain_grey = stored_image.pixels.shape[-1] == 1 and stored_image.alpha is None
+    if is_plain_grey and (stored_image.pixels.dtype == bool or (image_format is _PNG and white in _PNG_GREY_WHITES)):
         return white
     return next(candidate for candidate in image_format.whites if candidate >= white)
 
 
-def _for_display(picture: Picture, white: int) -> Picture:
+def _for_display(stored_image: StoredImage, white: int) -> StoredImage:
     """Rescale an image so that `white` is white, and divide out any alpha that its colours were multiplied by."""
-    if white == picture.white and not picture.is_premultiplied:
-        return picture
-    shares = np.atleast_3d(picture.samples) / np.float32(picture.white or 1)
-    if picture.is_premultiplied:
+    if white == stored_image.white and not stored_image.is_premultiplied:
+        return stored_image
+    shares = np.atleast_3d(stored_image.samples) / np.float32(stored_image.white or 1)
+    if stored_image.is_premultiplied:
         shares[..., :-1] /= shares[..., -1:].clip(1e-9)
     samples = np.rint(shares.clip(0, 1) * white).astype(np.min_scalar_type(white))
-    return Picture.from_samples(samples, picture.metadata, white, picture.is_cmyk)
+    return StoredImage.from_samples(samples, stored_image.metadata, white, stored_image.is_cmyk)

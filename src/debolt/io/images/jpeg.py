@@ -9,7 +9,7 @@ from PIL import Image
 
 from debolt.io.images import pillow
 from debolt.io.images.metadata import EXIF_PREFIX, Block, Metadata, dpi_of
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 
 _QUALITY = 97  # Its own errors are then about one grey level, which is below what denoising leaves.
 _MAX_SEGMENT = 65533
@@ -32,22 +32,22 @@ _LEFT_BEHIND = {
 }
 
 
-def read(image: Image.Image, path: Path) -> Picture:
+def read(image: Image.Image, path: Path) -> StoredImage:
     """Read the main image of a JPEG."""
-    picture = pillow.read(image, path)
+    stored_image = pillow.read(image, path)
     segments: list[tuple[str, bytes]] = getattr(image, "applist", [])
     comments = [data for marker, data in segments if marker == "COM"]
-    metadata = replace(picture.metadata, comment=b"\n".join(comments))
+    metadata = replace(stored_image.metadata, comment=b"\n".join(comments))
     if image.info.get("jfif_unit") not in (1, 2):  # Pillow then says 72 dpi, though the file may not.
         metadata = replace(metadata, dpi=dpi_of(metadata.exif))
     resources = [data.removeprefix(_PHOTOSHOP_PREFIX) for _, data in segments if data.startswith(_PHOTOSHOP_PREFIX)]
     metadata = metadata.with_photoshop_resources(b"".join(resources))
-    return replace(picture, metadata=_with_segments(metadata, segments))
+    return replace(stored_image, metadata=_with_segments(metadata, segments))
 
 
-def write(path: Path, picture: Picture) -> list[str]:
+def write(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a JPEG at high quality, and name the metadata that is lost."""
-    metadata = picture.metadata
+    metadata = stored_image.metadata
     held_fields = ["icc_profile", "dpi", "iptc", "photoshop", "comment"]
     density = (0, 0)
     if metadata.dpi is not None and max(metadata.dpi) <= _MAX_DENSITY:
@@ -65,7 +65,7 @@ def write(path: Path, picture: Picture) -> list[str]:
         segments += _segments(block.kind[0], b"", block.data)
     segments += _segments(_COMMENT, b"", metadata.comment)
 
-    pillow.to_image(picture).save(
+    pillow.to_image(stored_image).save(
         path, "JPEG", quality=_QUALITY, subsampling=0, dpi=density, icc_profile=metadata.icc_profile, extra=segments
     )
     return metadata.lost_in("JPEG", held_fields)

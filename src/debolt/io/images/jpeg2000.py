@@ -10,7 +10,7 @@ from PIL import Image
 from debolt.io.images import boxes, pillow
 from debolt.io.images.boxes import Box
 from debolt.io.images.metadata import Block, Metadata
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 
 _CODESTREAM_START = b"\xff\x4f\xff\x51"
 _FIRST_DEPTH = 42  # The position in a codestream of the first component's depth.
@@ -28,7 +28,7 @@ _EXIF_UUID = b"JpgTiffExif->JP2"
 _GEO_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 
 
-def read(image: Image.Image, path: Path) -> Picture:
+def read(image: Image.Image, path: Path) -> StoredImage:
     """Read a JP2 file or a bare codestream."""
     content = path.read_bytes()
     codestream = content
@@ -42,24 +42,24 @@ def read(image: Image.Image, path: Path) -> Picture:
     is_signed = bool(codestream[_FIRST_DEPTH] & _SIGNED)
     bits = (codestream[_FIRST_DEPTH] & ~_SIGNED) + 1
     if (bits == 8 and not is_signed) or image.mode in ("P", "PA"):
-        return Picture.from_samples(pillow.read_samples(image), metadata, is_cmyk=image.mode == "CMYK")
+        return StoredImage.from_samples(pillow.read_samples(image), metadata, is_cmyk=image.mode == "CMYK")
 
     import imagecodecs
 
     # Given the whole file, the decoder would convert the pixels out of their colour profile.
     samples = imagecodecs.jpeg2k_decode(codestream if metadata.icc_profile else content)
     max_value = None if is_signed else 2**bits - 1
-    return Picture.from_samples(samples, metadata, max_value, is_cmyk=image.mode == "CMYK")
+    return StoredImage.from_samples(samples, metadata, max_value, is_cmyk=image.mode == "CMYK")
 
 
-def write(path: Path, picture: Picture) -> list[str]:
+def write(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a lossless JP2 file, and name the metadata that is lost."""
     import imagecodecs
 
-    metadata = picture.metadata
-    colour_space = {1: "GRAY", 3: "SRGB"}[picture.pixels.shape[-1]]
+    metadata = stored_image.metadata
+    colour_space = {1: "GRAY", 3: "SRGB"}[stored_image.pixels.shape[-1]]
     encoded = imagecodecs.jpeg2k_encode(
-        picture.samples, codecformat="jp2", colorspace=colour_space, planar=False, bitspersample=picture.bits
+        stored_image.samples, codecformat="jp2", colorspace=colour_space, planar=False, bitspersample=stored_image.bits
     )
     parts = dict(boxes.unpack(bytes(encoded)))
     codestream = parts.pop(b"jp2c")

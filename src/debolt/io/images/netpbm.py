@@ -9,7 +9,7 @@ from PIL import Image
 
 from debolt.io.images import pillow
 from debolt.io.images.metadata import Metadata
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _HEADER = re.compile(rb"P[2356]%b\d+%b\d+%b(\d+)(?:#[^\r\n]*+)?\s" % (_GAP, _GAP, _GAP))
@@ -19,7 +19,7 @@ _PLAIN_KINDS = (b"P2", b"P3")
 _COLOUR_KINDS = (b"P3", b"P6")
 
 
-def read(image: Image.Image, path: Path) -> Picture:
+def read(image: Image.Image, path: Path) -> StoredImage:
     """Read a Netpbm file, whose header gives the value of white."""
     content = path.read_bytes()
     header = _HEADER.match(content)
@@ -37,24 +37,24 @@ def read(image: Image.Image, path: Path) -> Picture:
     if samples.max() > max_value:
         raise ValueError(f"it has the value {samples.max()}, and its header says that white is {max_value}")
     pixels = samples.astype(stored_type.newbyteorder("=")).reshape(image.height, image.width, n_channels)
-    return Picture(pixels, metadata=_comments(header), max_value=max_value)
+    return StoredImage(pixels, metadata=_comments(header), max_value=max_value)
 
 
-def write(path: Path, picture: Picture) -> list[str]:
+def write(path: Path, stored_image: StoredImage) -> list[str]:
     """Write the binary kind of Netpbm file that suits the pixels, and name the metadata that is lost."""
-    height, width, n_channels = picture.pixels.shape
-    lines = [b"# " + line for line in picture.metadata.comment.splitlines()]
+    height, width, n_channels = stored_image.pixels.shape
+    lines = [b"# " + line for line in stored_image.metadata.comment.splitlines()]
     lines.append(b"%d %d" % (width, height))
-    if picture.pixels.dtype == bool:
+    if stored_image.pixels.dtype == bool:
         kind = b"P4"
-        stored = np.packbits(~picture.samples, axis=1)  # A set bit is black.
+        stored = np.packbits(~stored_image.samples, axis=1)  # A set bit is black.
     else:
         kind = {1: b"P5", 3: b"P6"}[n_channels]
-        white = picture.white or 1
+        white = stored_image.white or 1
         lines.append(b"%d" % white)
-        stored = picture.samples.astype(_stored_type(white))
+        stored = stored_image.samples.astype(_stored_type(white))
     path.write_bytes(b"\n".join([kind, *lines, stored.tobytes()]))
-    return picture.metadata.lost_in("PPM", ["comment"])
+    return stored_image.metadata.lost_in("PPM", ["comment"])
 
 
 def _stored_type(max_value: int) -> np.dtype:

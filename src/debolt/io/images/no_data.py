@@ -6,7 +6,7 @@ image's border. A constant or a smooth fill would pass for an area with no noise
 
 import numpy as np
 
-from debolt.io.images.image_files import Picture
+from debolt.io.images.image_files import StoredImage
 from debolt.runtime.arrays import Array
 
 
@@ -27,13 +27,13 @@ def mirrored_into(pixels: Array, no_data: Array) -> Array:
     return pixels
 
 
-def restored(picture: Picture, values: Array, is_measurement: bool = False) -> Array:
+def restored(image: StoredImage, values: Array, is_measurement: bool = False) -> Array:
     """Return the results for an image with its no-data pixels as they were, or with NaN there for a measurement."""
-    if picture.no_data is None:
+    if image.no_data is None:
         return values
     if is_measurement:
-        return np.where(picture.no_data, np.nan, values)
-    return np.where(picture.no_data, picture.pixels, values)
+        return np.where(image.no_data, np.nan, values)
+    return np.where(image.no_data, image.pixels, values)
 
 
 def _mirror_line(line: Array, is_gap: Array) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from PIL.ExifTags import IFD, Base
 
 from debolt.io.images import tags
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 from debolt.io.images.tags import Directory
 from debolt.runtime.arrays import Array
 
@@ -29,16 +29,16 @@ _PAIRS = (
 _OTHER_AXIS: dict[int, int] = {**dict(_PAIRS), **{down: across for across, down in _PAIRS}}
 
 
-def upright(picture: Picture) -> Picture:
+def upright(image: StoredImage) -> StoredImage:
     """Apply the orientation that an image's metadata gives.
 
     A map or a microscope's image keeps its orientation tag instead, since its coordinates are of the stored grid.
     """
-    metadata = picture.metadata
-    layout = picture.layout
-    turn = _TURNS.get(_orientation(picture))
+    metadata = image.metadata
+    layout = image.layout
+    turn = _TURNS.get(_orientation(image))
     if turn is None or (layout is not None and layout.has_coordinates):
-        return picture
+        return image
     swaps_axes, row_step, column_step = turn
 
     def turned(array: Array) -> Array:
@@ -49,24 +49,24 @@ def upright(picture: Picture) -> Picture:
     def turned_tags(directory: Directory) -> Directory:
         return _turned_tags(directory, swaps_axes)
 
-    pixels = turned(picture.pixels)
+    pixels = turned(image.pixels)
     metadata = replace(metadata, exif=turned_tags(metadata.exif), xmp=_XMP_ORIENTATION.sub(rb"\g<1>1", metadata.xmp))
     if swaps_axes and metadata.dpi is not None:
         metadata = replace(metadata, dpi=metadata.dpi[::-1])
     if layout is not None:
         layout = layout.with_sizes(Y=pixels.shape[-3], X=pixels.shape[-2]).with_each_page(turned_tags)
-    if picture.alpha is not None:
-        picture = replace(picture, alpha=turned(picture.alpha))
-    if picture.no_data is not None:
-        picture = replace(picture, no_data=turned(picture.no_data))
-    return replace(picture, pixels=pixels, metadata=metadata, layout=layout)
+    if image.alpha is not None:
+        image = replace(image, alpha=turned(image.alpha))
+    if image.no_data is not None:
+        image = replace(image, no_data=turned(image.no_data))
+    return replace(image, pixels=pixels, metadata=metadata, layout=layout)
 
 
-def _orientation(picture: Picture) -> float:
-    in_exif = picture.metadata.exif.numbers(Base.Orientation)
+def _orientation(image: StoredImage) -> float:
+    in_exif = image.metadata.exif.numbers(Base.Orientation)
     if in_exif:
         return in_exif[0]
-    in_xmp = _XMP_ORIENTATION.search(picture.metadata.xmp)
+    in_xmp = _XMP_ORIENTATION.search(image.metadata.xmp)
     if in_xmp:
         return int(in_xmp[2])
     return 1

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from debolt.io.images.metadata import Metadata
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -17,14 +17,14 @@ _MAX_TGA_COMMENT = 255  # Its length is stored in one byte.
 _MAX_GIF_COLOURS = 256
 
 
-def read(image: Image.Image, path: Path) -> Picture:
+def read(image: Image.Image, path: Path) -> StoredImage:
     """Read an image as Pillow decodes it."""
     if image.format == "SGI":
         with path.open("rb") as file:
             bytes_per_sample = file.read(4)[3]
         if bytes_per_sample > 1:  # Pillow would keep only the high byte.
             raise InputError(f"{path} is a 16-bit SGI image, which can't be read in its own depth: convert it to TIFF")
-    return Picture.from_samples(read_samples(image), read_metadata(image), is_cmyk=image.mode == "CMYK")
+    return StoredImage.from_samples(read_samples(image), read_metadata(image), is_cmyk=image.mode == "CMYK")
 
 
 def read_samples(image: Image.Image) -> Array:
@@ -57,64 +57,64 @@ def read_metadata(image: Image.Image) -> Metadata:
     return metadata.with_exif_block(_as_bytes(info.get("exif"))).with_xmp(_as_bytes(info.get("xmp")))
 
 
-def to_image(picture: Picture) -> Image.Image:
+def to_image(stored_image: StoredImage) -> Image.Image:
     """Hand an image's pixels to Pillow."""
-    samples = picture.samples
-    if picture.is_cmyk:
+    samples = stored_image.samples
+    if stored_image.is_cmyk:
         return Image.frombytes("CMYK", (samples.shape[1], samples.shape[0]), samples.tobytes())
     return Image.fromarray(samples)
 
 
-def write_webp(path: Path, picture: Picture) -> list[str]:
+def write_webp(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a lossless WebP, and name the metadata that is lost."""
-    metadata = picture.metadata
+    metadata = stored_image.metadata
     held_fields = ["exif", "dpi", "xmp"]
     icc_profile = b""
-    if picture.pixels.shape[-1] == 3:  # WebP stores grey as colour, which a grey profile doesn't describe.
+    if stored_image.pixels.shape[-1] == 3:  # WebP stores grey as colour, which a grey profile doesn't describe.
         icc_profile = metadata.icc_profile
         held_fields.append("icc_profile")
     exif = metadata.exif_block(with_resolution=True)
-    to_image(picture).save(
+    to_image(stored_image).save(
         path, "WEBP", lossless=True, exact=True, icc_profile=icc_profile, exif=exif, xmp=metadata.xmp
     )
     return metadata.lost_in("WEBP", held_fields)
 
 
-def write_bmp(path: Path, picture: Picture) -> list[str]:
+def write_bmp(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a BMP, and name the metadata that is lost."""
-    to_image(picture).save(path, "BMP", dpi=picture.metadata.dpi or (0, 0))
-    return picture.metadata.lost_in("BMP", ["dpi"])
+    to_image(stored_image).save(path, "BMP", dpi=stored_image.metadata.dpi or (0, 0))
+    return stored_image.metadata.lost_in("BMP", ["dpi"])
 
 
-def write_tga(path: Path, picture: Picture) -> list[str]:
+def write_tga(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a TGA, and name the metadata that is lost."""
-    metadata = picture.metadata
+    metadata = stored_image.metadata
     if len(metadata.comment) > _MAX_TGA_COMMENT:
-        to_image(picture).save(path, "TGA")
+        to_image(stored_image).save(path, "TGA")
         return metadata.lost_in("TGA", [])
-    to_image(picture).save(path, "TGA", id_section=metadata.comment)
+    to_image(stored_image).save(path, "TGA", id_section=metadata.comment)
     return metadata.lost_in("TGA", ["comment"])
 
 
-def write_gif(path: Path, picture: Picture) -> list[str]:
+def write_gif(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a GIF, and name what is lost."""
-    lost = picture.metadata.lost_in("GIF", ["comment"])
-    pixels = picture.pixels
+    lost = stored_image.metadata.lost_in("GIF", ["comment"])
+    pixels = stored_image.pixels
     n_colours = _MAX_GIF_COLOURS
-    if picture.alpha is not None:
+    if stored_image.alpha is not None:
         n_colours -= 1  # The last index is the transparent one.
-        first_visible = np.unravel_index(picture.alpha.argmax(), pixels.shape[:2])
-        pixels = np.where(picture.alpha, pixels, pixels[first_visible])  # Hidden colours would use up the palette.
-    image = to_image(Picture(pixels))
+        first_visible = np.unravel_index(stored_image.alpha.argmax(), pixels.shape[:2])
+        pixels = np.where(stored_image.alpha, pixels, pixels[first_visible])  # Hidden colours would use up the palette.
+    image = to_image(StoredImage(pixels))
     if image.getcolors(n_colours) is None:
         lost.append(f"all but {n_colours} colours")
-    if picture.alpha is None:
-        image.save(path, "GIF", comment=picture.metadata.comment)
+    if stored_image.alpha is None:
+        image.save(path, "GIF", comment=stored_image.metadata.comment)
         return lost
     image = image.convert("RGB").quantize(n_colours)
     image.putpalette(bytes(image.getpalette() or ()).ljust(3 * _MAX_GIF_COLOURS, b"\0"))
-    image.paste(n_colours, mask=Image.fromarray(picture.alpha[..., 0] == 0))
-    image.save(path, "GIF", comment=picture.metadata.comment, transparency=n_colours)
+    image.paste(n_colours, mask=Image.fromarray(stored_image.alpha[..., 0] == 0))
+    image.save(path, "GIF", comment=stored_image.metadata.comment, transparency=n_colours)
     return lost
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from debolt.io.images import pillow
 from debolt.io.images.metadata import Block, Metadata
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _BIT_DEPTH = 8  # Positions in the IHDR chunk.
@@ -49,7 +49,7 @@ _CHUNK_NAMES = {
 }
 
 
-def read(image: Image.Image, path: Path) -> Picture:
+def read(image: Image.Image, path: Path) -> StoredImage:
     """Read a PNG in its own depth."""
     content = path.read_bytes()
     chunks = list(_chunks(content))
@@ -65,18 +65,18 @@ def read(image: Image.Image, path: Path) -> Picture:
     if bits in (2, 4) and header[_COLOUR_TYPE] == _GREY and samples.ndim == 2:
         max_value = 2**bits - 1
         samples = samples // (255 // max_value)
-    picture = Picture.from_samples(samples, _read_metadata(image), max_value)
-    return replace(picture, metadata=_with_chunks(picture, chunks))
+    stored_image = StoredImage.from_samples(samples, _read_metadata(image), max_value)
+    return replace(stored_image, metadata=_with_chunks(stored_image, chunks))
 
 
-def write(path: Path, picture: Picture) -> list[str]:
+def write(path: Path, stored_image: StoredImage) -> list[str]:
     """Write a PNG, and name the metadata that is lost."""
-    header, *pixel_chunks = _encode(picture)
+    header, *pixel_chunks = _encode(stored_image)
     with path.open("wb") as file:
         file.write(_SIGNATURE)
-        for kind, data in [header, *_metadata_chunks(picture.metadata), *pixel_chunks]:
+        for kind, data in [header, *_metadata_chunks(stored_image.metadata), *pixel_chunks]:
             file.write(struct.pack(">I4s", len(data), kind) + data + struct.pack(">I", zlib.crc32(kind + data)))
-    return picture.metadata.lost_in("PNG", ["exif", "icc_profile", "cicp", "dpi", "xmp", "comment"])
+    return stored_image.metadata.lost_in("PNG", ["exif", "icc_profile", "cicp", "dpi", "xmp", "comment"])
 
 
 def _chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -106,9 +106,9 @@ def _raw_profile(text: str) -> bytes:
     return bytes.fromhex("".join(re.findall("[0-9a-fA-F]{2}", digits)))
 
 
-def _with_chunks(picture: Picture, chunks: list[tuple[bytes, bytes]]) -> Metadata:
+def _with_chunks(stored_image: StoredImage, chunks: list[tuple[bytes, bytes]]) -> Metadata:
     """Add every chunk that isn't about the pixels' storage, and that the metadata doesn't have already."""
-    metadata = picture.metadata
+    metadata = stored_image.metadata
     blocks = []
     for kind, data in chunks:
         name = _CHUNK_NAMES.get(kind, f"the chunk {kind.decode('latin-1')}")
@@ -120,7 +120,7 @@ def _with_chunks(picture: Picture, chunks: list[tuple[bytes, bytes]]) -> Metadat
         elif kind == b"cICP":
             metadata = replace(metadata, cicp=(data[0], data[1]))
         elif kind == b"bKGD":
-            data = _background(data, dict(chunks), picture)
+            data = _background(data, dict(chunks), stored_image)
         if is_parsed or kind in _STORAGE_CHUNKS:
             continue
         if kind in _CHUNK_NAMES or kind[3:].islower():
@@ -130,30 +130,30 @@ def _with_chunks(picture: Picture, chunks: list[tuple[bytes, bytes]]) -> Metadat
     return replace(metadata, blocks=tuple(blocks))
 
 
-def _background(data: bytes, chunks: dict[bytes, bytes], picture: Picture) -> bytes:
+def _background(data: bytes, chunks: dict[bytes, bytes], stored_image: StoredImage) -> bytes:
     """Spell the background colour as the pixels now are, since a palette has become grey levels or colours."""
     header = chunks[b"IHDR"]
     if header[_COLOUR_TYPE] == _PALETTE:
         colour = np.frombuffer(chunks[b"PLTE"].ljust(768, b"\0"), np.uint8, 3, 3 * data[0]).astype(int)
     else:
-        colour = np.frombuffer(data, ">u2").astype(int) * (picture.white or 1) // (2 ** header[_BIT_DEPTH] - 1)
-    return np.resize(colour, picture.pixels.shape[-1]).astype(">u2").tobytes()
+        colour = np.frombuffer(data, ">u2").astype(int) * (stored_image.white or 1) // (2 ** header[_BIT_DEPTH] - 1)
+    return np.resize(colour, stored_image.pixels.shape[-1]).astype(">u2").tobytes()
 
 
-def _encode(picture: Picture) -> list[tuple[bytes, bytes]]:
+def _encode(stored_image: StoredImage) -> list[tuple[bytes, bytes]]:
     """Return the chunks that hold the pixels, of which the first is the header."""
-    if picture.bits == 16:
+    if stored_image.bits == 16:
         import imagecodecs
 
-        return list(_chunks(bytes(imagecodecs.png_encode(picture.samples))))
+        return list(_chunks(bytes(imagecodecs.png_encode(stored_image.samples))))
     buffer = io.BytesIO()
-    image = pillow.to_image(picture)
-    if picture.bits in (1, 8):
+    image = pillow.to_image(stored_image)
+    if stored_image.bits in (1, 8):
         image.save(buffer, "PNG")
         return list(_chunks(buffer.getvalue()))
     # Pillow packs 2 or 4 bits only as a palette's indices, which are stored just as grey levels are.
-    image.putpalette(bytes(3 * 2**picture.bits))
-    image.save(buffer, "PNG", bits=picture.bits)
+    image.putpalette(bytes(3 * 2**stored_image.bits))
+    image.save(buffer, "PNG", bits=stored_image.bits)
     (_, header), *others = _chunks(buffer.getvalue())
     header = header[:_COLOUR_TYPE] + bytes([_GREY]) + header[_COLOUR_TYPE + 1 :]
     return [(b"IHDR", header), *(chunk for chunk in others if chunk[0] != b"PLTE")]

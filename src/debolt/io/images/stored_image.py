@@ -15,7 +15,7 @@ MAX_PIXELS = 150_000_000  # Below the size at which Pillow refuses a file, so th
 
 
 @dataclass(frozen=True)
-class Picture:
+class StoredImage:
     """An image, or a stack of them, in its file's own units.
 
     Attributes
@@ -93,7 +93,7 @@ class TwoTones:
     """The colours that False and True stand for, in an array of shape (2, channels), and the image that had them."""
 
     colours: Array
-    stored: Picture
+    stored: StoredImage
 
 
 def check_size(path: Path, n_pixels: int) -> None:

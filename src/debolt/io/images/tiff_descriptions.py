@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from PIL.ExifTags import Base
 
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 from debolt.io.images.tags import ASCII, Directory, Tag
 from debolt.io.images.tiff_layout import Layout
 
@@ -30,7 +30,7 @@ def names_of_contents(directory: Directory) -> list[str]:
     return names
 
 
-def updated(directory: Directory, picture: Picture, layout: Layout, pages_per_series: int) -> Directory:
+def updated(directory: Directory, image: StoredImage, layout: Layout, pages_per_series: int) -> Directory:
     """Make the descriptions on the first page of a series true of the file that is being written."""
     descriptions = [tag for tag in directory.tags if tag.code == Base.ImageDescription]
     if layout.convention == "shaped" and not any(_is_shaped(tag.data) for tag in descriptions):
@@ -38,7 +38,7 @@ def updated(directory: Directory, picture: Picture, layout: Layout, pages_per_se
     rewritten = []
     for tag in descriptions:
         if _is_ome(tag.data):
-            tag = replace(tag, data=_standalone_ome(tag.data, picture, pages_per_series) + b"\0")
+            tag = replace(tag, data=_standalone_ome(tag.data, image, pages_per_series) + b"\0")
         elif _is_shaped(tag.data):
             tag = replace(tag, data=_shaped_description(tag.data, layout) + b"\0")
         rewritten.append(tag)
@@ -70,7 +70,7 @@ def _shaped_description(description: bytes, layout: Layout) -> bytes:
     return json.dumps(fields).encode()
 
 
-def _standalone_ome(description: bytes, picture: Picture, pages_per_series: int) -> bytes:
+def _standalone_ome(description: bytes, image: StoredImage, pages_per_series: int) -> bytes:
     """Point each image at pages of this file, which follow its DimensionOrder, and at no other file."""
     from lxml import etree
 
@@ -84,7 +84,7 @@ def _standalone_ome(description: bytes, picture: Picture, pages_per_series: int)
         first.clear(keep_tail=True)
         first.set("IFD", str(series * pages_per_series))
         first.set("PlaneCount", str(pages_per_series))
-        if picture.pixels.dtype == "float32":
+        if image.pixels.dtype == "float32":
             pixels.set("Type", "float")
             pixels.attrib.pop("SignificantBits", None)
     return b'<?xml version="1.0" encoding="UTF-8"?>' + etree.tostring(root.getroottree(), encoding="UTF-8")

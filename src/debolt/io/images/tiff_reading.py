@@ -13,7 +13,7 @@ from PIL.ExifTags import Base
 
 from debolt.io.images import tags, tiff_descriptions
 from debolt.io.images.metadata import RESOLUTION_TAGS, STORAGE_TAGS, Block, Metadata, dpi_of
-from debolt.io.images.stored_image import Picture, check_size
+from debolt.io.images.stored_image import StoredImage, check_size
 from debolt.io.images.tags import Directory, Tag
 from debolt.io.images.tiff_layout import GEO_TAGS, NO_DATA_TAG, Layout
 from debolt.runtime.arrays import Array
@@ -49,7 +49,7 @@ def is_tiff(path: Path) -> bool:
         return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def read(path: Path) -> Picture:
+def read(path: Path) -> StoredImage:
     """Read every full-size image of a TIFF, as one image or one stack."""
     import tifffile
 
@@ -65,11 +65,11 @@ def read(path: Path) -> Picture:
             lost.append("the levels of lower resolution")
         layout = _layout(file, all_series[0], page_tags, path)
         stored = np.stack([series.asarray().reshape(layout.shape) for series in all_series])
-        picture = _picture(layout.to_samples(stored), page, layout)
+        stored_image = _image(layout.to_samples(stored), page, layout)
         paths = {page_path for pages in locations for page_path, _ in pages}
         companions = tuple(sorted(paths - {Path(file.filehandle.path)}))
     metadata = _metadata(stored_tags[0][0], layout).leaving_behind(*lost)
-    return replace(picture, metadata=metadata, companions=companions)
+    return replace(stored_image, metadata=metadata, companions=companions)
 
 
 def inverted(pixels: Array, white: int | None) -> Array:
@@ -230,32 +230,32 @@ def _tag_name(code: int) -> str:
     return f"the tag {tifffile.TIFF.TAGS.get(code, str(code))}"
 
 
-def _picture(samples: Array, page: "TiffPage", layout: Layout) -> Picture:
+def _image(samples: Array, page: "TiffPage", layout: Layout) -> StoredImage:
     max_value = None
     if samples.dtype.kind == "u" and isinstance(page.bitspersample, int):  # tifffile widens unequal depths to 8 bits.
         max_value = 2**page.bitspersample - 1
-    picture = Picture(samples, max_value=max_value, is_cmyk=layout.photometric == "SEPARATED", layout=layout)
+    stored_image = StoredImage(samples, max_value=max_value, is_cmyk=layout.photometric == "SEPARATED", layout=layout)
     if layout.has_alpha:
-        picture = replace(picture, pixels=samples[..., :-1], alpha=samples[..., -1:])
-    picture = replace(picture, no_data=_no_data(picture.pixels, layout))
+        stored_image = replace(stored_image, pixels=samples[..., :-1], alpha=samples[..., -1:])
+    stored_image = replace(stored_image, no_data=_no_data(stored_image.pixels, layout))
     if layout.photometric == "MINISWHITE":
-        return replace(picture, pixels=inverted(picture.pixels, picture.white))
+        return replace(stored_image, pixels=inverted(stored_image.pixels, stored_image.white))
     if layout.photometric != "PALETTE":
-        return picture
+        return stored_image
     if layout.convention in ("imagej", "ome"):  # A microscope's palette only tints its measurements.
-        return replace(picture, layout=replace(layout, colormap=page.colormap))
-    return _with_palette_colours(picture, np.asarray(page.colormap), layout)
+        return replace(stored_image, layout=replace(layout, colormap=page.colormap))
+    return _with_palette_colours(stored_image, np.asarray(page.colormap), layout)
 
 
-def _with_palette_colours(picture: Picture, palette: Array, layout: Layout) -> Picture:
+def _with_palette_colours(stored_image: StoredImage, palette: Array, layout: Layout) -> StoredImage:
     """Replace indices by their colours, since the average of two indices means nothing."""
     if palette.max() > 255:  # Some programs write a palette of 8 bits, where 16 are meant.
         palette = palette >> 8
-    colours = palette.astype(np.uint8).T[picture.pixels[..., 0].astype(np.intp)]
-    alpha = picture.alpha
+    colours = palette.astype(np.uint8).T[stored_image.pixels[..., 0].astype(np.intp)]
+    alpha = stored_image.alpha
     n_samples = 3
     if alpha is not None:
-        alpha = np.rint(alpha * (255 / (picture.white or 1))).astype(np.uint8)
+        alpha = np.rint(alpha * (255 / (stored_image.white or 1))).astype(np.uint8)
         n_samples = 4
     sizes = [size for letter, size in zip(layout.axes, layout.shape, strict=True) if letter != "S"]
     stale_tags = (Base.MinSampleValue, Base.MaxSampleValue, NO_DATA_TAG)
@@ -268,9 +268,11 @@ def _with_palette_colours(picture: Picture, palette: Array, layout: Layout) -> P
         extrasamples=layout.extrasamples[: n_samples - 3],
     )
     layout = layout.with_each_page(lambda page: page.without(stale_tags))
-    if picture.no_data is not None and colours.ndim == 3:  # A mask takes the place of the index that meant no data.
-        layout = replace(layout, mask=~picture.no_data[..., 0])
-    return Picture(colours, alpha, layout=layout, no_data=_no_data(colours, layout))
+    if (
+        stored_image.no_data is not None and colours.ndim == 3
+    ):  # A mask takes the place of the index that meant no data.
+        layout = replace(layout, mask=~stored_image.no_data[..., 0])
+    return StoredImage(colours, alpha, layout=layout, no_data=_no_data(colours, layout))
 
 
 def _no_data(pixels: Array, layout: Layout) -> Array | None:

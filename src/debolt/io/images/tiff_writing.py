@@ -8,7 +8,7 @@ from PIL.ExifTags import Base
 
 from debolt.io.images import tags, tiff_descriptions
 from debolt.io.images.metadata import RESOLUTION_TAGS, Metadata
-from debolt.io.images.stored_image import Picture
+from debolt.io.images.stored_image import StoredImage
 from debolt.io.images.tags import Directory, Tag
 from debolt.io.images.tiff_layout import GEO_TAGS, NO_DATA_TAG, STRAIGHT_ALPHA, Layout
 from debolt.io.images.tiff_reading import inverted
@@ -22,20 +22,20 @@ _MASK_SUBFILE = 4
 _HELD_FIELDS = ("exif", "icc_profile", "dpi", "xmp", "iptc", "photoshop")
 
 
-def write(path: Path, picture: Picture) -> list[str]:
+def write(path: Path, image: StoredImage) -> list[str]:
     """Write an image or a stack, as its own TIFF stored it if it came from one. Name the metadata that is lost."""
-    metadata = picture.metadata
-    layout = picture.layout or _plain_layout(picture)
+    metadata = image.metadata
+    layout = image.layout or _plain_layout(image)
     if layout.photometric == "MINISWHITE":
-        picture = replace(picture, pixels=inverted(picture.pixels, picture.white))
-    stored = layout.to_stored(picture.samples)
+        image = replace(image, pixels=inverted(image.pixels, image.white))
+    stored = layout.to_stored(image.samples)
     # The input's byte order is kept, since opaque tags such as ImageJ's and the makers' notes depend on it.
-    pages_per_series = _write_pixels(path, stored, picture.bits, layout, metadata.exif.byteorder)
+    pages_per_series = _write_pixels(path, stored, image.bits, layout, metadata.exif.byteorder)
 
     additions = []
     for series_tags in layout.page_tags:
         pages = [*series_tags, *[Directory()] * pages_per_series][:pages_per_series]
-        pages[0] = tiff_descriptions.updated(pages[0], picture, layout, pages_per_series)
+        pages[0] = tiff_descriptions.updated(pages[0], image, layout, pages_per_series)
         additions += pages
     additions[0] = additions[0].with_tags(_profile_tags(metadata))
     with path.open("r+b") as file:
@@ -47,28 +47,28 @@ def write(path: Path, picture: Picture) -> list[str]:
     return metadata.lost_in("TIFF", held_fields)
 
 
-def as_floats(picture: Picture) -> Picture:
+def as_floats(image: StoredImage) -> StoredImage:
     """Return the same image in 32-bit floats, which only TIFF can hold."""
-    layout = picture.layout
+    layout = image.layout
     if layout is not None:
         layout = layout.with_each_page(lambda page: page.without((Base.MinSampleValue, Base.MaxSampleValue)))
         if layout.photometric in ("MINISWHITE", "PALETTE"):
             layout = replace(layout, photometric="MINISBLACK", colormap=None)
-    return replace(picture, pixels=picture.pixels.astype(np.float32), max_value=None, layout=layout)
+    return replace(image, pixels=image.pixels.astype(np.float32), max_value=None, layout=layout)
 
 
-def for_measurements(picture: Picture) -> Picture:
+def for_measurements(image: StoredImage) -> StoredImage:
     """Return an image of floats on the same grid, for a measurement of each pixel.
 
     It keeps the axes, the resolution and the place on the map. Pixels with no data are NaN.
     """
-    pixels = np.full(picture.pixels.shape, np.nan, np.float32)
-    if picture.layout is None:
-        return Picture(pixels, metadata=Metadata(dpi=picture.metadata.dpi))
-    layout = picture.layout.with_each_page(lambda page: page.only((*RESOLUTION_TAGS, *GEO_TAGS)))
-    if picture.no_data is not None:
+    pixels = np.full(image.pixels.shape, np.nan, np.float32)
+    if image.layout is None:
+        return StoredImage(pixels, metadata=Metadata(dpi=image.metadata.dpi))
+    layout = image.layout.with_each_page(lambda page: page.only((*RESOLUTION_TAGS, *GEO_TAGS)))
+    if image.no_data is not None:
         layout = layout.with_each_page(lambda page: page.with_tags([Tag(NO_DATA_TAG, tags.ASCII, b"nan\0")]))
-    n_channels = picture.pixels.shape[-1]
+    n_channels = image.pixels.shape[-1]
     if layout.has_alpha:
         layout = replace(layout.with_sizes(S=n_channels), extrasamples=layout.extrasamples[:-1])
     if n_channels == 1:
@@ -77,32 +77,32 @@ def for_measurements(picture: Picture) -> Picture:
         layout = replace(layout, photometric="MINISBLACK", extrasamples=())
     convention = layout.convention and "shaped"
     layout = replace(layout, convention=convention, is_compressed=False, colormap=None, mask=None)
-    return Picture(pixels, layout=layout, no_data=picture.no_data)
+    return StoredImage(pixels, layout=layout, no_data=image.no_data)
 
 
-def _plain_layout(picture: Picture) -> Layout:
+def _plain_layout(image: StoredImage) -> Layout:
     """Lay out an image that came from another format."""
     photometric = "MINISBLACK"
-    if picture.is_cmyk:
+    if image.is_cmyk:
         photometric = "SEPARATED"
-    elif picture.pixels.shape[-1] == 3:
+    elif image.pixels.shape[-1] == 3:
         photometric = "RGB"
-    shape = picture.samples.shape
-    layout = Layout("YXS"[: len(shape)], shape, photometric, page_tags=((_plain_tags(picture),),))
+    shape = image.samples.shape
+    layout = Layout("YXS"[: len(shape)], shape, photometric, page_tags=((_plain_tags(image),),))
     if len(shape) == 3:
         layout = replace(layout, planarconfig="contig")
-    if picture.alpha is not None:
+    if image.alpha is not None:
         layout = replace(layout, extrasamples=(STRAIGHT_ALPHA,))
     return layout
 
 
-def _plain_tags(picture: Picture) -> Directory:
-    metadata = picture.metadata
+def _plain_tags(image: StoredImage) -> Directory:
+    metadata = image.metadata
     directory = metadata.exif_with_resolution()
     if metadata.comment and directory.get(Base.ImageDescription) is None:
         directory = directory.with_tags([Tag(Base.ImageDescription, tags.ASCII, metadata.comment + b"\0")])
-    if picture.max_value is not None and picture.max_value != 2**picture.bits - 1:
-        max_values = np.full(picture.pixels.shape[-1], picture.max_value, f"{directory.byteorder}u2")
+    if image.max_value is not None and image.max_value != 2**image.bits - 1:
+        max_values = np.full(image.pixels.shape[-1], image.max_value, f"{directory.byteorder}u2")
         directory = directory.with_tags([Tag(Base.MaxSampleValue, tags.SHORT, max_values.tobytes())])
     return directory
 

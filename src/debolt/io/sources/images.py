@@ -10,14 +10,14 @@ import numpy as np
 from debolt.channels import Channel, Gaussian
 from debolt.core.schema import Kind
 from debolt.images.denoiser import suits_groups
-from debolt.images.levels import picture_noise_level
+from debolt.images.levels import image_noise_level
 from debolt.images.noise import for_pixels
-from debolt.images.patches import as_pictures, as_stacks
+from debolt.images.patches import as_images, as_stacks
 from debolt.io import missing_codes
 from debolt.io.files import numpy_files
 from debolt.io.files.names import split_name
 from debolt.io.images import image_files
-from debolt.io.images.image_files import Picture
+from debolt.io.images.image_files import StoredImage
 from debolt.io.images.no_data import mirrored_into
 from debolt.io.sources.noise import looked_up, reference_of
 from debolt.io.sources.source import Source
@@ -32,7 +32,7 @@ _WRONG_UNITS_FACTOR = 30
 _CHECKED_SIDE = 128  # A corner of this size gives a rough level at no cost.
 
 
-def read_pictures(source: Source, bilevel: bool) -> list[Array]:
+def read_images(source: Source, bilevel: bool) -> list[Array]:
     """Read the source's image, or each image in its folder, and return their pixels.
 
     With `bilevel`, each must have two tones. In a folder, a file that can't be used joins the source's failures.
@@ -41,7 +41,7 @@ def read_pictures(source: Source, bilevel: bool) -> list[Array]:
         _read_folder(source, bilevel)
     else:
         _read_file(source, source.path, bilevel)
-    source.values = [picture.pixels for picture in source.pictures.values()]
+    source.values = [stored_image.pixels for stored_image in source.images.values()]
     _leave_out_unsuited_depths(source)
     return source.values
 
@@ -58,21 +58,21 @@ def with_blanks(given: list[Array], blanks: Sequence[str], source: Source) -> li
         images = [missing_codes.blanked(image, codes) for image in images]
     for mask in masks:
         images = [_masked(image, mask, source) for image in images]
-    for index, (file, picture) in enumerate(source.pictures.items()):
-        if picture.no_data is None:
+    for index, (file, stored_image) in enumerate(source.images.items()):
+        if stored_image.no_data is None:
             continue
         is_imputed = np.isnan(images[index])
         if "nan" not in map(str.lower, codes):
-            is_imputed &= ~np.isnan(picture.pixels)
-        no_data = picture.no_data & ~is_imputed
-        source.pictures[file] = replace(picture, no_data=no_data)
+            is_imputed &= ~np.isnan(stored_image.pixels)
+        no_data = stored_image.no_data & ~is_imputed
+        source.images[file] = replace(stored_image, no_data=no_data)
         if no_data.any():
             progress.note(f"{file} marks {no_data.mean():.1%} of its values as no data. Those are left as they are.")
             images[index] = mirrored_into(images[index], no_data)
     return images
 
 
-def of_pictures(noise: Channel, source: Source) -> Channel:
+def of_images(noise: Channel, source: Source) -> Channel:
     """Give a noise the numbers of any file that it names.
 
     "auto" is left for the denoiser, which estimates more than a level.
@@ -82,24 +82,24 @@ def of_pictures(noise: Channel, source: Source) -> Channel:
         return type(noise)(_read_values(reference, source))  # type: ignore[call-arg]
     if reference != "auto":
         noise = looked_up(noise, source)
-    if source.pictures and noise.level:
+    if source.images and noise.level:
         one_of_each_depth: dict[int | None, Array] = {}
-        for picture, pixels in zip(source.pictures.values(), source.values, strict=True):
-            one_of_each_depth.setdefault(picture.white, pixels)
+        for stored_image, pixels in zip(source.images.values(), source.values, strict=True):
+            one_of_each_depth.setdefault(stored_image.white, pixels)
         for white, pixels in one_of_each_depth.items():
             _check_units(pixels, white, noise.level)
     return noise
 
 
 def _read_file(source: Source, file: Path, bilevel: bool) -> None:
-    picture = image_files.read_picture(file)
-    source.inputs += picture.companions
-    if picture.companions:
-        names = ", ".join(companion.name for companion in picture.companions)
+    stored_image = image_files.read_image(file)
+    source.inputs += stored_image.companions
+    if stored_image.companions:
+        names = ", ".join(companion.name for companion in stored_image.companions)
         progress.note(f"{file} is one image with {names}. Its output holds all their planes.")
     if bilevel:
-        picture = image_files.as_bilevel(picture, file)
-    source.pictures[file] = picture
+        stored_image = image_files.as_bilevel(stored_image, file)
+    source.images[file] = stored_image
 
 
 def _read_folder(source: Source, bilevel: bool) -> None:
@@ -114,14 +114,14 @@ def _read_folder(source: Source, bilevel: bool) -> None:
         except (InputError, OSError) as error:
             source.failures.append(str(error))
         else:
-            already_read.update(companion.resolve() for companion in source.pictures[file].companions)
-    if not source.pictures:
+            already_read.update(companion.resolve() for companion in source.images[file].companions)
+    if not source.images:
         raise InputError("; ".join([f"{source.path} has no image that can be read", *source.failures]))
 
 
 def _is_visible_image(file: Path) -> bool:
     # HEIC can't be read, but is tried, so that it is named as a failure and not passed over.
-    return not file.name.startswith(".") and (image_files.is_picture(file) or file.suffix.lower() == ".heic")
+    return not file.name.startswith(".") and (image_files.is_image(file) or file.suffix.lower() == ".heic")
 
 
 def _leave_out_unsuited_depths(source: Source) -> None:
@@ -129,12 +129,12 @@ def _leave_out_unsuited_depths(source: Source) -> None:
 
     Each image is denoised alone, in its own units, unless it is binary or one of many small ones that share a model.
     """
-    depths = {file: _depth(picture) for file, picture in source.pictures.items()}
+    depths = {file: _depth(stored_image) for file, stored_image in source.images.items()}
     if len(set(depths.values())) == 1:
         return
     stacks = [pixels.reshape(-1, *pixels.shape[-3:]) for pixels in source.values]
     if suits_groups(stacks, Gaussian("auto"), with_prior=False):
-        for file in [file for file, picture in source.pictures.items() if picture.pixels.dtype == bool]:
+        for file in [file for file, stored_image in source.images.items() if stored_image.pixels.dtype == bool]:
             source.leave_out(file, f"it is binary, so it needs a run of its own with {option('noise', 'flip:RATE')}")
         return
     commonest, _ = Counter(depths.values()).most_common(1)[0]
@@ -143,8 +143,8 @@ def _leave_out_unsuited_depths(source: Source) -> None:
             source.leave_out(file, "these small images share one model, and its bit depth isn't the others'")
 
 
-def _depth(picture: Picture) -> tuple[np.dtype, int | None]:
-    return picture.pixels.dtype, picture.white
+def _depth(stored_image: StoredImage) -> tuple[np.dtype, int | None]:
+    return stored_image.pixels.dtype, stored_image.white
 
 
 def _read_mask(reference: str, source: Source) -> Array:
@@ -168,20 +168,20 @@ def _read_values(reference: str, source: Source) -> Array:
     source.inputs.append(path)
     if path.suffix.lower() in numpy_files.SUFFIXES:
         return numpy_files.read_array(path, part)
-    if not image_files.is_picture(path):
+    if not image_files.is_image(path):
         raise InputError(f"values for an image's pixels come in an image, .npy or .npz, and not in {path}")
-    return image_files.read_picture(path).pixels
+    return image_files.read_image(path).pixels
 
 
 def _check_units(pixels: Array, white: int | None, level: float) -> None:
     """Point out a level that seems meant for another scale of pixels, since it would leave the image as it is."""
     if white is None:
         return
-    corner = as_pictures([pixels])[0][:_CHECKED_SIDE, :_CHECKED_SIDE]
+    corner = as_images([pixels])[0][:_CHECKED_SIDE, :_CHECKED_SIDE]
     if not corner.std() > _WRONG_UNITS_FACTOR * level:
         return
     try:
-        estimate = picture_noise_level([corner]).sigma
+        estimate = image_noise_level([corner]).sigma
     except InputError:
         return
     if estimate > _WRONG_UNITS_FACTOR * level:

@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.channels import ByColumn, Channel, Confusion
 from debolt.core.schema import Kind, Schema, positions
-from debolt.images.levels import picture_noise_level
+from debolt.images.levels import image_noise_level
 from debolt.io.files import numpy_files
 from debolt.io.files.counts import read_calibration
 from debolt.io.files.names import split_name
@@ -46,8 +46,8 @@ def looked_up(noise: Channel, source: Source, decimal: str | None = None, qubits
         return _in_the_table_s_words(noise, source) if isinstance(noise, Confusion) else noise
     if reference == "auto":
         return _estimated(law, source)
-    if source.picture_list:
-        raise InputError("these pictures take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
+    if source.image_list:
+        raise InputError("these images take one noise level, such as gaussian:25, gaussian:auto or flip:0.05")
     if pattern_of(noise):
         return from_columns(law, reference, source)
     if not reference.startswith("@"):
@@ -136,8 +136,8 @@ def _in_the_table_s_words(noise: Confusion, source: Source) -> Confusion:
 
 
 def _estimated(law: Any, source: Source) -> Channel:
-    if source.picture_list or source.picture_shaped:
-        source.level = picture_noise_level(source.picture_list or source.values)
+    if source.image_list or source.image_shaped:
+        source.level = image_noise_level(source.image_list or source.values)
     else:
         source.level = table_noise_level(source.values)
     progress.note(f"Estimated noise level: {source.level.sigma:.4g} ± {source.level.doubt:.2g}.")

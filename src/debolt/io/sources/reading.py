@@ -21,7 +21,7 @@ from debolt.io.rows import is_frame, read_rows
 from debolt.io.sources.assignments import EVERY, kinds_of, noises_of, places_in_array
 from debolt.io.sources.columns import Plan, Planner
 from debolt.io.sources.error_bars import with_every_error_bar
-from debolt.io.sources.images import of_pictures, read_pictures, with_blanks
+from debolt.io.sources.images import of_images, read_images, with_blanks
 from debolt.io.sources.noise import bits_of, looked_up
 from debolt.io.sources.source import Source
 from debolt.io.tables import astronomy, fasta, formats
@@ -40,7 +40,7 @@ class Instructions:
 
     by: a table's columns that go with a question, such as its groups.
     informed: whether a table's columns with no noise are modelled too.
-    remembered: a model's own noise, in place of `noise`. patches: whether large pictures are to be denoised by those.
+    remembered: a model's own noise, in place of `noise`. patches: whether large images are to be denoised by those.
     """
 
     noise: Any = None
@@ -59,7 +59,7 @@ class Instructions:
 
 
 def read_source(X: Any, told: Instructions, model: Schema | None = None) -> Source:
-    """X: a file's name, a data frame, an array, a dictionary of counts or a list of pictures."""
+    """X: a file's name, a data frame, an array, a dictionary of counts or a list of images."""
     noises, source = noises_of(told.noise), Source()
     of_bits = (
         all(Kind.BINARY in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BINARY})
@@ -140,8 +140,8 @@ def _opened(source: Source, reading: Reading, of_bits: bool) -> Any:
         return fasta.FastaTable(path, reading)
     if suffix == ".json":
         return read_counts(path, source.part)
-    if path.is_dir() or (suffix not in numpy_files.SUFFIXES and image_files.is_picture(path)):
-        return read_pictures(source, of_bits)
+    if path.is_dir() or (suffix not in numpy_files.SUFFIXES and image_files.is_image(path)):
+        return read_images(source, of_bits)
     if suffix not in numpy_files.SUFFIXES:
         known = ", ".join((*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, ".json", *image_files.SUFFIXES))
         raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")
@@ -267,8 +267,8 @@ def _read_unnamed(source: Source, noises: list[Any], told: Instructions) -> None
     kinds, source.noise = kinds_of(told.kind), told.remembered
     if len(noises) == 1 and noises[0][0] in (None, EVERY):
         source.noise, noises = _noise_for(source, noises[0][1], told, True), []
-    if (noises or kinds) and (source.picture_list or source.counts):
-        raise InputError("pictures and counts take one noise for all their values, and no kinds")
+    if (noises or kinds) and (source.image_list or source.counts):
+        raise InputError("images and counts take one noise for all their values, and no kinds")
     if not (noises or kinds):
         return
     flat, channels = source.values.reshape(len(source.values), -1), dict[Any, Channel]()
@@ -300,7 +300,7 @@ def _described(source: Source) -> str:
 def _noise_for(source: Source, given: Channel, told: Instructions, follows_frame: bool) -> Channel:
     """For all of a source's columns, with plain numbers."""
     if told.patches and source.needs_patches(given):
-        return of_pictures(given, source)
+        return of_images(given, source)
     noise, frame = looked_up(given, source, told.decimal, told.qubits), getattr(source.table, "frame", None)
     labelled = any(hasattr(to_pandas(own), "iloc") for own in vars(noise).values())
     if frame is not None and follows_frame and noise is given and not labelled:

@@ -24,12 +24,12 @@ def like_input(source: Source, values: Any, bits: dict[int, Any], denoised: bool
         if source.array_type is None:
             return like_frame(source.original, frame)
         return frame.to_numpy(object if source.array_type.kind == "O" else str)
-    if source.pictures:
+    if source.images:
         images = []
-        for picture, result in zip(source.pictures.values(), values, strict=True):
-            images.append(no_data.restored(picture, result.reshape(picture.pixels.shape), not denoised))
+        for image, result in zip(source.images.values(), values, strict=True):
+            images.append(no_data.restored(image, result.reshape(image.pixels.shape), not denoised))
         return images
-    if source.picture_list:
+    if source.image_list:
         return list(values)
     if source.table is None and not source.inputs and denoised and source.values.dtype == np.float32:
         return np.asarray(values, np.float32)

@@ -54,7 +54,7 @@ class Entry:
 
     name: str
     measures: dict[str, tuple[float, float]]
-    pictures: Array
+    images: Array
     log_likelihood: tuple[float, float] | None = None
     converged: bool = True
 

@@ -158,7 +158,7 @@ def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitenin
     if full and columns > MOST_FULL_COLUMNS:
         raise InputError(
             f"a full covariance is limited to {MOST_FULL_COLUMNS:,} columns, and the data has {columns:,}. "
-            "Use a diagonal one, or patches if the rows are pictures."
+            "Use a diagonal one, or patches if the rows are images."
         )
     found = gaussian_start(reals, full, stream["gaussian"])
     if (whitening := found.whitening).axes is None:

@@ -14,13 +14,13 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
-from test_pictures import error, noisy, scene
+from test_images import error, noisy, scene
 
 from debolt import Denoiser
-from debolt.io.images.image_files import as_bilevel, check_writable, read_picture, write_picture
+from debolt.io.images.image_files import as_bilevel, check_writable, read_image, write_image
 from debolt.io.images.no_data import mirrored_into
 from debolt.io.images.tiff_writing import for_measurements
-from debolt.io.sources.images import read_pictures
+from debolt.io.sources.images import read_images
 from debolt.io.sources.source import Source
 from debolt.runtime.errors import InputError
 
@@ -142,9 +142,9 @@ def folder(tmp_path_factory):
 
 def copy(source, target):
     """Write a file's own pixels to another file, and return what the writer says is lost."""
-    picture = read_picture(Path(source))
-    check_writable(Path(target), picture)
-    return ", ".join(write_picture(Path(target), picture, picture.pixels.astype(float)))
+    stored_image = read_image(Path(source))
+    check_writable(Path(target), stored_image)
+    return ", ".join(write_image(Path(target), stored_image, stored_image.pixels.astype(float)))
 
 
 def encode(path, samples, bits):
@@ -212,7 +212,7 @@ def test_samples_keep_their_depth_and_units_in_any_pair_of_formats(folder, image
     source = folder / f"in.{suffix}"
     encode(source, samples, bits)
     n_colours = 3 if samples.shape[2] > 2 else 1
-    np.testing.assert_array_equal(read_picture(source).pixels, samples[..., :n_colours])
+    np.testing.assert_array_equal(read_image(source).pixels, samples[..., :n_colours])
     for out_suffix in WRITTEN:
         target = folder / f"out.{out_suffix}"
         try:
@@ -313,7 +313,7 @@ def test_a_makers_note_stays_where_its_offsets_expect_it(folder):
     assert (folder / "out.tif").read_bytes().index(b"a note") == offset - len(b"Exif\0\0")
     with Image.open(folder / "out.tif") as image:
         assert image.getexif().get_ifd(34665)[37500] == b"a note with offsets"
-        np.testing.assert_array_equal(image, read_picture(folder / "camera.jpg").pixels)
+        np.testing.assert_array_equal(image, read_image(folder / "camera.jpg").pixels)
 
 
 def test_a_makers_note_that_cannot_stay_is_named(folder):
@@ -437,9 +437,9 @@ def test_every_page_of_a_tiff_keeps_its_tags(folder, pages, dtype, byteorder, bi
 )
 def test_a_map_of_measurements_has_a_value_for_each_sample_but_alpha(folder, shape, options, page_shape):
     tifffile.imwrite(folder / "samples.tif", np.zeros(shape, np.uint8), **options)
-    like = for_measurements(read_picture(folder / "samples.tif"))
+    like = for_measurements(read_image(folder / "samples.tif"))
     values = np.random.default_rng(0).random(like.pixels.shape, np.float32)
-    write_picture(folder / "out.tif", like, values)
+    write_image(folder / "out.tif", like, values)
     np.testing.assert_array_equal(tifffile.imread(folder / "out.tif", key=0), values.reshape(page_shape), strict=True)
 
 
@@ -476,7 +476,7 @@ def test_an_ome_output_stands_alone(tmp_path, name):
     copy(tmp_path / name, tmp_path / "out.ome.tif")
     (tmp_path / "c1.ome.tif").rename(tmp_path / "elsewhere")
     with pytest.raises(InputError, match="planes that can't be found"):
-        read_picture(tmp_path / "c0.ome.tif")
+        read_image(tmp_path / "c0.ome.tif")
     (tmp_path / "c0.ome.tif").unlink()
     with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
         assert (file.series[0].kind, file.series[0].axes, file.series[0].name) == ("ome", "CYX", "Cells")
@@ -535,8 +535,8 @@ def test_no_data_pixels_are_imputed_only_on_request(debolt):
 
 def test_a_pixel_with_data_never_gets_the_no_data_value(folder):
     tifffile.imwrite(folder / "map.tif", np.array([[0, 3], [-2, 5]], np.int16), extratags=[(42113, "s", 0, "0")])
-    picture = read_picture(folder / "map.tif")
-    write_picture(folder / "out.tif", picture, np.array([[7, 0.2], [0.2, 4]])[..., None])
+    stored_image = read_image(folder / "map.tif")
+    write_image(folder / "out.tif", stored_image, np.array([[7, 0.2], [0.2, 4]])[..., None])
     assert tifffile.imread(folder / "out.tif").tolist() == [[0, 1], [-1, 4]]
 
 
@@ -545,8 +545,8 @@ def test_a_mask_page_marks_no_data_and_is_kept(folder):
     with tifffile.TiffWriter(folder / "masked.tif") as writer:
         writer.write(np.where(inside, GREY // 200 * 9 + 1, GREY).astype(np.uint8), extratags=GEO_TAGS, metadata=None)
         writer.write(inside, subfiletype=4, metadata=None)
-    picture = as_bilevel(read_picture(folder / "masked.tif"), folder / "masked.tif")
-    write_picture(folder / "out.tif", picture, np.ones(picture.pixels.shape))
+    stored_image = as_bilevel(read_image(folder / "masked.tif"), folder / "masked.tif")
+    write_image(folder / "out.tif", stored_image, np.ones(stored_image.pixels.shape))
     np.testing.assert_array_equal(tifffile.imread(folder / "out.tif", key=0), np.where(inside, 10, GREY))
     np.testing.assert_array_equal(tifffile.imread(folder / "out.tif", key=1), inside)
     assert copy(folder / "masked.tif", folder / "out.png") == "the georeferencing, the mask"
@@ -570,7 +570,7 @@ def test_a_folder_mixes_depths_unless_its_images_share_a_model(tmp_path, n_usual
         Image.fromarray(GREY).save(tmp_path / f"{number}.png")
     Image.fromarray(odd_one).save(tmp_path / "odd.png")
     source = Source(tmp_path)
-    assert len(read_pictures(source, bilevel=False)) == n_usual + (not failure)
+    assert len(read_images(source, bilevel=False)) == n_usual + (not failure)
     assert failure in "".join(source.failures)
 
 

@@ -1,4 +1,4 @@
-"""Pictures and catalogues, learnt from the noisy data alone. Needs scikit-image, bm3d and pygmmis."""
+"""Images and catalogues, learnt from the noisy data alone. Needs scikit-image, bm3d and pygmmis."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,7 +9,7 @@ from skimage import data
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
 from debolt.core.schema import Kind
-from debolt.images.levels import picture_noise_level
+from debolt.images.levels import image_noise_level
 
 
 def error_figures(estimate, guess, clean):
@@ -27,12 +27,12 @@ def denoised(noisy, noise=None):
     return guess, seconds(), model.remaining_error_ and model.remaining_error_.value
 
 
-def beside_bm3d(label, pictures, sigma):
+def beside_bm3d(label, images, sigma):
     import bm3d
 
     rows, generator = [], np.random.default_rng(0)
-    denoised(pictures[0][:64, :64], Gaussian(sigma))  # so that nothing is compiled while it is timed
-    for clean in pictures:
+    denoised(images[0][:64, :64], Gaussian(sigma))  # so that nothing is compiled while it is timed
+    for clean in images:
         noisy = clean + generator.normal(0, sigma, clean.shape)
         guess, ours, claimed = denoised(noisy, Gaussian(sigma))
         with timed() as seconds:
@@ -79,14 +79,14 @@ def made_up_noise(folder):
         show(f"{name}, clean", dB=psnr(denoised(getattr(data, name)())[0], getattr(data, name)()))
 
 
-def small_pictures(folder):
+def small_images(folder):
     for name, sigma in (("lfw", 25), ("mnist", 50)):
         (train, test), noise = splits(folder, name), Gaussian(sigma)
         noisy = noise.corrupt(test, 2)
         with timed() as seconds:
             model = PatchDenoiser(noise, random_state=0).fit(noise.corrupt(train, 1))
             guess = model.denoise(noisy)
-        auto = picture_noise_level(noisy).sigma / sigma
+        auto = image_noise_level(noisy).sigma / sigma
         show(
             name,
             dB=psnr(guess, test),
@@ -168,4 +168,4 @@ def catalogue(folder):
 
 
 if __name__ == "__main__":
-    main([set12, colour, real_noise, made_up_noise, small_pictures, large, page, catalogue], __doc__)
+    main([set12, colour, real_noise, made_up_noise, small_images, large, page, catalogue], __doc__)

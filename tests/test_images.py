@@ -1,4 +1,4 @@
-"""Patches, and picture files."""
+"""Patches, and image files."""
 
 import imagecodecs
 import numpy as np
@@ -10,8 +10,8 @@ from scipy import integrate, ndimage, stats
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, PatchDenoiser
 from debolt.images import overlaps
 from debolt.images.clipping import Clipping
-from debolt.images.levels import picture_noise_level
-from debolt.io.images.image_files import read_picture
+from debolt.images.levels import image_noise_level
+from debolt.io.images.image_files import read_image
 
 
 def scene(height=60, width=72, dark=60, light=190):
@@ -19,8 +19,8 @@ def scene(height=60, width=72, dark=60, light=190):
     return np.where((down // 15 + across // 24) % 2, light, dark).astype(float)
 
 
-def noisy(picture, sigma=20):
-    return picture + np.random.default_rng(0).normal(0, sigma, picture.shape)
+def noisy(stored_image, sigma=20):
+    return stored_image + np.random.default_rng(0).normal(0, sigma, stored_image.shape)
 
 
 def error(first, second):
@@ -35,15 +35,15 @@ def test_patches_denoise_and_say_how_well():
 
 
 def test_tiles_leave_no_seams(monkeypatch):
-    pictures = np.stack([noisy(scene(60, 64)), noisy(scene(60, 64))[::-1]])
-    model = PatchDenoiser(Gaussian(20), 5, random_state=0).fit(pictures)
-    whole = model.denoise(pictures)
+    images = np.stack([noisy(scene(60, 64)), noisy(scene(60, 64))[::-1]])
+    model = PatchDenoiser(Gaussian(20), 5, random_state=0).fit(images)
+    whole = model.denoise(images)
     monkeypatch.setattr(overlaps, "_CELLS_A_TILE", 3000)
-    np.testing.assert_allclose(model.denoise(pictures), whole, atol=0.02)
+    np.testing.assert_allclose(model.denoise(images), whole, atol=0.02)
 
 
 @pytest.mark.parametrize("prior", [None, BoltzmannMachine((10,), n_steps=400)])
-def test_bilevel_pictures(prior):
+def test_bilevel_images(prior):
     clean, model = (scene() > 100).astype(np.uint8), PatchDenoiser(Flip(0.1), 4, prior, random_state=0)
     wrong = (model.fit_denoise([Flip(0.1).corrupt(clean, 0)])[0] != clean).mean()
     assert wrong < 0.025
@@ -62,7 +62,7 @@ def test_clipped_moments_match_quadrature():
 def test_paper_stays_white_and_night_black(debolt):
     clean = scene(120, 144, dark=0, light=255)
     Image.fromarray(noisy(clean, 25).round().clip(0, 255).astype(np.uint8)).save("in.png")
-    assert picture_noise_level([np.asarray(Image.open("in.png"))]).sigma == pytest.approx(25, rel=0.1)
+    assert image_noise_level([np.asarray(Image.open("in.png"))]).sigma == pytest.approx(25, rel=0.1)
     debolt("denoise", "in.png", "-o", "out.png", "--noise", "gaussian:auto")
     out = np.asarray(Image.open("out.png"))
     assert out[clean == 255].mean() > 252
@@ -92,12 +92,12 @@ def test_depth_and_alpha_are_kept(debolt, name, dtype, channels):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_pictures_are_read_upright(tmp_path, orientation):
+def test_images_are_read_upright(tmp_path, orientation):
     exif = Image.Exif()
     exif[274] = orientation
     Image.fromarray(np.arange(200, dtype=np.uint8).reshape(10, 20)).save(tmp_path / "a.jpg", exif=exif)
     np.testing.assert_array_equal(
-        read_picture(tmp_path / "a.jpg").pixels[:, :, 0], ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))
+        read_image(tmp_path / "a.jpg").pixels[:, :, 0], ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))
     )
 
 
@@ -111,7 +111,7 @@ def test_palettes_give_colours_and_two_tones_come_back(debolt):
     assert (np.asarray(Image.open("out.png")) != wanted).mean() < 0.01
 
 
-def test_a_flat_picture_works(debolt):
+def test_a_flat_image_works(debolt):
     Image.new("L", (40, 40), 77).save("flat.png")
     for noise in ("gaussian:10", "gaussian:auto"):
         debolt("denoise", "flat.png", "-o", "out.png", "--noise", noise)
@@ -128,7 +128,7 @@ def test_one_bad_file_costs_no_other_its_result(debolt):
     result = debolt.run("denoise", "in", "-o", "out", "--noise", "gaussian:10")
     assert result.exit_code == 1
     assert "cut.png is damaged" in result.stderr
-    assert "tiny.png: a picture of 3×3 is smaller" in result.stderr
+    assert "tiny.png: an image of 3×3 is smaller" in result.stderr
     assert error(Image.open("out/grey.png"), scene()) < 4
     assert error(Image.open("out/colour.tif"), scene(45, 50)[:, :, None]) < 4
     debolt.refuses("denoise", "in", "-o", "in", "--noise", "gaussian:10", saying="inputs")
@@ -166,10 +166,10 @@ def test_a_saved_patch_model_takes_other_sizes(debolt):
 
 
 @pytest.mark.parametrize("fault", [None, "too strong", "correlated", "salt", "shot noise", "shared by the colours"])
-def test_pictures_that_contradict_their_noise_get_no_claim(fault):
+def test_images_that_contradict_their_noise_get_no_claim(fault):
     generator, clean = np.random.default_rng(0), scene(90, 96)
     white = generator.normal(0, 10, clean.shape)
-    picture = {
+    stored_image = {
         None: clean + white,
         "too strong": clean + white / 2,
         "correlated": clean + 3.5 * ndimage.gaussian_filter(white, 1),
@@ -178,11 +178,11 @@ def test_pictures_that_contradict_their_noise_get_no_claim(fault):
         "shared by the colours": np.dstack([share * clean + white for share in (1, 0.8, 0.6)]),
     }[fault]
     model = Denoiser(Gaussian(10), patch=4, random_state=0)
-    model.fit_denoise([picture])
+    model.fit_denoise([stored_image])
     assert (model.noise_fits_, model.remaining_error_ is not None) == (fault is None, fault is None)
 
 
-def test_a_model_of_other_pictures_does_not_spoil_one():
+def test_a_model_of_other_images_does_not_spoil_one():
     model = Denoiser(Gaussian(10), patch=4, random_state=0).fit([noisy(np.dstack([scene()] * 3), 10)])
     blue = np.full((60, 60, 3), [40.0, 60, 180])
     assert error(model.denoise([noisy(blue, 10)])[0], blue) <= error(noisy(blue, 10), blue)
