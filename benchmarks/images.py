@@ -8,7 +8,7 @@ from skimage import data
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
 from debolt import Denoiser, Flip, Gaussian, Mixture, PatchDenoiser
-from debolt.core.schema import Kind
+from debolt.core.kinds import Kind
 from debolt.images.levels import image_noise_level
 
 

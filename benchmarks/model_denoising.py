@@ -25,7 +25,7 @@ def known_source(sizes, gaussian):
 
 def divergence(source, model):
     """KL from the source, over every string or by quadrature."""
-    if source.prior_.states.all():
+    if source.prior_.kinds.is_discrete.all():
         points, cell = np.arange(2**6)[:, None] >> np.arange(6) & 1, 1.0
     else:
         axis = np.linspace(-8, 8, 201)
@@ -37,7 +37,7 @@ def divergence(source, model):
 def theorem_3(folder):
     for name, sizes in {"RBM": (6, 3), "BDBM": (6, 3, 2), "GBRBM": (2, 3), "GBDBM": (2, 3, 2)}.items():
         source = known_source(sizes, gaussian=name.startswith("G"))
-        noise = Flip(0.1) if source.prior_.states.all() else Gaussian(0.7)
+        noise = Flip(0.1) if source.prior_.kinds.is_discrete.all() else Gaussian(0.7)
         noisy = BoltzmannMachine((8, *sizes[2:]), random_state=0).fit(noise.corrupt(source.sample(100_000, 1), 2))
         after = {
             f"from_{count}": divergence(source, denoise_model(noisy, noise, n_samples=count))

@@ -38,7 +38,7 @@ def learner_on(device, data, fitted, seed=0, **settings):
 
 def assert_gradients_agree(prior, channel, rows):
     """The compiled one is itself held to finite differences."""
-    data, everything = Observations(np.tile(rows, (REPEATS, 1)), channel, prior.states), np.arange(REPEATS * len(rows))
+    data, everything = Observations(np.tile(rows, (REPEATS, 1)), channel, prior.kinds), np.arange(REPEATS * len(rows))
     host, device = (
         learner_on(device, data, prior, row_sweeps=20).gradient(data.tilt(), everything, Stream(1))[0]
         for device in (None, TORCH_DEVICE)
@@ -108,7 +108,7 @@ def test_the_default_dtype_changes_nothing(default):
     biases = [np.zeros(6), np.zeros(20), np.zeros(3)]
     model = BoltzmannMachine.from_parameters(weights, biases, sigma=1.0, states=[2, 3, 0, 0], device=TORCH_DEVICE)
     rows = np.array([[1, 2, 0.3, np.nan], [np.nan, 0, -1, 0.5]])
-    data = Observations.checked(rows, None, model.prior_.states)
+    data = Observations.checked(rows, None, model.prior_.kinds)
 
     def results():
         pytorch._float_on.cache_clear()

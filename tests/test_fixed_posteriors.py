@@ -74,8 +74,8 @@ def with_full_covariance(model):
 
 def under_code(code, hidden):
     """A machine of the code's inner columns, as a model of its outer ones."""
-    model = random_machine(tuple(code.outer_states), (1,))
-    model.prior_ = Recoded(random_machine(tuple(code.inner_states), hidden).prior_, code)
+    model = random_machine(tuple(code.outer_kinds.n_categories), (1,))
+    model.prior_ = Recoded(random_machine(tuple(code.inner_kinds.n_categories), hidden).prior_, code)
     return model
 
 

@@ -134,7 +134,7 @@ def test_kinds_are_found_from_the_values():
 def test_sites_share_their_alphabet_and_grey_levels_are_ordered():
     generator = np.random.default_rng(0)
     sites = np.column_stack([generator.choice(21, 1000, p=generator.dirichlet([0.4] * 21)) for _ in range(12)])
-    assert training_rows(sites, None, "found")[1].states.tolist() == [21] * 12
+    assert training_rows(sites, None, "found")[1].kinds.n_categories.tolist() == [21] * 12
     grey = generator.binomial(16, generator.beta(0.3, 0.5, (1000, 12)))
     assert training_rows(grey, None, "found")[1].describe() == "12 of ordered"
 

@@ -133,7 +133,7 @@ def test_a_model_that_no_beta_helps_is_kept():
         ({"beta": 0}, "positive"),
         ({"distortion_level": -1}, "positive"),
         ({"distortion_level": 7}, "above 0 and below"),
-        ({"noise": Gaussian(1)}, "doesn't suit a model of bits"),
+        ({"noise": Gaussian(1)}, "doesn't suit a model of binary columns"),
         ({"data": np.zeros((9, 3))}, "wrong number of columns"),
     ],
 )

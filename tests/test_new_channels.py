@@ -7,7 +7,7 @@ from scipy.stats import norm
 from conftest import clustered_bits, clustered_points
 from debolt import BoltzmannMachine, Gaussian, Mixture, ProbabilityTable
 from debolt.channels import Channel
-from debolt.core.schema import Kind
+from debolt.core.kinds import Kind
 from debolt.core.tilt import BinaryTilt, ContinuousTilt, Tilt
 
 
@@ -16,10 +16,10 @@ class Gain(Channel):
 
     kinds = (Kind.CONTINUOUS,)
 
-    def check(self, observed, states):
+    def check(self, observed, kinds):
         pass
 
-    def tilt(self, observed, states):
+    def tilt(self, observed, kinds):
         constant = np.full(len(observed), -observed.shape[1] * np.log(3))
         return Tilt.of(ContinuousTilt.of(observed / 3, 1.0), constant)
 
@@ -32,10 +32,10 @@ class Analogue(Channel):
 
     kinds = (Kind.BINARY,)
 
-    def check(self, observed, states):
+    def check(self, observed, kinds):
         pass
 
-    def tilt(self, observed, states):
+    def tilt(self, observed, kinds):
         off, on = norm.logpdf(observed, 0, 0.5), norm.logpdf(observed, 1, 0.5)
         nowhere = np.zeros(observed.shape, bool)
         return Tilt.of(BinaryTilt(on - off, nowhere, nowhere), np.maximum(off, on).sum(axis=1))

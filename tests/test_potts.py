@@ -130,7 +130,7 @@ def test_gradient_matches_finite_differences(listed, degree):
 
 
 def ordered(prior, degree):
-    units = DiscreteUnits.of(prior.states, np.full(np.sum(prior.states > 2), degree))
+    units = DiscreteUnits.of(prior.kinds, np.full(np.sum(prior.kinds.is_categorical), degree))
     first = prior.weights[0][: units.rows + len(prior.real_weights)]
     return replace(prior, discrete=units, weights=(first, *prior.weights[1:]))
 

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
+from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.io.column_kinds import Tally, of_exact
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
@@ -36,8 +37,8 @@ def table_with_outlier(kind, seed=0):
     return rows
 
 
-def observations(rows, noise=None, states=None):
-    return Observations.checked(rows, noise, np.zeros(rows.shape[1], int) if states is None else states)
+def observations(rows, noise=None, kinds=None):
+    return Observations.checked(rows, noise, kinds or ColumnKinds.all_continuous(rows.shape[1]))
 
 
 def nearest_component(means, covariances, row):
@@ -199,8 +200,8 @@ def test_a_regression_holds_no_value_and_no_weights_for_a_rare_category(rows):
     generator = np.random.default_rng(0)
     table = np.column_stack([generator.normal(size=(rows, 2)), np.arange(rows) % 2])
     table[0, 2] = 2
-    states = np.array([0, 0, 3])
-    regression = regression_fit.fitted(observations(table, states=states).tilt(), states, 7, 3.0)
+    kinds = ColumnKinds([0, 0, 3])
+    regression = regression_fit.fitted(observations(table, kinds=kinds).tilt(), kinds, 7, 3.0)
     assert not np.isin(regression.knots, table).any()
     assert not regression.weights[2].any()
     assert not regression.weights[:-1, 2].any()

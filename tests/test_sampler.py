@@ -55,7 +55,7 @@ def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     prior = with_centroids(prior) if tempering == "centroids" else prior
     row = (np.array([1, np.nan, 0, 1]) if reference.binary else np.array([0.5, -0.5])) if tilted else None
     noise = Flip(0.2) if reference.binary else Gaussian(1.0)
-    network = prior.tilted(noise.tilt(row[None], prior.states)).network if tilted else prior.network
+    network = prior.tilted(noise.tilt(row[None], prior.kinds)).network if tilted else prior.network
     ladder = np.array([1.0] if tempering == "plain" else [1, 0.5, 0])
     sampler, chains = prior.sampler.of(network), 12_000
     state = sampler.start(chains * len(ladder), Stream(0))

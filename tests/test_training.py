@@ -27,11 +27,11 @@ from test_sampler import NO_TORCH
 
 def assert_gradient_matches_differences(prior, channel, rows):
     def minus_f(moved):
-        tilted = moved.log_tilted_partition(channel.tilt(rows, prior.states), Stream(0))
+        tilted = moved.log_tilted_partition(channel.tilt(rows, prior.kinds), Stream(0))
         return tilted.value.mean() - moved.log_partition(Stream(0)).value[0]
 
     repeated = np.tile(np.arange(len(rows)), 10_000)
-    tilted = prior.tilted(Observations(rows, channel, prior.states).tilt(repeated))
+    tilted = prior.tilted(Observations(rows, channel, prior.kinds).tilt(repeated))
     chains = RowChains.new(prior.network, 0)
     posterior = tilted.whole(chains.phase(prior.sampler.of(tilted.network), repeated, 10, Stream(0)))
     gradient = gradients.gradient(prior, tilted, posterior, exact.phase(prior.network))
@@ -114,7 +114,7 @@ def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
         learner, odds = new_learner(data, design, fitted, 1000, Stream(0)), []
         for step in range(40):
             learner.update(data.tilt(slice(0, 128)), np.arange(128), Stream(step), 1.0, 1.0)
-            odds.append(np.diff(learner.prior.log_tilted_partition(Exact().tilt(prototypes, data.states), None).value))
+            odds.append(np.diff(learner.prior.log_tilted_partition(Exact().tilt(prototypes, data.kinds), None).value))
         swings.append(np.diff(odds[10:], axis=0).std())
     assert swings[0] < swings[1] / 3
 

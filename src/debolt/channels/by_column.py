@@ -8,7 +8,8 @@ import numpy as np
 
 from debolt.channels.exact import Exact
 from debolt.core.channel import Channel, Losses, numbers
-from debolt.core.schema import Kind, in_rows, join_names, places
+from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.schema import in_rows, join_names
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
@@ -84,48 +85,48 @@ class ByColumn(Channel):
                 channels[tuple(now[key[at]] for at in kept)] = channel.of_columns(np.array(kept), len(key))
         return type(self)(channels)
 
-    def parts(self, states: Array) -> Iterator[tuple[Array, Channel]]:
+    def parts(self, kinds: ColumnKinds) -> Iterator[tuple[Array, Channel]]:
         """Columns of one kind, and their channel."""
-        rest = np.ones(len(states), bool)
-        for key, channel in self.groups(len(states)).items():
+        rest = np.ones(len(kinds), bool)
+        for key, channel in self.groups(len(kinds)).items():
             rest[own := np.array(key)] = False
-            for picks in places(states[own]).values():
+            for picks in kinds[own].groups.values():
                 yield own[picks], channel if isinstance(picks, slice) else channel.of_columns(picks, len(own))
-        yield from ((np.flatnonzero(rest)[own], Exact()) for own in places(states[rest]).values() if rest.any())
+        yield from ((np.flatnonzero(rest)[own], Exact()) for own in kinds[rest].groups.values() if rest.any())
 
-    def check(self, observed: Array, states: Array) -> None:
-        for own, channel in self.parts(states):
-            if (kind := next(iter(places(states[own])))) not in channel.kinds:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        for own, channel in self.parts(kinds):
+            if (kind := next(iter(kinds[own].groups))) not in channel.kinds:
                 raise InputError(f"{type(channel).__name__} doesn't suit column {own[0] + 1}, which holds {kind}")
             try:
-                channel.check(observed[:, own], states[own])
+                channel.check(observed[:, own], kinds[own])
             except InputError as error:
                 raise InputError(_renumbered(str(error), own)) from None
 
-    def check_for_fitting(self, observed: Array, states: Array) -> None:
-        for own, channel in self.parts(states):
-            channel.check_for_fitting(observed[:, own], states[own])
+    def check_for_fitting(self, observed: Array, kinds: ColumnKinds) -> None:
+        for own, channel in self.parts(kinds):
+            channel.check_for_fitting(observed[:, own], kinds[own])
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
-        return Tilt.product([(own, channel.tilt(observed[:, own], states[own])) for own, channel in self.parts(states)])
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
+        return Tilt.product([(own, channel.tilt(observed[:, own], kinds[own])) for own, channel in self.parts(kinds)])
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         observed = np.empty(clean.shape)
-        for own, channel in self.parts(states):
-            observed[:, own] = channel.draw(clean[:, own], states[own], generator)
+        for own, channel in self.parts(kinds):
+            observed[:, own] = channel.draw(clean[:, own], kinds[own], generator)
         return observed
 
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+    def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
         whole = np.empty((3, *observed.shape))
-        for own, channel in self.parts(states):
-            losses = channel.losses(observed[:, own], states[own], posterior.of_columns(own, states))
+        for own, channel in self.parts(kinds):
+            losses = channel.losses(observed[:, own], kinds[own], posterior.of_columns(own, kinds))
             whole[:, :, own] = losses.after, losses.before, losses.spread
         return Losses(*whole)
 
-    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
-        for own, channel in self.parts(states):
-            given = posterior and posterior.of_columns(own, states)
-            if reason := channel.contradiction(observed[:, own], states[own], given):
+    def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
+        for own, channel in self.parts(kinds):
+            given = posterior and posterior.of_columns(own, kinds)
+            if reason := channel.contradiction(observed[:, own], kinds[own], given):
                 return _renumbered(reason, own)
         return None
 

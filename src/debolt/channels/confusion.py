@@ -7,6 +7,7 @@ import numpy as np
 
 from debolt.channels.swaps import Swaps
 from debolt.core.channel import numbers
+from debolt.core.kinds import ColumnKinds
 from debolt.core.schema import join_names, label_key
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -53,20 +54,22 @@ class Confusion(Swaps):
         order = [keys.index(label_key(label)) for label in labels]
         return Confusion(matrix[np.ix_(order, order)], labels)
 
-    def confusion(self, states: Array) -> Array:
+    def confusion(self, kinds: ColumnKinds) -> Array:
         matrix = self._checked()[0]
-        if (states != len(matrix)).any():
-            raise InputError(f"the confusion matrix has {len(matrix)} lines, for a column of {states[0]} categories")
-        return np.tile(matrix.T, (len(states), 1, 1))
+        if (kinds.n_categories != len(matrix)).any():
+            raise InputError(
+                f"the confusion matrix has {len(matrix)} lines, for a column of {kinds.max_categories} categories"
+            )
+        return np.tile(matrix.T, (len(kinds), 1, 1))
 
-    def check(self, observed: Array, states: Array) -> None:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
         matrix, labels = self._checked()
         if np.ptp(matrix, axis=0).max() < 1e-9:
             raise InputError("the confusion matrix's lines are all the same, so the data says nothing of the truth")
         for state in np.flatnonzero(matrix.max(axis=0) == 0):
             if (observed == state).any():
                 raise InputError(f"the data holds {labels[state] if labels else state}, which the matrix never gives")
-        super().check(observed, states)
+        super().check(observed, kinds)
 
     def stored(self, store: Callable[[Any], Any]) -> dict[str, Any]:
         matrix, labels = self._checked()

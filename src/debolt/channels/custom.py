@@ -8,6 +8,7 @@ import numpy as np
 from debolt.channels.confusion import Confusion
 from debolt.channels.density import Density
 from debolt.core.channel import Channel
+from debolt.core.kinds import ColumnKinds
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -34,7 +35,7 @@ class CustomNoise(Density):
     def mapped(self, change: Callable[[Any], Any]) -> Self:
         return self
 
-    def check(self, observed: Array, states: Array) -> None:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
         if not callable(self.log_probability):
             raise InputError("CustomNoise takes a function of (observed, clean) that gives log P(observed | clean)")
 
@@ -71,7 +72,7 @@ class CustomNoise(Density):
     def for_labels(self, labels: list[Any]) -> Channel:
         return _Tabled(self, labels, self._table(labels)) if self.swaps(labels) else super().for_labels(labels)
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         if self.sample is None:
             raise InputError("to corrupt data, CustomNoise needs `sample`, a function of (clean, generator)")
         return np.asarray(self.sample(clean, generator))

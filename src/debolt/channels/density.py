@@ -7,7 +7,7 @@ import numpy as np
 
 from debolt.channels.lookup import of_log_weights
 from debolt.core.channel import Channel
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import ContinuousTilt, Tilt
 from debolt.runtime.arrays import Array, Index, blocks
 from debolt.runtime.errors import InputError
@@ -38,7 +38,7 @@ class Density(Channel):
             raise InputError(f"{type(self).__name__} is a noise on numbers, so it doesn't suit a column of text")
         return OnLevels(self, labels)
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         factor = ContinuousTilt.of(*self.rough(observed := observed.astype(np.float64, copy=False)))
         factor = factor.with_likelihood(self, observed, factor.seen) if self.is_approximated else factor
         return Tilt.of(factor, np.zeros(len(observed)))
@@ -89,10 +89,10 @@ class OnLevels(Channel):
     def of_columns(self, picks: Array, columns: int) -> Self:
         return type(self)(self.noise.of_columns(picks, columns), self.levels)
 
-    def check(self, observed: Array, states: Array) -> None:
-        self.noise.check(observed, 0 * states)
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        self.noise.check(observed, ColumnKinds.all_continuous(len(kinds)))
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         clean = np.broadcast_to(np.array(self.levels, float)[:, None, None], (len(self.levels), *observed.shape))
         with np.errstate(all="ignore"):
             logs = np.where(observed == observed, self.noise.log_likelihood(observed.astype(np.float64), clean), 0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from debolt.channels.lookup import looked_up
 from debolt.core.channel import Channel
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import BinaryTilt, ContinuousTilt, Tilt
 from debolt.io.rows import first_non_bit
 from debolt.runtime.arrays import Array
@@ -23,29 +23,31 @@ class Exact(Channel):
     def is_noise(self) -> bool:
         return False
 
-    def check(self, observed: Array, states: Array) -> None:
-        if states.max() == 2 and (place := first_non_bit(observed, self.probabilities)):
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        if kinds.max_categories == 2 and (place := first_non_bit(observed, self.probabilities)):
             allowed = "between 0 and 1" if self.probabilities else "that are 0 or 1"
             raise InputError(f"a binary model needs values {allowed}, but {place}")
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
-        if states.max() == 0:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
+        if kinds.max_categories == 0:
             return Tilt.of(ContinuousTilt.of(observed, np.zeros(())), np.zeros(len(observed)))
-        if states.max() > 2:
-            return looked_up(np.tile(np.where(np.eye(states.max()), 0, -np.inf), (len(states), 1, 1)), observed, states)
+        if kinds.max_categories > 2:
+            return looked_up(
+                np.tile(np.where(np.eye(kinds.max_categories), 0, -np.inf), (len(kinds), 1, 1)), observed, kinds
+            )
         seen = observed == observed
         values = observed if seen.all() else np.where(seen, observed, 0)
         values = values.view(np.uint8) if values.dtype == bool else values
         return Tilt.of(BinaryTilt(np.broadcast_to(0.0, values.shape), seen, values), np.zeros(len(values)))
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         return clean
 
     def unbiased(self, observed: Array) -> Array:
         return observed.astype(np.float64)
 
-    def indicators(self, states: Array) -> Array:
-        return np.tile(np.eye(states.max()), (len(states), 1, 1))
+    def indicators(self, kinds: ColumnKinds) -> Array:
+        return np.tile(np.eye(kinds.max_categories), (len(kinds), 1, 1))
 
     def describe(self) -> str:
         return "none"

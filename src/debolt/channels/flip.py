@@ -8,6 +8,7 @@ import numpy as np
 from debolt.channels.lookup import of_log_weights
 from debolt.channels.swaps import Swaps
 from debolt.core.channel import Losses, per_column, span
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -49,82 +50,84 @@ class Flip(Swaps):
             raise InputError(f"a flip rate of {max(up.max(), down.max()):g} is over 1. A rate of 10% is written 0.1.")
         return up, down
 
-    def confusion(self, states: Array) -> Array:
+    def confusion(self, kinds: ColumnKinds) -> Array:
         """P(x | y) as [column, observed state, clean state]. States past a column's last stay as they are."""
-        up, down = self.rates(len(states))
-        if states.max() == 2:
+        up, down = self.rates(len(kinds))
+        if kinds.max_categories == 2:
             return np.array([[1 - up, down], [up, 1 - down]]).transpose(2, 0, 1)
         if (up != down).any():
             raise InputError("flips among three or more categories take one rate")
-        real, same = np.arange(states.max()) < states[:, None], np.eye(states.max())
-        mixed = same * (1 - up[:, None, None]) + (1 - same) * (up / (states - 1))[:, None, None]
+        real, same = np.arange(kinds.max_categories) < kinds.n_categories[:, None], np.eye(kinds.max_categories)
+        mixed = same * (1 - up[:, None, None]) + (1 - same) * (up / (kinds.n_categories - 1))[:, None, None]
         return np.where(real[:, None] & real[:, :, None], mixed, same)
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         if self.axes < 2:
-            return super().tilt(observed, states)
-        flat, cells, each = self._cell_by_cell(observed, states)
+            return super().tilt(observed, kinds)
+        flat, cells, each = self._cell_by_cell(observed, kinds)
         logs = flat.log_weights(each)[np.arange(len(each)), np.nan_to_num(cells[0]).astype(int)]
-        real = np.arange(logs.shape[1]) < each[:, None]
+        real = np.arange(logs.shape[1]) < each.n_categories[:, None]
         return of_log_weights(
             np.where(real, np.where(cells.T == cells.T, logs, 0), -np.inf).reshape(*observed.shape, -1)
         )
 
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+    def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
         if self.axes < 2:
-            return super().losses(observed, states, posterior)
-        (flat, cells, each), chances = self._cell_by_cell(observed, states), posterior.probabilities
+            return super().losses(observed, kinds, posterior)
+        (flat, cells, each), chances = self._cell_by_cell(observed, kinds), posterior.probabilities
         given = Moments(
             posterior.mean.reshape(1, -1), None, None if chances is None else chances.reshape(1, observed.size, -1)
         )
         return Losses(*(own.reshape(observed.shape) for own in vars(flat.losses(cells, each, given)).values()))
 
-    def indicators(self, states: Array) -> Array:
+    def indicators(self, kinds: ColumnKinds) -> Array:
         if self.axes < 2:
-            return super().indicators(states)
-        flat, _, each = self._cell_by_cell(np.empty(np.broadcast(self.up, self.down, states).shape), states)
-        return np.moveaxis(flat.indicators(each).reshape(-1, len(states), states.max(), states.max()), 0, 1)
-
-    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
-        if self.axes < 2:
-            return super().contradiction(observed, states, posterior)
-        return self.mapped(lambda rate: np.mean(rate, axis=0) if np.ndim(rate) > 1 else rate).contradiction(
-            observed, states, None
+            return super().indicators(kinds)
+        flat, _, each = self._cell_by_cell(np.empty(np.broadcast(self.up, self.down, kinds.n_categories).shape), kinds)
+        return np.moveaxis(
+            flat.indicators(each).reshape(-1, len(kinds), kinds.max_categories, kinds.max_categories), 0, 1
         )
 
-    def _cell_by_cell(self, observed: Array, states: Array) -> tuple["Flip", Array, Array]:
+    def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
+        if self.axes < 2:
+            return super().contradiction(observed, kinds, posterior)
+        return self.mapped(lambda rate: np.mean(rate, axis=0) if np.ndim(rate) > 1 else rate).contradiction(
+            observed, kinds, None
+        )
+
+    def _cell_by_cell(self, observed: Array, kinds: ColumnKinds) -> tuple["Flip", Array, ColumnKinds]:
         """Rates that differ by row, with their cells and the cells' states, as one long row."""
         try:
             flat = self.mapped(lambda rate: rate if rate is None else np.broadcast_to(rate, observed.shape).ravel())
         except ValueError:
             raise InputError(f"flip rates for each row must have the data's shape, {observed.shape}") from None
-        return flat, observed.reshape(1, -1), np.tile(states, len(observed))
+        return flat, observed.reshape(1, -1), ColumnKinds(np.tile(kinds.n_categories, len(observed)))
 
-    def check(self, observed: Array, states: Array) -> None:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
         if self.axes > 1:
-            flat, _, each = self._cell_by_cell(observed, states)
-            Flip(0.1).check(observed, states)
+            flat, _, each = self._cell_by_cell(observed, kinds)
+            Flip(0.1).check(observed, kinds)
             flat.confusion(each)
             return
-        confusion = self.confusion(states)
+        confusion = self.confusion(kinds)
         if (silent := np.isclose(confusion[:, 0, 0], confusion[:, 0, 1], rtol=0, atol=1e-9)).any():
-            up, down = (rates[silent.argmax()] for rates in self.rates(len(states)))
+            up, down = (rates[silent.argmax()] for rates in self.rates(len(kinds)))
             where = "" if silent.all() else f" in column {silent.argmax() + 1}, counting from 1"
             raise InputError(
                 f"with flip rates of {up:g} and {down:g}{where}, the data says nothing of the clean values"
             )
-        super().check(observed, states)
+        super().check(observed, kinds)
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         if self.axes > 1:
-            flat, cells, each = self._cell_by_cell(clean, states)
+            flat, cells, each = self._cell_by_cell(clean, kinds)
             return flat.draw(cells, each, generator).reshape(clean.shape)
-        up, down = self.rates(len(states))
+        up, down = self.rates(len(kinds))
         flipped = generator.random(clean.shape, np.float32) < np.where(clean == 1, np.float32(down), np.float32(up))
-        shift = 1 if states.max() == 2 else generator.integers(1, states, clean.shape)
-        return np.where(flipped, (clean.astype(np.float32) + shift) % states.astype(np.float32), clean).astype(
-            clean.dtype
-        )
+        shift = 1 if kinds.max_categories == 2 else generator.integers(1, kinds.n_categories, clean.shape)
+        return np.where(
+            flipped, (clean.astype(np.float32) + shift) % kinds.n_categories.astype(np.float32), clean
+        ).astype(clean.dtype)
 
     @classmethod
     def from_file(cls, values: Array, shape: tuple[int, ...], header: list[str] | None) -> Self:

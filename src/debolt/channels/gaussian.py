@@ -9,6 +9,7 @@ from scipy.special import chdtr, ndtri
 
 from debolt.channels.density import Density
 from debolt.core.channel import FALSE_ALARMS, Losses, numbers, span
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import ContinuousTilt, Moments
 from debolt.io.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array, scan
@@ -50,7 +51,7 @@ class Gaussian(Density):
     def level(self) -> float:
         return 0.0 if self.axes or isinstance(self.sigma, str) else float(self.sigma)
 
-    def check(self, observed: Array, states: Array) -> None:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
         sigma, (rows, columns) = numbers(self.sigma, "the noise level"), observed.shape
         if sigma.shape not in ((), (1,), (columns,), (rows, columns), (rows, columns, columns)):
             raise InputError(
@@ -64,7 +65,7 @@ class Gaussian(Density):
         elif (sigma < 0).any():
             raise InputError(f"a noise level can't be negative, but one is {np.nanmin(sigma):g}")
 
-    def check_for_fitting(self, observed: Array, states: Array) -> None:
+    def check_for_fitting(self, observed: Array, kinds: ColumnKinds) -> None:
         tilt, spread = self._factor(observed if self.axes > 1 else observed[:1]), _pooled_spread(observed)
         # A few huge error bars are ordinary, so each cell's are judged by their median.
         own = tilt.cell_variance[tilt.seen]
@@ -89,13 +90,13 @@ class Gaussian(Density):
         sigma = np.asarray(self.sigma, np.float64)
         return observed, sigma if sigma.ndim == 3 else sigma**2
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         return clean + self._factor(clean).noise(generator)
 
     def unbiased(self, observed: Array) -> Array:
         return np.where(self._factor(observed).seen, observed, np.nan)
 
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+    def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
         """Stein's. For a posterior mean, ∂mean/∂observed is the posterior's variance over the noise's."""
         tilt = self._factor(observed)
         before = np.where(tilt.seen & ~tilt.exact, tilt.cell_variance, np.nan)
@@ -107,7 +108,7 @@ class Gaussian(Density):
             np.sqrt(2 * spread) * np.sqrt(np.fmax(before, spread)),
         )
 
-    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+    def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
         """Nothing can have less spread than its noise: no column, no mix of columns, and no residual."""
         tilt = self._factor(observed)
         weights = np.where(tilt.seen & ~tilt.exact, 1 / tilt.cell_variance.clip(1e-300), 0)
@@ -128,7 +129,7 @@ class Gaussian(Density):
                 return f"a mix of the columns {_TOO_LITTLE.format(least / np.sqrt(long))}"
         if posterior is None or tilt.variance.ndim == 3:
             return None
-        errors = np.nansum(self.losses(observed, states, posterior).after * weights, axis=1)
+        errors = np.nansum(self.losses(observed, kinds, posterior).after * weights, axis=1)
         if errors.sum() < ndtri(FALSE_ALARMS / 3) * np.sqrt(2 * np.count_nonzero(weights)) - 0.01 * np.count_nonzero(
             weights
         ):

@@ -10,7 +10,7 @@ from scipy.special import expit
 from debolt.channels.flip import Flip
 from debolt.channels.lookup import Lookup
 from debolt.core.channel import Distortion, checked_beta, per_column, span
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import Moments
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -50,19 +50,19 @@ class Hamming(Lookup, Distortion):
             raise InputError("Hamming costs must be positive")
         return up, down
 
-    def table(self, states: Array) -> Array:
+    def table(self, kinds: ColumnKinds) -> Array:
         """φ as [column, observed state, clean state]."""
-        up, down = self.costs(len(states))
-        if ((up != down) & (states > 2)).any():
+        up, down = self.costs(len(kinds))
+        if ((up != down) & kinds.is_categorical).any():
             raise InputError("between three or more categories, Hamming distortion takes one cost")
-        above = np.triu(np.ones((states.max(),) * 2), 1)
+        above = np.triu(np.ones((kinds.max_categories,) * 2), 1)
         return up[:, None, None] * above + down[:, None, None] * above.T
 
-    def log_weights(self, states: Array) -> Array:
-        return -checked_beta(self.beta) * self.table(states)
+    def log_weights(self, kinds: ColumnKinds) -> Array:
+        return -checked_beta(self.beta) * self.table(kinds)
 
-    def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:
-        (up, down), mean, many = self.costs(len(states)), posterior.mean.astype(np.float64), states > 2
+    def distortion(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Array:
+        (up, down), mean, many = self.costs(len(kinds)), posterior.mean.astype(np.float64), kinds.is_categorical
         costs = np.where(
             many, (mean != observed) * up, (observed == 0) * mean * up + (observed == 1) * (1 - mean) * down
         )
@@ -71,14 +71,15 @@ class Hamming(Lookup, Distortion):
             costs[:, many] = (1 - kept) * up[many]
         return costs.sum(axis=1)
 
-    def costs_of_words(self, observed: Array, states: Array, words: Array) -> Array:
-        table, cells = self.table(states), (np.arange(len(states)), observed.astype(int))
+    def costs_of_words(self, observed: Array, kinds: ColumnKinds, words: Array) -> Array:
+        table, cells = self.table(kinds), (np.arange(len(kinds)), observed.astype(int))
         return reduce(
-            np.add, ((table[:, :, at] - table[:, :, 0])[cells] @ (words == at).T for at in range(1, states.max()))
+            np.add,
+            ((table[:, :, at] - table[:, :, 0])[cells] @ (words == at).T for at in range(1, kinds.max_categories)),
         )
 
-    def reference(self, observed: Array, states: Array) -> Callable[[float], tuple[float, float]]:
-        shares, table, (up, down) = self._shares(observed, states), self.table(states), self.costs(len(states))
+    def reference(self, observed: Array, kinds: ColumnKinds) -> Callable[[float], tuple[float, float]]:
+        shares, table, (up, down) = self._shares(observed, kinds), self.table(kinds), self.costs(len(kinds))
 
         def independent(beta: float) -> tuple[float, float]:
             # The commonest states are the only ones that the best output uses. With those known it is in closed form.
@@ -88,7 +89,7 @@ class Hamming(Lookup, Distortion):
             output = np.maximum(shares - level[:, None], 0) + 1e-300 * (shares == ranked[:, :1])
             output /= output.sum(axis=1, keepdims=True)
             ones = shares[:, 1] / kept[:, 0] + shares[:, 0] * np.exp(-beta * down) / np.expm1(-beta * down)
-            output[states == 2, :2] = np.column_stack([1 - ones, ones]).clip(0, 1)[states == 2]
+            output[kinds.is_binary, :2] = np.column_stack([1 - ones, ones]).clip(0, 1)[kinds.is_binary]
             joint = np.exp(-np.minimum(beta * table, 600)) * output[:, None]
             totals = joint.sum(axis=2)
             distortion = (shares * (joint * table).sum(axis=2) / totals).sum()
@@ -96,19 +97,19 @@ class Hamming(Lookup, Distortion):
 
         return independent
 
-    def largest(self, observed: Array, states: Array) -> float:
-        return float((self._shares(observed, states)[:, None] @ self.table(states)).min(axis=2).sum())
+    def largest(self, observed: Array, kinds: ColumnKinds) -> float:
+        return float((self._shares(observed, kinds)[:, None] @ self.table(kinds)).min(axis=2).sum())
 
-    def beta_for(self, distortion: float, states: Array) -> float:
-        return float(np.log((1 / distortion - 1) * (states.mean() - 1)))
+    def beta_for(self, distortion: float, kinds: ColumnKinds) -> float:
+        return float(np.log((1 / distortion - 1) * (kinds.n_categories.mean() - 1)))
 
-    def as_noise(self, states: Array) -> Flip:
-        rates = expit(np.log(states - 1) - self.beta)
-        return Flip(rates if np.ptp(states) else float(rates[0]))
+    def as_noise(self, kinds: ColumnKinds) -> Flip:
+        rates = expit(np.log(kinds.n_categories - 1) - self.beta)
+        return Flip(rates if np.ptp(kinds.n_categories) else float(rates[0]))
 
     @staticmethod
-    def _shares(observed: Array, states: Array) -> Array:
-        return np.stack([(observed == state).mean(axis=0) for state in range(states.max())], axis=1)
+    def _shares(observed: Array, kinds: ColumnKinds) -> Array:
+        return np.stack([(observed == state).mean(axis=0) for state in range(kinds.max_categories)], axis=1)
 
     def describe(self) -> str:
         even = np.all(np.equal(self.up, 1)) and np.all(np.equal(self.down, 1))

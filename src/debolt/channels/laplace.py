@@ -6,6 +6,7 @@ import numpy as np
 
 from debolt.channels.density import Density
 from debolt.core.channel import per_column, span
+from debolt.core.kinds import ColumnKinds
 from debolt.io.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -25,8 +26,8 @@ class Laplace(Density):
     def __init__(self, scale: Any) -> None:
         self.scale = scale
 
-    def check(self, observed: Array, states: Array) -> None:
-        scale = per_column(self.scale, len(states), "a Laplace scale")
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        scale = per_column(self.scale, len(kinds), "a Laplace scale")
         if not 1 / LARGEST_VALUE <= scale.min() <= scale.max() <= LARGEST_VALUE:
             raise InputError(f"a Laplace scale must be from {1 / LARGEST_VALUE:g} to {LARGEST_VALUE:g}")
 
@@ -36,7 +37,7 @@ class Laplace(Density):
     def rough(self, observed: Array) -> tuple[Array, Array]:
         return observed, 2 * np.square(self.scale)
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         return clean + generator.laplace(0, self.scale, clean.shape)
 
     def unbiased(self, observed: Array) -> Array:

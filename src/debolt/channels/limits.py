@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from debolt.core.channel import Channel, Losses
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
@@ -51,12 +51,12 @@ class Limits(Channel):
     def for_labels(self, labels: list[Any]) -> Channel:
         raise InputError("a limit such as <0.3 needs a column of reals, and the model has this one as a few levels")
 
-    def check(self, observed: Array, states: Array) -> None:
-        self.noise.check(observed, states)
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        self.noise.check(observed, kinds)
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         """A limit starts as a measurement or, if that would be exact and have no cavity, as a blank."""
-        tilt, limits = self.noise.tilt(observed, states), self.sides != 0
+        tilt, limits = self.noise.tilt(observed, kinds), self.sides != 0
         factor = tilt.continuous.without(limits & tilt.continuous.exact)
         return tilt.replaced(
             factor.with_likelihood(self, np.stack([observed, tilt.continuous.cell_variance], axis=2), limits)
@@ -77,9 +77,9 @@ class Limits(Channel):
         kept = (1 - variance / spread**2 * (depth * near_end - far * far_end + hazard**2)).clip(1e-6, 1)
         return np.array([log_mass, mean + self.sides * variance / spread * hazard, variance * kept])
 
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+    def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
         """The other cells of a column with limits were picked by their noise, so they give no fair estimate."""
-        return self.noise.losses(np.where(self.sides.any(axis=0), np.nan, observed), states, posterior)
+        return self.noise.losses(np.where(self.sides.any(axis=0), np.nan, observed), kinds, posterior)
 
     def unbiased(self, observed: Array) -> Array:
         raise InputError("a column with limits such as <0.3 has no mean without a model: use `debolt sample`")

@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from debolt.core.channel import Channel
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, Tilt
 from debolt.io.rows import first_non_bit
 from debolt.runtime.arrays import Array
@@ -13,19 +14,19 @@ from debolt.runtime.errors import InputError
 
 class Lookup(Channel):
     @abstractmethod
-    def log_weights(self, states: Array) -> Array:
+    def log_weights(self, kinds: ColumnKinds) -> Array:
         """−β φ(x, y) as [column, observed state, clean state]. It checks the channel's own values."""
 
-    def check(self, observed: Array, states: Array) -> None:
-        self.log_weights(states)
-        if states.max() == 2 and (place := first_non_bit(observed)):
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        self.log_weights(kinds)
+        if kinds.max_categories == 2 and (place := first_non_bit(observed)):
             raise InputError(
                 f"{self.name} needs data that is all 0 and 1, but {place}. "
                 "Threshold the data yourself, or use Gaussian noise or squared error."
             )
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
-        return looked_up(self.log_weights(states), observed, states)
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
+        return looked_up(self.log_weights(kinds), observed, kinds)
 
 
 def of_log_weights(logs: Array) -> Tilt:
@@ -37,12 +38,12 @@ def of_log_weights(logs: Array) -> Tilt:
     return Tilt.of(BinaryTilt(np.where(certain, 0, field), certain, (field > 0).view(np.uint8)), best.sum(axis=(1, 2)))
 
 
-def looked_up(log_weights: Array, observed: Array, states: Array) -> Tilt:
-    if states.max() > 2:
+def looked_up(log_weights: Array, observed: Array, kinds: ColumnKinds) -> Tilt:
+    if kinds.max_categories > 2:
         # A blank is one more observed state, whose weights are all 1.
-        real, columns = np.arange(states.max()) < states[:, None, None], np.arange(len(states))
+        real, columns = np.arange(kinds.max_categories) < kinds.n_categories[:, None, None], np.arange(len(kinds))
         logs = np.where(real, np.pad(log_weights, ((0, 0), (0, 1), (0, 0))), -np.inf)
-        best, seen = logs.max(axis=2), np.nan_to_num(observed, nan=states.max()).astype(np.intp)
+        best, seen = logs.max(axis=2), np.nan_to_num(observed, nan=kinds.max_categories).astype(np.intp)
         weights = np.exp(logs - np.nan_to_num(best, neginf=0)[:, :, None])
         return Tilt.of(CategoricalTilt(weights[columns, seen]), best[columns, seen].sum(axis=1))
     best = np.nan_to_num(log_weights.max(axis=2), neginf=0)

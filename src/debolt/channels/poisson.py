@@ -7,6 +7,7 @@ from scipy.special import gammaln
 
 from debolt.channels.density import Density
 from debolt.core.channel import per_column, span
+from debolt.core.kinds import ColumnKinds
 from debolt.io.rows import LARGEST_VALUE
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -35,8 +36,8 @@ class Poisson(Density):
     def floor(self) -> Any:
         return self.offset
 
-    def check(self, observed: Array, states: Array) -> None:
-        gain, read, offset = (per_column(own, len(states), f"a Poisson {name}") for name, own in vars(self).items())
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        gain, read, offset = (per_column(own, len(kinds), f"a Poisson {name}") for name, own in vars(self).items())
         if not 1 / LARGEST_VALUE <= gain.min() <= gain.max() <= LARGEST_VALUE or read.min() < 0:
             raise InputError("a Poisson gain must be positive, and its read noise can't be negative")
         if (below := observed < offset - 8 * read - 1e-6 * gain).any():
@@ -67,7 +68,7 @@ class Poisson(Density):
         counted = np.maximum(observed - self.offset, 0) + self.gain
         return observed + self.gain * 0.5, self.gain * counted + np.square(self.read)
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         counts = generator.poisson(np.fmax((clean - self.offset) / self.gain, 0))
         return self.offset + self.gain * counts + generator.normal(0, self.read, clean.shape) + 0 * clean
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from debolt.channels.gaussian import Gaussian
 from debolt.core.channel import Distortion, checked_beta
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -29,22 +29,22 @@ class SquaredError(Distortion):
             raise InputError(f"squared takes nothing after it, not {arguments!r}")
         return cls()
 
-    def check(self, observed: Array, states: Array) -> None:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
         checked_beta(self.beta)
 
-    def tilt(self, observed: Array, states: Array) -> Tilt:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         factor = ContinuousTilt.of(observed, np.array(0.5 / self.beta))
         return Tilt.of(factor, factor.seen.sum(axis=1) * np.log(np.pi / self.beta) / 2)
 
-    def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:
+    def distortion(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Array:
         variance = 0 if posterior.variance is None else posterior.variance
         return np.nansum(np.square(observed - posterior.mean, dtype=np.float64) + variance, axis=1)
 
-    def costs_of_words(self, observed: Array, states: Array, words: Array) -> Array:
+    def costs_of_words(self, observed: Array, kinds: ColumnKinds, words: Array) -> Array:
         centre = words.mean(axis=0)
         return np.square(words - centre).sum(axis=1) - 2 * (observed - centre) @ (words - centre).T
 
-    def reference(self, observed: Array, states: Array) -> Callable[[float], tuple[float, float]]:
+    def reference(self, observed: Array, kinds: ColumnKinds) -> Callable[[float], tuple[float, float]]:
         variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(observed[:50_000], rowvar=False))).clip(0)
 
         def water_filling(beta: float) -> tuple[float, float]:
@@ -52,13 +52,13 @@ class SquaredError(Distortion):
 
         return water_filling
 
-    def largest(self, observed: Array, states: Array) -> float:
+    def largest(self, observed: Array, kinds: ColumnKinds) -> float:
         return float(observed.var(axis=0).sum())
 
-    def beta_for(self, distortion: float, states: Array) -> float:
+    def beta_for(self, distortion: float, kinds: ColumnKinds) -> float:
         return 0.5 / distortion
 
-    def as_noise(self, states: Array) -> Gaussian:
+    def as_noise(self, kinds: ColumnKinds) -> Gaussian:
         return Gaussian(float(np.sqrt(0.5 / self.beta)))
 
     def describe(self) -> str:

@@ -8,7 +8,8 @@ from scipy.special import bdtr, logit, ndtri
 
 from debolt.channels.lookup import Lookup
 from debolt.core.channel import FALSE_ALARMS, Losses
-from debolt.core.schema import Kind, label_key
+from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.schema import label_key
 from debolt.core.tilt import Moments
 from debolt.io.rows import first_non_bit, holds_numbers, is_frame, read_rows
 from debolt.runtime.arrays import Array, choose
@@ -19,12 +20,12 @@ class Swaps(Lookup):
     kinds = (Kind.BINARY, Kind.CATEGORICAL)
 
     @abstractmethod
-    def confusion(self, states: Array) -> Array:
+    def confusion(self, kinds: ColumnKinds) -> Array:
         """P(x | y) as [column, observed state, clean state]. States past a column's last stay as they are."""
 
-    def log_weights(self, states: Array) -> Array:
+    def log_weights(self, kinds: ColumnKinds) -> Array:
         with np.errstate(divide="ignore"):
-            return np.log(self.confusion(states))
+            return np.log(self.confusion(kinds))
 
     def corrupt(self, clean: Any, random_state: Any = None) -> Array:
         """Unless they are all bits, each column's categories are its own values."""
@@ -46,27 +47,27 @@ class Swaps(Lookup):
                 states = pd.Index(map(label_key, labels)).get_indexer([*map(label_key, column[seen])])
                 if (states < 0).any():
                     raise InputError(f"the confusion matrix doesn't name {column[seen][states.argmin()]!r}")
-                drawn = own.draw(states[:, None], np.array([len(labels)]), generator)
+                drawn = own.draw(states[:, None], ColumnKinds([len(labels)]), generator)
                 column[seen] = np.array(labels, object)[drawn[:, 0].astype(int)]
         return noisy.reshape(cells.shape)
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
-        chances = self.confusion(states).mT[np.arange(len(states)), np.nan_to_num(clean).astype(int)]
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
+        chances = self.confusion(kinds).mT[np.arange(len(kinds)), np.nan_to_num(clean).astype(int)]
         drawn = choose(chances.reshape(clean.size, -1), 1, generator).reshape(clean.shape)
         return np.where(clean == clean, drawn, clean).astype(clean.dtype)
 
-    def indicators(self, states: Array) -> Array:
-        confusion = self.confusion(states)
+    def indicators(self, kinds: ColumnKinds) -> Array:
+        confusion = self.confusion(kinds)
         if _is_singular(confusion).any():
             raise InputError("this noise can't be inverted: some mixes of the categories are seen alike")
         return np.linalg.inv(confusion).mT
 
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+    def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
         """As in Weissman and others' DUDE: from what would have been decided, had the cell been seen otherwise."""
-        confusion, cells = self.confusion(states), (np.arange(len(states)), np.nan_to_num(observed).astype(int))
+        confusion, cells = self.confusion(kinds), (np.arange(len(kinds)), np.nan_to_num(observed).astype(int))
         size, mean = confusion.shape[1], posterior.mean.clip(1e-12, 1 - 1e-12)
         # A cell that is seen for certain hides what it would have been taken for.
-        real = np.arange(size) < states[:, None]
+        real = np.arange(size) < kinds.n_categories[:, None]
         hidden = ((confusion == 0) & real[:, None] & real[:, :, None]).any(axis=(1, 2)) | _is_singular(confusion)
         given = np.stack([1 - mean, mean], axis=2) if posterior.probabilities is None else posterior.probabilities
         cavity = given[:, :, :size] / np.maximum(confusion[cells], 1e-300)
@@ -82,23 +83,25 @@ class Swaps(Lookup):
             np.where(known, after, np.nan), np.where(known, before, np.nan), np.sqrt(np.abs(wrong * (1 - wrong)))
         )
 
-    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+    def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
         """However sure a value is, flips make each other one turn up at their own rate."""
-        confusion, seen = self.confusion(states), observed == observed
-        least = confusion.min(axis=2, where=np.arange(states.max()) < states[:, None, None], initial=1)
-        counts = np.stack([(observed == state).sum(axis=0) for state in range(states.max())], axis=1)
+        confusion, seen = self.confusion(kinds), observed == observed
+        least = confusion.min(
+            axis=2, where=np.arange(kinds.max_categories) < kinds.n_categories[:, None, None], initial=1
+        )
+        counts = np.stack([(observed == state).sum(axis=0) for state in range(kinds.max_categories)], axis=1)
         tails = bdtr(counts, seen.sum(axis=0)[:, None], least)
-        if tails.min() < FALSE_ALARMS / states.sum():
+        if tails.min() < FALSE_ALARMS / kinds.n_categories.sum():
             column, state = np.unravel_index(tails.argmin(), tails.shape)
             share = counts[column, state] / seen[:, column].sum()
-            which = state if states.max() == 2 else "in one category"
+            which = state if kinds.max_categories == 2 else "in one category"
             return (
                 f"in column {column + 1}, {share:.2%} of the values are {which}, "
                 f"where flips alone would give {least[column, state]:.2%}"
             )
-        if posterior is None or states.max() > 2:
+        if posterior is None or kinds.max_categories > 2:
             return None
-        cavity = logit(posterior.mean.clip(1e-12, 1 - 1e-12)) - self.tilt(observed, states).binary.field
+        cavity = logit(posterior.mean.clip(1e-12, 1 - 1e-12)) - self.tilt(observed, kinds).binary.field
         unexpected, rates = (observed == 1) != (cavity > 0), np.where(cavity > 0, least[:, 0], least[:, 1])
         for sure in (seen & (np.abs(cavity) > bar) for bar in (0, 2, 4)):
             # Cells of a row predict each other, so rows are the units.

@@ -14,7 +14,8 @@ from debolt.cli.estimate import print_shares
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_rows_output, keeping, stream_rows, write_rows
 from debolt.cli.printing import print_json
-from debolt.core.schema import Kind, Schema
+from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.schema import Schema
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.files.counts import circuit_names, write_distribution, write_distributions
@@ -130,14 +131,14 @@ def _check_outputs(source: Source, request: Request) -> None:
             continue
         texts = {at: ["text"] for at, own in enumerate(getattr(source.values, "dtypes", ())) if own.kind == "O"}
         shape = source.values.shape[1:]
-        check_rows_output(path, source.inputs, Schema(shape, np.full(np.prod(shape), 2), None, texts))
+        check_rows_output(path, source.inputs, Schema(shape, ColumnKinds.all_binary(int(np.prod(shape))), None, texts))
     if request.draws and (source.counts is not None or DRAW in getattr(source.table, "names", ())):
         raise InputError(f"--draws is for rows, which it numbers in a new column named {DRAW}")
 
 
 def _write_result(denoiser: Denoiser, source: Source, result: Result, request: Request) -> None:
     columns, bits = result.rows and result.rows.columns, denoiser.bits_of(source) if source.columns else {}
-    kinds = columns.kinds if columns else {own.kind for own in result.images or ()}
+    kinds = columns.kinds.present if columns else {own.kind for own in result.images or ()}
     binary = kinds == {Kind.BINARY} and not request.probabilities
     if request.probabilities and Kind.BINARY not in kinds:
         raise InputError("--probabilities is for bits, and the data has none: use --uncertainty")
@@ -156,7 +157,7 @@ def _write_result(denoiser: Denoiser, source: Source, result: Result, request: R
         and not request.probabilities
     ):
         rows = result.rows
-        guesses = (rows.guessed(own, columns.states, part) for part, own in result.batches or ())
+        guesses = (rows.guessed(own, columns.kinds, part) for part, own in result.batches or ())
         dtype = (
             np.uint8
             if binary and columns.empty is None

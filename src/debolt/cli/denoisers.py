@@ -33,9 +33,15 @@ def saved_denoiser(path: Path, data: DataOptions, options: ModelOptions) -> Deno
 
 
 def facts_of(model: Any) -> dict[str, Any]:
-    states = model.schema_.states
+    kinds = model.schema_.kinds
     visible = (
-        "binary" if (states == 2).all() else "categorical" if states.all() else "mixed" if states.any() else "gaussian"
+        "binary"
+        if kinds.is_binary.all()
+        else "categorical"
+        if kinds.is_discrete.all()
+        else "mixed"
+        if kinds.is_discrete.any()
+        else "gaussian"
     )
     return {"visible": visible} | model.prior_.describe()
 

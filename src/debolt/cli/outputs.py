@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from debolt.core.schema import Kind, Schema
+from debolt.core.kinds import Kind
+from debolt.core.schema import Schema
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.files.counts import Spelling, by_string, write_distribution
@@ -46,7 +47,7 @@ def check_rows_output(path: Path, inputs: Iterable[Path], columns: Schema) -> No
         raise InputError(f"{path} would hold numbers, and these rows have text: write a table")
     if suffix in fasta.SUFFIXES and (len(columns.categories) < len(columns) or {*map(len, labels)} != {1}):
         raise InputError(f"{path} would hold sequences, and these rows aren't all single letters")
-    if suffix == ".json" and (columns.kinds != {Kind.BINARY} or columns.categories):
+    if suffix == ".json" and (columns.kinds.present != {Kind.BINARY} or columns.categories):
         raise InputError(f"{path} would hold counts of bit strings, and these rows aren't bits")
     if suffix in image_files.SUFFIXES:
         from debolt.tasks.plots import image_shape

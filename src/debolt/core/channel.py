@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from debolt.core.schema import Kind, aligned, states_of
+from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.schema import aligned
 from debolt.core.tilt import Moments, Tilt
 from debolt.io.rows import read_rows
 from debolt.runtime.arrays import Array, Index
@@ -46,11 +47,11 @@ class Channel(BaseEstimator, ABC):
     reads_states: ClassVar[bool] = True
 
     @abstractmethod
-    def check(self, observed: Array, states: Array) -> None:
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
         """Raise InputError unless the channel is sound and suits these (rows, columns)."""
 
     @abstractmethod
-    def tilt(self, observed: Array, states: Array) -> Tilt:
+    def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         """The weight that each of these rows gives to clean ones."""
 
     @abstractmethod
@@ -101,19 +102,19 @@ class Channel(BaseEstimator, ABC):
     def corrupt(self, clean: Any, random_state: Any = None) -> Array:
         """Noisy copies of clean rows."""
         rows = read_rows(clean)
-        channel, states = self.aligned(rows.names, rows.index), states_of(self.kinds[0], rows.values.shape[1])
-        channel.check(rows.values, states)
-        return channel.draw(rows.values, states, np.random.default_rng(random_state)).reshape(np.shape(clean))
+        channel, kinds = self.aligned(rows.names, rows.index), ColumnKinds.all_of(self.kinds[0], rows.values.shape[1])
+        channel.check(rows.values, kinds)
+        return channel.draw(rows.values, kinds, np.random.default_rng(random_state)).reshape(np.shape(clean))
 
-    def draw(self, clean: Array, states: Array, generator: np.random.Generator) -> Array:
+    def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         """Observed rows, given clean ones."""
         raise InputError(f"{type(self).__name__} isn't a noise that can be drawn")
 
-    def losses(self, observed: Array, states: Array, posterior: Moments) -> Losses:
+    def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
         """They rest on the noise, and not on the prior being right."""
         return Losses(*np.full((3, *observed.shape), np.nan))
 
-    def contradiction(self, observed: Array, states: Array, posterior: Moments | None) -> str | None:
+    def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
         """Why these rows can't have come through this noise, if that is plain. No prior has seen them.
 
         The rows are independent. With the right noise, under one data set in a hundred gets a reason.
@@ -124,7 +125,7 @@ class Channel(BaseEstimator, ABC):
         """For each real cell, a value whose expectation is the clean one."""
         raise InputError(f"{type(self).__name__} can't be inverted: give a noise, such as Flip(0.1) or Gaussian(25)")
 
-    def indicators(self, states: Array) -> Array:
+    def indicators(self, kinds: ColumnKinds) -> Array:
         """[column, observed state, state]: values whose expectation is 1 in the clean state, and 0 in the others.
 
         If it differs by row, the rows come second.
@@ -133,9 +134,9 @@ class Channel(BaseEstimator, ABC):
 
     def unbiased_variance(self, observed: Array) -> Array:
         """That of each `unbiased` real, as far as it differs by cell."""
-        return self.tilt(observed, states_of(Kind.CONTINUOUS, observed.shape[1])).continuous.cell_variance
+        return self.tilt(observed, ColumnKinds.all_continuous(observed.shape[1])).continuous.cell_variance
 
-    def check_for_fitting(self, observed: Array, states: Array) -> None:
+    def check_for_fitting(self, observed: Array, kinds: ColumnKinds) -> None:
         """Checks that take a whole data set, and that a few rows could fail by chance."""
 
     @property
@@ -228,27 +229,27 @@ class Distortion(Channel):
         return self.mapped(lambda value: value).set_params(beta=checked_beta(beta))
 
     @abstractmethod
-    def distortion(self, observed: Array, states: Array, posterior: Moments) -> Array:
+    def distortion(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Array:
         """Each row's expected φ(x, y). With no variance or probabilities, y is the posterior's mean."""
 
     @abstractmethod
-    def costs_of_words(self, observed: Array, states: Array, words: Array) -> Array:
+    def costs_of_words(self, observed: Array, kinds: ColumnKinds, words: Array) -> Array:
         """(rows, words): φ(x, y), but for a term that depends on x alone."""
 
     @abstractmethod
-    def reference(self, observed: Array, states: Array) -> Callable[[float], tuple[float, float]]:
+    def reference(self, observed: Array, kinds: ColumnKinds) -> Callable[[float], tuple[float, float]]:
         """From β to (D, R in bits), for the simplest source that is like these rows."""
 
     @abstractmethod
-    def largest(self, observed: Array, states: Array) -> float:
+    def largest(self, observed: Array, kinds: ColumnKinds) -> float:
         """The least distortion of coding every row as one fixed row, which β → 0 comes to."""
 
     @abstractmethod
-    def beta_for(self, distortion: float, states: Array) -> float:
+    def beta_for(self, distortion: float, kinds: ColumnKinds) -> float:
         """The β that gives one cell this distortion, where that is below its largest."""
 
     @abstractmethod
-    def as_noise(self, states: Array) -> Channel:
+    def as_noise(self, kinds: ColumnKinds) -> Channel:
         """The noise that this slope stands for."""
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from debolt.channels import ByColumn, Channel, Exact
+from debolt.core.kinds import ColumnKinds
 from debolt.core.privacy import FEWEST_ROWS
-from debolt.core.schema import places
 from debolt.core.tilt import Tilt
 from debolt.priors.codes.recoded import Code
 from debolt.priors.tails import Bulk, Fences
@@ -31,7 +31,7 @@ class Observations:
 
     values: Array
     channel: Channel
-    states: Array
+    kinds: ColumnKinds
     counts: Array | None = None
     rows: Array | None = None
     code: Code | None = None
@@ -39,27 +39,26 @@ class Observations:
     screened: bool = False
 
     @classmethod
-    def checked(cls, values: Array, channel: Channel | None, states: Array) -> "Observations":
-        kinds = places(states)
+    def checked(cls, values: Array, channel: Channel | None, kinds: ColumnKinds) -> "Observations":
         channel = channel or Exact()
-        if not set(kinds) <= set(channel.kinds):
-            raise InputError(f"{type(channel).__name__} doesn't suit a model of {' and '.join(kinds)}")
-        if len(kinds) > 1:
-            channel = ByColumn(channel.groups(len(states)))
-        channel.check(values, states)
-        return cls(values, channel, states)
+        if not kinds.present <= set(channel.kinds):
+            raise InputError(f"{type(channel).__name__} doesn't suit a model of {' and '.join(kinds.groups)} columns")
+        if len(kinds.present) > 1:
+            channel = ByColumn(channel.groups(len(kinds)))
+        channel.check(values, kinds)
+        return cls(values, channel, kinds)
 
     def __len__(self) -> int:
         return len(self.values if self.rows is None else self.rows)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self.states)
+        return len(self), len(self.kinds)
 
     @property
     def width(self) -> int:
         """The numbers in a row's tilt."""
-        return int(np.where(self.states > 2, self.states.max(), 1).sum())
+        return int(np.where(self.kinds.is_categorical, self.kinds.max_categories, 1).sum())
 
     @property
     def total(self) -> int:
@@ -88,7 +87,7 @@ class Observations:
         if wanted.all():
             return self
         channel = self.channel.of_columns(np.flatnonzero(wanted), len(wanted))
-        return Observations(self.values[:, wanted], channel, self.states[wanted], self.counts, self.rows, self.code)
+        return Observations(self.values[:, wanted], channel, self.kinds[wanted], self.counts, self.rows, self.code)
 
     def loaded(self, rows: Index = slice(None)) -> "Observations":
         """These rows alone, in memory."""
@@ -109,24 +108,24 @@ class Observations:
     def tilt(self, rows: Index = slice(None)) -> Tilt:
         own = self.loaded(rows)
         if self.code is not None:
-            return self.code.tilt(own.channel.tilt(own.values, self.code.outer_states))
-        tilt = own.channel.tilt(own.values, self.states)
+            return self.code.tilt(own.channel.tilt(own.values, self.code.outer_kinds))
+        tilt = own.channel.tilt(own.values, self.kinds)
         if self.bulk is None:
             return tilt
         return tilt.replaced(self.bulk.winsorised(tilt.continuous))
 
     def recoded(self, code: Code | None) -> "Observations":
-        return self if code is None else replace(self, states=code.inner_states, code=code)
+        return self if code is None else replace(self, kinds=code.inner_kinds, code=code)
 
     def fences(self) -> Fences | None:
         """Around the real columns' values, as their tilts have them."""
-        if self.states.all():
+        if self.kinds.is_discrete.all():
             return None
         return Fences.around(Bulk.of(self._real_batches()), self.total)
 
     def winsorised(self) -> "Observations":
         """Return the rows to learn from: a real that is past its fence is left to the tails, and counts as ordinary."""
-        if self.states.all() or self.screened:
+        if self.kinds.is_discrete.all() or self.screened:
             return self
         extremes = []
 
@@ -164,10 +163,10 @@ class Observations:
     @cached_property
     def never_repeats(self) -> bool:
         """Whether the rows are noisy, and most have a real that isn't whole."""
-        if self.states.all() or not self.channel.is_noise:
+        if self.kinds.is_discrete.all() or not self.channel.is_noise:
             return False
         spread_out = slice(None, None, -(-len(self) * self.shape[1] * 16 // _CELLS_A_SCAN))
-        reals = self.loaded(spread_out).values[:, self.states == 0]
+        reals = self.loaded(spread_out).values[:, self.kinds.is_continuous]
         return bool(np.mean(np.any(reals % 1 > 0, axis=1)) > 0.5)
 
     def _real_batches(self) -> Iterator[Array]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
@@ -64,7 +65,7 @@ class Prior(Protocol):
     name: ClassVar[str]
 
     @property
-    def states(self) -> Array:
+    def kinds(self) -> ColumnKinds:
         """Of each column."""
 
     @property
@@ -93,7 +94,7 @@ class Prior(Protocol):
     def to_arrays(self) -> dict[str, Array]: ...
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         """Raises ValueError if they don't fit together."""
 
 

@@ -5,51 +5,19 @@ A column's kind follows from its number of states: none for reals, two for bits,
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
 from debolt.core.conventions import Conventions
+from debolt.core.kinds import ColumnKinds
 from debolt.io.frames import to_pandas
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 
-MAX_CATEGORIES = 256
 MOST_LISTED = 12
 # Of a column's range. Rows like the training ones overshoot it by less, so an estimate this far out is real.
 _EXTRAPOLATION = 0.25
-
-
-class Kind(StrEnum):
-    BINARY = "bits"
-    CATEGORICAL = "categories"
-    CONTINUOUS = "reals"
-
-
-def columns_of(kind: Kind, states: Array) -> Array:
-    return np.flatnonzero(
-        states == 2 if kind is Kind.BINARY else states == 0 if kind is Kind.CONTINUOUS else states > 2
-    )
-
-
-def places(states: Array) -> dict[Kind, Index]:
-    """The columns of each kind that is present."""
-    found = {kind: columns_of(kind, states) for kind in Kind}
-    return {kind: slice(None) if len(own) == len(states) else own for kind, own in found.items() if len(own)}
-
-
-def states_of(kind: Kind, count: int) -> Array:
-    """For columns that are all bits, or all reals."""
-    return np.full(count, {Kind.BINARY: 2, Kind.CONTINUOUS: 0}[kind])
-
-
-def woven(parts: dict[Kind, Array], states: Array) -> Array:
-    """Whole rows, from each kind's (..., its columns)."""
-    if len(parts) == 1:
-        return next(iter(parts.values()))
-    order = np.concatenate([*places(states).values()]).argsort()
-    return np.concatenate([parts[kind] for kind in places(states)], axis=-1)[..., order]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +34,7 @@ class Schema:
     """
 
     shape: tuple[int, ...]
-    states: Array
+    kinds: ColumnKinds
     names: list[str] | None = None
     categories: dict[int, list[Any]] = field(default_factory=dict)
     ordered: Array | None = None
@@ -75,18 +43,14 @@ class Schema:
     conventions: Conventions = field(default_factory=Conventions)
 
     def __len__(self) -> int:
-        return len(self.states)
-
-    @property
-    def kinds(self) -> set[Kind]:
-        return set(places(self.states))
+        return len(self.kinds)
 
     def name(self, column: int) -> Any:
         return self.given_names[column] if self.given_names else column + 1
 
     def labels(self, column: int) -> list[Any]:
         """Of its states. A real has none."""
-        return self.categories.get(column, list(range(self.states[column])))
+        return self.categories.get(column, list(range(self.kinds.n_categories[column])))
 
     def kept_in_bounds(self, rows: Array, observed: Array | None = None) -> Array:
         """With each real at the nearest value that its column can have.
@@ -120,7 +84,7 @@ class Schema:
 
     def describe(self) -> str:
         """The kinds, as users know them. Priors take a column of many whole numbers as a real."""
-        words = np.where(self.states == 2, "bits", np.where(self.states > 2, "categories", "reals"))
+        words = np.where(self.kinds.is_binary, "bits", np.where(self.kinds.is_categorical, "categories", "reals"))
         words[False if self.ordered is None else self.ordered] = "ordered"
         words[False if self.bounds is None else self.bounds[2] > 0] = "ordered"
         if len(set(words)) == 1 and not self.given_names:

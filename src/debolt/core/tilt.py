@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from debolt.core.schema import Kind, woven
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.runtime.arrays import Array, Index
 
 IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell, where infinity would give NaN.
@@ -95,7 +95,7 @@ class CategoricalTilt:
 
 @dataclass(frozen=True)
 class CellLikelihood:
-    """A channel's own law for these `cells` of these `columns` of a `ContinuousTilt`, in which it observed these values."""
+    """A channel's own likelihood for these `cells` of these `columns`, in which it observed these values."""
 
     channel: Any
     columns: Array
@@ -349,12 +349,12 @@ class Moments:
         return cls(probabilities.argmax(axis=2), (1 - probabilities.max(axis=2)).clip(0), probabilities)
 
     @classmethod
-    def woven(cls, parts: dict[Kind, "Moments"], states: Array) -> Self:
+    def woven(cls, parts: dict[Kind, "Moments"], kinds: ColumnKinds) -> Self:
         """Of whole rows, from each kind's."""
         variances = {kind: own.variance for kind, own in parts.items() if own.variance is not None}
         return cls(
-            woven({kind: own.mean for kind, own in parts.items()}, states),
-            woven(variances, states) if len(variances) == len(parts) else None,
+            kinds.interleave({kind: own.mean for kind, own in parts.items()}),
+            kinds.interleave(variances) if len(variances) == len(parts) else None,
             parts[Kind.CATEGORICAL].probabilities if Kind.CATEGORICAL in parts else None,
         )
 
@@ -367,10 +367,10 @@ class Moments:
     def take(self, rows: Index) -> "Moments":
         return Moments(*(None if own is None else own[rows] for own in vars(self).values()))  # type: ignore[arg-type]
 
-    def of_columns(self, columns: Index, states: Array) -> "Moments":
+    def of_columns(self, columns: Index, kinds: ColumnKinds) -> "Moments":
         """`states` are those of all the columns."""
         variance = None if self.variance is None else self.variance[:, columns]
-        picks = ((states > 2).cumsum() - 1)[columns][states[columns] > 2]
+        picks = (kinds.is_categorical.cumsum() - 1)[columns][kinds[columns].is_categorical]
         probabilities = self.probabilities[:, picks] if self.probabilities is not None and len(picks) else None
         return Moments(self.mean[:, columns], variance, probabilities)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from debolt.channels import Channel
-from debolt.core.schema import Kind, states_of
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import Moments
 from debolt.images.clipping import Clipping
 from debolt.images.impulses import is_detail
@@ -44,7 +44,7 @@ def contradiction(images: list[Array], level: float, estimated: bool) -> str | N
 
 def against_flips(noise: Channel, images: list[Array], means: list[Array]) -> str | None:
     observed, mean = (np.concatenate([own.ravel() for own in side])[:4_000_000, None] for side in (images, means))
-    return noise.contradiction(observed, states_of(Kind.BINARY, 1), Moments(mean))
+    return noise.contradiction(observed, ColumnKinds.all_binary(1), Moments(mean))
 
 
 def _spikes(image: Array, level: float) -> float:

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from debolt.channels import Channel, Gaussian, as_channel
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind, Schema, states_of
+from debolt.core.schema import Schema
 from debolt.images import overlaps, volumes
 from debolt.images.contradictions import against_flips, contradiction
 from debolt.images.levels import image_noise_level
@@ -131,7 +132,7 @@ class PatchDenoiser(BaseEstimator):
         check_is_fitted(self)
         stacks, noise = as_stacks(X), as_channel(self.noise if noise is MODEL_NOISE else noise)
         own = self._own == _fingerprint(stacks)
-        if suits_groups(stacks, noise, not own) and (own or Kind.CONTINUOUS in self.model_.schema_.kinds):
+        if suits_groups(stacks, noise, not own) and (own or Kind.CONTINUOUS in self.model_.schema_.kinds.present):
             return self._grouped(X, stacks, noise, guessing=not own)
         return self._averaged(X, stacks, noise, None)
 
@@ -179,17 +180,17 @@ class PatchDenoiser(BaseEstimator):
             model.fit(pool.draw(_TRAINING_PATCHES, stream["patches"]).reshape(-1, side, side, channels))
             return None
         rows = pool.draw(count, stream["patches"])
-        states = training_rows(rows, noise, model.visible)[1].states
-        data, components = Observations.checked(rows, noise, states), model.n_components
-        data.channel.check_for_fitting(rows, states)
-        components = _components(len(pool), states) if is_auto(components) else components
+        kinds = training_rows(rows, noise, model.visible)[1].kinds
+        data, components = Observations.checked(rows, noise, kinds), model.n_components
+        data.channel.check_for_fitting(rows, kinds)
+        components = _components(len(pool), kinds) if is_auto(components) else components
         with working(model):
             nearly = growth.grown(data, positive_integer(components, "n_components"), stream)
-            columns = Schema((side, side, channels), states)
+            columns = Schema((side, side, channels), kinds)
             model.adopt(growth.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
             if probing and (level := data.channel.level) and sum(p.size for p in images) <= _SELF_TAUGHT_CELLS:
                 nudged = rows + PatchPool(overlaps.probes(images, level), side).draw(count, stream["patches"])
-                return growth.after(nearly, Observations(nudged, overlaps.with_probes(level), states), _LAST_EPOCHS)
+                return growth.after(nearly, Observations(nudged, overlaps.with_probes(level), kinds), _LAST_EPOCHS)
         return None
 
     def _grouped(self, X: Any, stacks: list[Array], noise: Channel | None, guessing: bool) -> list[Denoised]:
@@ -218,7 +219,7 @@ class PatchDenoiser(BaseEstimator):
 
     def _averaged(self, X: Any, stacks: list[Array], told: Channel | None, nudged_prior: Any) -> list[Denoised]:
         given, model = as_images(stacks), self.model_
-        (side, _, channels), (kind,) = model.row_shape_, model.schema_.kinds
+        (side, _, channels), (kind,) = model.row_shape_, model.schema_.kinds.present
         check_images(given, side, channels)
         noise, found = one_level(given, _sought(stacks, told) if kind is Kind.CONTINUOUS else told)
         images, channel = (
@@ -226,7 +227,7 @@ class PatchDenoiser(BaseEstimator):
             model.observations(np.zeros((1, side**2 * channels)), noise)[1].channel,
         )
         for image in images:
-            channel.check(image.reshape(len(image), -1), states_of(kind, image[0].size))
+            channel.check(image.reshape(len(image), -1), ColumnKinds.all_of(kind, image[0].size))
         with working(self):
             averager = overlaps.Averager(model.running_prior, channel, side, model.stream)
             planes, error = averager.denoised(images, nudged_prior)
@@ -269,7 +270,7 @@ def one_level(images: list[Array], noise: Channel | None) -> tuple[Channel | Non
         return Gaussian((found := image_noise_level(images)).sigma), found
     if not _is_plain(noise):
         raise InputError("a prior on patches takes one Gaussian level, or one pair of flip rates, for every pixel")
-    return noise and Observations.checked(np.zeros((1, 1)), noise, states_of(noise.kinds[0], 1)).channel, None
+    return noise and Observations.checked(np.zeros((1, 1)), noise, ColumnKinds.all_of(noise.kinds[0], 1)).channel, None
 
 
 def patch_side(images: list[Array], noise: Channel | None) -> int:
@@ -324,6 +325,6 @@ def _fingerprint(stacks: list[Array]) -> str:
     return joblib.hash([(own.shape, own[:, ::4, ::4].astype(np.float32)) for own in stacks])
 
 
-def _components(patches: int, states: Array) -> int:
+def _components(patches: int, kinds: ColumnKinds) -> int:
     """By rule: overlapping patches share their noise, so held-out ones would always ask for more."""
-    return int(np.clip(patches / 60, 1, 256) if states.any() else np.clip(np.sqrt(patches) / 8, 1, 160))
+    return int(np.clip(patches / 60, 1, 256) if kinds.is_discrete.any() else np.clip(np.sqrt(patches) / 8, 1, 160))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft
 
 from debolt.channels import Channel, Gaussian, Laplace, Poisson
+from debolt.core.kinds import ColumnKinds
 from debolt.images.clipping import Clipping
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
@@ -56,7 +57,7 @@ class ImageNoise:
                     "an image's Poisson noise takes one gain, read noise and offset, or one for each channel"
                 )
             least = np.fmin.reduce(volume, axis=(0, 1, 2)).astype(np.float64)
-            law.mapped(np.ravel).check(least[None], 0 * least)
+            law.mapped(np.ravel).check(least[None], ColumnKinds.all_continuous(len(least)))
             usual = _of_counts(law, np.nanmean(volume[:, ::4, ::4], axis=(0, 1, 2), keepdims=True, dtype=np.float64))
             own = cls.white(usual, noise.describe())
             return replace(own, curve=partial(_counted, law, own))

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from debolt.channels import Channel, Gaussian
 from debolt.channels.gaussian import stein_losses
-from debolt.core.schema import Kind, places
+from debolt.core.kinds import Kind
 from debolt.core.tilt import Moments
 from debolt.images.clipping import Clipping
 from debolt.images.patches import overlaid, tiles, windows
@@ -71,7 +71,7 @@ class Averager:
 
     @property
     def _of_bits(self) -> bool:
-        return Kind.BINARY in places(self.prior.states)
+        return Kind.BINARY in self.prior.kinds.groups
 
     @property
     def _weighs(self) -> bool:
@@ -82,7 +82,7 @@ class Averager:
         """Each pixel's average, over its patches, of the posterior mean and variance. For bits, of the log-odds."""
         # Sums in float32 keep their digits if they are taken about a typical value.
         origin = 0.0 if self._of_bits else float(self.prior.sample(1, self.stream).mean())
-        pieces = list(tiles(stack.shape, self.side, max(_CELLS_A_TILE // len(self.prior.states), 64)))
+        pieces = list(tiles(stack.shape, self.side, max(_CELLS_A_TILE // len(self.prior.kinds), 64)))
         jobs = ((stack[piece], origin, self.stream[index]) for index, piece in enumerate(pieces))
         sums = mean, variance, weight = [np.zeros(stack.shape, np.float32) for _ in range(3)]
         with progress.bar("Denoising", len(pieces)) as report:
@@ -98,12 +98,12 @@ class Averager:
 
     def _tile_sums(self, tile: Array, origin: float, stream: Stream) -> list[Array]:
         patches, prior, channel = windows(tile, self.side), self.prior, self.channel
-        rows = patches.reshape(-1, len(prior.states))
+        rows = patches.reshape(-1, len(prior.kinds))
         values = mean, variance, weight = np.ones((3, *rows.shape), np.float32)
 
         def work(part: slice) -> None:
             moments = prior.posterior(
-                channel.tilt(rows[part], prior.states), stream[part.start], spread=not self._of_bits
+                channel.tilt(rows[part], prior.kinds), stream[part.start], spread=not self._of_bits
             )
             if self._of_bits:
                 mean[part] = logit(moments.mean.clip(1e-12, 1 - 1e-12))
@@ -112,7 +112,7 @@ class Averager:
                 weight[part] = self._sigma**2 / (moments.variance + 2e-3 * self._sigma**2)
             mean[part], variance[part] = weight[part] * (moments.mean - origin), weight[part] * moments.variance
 
-        parallel.run(work, blocks(len(rows), min(2048, prior.batch_size(channel.tilt(rows[:256], prior.states)))))
+        parallel.run(work, blocks(len(rows), min(2048, prior.batch_size(channel.tilt(rows[:256], prior.kinds)))))
         return parallel.run(lambda own: overlaid(own.reshape(patches.shape)), list(values))
 
     def _extra_sensitivity(self, images: list[Array], nudged_prior: Any) -> float:
@@ -134,7 +134,7 @@ class Averager:
     def _bits(self, observed: Array, log_odds: Array) -> tuple[Array, ...]:
         """The mean and variance to report, and each pixel's estimated loss after and before."""
         mean = expit(log_odds, dtype=np.float64)
-        losses = self.channel.losses(observed.reshape(-1, 1), self.prior.states[:1], Moments(mean.reshape(-1, 1)))
+        losses = self.channel.losses(observed.reshape(-1, 1), self.prior.kinds[:1], Moments(mean.reshape(-1, 1)))
         return mean, mean * (1 - mean), losses.after.reshape(mean.shape), losses.before.reshape(mean.shape)
 
     def _reals(

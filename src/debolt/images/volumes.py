@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from debolt.channels import Channel
 from debolt.channels.gaussian import stein_losses
-from debolt.core.schema import Kind
+from debolt.core.kinds import Kind
 from debolt.images import impulses, rounds
 from debolt.images.contradictions import contradiction
 from debolt.images.finding import few_photons, found_noise

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind, Schema, join_names, label_key, states_of
+from debolt.core.schema import Schema, join_names, label_key
 from debolt.io import column_kinds
 from debolt.io.column_kinds import Found, Tally, Told
 from debolt.io.frames import to_pandas
@@ -31,15 +32,15 @@ def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Sche
     empty = is_empty if is_empty.any() else None
     count = rows.values.shape[1]
     if not texts and (kind := _one_kind(rows, channel, visible)):
-        return rows, Schema(rows.row_shape, states_of(kind, count), rows.names, empty=empty)
+        return rows, Schema(rows.row_shape, ColumnKinds.all_of(kind, count), rows.names, empty=empty)
     found = _found(rows, texts, _told(visible, rows), channel and rows.aligned(channel))
-    states = np.array([len(own.labels or ()) for own in found])
+    kinds = ColumnKinds([len(own.labels or ()) for own in found])
     categories = {at: list(own.labels) for at, own in enumerate(found) if own.labels and own.labels != (0, 1)}
     bounds = np.array([[own.low, own.high, own.step, *own.gaps] for own in found]).T
     ordered = np.array([own.ordered for own in found])
     columns = Schema(
         rows.row_shape,
-        states,
+        kinds,
         rows.names,
         categories,
         ordered if ordered.any() else None,
@@ -51,9 +52,9 @@ def training_rows(X: Any, noise: Any, visible: Any = "auto") -> tuple[Rows, Sche
 
 def observed(rows: Rows, columns: Schema, channel: Channel) -> tuple[Rows, Observations]:
     """`channel` is aligned with the columns. Numbers that stand for states become those, unless it reads numbers."""
-    plain = not columns.categories and len(columns.kinds) == 1 and not isinstance(channel, ByColumn)
-    if plain and not (columns.states.any() and channel.needs_labels and channel.swaps([0, 1])):
-        return replace(rows, columns=columns), Observations.checked(rows.values, channel, columns.states)
+    plain = not columns.categories and len(columns.kinds.present) == 1 and not isinstance(channel, ByColumn)
+    if plain and not (columns.kinds.is_discrete.any() and channel.needs_labels and channel.swaps([0, 1])):
+        return replace(rows, columns=columns), Observations.checked(rows.values, channel, columns.kinds)
     channels: dict[tuple[int, ...], Channel] = {}
     for key, own in channel.groups(len(columns)).items():
         alike: dict[Any, list[int]] = {}
@@ -68,8 +69,8 @@ def observed(rows: Rows, columns: Schema, channel: Channel) -> tuple[Rows, Obser
     raw = {place for key, own in channels.items() if not own.reads_states for place in key}
     rows = rows.coded(columns, raw)
     if len(channels) == 1 and len(key := next(iter(channels))) == len(columns) and list(key) == sorted(key):
-        return rows, Observations.checked(rows.values, channels[key], columns.states)
-    return rows, Observations.checked(rows.values, ByColumn(channels), columns.states)
+        return rows, Observations.checked(rows.values, channels[key], columns.kinds)
+    return rows, Observations.checked(rows.values, ByColumn(channels), columns.kinds)
 
 
 def _one_kind(rows: Rows, channel: Channel | None, visible: Any) -> Kind | None:
@@ -191,7 +192,7 @@ def _swapped(
 
 def _spreads(channel: Channel, values: Array) -> Array:
     """Each column's usual standard deviation of the noise."""
-    states = states_of(Kind.CONTINUOUS, values.shape[1])
-    channel.check(values, states)
-    tilt = channel.of_rows(slice(0, 1000)).tilt(values[:1000], states).continuous
+    kinds = ColumnKinds.all_continuous(values.shape[1])
+    channel.check(values, kinds)
+    tilt = channel.of_rows(slice(0, 1000)).tilt(values[:1000], kinds).continuous
     return np.sqrt(np.ma.median(np.ma.array(tilt.cell_variance, mask=~tilt.seen), axis=0).filled(0))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from debolt.core.kinds import MAX_CATEGORIES
 from debolt.core.privacy import FEWEST_ROWS, inner_rank, round_number_below
-from debolt.core.schema import MAX_CATEGORIES
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from debolt.core.kinds import ColumnKinds
 from debolt.core.schema import Schema, in_rows, positions
 from debolt.core.tilt import Moments
 from debolt.io.frames import like_frame, to_pandas
@@ -61,7 +62,9 @@ class Rows:
         wanted = [at for at, own in columns.categories.items() if at not in raw and not _has_text(own)]
         if not wanted:
             return replace(self, columns=columns)
-        values = self.values.astype(np.float32 if columns.states.all() and not raw else np.float64, order="F")
+        values = self.values.astype(
+            np.float32 if columns.kinds.is_discrete.all() and not raw else np.float64, order="F"
+        )
         for at in wanted:
             labels, given = np.array(columns.categories[at], np.float64), self.values[:, at]
             states = labels.argsort()[np.searchsorted(np.sort(labels)[:-1], given)]
@@ -102,31 +105,35 @@ class Rows:
             return estimates
         return np.where(self.columns.empty, fallback, estimates)
 
-    def guessed(self, moments: Moments, states: Array, part: slice) -> Array:
+    def guessed(self, moments: Moments, kinds: ColumnKinds, part: slice) -> Array:
         """The mean of each real of these rows, and the likeliest state of each other cell."""
-        bits = states == 2
+        bits = kinds.is_binary
         return self.settled(np.where(bits, moments.mean > 0.5, moments.mean) if bits.any() else moments.mean, part)
 
-    def best_guess(self, posteriors: Iterable[tuple[slice, Moments]], states: Array) -> Any:
+    def best_guess(self, posteriors: Iterable[tuple[slice, Moments]], kinds: ColumnKinds) -> Any:
         """Like the input."""
-        bits, given = states == 2, (self.values if self.given is None else self.given).dtype
+        bits, given = kinds.is_binary, (self.values if self.given is None else self.given).dtype
         plain = bits.all() and self.given is None and (self.columns is None or self.columns.empty is None)
         clean = np.empty(self.values.shape, np.uint8 if plain else np.float64)
         for part, moments in posteriors:
-            clean[part] = self.guessed(moments, states, part)
+            clean[part] = self.guessed(moments, kinds, part)
         result = self.like_input(clean)
-        kept = self.frame is None and not plain and (given == np.float32 or (states.all() and given.kind in "iu"))
+        kept = (
+            self.frame is None
+            and not plain
+            and (given == np.float32 or (kinds.is_discrete.all() and given.kind in "iu"))
+        )
         return result.astype(given) if kept and result.dtype.kind != "O" else result
 
-    def with_spread(self, posteriors: Iterable[tuple[slice, Moments]], states: Array) -> tuple[Any, Any]:
+    def with_spread(self, posteriors: Iterable[tuple[slice, Moments]], kinds: ColumnKinds) -> tuple[Any, Any]:
         """Means and standard deviations, like the input. A category has its likeliest value, and P(any other)."""
         mean, variance = np.empty((2, *self.values.shape))
         for part, moments in posteriors:
             mean[part], variance[part] = moments.mean, moments.variance
-        spread = np.where(states > 2, variance, np.sqrt(variance))
+        spread = np.where(kinds.is_categorical, variance, np.sqrt(variance))
         mean = self._unfilled(mean, self.values)
         spread = self._unfilled(spread, np.nan)
-        return self.like_input(mean, states > 2), self.like_input(spread, states < 0)
+        return self.like_input(mean, kinds.is_categorical), self.like_input(spread, np.zeros(len(kinds), bool))
 
     def aligned(self, channel: Any, names: list[str] | None = None) -> Any:
         """A channel for the input as it was given, as one for `values`. `names` are for rows that have none."""
@@ -204,7 +211,7 @@ def read_like(X: Any, columns: Schema, owner: str = "the model") -> Rows:
 def read_alike(first: Any, second: Any) -> tuple[Rows, Rows]:
     """Two sets of rows of the same columns."""
     rows = read_rows(first)
-    columns = Schema(rows.row_shape, np.zeros(rows.values.shape[1]), rows.names)
+    columns = Schema(rows.row_shape, ColumnKinds.all_continuous(rows.values.shape[1]), rows.names)
     return rows, read_like(second, columns, "the other set of rows")
 
 
@@ -277,8 +284,8 @@ def _frame_values(frame: Any, categories: dict[int, list[Any]]) -> tuple[Array, 
     values, unseen = np.empty(frame.shape), np.zeros(frame.shape, bool)
     for place, (name, column) in enumerate(frame.items()):
         if place in categories:
-            states = column.astype(object).map({label: state for state, label in enumerate(categories[place])})
-            column, unseen[:, place] = states, states.isna() & column.notna()
+            kinds = column.astype(object).map({label: state for state, label in enumerate(categories[place])})
+            column, unseen[:, place] = kinds, kinds.isna() & column.notna()
         elif not holds_numbers(column):
             raise InputError(f"column {name!r} isn't numbers. Leave it out, or convert it, as with column == 'Yes'.")
         values[:, place] = column.astype(object if hasattr(column, "cat") else column.dtype).to_numpy(

@@ -111,19 +111,19 @@ class PriorEstimator(BaseEstimator, ABC):
         """The best guess at each clean row, blanks filled: the posterior mean, or each bit's likelier value."""
         rows, data = self.observations(X, noise, errors)
         note_unseen(rows)
-        return rows.best_guess(self.posteriors(data), data.states)
+        return rows.best_guess(self.posteriors(data), data.kinds)
 
     def posterior(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> tuple[Any, Any]:
         """Each clean cell's posterior mean and standard deviation. For bits the mean is P(clean bit = 1)."""
         rows, data = self.observations(X, noise, errors)
-        return rows.with_spread(self.posteriors(data, spread=True), data.states)
+        return rows.with_spread(self.posteriors(data, spread=True), data.kinds)
 
     def posterior_batches(
         self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None, spread: bool = False
     ) -> Iterator[tuple[slice, Moments]]:
         """Posterior moments of flat rows, a batch at a time, for data larger than memory."""
         rows, data = self.observations(X, noise, errors)
-        return ((part, own.of_columns(rows.input_order, data.states)) for part, own in self.posteriors(data, spread))
+        return ((part, own.of_columns(rows.input_order, data.kinds)) for part, own in self.posteriors(data, spread))
 
     def sample_posterior(
         self, X: Any, n_samples: int = 1, noise: Any = MODEL_NOISE, errors: Any = None, random_state: Any = None
@@ -290,7 +290,7 @@ class PriorEstimator(BaseEstimator, ABC):
             raise InputError("give either noise or errors, not both")
         rows, columns = training_rows(X, self.noise if errors is None else Gaussian(1.0), visible or self.visible)
         rows, data = observed(rows, columns, _channel_of(rows, self.noise, errors, None) or self._no_noise)
-        data.channel.check_for_fitting(data.values, columns.states)
+        data.channel.check_for_fitting(data.values, columns.kinds)
         if columns.empty is not None:
             names = join_names([columns.name(column) for column in np.flatnonzero(columns.empty).tolist()])
             progress.note(f"Left empty, since they have no value to learn from: the columns {names}.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from debolt import channels
 from debolt.core.conventions import Conventions
+from debolt.core.kinds import ColumnKinds
 from debolt.core.schema import Schema
 from debolt.io.files.archive import read_archive, write_archive
 from debolt.priors.codes import recoded
@@ -27,7 +28,9 @@ def save(model: Any, path: Path, patches: bool = False) -> None:
     columns, noise = model.schema_, channels.stored(model.noise_)
     facts = {
         "prior": model.prior_.name,
-        "states": columns.states.tolist() if np.ptp(columns.states) else int(columns.states[0]),
+        "states": columns.kinds.n_categories.tolist()
+        if np.ptp(columns.kinds.n_categories)
+        else columns.kinds.max_categories,
         "row_shape": list(columns.shape),
         "columns": columns.names,
         "categories": list(columns.categories.items()),
@@ -62,7 +65,7 @@ def load(path: Path, estimators: dict[str, Any]) -> tuple[Any, bool]:
     if facts["format_version"] == 1:
         facts, arrays = _from_version_1(facts, arrays)
     if facts["format_version"] <= 2:
-        facts = _from_version_2(facts)
+        facts, arrays = _from_version_2(facts, arrays)
     return _restored(estimators.get(facts.get("prior", "")), facts, arrays, str(path)), bool(facts["patches"])
 
 
@@ -81,25 +84,25 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
             raise ValueError("it holds numbers that aren't finite")
         if "columns.bounds" in arrays:
             arrays = arrays | {"columns.bounds": _with_infinities(arrays["columns.bounds"])}
-        states = np.broadcast_to(facts["states"], np.prod(facts["row_shape"]))
+        kinds = ColumnKinds(np.broadcast_to(facts["states"], np.prod(facts["row_shape"])))
         columns = Schema(
             tuple(facts["row_shape"]),
-            states,
+            kinds,
             facts["columns"],
             dict(facts["categories"]),
             conventions=Conventions.from_facts(facts["conventions"]),
             **under("columns", arrays),
         )
-        shapes = (columns.ordered, states.shape), (columns.empty, states.shape), (columns.bounds, (5, len(states)))
+        shapes = (columns.ordered, (len(kinds),)), (columns.empty, (len(kinds),)), (columns.bounds, (5, len(kinds)))
         if any(own is not None and own.shape != shape for own, shape in shapes) or any(
-            len(labels) != states[at] for at, labels in columns.categories.items()
+            len(labels) != kinds.n_categories[at] for at, labels in columns.categories.items()
         ):
             raise ValueError("its columns' kinds don't match")
         options = {name: tuple(value) if isinstance(value, list) else value for name, value in facts["options"].items()}
         noise = channels.restored(facts["noise"])
         model = estimator(noise=noise, **options)
-        prior, fences = recoded.from_arrays(model.prior_type, arrays, states), under("fences", arrays)
-        if fences and {fences[name].shape for name in ("low", "high", "width")} != {(np.sum(states == 0),)}:
+        prior, fences = recoded.from_arrays(model.prior_type, arrays, kinds), under("fences", arrays)
+        if fences and {fences[name].shape for name in ("low", "high", "width")} != {(np.sum(kinds.is_continuous),)}:
             raise ValueError("its fences don't match its columns")
         model.adopt(
             prior,
@@ -107,10 +110,10 @@ def _restored(estimator: Any, facts: dict[str, Any], arrays: dict[str, Array], w
             int(facts["seed"]),
             noise and noise.aligned(columns.names),
             Fences(**fences) if fences else None,
-            Pool.from_arrays(pool, states) if (pool := under("pool", arrays)) else None,
+            Pool.from_arrays(pool, kinds) if (pool := under("pool", arrays)) else None,
         )
         if safeguards := under("safeguards", arrays):
-            model.safeguards_ = Safeguards.from_arrays(safeguards, states)
+            model.safeguards_ = Safeguards.from_arrays(safeguards, kinds)
         model.denoised_ = bool(facts["denoised"])
         model.needs_noise_ = bool(facts["needs_noise"])
         if facts.get("history"):
@@ -124,8 +127,10 @@ def _with_infinities(bounds: Array) -> Array:
     return np.where(np.abs(bounds) == np.finfo(float).max, np.copysign(np.inf, bounds), bounds)
 
 
-def _from_version_2(facts: dict[str, Any]) -> dict[str, Any]:
-    return facts | {"conventions": Conventions().to_facts(), "denoised": False}
+def _from_version_2(facts: dict[str, Any], arrays: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Array]]:
+    new_words = {"bits": "binary", "categories": "categorical", "reals": "continuous"}
+    arrays = {".".join(new_words.get(word, word) for word in name.split(".")): a for name, a in arrays.items()}
+    return facts | {"conventions": Conventions().to_facts(), "denoised": False}, arrays
 
 
 def _from_version_1(facts: dict[str, Any], arrays: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind, woven
 from debolt.core.tilt import Moments
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.arrays import Array
@@ -37,7 +37,7 @@ class FarTail:
     @classmethod
     def of(cls, data: Observations) -> Self | None:
         """Measure it, if the noise differs from cell to cell."""
-        if data.states.all() or (data.channel.axes < 2 and not data.channel.is_approximated):
+        if data.kinds.is_discrete.all() or (data.channel.axes < 2 and not data.channel.is_approximated):
             return None
         stride = -(-len(data) * data.shape[1] // _MOST_CELLS)
         reals = data.tilt(slice(None, None, stride)).continuous
@@ -53,7 +53,7 @@ class FarTail:
         is_uncertain = reals.seen & (reals.cell_variance > self.variances)
         is_far = np.square(reals.observed - self.medians) > _FAR_SQUARED * reals.cell_variance
         in_tail = np.zeros(data.shape, bool)
-        in_tail[:, data.states == 0] = is_uncertain & is_far
+        in_tail[:, data.kinds.is_continuous] = is_uncertain & is_far
         return in_tail
 
 
@@ -76,7 +76,7 @@ class Safeguards:
 
     def with_outliers(self, prior: Any) -> Any:
         """Give a prior heavy tails for this share of outliers."""
-        if prior.states.all():
+        if prior.kinds.is_discrete.all():
             return prior
         if not isinstance(prior, HeavyTailed):
             prior = HeavyTailed(prior, None)
@@ -97,9 +97,9 @@ class Safeguards:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         """Read what `to_arrays` gave."""
-        if arrays["harmed"].shape != states.shape:
+        if arrays["harmed"].shape != (len(kinds),):
             raise ValueError("its safeguards don't match its columns")
         far_tail = None
         if "medians" in arrays:
@@ -113,8 +113,8 @@ def as_observed(posterior: Moments, data: Observations, kept: Array) -> Moments:
         return posterior
     kept = kept & (data.values == data.values)
     tilt = data.tilt()
-    flat_mean, flat_variance = woven(
-        {kind: np.stack(factor.flat_moments) for kind, factor in tilt.factors.items()}, data.states
+    flat_mean, flat_variance = data.kinds.interleave(
+        {kind: np.stack(factor.flat_moments) for kind, factor in tilt.factors.items()}
     )
     posterior = replace(posterior, mean=np.where(kept, flat_mean, posterior.mean.astype(np.float64)))
     if posterior.variance is not None:
@@ -123,5 +123,5 @@ def as_observed(posterior: Moments, data: Observations, kept: Array) -> Moments:
         return posterior
     weights = tilt.factors[Kind.CATEGORICAL].weights
     flat_probabilities = weights / weights.sum(axis=2, keepdims=True)
-    kept_categories = kept[:, data.states > 2, None]
+    kept_categories = kept[:, data.kinds.is_categorical, None]
     return replace(posterior, probabilities=np.where(kept_categories, flat_probabilities, posterior.probabilities))

@@ -119,7 +119,7 @@ class HeavyTailed(Wrapper):
         )
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
-        aside, reals = self._fenced(tilt), self.prior.states == 0
+        aside, reals = self._fenced(tilt), self.prior.kinds.is_continuous
         draws = self.prior.sample_posterior(_without(tilt, aside), stream, count)
         generator = stream["aside"].generator()
         for draw in draws if aside.any() else ():
@@ -132,7 +132,7 @@ class HeavyTailed(Wrapper):
         return moments_by_group(tilt, lambda group: self._moments(group, stream, spread))
 
     def _moments(self, tilt: Tilt, stream: Stream, spread: bool) -> Moments:
-        aside, reals, cells = self._fenced(tilt), self.prior.states == 0, tilt.continuous
+        aside, reals, cells = self._fenced(tilt), self.prior.kinds.is_continuous, tilt.continuous
         # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
         seeking = self.outliers > 0 and not cells.likelihoods
         moments = self.prior.posterior(_without(tilt, aside), stream, spread or seeking)
@@ -140,7 +140,7 @@ class HeavyTailed(Wrapper):
             return moments
         belief = aside * 1.0
         for attempt in range(_ROUNDS * seeking):
-            squares = np.where(aside, 0, residual_squares(cells, moments.of_columns(reals, self.prior.states)))
+            squares = np.where(aside, 0, residual_squares(cells, moments.of_columns(reals, self.prior.kinds)))
             belief = np.where(aside, belief, outlier_probability(squares, self.outliers) * cells.seen * ~cells.exact)
             # An outlier drags the rest of its row along, so only the worst are set aside at once.
             found = ~aside & (belief > 0.5) & (squares >= squares.max(axis=1, keepdims=True) / 2)

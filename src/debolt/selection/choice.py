@@ -65,13 +65,13 @@ class Choice:
 
 def candidates(quiz: Quiz, columns: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
     """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
-    folds, states = quiz.folds, quiz.folds.data.states
+    folds, kinds = quiz.folds, quiz.folds.data.kinds
     if not growth.most_components(folds.data):
         remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
-        raise InputError(f"{len(states):,} real columns are too many to choose a prior for. Use {remedy}.")
+        raise InputError(f"{len(kinds):,} real columns are too many to choose a prior for. Use {remedy}.")
     first = growth.first_trial(folds, True, stream)
     found = [Candidate("independent", Mixture(1, covariance="diagonal"), first.scores, first.priors)]
-    if np.sum(states == 0) > 1:
+    if np.sum(kinds.is_continuous) > 1:
         first = growth.first_trial(folds, False, stream)
         found.append(Candidate("gaussian", Mixture(1), first.scores, first.priors))
     trials = growth.search(folds, first, stream, quiz.scores if quiz.is_the_task else None)
@@ -82,8 +82,10 @@ def candidates(quiz: Quiz, columns: Schema, machine: BoltzmannMachine, stream: S
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     wants_more = winner(found)[0] is found[-1] and (best.size >= _MANY_COMPONENTS or best is trials[-1])
     # A few columns' guesses gain more from pooling, which is far quicker.
-    wide = len(states) > _FEW_COLUMNS
-    suits = (states.all() and (wide or not quiz.is_the_task)) or (wide and not (quiz.is_the_task and states.any()))
+    wide = len(kinds) > _FEW_COLUMNS
+    suits = (kinds.is_discrete.all() and (wide or not quiz.is_the_task)) or (
+        wide and not (quiz.is_the_task and kinds.is_discrete.any())
+    )
     if wants_more and suits and len(folds.rows) >= 500:
         found += _machine(folds, columns, machine, stream)
     return found
@@ -117,4 +119,4 @@ def name_of(model: Any) -> str:
     """Of a fitted estimator's prior."""
     if model.prior_.name != "mixture" or len(model.weights_) > 1:
         return model.prior_.name
-    return "gaussian" if model.covariance == "full" and np.sum(model.schema_.states == 0) > 1 else "independent"
+    return "gaussian" if model.covariance == "full" and np.sum(model.schema_.kinds.is_continuous) > 1 else "independent"

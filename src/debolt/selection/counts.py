@@ -7,8 +7,8 @@ import numpy as np
 
 from debolt.channels import Exact
 from debolt.core import queries
+from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
@@ -75,12 +75,12 @@ def distribution(prior: Any, data: Observations, own: bool, stream: Stream) -> t
     if own and isinstance(prior, StringTable):
         return _tidied(prior.strings, prior.weights[:-1], data.total)
     if own:
-        bits = len(data.states)
+        bits = len(data.kinds)
         listed = (
             all_strings(bits) if bits <= MOST_LISTED_BITS else np.vstack([data.values, prior.sample(50_000, stream)])
         )
         listed = listed[distinct_rows(listed)[0]]
-        probabilities = np.exp(queries.likelihood(prior, Observations(listed, Exact(), data.states), stream).rows)
+        probabilities = np.exp(queries.likelihood(prior, Observations(listed, Exact(), data.kinds), stream).rows)
         if probabilities.sum() > 0.995:
             return _tidied(listed, probabilities, data.total)
     copies = np.ceil(data.counts * (_MOST_SHOTS / 2 / data.total)).astype(int)
@@ -92,13 +92,13 @@ def distribution(prior: Any, data: Observations, own: bool, stream: Stream) -> t
 
 def contradiction(data: Observations, stream: Stream) -> str | None:
     """Why these shots can't have come through their noise. Some of them predict the bits of the others."""
-    shots = data.repeated(10**6 // len(data.states) + 1000, stream["shots"]).loaded()
-    if (reason := shots.channel.contradiction(shots.values, shots.states, None)) or len(shots) < _FEWEST_SHOTS:
+    shots = data.repeated(10**6 // len(data.kinds) + 1000, stream["shots"]).loaded()
+    if (reason := shots.channel.contradiction(shots.values, shots.kinds, None)) or len(shots) < _FEWEST_SHOTS:
         return reason
     training, unseen = map(shots.loaded, np.array_split(stream.generator().permutation(len(shots))[:4000], 2))
     with progress.hidden():
         posterior = queries.posterior(growth.of_size(training, 4, False, stream), unseen, stream)
-    return shots.channel.contradiction(unseen.values, unseen.states, posterior)
+    return shots.channel.contradiction(unseen.values, unseen.kinds, posterior)
 
 
 def explains(prior: Any, data: Observations, stream: Stream) -> bool:
@@ -108,7 +108,7 @@ def explains(prior: Any, data: Observations, stream: Stream) -> bool:
     counts = np.bincount(which)
     common = np.argsort(-counts)[:_CHECKED_STRINGS]
     expected = len(shots) * np.exp(queries.likelihood(prior, shots.take(first[common]), stream, 0.01).rows)
-    simulated = shots.channel.draw(prior.sample(4 * len(shots), stream), shots.states, stream["noise"].generator())
+    simulated = shots.channel.draw(prior.sample(4 * len(shots), stream), shots.kinds, stream["noise"].generator())
     odd = [(rows.sum(axis=1) % 2).mean() for rows in (shots.values, simulated)]
     frequencies_agree = (np.abs(counts[common] - expected) < 3 * np.sqrt(expected) + 4).all()
     return bool(frequencies_agree and abs(odd[0] - odd[1]) < 3 * np.sqrt(0.25 * 1.25 / len(shots)))

@@ -13,8 +13,8 @@ from sklearn.base import clone
 
 from debolt.core import queries
 from debolt.core.channel import Losses
+from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind
 from debolt.core.tilt import Moments
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
@@ -75,10 +75,10 @@ class RowDenoiser:
             return self._learn_tails([(model.running_prior, model.held_out_)], data, unmeasured)
         if folds.count < 3:
             return self._learn_tails([], data, unmeasured)
-        parameters = len(model.prior_.weights) * (10 + np.sum(data.states == 0))
+        parameters = len(model.prior_.weights) * (10 + np.sum(data.kinds.is_continuous))
         few = len(folds.rows) == len(data) and folds.originals.sum() < _ROWS_A_PARAMETER * parameters
         # A column's mean and variance are all that its own value can move, and it should: that is Bayes' rule.
-        few &= data.states.any() or name_of(model) != "independent"
+        few &= data.kinds.is_discrete.any() or name_of(model) != "independent"
         student = clone(model)
         if "n_components" in student.get_params():
             student.set_params(n_components=min(len(model.weights_), len(folds.rows) // 2))
@@ -150,7 +150,7 @@ class RowDenoiser:
             (prior, rows[: _MOST_CELLS // data.shape[1] // len(unseen) + 1]) for prior, rows in unseen if len(rows)
         ]
         if not unseen:
-            return Assessment(None, data.channel.contradiction(data.loaded().values, data.states, None))
+            return Assessment(None, data.channel.contradiction(data.loaded().values, data.kinds, None))
         rows, stream = np.concatenate([own for _, own in unseen]), self.model.stream["assess"]
         sample = data.loaded(rows)
 
@@ -160,8 +160,11 @@ class RowDenoiser:
                     [queries.posterior(change(prior), data.take(own), stream) for prior, own in unseen]
                 )
 
-        if not data.states.all() and (noisy := (reals := sample.tilt().continuous).seen & ~reals.exact).any():
-            plain = posterior(lambda prior: prior).of_columns(data.states == 0, data.states)
+        if (
+            not data.kinds.is_discrete.all()
+            and (noisy := (reals := sample.tilt().continuous).seen & ~reals.exact).any()
+        ):
+            plain = posterior(lambda prior: prior).of_columns(data.kinds.is_continuous, data.kinds)
             share = outlier_share(residual_squares(reals, plain)[noisy])
             self.model.safeguards_ = replace(self.safeguards, outlier_share=float(share))
         return self._assessment(
@@ -174,25 +177,25 @@ class RowDenoiser:
     def _assessment(
         self, data: Observations, posterior: Moments, unmeasured: Array | None, safeguards: Safeguards
     ) -> Assessment:
-        values, states = data.values.astype(np.float64), data.states
+        values, kinds = data.values.astype(np.float64), data.kinds
         blank = np.isnan(values)
         if unmeasured is not None:
             values[unmeasured] = np.nan
         posterior = safeguards.applied(posterior, data)
-        losses = data.channel.losses(values, states, posterior)
+        losses = data.channel.losses(values, kinds, posterior)
         unhelped = _unhelped(losses) | safeguards.harmed
         kept = (
-            data.channel.losses(values, states, as_observed(posterior, data, unhelped & ~blank))
+            data.channel.losses(values, kinds, as_observed(posterior, data, unhelped & ~blank))
             if unhelped.any()
             else losses
         )
-        error = RemainingError.of_rows(kept, states)
-        doubts = np.where(states == 2, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
-        filled = blank & ((states == 0) == (error is not None and error.kind is Kind.CONTINUOUS))
+        error = RemainingError.of_rows(kept, kinds)
+        doubts = np.where(kinds.is_binary, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
+        filled = blank & (kinds.is_continuous == (error is not None and error.kind is Kind.CONTINUOUS))
         if self.model.prior_.name == "boltzmann":
             bits = posterior.mean.clip(_RESOLVED, 1 - _RESOLVED)
-            posterior = replace(posterior, mean=np.where(states == 2, bits, posterior.mean))
-        contradiction = data.channel.contradiction(values, states, posterior)
+            posterior = replace(posterior, mean=np.where(kinds.is_binary, bits, posterior.mean))
+        contradiction = data.channel.contradiction(values, kinds, posterior)
         return Assessment(
             error,
             contradiction,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from debolt.core.channel import Losses
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.runtime.arrays import Array
 
 
@@ -64,11 +64,11 @@ class RemainingError:
         return cls(float(losses.sum() / cells), float(np.hypot(spread, luck) / cells), before, kind)
 
     @classmethod
-    def of_rows(cls, losses: Losses, states: Array) -> Self | None:
+    def of_rows(cls, losses: Losses, kinds: ColumnKinds) -> Self | None:
         """Of the reals if any are noisy, and otherwise of the other columns."""
         known = ~np.isnan(losses.after)
-        kind = Kind.CONTINUOUS if known[:, states == 0].any() else Kind.BINARY
-        known &= (states == 0) == (kind is Kind.CONTINUOUS)
+        kind = Kind.CONTINUOUS if known[:, kinds.is_continuous].any() else Kind.BINARY
+        known &= kinds.is_continuous == (kind is Kind.CONTINUOUS)
         if not known.any():
             return None
         cells, value = known.sum(axis=1), losses.after[known].mean()

@@ -11,8 +11,8 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from debolt.core import queries
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind, columns_of
 from debolt.core.tilt import Moments
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
@@ -47,7 +47,7 @@ class Quiz:
         for columns, channel in data.channel.groups(data.shape[1]).items():
             self.noisy[list(columns)] = channel.is_noise
         self._blanks = np.isnan(some.values).mean(axis=0)
-        discrete = self.noisy & (data.states > 0)
+        discrete = self.noisy & data.kinds.is_discrete
         self.asked = discrete | (self._blanks > 0) if self.noisy.any() else np.ones(data.shape[1], bool)
         self._answers: dict[Any, Array] = {}
 
@@ -55,14 +55,14 @@ class Quiz:
     def is_wanted(self) -> bool:
         """Where every column is a noisy bit, a prior learnt through that noise is hard to help."""
         data = self.folds.data
-        plain = (data.states == 2).all() and (self.noisy.all() or (not self._blanks.any() and not self.noisy.any()))
+        plain = data.kinds.is_binary.all() and (self.noisy.all() or (not self._blanks.any() and not self.noisy.any()))
         return bool(self.asked.any() and data.shape[1] <= _MOST_COLUMNS and data.code is None and not plain)
 
     @property
     def is_the_task(self) -> bool:
         """Whether these guesses are all there is to gain, so that a prior needn't fit rows better than helps them."""
-        states = self.folds.data.states
-        few_noisy = self.noisy.any() and states[self.noisy].all() and not self.noisy.all()
+        kinds = self.folds.data.kinds
+        few_noisy = self.noisy.any() and kinds[self.noisy].is_discrete.all() and not self.noisy.all()
         return self.is_wanted and bool(few_noisy or (not self.noisy.any() and self._blanks.mean() > 0.01))
 
     def answers(self, models: Sequence[Any]) -> Array:
@@ -76,7 +76,7 @@ class Quiz:
         """For each row, about in nats."""
         answers = self.answers(models)
         return np.nansum(
-            np.where(self.folds.data.states > 0, np.log(np.abs(answers) + 1e-4), -np.square(answers)), axis=1
+            np.where(self.folds.data.kinds.is_discrete, np.log(np.abs(answers) + 1e-4), -np.square(answers)), axis=1
         )
 
     @cached_property
@@ -93,7 +93,7 @@ class Quiz:
         if model in self._answers:
             return self._answers[model]
         data, passes = self._rows[fold], min(_PASSES, int(self.asked.sum()))
-        states, tilt, answers = data.states, data.tilt(), np.full(data.shape, np.nan)
+        kinds, tilt, answers = data.kinds, data.tilt(), np.full(data.shape, np.nan)
         turns = np.full(data.shape, -1)
         order = np.tile(np.arange(self.asked.sum()), (len(data), 1))
         turns[:, self.asked] = self._stream[fold].generator().permuted(order, axis=1) % passes
@@ -105,8 +105,8 @@ class Quiz:
                 model, replace(copies, values=np.where(hidden, np.nan, copies.values)), self._stream, False
             )
         for kind, factor in tilt.factors.items():
-            columns = columns_of(kind, states)
-            own: Moments = guesses.of_columns(columns, states)
+            columns = kinds.columns(kind)
+            own: Moments = guesses.of_columns(columns, kinds)
             cells = turns[:, columns] * len(data) + np.arange(len(data))[:, None], np.arange(len(columns))
             if kind is Kind.CONTINUOUS:
                 answers[:, columns] = np.where(
@@ -123,18 +123,18 @@ class Pooling:
     """priors: the chosen one of each scored fold. others: the same for each mixture that was tried."""
 
     def __init__(self, quiz: Quiz, priors: list[Any], others: list[list[Any]], stream: Stream) -> None:
-        self._folds, self._stream, folds, states = quiz.folds, stream, quiz.folds, quiz.folds.data.states
+        self._folds, self._stream, folds, kinds = quiz.folds, stream, quiz.folds, quiz.folds.data.kinds
         others = [own for own in others if own is not priors and len(own[0].weights) <= _MOST_HELPING_COMPONENTS]
         # A mixture would have to be fitted again for each fold, to help with a noisy cell that it has seen.
-        others = others if (quiz.asked & ~(quiz.noisy & (states > 0))).any() else []
+        others = others if (quiz.asked & ~(quiz.noisy & kinds.is_discrete)).any() else []
         count = min(map(len, [priors, *others]))
-        self._settings = [own for own in _REGRESSIONS if _suits(states, own[0], len(folds.rows), own[1])]
+        self._settings = [own for own in _REGRESSIONS if _suits(kinds, own[0], len(folds.rows), own[1])]
         fitted = [[self._regression(folds.training(fold), own) for fold in range(count)] for own in self._settings]
         members = [priors, *others, *fitted]
-        allowed = np.ones((len(members), len(states)), bool)
-        allowed[1 : 1 + len(others), quiz.noisy & (states > 0)] = False
+        allowed = np.ones((len(members), len(kinds)), bool)
+        allowed[1 : 1 + len(others), quiz.noisy & kinds.is_discrete] = False
         allowed[1:, ~quiz.asked] = False
-        weights = _weights(np.array([quiz.answers(own[:count]) for own in members]), states > 0, allowed)
+        weights = _weights(np.array([quiz.answers(own[:count]) for own in members]), kinds.is_discrete, allowed)
         kept = np.append(True, weights[1:].max(axis=1) > 0)
         self._weights, self._others, self._fitted = weights[kept], list(compress(others, kept[1:])), []
         for own, setting in compress(zip(fitted, self._settings, strict=True), kept[1 + len(others) :]):
@@ -159,20 +159,20 @@ class Pooling:
         return [growth.after(own[0], self._folds.used, 3) for own in self._others]
 
     def _regression(self, data: Observations, setting: tuple[int, float], start: Any = None) -> Any:
-        most = int(_MOST_PRODUCTS / (_features(data.states, setting[0]) * _features(data.states, 0)))
+        most = int(_MOST_PRODUCTS / (_features(data.kinds, setting[0]) * _features(data.kinds, 0)))
         some = data.take(self._stream.generator().permutation(len(data))[: max(most, 2000)])
-        return regression_fit.fitted(some.tilt(), data.states, *setting, start)
+        return regression_fit.fitted(some.tilt(), data.kinds, *setting, start)
 
 
-def _features(states: Array, tents: int) -> int:
-    return int(np.where(states == 0, 1 + tents, np.where(states == 2, 1, states)).sum())
+def _features(kinds: ColumnKinds, tents: int) -> int:
+    return int(np.where(kinds.is_continuous, 1 + tents, np.where(kinds.is_binary, 1, kinds.n_categories)).sum())
 
 
-def _suits(states: Array, tents: int, rows: int, penalty: float) -> bool:
+def _suits(kinds: ColumnKinds, tents: int, rows: int, penalty: float) -> bool:
     """A strong penalty is for few rows, and tents are for reals."""
-    features = _features(states, tents)
-    useful = (not tents or not states.all()) and (penalty < 10 or rows < 50 * features)
-    return len(states) > 1 and useful and features <= _MOST_FEATURES and features**3 * np.sum(states == 0) < 2e9
+    features = _features(kinds, tents)
+    useful = (not tents or not kinds.is_discrete.all()) and (penalty < 10 or rows < 50 * features)
+    return len(kinds) > 1 and useful and features <= _MOST_FEATURES and features**3 * np.sum(kinds.is_continuous) < 2e9
 
 
 def _weights(answers: Array, discrete: Array, allowed: Array) -> Array:

@@ -10,9 +10,9 @@ from scipy.optimize import brentq
 
 from debolt.channels import DISTORTIONS, Distortion, as_channel
 from debolt.core.channel import checked_beta
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.queries import likelihood, posteriors
-from debolt.core.schema import Kind
 from debolt.core.tilt import Moments
 from debolt.io.coding import observed, training_rows
 from debolt.io.rows import read_like
@@ -93,17 +93,17 @@ def rate_distortion(
         raise InputError(f"the prior must be one of {', '.join(ESTIMATORS)}, not {prior!r}")
     slopes = None if betas is None else [checked_beta(beta) for beta in np.atleast_1d(betas)]
     seed = seed_from(random_state)
-    kind, states, given = _coded(kind, X, test, options.pop("visible", "auto"))
+    kind, kinds, given = _coded(kind, X, test, options.pop("visible", "auto"))
     bits, (training, held_out) = Kind.BINARY in kind.kinds, _split(given, seed)
-    if states.max() > 2:
-        options["visible"] = {at: list(range(size)) for at, size in enumerate(states)}
-    reference = kind.reference(training, states)
+    if kinds.max_categories > 2:
+        options["visible"] = {at: list(range(size)) for at, size in enumerate(kinds.n_categories)}
+    reference = kind.reference(training, kinds)
     slopes = slopes or [slope_for(reference, share) for share in _DEFAULT_SHARES]
     templates = {
-        name: ESTIMATORS[name](random_state=seed, **own) for name, own in _rivals(prior, states, options).items()
+        name: ESTIMATORS[name](random_state=seed, **own) for name, own in _rivals(prior, kinds, options).items()
     }
     with progress.shown(verbose), parallel.threads(options.get("n_jobs")), progress.bar("Curve", len(slopes)) as report:
-        contest = _Contest.of(templates, training, states, prior == "auto" and set(options) <= _SHARED, Stream(seed))
+        contest = _Contest.of(templates, training, kinds, prior == "auto" and set(options) <= _SHARED, Stream(seed))
         points = {max(slopes): (first := contest.point(kind.at(max(slopes)), held_out))[0]}
         # The others all start from the sharpest point, so that they can be worked anywhere, in any order.
         if first[1] is None and contest.low_rank:
@@ -120,7 +120,7 @@ def rate_distortion(
     return Curve([points[beta] for beta in slopes], (distortions, rates), kind.reference_name, len(held_out))
 
 
-def _coded(kind: Distortion, X: Any, test: Any, visible: Any) -> tuple[Distortion, Array, list[Array]]:
+def _coded(kind: Distortion, X: Any, test: Any, visible: Any) -> tuple[Distortion, ColumnKinds, list[Array]]:
     """The distortion for the columns, their states, and each set of rows with its categories numbered."""
     rows, columns = training_rows(X, kind, visible)
     sets, kind = (
@@ -130,7 +130,7 @@ def _coded(kind: Distortion, X: Any, test: Any, visible: Any) -> tuple[Distortio
     coded = [observed(own, columns, kind)[0] for own in sets]
     if coded[-1].unseen is not None:
         raise InputError("the test rows have a category that the others lack. Leave them in, to be held out at random.")
-    return kind, columns.states, [own.values for own in coded]
+    return kind, columns.kinds, [own.values for own in coded]
 
 
 def _split(given: list[Array], seed: int) -> tuple[Array, Array]:
@@ -149,12 +149,14 @@ def _split(given: list[Array], seed: int) -> tuple[Array, Array]:
     return rows[np.sort(order[held:])], rows[np.sort(order[:held])]
 
 
-def _rivals(prior: str, states: Array, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _rivals(prior: str, kinds: ColumnKinds, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The estimators to try, each with its options. A mixture of many columns would be far the slowest."""
     if prior != "auto" or not set(options) <= _SHARED:
         return {"boltzmann" if prior == "auto" else prior: options}
-    rivals = {"boltzmann": options} | ({"mixture": options} if len(states) <= (64 if states.any() else 16) else {})
-    return rivals | ({"table": options} if (states == 2).all() and len(states) <= MOST_LISTED_BITS else {})
+    rivals = {"boltzmann": options} | (
+        {"mixture": options} if len(kinds) <= (64 if kinds.is_discrete.any() else 16) else {}
+    )
+    return rivals | ({"table": options} if kinds.is_binary.all() and len(kinds) <= MOST_LISTED_BITS else {})
 
 
 @dataclass(frozen=True)
@@ -164,29 +166,29 @@ class _Contest:
     templates: dict[str, Any]
     training: Array
     judges: Array
-    states: Array
+    kinds: ColumnKinds
     low_rank: LowRankLearner | None
     stream: Stream
 
     @classmethod
-    def of(cls, templates: dict[str, Any], rows: Array, states: Array, is_open: bool, stream: Stream) -> Self:
+    def of(cls, templates: dict[str, Any], rows: Array, kinds: ColumnKinds, is_open: bool, stream: Stream) -> Self:
         order = stream["judges"].generator().permutation(len(rows))
         judges, training = (
             rows[np.sort(own)] for own in np.split(order, [min(len(rows) // 8, _MOST_JUDGES) * is_open])
         )
-        suited = is_open and not states.any() and len(states) <= MOST_COLUMNS
+        suited = is_open and not kinds.is_discrete.any() and len(kinds) <= MOST_COLUMNS
         return cls(
             templates,
             training,
             judges,
-            states,
+            kinds,
             LowRankLearner(training, stream["low rank"]) if suited else None,
             stream,
         )
 
     def point(self, channel: Distortion, held_out: Array) -> tuple[Point, Any]:
         """With the machine, if one was fitted."""
-        judges, scores, models = Observations.checked(self.judges, channel, self.states), [], []
+        judges, scores, models = Observations.checked(self.judges, channel, self.kinds), [], []
 
         def enter(prior: Any, model: Any) -> None:
             models.append((prior, model))
@@ -195,18 +197,18 @@ class _Contest:
         for fit in (self.low_rank.gaussian, self.low_rank.mixture) if self.low_rank else ():
             enter(prior := fit(0.5 / channel.beta), prior)
         # Hidden units move only a Gaussian's mean, so on wide rows they can't make up a mixture's large lead.
-        if not (self.low_rank and len(self.states) > _WIDE and scores[1] - scores[0] > _LARGE_LEAD * abs(scores[0])):
+        if not (self.low_rank and len(self.kinds) > _WIDE and scores[1] - scores[0] > _LARGE_LEAD * abs(scores[0])):
             for template in self.templates.values():
                 enter((model := copy.copy(template).set_params(noise=channel).fit(self.training)).running_prior, model)
-        point = _measured(*models[np.argmax(scores)], Observations.checked(held_out, channel, self.states), self.stream)
+        point = _measured(*models[np.argmax(scores)], Observations.checked(held_out, channel, self.kinds), self.stream)
         return point, next((model for prior, model in models if prior.name == "boltzmann"), None)
 
 
 def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Point:
     channel: Any = data.channel
-    held_out, states, result = data.values, data.states, likelihood(prior, data, stream["score"], _effort(data.values))
+    held_out, kinds, result = data.values, data.kinds, likelihood(prior, data, stream["score"], _effort(data.values))
     parts = posteriors(prior, data, stream["code"], spread=True)
-    distortions = np.concatenate([channel.distortion(held_out[part], states, own) for part, own in parts])
+    distortions = np.concatenate([channel.distortion(held_out[part], kinds, own) for part, own in parts])
     rates = (-result.rows - channel.beta * distortions) / np.log(2)
 
     def error(values: Array, shared: float = 0.0) -> float:
@@ -227,7 +229,7 @@ def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Poi
         code_bits=bits,
         code_distortion=None
         if bits is None
-        else code_distortion(prior.sample(2**bits, stream["words"]), held_out, states, channel),
+        else code_distortion(prior.sample(2**bits, stream["words"]), held_out, kinds, channel),
         model=model,
     )
 
@@ -237,14 +239,14 @@ def _effort(rows: Array) -> float:
     return float(np.clip(2000 / len(rows), 0.2, 1))
 
 
-def code_distortion(codebook: Array, rows: Array, states: Array, channel: Distortion) -> float:
+def code_distortion(codebook: Array, rows: Array, kinds: ColumnKinds, channel: Distortion) -> float:
     """The mean distortion when each row is sent as the index of its nearest codeword."""
     words = codebook.reshape(len(codebook), -1).astype(np.float64)
     nearest = [
-        channel.costs_of_words(rows[part], states, words).argmin(axis=1)
+        channel.costs_of_words(rows[part], kinds, words).argmin(axis=1)
         for part in blocks(len(rows), 2**22 // len(words))
     ]
-    return float(channel.distortion(rows, states, Moments(words[np.concatenate(nearest)])).mean())
+    return float(channel.distortion(rows, kinds, Moments(words[np.concatenate(nearest)])).mean())
 
 
 def slope_for(reference: Any, share: float) -> float:

@@ -268,7 +268,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             assessment = assessment or self._rows.assess(data, source.unmeasured)
             if assessment.safeguards and assessment.safeguards.harmed.any():
                 names = join_names(
-                    np.array(source.labels or range(1, len(data.states) + 1))[assessment.safeguards.harmed].tolist()
+                    np.array(source.labels or range(1, len(data.kinds) + 1))[assessment.safeguards.harmed].tolist()
                 )
                 progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
         return Result(self._batches(data, spread, assessment, source), rows, **_verdict(assessment, source))
@@ -293,13 +293,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         """A result's means and standard deviations, in the shape of the source's values. It must have its spread."""
         if result.rows is None:
             return [own.mean for own in result.images or ()], [np.sqrt(own.variance) for own in result.images or ()]
-        return result.rows.with_spread(result.batches or (), self.states_)
+        return result.rows.with_spread(result.batches or (), self.kinds_)
 
     def best_guess(self, result: Result) -> Any:
         """In the shape of the source's values."""
         if result.rows is None:
             return [own.best_guess for own in result.images or ()]
-        return result.rows.best_guess(result.batches or (), self.states_)
+        return result.rows.best_guess(result.batches or (), self.kinds_)
 
     @property
     def n_features_in_(self) -> int:
@@ -321,8 +321,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return self.row_model_.schema_
 
     @property
-    def states_(self) -> Any:
-        return self.row_model_.schema_.states
+    def kinds_(self) -> Any:
+        return self.row_model_.schema_.kinds
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -469,7 +469,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         return {
             own: known.get(at)
             for at, own in enumerate(source.columns)
-            if columns.states[at] == 2 and at not in columns.categories
+            if columns.kinds.is_binary[at] and at not in columns.categories
         }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from debolt.channels import ByColumn, Channel, Flip, Gaussian
+from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.priors.mixture.initialisation import gaussian_start
 from debolt.runtime.arrays import Array
@@ -36,30 +37,34 @@ def excess_covariance(samples: Array, rows: Array, stream: Stream) -> Covariance
     return Covariances(excess, of_samples - excess, float(noise.max()))
 
 
-def excess_by_column(samples: Array, rows: Array, states: Array) -> Channel:
+def excess_by_column(samples: Array, rows: Array, kinds: ColumnKinds) -> Channel:
     """A level for each real, and flip rates for each other column."""
     channels: dict[tuple[int, ...], Channel] = {}
-    if (reals := states == 0).any():
+    if (reals := kinds.is_continuous).any():
         levels = np.sqrt(np.maximum(samples[:, reals].var(axis=0) - rows[:, reals].var(axis=0, ddof=1), 0))
         channels[tuple(np.flatnonzero(reals).tolist())] = Gaussian(levels)
-    if states.any():
-        rates = _flip_rates(samples[:, ~reals], rows[:, ~reals], states[~reals])
+    if kinds.is_discrete.any():
+        rates = _flip_rates(samples[:, ~reals], rows[:, ~reals], kinds[~reals])
         channels[tuple(np.flatnonzero(~reals).tolist())] = Flip(*rates)
     return ByColumn(channels) if len(channels) > 1 else next(iter(channels.values()))
 
 
 def _covariance(rows: Array, stream: Stream) -> Array:
     """That which new rows would have."""
-    whitening = gaussian_start(Observations.checked(rows, None, np.zeros(rows.shape[1], int)), True, stream).whitening
+    whitening = gaussian_start(
+        Observations.checked(rows, None, ColumnKinds.all_continuous(rows.shape[1])), True, stream
+    ).whitening
     loading = whitening.scales[:, None] * whitening.axes * whitening.units
     return matmul(loading.T, loading)
 
 
-def _flip_rates(samples: Array, rows: Array, states: Array) -> tuple[Array, Array]:
+def _flip_rates(samples: Array, rows: Array, kinds: ColumnKinds) -> tuple[Array, Array]:
     """Flips shrink a column's covariances with the others, and its shares' distance from even, by one factor."""
-    owners = np.repeat(np.arange(len(states)), np.where(states == 2, 1, states))
-    values = np.concatenate([[1] if size == 2 else np.arange(size) for size in states])
-    seen, clean = ((own[:, owners] == values) - (1 / states[owners]).astype(np.float32) for own in (samples, rows))
+    owners = np.repeat(np.arange(len(kinds)), np.where(kinds.is_binary, 1, kinds.n_categories))
+    values = np.concatenate([[1] if size == 2 else np.arange(size) for size in kinds.n_categories])
+    seen, clean = (
+        (own[:, owners] == values) - (1 / kinds.n_categories[owners]).astype(np.float32) for own in (samples, rows)
+    )
     shares, links = seen.mean(axis=0, dtype=np.float64), slice(None, None, -(-len(owners) // _MOST_LINKS))
     seen -= shares
     others = owners[:, None] != owners[links]
@@ -82,16 +87,16 @@ def _flip_rates(samples: Array, rows: Array, states: Array) -> tuple[Array, Arra
         return products.mean(axis=0) / size, luck / size**2 + 1 / len(seen) / size / 16
 
     # A column's covariances rest on its rarer values. Where those are few, the groups can't show their own luck.
-    kept, few = np.ones(len(states)), 0.25 / (np.bincount(owners, np.square(centred).sum(axis=0)) + 1e-9)
+    kept, few = np.ones(len(kinds)), 0.25 / (np.bincount(owners, np.square(centred).sum(axis=0)) + 1e-9)
     for _ in range(8):
         by_shares, doubt = slopes(shares[:, None], means[:, :, None], kept)
-        doubt += _ASYMMETRY**2 * (states == 2)
+        doubt += _ASYMMETRY**2 * kinds.is_binary
         by_links, own = slopes(covariance, covariances * kept[owners[links]].astype(np.float32), kept)
         own += few
         both = _pooled((by_links / own + by_shares / doubt) / (1 / own + 1 / doubt), 1 / (1 / own + 1 / doubt))
         kept = np.sqrt(kept * both.clip(0.1, 1))
-    total, bits = 1 - kept, states == 2
-    up, ones = total * (states - 1) / states, bits[owners]
+    total, bits = 1 - kept, kinds.is_binary
+    up, ones = total * (kinds.n_categories - 1) / kinds.n_categories, bits[owners]
     if bits.any():
         kept, share = kept[bits], means.mean(axis=0)[ones] + 0.5
         error = kept**2 * (share * (1 - share) + 1 / len(clean)) / len(clean) + 0.25 / len(seen)

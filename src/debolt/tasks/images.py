@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.core.schema import Kind
+from debolt.core.kinds import Kind
 from debolt.images.denoiser import PatchDenoiser, check_images
 from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, as_images, windows
 from debolt.io.sources.source import Source

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel
 from debolt.core.channel import checked_beta, numbers
+from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.core.queries import likelihood
 from debolt.core.tilt import Moments
@@ -147,7 +148,7 @@ class Student:
     """Fits copies of a model to one set of its samples."""
 
     def __init__(self, model: Any, covariance: str, count: int | None, seed: int, options: dict[str, Any]) -> None:
-        self.model, self.seed, self.states = model, seed, model.schema_.states
+        self.model, self.seed, self.kinds = model, seed, model.schema_.kinds
         count = int(np.clip(3e7 / model.n_features_in_, 5000, 100_000)) if count is None else count
         self._options = {"random_state": seed, **options}
         self.template = model.student(covariance).set_params(**self._options)
@@ -155,20 +156,20 @@ class Student:
 
     @cached_property
     def distortion(self) -> Distortion:
-        suited = [law for law in DISTORTIONS.values() if self.model.schema_.kinds <= set(law.kinds)]
+        suited = [law for law in DISTORTIONS.values() if self.model.schema_.kinds.present <= set(law.kinds)]
         if not suited:
             raise InputError("no one β suits a model with both reals and other columns: give each column's noise")
         return suited[0]()
 
     @cached_property
     def most_distortion(self) -> float:
-        return self.distortion.largest(self.samples, self.states)
+        return self.distortion.largest(self.samples, self.kinds)
 
     @property
     def starts_nearly_right(self) -> bool:
         """A wide machine of full covariance starts with the right two moments, which all but settle its distortion."""
         is_fresh = isinstance(self.template, BoltzmannMachine) and not self.template.warm_start
-        return is_fresh and self.template.covariance == "full" and len(self.states) > 64
+        return is_fresh and self.template.covariance == "full" and len(self.kinds) > 64
 
     def varied(self, covariance: str, **options: Any) -> "Student":
         """With the same samples."""
@@ -189,15 +190,15 @@ class Student:
         return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})
 
     def at(self, beta: float, trial: bool = False) -> Any:
-        noise, student = self.distortion.at(beta).as_noise(self.states), self.fit(self.distortion.at(beta), trial)
+        noise, student = self.distortion.at(beta).as_noise(self.kinds), self.fit(self.distortion.at(beta), trial)
         return student.adopt(student.prior_, student.schema_, student.seed_, noise, student.fences_).set_params(
             noise=noise
         )
 
     def under_excess(self, rows: Array) -> tuple[Any, Channel]:
         """Fitted under the noise that the samples have and these rows lack. With it, that noise in each column."""
-        if self.states.any() or self.template.covariance == "diagonal":
-            noise = excess_by_column(self.samples, rows, self.states)
+        if self.kinds.is_discrete.any() or self.template.covariance == "diagonal":
+            noise = excess_by_column(self.samples, rows, self.kinds)
             return self.fit(noise), noise
         found, centre = excess_covariance(self.samples, rows, Stream(self.seed)["excess"]), self.samples.mean(axis=0)
         if found.largest_share < _FAINT:
@@ -224,11 +225,11 @@ class Student:
 
     def distortion_under(self, student: Any, channel: Channel) -> float:
         """The mean a row, from samples to their posterior draws. It is NaN for reals beside other columns."""
-        if self.states.any() and not self.states.all():
+        if self.kinds.is_discrete.any() and not self.kinds.is_discrete.all():
             return np.nan
         rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
-        parts = student.posteriors(Observations.checked(rows, channel, self.states), spread=True)
-        return float(self.distortion.distortion(rows, self.states, Moments.joined([own for _, own in parts])).mean())
+        parts = student.posteriors(Observations.checked(rows, channel, self.kinds), spread=True)
+        return float(self.distortion.distortion(rows, self.kinds, Moments.joined([own for _, own in parts])).mean())
 
     def frechet(self, model: Any, clean: Array, draw: int = 1) -> float:
         count = int(np.clip(4e6 / clean.shape[1], 1000, 50_000))
@@ -238,14 +239,14 @@ class Student:
         """Fréchet's, with a column for each state of a category."""
 
         def spread_out(rows: Array) -> Array:
-            columns = zip(rows.T, self.states, strict=True)
+            columns = zip(rows.T, self.kinds.n_categories, strict=True)
             return np.column_stack([own[:, None] == np.arange(size) if size > 2 else own for own, size in columns])
 
-        return frechet_distance(*(spread_out(own) if self.states.max() > 2 else own for own in (first, second)))
+        return frechet_distance(*(spread_out(own) if self.kinds.max_categories > 2 else own for own in (first, second)))
 
     def beta_for(self, share: float) -> float:
         """The β whose distortion would be this share of the most, were all columns alike and independent."""
-        return self.distortion.beta_for(share * self.most_distortion / self.samples.shape[1], self.states)
+        return self.distortion.beta_for(share * self.most_distortion / self.samples.shape[1], self.kinds)
 
 
 def _samples(model: Any, count: int, seed: int) -> Array:
@@ -269,17 +270,17 @@ def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
     after, before = ([student.frechet(own, judges, draw) for draw in (1, 2, 3)] for own in (result, model))
     choice.frechet_before, choice.frechet_after = float(np.mean(before)), float(np.mean(after))
     nearer = np.mean(before) - np.mean(after) > np.hypot(np.std(before, ddof=1), np.std(after, ddof=1))
-    data = Observations.checked(judges[:_MOST_SCORED], None, student.states)
+    data = Observations.checked(judges[:_MOST_SCORED], None, student.kinds)
     old, new = (likelihood(own.running_prior, data, own.stream["score"], _JUDGING_EFFORT) for own in (model, result))
     choice.likelihood_before, choice.likelihood_after = old.mean, new.mean
     gains = new.rows - old.rows
     doubt = np.sqrt(gains.var(ddof=1) / len(gains) + old.standard_error**2 + new.standard_error**2)
     likelier = gains.mean() > stdtrit(len(gains) - 1, 0.97) * doubt
-    if student.states.all() or not student.states.any():
+    if student.kinds.is_discrete.all() or not student.kinds.is_discrete.any():
         _add_talk_level(student, teachers, choice)
     if not (nearer and likelier):
         return copy.deepcopy(model)
-    choice.beta = _like_beta(choice.noise, student.states)
+    choice.beta = _like_beta(choice.noise, student.kinds)
     choice.chosen = Trial(choice.beta, student.distortion_under(result, choice.noise), choice.frechet_after)
     return _marked(result)
 
@@ -289,11 +290,11 @@ def _marked(model: PriorEstimator) -> PriorEstimator:
     return model
 
 
-def _like_beta(noise: Channel, states: Array) -> float:
+def _like_beta(noise: Channel, kinds: ColumnKinds) -> float:
     """The slope for one noise of the same mean size in every column, or in every real one."""
-    noise = next(iter(noise.groups(len(states)).values()))
+    noise = next(iter(noise.groups(len(kinds)).values()))
     if isinstance(noise, Flip):
-        return Hamming().beta_for(max(float(np.mean([noise.up, noise.down])), 1e-12), states)
+        return Hamming().beta_for(max(float(np.mean([noise.up, noise.down])), 1e-12), kinds)
     return 0.5 / max(float(np.mean(np.square(noise.sigma))), 1e-300)  # type: ignore[attr-defined]
 
 
@@ -345,13 +346,13 @@ def _add_talk_level(student: Student, rows: Array, choice: BetaChoice) -> None:
     rows = rows[:2000]
     later = student.model.running_prior.gibbs(rows, 1, Stream(student.seed)["gibbs"])
     choice.talk_level = level = float(
-        student.distortion.distortion(rows, student.states, Moments(later.astype(np.float64))).mean()
+        student.distortion.distortion(rows, student.kinds, Moments(later.astype(np.float64))).mean()
     )
     if not 0 < level < 0.98 * student.most_distortion:
         return
     if student.starts_nearly_right:
         choice.talk_beta = slope_for(
-            student.distortion.reference(student.samples, student.states), level / student.most_distortion
+            student.distortion.reference(student.samples, student.kinds), level / student.most_distortion
         )
     else:
         choice.talk_beta, _ = _search_level(student, level, [], lambda beta: student.at(beta, trial=True), None)

@@ -14,6 +14,7 @@ from scipy import optimize, special
 
 from debolt.channels import ByColumn, Channel, as_channel
 from debolt.core.channel import FALSE_ALARMS, numbers
+from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema, in_rows
 from debolt.io import missing_codes
@@ -93,15 +94,15 @@ def estimate(
         X, names = X.iloc[:, asked], names and [names[at] for at in asked]
     rows, columns = training_rows(_blanked(X, blank), given, kind)
     rows, data = observed(rows, columns, rows.aligned(given))
-    (count, width), states = data.shape, data.states
-    if (parity and (states != 2).any()) or (crosstab and not states.all()):
+    (count, width), kinds = data.shape, data.kinds
+    if (parity and not kinds.is_binary.all()) or (crosstab and not kinds.is_discrete.all()):
         raise InputError("parities are for binary data under flips, and cross-tabs for that or for categories")
     if parity and crosstab:
         raise InputError("ask for a parity or a cross-tab, not both")
-    if crosstab and (width > MOST_CROSSED or np.prod(states, dtype=float) > MOST_COMBINATIONS):
+    if crosstab and (width > MOST_CROSSED or np.prod(kinds.n_categories, dtype=float) > MOST_COMBINATIONS):
         raise InputError(
             f"a cross-tab takes at most {MOST_CROSSED} columns and {MOST_COMBINATIONS:,} combinations, and there are "
-            f"{width} and {np.prod(states, dtype=float):,.0f}"
+            f"{width} and {np.prod(kinds.n_categories, dtype=float):,.0f}"
         )
     groups: dict[Any, Any] = {None: slice(None)}
     if by is not None:
@@ -116,17 +117,17 @@ def estimate(
     if on is not None:
         if parity or crosstab or repeats is not None:
             raise InputError("a regression takes no parity, cross-tab or counts")
-        if states.tolist() == [2]:
+        if kinds.n_categories.tolist() == [2]:
             progress.note(f"The coefficients are for the log-odds of {labels[0]}={columns.labels(0)[1]}.")
         return _coefficients(data, on, rows.index, groups, weights.values)
     inverses, found = dict[int, Array](), dict[int, list[Share]]()
-    for own, channel in ByColumn(data.channel.groups(width)).parts(states):
+    for own, channel in ByColumn(data.channel.groups(width)).parts(kinds):
         cells = data.values[:, own]
-        if states[own].all():
-            inverses |= dict(zip(own.tolist(), channel.indicators(states[own]), strict=True))
+        if kinds[own].is_discrete.all():
+            inverses |= dict(zip(own.tolist(), channel.indicators(kinds[own]), strict=True))
             continue
         values, variances = channel.unbiased(cells), channel.unbiased_variance(cells)
-        for at, (place, fits) in enumerate(zip(own, _fitting_columns(channel, cells, states[own]), strict=True)):
+        for at, (place, fits) in enumerate(zip(own, _fitting_columns(channel, cells, kinds[own]), strict=True)):
             means = (
                 _mean(labels[place], group, values[of, at], variances[of, at], weights.take(of))
                 for group, of in groups.items()
@@ -183,13 +184,13 @@ def _taken(X: Any, names: Any) -> tuple[Any, Any]:
 def _coefficients(data: Observations, on: Any, index: Any, groups: dict[Any, Any], weights: Array) -> list[Share]:
     import pandas as pd
 
-    if data.states.tolist() != [2]:
+    if data.kinds.n_categories.tolist() != [2]:
         raise InputError("a regression is of one yes/no answer: give it alone a noise")
     terms, names = logistic.design(pd.DataFrame(on).iloc[in_rows(on, index, "on")])
     if len(terms) != len(data):
         raise InputError(f"there are {len(data)} answers, but {len(terms)} rows to regress them on")
-    (channel,) = (own for _, own in ByColumn(data.channel.groups(1)).parts(data.states))
-    rates = np.linalg.inv(channel.indicators(data.states)[0].reshape(-1, 2, 2))  # [row, clean, observed]
+    (channel,) = (own for _, own in ByColumn(data.channel.groups(1)).parts(data.kinds))
+    rates = np.linalg.inv(channel.indicators(data.kinds)[0].reshape(-1, 2, 2))  # [row, clean, observed]
     seen, up, down = np.broadcast_arrays(data.values[:, 0].astype(np.float64), rates[:, 0, 1], rates[:, 1, 0])
     whole, found = ~np.isnan(seen + terms.sum(axis=1)) & (weights > 0), []
     for group, members in groups.items():
@@ -213,14 +214,14 @@ def _blanked(X: Any, blank: Any) -> Any:
     return X
 
 
-def _fitting_columns(channel: Channel, cells: Array, states: Array) -> list[bool]:
+def _fitting_columns(channel: Channel, cells: Array, kinds: ColumnKinds) -> list[bool]:
     """Each is tested alone only once the whole table has failed, or some would fail by luck."""
     some = slice(None, None, -(-cells.size // _MOST_CHECKED))
     channel, cells = channel.of_rows(some), cells[some]
-    if channel.contradiction(cells, states, None) is None:
-        return [True] * len(states)
-    picks = np.arange(len(states))[:, None]
-    return [not channel.of_columns(own, len(states)).contradiction(cells[:, own], states[own], None) for own in picks]
+    if channel.contradiction(cells, kinds, None) is None:
+        return [True] * len(kinds)
+    picks = np.arange(len(kinds))[:, None]
+    return [not channel.of_columns(own, len(kinds)).contradiction(cells[:, own], kinds[own], None) for own in picks]
 
 
 def _group_labels(by: Any) -> list[Any]:
@@ -257,23 +258,26 @@ def _quantities(
         """Each factor has a value for each observed state, and may have those for each row."""
         values, ends = np.ones(len(cells)), np.ones(2)
         for place, factor in factors.items():
-            own, seen = np.atleast_2d(factor)[:, : columns.states[place]], cells[:, place] == cells[:, place]
+            own, seen = (
+                np.atleast_2d(factor)[:, : columns.kinds.n_categories[place]],
+                cells[:, place] == cells[:, place],
+            )
             picks = np.arange(len(own)), np.where(seen, cells[:, place], 0).astype(int)
             values *= np.where(seen, own[picks], np.nan)
             ends = np.array([np.min(products := np.outer(ends, [own.min(), own.max()])), np.max(products)])
         return min(factors), _Quantity(name, values, (least, 1), (ends[0], ends[1]))
 
-    def share(states: dict[int, int]) -> tuple[int, _Quantity]:
-        name = ", ".join(f"{names[place]}={columns.labels(place)[state]}" for place, state in states.items())
-        return product(name, {place: inverses[place][..., state] for place, state in states.items()})
+    def share(codes: dict[int, int]) -> tuple[int, _Quantity]:
+        name = ", ".join(f"{names[place]}={columns.labels(place)[state]}" for place, state in codes.items())
+        return product(name, {place: inverses[place][..., state] for place, state in codes.items()})
 
     if parity:
         yield product("parity", {place: own[..., 0] - own[..., 1] for place, own in inverses.items()}, -1)
     elif crosstab:
-        yield from (share(dict(enumerate(own))) for own in itertools.product(*map(range, columns.states)))
+        yield from (share(dict(enumerate(own))) for own in itertools.product(*map(range, columns.kinds.n_categories)))
     for place, own in () if parity or crosstab else inverses.items():
         if place in columns.categories:
-            yield from (share({place: state}) for state in range(columns.states[place]))
+            yield from (share({place: state}) for state in range(columns.kinds.n_categories[place]))
         else:
             yield product(names[place], {place: own[..., 1]})
 

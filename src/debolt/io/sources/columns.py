@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Confusion, Distortion, Gaussian
-from debolt.core.schema import MOST_LISTED, Kind, Schema, join_names
+from debolt.core.kinds import Kind
+from debolt.core.schema import MOST_LISTED, Schema, join_names
 from debolt.io.column_kinds import FEW_LEVELS, Tally, Told, could_be_codes, spelt_alike
 from debolt.io.sources.assignments import EVERY
 from debolt.io.sources.error_bars import links, partners
@@ -121,12 +122,12 @@ class Planner:
             column for column in free if not any(isinstance(label, str) for label in model.labels(places[column]))
         ]
         if Kind.BINARY in noise.kinds:
-            suited = [column for column in free if model.states[places[column]] > 0]
-            likeliest = [column for column in numbers if model.states[places[column]] == 2]
+            suited = [column for column in free if model.kinds.n_categories[places[column]] > 0]
+            likeliest = [column for column in numbers if model.kinds.n_categories[places[column]] == 2]
             is_bare = not isinstance(noise, Confusion | Distortion)
         else:
             suited = numbers
-            likeliest = [column for column in numbers if model.states[places[column]] == 0]
+            likeliest = [column for column in numbers if model.kinds.n_categories[places[column]] == 0]
             is_bare = not noise.axes and not reference_of(noise).startswith("@") and not isinstance(noise, Distortion)
         if pattern_of(noise):
             return suited if every else [*self._partners(suited, noise)]

@@ -32,14 +32,14 @@ def conventions_of(source: Source, columns: Schema) -> Conventions:
             continue
         if table.cells(column).symbol:
             conventions.symbols[place] = table.cells(column).symbols
-        if columns.states[place] == 0:
+        if columns.kinds.is_continuous[place]:
             precision = Precision.of(table.cells(column).numbers[:: table.rows // _MOST_MEASURED + 1])
             if precision is not None:
                 conventions.precisions[place] = precision
     binary = {
         column: place
         for place, column in enumerate(source.columns)
-        if columns.states[place] == 2 and place not in columns.categories
+        if columns.kinds.is_binary[place] and place not in columns.categories
     }
     for column, pair in table.binary_values(list(binary)).items():
         if [*map(str, pair)] != ["0", "1"]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import Channel, Gaussian
-from debolt.core.schema import Kind, join_names
+from debolt.core.kinds import Kind
+from debolt.core.schema import join_names
 from debolt.io.rows import read_rows
 from debolt.io.sources.source import Source
 from debolt.io.tables.base import Table, name_key

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from debolt.channels import Channel, Gaussian
-from debolt.core.schema import Kind
+from debolt.core.kinds import Kind
 from debolt.images.denoiser import suits_groups
 from debolt.images.levels import image_noise_level
 from debolt.images.noise import for_pixels

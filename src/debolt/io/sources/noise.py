@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from debolt.channels import ByColumn, Channel, Confusion
-from debolt.core.schema import Kind, Schema, positions
+from debolt.core.kinds import Kind
+from debolt.core.schema import Schema, positions
 from debolt.images.levels import image_noise_level
 from debolt.io.files import numpy_files
 from debolt.io.files.counts import read_calibration
@@ -77,7 +78,7 @@ def noise_of_model(texts: list[str], columns: Schema, inputs: list[Path]) -> Cha
         if reference_of(noise) == "auto":
             raise InputError(f"gaussian:auto measures data, not a model: give a level, or {option('data')}")
         if named in (None, EVERY):
-            suited = np.flatnonzero((columns.states > 0) == (Kind.BINARY in noise.kinds)).tolist()
+            suited = np.flatnonzero(columns.kinds.is_discrete == (Kind.BINARY in noise.kinds)).tolist()
             places = sorted(set(suited or range(len(columns))).difference(*channels))
         elif columns.given_names:
             places = np.arange(len(columns))[

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from debolt.channels import ByColumn, Channel, Distortion, Exact, Limits
-from debolt.core.schema import Kind, Schema, join_names, label_key
+from debolt.core.kinds import Kind
+from debolt.core.schema import Schema, join_names, label_key
 from debolt.io import missing_codes
 from debolt.io.column_kinds import Tally, Told
 from debolt.io.files import numpy_files
@@ -62,7 +63,9 @@ def read_source(X: Any, told: Instructions, model: Schema | None = None) -> Sour
     """X: a file's name, a data frame, an array, a dictionary of counts or a list of images."""
     noises, source = noises_of(told.noise), Source()
     of_bits = (
-        all(Kind.BINARY in own.kinds for _, own in noises) if noises else bool(model and model.kinds == {Kind.BINARY})
+        all(Kind.BINARY in own.kinds for _, own in noises)
+        if noises
+        else bool(model and model.kinds.present == {Kind.BINARY})
     )
     source.missing_codes = missing_codes.as_texts(told.blank)
     if model is not None:
@@ -231,10 +234,10 @@ def _read_cells(source: Source, table: Table, plan: Plan, model: Schema | None) 
         if any(isinstance(label, str) for label in labels) if model else table.is_text(column):
             texts[at] = table.labels(column)
             continue
-        bit = model.states[at] == 2 and not labels if model else plan.kinds.get(column) is not Told.REAL
+        bit = model.kinds.is_binary[at] and not labels if model else plan.kinds.get(column) is not Told.REAL
         numbers[:, at] = table.numbers([column], bit and column not in measured)[:, 0]
         sides[:, at] = table.cells(column).sides
-        if model and bit and column not in measured and model.kinds == {Kind.BINARY}:
+        if model and bit and column not in measured and model.kinds.present == {Kind.BINARY}:
             table.check_bits([column], numbers[:, [at]])
         elif plan.kinds.get(column) is not Told.CATEGORY:
             table.check_stand_ins([column], numbers[:, [at]])

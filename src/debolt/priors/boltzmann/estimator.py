@@ -143,8 +143,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         visible = "auto" if states is not None else "binary" if sigma is None else "gaussian"
         covariance = options.get("covariance", "full" if sigma is None else "diagonal")
         model.set_params(hidden=machine.hidden, visible=visible, covariance=covariance)
-        categories = {at: list(range(size)) for at, size in enumerate(machine.states.tolist()) if size > 2}
-        columns = Schema(machine.states.shape, machine.states, None, categories)
+        categories = {at: list(range(size)) for at, size in enumerate(machine.kinds.n_categories.tolist()) if size > 2}
+        columns = Schema((len(machine.kinds),), machine.kinds, None, categories)
         seed = 0 if model.random_state is None else seed_from(model.random_state)
         return model.adopt(machine, columns, seed, as_channel(model.noise))
 
@@ -163,7 +163,9 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         machine = inner_and_code(self.prior_)[0]
         first, gaussian = (
             parameters_of(machine)["weights"][0].T,
-            np.repeat(machine.states == 0, np.where(machine.states > 2, machine.states, 1)),
+            np.repeat(
+                machine.kinds.is_continuous, np.where(machine.kinds.is_categorical, machine.kinds.n_categories, 1)
+            ),
         )
         if machine.whitening is not None:
             first[:, gaussian] = (machine.whitening.whiten(np.eye(gaussian.sum())) @ machine.real_weights).T
@@ -264,7 +266,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     def student(self, covariance: str) -> Self:
         """It starts from this machine where the forms agree. A full covariance starts better in closed form."""
         forms = {self.prior_.describe().get("covariance"), covariance}
-        warm = None in forms or forms == {"diagonal"} or bool(self.schema_.states.any())
+        warm = None in forms or forms == {"diagonal"} or bool(self.schema_.kinds.is_discrete.any())
         student = type(self)(self.prior_.hidden, covariance=covariance, warm_start=warm, n_jobs=self.n_jobs)
         student.set_params(device=self.device, verbose=self.verbose)
         return student.adopt(self.prior_, self.schema_, self.seed_, None) if warm else student
@@ -285,11 +287,11 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         self._learning = columns
         if self._is_warm:
             code = inner_and_code(self.prior_)[1]
-            if code is not None and not np.array_equal(code.outer_states, data.states):
+            if code is not None and code.outer_kinds != data.kinds:
                 raise InputError("a fitted machine can only go on with data of the same kind and width")
         elif self.visible not in ("binary", "gaussian"):
             code = search.exclusive_bits(data, stream["code"]) or self._levels(data, stream["code"])
-        ordered = np.ones(data.shape[1], bool) if code and not data.states.any() else columns.ordered
+        ordered = np.ones(data.shape[1], bool) if code and not data.kinds.is_discrete.any() else columns.ordered
         return recoded(self.learn(data.recoded(code), stream, checkpoint, ordered), code)
 
     def for_trial(self, steps: int) -> Self:
@@ -385,7 +387,7 @@ def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachi
     """The Gaussian that a full-covariance machine starts from, as a machine whose one hidden unit is idle."""
     rows, columns = training_rows(X, noise, "gaussian")
     data, design = (
-        Observations.checked(rows.values, noise, columns.states),
+        Observations.checked(rows.values, noise, columns.kinds),
         training.Design(len(X), (1,), True, True, None, {}),
     )
     machine = training.start(data, design, Stream(seed))[0]

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.prior import LogPartition
-from debolt.core.schema import Kind, woven
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
@@ -64,7 +64,7 @@ class Machine:
 
     name: ClassVar[str] = "boltzmann"
 
-    states: Array
+    kinds: ColumnKinds
     discrete: DiscreteUnits | None
     whitening: Whitening | None
     weights: tuple[Array, ...]
@@ -127,7 +127,7 @@ class Machine:
         turn, scales, axes = np.linalg.svd(np.vstack([own, rest]))
         whitening = Whitening(centre + self.whitening.centre @ loading, np.ones(len(centre)), scales, axes)
         weights = (turn[: len(first)].T @ first).astype(first.dtype), *self.weights[1:]
-        return replace(self, states=np.zeros(len(centre), int), whitening=whitening, weights=weights)
+        return replace(self, kinds=ColumnKinds.all_continuous(len(centre)), whitening=whitening, weights=weights)
 
     def tilted(self, tilt: Tilt, clamp: bool = True) -> Tilted:
         """Theorems 1 and 2. An exact bit between 0 and 1 counts as its mean, or by its odds beside inexact cells."""
@@ -213,7 +213,7 @@ class Machine:
                     shifted = reals.clean_mean(gaussian.standard_means(machine.real_weights, hidden + deviation))
                     variance += np.square(shifted - mean)
             parts[Kind.CONTINUOUS] = Moments(mean, variance)
-        return Moments.woven(parts, self.states)
+        return Moments.woven(parts, self.kinds)
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
         machine, generator = self.precise if self.whitening else self, stream["visible"].generator()
@@ -233,13 +233,13 @@ class Machine:
 
     def gibbs(self, rows: Array, sweeps: int, stream: Stream) -> Array:
         """Each sweep draws the hidden layers, then the visible one."""
-        layers = [self.discrete.encoded(rows, self.states)] if self.discrete else []
+        layers = [self.discrete.encoded(rows, self.kinds)] if self.discrete else []
         sampler, at = self.sampler, self.first_hidden
         state = sampler.pack(layers + [np.zeros((len(rows), size), bool) for size in self.hidden])
         if self.whitening is None:
             sampler.sweep(state, sweeps, stream, odd_first=True)
             return self._rows(sampler.front(state), None)
-        standard = self.whitening.whiten(rows[:, self.states == 0] - self.whitening.centre)
+        standard = self.whitening.whiten(rows[:, self.kinds.is_continuous] - self.whitening.centre)
         pull, size = matmul(like(self.real_weights, standard), self.real_weights), self.hidden[0]
         for sweep in range(sweeps):
             if sweep:  # The visible units act only through their pull, which is drawn in their place.
@@ -304,9 +304,12 @@ class Machine:
         return arrays if self.starts is None else arrays | {"starts": self.starts}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
-        discrete, depth = DiscreteUnits.of(states, arrays.get("degrees")), len(under("weights", arrays))
-        whitening, reals = None if states.all() else Whitening.from_arrays(arrays), int(np.sum(states == 0))
+    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
+        discrete, depth = DiscreteUnits.of(kinds, arrays.get("degrees")), len(under("weights", arrays))
+        whitening, reals = (
+            None if kinds.is_discrete.all() else Whitening.from_arrays(arrays),
+            int(np.sum(kinds.is_continuous)),
+        )
         weights, biases, means = (
             tuple(arrays[f"{name}.{layer}"] for layer in range(depth + (name != "weights" and bool(discrete))))
             for name in ("weights", "biases", "means")
@@ -323,7 +326,7 @@ class Machine:
         centroids = Centroids(**own) if (own := under("centroids", arrays)) else None
         if centroids and (centroids.means.shape, centroids.weights.shape) != ((COUNT, sum(sizes)), (COUNT,)):
             raise ValueError("its centroids don't match its layers")
-        return cls(states, discrete, whitening, weights, biases, means, centroids, starts=arrays.get("starts"))
+        return cls(kinds, discrete, whitening, weights, biases, means, centroids, starts=arrays.get("starts"))
 
     def _pull(self, values: Any) -> Any:
         """That of the discrete units on the first hidden layer."""
@@ -337,7 +340,7 @@ class Machine:
         keyed = RowStream.of(stream["refine"], tilt.contents())
 
         def reals(sites: Tilt, rows: Array) -> tuple[Array, Array]:
-            moments = self._moments(sites, keyed.take(rows), True).of_columns(self.states == 0, self.states)
+            moments = self._moments(sites, keyed.take(rows), True).of_columns(self.kinds.is_continuous, self.kinds)
             return moments.mean, np.asarray(moments.variance)
 
         return self.refined(tilt, reals)
@@ -364,7 +367,7 @@ class Machine:
 
     def _rows(self, front: Array, reals: Array | None) -> Array:
         parts = self.discrete.decoded(front[..., : self.discrete.layer.size]) if self.discrete else {}
-        return woven(parts if reals is None else parts | {Kind.CONTINUOUS: reals}, self.states)
+        return self.kinds.interleave(parts if reals is None else parts | {Kind.CONTINUOUS: reals})
 
 
 def _times(matrix: Any, vector: Array) -> Array:

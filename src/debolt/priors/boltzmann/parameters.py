@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.core.schema import MAX_CATEGORIES
+from debolt.core.kinds import MAX_CATEGORIES, ColumnKinds
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
@@ -18,7 +18,7 @@ from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 
 
-def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, states: Any) -> Machine:
+def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, n_categories: Any) -> Machine:
     matrices = tuple(np.array(matrix, np.float64) for matrix in weights)
     vectors = [np.array(bias, np.float64).reshape(-1) for bias in biases]
     sizes, shapes = [len(vector) for vector in vectors], [matrix.shape for matrix in matrices]
@@ -26,10 +26,15 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, stat
         raise InputError(f"weights of shapes {shapes} don't join layers whose biases have sizes {sizes}")
     if not all(np.isfinite(array).all() for array in (*matrices, *vectors)):
         raise InputError("weights and biases must be finite")
-    states = np.full(sizes[0], 2 if sigma is None else 0) if states is None else np.asarray(states, int).reshape(-1)
-    if not np.isin(states, [0, *range(2, MAX_CATEGORIES + 1)]).all() or len(order := _order(states)) != sizes[0]:
+    if n_categories is None:
+        n_categories = np.full(sizes[0], 2 if sigma is None else 0)
+    kinds = ColumnKinds(np.ravel(n_categories))
+    if (
+        not np.isin(kinds.n_categories, [0, *range(2, MAX_CATEGORIES + 1)]).all()
+        or len(order := _order(kinds)) != sizes[0]
+    ):
         raise InputError(f"columns with these numbers of states don't have {sizes[0]} rows of weights")
-    discrete, reals, whitening = DiscreteUnits.of(states), int(np.sum(states == 0)), None
+    discrete, reals, whitening = DiscreteUnits.of(kinds), int(np.sum(kinds.is_continuous)), None
     first, (own, centre) = matrices[0][order], np.split(vectors[0][order], [sizes[0] - reals])
     if reals:
         spread = np.array(sigma, np.float64).reshape(-1)
@@ -41,7 +46,7 @@ def machine_from(weights: Sequence[Any], biases: Sequence[Any], sigma: Any, stat
     means = [discrete.layer.means(0 * own)] if discrete else []
     means += [np.full(size, 0.5) for size in sizes[1:]]
     layers = (own, *vectors[1:])[-len(means) :]
-    return _surveyed(Machine(states, discrete, whitening, (first, *matrices[1:]), layers, tuple(means)))
+    return _surveyed(Machine(kinds, discrete, whitening, (first, *matrices[1:]), layers, tuple(means)))
 
 
 def parameters_of(machine: Machine) -> dict[str, Any]:
@@ -53,7 +58,9 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
         [b.copy() for b in machine.biases[at:]],
     )
     others: dict[str, Any] = (
-        {"states": machine.states.copy()} if np.ptp(machine.states) or machine.states[0] > 2 else {}
+        {"states": machine.kinds.n_categories.copy()}
+        if len(machine.kinds.present) > 1 or machine.kinds.is_categorical.any()
+        else {}
     )
     if whitening is not None:
         hidden[0] -= whitening.whiten(whitening.centre) @ machine.real_weights
@@ -63,15 +70,15 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
             others["sigma"] = whitening.scales * whitening.units
         else:
             others["covariance"] = (loading := whitening.unwhiten(np.eye(len(whitening.units)))).T @ loading
-    order = _order(machine.states).argsort()
+    order = _order(machine.kinds).argsort()
     weights = [np.vstack(first)[order], *(matrix.copy() for matrix in machine.weights[1:])]
     return {"weights": weights, "biases": [np.concatenate(own)[order], *hidden]} | others
 
 
-def _order(states: Array) -> Array:
+def _order(kinds: ColumnKinds) -> Array:
     """Puts rows of weights that follow the columns into a machine's order: bits, categories' states, reals."""
-    places = np.where(states == 2, 0, np.where(states > 2, 1, 2))
-    return np.repeat(places, np.where(states > 2, states, 1)).argsort(kind="stable")
+    places = np.where(kinds.is_binary, 0, np.where(kinds.is_categorical, 1, 2))
+    return np.repeat(places, np.where(kinds.is_categorical, kinds.n_categories, 1)).argsort(kind="stable")
 
 
 def _surveyed(machine: Machine) -> Machine:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.prior import LogPartition, Wrapper
-from debolt.core.schema import Kind
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments, Tilt
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
@@ -19,10 +19,10 @@ class Code(Protocol):
     name: ClassVar[str]
 
     @property
-    def outer_states(self) -> Array: ...
+    def outer_kinds(self) -> ColumnKinds: ...
 
     @property
-    def inner_states(self) -> Array: ...
+    def inner_kinds(self) -> ColumnKinds: ...
 
     def tilt(self, tilt: Tilt) -> Tilt:
         """On the inner columns, from one on the outer."""
@@ -51,16 +51,18 @@ class OneHot:
     leak: Array
 
     @property
-    def outer_states(self) -> Array:
-        return np.full(len(self.group), 2)
+    def outer_kinds(self) -> ColumnKinds:
+        return ColumnKinds.all_binary(len(self.group))
 
     @cached_property
-    def inner_states(self) -> Array:
-        return np.append(np.full(np.count_nonzero(self.group < 0), 2), (self._members >= 0).sum(axis=1) + self.optional)
+    def inner_kinds(self) -> ColumnKinds:
+        return ColumnKinds(
+            np.append(np.full(np.count_nonzero(self.group < 0), 2), (self._members >= 0).sum(axis=1) + self.optional)
+        )
 
     def tilt(self, tilt: Tilt) -> Tilt:
-        logs, states = self._log_weights(tilt)[0], self.inner_states[-len(self.optional) :]
-        best, free, pairs = logs.max(axis=2), self.group < 0, states == 2
+        logs, kinds = self._log_weights(tilt)[0], self.inner_kinds[-len(self.optional) :]
+        best, free, pairs = logs.max(axis=2), self.group < 0, kinds.is_binary
         alone = BinaryTilt(*(own[:, free] for own in tilt.binary.arrays))
         field = logs[:, pairs, 1] - logs[:, pairs, 0]
         # The leak is left out where it can't matter, so that exact rows stay exact.
@@ -72,11 +74,11 @@ class OneHot:
         if count := int(free.sum() + pairs.sum()):
             factors[Kind.BINARY] = BinaryTilt.beside([alone, paired], np.arange(count))
         if not pairs.all():
-            factors[Kind.CATEGORICAL] = CategoricalTilt(weights[:, ~pairs, : states.max()])
+            factors[Kind.CATEGORICAL] = CategoricalTilt(weights[:, ~pairs, : kinds.max_categories])
         return Tilt(factors, tilt.log_constant + best.sum(axis=1))
 
     def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments:
-        mean, pairs = np.empty(tilt.binary.field.shape), self.inner_states[-len(self.optional) :] == 2
+        mean, pairs = np.empty(tilt.binary.field.shape), self.inner_kinds[-len(self.optional) :].is_binary
         shares, later = np.zeros((len(mean), *self._members.shape)), inner.mean[:, -len(pairs) :][:, pairs]
         shares[:, pairs, :2] = np.stack([1 - later, later], axis=2)
         if inner.probabilities is not None:
@@ -135,12 +137,12 @@ class Levels:
     variances: Array
 
     @property
-    def outer_states(self) -> Array:
-        return np.zeros(len(self.means), int)
+    def outer_kinds(self) -> ColumnKinds:
+        return ColumnKinds.all_continuous(len(self.means))
 
     @property
-    def inner_states(self) -> Array:
-        return np.full(*self.means.shape)
+    def inner_kinds(self) -> ColumnKinds:
+        return ColumnKinds(np.full(*self.means.shape))
 
     def tilt(self, tilt: Tilt) -> Tilt:
         reals = tilt.continuous
@@ -184,8 +186,8 @@ class Recoded(Wrapper):
     code: Any
 
     @property
-    def states(self) -> Array:
-        return self.code.outer_states
+    def kinds(self) -> ColumnKinds:
+        return self.code.outer_kinds
 
     def batch_size(self, tilt: Tilt) -> int:
         return self.prior.batch_size(self.code.tilt(tilt.take(slice(0, 1))))
@@ -229,9 +231,9 @@ def inner_and_code(prior: Any) -> tuple[Any, Any]:
     return (prior.prior, prior.code) if isinstance(prior, Recoded) else (prior, None)
 
 
-def from_arrays(prior_type: Any, arrays: dict[str, Array], states: Array) -> Any:
+def from_arrays(prior_type: Any, arrays: dict[str, Array], kinds: ColumnKinds) -> Any:
     """A prior of this type, under its code if it has one."""
     code: Any = next((kind(**own) for kind in (OneHot, Levels) if (own := under(kind.name, arrays))), None)
-    if code is not None and not np.array_equal(code.outer_states, states):
+    if code is not None and code.outer_kinds != kinds:
         raise ValueError("its code doesn't match its columns")
-    return recoded(prior_type.from_arrays(arrays, states if code is None else code.inner_states), code)
+    return recoded(prior_type.from_arrays(arrays, kinds if code is None else code.inner_kinds), code)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import xlogy
 
+from debolt.core.kinds import MAX_CATEGORIES
 from debolt.core.observations import Observations
-from debolt.core.schema import MAX_CATEGORIES
 from debolt.priors.codes.recoded import Levels, OneHot
 from debolt.priors.mixture.initialisation import some_rows
 from debolt.runtime.arrays import Array
@@ -22,7 +22,7 @@ _LEVEL_COST = 1e-3  # The nats a cell that one more level must gain, since each 
 
 def exclusive_bits(data: Observations, stream: Stream) -> OneHot | None:
     """Groups of exact bits that are never on together, where luck can't explain that."""
-    if data.channel.is_noise or data.code or (data.states != 2).any() or not 2 < data.shape[1] <= _MOST_BITS:
+    if data.channel.is_noise or data.code or not data.kinds.is_binary.all() or not 2 < data.shape[1] <= _MOST_BITS:
         return None
     rows = some_rows(data.repeated(10**6, stream), _MOST_CELLS, stream).loaded().values.astype(np.float32)
     if (rows % 1 > 0).any():
@@ -78,7 +78,7 @@ def levels(data: Observations, stream: Stream) -> Levels | None:
 
     Points that are about a noise's standard deviation apart can't be told from a continuum.
     """
-    if data.states.any() or data.channel.is_approximated:
+    if data.kinds.is_discrete.any() or data.channel.is_approximated:
         return None
     tilt = some_rows(data.repeated(10**6, stream), 4e5, stream).tilt().continuous
     values, noise = tilt.observed[tilt.seen], tilt.cell_variance[tilt.seen]

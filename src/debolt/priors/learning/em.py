@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
-from debolt.core.schema import Kind
 from debolt.core.tilt import Tilt
 from debolt.priors.mixture.base import FiniteMixture, summed
 from debolt.runtime.arrays import Array, blocks
@@ -57,7 +57,7 @@ def epochs(
         return tilt.replaced(tilt.continuous.plain()) if plain else tilt, own.counts, _tallies(tilt, people[part])
 
     kept = [batch(part) for part in parts] if len(data) * data.width <= _KEPT_CELLS else None
-    tallied_columns = 1 + np.sum(data.states == 0)
+    tallied_columns = 1 + np.sum(data.kinds.is_continuous)
 
     def expectation(prior: FiniteMixture) -> list[list[Array]]:
         each = [prior.statistics(*own) for own in kept or map(batch, parts)]

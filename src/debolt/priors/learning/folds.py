@@ -38,7 +38,11 @@ class Folds:
         rows = np.sort(generator.choice(len(data), most, replace=False)) if len(data) > most else np.arange(len(data))
         first = which = np.arange(len(rows))
         values = data.loaded(rows).values
-        if data.channel.is_noise and not data.code and np.sum(values[:, data.states == 0] % 1 > 0, axis=1).mean() >= 1:
+        if (
+            data.channel.is_noise
+            and not data.code
+            and np.sum(values[:, data.kinds.is_continuous] % 1 > 0, axis=1).mean() >= 1
+        ):
             first, which = distinct_rows(values)
             which = first.argsort().argsort()[which]  # in the rows' own order, so that their units make no difference
         count = min(10 if len(first) <= 200 else 5, len(first))

@@ -30,12 +30,12 @@ def lone_rows(data: Observations, mixture: FiniteMixture | None, most: int) -> A
     Fewer than five rows, with itself, are even half as far out in that direction.
     Only the `most` that are furthest out are marked. Copies of a row are judged as one, and all of them are marked.
     """
-    if data.states.all() or most <= 0:
+    if data.kinds.is_discrete.all() or most <= 0:
         return np.zeros(len(data), bool)
     weights = np.ones(1)
     if mixture is not None:
         weights = mixture.weights
-    most_rows = min(_MOST_ROWS, _MOST_CELLS // np.sum(data.states == 0))
+    most_rows = min(_MOST_ROWS, _MOST_CELLS // np.sum(data.kinds.is_continuous))
     small = np.flatnonzero(weights * len(data) <= most_rows)
     if not len(small):
         return np.zeros(len(data), bool)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import softmax
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.prior import LogPartition
-from debolt.core.schema import Kind, places, woven
 from debolt.core.tilt import Moments, Tilt, moments_by_group
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
 from debolt.priors.mixture.gaussians import Gaussians
@@ -71,7 +71,7 @@ class FiniteMixture:
 
     weights: Array
     families: dict[Kind, Any]
-    states: Array
+    kinds: ColumnKinds
 
     def batch_size(self, tilt: Tilt) -> int:
         return 4096
@@ -84,7 +84,7 @@ class FiniteMixture:
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
         def of_group(group: Tilt) -> Moments:
-            return Moments.joined(self._each_block(group, lambda block, _: block.moments(spread, self.states)))
+            return Moments.joined(self._each_block(group, lambda block, _: block.moments(spread, self.kinds)))
 
         return moments_by_group(tilt, of_group)
 
@@ -160,7 +160,7 @@ class FiniteMixture:
         own, units = family.units[:, None] * loading, np.linalg.norm(np.vstack([loading, rest]), axis=0)
         covariances = (own.T @ family.covariances @ own + rest.T @ rest) / np.outer(units, units)
         reals = Gaussians(centre + family.centre @ loading, units, family.means @ own / units, covariances)
-        return replace(self, families={Kind.CONTINUOUS: reals}, states=np.zeros(len(centre), int))
+        return replace(self, families={Kind.CONTINUOUS: reals}, kinds=ColumnKinds.all_continuous(len(centre)))
 
     def only(self, component: int) -> Self:
         """As though the others had no weight."""
@@ -173,20 +173,20 @@ class FiniteMixture:
         return {"weights": self.weights} | flattened({kind: own.to_arrays() for kind, own in self.families.items()})
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         weights = arrays["weights"]
         if weights.ndim != 1 or weights.min() <= 0:
             raise ValueError("its mixing weights aren't positive")
         families = {
-            kind: cls.family_types[kind].from_arrays(under(kind, arrays), len(weights), states[own])
-            for kind, own in places(states).items()
+            kind: cls.family_types[kind].from_arrays(under(kind, arrays), len(weights), kinds[own])
+            for kind, own in kinds.groups.items()
         }
-        return cls(weights, families, states)
+        return cls(weights, families, kinds)
 
     def _draw(self, picks: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         factors = {} if tilt is None else tilt.factors
         parts = {kind: family.draw(picks, factors.get(kind), generator) for kind, family in self.families.items()}
-        return woven(parts, self.states)
+        return self.kinds.interleave(parts)
 
     def _each_block(self, tilt: Tilt, answer: Callable[["_Block", slice], Any]) -> list[Any]:
         size = min(family.rows_a_block(tilt.factors[kind]) for kind, family in self.families.items())
@@ -206,9 +206,9 @@ class _Block:
         self.responsibilities /= totals
         self.log_evidence = tilt.log_constant + best + np.log(totals)
 
-    def moments(self, spread: bool, states: Array) -> Moments:
+    def moments(self, spread: bool, kinds: ColumnKinds) -> Moments:
         parts = {kind: given.moments(self.responsibilities, spread) for kind, given in self._given.items()}
-        return Moments.woven(parts, states)
+        return Moments.woven(parts, kinds)
 
     def statistics(self, counts: Array, tallies: Array) -> list[list[Array]]:
         weighted = self.responsibilities * counts.astype(self.responsibilities.dtype)

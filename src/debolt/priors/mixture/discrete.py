@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit, softmax
 
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, choose
@@ -59,8 +60,8 @@ class Categoricals:
         return {"probabilities": self.probabilities}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], components: int, states: Array) -> Self:
-        if arrays["probabilities"].shape != (components, len(states), states.max()):
+    def from_arrays(cls, arrays: dict[str, Array], components: int, kinds: ColumnKinds) -> Self:
+        if arrays["probabilities"].shape != (components, len(kinds), kinds.max_categories):
             raise ValueError("its components don't match")
         return cls(arrays["probabilities"])
 
@@ -122,8 +123,8 @@ class Bernoullis:
         return {"means": self.means}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], components: int, states: Array) -> Self:
-        if arrays["means"].shape != (components, len(states)):
+    def from_arrays(cls, arrays: dict[str, Array], components: int, kinds: ColumnKinds) -> Self:
+        if arrays["means"].shape != (components, len(kinds)):
             raise ValueError("its components don't match")
         return cls(arrays["means"])
 

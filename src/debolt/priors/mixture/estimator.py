@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind
 from debolt.priors.codes.recoded import inner_and_code, recoded
 from debolt.priors.estimator import PriorEstimator, is_auto, is_diagonal, positive_integer
 from debolt.priors.learning.checkpoints import Checkpoint
@@ -69,7 +69,7 @@ class Mixture(PriorEstimator):
         if reals:
             return reals.centre + reals.units * reals.means
         mixture, code = inner_and_code(self.prior_)
-        blank = Observations.checked(np.full((1, self.n_features_in_), np.nan), None, self.schema_.states).tilt()
+        blank = Observations.checked(np.full((1, self.n_features_in_), np.nan), None, self.schema_.kinds).tilt()
         each = (recoded(mixture.only(at), code) for at in range(len(self.weights_)))
         return np.vstack([own.posterior(blank, self.stream).mean for own in each])
 
@@ -85,7 +85,9 @@ class Mixture(PriorEstimator):
             prior = replace(
                 prior, families=prior.families | {Kind.CONTINUOUS: replace(reals, diagonal=False, unshrunk=True)}
             )
-        least = min(_LINKING_COMPONENTS, data.total // 50) if data.states.any() and len(data.states) > 1 else 1
+        least = (
+            min(_LINKING_COMPONENTS, data.total // 50) if data.kinds.is_discrete.any() and len(data.kinds) > 1 else 1
+        )
         return growth.converged(prior, data, max(len(prior.weights), least), stream, rough=False)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> FiniteMixture:

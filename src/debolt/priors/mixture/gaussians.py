@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import ContinuousTilt, Moments
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.shrinkage import clean_covariances, toward_sample
@@ -179,8 +180,8 @@ class Gaussians:
         return {name: getattr(self, name) for name in ("centre", "units", "means", "covariances")}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], components: int, states: Array) -> Self:
-        family, size = cls(arrays["centre"], arrays["units"], arrays["means"], arrays["covariances"]), len(states)
+    def from_arrays(cls, arrays: dict[str, Array], components: int, kinds: ColumnKinds) -> Self:
+        family, size = cls(arrays["centre"], arrays["units"], arrays["means"], arrays["covariances"]), len(kinds)
         shapes = [array.shape for array in family.to_arrays().values()]
         if shapes != [(size,), (size,), (components, size), (components, size, size)] or family.units.min() <= 0:
             raise ValueError("its components don't match")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
-from debolt.core.schema import Kind
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.learning import em
 from debolt.priors.learning.folds import Folds, is_ahead
@@ -47,7 +47,7 @@ class Trial:
 
 
 def most_components(data: Observations) -> int:
-    return int(min(MOST_ENTRIES // (np.sum(data.states == 0) ** 2 + data.states.sum()), len(data)))
+    return int(min(MOST_ENTRIES // (np.sum(data.kinds.is_continuous) ** 2 + data.kinds.n_categories.sum()), len(data)))
 
 
 def first_trial(folds: Folds, diagonal: bool, stream: Stream) -> Trial:
@@ -112,7 +112,7 @@ def _check_size(data: Observations, components: int) -> None:
 
 def _fitted(data: Observations, components: int, diagonal: bool, stream: Stream) -> FiniteMixture:
     some = some_rows(data, 5e6, stream["rows"])
-    prior = one_component(some.tilt(), data.states, diagonal)
+    prior = one_component(some.tilt(), data.kinds, diagonal)
     for size in (size for size in _SIZES if size < components):
         prior = converged(prior, some, size, stream[size], rough=True)
     return _last_growth(prior, data, components, stream)
@@ -124,7 +124,7 @@ def finished(prior: FiniteMixture, data: Observations, components: int, stream: 
 
 
 def _last_growth(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
-    if components == 1 and (data.states == 2).all() and len(data) <= MOST_POOLED_ROWS:
+    if components == 1 and data.kinds.is_binary.all() and len(data) <= MOST_POOLED_ROWS:
         return pooled_bits(data.tilt().binary)
     return converged(prior, data, components, stream["all"], rough=False)
 
@@ -152,7 +152,7 @@ def _fit_to_store(data: Observations, fit: Callable[[Observations], FiniteMixtur
             break
         data = data.take(~lone)
         prior = _settled(refit(prior, data), data, refit)
-    if data.states.all():
+    if data.kinds.is_discrete.all():
         return prior
     # The centre and units came from other rows than these, and the difference could be one row.
     noise = data.tilt(slice(0, 1)).continuous.variance
@@ -171,12 +171,12 @@ def _settled(prior: FiniteMixture, data: Observations, refit: Refit) -> FiniteMi
 
 
 def _epoch_cost(data: Observations, components: int) -> float:
-    tilt, reals = data.tilt(slice(0, 256)), float(np.sum(data.states == 0))
+    tilt, reals = data.tilt(slice(0, 256)), float(np.sum(data.kinds.is_continuous))
     solves = (
         cells_a_row(tilt.continuous.variance, tilt.continuous.seen) ** 1.5 if reals and not tilt.continuous.alike else 0
     )
     solves += _QUADRATURE * reals * bool(reals and tilt.continuous.likelihoods)
-    return components * (len(data) * (5 * data.states.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
+    return components * (len(data) * (5 * data.kinds.n_categories.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
 
 
 def converged(prior: FiniteMixture, data: Observations, components: int, stream: Stream, rough: bool) -> FiniteMixture:
@@ -187,7 +187,9 @@ def converged(prior: FiniteMixture, data: Observations, components: int, stream:
     # Twins part slowly at first, which mustn't be taken for convergence.
     least = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
     prior = prior.grown(components, stream["grow"].generator(), light=2 * FEWEST_ROWS / data.total)
-    if least > 1 and data.channel.is_approximated and not data.states.all():  # They part as well under rough tilts.
+    if (
+        least > 1 and data.channel.is_approximated and not data.kinds.is_discrete.all()
+    ):  # They part as well under rough tilts.
         prior, least = next(islice(em.epochs(prior, data, plain=True), least, None))[1], 1
         tolerance *= 10 if rough else 1
     steps = em.epochs(prior, data)
@@ -218,7 +220,7 @@ def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
 
     Its components are of low rank. A patch's faint axes would let through more noise than detail.
     """
-    prior = one_component(data.tilt(slice(0, 20_000)), data.states, low_rank=True)
+    prior = one_component(data.tilt(slice(0, 20_000)), data.kinds, low_rank=True)
     sizes = np.unique(np.geomspace(1, components, 2 * components.bit_length()).round().astype(int))
     with progress.bar("Training", sizes.sum() + 4 * components) as report:
         for done, size in zip(sizes.cumsum(), sizes, strict=True):

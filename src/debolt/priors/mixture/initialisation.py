@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit, softmax
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, ContinuousTilt, Tilt
 from debolt.io.column_kinds import Tally
 from debolt.priors.gaussian.sketch import has_costly_blanks
@@ -69,11 +69,11 @@ def category_shares(tilt: CategoricalTilt, sizes: Array) -> Array:
     return shares
 
 
-def unit_shares(tilt: Tilt, states: Array) -> Array:
+def unit_shares(tilt: Tilt, kinds: ColumnKinds) -> Array:
     """Those of the bits, and then of each category's states."""
     shares = [clean_shares(tilt.binary)] if Kind.BINARY in tilt.factors else []
     if Kind.CATEGORICAL in tilt.factors:
-        shares += [own[own > 0] for own in category_shares(tilt.categorical, states[states > 2])]
+        shares += [own[own > 0] for own in category_shares(tilt.categorical, kinds.n_categories[kinds.is_categorical])]
     return np.concatenate(shares)
 
 
@@ -94,17 +94,19 @@ def pooled_bits(tilt: BinaryTilt) -> FiniteMixture:
     belief = softmax(np.log(totals).sum(axis=0) + np.log(means * (1 - means)).ravel())
     shares = (fits * grid) @ laws.T / totals @ belief
     return FiniteMixture(
-        np.ones(1), {Kind.BINARY: Bernoullis(shares.clip(grid[0], grid[-1])[None])}, np.full(len(shares), 2)
+        np.ones(1), {Kind.BINARY: Bernoullis(shares.clip(grid[0], grid[-1])[None])}, ColumnKinds.all_binary(len(shares))
     )
 
 
-def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
+def one_component(tilt: Tilt, kinds: ColumnKinds, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
     """A rough mixture of one component, from moments alone."""
     families: dict[Kind, object] = {}
     if Kind.BINARY in tilt.factors:
         families[Kind.BINARY] = Bernoullis(clean_shares(tilt.binary)[None])
     if Kind.CATEGORICAL in tilt.factors:
-        families[Kind.CATEGORICAL] = Categoricals(category_shares(tilt.categorical, states[states > 2])[None])
+        families[Kind.CATEGORICAL] = Categoricals(
+            category_shares(tilt.categorical, kinds.n_categories[kinds.is_categorical])[None]
+        )
     if Kind.CONTINUOUS in tilt.factors:
         reals, whitening = tilt.continuous, _independent(tilt.continuous)
         furthest = np.max(np.square(reals.observed - whitening.centre), axis=0, where=reals.seen, initial=0)
@@ -116,7 +118,7 @@ def one_component(tilt: Tilt, states: Array, diagonal: bool = False, low_rank: b
         families[Kind.CONTINUOUS] = replace(
             family, diagonal=diagonal, low_rank=low_rank, least=least, largest=largest, unshrunk=unshrunk
         )
-    return FiniteMixture(np.ones(1), families, states)
+    return FiniteMixture(np.ones(1), families, kinds)
 
 
 def rounding_variances(tilt: ContinuousTilt) -> Array:
@@ -225,7 +227,7 @@ def _by_em(data: Observations, tilt: ContinuousTilt, stream: Stream) -> Start:
     def score(mixture: FiniteMixture) -> float:
         return float(mixture.log_tilted_partition(validation, stream).value.mean())
 
-    best = one_component(data.tilt(slice(held, None)), data.states)
+    best = one_component(data.tilt(slice(held, None)), data.kinds)
     best_score = score(best)
     with progress.bar("Fitting a Gaussian", passes + 1) as report:
         for done, (_, mixture) in enumerate(islice(em.epochs(best, data.take(slice(held, count))), passes)):

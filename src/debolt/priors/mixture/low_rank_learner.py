@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.priors.mixture.low_rank import Flats, LowRankMixture
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, blocks
@@ -81,7 +81,9 @@ class LowRankLearner:
         return float(np.sum(lengths**2 > near * noise) / len(picks))
 
     def _prior(self, weights: Array, family: Flats) -> LowRankMixture:
-        return LowRankMixture(weights / weights.sum(), {Kind.CONTINUOUS: family}, np.zeros(len(self._centre), int))
+        return LowRankMixture(
+            weights / weights.sum(), {Kind.CONTINUOUS: family}, ColumnKinds.all_continuous(len(self._centre))
+        )
 
 
 def _shares(family: Flats, weights: Array, rows: Array, temperature: float) -> sparse.csr_array:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import Moments, Tilt
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.runtime.arrays import Array
@@ -28,7 +28,7 @@ class Regression:
     offsets: the features' means. weights: (features, states and reals). variances: of the clean reals about theirs.
     """
 
-    states: Array
+    kinds: ColumnKinds
     log_shares: Array
     centres: Array
     scales: Array
@@ -39,15 +39,17 @@ class Regression:
 
     @cached_property
     def units(self) -> DiscreteUnits | None:
-        return DiscreteUnits.of(self.states)
+        return DiscreteUnits.of(self.kinds)
 
     @property
     def owners(self) -> tuple[Array, Array]:
         """The column of each feature, and of each output."""
-        places, states = np.arange(len(self.states)), self.states
-        discrete = np.append(places[states == 2], np.repeat(places[states > 2], states[states > 2]))
-        features = np.concatenate([discrete, np.repeat(places[states == 0], 1 + self.knots.shape[1]), [-1]])
-        return features, np.append(discrete, places[states == 0])
+        places, kinds = np.arange(len(self.kinds)), self.kinds
+        discrete = np.append(
+            places[kinds.is_binary], np.repeat(places[kinds.is_categorical], kinds.n_categories[kinds.is_categorical])
+        )
+        features = np.concatenate([discrete, np.repeat(places[kinds.is_continuous], 1 + self.knots.shape[1]), [-1]])
+        return features, np.append(discrete, places[kinds.is_continuous])
 
     def features(self, tilt: Tilt) -> Array:
         """They are zero for a blank."""
@@ -80,14 +82,14 @@ class Regression:
         if len(self.centres):
             variances = np.broadcast_to(self.variances, outputs[:, count:].shape)
             parts[Kind.CONTINUOUS] = Moments(self.centres + self.scales * outputs[:, count:], variances)
-        return Moments.woven(parts, self.states)
+        return Moments.woven(parts, self.kinds)
 
     def to_arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in self.__match_args__[1:]}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
-        regression = cls(states, **arrays)
+    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
+        regression = cls(kinds, **arrays)
         if regression.weights.shape != tuple(map(len, regression.owners)):
             raise ValueError("its regression doesn't match its columns")
         return regression

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.privacy import FEWEST_ROWS
-from debolt.core.schema import Kind
 from debolt.core.tilt import Tilt
 from debolt.priors.learning.outliers import stretching
 from debolt.priors.mixture.initialisation import unit_shares
@@ -19,13 +19,13 @@ _STEPS = 30
 _REALS_PENALTY = 5.0  # times that of the logits, since a real's residual has more spread than a bit's
 
 
-def fitted(tilt: Tilt, states: Array, tents: int, penalty: float, start: Regression | None = None) -> Regression:
+def fitted(tilt: Tilt, kinds: ColumnKinds, tents: int, penalty: float, start: Regression | None = None) -> Regression:
     """`penalty` is the precision of the weights' prior. With a `start`, it keeps its features.
 
     Outliers are left out, and what few rows have gets no weights, since those would spell out the rest of these rows.
     """
     tilt = _without_outliers(tilt)
-    regression = start or _unfitted(tilt, states, tents)
+    regression = start or _unfitted(tilt, kinds, tents)
     features, (inputs, outputs), count = regression.features(tilt), regression.owners, len(regression.log_shares)
     weights, variances = regression.weights.copy(), regression.variances.copy()
     common = _common_features(regression, tilt, features)
@@ -85,17 +85,17 @@ def _knots(values: Array, tents: int) -> Array:
     return knots
 
 
-def _unfitted(tilt: Tilt, states: Array, tents: int) -> Regression:
-    count = int(np.sum(states == 0))
+def _unfitted(tilt: Tilt, kinds: ColumnKinds, tents: int) -> Regression:
+    count = int(np.sum(kinds.is_continuous))
     centres, scales, knots = np.zeros(count), np.ones(count), np.zeros((count, tents))
     for at in range(count):
         if len(values := tilt.continuous.observed[tilt.continuous.seen[:, at], at]):
             centres[at], knots[at] = values.mean(), _knots(values, tents)
             scales[at] = values.std() or 1
     nothing = np.zeros((count, 1 + tents))
-    regression = Regression(states, np.zeros(0), centres, scales, knots, nothing, nothing, np.ones(count))
+    regression = Regression(kinds, np.zeros(0), centres, scales, knots, nothing, nothing, np.ones(count))
     if regression.units:
-        regression = replace(regression, log_shares=regression.units.layer.log_odds(unit_shares(tilt, states), 0))
+        regression = replace(regression, log_shares=regression.units.layer.log_odds(unit_shares(tilt, kinds), 0))
     if count:
         sums = regression.features(tilt)[:, len(regression.log_shares) : -1].sum(axis=0).reshape(nothing.shape)
         regression = replace(regression, offsets=sums / tilt.continuous.seen.sum(axis=0).clip(1)[:, None])

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.prior import Wrapper
-from debolt.core.schema import Kind, columns_of
 from debolt.core.tilt import Moments, Tilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking.regression import Regression
@@ -28,11 +28,11 @@ class Pool:
         return flattened(dict(enumerate(own.to_arrays() for own in self.helpers))) | {"weights": self.weights}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], states: Array) -> Self:
+    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         each = [under(str(at), arrays) for at in range(len(arrays["weights"]) - 1)]
-        if arrays["weights"].shape[1:] != states.shape:
+        if arrays["weights"].shape[1:] != (len(kinds),):
             raise ValueError("its pool doesn't match its columns")
-        helpers = [(Regression if "knots" in own else FiniteMixture).from_arrays(own, states) for own in each]
+        helpers = [(Regression if "knots" in own else FiniteMixture).from_arrays(own, kinds) for own in each]
         return cls(helpers, arrays["weights"])
 
 
@@ -43,15 +43,15 @@ class Pooled(Wrapper):
     pool: Pool
 
     def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        own, states, parts = self.prior.posterior(tilt, stream, spread), self.prior.states, dict[Kind, Moments]()
+        own, kinds, parts = self.prior.posterior(tilt, stream, spread), self.prior.kinds, dict[Kind, Moments]()
         if all(
             (factor.seen if kind is Kind.CONTINUOUS else factor.exact).all() for kind, factor in tilt.factors.items()
         ):
             return own
         each = [own, *(helper.posterior(tilt, stream, spread) for helper in self.pool.helpers)]
         for kind, factor in tilt.factors.items():
-            columns = columns_of(kind, states)
-            members, weights = [one.of_columns(columns, states) for one in each], self.pool.weights[:, None, columns]
+            columns = kinds.columns(kind)
+            members, weights = [one.of_columns(columns, kinds) for one in each], self.pool.weights[:, None, columns]
             if kind is Kind.CONTINUOUS:
                 parts[kind] = _of_reals(members, weights, factor.seen)
                 continue
@@ -61,7 +61,7 @@ class Pooled(Wrapper):
             parts[kind] = (
                 Moments.of_bits(pooled[:, :, 1], spread) if kind is Kind.BINARY else Moments.of_categories(pooled)
             )
-        return Moments.woven(parts, states)
+        return Moments.woven(parts, kinds)
 
 
 def cavity(posterior: Moments, factor: Any) -> Array:

@@ -43,7 +43,7 @@ class ProbabilityTable(PriorEstimator):
         return self.learn(data, stream, checkpoint)
 
     def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> StringTable:
-        if (data.states != 2).any():
+        if not data.kinds.is_binary.all():
             raise InputError("a table prior is for data that is all 0 and 1: use a mixture or a Boltzmann machine")
         if data.values.size > _MOST_CELLS:
             raise InputError(

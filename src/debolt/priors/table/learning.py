@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
+from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import Kind
 from debolt.priors.learning import em
 from debolt.priors.mixture.base import weights_beyond
 from debolt.priors.table.strings import Strings, StringTable, all_strings, string_log_weights
@@ -43,7 +43,7 @@ def fitted_table(data: Observations) -> StringTable:
     if strings.shape[1] > MOST_LISTED_BITS:  # Good and Turing's share for strings not yet seen, held small.
         other = max(other, min(float(weights[weights < 1.5 / shots].sum()), 1e-3))
     listed = weights[kept] / weights[kept].sum() * (1 - other)
-    return StringTable(np.append(listed, other), {Kind.BINARY: Strings(strings[kept], background)}, data.states)
+    return StringTable(np.append(listed, other), {Kind.BINARY: Strings(strings[kept], background)}, data.kinds)
 
 
 def _converged(evaluate: Evaluate, count: int, tolerance: float) -> Array:

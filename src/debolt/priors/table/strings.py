@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import BinaryTilt, Moments
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import log_weights, tilted_means
@@ -35,8 +35,8 @@ class Strings:
         return {"strings": self.strings, "background": self.background}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], components: int, states: Array) -> Self:
-        if (arrays["strings"].shape, arrays["background"].shape) != ((components - 1, len(states)), states.shape):
+    def from_arrays(cls, arrays: dict[str, Array], components: int, kinds: ColumnKinds) -> Self:
+        if (arrays["strings"].shape, arrays["background"].shape) != ((components - 1, len(kinds)), (len(kinds),)):
             raise ValueError("its strings don't match their probabilities")
         return cls(**arrays)
 

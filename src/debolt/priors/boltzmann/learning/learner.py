@@ -103,7 +103,7 @@ class BoltzmannLearner:
         self.updates = int(state["updates"][0])
 
     def _from_arrays(self, arrays: dict[str, Array]) -> Machine:
-        return Machine.from_arrays(arrays, self._machine.states).on(self._machine.device)
+        return Machine.from_arrays(arrays, self._machine.kinds).on(self._machine.device)
 
     def _update_average(self) -> None:
         share, latest = _AVERAGING_INTERVAL / (_AVERAGED * self.updates), self._machine.to_arrays()

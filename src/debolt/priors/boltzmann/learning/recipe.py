@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from debolt.core.schema import Kind
+from debolt.core.kinds import Kind
 from debolt.core.tilt import ContinuousTilt, Tilt
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
@@ -119,7 +119,7 @@ def _chain_sweeps(recipe: Recipe) -> float:
 
 def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, budget: float) -> Recipe:
     step = machine.network.sweep_cost * (_chain_sweeps(recipe) + 4 * recipe.batch_size) + algebra
-    steps = min(8 * np.sqrt(rows * max(len(machine.states), 16)), budget * len(machine.hidden) / step)
+    steps = min(8 * np.sqrt(rows * max(len(machine.kinds), 16)), budget * len(machine.hidden) / step)
     return replace(recipe, steps=int(np.clip(steps, FEWEST_STEPS, 60_000)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
+from debolt.core.kinds import ColumnKinds
 from debolt.core.loop import FIRST_SHARPNESS
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
@@ -57,7 +58,7 @@ def new_learner(
     margin = jitter = None
     if fitted is None:
         machine, margin = start(data, design, stream)
-    elif np.array_equal(fitted.states, data.states):
+    elif fitted.kinds == data.kinds:
         machine = replace(fitted, weights=tuple(matrix.astype(np.float32) for matrix in fitted.weights))
     else:
         raise InputError("a fitted machine can only go on with data of the same kind and width")
@@ -89,7 +90,13 @@ def affordable(data: Observations, learner: BoltzmannLearner, stream: Stream) ->
     """The rows to train on. Blanks that leave time for only the fewest steps are drawn from the Gaussian start."""
     data = without_outliers(data, stream["outliers"])
     whitening = learner.prior.whitening
-    if data.states.any() or data.code or whitening is None or whitening.axes is None or data.values.size > MOST_CELLS:
+    if (
+        data.kinds.is_discrete.any()
+        or data.code
+        or whitening is None
+        or whitening.axes is None
+        or data.values.size > MOST_CELLS
+    ):
         return data
     tilt = data.tilt(slice(0, 256)).continuous
     if (
@@ -113,10 +120,10 @@ def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, 
 
     The states' shares are as the first steps' tilts have them: a start that disagrees sets off a runaway.
     """
-    states, reals = data.states, int(np.sum(data.states == 0))
-    discrete = DiscreteUnits.of(states, _degrees(states, design.ordered))
+    kinds, reals = data.kinds, int(np.sum(data.kinds.is_continuous))
+    discrete = DiscreteUnits.of(kinds, _degrees(kinds, design.ordered))
     rows = reals + (discrete.rows if discrete else 0)
-    hidden = design.hidden or (_hidden_size(len(states), rows, reals, design.rows),)
+    hidden = design.hidden or (_hidden_size(len(kinds), rows, reals, design.rows),)
     weights, means = (
         _small_weights(rows, hidden, hidden[0] ** 2 * bool(reals), stream),
         [*map(_means_over_bits, hidden)],
@@ -131,10 +138,10 @@ def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, 
     if discrete:
         tilt = some_rows(data, 4e6, stream["shares"]).tilt()
         tilt = tilt.sharpened(FIRST_SHARPNESS if design.settings.get("sharpened", 1) else 1)
-        means, links = [unit_shares(tilt, states), *means], (discrete.expanded(weights[0][: discrete.rows]), *links)
+        means, links = [unit_shares(tilt, kinds), *means], (discrete.expanded(weights[0][: discrete.rows]), *links)
         log_odds.insert(0, discrete.layer.log_odds(means[0], 0))
     biases = tuple(own - neighbour_input(links, layer, means) for layer, own in enumerate(log_odds))
-    return Machine(states, discrete, whitening, weights, biases, tuple(means)), margin
+    return Machine(kinds, discrete, whitening, weights, biases, tuple(means)), margin
 
 
 def _hidden_size(columns: int, inputs: int, reals: int, rows: int) -> int:
@@ -145,15 +152,15 @@ def _hidden_size(columns: int, inputs: int, reals: int, rows: int) -> int:
     return int(np.clip(min(max(2 * size, 64), 4 * size, rows / 4), 8, 500))
 
 
-def _degrees(states: Array, ordered: Array | None) -> Array | None:
+def _degrees(kinds: ColumnKinds, ordered: Array | None) -> Array | None:
     """The more ordered columns there are, the less each can afford beyond a slope."""
-    if ordered is None or not ordered[states > 2].any():
+    if ordered is None or not ordered[kinds.is_categorical].any():
         return None
-    return (ordered * np.minimum(states - 1, np.clip(256 // ordered.sum(), 1, 4)))[states > 2]
+    return (ordered * np.minimum(kinds.n_categories - 1, np.clip(256 // ordered.sum(), 1, 4)))[kinds.is_categorical]
 
 
 def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitening, Array]:
-    reals = without_outliers(data.of_columns(data.states == 0), stream["outliers"])
+    reals = without_outliers(data.of_columns(data.kinds.is_continuous), stream["outliers"])
     rows, columns = reals.shape
     if full and columns > MOST_FULL_COLUMNS:
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from debolt.core.schema import Kind
+from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import Moments, Tilt
 from debolt.priors.boltzmann.layer import Layer
 from debolt.priors.boltzmann.network import CERTAIN
@@ -28,12 +28,16 @@ class DiscreteUnits:
     degrees: Array
 
     @classmethod
-    def of(cls, states: Array, degrees: Array | None = None) -> Self | None:
+    def of(cls, kinds: ColumnKinds, degrees: Array | None = None) -> Self | None:
         """For those of these columns that aren't reals."""
-        sizes = states[states > 2]
+        sizes = kinds.n_categories[kinds.is_categorical]
         if degrees is not None and (degrees.shape != sizes.shape or ((degrees < 0) | (degrees >= sizes)).any()):
             raise ValueError("its ordered units don't match its columns")
-        return cls(int(np.sum(states == 2)), sizes, 0 * sizes if degrees is None else degrees) if states.any() else None
+        return (
+            cls(int(np.sum(kinds.is_binary)), sizes, 0 * sizes if degrees is None else degrees)
+            if kinds.is_discrete.any()
+            else None
+        )
 
     @cached_property
     def layer(self) -> Layer:
@@ -101,13 +105,13 @@ class DiscreteUnits:
             return tilt
         return tilt.replaced(replace(tilt.binary, value=(generator.random(value.shape) < value) * 1.0))
 
-    def encoded(self, rows: Array, states: Array) -> Array:
+    def encoded(self, rows: Array, kinds: ColumnKinds) -> Array:
         """The units' values, from whole rows with no blanks."""
-        if (states == 2).all():
+        if kinds.is_binary.all():
             return rows
         values = np.zeros((len(rows), self.layer.size), np.uint8)
-        values[:, : self.bits] = rows[:, states == 2]
-        np.put_along_axis(values, self.layer.edges[:-1] + rows[:, states > 2].astype(int), 1, axis=1)
+        values[:, : self.bits] = rows[:, kinds.is_binary]
+        np.put_along_axis(values, self.layer.edges[:-1] + rows[:, kinds.is_categorical].astype(int), 1, axis=1)
         return values
 
     def decoded(self, values: Array) -> dict[Kind, Array]:
