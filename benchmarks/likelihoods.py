@@ -16,7 +16,7 @@ def scored(label, model, test):
 def trained(label, train, test, **options):
     with timed() as seconds:
         model = BoltzmannMachine(random_state=0, **options).fit(train)
-    show(label, hidden=model.prior_.hidden, steps=model.recipe_.steps, fit_seconds=seconds())
+    show(label, hidden=model.hidden_sizes_, steps=model.recipe_.steps, fit_seconds=seconds())
     scored(label, model, test)
 
 

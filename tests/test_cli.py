@@ -79,7 +79,7 @@ def test_denoise_model_keeps_the_kind(debolt):
     quick = "--samples", 20_000, "--steps", 100
     assert "On rows kept aside" in debolt("denoise-model", "m", "-o", "m2", "--data", "clean.npy", *quick).stdout
     debolt("denoise-model", "m2", "-o", "m3", "--beta", 3, "--covariance", "diagonal", *quick)
-    assert [(load(name).prior_.hidden, load(name).prior_.describe()["covariance"]) for name in ("m2", "m3")] == [
+    assert [(load(name).hidden_sizes_, load(name).prior_.describe()["covariance"]) for name in ("m2", "m3")] == [
         ((3, 2), "full"),
         ((3, 2), "diagonal"),
     ]

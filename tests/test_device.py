@@ -9,7 +9,7 @@ import pytest
 
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
-from debolt.channels import Exact
+from debolt.channels import Exact, observe
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.learning.training import Design, new_learner
@@ -108,7 +108,7 @@ def test_the_default_dtype_changes_nothing(default):
     biases = [np.zeros(6), np.zeros(20), np.zeros(3)]
     model = BoltzmannMachine.from_parameters(weights, biases, sigma=1.0, states=[2, 3, 0, 0], device=TORCH_DEVICE)
     rows = np.array([[1, 2, 0.3, np.nan], [np.nan, 0, -1, 0.5]])
-    data = Observations.checked(rows, None, model.prior_.kinds)
+    data = observe(rows, None, model.prior_.kinds)
 
     def results():
         pytorch._float_on.cache_clear()

@@ -22,13 +22,14 @@ from debolt import (
     ProbabilityTable,
     load,
 )
-from debolt.channels import ByColumn, Exact
+from debolt.channels import ByColumn, Exact, observe
 from debolt.channels.limits import Limits
 from debolt.core import queries
-from debolt.core.observations import Observations
+from debolt.core.kinds import ColumnKinds
 from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.codes.recoded import Levels, OneHot, Recoded
 from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.learning.screening import fences_of
 from debolt.priors.stacking.stack import Pool
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.randomness import RowStream, Stream
@@ -94,7 +95,7 @@ def pooled(states):
 
 def fenced():
     model = random_machine(REALS, (20,))
-    model.fences_ = Observations.checked(model.sample(100), None, np.array(REALS)).fences()
+    model.fences_ = fences_of(observe(model.sample(100), None, ColumnKinds(REALS)))
     return model
 
 
@@ -271,7 +272,7 @@ def test_outliers_are_sought_in_each_row_on_its_own(limits):
     channel = Gaussian(0.5)
     if limits:
         channel = Limits(channel, channels_for(REALS)["limits"].sides, np.zeros(4, bool))
-    data = Observations.checked(awkward_rows(REALS), channel, np.array(REALS))
+    data = observe(awkward_rows(REALS), channel, ColumnKinds(REALS))
     together = queries.posterior(prior, data, Stream(0))
     for row in range(ROWS):
         single = data.loaded(np.array([row]))

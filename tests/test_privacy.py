@@ -8,11 +8,12 @@ import pytest
 from safetensors.numpy import load_file
 
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
+from debolt.channels import observe
 from debolt.core.kinds import ColumnKinds
-from debolt.core.observations import Observations
 from debolt.io.column_kinds import Tally, of_exact
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.learning import training
+from debolt.priors.learning.screening import fences_of
 from debolt.priors.mixture import growth
 from debolt.priors.stacking import regression_fit
 from debolt.runtime.randomness import Stream
@@ -38,7 +39,7 @@ def table_with_outlier(kind, seed=0):
 
 
 def observations(rows, noise=None, kinds=None):
-    return Observations.checked(rows, noise, kinds or ColumnKinds.all_continuous(rows.shape[1]))
+    return observe(rows, noise, kinds or ColumnKinds.all_continuous(rows.shape[1]))
 
 
 def nearest_component(means, covariances, row):
@@ -179,7 +180,9 @@ def test_fences_and_bounds_say_nothing_of_the_extremes(seed):
     values = np.sort(np.random.default_rng(seed).lognormal(10, 0.5, 200).round(2))
     moved = values.copy()
     moved[-4:] *= 50
-    np.testing.assert_equal(vars(observations(values[:, None]).fences()), vars(observations(moved[:, None]).fences()))
+    np.testing.assert_equal(
+        vars(fences_of(observations(values[:, None]))), vars(fences_of(observations(moved[:, None])))
+    )
 
     for column in (values, values.round(), np.append(np.zeros(20), values)):
         found = of_exact(Tally.of(column), None, "income")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from debolt.channels.by_column import ByColumn
+from debolt.channels.by_column import ByColumn, observe
 from debolt.channels.confusion import Confusion
 from debolt.channels.custom import CustomNoise
 from debolt.channels.exact import Exact
@@ -30,6 +30,7 @@ __all__ = [
     "Limits",
     "Poisson",
     "SquaredError",
+    "observe",
 ]
 
 NOISES: dict[str, type[Channel]] = {law.name: law for law in (Flip, Confusion, Gaussian, Laplace, Poisson)}

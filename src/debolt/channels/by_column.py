@@ -9,6 +9,7 @@ import numpy as np
 from debolt.channels.exact import Exact
 from debolt.core.channel import Channel, Losses, numbers
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.observations import Observations
 from debolt.core.schema import in_rows, join_names
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
@@ -144,6 +145,17 @@ class ByColumn(Channel):
     @classmethod
     def restored(cls, facts: dict[str, Any], restore: Callable[[Any], Any]) -> Self:
         return cls({tuple(key) if isinstance(key, list) else key: restore(own) for key, own in facts["channels"]})
+
+
+def observe(values: Array, channel: Channel | None, kinds: ColumnKinds) -> Observations:
+    """Pair values with their channel, once it is known to suit them. None means that they are exact."""
+    channel = channel or Exact()
+    if not kinds.present <= set(channel.kinds):
+        raise InputError(f"{type(channel).__name__} doesn't suit a model of {' and '.join(kinds.groups)} columns")
+    if len(kinds.present) > 1:
+        channel = ByColumn(channel.groups(len(kinds)))
+    channel.check(values, kinds)
+    return Observations(values, channel, kinds)
 
 
 def _renumbered(message: str, own: Array) -> str:

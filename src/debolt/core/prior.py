@@ -1,24 +1,37 @@
-"""What every prior P(y) offers under a tilt, and how it reports what it can only estimate."""
+"""The contract of a prior: a distribution P(y) of clean rows that can be sampled, with and without a tilt."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from debolt.core import storage
 from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array
-from debolt.runtime.randomness import Stream
+from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import RowStream, Stream
+
+_DRAWS_A_ROW = 200  # Averaging this many adds 0.5% to the squared error of a posterior mean.
+_ROWS_A_BATCH = 4096  # Enough to hide Python's overhead, and few enough to stay in the cache.
 
 
 @dataclass(frozen=True)
 class LogPartition:
-    """Logarithms of sums, one a row.
+    """Logarithms of normalising sums, one for each row, which may be Monte Carlo estimates.
 
-    forward, reverse: from annealing either way. In expectation they lie below and above the truth.
-    variance: the Monte Carlo variance of each `value`.
-    tolerance: the error that is worth annealing for.
+    Attributes
+    ----------
+    value : array of shape (rows,)
+    forward, reverse : arrays of shape (rows,)
+        From annealed importance sampling (AIS) either way. In expectation they lie below and above the truth.
+    variance : array of shape (rows,)
+        The Monte Carlo variance of `value`.
+    exact : bool
+    tolerance : float
+        The error that is worth annealing for.
     """
 
     value: Array
@@ -30,25 +43,30 @@ class LogPartition:
 
     @classmethod
     def exactly(cls, value: Array | float) -> Self:
+        """Wrap values that have no error."""
         values = np.atleast_1d(np.asarray(value, np.float64))
         return cls(values, values, values, np.zeros_like(values), exact=True)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        value, forward, reverse, variance = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("value", "forward", "reverse", "variance")
+        """Put several batches' one after another."""
+        return cls(
+            value=np.concatenate([part.value for part in parts]),
+            forward=np.concatenate([part.forward for part in parts]),
+            reverse=np.concatenate([part.reverse for part in parts]),
+            variance=np.concatenate([part.variance for part in parts]),
+            exact=all(part.exact for part in parts),
+            tolerance=max(part.tolerance for part in parts),
         )
-        exact, tolerance = all(part.exact for part in parts), max(part.tolerance for part in parts)
-        return cls(value, forward, reverse, variance, exact, tolerance)
 
-    def __add__(self, shift: Array | float) -> "LogPartition":
-        moved = self.value + shift, self.forward + shift, self.reverse + shift
-        return LogPartition(*moved, np.broadcast_to(self.variance, moved[0].shape), self.exact, self.tolerance)
+    def __add__(self, shift: Array | float) -> Self:
+        value = self.value + shift
+        variance = np.broadcast_to(self.variance, value.shape)
+        return replace(self, value=value, forward=self.forward + shift, reverse=self.reverse + shift, variance=variance)
 
     @property
     def error(self) -> float:
-        """Of the mean value: its standard error, or half the gap between the directions if that is more."""
+        """The standard error of the mean value, or half the gap between the directions if that is more."""
         if self.exact:
             return 0.0
         gap = abs(float(np.mean(self.reverse - self.forward)))
@@ -56,55 +74,70 @@ class LogPartition:
 
     @property
     def converged(self) -> bool:
+        """Whether the error came near enough to the tolerance to be believed."""
         return self.error <= 4 * self.tolerance
 
 
-class Prior(Protocol):
-    """`effort` scales the work that an estimate may take; 1 is right for a figure that is reported."""
+class Prior(ABC):
+    """A distribution of clean rows, in which a discrete cell is its category's code.
 
-    name: ClassVar[str]
+    A subclass is a frozen dataclass, whose fields are what a model file stores: see `debolt.core.storage`. It has the
+    field `kinds`, and defines `sample` and `sample_posterior`. The rest is optional.
+    """
+
+    kinds: ColumnKinds
+
+    @abstractmethod
+    def sample(self, count: int, stream: Stream) -> Array:
+        """Draw (count, columns) from P(y)."""
+
+    @abstractmethod
+    def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
+        """Draw (count, rows, columns) from P(y) times each row's tilt."""
+
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
+        """Give each row's posterior moments. They depend on its own tilt and the stream's seed, and on no other row.
+
+        By default they are averages of draws.
+        """
+        keys = RowStream.of(stream, tilt.contents()).keys(len(tilt))
+        moments = []
+        for row, key in enumerate(keys.tolist()):
+            draws = self.sample_posterior(tilt.take(slice(row, row + 1)), Stream(key), _DRAWS_A_ROW)
+            moments.append(Moments.of_draws(draws, self.kinds))
+        return Moments.joined(moments)
 
     @property
-    def kinds(self) -> ColumnKinds:
-        """Of each column."""
+    def has_exact_posterior(self) -> bool:
+        """Whether `posterior` is free of sampling error."""
+        return False
+
+    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
+        """Give each row's log Σ P(y) tilt(y), plus `log_partition`. An `effort` of 1 suits a figure that is reported."""
+        raise InputError("this prior has no likelihood, so it can't score rows")
+
+    def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition:
+        """Give log Z, where P(y) is known only up to that constant."""
+        return LogPartition.exactly(0.0)
 
     @property
     def log_partition_offset(self) -> float:
         """What log Z gains in natural parameters. It is left out of both partitions, where it would only cancel."""
+        return 0.0
 
     def batch_size(self, tilt: Tilt) -> int:
-        """How many rows like those of `tilt` to pass at once."""
+        """Say how many rows like these to pass at once."""
+        return _ROWS_A_BATCH
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        """Return each row's moments, which depend on its own tilt and the stream's seed, and on no other row."""
+    def describe(self) -> dict[str, object]:
+        """Give facts about its size, such as its number of components, for people to read."""
+        return {}
 
-    def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
-        """(count, rows, columns)."""
-
-    def sample(self, count: int, stream: Stream) -> Array: ...
-
-    def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
-        """log Z′(x) + log Z, for each row."""
-
-    def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition: ...
-
-    def describe(self) -> dict[str, Any]:
-        """Its shape, for people to read."""
-
-    def to_arrays(self) -> dict[str, Array]: ...
+    def to_arrays(self) -> dict[str, Array]:
+        """Give its fields as named arrays, for a model file."""
+        return storage.to_arrays(self)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
-        """Raises ValueError if they don't fit together."""
-
-
-@dataclass(frozen=True)
-class Wrapper:
-    """A prior around another, which answers whatever this one doesn't."""
-
-    prior: Any
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.prior, name)
+        """Read what `to_arrays` gave. It raises ValueError or KeyError if they don't make a prior."""
+        return storage.from_arrays(cls, arrays, kinds)

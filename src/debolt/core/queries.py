@@ -73,19 +73,21 @@ def _block_answers(
     return [(part, answer(tilt.take(part), stream[part.start])) for part in blocks(len(tilt), prior.batch_size(tilt))]
 
 
-def posteriors(prior: Prior, data: Observations, stream: Stream, spread: bool) -> Iterator[tuple[slice, Moments]]:
+def posteriors(
+    prior: Prior, data: Observations, stream: Stream, with_variance: bool
+) -> Iterator[tuple[slice, Moments]]:
     """Yield each batch's moments. All batches get one stream, which a prior that samples keys by each row's tilt."""
 
     def answer(tilt: Tilt, _: Stream) -> Moments:
-        moments = prior.posterior(tilt, stream, spread)
+        moments = prior.posterior(tilt, stream, with_variance)
         finite("the posterior", moments.mean, moments.variance)
         return moments
 
     return in_batches(prior, data, answer, stream, "Denoising")
 
 
-def posterior(prior: Prior, data: Observations, stream: Stream, spread: bool = True) -> Moments:
-    return Moments.joined([moments for _, moments in posteriors(prior, data, stream, spread)])
+def posterior(prior: Prior, data: Observations, stream: Stream, with_variance: bool = True) -> Moments:
+    return Moments.joined([moments for _, moments in posteriors(prior, data, stream, with_variance)])
 
 
 def posterior_draws(prior: Prior, data: Observations, stream: Stream, count: int) -> Array:

@@ -341,12 +341,25 @@ class Moments:
     probabilities: Array | None = None
 
     @classmethod
-    def of_bits(cls, mean: Array, spread: bool) -> Self:
-        return cls(mean, mean * (1 - mean) if spread else None)
+    def of_bits(cls, mean: Array, with_variance: bool) -> Self:
+        return cls(mean, mean * (1 - mean) if with_variance else None)
 
     @classmethod
     def of_categories(cls, probabilities: Array) -> Self:
         return cls(probabilities.argmax(axis=2), (1 - probabilities.max(axis=2)).clip(0), probabilities)
+
+    @classmethod
+    def of_draws(cls, draws: Array, kinds: ColumnKinds) -> Self:
+        """Estimate them from draws of shape (count, rows, columns)."""
+        mean = draws.mean(axis=0, dtype=np.float64)
+        variance = draws.var(axis=0, dtype=np.float64)
+        if not kinds.is_categorical.any():
+            return cls(mean, variance)
+        is_drawn = draws[:, :, kinds.is_categorical, None] == np.arange(kinds.max_categories)
+        categories = cls.of_categories(is_drawn.mean(axis=0))
+        mean[:, kinds.is_categorical] = categories.mean
+        variance[:, kinds.is_categorical] = categories.variance
+        return cls(mean, variance, categories.probabilities)
 
     @classmethod
     def woven(cls, parts: dict[Kind, "Moments"], kinds: ColumnKinds) -> Self:

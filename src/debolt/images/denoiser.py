@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.channels import Channel, Gaussian, as_channel
+from debolt.channels import Channel, Gaussian, as_channel, observe
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema
@@ -181,7 +181,7 @@ class PatchDenoiser(BaseEstimator):
             return None
         rows = pool.draw(count, stream["patches"])
         kinds = training_rows(rows, noise, model.visible)[1].kinds
-        data, components = Observations.checked(rows, noise, kinds), model.n_components
+        data, components = observe(rows, noise, kinds), model.n_components
         data.channel.check_for_fitting(rows, kinds)
         components = _components(len(pool), kinds) if is_auto(components) else components
         with working(model):
@@ -270,7 +270,7 @@ def one_level(images: list[Array], noise: Channel | None) -> tuple[Channel | Non
         return Gaussian((found := image_noise_level(images)).sigma), found
     if not _is_plain(noise):
         raise InputError("a prior on patches takes one Gaussian level, or one pair of flip rates, for every pixel")
-    return noise and Observations.checked(np.zeros((1, 1)), noise, ColumnKinds.all_of(noise.kinds[0], 1)).channel, None
+    return noise and observe(np.zeros((1, 1)), noise, ColumnKinds.all_of(noise.kinds[0], 1)).channel, None
 
 
 def patch_side(images: list[Array], noise: Channel | None) -> int:

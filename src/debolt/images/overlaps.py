@@ -76,14 +76,14 @@ class Averager:
     @property
     def _weighs(self) -> bool:
         """Surer patches count for more where variances are exact. Sampled ones are too rough to weigh by."""
-        return self._sigma > 0 and self.prior.name == "mixture"
+        return self._sigma > 0 and self.prior.has_exact_posterior
 
     def averaged(self, stack: Array) -> tuple[Array, Array]:
         """Each pixel's average, over its patches, of the posterior mean and variance. For bits, of the log-odds."""
         # Sums in float32 keep their digits if they are taken about a typical value.
         origin = 0.0 if self._of_bits else float(self.prior.sample(1, self.stream).mean())
         pieces = list(tiles(stack.shape, self.side, max(_CELLS_A_TILE // len(self.prior.kinds), 64)))
-        jobs = ((stack[piece], origin, self.stream[index]) for index, piece in enumerate(pieces))
+        jobs = ((stack[piece], origin) for piece in pieces)
         sums = mean, variance, weight = [np.zeros(stack.shape, np.float32) for _ in range(3)]
         with progress.bar("Denoising", len(pieces)) as report:
             for done, (piece, parts) in enumerate(zip(pieces, parallel.spread(self._tile_sums, jobs), strict=True)):
@@ -96,14 +96,14 @@ class Averager:
         mean += origin
         return mean, variance
 
-    def _tile_sums(self, tile: Array, origin: float, stream: Stream) -> list[Array]:
+    def _tile_sums(self, tile: Array, origin: float) -> list[Array]:
         patches, prior, channel = windows(tile, self.side), self.prior, self.channel
         rows = patches.reshape(-1, len(prior.kinds))
         values = mean, variance, weight = np.ones((3, *rows.shape), np.float32)
 
         def work(part: slice) -> None:
             moments = prior.posterior(
-                channel.tilt(rows[part], prior.kinds), stream[part.start], spread=not self._of_bits
+                channel.tilt(rows[part], prior.kinds), self.stream, with_variance=not self._of_bits
             )
             if self._of_bits:
                 mean[part] = logit(moments.mean.clip(1e-12, 1 - 1e-12))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel
+from debolt.channels import ByColumn, Channel, CustomNoise, Limits, as_channel, observe
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema, join_names, label_key
@@ -54,7 +54,7 @@ def observed(rows: Rows, columns: Schema, channel: Channel) -> tuple[Rows, Obser
     """`channel` is aligned with the columns. Numbers that stand for states become those, unless it reads numbers."""
     plain = not columns.categories and len(columns.kinds.present) == 1 and not isinstance(channel, ByColumn)
     if plain and not (columns.kinds.is_discrete.any() and channel.needs_labels and channel.swaps([0, 1])):
-        return replace(rows, columns=columns), Observations.checked(rows.values, channel, columns.kinds)
+        return replace(rows, columns=columns), observe(rows.values, channel, columns.kinds)
     channels: dict[tuple[int, ...], Channel] = {}
     for key, own in channel.groups(len(columns)).items():
         alike: dict[Any, list[int]] = {}
@@ -69,8 +69,8 @@ def observed(rows: Rows, columns: Schema, channel: Channel) -> tuple[Rows, Obser
     raw = {place for key, own in channels.items() if not own.reads_states for place in key}
     rows = rows.coded(columns, raw)
     if len(channels) == 1 and len(key := next(iter(channels))) == len(columns) and list(key) == sorted(key):
-        return rows, Observations.checked(rows.values, channels[key], columns.kinds)
-    return rows, Observations.checked(rows.values, ByColumn(channels), columns.kinds)
+        return rows, observe(rows.values, channels[key], columns.kinds)
+    return rows, observe(rows.values, ByColumn(channels), columns.kinds)
 
 
 def _one_kind(rows: Rows, channel: Channel | None, visible: Any) -> Kind | None:

@@ -26,6 +26,7 @@ from debolt.io.rows import Rows, as_frame, read_like, with_labels
 from debolt.priors import model_file
 from debolt.priors.codes import search
 from debolt.priors.codes.recoded import inner_and_code, recoded
+from debolt.priors.learning import screening
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.safeguards import Safeguards
 from debolt.priors.stacking.stack import Pool, Pooled
@@ -105,7 +106,7 @@ class PriorEstimator(BaseEstimator, ABC):
                 kept = Checkpoint.at(Path(checkpoint), resume, data, model_file.stored_options(self), seed)
                 seed = kept.identity["seed"]
             prior = self.learn_coded(data, columns, Stream(seed)["fit"], kept)
-        return self.adopt(prior, columns, seed, data.channel, data.fences())
+        return self.adopt(prior, columns, seed, data.channel, screening.fences_of(data))
 
     def denoise(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Any:
         """The best guess at each clean row, blanks filled: the posterior mean, or each bit's likelier value."""
@@ -116,7 +117,7 @@ class PriorEstimator(BaseEstimator, ABC):
     def posterior(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> tuple[Any, Any]:
         """Each clean cell's posterior mean and standard deviation. For bits the mean is P(clean bit = 1)."""
         rows, data = self.observations(X, noise, errors)
-        return rows.with_spread(self.posteriors(data, spread=True), data.kinds)
+        return rows.with_spread(self.posteriors(data, with_variance=True), data.kinds)
 
     def posterior_batches(
         self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None, spread: bool = False
@@ -258,12 +259,12 @@ class PriorEstimator(BaseEstimator, ABC):
             channel = _channel_of(rows, None if own else noise, errors, self.schema_.names)
         return observed(rows, self.schema_, channel or self._no_noise)
 
-    def posteriors(self, data: Observations, spread: bool = False) -> Iterator[tuple[slice, Moments]]:
+    def posteriors(self, data: Observations, with_variance: bool = False) -> Iterator[tuple[slice, Moments]]:
         prior = self.running_prior
         if self.safeguards_ is not None:
             prior = self.safeguards_.with_outliers(prior)
         with working(self):
-            for rows, posterior in queries.posteriors(prior, data, self.stream["denoise"], spread):
+            for rows, posterior in queries.posteriors(prior, data, self.stream["denoise"], with_variance):
                 if self.safeguards_ is not None:
                     posterior = self.safeguards_.applied(posterior, data.loaded(rows))
                 yield rows, posterior

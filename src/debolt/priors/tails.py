@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.core.prior import LogPartition, Wrapper
+from debolt.core.prior import LogPartition
 from debolt.core.privacy import FEWEST_ROWS, inner_rank
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
+from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
@@ -53,6 +54,10 @@ class Bulk:
         low[varies] = step * np.floor(low[varies] / step)
         high[varies] = step * np.ceil(high[varies] / step)
         return cls(low, high, counts)
+
+    def screen(self, tilt: Tilt) -> Tilt:
+        """Winsorise a whole tilt's continuous cells."""
+        return tilt.replaced(self.winsorised(tilt.continuous))
 
     def winsorised(self, tilt: ContinuousTilt) -> ContinuousTilt:
         """Return the tilt with each cell that is past its fence moved to the nearer end of this range."""
@@ -128,14 +133,14 @@ class HeavyTailed(Wrapper):
             )
         return draws
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        return moments_by_group(tilt, lambda group: self._moments(group, stream, spread))
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
+        return moments_by_group(tilt, lambda group: self._moments(group, stream, with_variance))
 
-    def _moments(self, tilt: Tilt, stream: Stream, spread: bool) -> Moments:
+    def _moments(self, tilt: Tilt, stream: Stream, with_variance: bool) -> Moments:
         aside, reals, cells = self._fenced(tilt), self.prior.kinds.is_continuous, tilt.continuous
         # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
         seeking = self.outliers > 0 and not cells.likelihoods
-        moments = self.prior.posterior(_without(tilt, aside), stream, spread or seeking)
+        moments = self.prior.posterior(_without(tilt, aside), stream, with_variance or seeking)
         if not (seeking or aside.any()):
             return moments
         belief = aside * 1.0

@@ -16,6 +16,8 @@ from debolt.core.channel import Losses
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.core.tilt import Moments
+from debolt.priors.codes.recoded import inner_and_code
+from debolt.priors.learning import screening
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
@@ -75,7 +77,7 @@ class RowDenoiser:
             return self._learn_tails([(model.running_prior, model.held_out_)], data, unmeasured)
         if folds.count < 3:
             return self._learn_tails([], data, unmeasured)
-        parameters = len(model.prior_.weights) * (10 + np.sum(data.kinds.is_continuous))
+        parameters = len(inner_and_code(model.prior_)[0].weights) * (10 + np.sum(data.kinds.is_continuous))
         few = len(folds.rows) == len(data) and folds.originals.sum() < _ROWS_A_PARAMETER * parameters
         # A column's mean and variance are all that its own value can move, and it should: that is Bayes' rule.
         few &= data.kinds.is_discrete.any() or name_of(model) != "independent"
@@ -91,7 +93,7 @@ class RowDenoiser:
                 else:
                     prior = student.learn(training, model.stream["folds"], None)
                 prior = Pooled(prior, pool) if pooling and (pool := pooling.without(fold)) else prior
-                fitted.append(prior if model.fences_ is None else HeavyTailed(prior, training.fences()))
+                fitted.append(prior if model.fences_ is None else HeavyTailed(prior, screening.fences_of(training)))
         if few:
             self._keys, first = np.unique(_keys(data.values), return_index=True)
             self._priors, self._folds = fitted, folds.of_row[first]
@@ -107,15 +109,15 @@ class RowDenoiser:
         return self._assessment(sample, posterior, None if unmeasured is None else unmeasured[rows], safeguards)
 
     def posteriors(
-        self, data: Observations, spread: bool, assessment: Assessment | None, unmeasured: Array | None
+        self, data: Observations, with_variance: bool, assessment: Assessment | None, unmeasured: Array | None
     ) -> Iterator[tuple[slice, Moments]]:
         """With no `assessment` of these rows, each is denoised by the stored model alone, whatever the others are."""
         safeguards = self.safeguards
         if assessment is None:
-            parts = self._by_model(data, spread)
+            parts = self._by_model(data, with_variance)
         else:
             safeguards = assessment.safeguards or safeguards
-            parts = self._by_fold(data, spread)
+            parts = self._by_fold(data, with_variance)
         for rows, posterior in parts:
             batch = data.loaded(rows)
             posterior = safeguards.applied(posterior, batch)
@@ -123,13 +125,13 @@ class RowDenoiser:
                 posterior = as_observed(posterior, batch, unmeasured[rows])
             yield rows, posterior
 
-    def _by_model(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
+    def _by_model(self, data: Observations, with_variance: bool) -> Iterator[tuple[slice, Moments]]:
         prior = self.safeguards.with_outliers(self.model.running_prior)
-        return queries.posteriors(prior, data, self.model.stream["denoise"], spread)
+        return queries.posteriors(prior, data, self.model.stream["denoise"], with_variance)
 
-    def _by_fold(self, data: Observations, spread: bool) -> Iterator[tuple[slice, Moments]]:
+    def _by_fold(self, data: Observations, with_variance: bool) -> Iterator[tuple[slice, Moments]]:
         if not self._priors:
-            yield from self._by_model(data, spread)
+            yield from self._by_model(data, with_variance)
             return
         stream = self.model.stream["denoise"]
         priors = [*map(self.safeguards.with_outliers, [*self._priors, self.model.running_prior])]
@@ -140,7 +142,8 @@ class RowDenoiser:
             folds = np.where(self._keys[nearest] == keys, self._folds[nearest], -1)
             with progress.hidden():
                 parts = [
-                    queries.posterior(priors[at], block.take(folds == at), stream, spread) for at in np.unique(folds)
+                    queries.posterior(priors[at], block.take(folds == at), stream, with_variance)
+                    for at in np.unique(folds)
                 ]
             yield part, Moments.joined(parts).take(folds.argsort(kind="stable").argsort())
 
@@ -192,7 +195,7 @@ class RowDenoiser:
         error = RemainingError.of_rows(kept, kinds)
         doubts = np.where(kinds.is_binary, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
         filled = blank & (kinds.is_continuous == (error is not None and error.kind is Kind.CONTINUOUS))
-        if self.model.prior_.name == "boltzmann":
+        if not self.model.prior_.has_exact_posterior:
             bits = posterior.mean.clip(_RESOLVED, 1 - _RESOLVED)
             posterior = replace(posterior, mean=np.where(kinds.is_binary, bits, posterior.mean))
         contradiction = data.channel.contradiction(values, kinds, posterior)

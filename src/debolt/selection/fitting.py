@@ -10,6 +10,7 @@ from debolt.io.sources.conventions import conventions_of
 from debolt.io.sources.source import Source
 from debolt.priors.codes import search
 from debolt.priors.codes.recoded import recoded
+from debolt.priors.learning import screening
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
 from debolt.priors.registry import BoltzmannMachine, Mixture
@@ -66,5 +67,7 @@ def fit_rows(
     if prior is None:
         model.fit_observations(folds.without_copies(data), columns, **options)
     else:
-        model.adopt(prior, columns, common["random_state"], data.channel, data.fences(), pooling and pooling.whole)
+        model.adopt(
+            prior, columns, common["random_state"], data.channel, screening.fences_of(data), pooling and pooling.whole
+        )
     return Fit(model, chosen, data, folds, priors, pooling)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import brentq
 
-from debolt.channels import DISTORTIONS, Distortion, as_channel
+from debolt.channels import DISTORTIONS, Distortion, as_channel, observe
 from debolt.core.channel import checked_beta
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
@@ -188,7 +188,7 @@ class _Contest:
 
     def point(self, channel: Distortion, held_out: Array) -> tuple[Point, Any]:
         """With the machine, if one was fitted."""
-        judges, scores, models = Observations.checked(self.judges, channel, self.kinds), [], []
+        judges, scores, models = observe(self.judges, channel, self.kinds), [], []
 
         def enter(prior: Any, model: Any) -> None:
             models.append((prior, model))
@@ -200,14 +200,14 @@ class _Contest:
         if not (self.low_rank and len(self.kinds) > _WIDE and scores[1] - scores[0] > _LARGE_LEAD * abs(scores[0])):
             for template in self.templates.values():
                 enter((model := copy.copy(template).set_params(noise=channel).fit(self.training)).running_prior, model)
-        point = _measured(*models[np.argmax(scores)], Observations.checked(held_out, channel, self.kinds), self.stream)
-        return point, next((model for prior, model in models if prior.name == "boltzmann"), None)
+        point = _measured(*models[np.argmax(scores)], observe(held_out, channel, self.kinds), self.stream)
+        return point, next((model for _, model in models if "warm_start" in getattr(model, "get_params", dict)()), None)
 
 
 def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Point:
     channel: Any = data.channel
     held_out, kinds, result = data.values, data.kinds, likelihood(prior, data, stream["score"], _effort(data.values))
-    parts = posteriors(prior, data, stream["code"], spread=True)
+    parts = posteriors(prior, data, stream["code"], with_variance=True)
     distortions = np.concatenate([channel.distortion(held_out[part], kinds, own) for part, own in parts])
     rates = (-result.rows - channel.beta * distortions) / np.log(2)
 
@@ -225,7 +225,7 @@ def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Poi
         free_energy=-result.mean,
         free_energy_error=error(result.rows, result.standard_error),
         converged=result.converged,
-        prior="gaussian" if prior is model and len(prior.weights) == 1 else prior.name,
+        prior=model.prior_.name if prior is not model else "gaussian" if len(prior.weights) == 1 else prior.name,
         code_bits=bits,
         code_distortion=None
         if bits is None

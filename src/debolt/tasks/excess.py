@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from debolt.channels import ByColumn, Channel, Flip, Gaussian
+from debolt.channels import ByColumn, Channel, Flip, Gaussian, observe
 from debolt.core.kinds import ColumnKinds
-from debolt.core.observations import Observations
 from debolt.priors.mixture.initialisation import gaussian_start
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
@@ -51,9 +50,7 @@ def excess_by_column(samples: Array, rows: Array, kinds: ColumnKinds) -> Channel
 
 def _covariance(rows: Array, stream: Stream) -> Array:
     """That which new rows would have."""
-    whitening = gaussian_start(
-        Observations.checked(rows, None, ColumnKinds.all_continuous(rows.shape[1])), True, stream
-    ).whitening
+    whitening = gaussian_start(observe(rows, None, ColumnKinds.all_continuous(rows.shape[1])), True, stream).whitening
     loading = whitening.scales[:, None] * whitening.axes * whitening.units
     return matmul(loading.T, loading)
 

@@ -10,10 +10,9 @@ import numpy as np
 from scipy.special import stdtrit
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel
+from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel, observe
 from debolt.core.channel import checked_beta, numbers
 from debolt.core.kinds import ColumnKinds
-from debolt.core.observations import Observations
 from debolt.core.queries import likelihood
 from debolt.core.tilt import Moments
 from debolt.io.coding import observed
@@ -228,7 +227,7 @@ class Student:
         if self.kinds.is_discrete.any() and not self.kinds.is_discrete.all():
             return np.nan
         rows = self.samples[: max(200, 400_000 // self.samples.shape[1])]
-        parts = student.posteriors(Observations.checked(rows, channel, self.kinds), spread=True)
+        parts = student.posteriors(observe(rows, channel, self.kinds), with_variance=True)
         return float(self.distortion.distortion(rows, self.kinds, Moments.joined([own for _, own in parts])).mean())
 
     def frechet(self, model: Any, clean: Array, draw: int = 1) -> float:
@@ -270,7 +269,7 @@ def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:
     after, before = ([student.frechet(own, judges, draw) for draw in (1, 2, 3)] for own in (result, model))
     choice.frechet_before, choice.frechet_after = float(np.mean(before)), float(np.mean(after))
     nearer = np.mean(before) - np.mean(after) > np.hypot(np.std(before, ddof=1), np.std(after, ddof=1))
-    data = Observations.checked(judges[:_MOST_SCORED], None, student.kinds)
+    data = observe(judges[:_MOST_SCORED], None, student.kinds)
     old, new = (likelihood(own.running_prior, data, own.stream["score"], _JUDGING_EFFORT) for own in (model, result))
     choice.likelihood_before, choice.likelihood_after = old.mean, new.mean
     gains = new.rows - old.rows
@@ -344,7 +343,7 @@ def _add_talk_level(student: Student, rows: Array, choice: BetaChoice) -> None:
     if not hasattr(student.model, "gibbs"):
         return
     rows = rows[:2000]
-    later = student.model.running_prior.gibbs(rows, 1, Stream(student.seed)["gibbs"])
+    later = student.model.gibbs_on_codes(rows, 1, Stream(student.seed)["gibbs"])
     choice.talk_level = level = float(
         student.distortion.distortion(rows, student.kinds, Moments(later.astype(np.float64))).mean()
     )

@@ -5,13 +5,13 @@ import numbers
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.channels import Channel, Distortion, Exact, as_channel
+from debolt.channels import Channel, Distortion, Exact, as_channel, observe
 from debolt.core.loop import Schedule, batches, take_steps
 from debolt.core.observations import Observations
 from debolt.core.queries import in_batches, likelihood
@@ -252,12 +252,21 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             self._gibbs_calls: int = getattr(self, "_gibbs_calls", 0) + 1
             stream = stream[self._gibbs_calls]
         with working(self):
-            later = finite("a chain", self.running_prior.gibbs(data.values, positive_integer(sweeps, "sweeps"), stream))
+            later = finite("a chain", self.gibbs_on_codes(data.values, positive_integer(sweeps, "sweeps"), stream))
         return rows.like_input(later if later.dtype.kind == "f" else later.astype(rows.values.dtype))
+
+    def gibbs_on_codes(self, codes: Array, sweeps: int, stream: Stream) -> Array:
+        """Run block Gibbs from flat rows in which categories are codes."""
+        return self._placed_prior.gibbs(codes, sweeps, stream)
+
+    @property
+    def hidden_sizes_(self) -> tuple[int, ...]:
+        """The sizes of the fitted hidden layers."""
+        return inner_and_code(self.prior_)[0].hidden
 
     @property
     def _n_features_out(self) -> int:
-        return self.prior_.hidden[-1]
+        return self.hidden_sizes_[-1]
 
     @property
     def _placed_prior(self) -> Any:
@@ -267,7 +276,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         """It starts from this machine where the forms agree. A full covariance starts better in closed form."""
         forms = {self.prior_.describe().get("covariance"), covariance}
         warm = None in forms or forms == {"diagonal"} or bool(self.schema_.kinds.is_discrete.any())
-        student = type(self)(self.prior_.hidden, covariance=covariance, warm_start=warm, n_jobs=self.n_jobs)
+        student = type(self)(self.hidden_sizes_, covariance=covariance, warm_start=warm, n_jobs=self.n_jobs)
         student.set_params(device=self.device, verbose=self.verbose)
         return student.adopt(self.prior_, self.schema_, self.seed_, None) if warm else student
 
@@ -356,7 +365,9 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         return training.finished(learner, data, fitted is not None and fitted.starts is not None, stream["finish"])
 
     def _as_it_is(self, learner: BoltzmannLearner, data: Observations) -> Self:
-        return copy.copy(self).adopt(recoded(learner.prior, data.code), self._learning, 0, data.channel)
+        return copy.copy(self).adopt(
+            recoded(learner.prior, cast(Code | None, data.code)), self._learning, 0, data.channel
+        )
 
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> Machine:
         data, design = data.repeated(), self._design(data.total)
@@ -387,7 +398,7 @@ def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachi
     """The Gaussian that a full-covariance machine starts from, as a machine whose one hidden unit is idle."""
     rows, columns = training_rows(X, noise, "gaussian")
     data, design = (
-        Observations.checked(rows.values, noise, columns.kinds),
+        observe(rows.values, noise, columns.kinds),
         training.Design(len(X), (1,), True, True, None, {}),
     )
     machine = training.start(data, design, Stream(seed))[0]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.prior import LogPartition
+from debolt.core.prior import LogPartition, Prior
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
@@ -50,7 +50,7 @@ class Tilted:
 
 
 @dataclass(frozen=True, eq=False)
-class Machine:
+class Machine(Prior):
     """log P(y, h) = (the visible units' own terms) + y W⁰ h¹ + Σ hˡ Wˡ hˡ⁺¹ + Σ bˡ·hˡ − log Z.
 
     discrete, whitening: the visible units that have states, and the Gaussian ones. Either may be None.
@@ -186,15 +186,15 @@ class Machine:
             cells += 3 * self.hidden[0] ** 2 + full * cells_a_row(reals.variance, reals.seen)
         return int(np.clip(2**24 // cells, 2, 4096))
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """Return each row's moments. Where they are sampled, its chains are keyed by its own tilt."""
 
         def of_group(group: Tilt) -> Moments:
-            return self._moments(self._refined(group, stream), RowStream.of(stream, group.contents()), spread)
+            return self._moments(self._refined(group, stream), RowStream.of(stream, group.contents()), with_variance)
 
         return moments_by_group(tilt, of_group)
 
-    def _moments(self, tilt: Tilt, stream: RowStream, spread: bool) -> Moments:
+    def _moments(self, tilt: Tilt, stream: RowStream, with_variance: bool) -> Moments:
         """Return the posterior moments of one group of rows, whose likelihoods are all Gaussian."""
         machine = self.precise if self.whitening else self
         tilted, exact = machine.tilted(tilt), all(factor.exact.all() for factor in tilt.factors.values())
@@ -203,11 +203,11 @@ class Machine:
         parts = {}
         if self.discrete:
             units = means[:, : self.discrete.layer.size] if tilted.clamped is None else to_numpy(tilted.clamped)
-            parts = self.discrete.moments(units, tilt, spread)
+            parts = self.discrete.moments(units, tilt, with_variance)
         if reals := tilted.reals:
             hidden = means[:, -self.hidden[0] :]
             mean = reals.clean_mean(gaussian.standard_means(machine.real_weights, hidden))
-            variance = reals.clean_variance() if spread else None
+            variance = reals.clean_variance() if with_variance else None
             if variance is not None and not reals.clamped:
                 for deviation in inference.deviations(sampler, hidden, stream["spread"]):
                     shifted = reals.clean_mean(gaussian.standard_means(machine.real_weights, hidden + deviation))

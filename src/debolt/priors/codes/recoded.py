@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.prior import LogPartition, Wrapper
+from debolt.core.prior import LogPartition
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments, Tilt
+from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
 
@@ -27,7 +28,7 @@ class Code(Protocol):
     def tilt(self, tilt: Tilt) -> Tilt:
         """On the inner columns, from one on the outer."""
 
-    def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments: ...
+    def moments(self, inner: Moments, tilt: Tilt, with_variance: bool) -> Moments: ...
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         """Outer rows from (..., rows, inner columns)."""
@@ -77,7 +78,7 @@ class OneHot:
             factors[Kind.CATEGORICAL] = CategoricalTilt(weights[:, ~pairs, : kinds.max_categories])
         return Tilt(factors, tilt.log_constant + best.sum(axis=1))
 
-    def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments:
+    def moments(self, inner: Moments, tilt: Tilt, with_variance: bool) -> Moments:
         mean, pairs = np.empty(tilt.binary.field.shape), self.inner_kinds[-len(self.optional) :].is_binary
         shares, later = np.zeros((len(mean), *self._members.shape)), inner.mean[:, -len(pairs) :][:, pairs]
         shares[:, pairs, :2] = np.stack([1 - later, later], axis=2)
@@ -85,7 +86,7 @@ class OneHot:
             shares[:, ~pairs, : inner.probabilities.shape[2]] = inner.probabilities
         mean[:, self.group < 0] = inner.mean[:, : -len(pairs)]
         mean[:, self._members[self._members >= 0]] = (shares * self._log_weights(tilt)[1])[:, self._members >= 0]
-        return Moments.of_bits(np.where(tilt.binary.exact, tilt.binary.value, mean), spread)
+        return Moments.of_bits(np.where(tilt.binary.exact, tilt.binary.value, mean), with_variance)
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         count, (category, state) = len(self.optional), np.nonzero(self._members >= 0)
@@ -154,11 +155,11 @@ class Levels:
         weights = np.ascontiguousarray(np.moveaxis(np.exp(np.maximum(logs - best, -20)), 0, 2))
         return Tilt.of(CategoricalTilt(weights), tilt.log_constant + best.sum(axis=1, dtype=np.float64))
 
-    def moments(self, inner: Moments, tilt: Tilt, spread: bool) -> Moments:
+    def moments(self, inner: Moments, tilt: Tilt, with_variance: bool) -> Moments:
         (means, variances), shares = self._given(tilt), np.asarray(inner.probabilities)
         mean = np.where(tilt.continuous.exact, tilt.continuous.observed, (shares * means).sum(axis=2))
         return Moments(
-            mean, (shares * (np.square(means - mean[:, :, None]) + variances)).sum(axis=2) if spread else None
+            mean, (shares * (np.square(means - mean[:, :, None]) + variances)).sum(axis=2) if with_variance else None
         )
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
@@ -183,11 +184,16 @@ class Levels:
 class Recoded(Wrapper):
     """What isn't about rows is the inner prior's own."""
 
+    prior: Any
     code: Any
 
-    @property
-    def kinds(self) -> ColumnKinds:
+    @cached_property
+    def kinds(self) -> ColumnKinds:  # type: ignore[override]
         return self.code.outer_kinds
+
+    @property
+    def name(self) -> str:
+        return self.prior.name
 
     def batch_size(self, tilt: Tilt) -> int:
         return self.prior.batch_size(self.code.tilt(tilt.take(slice(0, 1))))
@@ -195,8 +201,8 @@ class Recoded(Wrapper):
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         return self.prior.log_tilted_partition(self.code.tilt(tilt), stream, effort)
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        return self.code.moments(self.prior.posterior(self.code.tilt(tilt), stream), tilt, spread)
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
+        return self.code.moments(self.prior.posterior(self.code.tilt(tilt), stream), tilt, with_variance)
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
         inner = self.prior.sample_posterior(self.code.tilt(tilt), stream, count)

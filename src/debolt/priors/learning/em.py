@@ -9,6 +9,7 @@ from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.tilt import Tilt
+from debolt.priors.learning import screening
 from debolt.priors.mixture.base import FiniteMixture, summed
 from debolt.runtime.arrays import Array, blocks
 
@@ -94,9 +95,9 @@ def is_of_patches(mixture: FiniteMixture) -> bool:
 def _people(data: Observations) -> Array:
     """Return how many people each row stands for. Copies of a noisy row of reals share one."""
     counts = data.row_counts.astype(np.float64)
-    if not data.never_repeats:
+    if not screening.never_repeats(data):
         return counts
-    first_copies = data.first_copies()
+    first_copies = screening.first_copies(data)
     return counts / np.bincount(first_copies, counts)[first_copies].clip(1)
 
 

@@ -6,6 +6,7 @@ from scipy.special import betaincinv
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.tilt import ContinuousTilt
+from debolt.priors.learning import screening
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.initialisation import rounding_variances
 from debolt.runtime.arrays import Array, blocks
@@ -40,7 +41,7 @@ def lone_rows(data: Observations, mixture: FiniteMixture | None, most: int) -> A
     if not len(small):
         return np.zeros(len(data), bool)
 
-    first_copies = data.first_copies()
+    first_copies = screening.first_copies(data)
     originals = np.unique(first_copies)
     people = data.take(originals)
     test = _LeverageTest(people.tilt(slice(None, None, -(-len(people) // most_rows))).continuous)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.prior import LogPartition
+from debolt.core.prior import LogPartition, Prior
 from debolt.core.tilt import Moments, Tilt, moments_by_group
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
 from debolt.priors.mixture.gaussians import Gaussians
@@ -23,7 +23,7 @@ class Given(Protocol):
     @property
     def log_likelihoods(self) -> Array: ...
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments: ...
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments: ...
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         """What `improved` needs, summed over the rows."""
@@ -58,11 +58,10 @@ class Family(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class FiniteMixture:
+class FiniteMixture(Prior):
     """weights: (components,), the mixing weights."""
 
     name: ClassVar[str] = "mixture"
-    log_partition_offset: ClassVar[float] = 0.0
     family_types: ClassVar[dict[Kind, Any]] = {
         Kind.BINARY: Bernoullis,
         Kind.CATEGORICAL: Categoricals,
@@ -73,6 +72,11 @@ class FiniteMixture:
     families: dict[Kind, Any]
     kinds: ColumnKinds
 
+    @property
+    def has_exact_posterior(self) -> bool:
+        """It has: its components are summed over."""
+        return True
+
     def batch_size(self, tilt: Tilt) -> int:
         return 4096
 
@@ -82,9 +86,9 @@ class FiniteMixture:
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         return LogPartition.exactly(np.concatenate(self._each_block(tilt, lambda block, _: block.log_evidence)))
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         def of_group(group: Tilt) -> Moments:
-            return Moments.joined(self._each_block(group, lambda block, _: block.moments(spread, self.kinds)))
+            return Moments.joined(self._each_block(group, lambda block, _: block.moments(with_variance, self.kinds)))
 
         return moments_by_group(tilt, of_group)
 
@@ -206,8 +210,8 @@ class _Block:
         self.responsibilities /= totals
         self.log_evidence = tilt.log_constant + best + np.log(totals)
 
-    def moments(self, spread: bool, kinds: ColumnKinds) -> Moments:
-        parts = {kind: given.moments(self.responsibilities, spread) for kind, given in self._given.items()}
+    def moments(self, with_variance: bool, kinds: ColumnKinds) -> Moments:
+        parts = {kind: given.moments(self.responsibilities, with_variance) for kind, given in self._given.items()}
         return Moments.woven(parts, kinds)
 
     def statistics(self, counts: Array, tallies: Array) -> list[list[Array]]:

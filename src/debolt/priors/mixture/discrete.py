@@ -140,7 +140,7 @@ class _CellByCell:
         _by_cell(self._prior, self._sizes, self._weights, _LOGS, self.log_likelihoods, self._weights)
         self.log_likelihoods = self.log_likelihoods.T
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         return Moments.of_categories(self._summed(_POSTERIORS, responsibilities, np.zeros_like(self._weights)))
 
     def statistics(self, responsibilities: Array) -> list[Array]:
@@ -199,10 +199,10 @@ def _by_cell(prior: Array, sizes: Array, weights: Array, task: int, shares: Arra
 
 
 class _BitByBit(_CellByCell):
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
-        probabilities = super().moments(responsibilities, spread).probabilities
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
+        probabilities = super().moments(responsibilities, with_variance).probabilities
         assert probabilities is not None
-        return Moments.of_bits(probabilities[:, :, 1].clip(0, 1), spread)
+        return Moments.of_bits(probabilities[:, :, 1].clip(0, 1), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         return [super().statistics(responsibilities)[0][:, :, 1]]
@@ -219,9 +219,9 @@ class _CaseByCase:
         parts = (parallel.matmul(log_weights(means, log_odds), where.T) for where, log_odds in cases)
         self.log_likelihoods = reduce(np.add, parts)
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         mean = reduce(np.add, (where * parallel.matmul(responsibilities.T, ones) for where, ones in self._ones))
-        return Moments.of_bits(mean.clip(0, 1), spread)
+        return Moments.of_bits(mean.clip(0, 1), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         return [reduce(np.add, (parallel.matmul(responsibilities, where) * ones for where, ones in self._ones))]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from debolt.channels import observe
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.priors.codes.recoded import inner_and_code, recoded
@@ -61,23 +62,27 @@ class Mixture(PriorEstimator):
 
     @property
     def weights_(self) -> Array:
-        return self.prior_.weights
+        return self._mixture.weights
 
     @property
     def means_(self) -> Array:
-        reals = self.prior_.families.get(Kind.CONTINUOUS)
+        reals = self._mixture.families.get(Kind.CONTINUOUS)
         if reals:
             return reals.centre + reals.units * reals.means
         mixture, code = inner_and_code(self.prior_)
-        blank = Observations.checked(np.full((1, self.n_features_in_), np.nan), None, self.schema_.kinds).tilt()
+        blank = observe(np.full((1, self.n_features_in_), np.nan), None, self.schema_.kinds).tilt()
         each = (recoded(mixture.only(at), code) for at in range(len(self.weights_)))
         return np.vstack([own.posterior(blank, self.stream).mean for own in each])
 
     @property
     def covariances_(self) -> Array:
-        if (reals := self.prior_.families.get(Kind.CONTINUOUS)) is None:
+        if (reals := self._mixture.families.get(Kind.CONTINUOUS)) is None:
             raise AttributeError("only real columns have covariances")
         return reals.covariances * np.outer(reals.units, reals.units)
+
+    @property
+    def _mixture(self) -> FiniteMixture:
+        return inner_and_code(self.prior_)[0]
 
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> FiniteMixture:
         """A link that a prior drops as unproven would be missing from every draw, and bias what is inferred."""

@@ -117,7 +117,7 @@ class Gaussians:
         """For a family of one component."""
 
         def posterior(sites: ContinuousTilt) -> tuple[Array, Array]:
-            moments = _Given(self, sites).moments(np.ones((1, len(sites))), spread=True)
+            moments = _Given(self, sites).moments(np.ones((1, len(sites))), with_variance=True)
             return moments.mean, np.asarray(moments.variance)
 
         return propagation.refined(tilt, posterior)
@@ -209,10 +209,14 @@ class _Given:
         self.log_likelihoods = self._rows.log_likelihoods
         self.log_likelihoods -= np.log(units).sum() if tilt.alike else tilt.seen @ np.log(units)
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
-        (mean, variance), family, exact = self._rows.moments(responsibilities, spread), self._family, self._tilt.exact
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
+        (mean, variance), family, exact = (
+            self._rows.moments(responsibilities, with_variance),
+            self._family,
+            self._tilt.exact,
+        )
         mean = np.where(exact, self._tilt.observed, family.centre + family.units * mean)
-        return Moments(mean, np.where(exact, 0, variance.clip(0) * family.units**2) if spread else None)
+        return Moments(mean, np.where(exact, 0, variance.clip(0) * family.units**2) if with_variance else None)
 
 
 class _Refined:
@@ -235,17 +239,20 @@ class _Refined:
             self.log_likelihoods[component, rows] = np.where(in_reach[rows], given.log_likelihoods[0] + constant, -1e30)
         self._shape = tilt.seen.shape
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         parts = [
-            given.moments(np.ones((1, len(rows))), spread) for rows, given in zip(self._rows, self._each, strict=True)
+            given.moments(np.ones((1, len(rows))), with_variance)
+            for rows, given in zip(self._rows, self._each, strict=True)
         ]
         mean, variance, total = np.zeros((3, *self._shape))
         for rows, weights, own in zip(self._rows, responsibilities, parts, strict=True):
             total[rows] += weights[rows, None]
             step = own.mean - mean[rows]  # Welford's way, which leaves an exact cell as it is.
             mean[rows] += weights[rows, None] / total[rows] * step
-            variance[rows] += weights[rows, None] * (step * (own.mean - mean[rows]) + (own.variance if spread else 0))
-        return Moments(mean, variance / total if spread else None)
+            variance[rows] += weights[rows, None] * (
+                step * (own.mean - mean[rows]) + (own.variance if with_variance else 0)
+            )
+        return Moments(mean, variance / total if with_variance else None)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         parts = zip(self._rows, responsibilities, self._each, strict=True)
@@ -273,10 +280,10 @@ class _Solved:
         self._solved = self._solver.solve(residuals.mT).mT
         self.log_likelihoods = -(np.einsum("kir,kir->kr", residuals, self._solved) + self._solver.log_determinant()) / 2
 
-    def moments(self, responsibilities: Array, spread: bool) -> tuple[Array, Array]:
+    def moments(self, responsibilities: Array, with_variance: bool) -> tuple[Array, Array]:
         means, weights = self._means[:, :, None] + self._covariances @ self._solved, responsibilities[:, None]
         mean = (weights * means).sum(axis=0)
-        within = self._solver.clean_variance().mT if spread else 0
+        within = self._solver.clean_variance().mT if with_variance else 0
         return mean.T, (weights * (np.square(means - mean) + within)).sum(axis=0).T
 
     def statistics(self, responsibilities: Array) -> list[Array]:

@@ -11,7 +11,7 @@ from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.priors.gaussian.solvers import cells_a_row
-from debolt.priors.learning import em
+from debolt.priors.learning import em, screening
 from debolt.priors.learning.folds import Folds, is_ahead
 from debolt.priors.learning.outliers import lone_rows, most_left_out
 from debolt.priors.mixture.base import FiniteMixture
@@ -52,7 +52,7 @@ def most_components(data: Observations) -> int:
 
 def first_trial(folds: Folds, diagonal: bool, stream: Stream) -> Trial:
     _check_size(folds.data, 1)
-    learning = replace(folds, data=folds.data.winsorised())
+    learning = replace(folds, data=screening.winsorised(folds.data))
     priors = [_fitted(learning.training(fold), 1, diagonal, stream) for fold in range(folds.scored)]
     return Trial(priors, folds.scores(priors, stream))
 
@@ -65,7 +65,7 @@ def search(
     gauge: scores to judge that by, in place of the likelihood. They gain little past a few dozen components.
     """
     most = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT, 32 if gauge else _SIZES[-1])
-    learning = replace(folds, data=folds.data.winsorised())
+    learning = replace(folds, data=screening.winsorised(folds.data))
     trials, sizes = [first], [size for size in _SIZES[1:] if size <= most]
     with progress.bar("Trying mixtures", len(sizes)) as report:
         for done, size in enumerate(sizes):
@@ -138,7 +138,7 @@ def _to_the_end(stream: Stream) -> Refit:
 
 def _fit_to_store(data: Observations, fit: Callable[[Observations], FiniteMixture], refit: Refit) -> FiniteMixture:
     """Fit a mixture to all but the outliers: those of the whole table, and then those of each component."""
-    data = data.winsorised()
+    data = screening.winsorised(data)
     allowance = most_left_out(len(data))
     # A component of a few rows can't tell its outlier from the rest, so the whole table goes first.
     lone = lone_rows(data, None, allowance)
@@ -181,7 +181,7 @@ def _epoch_cost(data: Observations, components: int) -> float:
 
 def converged(prior: FiniteMixture, data: Observations, components: int, stream: Stream, rough: bool) -> FiniteMixture:
     """Grow a mixture, then run EM until it stops gaining. A `rough` one stops sooner."""
-    data = data.winsorised()
+    data = screening.winsorised(data)
     before = -np.inf
     tolerance = max((1e-3 if rough else 1e-5) * np.sqrt(data.shape[1]), 0.1 / len(data))
     # Twins part slowly at first, which mustn't be taken for convergence.

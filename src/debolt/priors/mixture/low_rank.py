@@ -72,7 +72,7 @@ class _Given:
         shared = np.square(shifts).sum(axis=1) / family.noise + shifts.shape[1] * np.log(2 * np.pi * family.noise)
         self.log_likelihoods = family.log_weights(self._rows.astype(np.float32)).T - shared / 2
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         """The variance is spread evenly over a row's cells, since only its sum is wanted."""
         family, first, second = self._family, np.zeros_like(self._rows), np.zeros(len(self._rows))
         gains = family.variances / (family.variances + family.noise)

@@ -60,14 +60,14 @@ class Filtered:
     def __init__(self, filters: WienerFilters, rows: Array) -> None:
         self._filters, self._rows, self.log_likelihoods = filters, rows, filters.log_likelihoods(rows)
 
-    def moments(self, responsibilities: Array, spread: bool) -> tuple[Array, Array]:
+    def moments(self, responsibilities: Array, with_variance: bool) -> tuple[Array, Array]:
         filters = self._filters
         shift, square, total = np.zeros_like(self._rows), np.zeros_like(self._rows), np.zeros((len(self._rows), 1))
         for component, rows, weights, residual in self._members(responsibilities):
             change = residual @ filters.gains[component] - residual
             shift[rows] += weights * change
             total[rows] += weights
-            if spread:
+            if with_variance:
                 square[rows] += weights * (change**2 + filters.variances[component])
         shift /= total
         return self._rows + shift, square / total - shift**2

@@ -72,12 +72,12 @@ class Regression:
     def batch_size(self, tilt: Tilt) -> int:
         return 4096
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """A real's is that of a blank, whether it is one or not."""
         outputs, parts, count = matmul(self.features(tilt), self.weights), {}, len(self.log_shares)
         if self.units:
             parts = self.units.moments(
-                self.units.layer.means(outputs[:, :count] + self.units.log_odds(tilt)), tilt, spread
+                self.units.layer.means(outputs[:, :count] + self.units.log_odds(tilt)), tilt, with_variance
             )
         if len(self.centres):
             variances = np.broadcast_to(self.variances, outputs[:, count:].shape)

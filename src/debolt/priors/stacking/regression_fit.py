@@ -52,7 +52,7 @@ def _without_outliers(tilt: Tilt) -> Tilt:
     if Kind.CONTINUOUS not in tilt.factors:
         return tilt
     bulk = Bulk.of([np.where(tilt.continuous.seen, tilt.continuous.observed, np.nan)])
-    tilt = tilt.replaced(bulk.winsorised(tilt.continuous))
+    tilt = bulk.screen(tilt)
     return tilt.take(np.delete(np.arange(len(tilt)), stretching(tilt.continuous)))
 
 

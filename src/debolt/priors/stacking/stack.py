@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.prior import Wrapper
 from debolt.core.tilt import Moments, Tilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking.regression import Regression
+from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
 
@@ -42,13 +42,13 @@ class Pooled(Wrapper):
 
     pool: Pool
 
-    def posterior(self, tilt: Tilt, stream: Stream, spread: bool = False) -> Moments:
-        own, kinds, parts = self.prior.posterior(tilt, stream, spread), self.prior.kinds, dict[Kind, Moments]()
+    def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
+        own, kinds, parts = self.prior.posterior(tilt, stream, with_variance), self.prior.kinds, dict[Kind, Moments]()
         if all(
             (factor.seen if kind is Kind.CONTINUOUS else factor.exact).all() for kind, factor in tilt.factors.items()
         ):
             return own
-        each = [own, *(helper.posterior(tilt, stream, spread) for helper in self.pool.helpers)]
+        each = [own, *(helper.posterior(tilt, stream, with_variance) for helper in self.pool.helpers)]
         for kind, factor in tilt.factors.items():
             columns = kinds.columns(kind)
             members, weights = [one.of_columns(columns, kinds) for one in each], self.pool.weights[:, None, columns]
@@ -59,7 +59,9 @@ class Pooled(Wrapper):
             pooled = pooled * factor.weights
             pooled /= pooled.sum(axis=2, keepdims=True)
             parts[kind] = (
-                Moments.of_bits(pooled[:, :, 1], spread) if kind is Kind.BINARY else Moments.of_categories(pooled)
+                Moments.of_bits(pooled[:, :, 1], with_variance)
+                if kind is Kind.BINARY
+                else Moments.of_categories(pooled)
             )
         return Moments.woven(parts, kinds)
 

@@ -59,9 +59,9 @@ class _Given:
         others = log_weights(family.background, log_odds).sum(axis=1)
         self.log_likelihoods = np.vstack([string_log_weights(log_odds, family.strings).T, others])
 
-    def moments(self, responsibilities: Array, spread: bool) -> Moments:
+    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         others = responsibilities[-1][:, None] * tilted_means(self._family.background, self._log_odds)
-        return Moments.of_bits((responsibilities[:-1].T @ self._family.strings + others).clip(0, 1), spread)
+        return Moments.of_bits((responsibilities[:-1].T @ self._family.strings + others).clip(0, 1), with_variance)
 
 
 def all_strings(bits: int) -> Array:

@@ -19,6 +19,7 @@ from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
+from debolt.priors.learning import screening
 from debolt.priors.learning.outliers import lone_rows, most_left_out
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.priors.mixture.initialisation import MOST_CELLS, gaussian_start, some_rows, unit_shares
@@ -77,7 +78,7 @@ def without_outliers(data: Observations, stream: Stream) -> Observations:
 
     The rest keep their places, by which their chains and the held-out rows are known.
     """
-    data = data.winsorised()
+    data = screening.winsorised(data)
     lone = lone_rows(data, None, most_left_out(len(data)))
     if not lone.any():
         return data
@@ -178,7 +179,7 @@ def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitenin
 def finished(learner: BoltzmannLearner, data: Observations, stiff: bool, stream: Stream) -> Machine:
     """The machine, once its samples have been checked against the data. If `stiff`, it began with stored starts."""
     machine = learner.prior
-    people = data.originals()
+    people = screening.originals(data)
     if machine.centroids is not None:
         machine = replace(machine, centroids=machine.centroids.merged(len(people), learner.recipe.batch_size))
     too_little = min(len(data), learner.recipe.steps) < _FEWEST_TO_COMPARE

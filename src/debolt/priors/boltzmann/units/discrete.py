@@ -121,12 +121,12 @@ class DiscreteUnits:
             parts[Kind.CATEGORICAL] = self.layer.sums(values[..., self.bits :] * levels).astype(np.uint8)
         return parts
 
-    def moments(self, means: Array, tilt: Tilt, spread: bool) -> dict[Kind, Moments]:
+    def moments(self, means: Array, tilt: Tilt, with_variance: bool) -> dict[Kind, Moments]:
         """From the units' posterior means, which are only about right in the exact cells."""
         parts = {}
         if self.bits:
             bits = np.where(tilt.binary.exact, tilt.binary.value, means[:, : self.bits].clip(0, 1))
-            parts[Kind.BINARY] = Moments.of_bits(bits, spread)
+            parts[Kind.BINARY] = Moments.of_bits(bits, with_variance)
         if len(self.sizes):
             weights = np.zeros(tilt.categorical.weights.shape)
             weights[:, self._real] = means[:, self.bits :]
