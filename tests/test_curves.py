@@ -6,6 +6,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from debolt import Hamming, InputError, ProbabilityTable, blahut_arimoto, rate_distortion
+from debolt.core.kinds import ColumnKinds
 from debolt.tasks.curves import code_distortion
 from oracles import bits, entropy, frequencies, least_free_energy
 
@@ -81,7 +82,10 @@ def test_weighted_hamming_and_default_betas():
 def test_rows_are_coded_by_their_nearest_word():
     assert (
         code_distortion(
-            np.array([[0, 0, 0], [1, 1, 1]]), np.array([[1, 1, 0], [0, 0, 1]]), np.full(3, 2), Hamming(1, 5, 1)
+            np.array([[0, 0, 0], [1, 1, 1]]),
+            np.array([[1, 1, 0], [0, 0, 1]]),
+            ColumnKinds.all_binary(3),
+            Hamming(1, 5, 1),
         )
         == 1.5
     )
@@ -102,7 +106,7 @@ def test_a_low_rank_mixture_wins_on_curved_data_and_is_scored_exactly():
     rows = np.hstack([np.cos(angles), np.sin(angles)]) / np.tile(np.arange(1, 36), 2) ** 0.5
     (point,) = rate_distortion(rows[:2800], "squared", [8], test=rows[2800:], random_state=0).points
     assert point.prior == "low-rank mixture"
-    family, noise, logs, costs = point.model.families["reals"], 1 / 16, [], []
+    family, noise, logs, costs = point.model.families["continuous"], 1 / 16, [], []
     for mean, axes, variances in zip(
         family.means @ family.basis + family.centre, family.axes @ family.basis, family.variances, strict=True
     ):

@@ -10,6 +10,7 @@ import pytest
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, InputError, load
 from debolt.channels import Exact, observe
+from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.learning.training import Design, new_learner
@@ -87,7 +88,7 @@ def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):
 
 def test_both_back_ends_take_the_same_steps():
     """Clean rows of a machine this small have an exact gradient, so only rounding can part them."""
-    data = Observations(clustered_bits(64, 4)[0], Exact(), np.full(4, 2))
+    data = Observations(clustered_bits(64, 4)[0], Exact(), ColumnKinds.all_binary(4))
     host, device = (
         learner_on(device, data, machine(Reference.random("rbm")).prior_) for device in (None, TORCH_DEVICE)
     )
@@ -130,7 +131,7 @@ def test_the_default_dtype_changes_nothing(default):
 
 
 def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
-    data = Observations(clustered_points(64), Gaussian(0.5), np.zeros(2, int))
+    data = Observations(clustered_points(64), Gaussian(0.5), ColumnKinds.all_continuous(2))
     first, second, host = (learner_on(device, data, None) for device in (TORCH_DEVICE, TORCH_DEVICE, None))
 
     def step(learner, numbers):

@@ -123,7 +123,7 @@ def test_weights_count_as_repeats(make):
         (SquaredError(0), [[0, 1]], "beta must be a positive"),
         (None, [[0, np.inf]], "infinite"),
         (None, np.zeros((0, 3)), "no rows"),
-        (None, [[np.nan, np.nan]], "blank"),
+        (None, [[np.nan, np.nan]], "missing"),
         (0.1, [[0, 1]], "Flip"),
     ],
 )

@@ -42,7 +42,7 @@ def with_blanks(values, blanks, generator):
 
 def assert_all_is_finite(model, values, noise, path):
     model.set_params(random_state=0).fit(values).save(path)
-    results = [model.denoise(values), *model.posterior(values)] if noise is None or noise.axes < 2 else []
+    results = [model.denoise(values), *model.posterior(values)] if noise is None or noise.ndim < 2 else []
     saved = load(path)
     results += [
         *saved.posterior(values, noise),
@@ -105,7 +105,7 @@ def test_what_overflows_is_an_error_and_nothing_is_written(tmp_path):
     model = Mixture(1).fit(clustered_points(50))
     with pytest.raises(InputError, match="beyond"):
         model.denoise([[1e200, 0]])
-    model.prior_.families["reals"].means[:] = np.nan
+    model.prior_.families["continuous"].means[:] = np.nan
     for method in (model.denoise, model.score, model.sample_posterior):
         with pytest.raises(DivergenceError, match="overflowed"), np.errstate(all="ignore"):
             method([[np.nan, 0]])

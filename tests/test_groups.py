@@ -150,11 +150,11 @@ def test_tiles_and_threads_change_nothing_much(monkeypatch):
 def test_a_prior_is_learnt_only_when_it_is_wanted(tmp_path):
     seen, model = [noisy(CLEAN[:70, :70], 15)], PatchDenoiser(Gaussian("auto"), random_state=0)
     result = model.fit_denoise(seen)
-    assert not model.is_learnt
+    assert model.model_ is None
     model.save(tmp_path / "m.safetensors")
     np.testing.assert_array_equal(model.denoise(seen), result)
     saved = load(tmp_path / "m.safetensors")
-    assert saved.noise.level == pytest.approx(15, rel=0.15)
+    assert saved.noise.white_level == pytest.approx(15, rel=0.15)
     assert error(saved.denoise([noisy(CLEAN, 15)])[0], CLEAN) < 4.5
 
 

@@ -17,11 +17,11 @@ from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from test_images import error, noisy, scene
 
 from debolt import Denoiser
+from debolt.images.inputs import read_images
 from debolt.io.images.image_files import as_bilevel, check_writable, read_image, write_image
 from debolt.io.images.no_data import mirrored_into
 from debolt.io.images.tiff_writing import for_measurements
-from debolt.io.sources.images import read_images
-from debolt.io.sources.source import Source
+from debolt.io.source import Source
 from debolt.runtime.errors import InputError
 
 CLEAN = scene(40, 48)
@@ -569,9 +569,9 @@ def test_a_folder_mixes_depths_unless_its_images_share_a_model(tmp_path, n_usual
     for number in range(n_usual):
         Image.fromarray(GREY).save(tmp_path / f"{number}.png")
     Image.fromarray(odd_one).save(tmp_path / "odd.png")
-    source = Source(tmp_path)
-    assert len(read_images(source, bilevel=False)) == n_usual + (not failure)
-    assert failure in "".join(source.failures)
+    images = read_images(Source(tmp_path, path=tmp_path))
+    assert len(images.pixels) == n_usual + (not failure)
+    assert failure in "".join(images.failures)
 
 
 def test_a_note_names_what_an_output_lacks(debolt):

@@ -25,7 +25,8 @@ from debolt import (
     load,
     rate_distortion,
 )
-from debolt.io.coding import training_rows
+from debolt.io.options import ReadOptions
+from debolt.io.rows import read_rows
 from oracles import bits, entropy, flip_likelihood
 
 NOISE = {"colour": Flip(0.3), "owner": Flip(0.1, 0.2), "mass": Gaussian(1.0)}
@@ -92,7 +93,7 @@ def test_wrong_labels_are_counted_without_a_clean_copy(tables):
 def test_what_cannot_be_mixed_is_named(tables):
     with pytest.raises(InputError, match="all 0 and 1"):
         ProbabilityTable(noise=NOISE).fit(tables[1])
-    with pytest.raises(InputError, match="lacks: height"):
+    with pytest.raises(InputError, match="no column 'height'"):
         Mixture(noise={"height": Gaussian(1)}).fit(tables[1])
     with pytest.raises(InputError, match="'colour': Gaussian is a noise on numbers"):
         Mixture(noise={"colour": Gaussian(1)}).fit(tables[1])
@@ -121,22 +122,23 @@ def test_kinds_are_found_from_the_values():
             "share": generator.random(500),
         }
     )
-    columns = training_rows(frame, None, "found")[1]
+    columns = read_rows(frame, ReadOptions.plain(None, "found")).schema
     assert (
-        columns.describe() == "bits: coded; categories: word, code, postcode; ordered: rating, year, grey; reals: share"
+        columns.describe()
+        == "binary: coded; categorical: word, code, postcode; continuous: share; ordered: rating, year, grey"
     )
     least = 1e-4  # The power of ten below half of the least share.
-    np.testing.assert_array_equal(columns.bounds[:3, -3:], [[2007, 0, least], [2009, 255, 1], [1, 1, 0]])
-    told = training_rows(frame, None, {"year": "category", "code": "real"})[1]
+    np.testing.assert_array_equal(columns.bounds.to_matrix()[:3, -3:], [[2007, 0, least], [2009, 255, 1], [1, 1, 0]])
+    told = read_rows(frame, ReadOptions.plain(None, {"year": "category", "code": "real"})).schema
     assert (told.labels(5), told.labels(2)) == ([2007, 2008, 2009], [])
 
 
 def test_sites_share_their_alphabet_and_grey_levels_are_ordered():
     generator = np.random.default_rng(0)
     sites = np.column_stack([generator.choice(21, 1000, p=generator.dirichlet([0.4] * 21)) for _ in range(12)])
-    assert training_rows(sites, None, "found")[1].kinds.n_categories.tolist() == [21] * 12
+    assert read_rows(sites, ReadOptions.plain(None, "found")).schema.kinds.n_categories.tolist() == [21] * 12
     grey = generator.binomial(16, generator.beta(0.3, 0.5, (1000, 12)))
-    assert training_rows(grey, None, "found")[1].describe() == "12 of ordered"
+    assert read_rows(grey, ReadOptions.plain(None, "found")).schema.describe() == "12 ordered"
 
 
 @pytest.fixture(scope="module")
@@ -154,9 +156,8 @@ def people():
 def test_blanks_get_values_of_their_own_kind_and_spelling(debolt, people):
     whole, blanked, holes = people
     blanked.astype({"age": "Int64", "children": "Int64"}).to_csv("in.csv", index=False)
-    assert (
-        "bits: smoker; categories: job; ordered: age, children" in debolt("denoise", "in.csv", "-o", "out.csv").stderr
-    )
+    notes = debolt("denoise", "in.csv", "-o", "out.csv").stderr
+    assert "binary: smoker; categorical: job;" in notes and "ordered: age, children" in notes
     before, after = (pd.read_csv(name, dtype=str, keep_default_na=False) for name in ("in.csv", "out.csv"))
     assert after.mask(holes, "").equals(before)
     assert all(set(after[name]) <= set(before[name]) - {""} for name in ("children", "smoker", "job"))
@@ -358,7 +359,7 @@ def test_postcodes_and_namibia_are_categories(debolt):
     holed = table.copy()
     holed.iloc[0, 0] = holed.iloc[1, 1] = ""
     holed.to_csv("in.csv", index=False)
-    assert "Filled 2 blanks" in debolt("denoise", "in.csv", "-o", "out.csv").stdout
+    assert "Imputed 2 missing values" in debolt("denoise", "in.csv", "-o", "out.csv").stdout
     assert Path("out.csv").read_text() == table.to_csv(index=False)
 
 

@@ -70,9 +70,9 @@ def test_error_bars_may_be_named_after_their_columns(form):
     frame = pd.DataFrame(clustered_points(200), columns=["mass", "age"])
     model, errors = Mixture(3, Gaussian(LEVELS)).fit(frame), pd.DataFrame({"age": np.ones(200), "mass": 0.1})
     pd.testing.assert_frame_equal(model.denoise(frame, errors=errors.rename(columns=form.format)), model.denoise(frame))
-    with pytest.raises(InputError, match="lack age"):
+    with pytest.raises(InputError, match="no column 'age'"):
         model.denoise(frame.rename(columns={"age": "size"}))
-    with pytest.raises(InputError, match="lack age"):
+    with pytest.raises(InputError, match="no column 'age'"):
         model.denoise(frame, Gaussian(pd.Series({"mass": 1.0, "size": 0.1})))
 
 

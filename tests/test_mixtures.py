@@ -62,7 +62,7 @@ def test_the_fast_path_for_wide_rows_agrees_with_the_textbook():
         gaussian_posterior(model.weights_, model.means_, model.covariances_, row, 0.25 * np.eye(24))
         for row in noisy[:20]
     ]
-    reals = model.prior_.families["reals"]
+    reals = model.prior_.families["continuous"]
     assert WienerFilters(reals.means, reals.covariances, 0.25 / reals.units**2).dtype == np.float32
     logs, means, variances = zip(*wanted, strict=True)
     np.testing.assert_allclose(model.score_samples(noisy[:20]), logs, atol=5e-3)

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
+from debolt.core.kinds import ColumnKinds
 from debolt.runtime.randomness import Stream
 from debolt.tasks import model_denoising
 from debolt.tasks.excess import excess_by_column, excess_covariance
@@ -84,15 +85,15 @@ def test_the_rows_set_the_noise_and_not_the_mean(monkeypatch):
 
 def test_flip_rates_are_found_for_each_column():
     clean, up = clustered_bits(30_000, 40, (0.3, 0.3, 0.2, 0.2))[0], np.tile([0.05, 0.2], 20)
-    found = excess_by_column(Flip(up, 0.1).corrupt(clean, 0), clean[:3000], np.full(40, 2))
+    found = excess_by_column(Flip(up, 0.1).corrupt(clean, 0), clean[:3000], ColumnKinds.all_binary(40))
     varied = np.ptp(clean, axis=0) > 0
     np.testing.assert_allclose(found.up[varied], up[varied], atol=0.05)
     assert np.abs(found.down - 0.1)[varied].mean() < 0.02
     sparse = clean * (np.random.default_rng(0).random(clean.shape) < np.geomspace(1e-4, 1, 40))
-    found = excess_by_column(Flip(0.1).corrupt(sparse, 0), sparse[:1000], np.full(40, 2))
+    found = excess_by_column(Flip(0.1).corrupt(sparse, 0), sparse[:1000], ColumnKinds.all_binary(40))
     np.testing.assert_allclose(found.up, 0.1, atol=0.03)
     categories = np.random.default_rng(0).choice(4, (20_000, 1), p=[0.6, 0.2, 0.1, 0.1]).repeat(3, axis=1)
-    found = excess_by_column(Flip(0.2).corrupt(categories, 0), categories[:2000], np.full(3, 4))
+    found = excess_by_column(Flip(0.2).corrupt(categories, 0), categories[:2000], ColumnKinds([4] * 3))
     np.testing.assert_allclose(found.up, 0.2, atol=0.025)
 
 

@@ -10,7 +10,8 @@ from safetensors.numpy import load_file
 from debolt import BoltzmannMachine, Denoiser, Flip, Gaussian, Mixture
 from debolt.channels import observe
 from debolt.core.kinds import ColumnKinds
-from debolt.io.column_kinds import Tally, of_exact
+from debolt.io.column_kinds import of_exact
+from debolt.io.tally import Tally
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.learning import training
 from debolt.priors.learning.screening import fences_of
@@ -156,14 +157,14 @@ def test_a_named_size_is_cut_to_what_the_rows_can_support(rows):
 def test_a_base_model_of_the_stack_loses_its_outlier_too():
     rows = table_with_outlier("between clusters")
     start = Mixture(2, random_state=0).fit(rows[1:]).prior_
-    reals = growth.after(start, observations(rows), 3).families["reals"]
+    reals = growth.after(start, observations(rows), 3).families["continuous"]
     assert nearest_component(reals.means, reals.covariances, (rows[0] - reals.centre) / reals.units) > 15
 
 
 def test_the_centre_does_not_give_away_a_row_that_was_held_out():
     rows = np.random.default_rng(0).normal(size=(10, 2))
     start = growth.of_size(observations(rows[1:]), 1, False, Stream(0))
-    reals = growth.finished(start, observations(rows), 1, Stream(0)).families["reals"]
+    reals = growth.finished(start, observations(rows), 1, Stream(0)).families["continuous"]
     np.testing.assert_allclose(reals.centre, rows.mean(axis=0), atol=1e-5)
 
 

@@ -9,7 +9,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from debolt import Denoiser, Flip, Gaussian, InputError, estimate
-from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.options import ReadOptions
+from debolt.io.rows import read_rows
 
 
 def survey(seed, rows=600):
@@ -79,9 +80,9 @@ def test_rates_for_each_row_enter_bayes_rule():
 def test_correlated_errors_come_from_the_table_under_several_patterns():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 4)), columns=["x", "y", "z", "other"])
     frame = frame.assign(x_error=0.5, y_error=2.0, e_z=[1, 1, 1, -9], x_y_corr=[0.3, np.nan, 1.5, 0], COV_z_x=-0.1)
-    source = read_source(frame, Instructions(["gaussian:{}_error", "gaussian:e_{}"]))
-    covariances = source.noise.channels["x", "y", "z"].sigma
-    assert source.names == ["x", "y", "z", "other"] and source.unmeasured.sum() == 1
+    source = read_rows(frame, ReadOptions(["gaussian:{}_error", "gaussian:e_{}"]))
+    covariances = source.noise.channel.channels[0, 1, 2].sigma
+    assert source.cells.names == ["x", "y", "z", "other"] and source.noise.unmeasured.sum() == 1
     np.testing.assert_allclose(covariances[0], [[0.25, 0.3, -0.1], [0.3, 4, 0], [-0.1, 0, 1]])
     assert covariances[1, 0, 1] == 0 and np.linalg.eigvalsh(covariances[2]).min() > 0
 

@@ -23,7 +23,8 @@ from pyarrow import parquet
 
 from debolt import BoltzmannMachine, Denoiser, InputError, load
 from debolt.io.files.counts import counts_of
-from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.options import ReadOptions
+from debolt.io.rows import read_rows
 from debolt.io.tables import formats
 from debolt.io.tables.column import Reading
 from debolt.io.tables.digits import rounded
@@ -61,11 +62,13 @@ def text(header, line, separator=",", end="\n"):
 )
 def test_text_is_read_and_written_back_alike(tmp_path, name, content, names):
     (path := tmp_path / name).write_bytes(content)
-    source = read_source(path, Instructions("gaussian:0.1"))
-    assert source.names == list(names)
-    np.testing.assert_array_equal(source.values, ROWS)
+    source = read_rows(path, ReadOptions("gaussian:0.1"))
+    assert source.cells.names == list(names)
+    np.testing.assert_array_equal(source.cells.values, ROWS)
     formats.write(
-        out := tmp_path / f"out{name}", source.table, source.table.edits(source.columns, ROWS, [], True, True)
+        out := tmp_path / f"out{name}",
+        source.cells.table,
+        source.cells.table.edits(source.cells.table_columns, ROWS, [], True, True),
     )
     unpacked = {".gz": gzip.decompress, ".xz": lzma.decompress}.get(path.suffix, bytes)
     assert unpacked(out.read_bytes()) == unpacked(content)
@@ -73,7 +76,7 @@ def test_text_is_read_and_written_back_alike(tmp_path, name, content, names):
 
 def test_the_header_option_settles_a_first_line(tmp_path):
     (path := tmp_path / "t.csv").write_text("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n")
-    assert [len(read_source(path, Instructions(header=own)).values) for own in (True, False)] == [3, 4]
+    assert [len(read_rows(path, ReadOptions(header=own)).cells.values) for own in (True, False)] == [3, 4]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "npy"])
@@ -116,14 +119,14 @@ def test_a_noise_in_percent_is_refused_unless_its_values_are_too(tmp_path):
     frame[["a_err"]][:1].to_csv(tmp_path / "noise.csv", index=False)
     for noise in ("a=gaussian:{}_err", "said=flip:{}_rate", f"a=gaussian:@{tmp_path / 'noise.csv'}"):
         with pytest.raises(InputError, match="is in %"):
-            read_source(frame, Instructions(noise))
-    alike = read_source(frame.assign(a=frame["a"].map("{}%".format)), Instructions("gaussian:{}_err", columns="a"))
-    assert np.all(alike.noise.sigma == 0.5) and np.array_equal(alike.values, ROWS[:, :1])
+            read_rows(frame, ReadOptions(noise))
+    alike = read_rows(frame.assign(a=frame["a"].map("{}%".format)), ReadOptions("gaussian:{}_err", columns="a"))
+    assert np.all(alike.noise.channel.sigma == 0.5) and np.array_equal(alike.cells.values, ROWS[:, :1])
 
 
 def test_unlike_currencies_are_not_taken_for_one_quantity():
     frame = pd.DataFrame({"a": ROWS[:, 0], "price": [f"{'$€'[at % 2]}{at}.5" for at in range(30)]})
-    assert read_source(frame, Instructions("gaussian:0.1")).names == ["a"]
+    assert read_rows(frame, ReadOptions("gaussian:0.1")).cells.names == ["a"]
 
 
 def test_an_uncertainty_file_holds_no_raw_value(debolt):
@@ -272,14 +275,14 @@ def test_any_grid_gives_a_table_that_can_be_written_or_one_line(tmp_path_factory
         newline.join(map(separator.join, rows)).encode()
     )
     try:
-        source = read_source(path, Instructions(transpose=turned))
+        source = read_rows(path, ReadOptions(transpose=turned))
     except InputError as error:
         assert "\n" not in str(error)
         return
-    formats.write(path, source.table, {})
+    formats.write(path, source.cells.table, {})
     assume(not any('"' in row for row in rows))  # With a stray quote there is no one right reading.
     again = formats.read(path, None, Reading(transposed=turned))
-    assert (again.rows, again.names) == (source.table.rows, source.table.names)
+    assert (again.rows, again.names) == (source.cells.table.rows, source.cells.table.names)
 
 
 @settings(max_examples=200)

@@ -13,9 +13,10 @@ from pyarrow import parquet
 
 from conftest import clustered_points
 from debolt import InputError
-from debolt.channels import as_channel
 from debolt.io import missing_codes
-from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.noise.syntax import as_channel
+from debolt.io.options import ReadOptions
+from debolt.io.rows import read_rows
 from debolt.io.tables import formats
 from debolt.io.tables.column import Reading
 
@@ -25,7 +26,7 @@ BITS = [[1, 0], [np.nan, 1], [0, 0]]
 
 def read(folder, content, name="t.csv", **options):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_source(folder / name, Instructions(**options))
+    return read_rows(folder / name, ReadOptions(**options))
 
 
 def table_of(folder, text):
@@ -58,7 +59,7 @@ def table_of(folder, text):
     ],
 )
 def test_numbers_however_saved(tmp_path, text):
-    np.testing.assert_array_equal(read(tmp_path, text).values, NUMBERS)
+    np.testing.assert_array_equal(read(tmp_path, text).cells.values, NUMBERS)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_numbers_however_saved(tmp_path, text):
     ],
 )
 def test_bits_however_spelt(tmp_path, text):
-    np.testing.assert_array_equal(read(tmp_path, text, noise="flip:0.1").values, BITS)
+    np.testing.assert_array_equal(read(tmp_path, text, noise="flip:0.1").cells.values, BITS)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +234,10 @@ def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):
     text = "\n".join(["mass,mass_err,species,year,age", *lines])
     for level, noisy in ((0.3, ("mass", "age")), (2, ("mass", "year", "age"))):
         source = read(tmp_path, text, noise=f"gaussian:{level}")
-        assert (source.names, list(source.noise.channels)) == (["mass", "species", "year", "age"], [noisy])
+        assert (source.cells.names, [source.cells.names[column] for column in source.noisy_columns]) == (
+            ["mass", "species", "year", "age"],
+            list(noisy),
+        )
 
 
 def test_a_lone_code_of_nines_is_refused(tmp_path):
@@ -252,19 +256,19 @@ def test_other_columns_keep_their_meaning_in_other_formats(debolt):
 
 def test_uneven_wavelengths_are_a_header(tmp_path):
     source = read(tmp_path, "400,410.5,436\n0.1,0.2,0.3\n0.4,0.3,0.2\n0.2,0.2,0.5\n0.3,0.1,0.9\n")
-    assert (source.names, len(source.values)) == (["400", "410.5", "436"], 4)
+    assert (source.cells.names, len(source.cells.values)) == (["400", "410.5", "436"], 4)
 
 
 def test_stand_ins_and_error_columns(tmp_path):
     source = read(tmp_path, "m,m_err,ra\n1,0.1,5\n99.0,0.2,6\n3,,7\n", noise="gaussian:{}_err", blank="99")
-    np.testing.assert_array_equal(source.values, [[1, 5], [np.nan, 6], [3, 7]])
-    np.testing.assert_array_equal(source.noise.channels["m",].sigma, [[0.1], [np.nan], [0.1]])
-    np.testing.assert_array_equal(source.unmeasured, [[0, 0], [0, 0], [1, 0]])
+    np.testing.assert_array_equal(source.cells.values, [[1, 5], [np.nan, 6], [3, 7]])
+    np.testing.assert_array_equal(source.noise.channel.channels[0,].sigma, [[0.1], [np.nan], [0.1]])
+    np.testing.assert_array_equal(source.noise.unmeasured, [[0, 0], [0, 0], [1, 0]])
 
 
 def test_rates_are_matched_by_name(tmp_path):
     (tmp_path / "rates.csv").write_text("column,up,down\nb,0.3,0.4\nz,0,0\na,0.1,0.2\n")
-    noise = read(tmp_path, "a,b\n0,1\n", noise=f"flip:@{tmp_path}/rates.csv").noise
+    noise = read(tmp_path, "a,b\n0,1\n", noise=f"flip:@{tmp_path}/rates.csv").noise.channel
     np.testing.assert_array_equal(noise.rates(2), [[0.1, 0.3], [0.2, 0.4]])
 
 
@@ -275,7 +279,7 @@ def test_the_header_of_rates_is_obeyed_or_refused(tmp_path):
     ):
         (tmp_path / "rates.csv").write_text(f"column,{header}\na,0.3,0.02\n")
         np.testing.assert_array_equal(
-            read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv").noise.rates(1), wanted
+            read(tmp_path, "a\n0\n1\n", noise=f"flip:@{tmp_path}/rates.csv").noise.channel.rates(1), wanted
         )
     for text in ("column,first,second\na,0.3,0.02\n", "column,down\na,0.3\n"):
         (tmp_path / "rates.csv").write_text(text)
@@ -286,12 +290,12 @@ def test_the_header_of_rates_is_obeyed_or_refused(tmp_path):
 def test_unnamed_rates_follow_the_file_and_not_the_columns_asked(tmp_path):
     (tmp_path / "rates.csv").write_text("0.01\n0.1\n0.3\n")
     for columns, wanted in (("c,b,a", [0.3, 0.1, 0.01]), ("c,a", [0.3, 0.01])):
-        noise = read(tmp_path, "a,b,c\n0,1,1\n", noise=f"flip:@{tmp_path}/rates.csv", columns=columns).noise
+        noise = read(tmp_path, "a,b,c\n0,1,1\n", noise=f"flip:@{tmp_path}/rates.csv", columns=columns).noise.channel
         np.testing.assert_array_equal(noise.rates(len(wanted))[0], wanted)
 
 
 def test_any_stand_in_is_blank(tmp_path):
-    values = read(tmp_path, "a\n0.0\nrefused\nrefused\nrefused\n5\n", blank="0,refused").values
+    values = read(tmp_path, "a\n0.0\nrefused\nrefused\nrefused\n5\n", blank="0,refused").cells.values
     np.testing.assert_array_equal(values[:, 0], [np.nan] * 4 + [5])
 
 
@@ -319,7 +323,7 @@ def test_long_identifiers_beside_blanks_keep_every_digit(debolt):
 
 
 def test_an_identifier_with_blanks_is_still_not_data(tmp_path):
-    assert read(tmp_path, "source_id,a\n5937173300407375617,1.5\n,2.5\n4472832130942575873,0.5\n").names == ["a"]
+    assert read(tmp_path, "source_id,a\n5937173300407375617,1.5\n,2.5\n4472832130942575873,0.5\n").cells.names == ["a"]
 
 
 def test_a_formula_with_no_value_is_not_a_blank(debolt):
@@ -383,7 +387,7 @@ def test_any_numbers_read_back(tmp_path_factory, rows, marks):
         marks[0].join(row) for row in [["a", "b"], *([f"{v:.17e}".replace(".", marks[1]) for v in row] for row in rows)]
     )
     np.testing.assert_array_equal(
-        read(tmp_path_factory.mktemp("t"), text, noise="gaussian:0", blank="none").values, rows
+        read(tmp_path_factory.mktemp("t"), text, noise="gaussian:0", blank="none").cells.values, rows
     )
 
 
@@ -393,7 +397,7 @@ def test_any_numbers_read_back(tmp_path_factory, rows, marks):
 )
 def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, content, suffix):
     with contextlib.suppress(InputError):
-        assert len(read(tmp_path_factory.mktemp("t"), content, f"t.{suffix}").values)
+        assert len(read(tmp_path_factory.mktemp("t"), content, f"t.{suffix}").cells.values)
 
 
 @given(st.sampled_from(["flip:", "gaussian:", "Flip", ""]), st.text("01.,-e@{}autonif ", max_size=8))

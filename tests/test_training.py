@@ -10,6 +10,7 @@ from scipy.stats import norm
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import Exact
+from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.learning import gradient as gradients
 from debolt.priors.boltzmann.learning.chains import RowChains
@@ -107,7 +108,7 @@ def with_settings(monkeypatch, **settings):
 
 def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
     clean, prototypes = clustered_bits(1000, 60)
-    data = Observations(Flip(0.05).corrupt(clean, 0), Exact(), np.full(60, 2))
+    data = Observations(Flip(0.05).corrupt(clean, 0), Exact(), ColumnKinds.all_binary(60))
     fitted, swings = BoltzmannMachine((60,), n_steps=300, random_state=0).fit(data.values).prior_, []
     for cluster_rate in (0.5, 1e9):
         design = Design(1000, None, True, True, None, {"cluster_rate": cluster_rate})

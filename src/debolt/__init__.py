@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from debolt.runtime.errors import DivergenceError as DivergenceError
     from debolt.runtime.errors import InputError as InputError
     from debolt.tasks.curves import rate_distortion as rate_distortion
-    from debolt.tasks.denoiser import Denoiser as Denoiser
+    from debolt.tasks.denoising.denoiser import Denoiser as Denoiser
     from debolt.tasks.exact_curve import blahut_arimoto as blahut_arimoto
     from debolt.tasks.loading import load as load
     from debolt.tasks.measures import frechet_distance as frechet_distance
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BoltzmannMachine": "priors.boltzmann.estimator",
     "DeboltError": "runtime.errors",
-    "Denoiser": "tasks.denoiser",
+    "Denoiser": "tasks.denoising.denoiser",
     "Laplace": "channels",
     "Confusion": "channels",
     "CustomNoise": "channels",

@@ -1,150 +1,149 @@
 """A noise for each column, in rows of several kinds."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Self
 
 import numpy as np
 
 from debolt.channels.exact import Exact
-from debolt.core.channel import Channel, Losses, numbers
+from debolt.core.channel import Channel, Losses
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.schema import in_rows, join_names
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
+from debolt.runtime.messages import join_names
 
 
 class ByColumn(Channel):
-    """channels: by a column's name or a tuple of names, and once `aligned` by tuples of places. The rest are exact.
+    """Several channels side by side. Columns that none is for are exact.
 
-    Under one name, an array among a channel's parameters has a value for each row. Under a tuple, the channel is one
-    for a table of those columns.
+    Parameters
+    ----------
+    channels : dict
+        Each channel, by a tuple of its columns' positions. In a model's `noise_` they are any names instead.
     """
 
     kinds = tuple(Kind)
-    name = "columns"
 
-    def __init__(self, channels: dict[Any, Channel]) -> None:
+    def __init__(self, channels: dict[tuple, Channel]) -> None:
         self.channels = channels
 
     @property
     def is_approximated(self) -> bool:
+        """Whether any of its channels is."""
         return any(channel.is_approximated for channel in self.channels.values())
 
     @property
     def is_noise(self) -> bool:
+        """Whether any of its channels is."""
         return any(channel.is_noise for channel in self.channels.values())
 
     @property
-    def axes(self) -> int:
-        return max([1, *(channel.axes for channel in self.channels.values())])
+    def ndim(self) -> int:
+        """At least 1, since it differs by column."""
+        return max([1, *(channel.ndim for channel in self.channels.values())])
 
     @property
-    def remembered(self) -> Self:
-        kept = {key: channel.remembered for key, channel in self.channels.items()}
-        return type(self)({key: own for key, own in kept.items() if not isinstance(own, Exact)})
+    def reusable(self) -> Self:
+        """Its channels' own, without the exact ones."""
+        channels = {columns: channel.reusable for columns, channel in self.channels.items()}
+        return type(self)({columns: channel for columns, channel in channels.items() if not isinstance(channel, Exact)})
 
-    def groups(self, columns: int) -> dict[tuple[int, ...], Channel]:
-        if outside := [place for key in self.channels for place in key if not 0 <= place < columns]:
-            raise InputError(f"the noise names columns that the data lacks: {join_names(outside)}")
+    def groups(self, n_columns: int) -> dict[tuple[int, ...], Channel]:
+        """Give `channels`."""
         return self.channels
 
-    def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
-        def as_column(value: Any) -> Any:
-            if np.size(value) == 1:
-                return value
-            return numbers(value, "a noise's parameter")[in_rows(value, index, "the noise")].reshape(-1, 1)
-
-        known, named = {name: place for place, name in enumerate(names or ())}, []
-        alike: dict[Any, tuple[list[int], Channel]] = {}
-        for key, channel in self.channels.items():
-            named += (own := [*key] if isinstance(key, tuple) else [key])
-            channel = channel.aligned(None, index) if isinstance(key, tuple) else channel.mapped(as_column)
-            # Columns under one law are worked together.
-            law = (
-                key if channel.axes else (type(channel), *(repr(np.ravel(v).tolist()) for v in vars(channel).values()))
-            )
-            alike.setdefault(law, ([], channel))[0].extend(known.get(str(name), name) for name in own)
-        if missing := [name for name in named if (str(name) not in known if names else not isinstance(name, int))]:
-            raise InputError(f"the noise names columns that the data lacks: {join_names(missing)}")
-        if len(set(map(str, named))) < len(named):
-            raise InputError("a column is given two noises")
-        return type(self)({tuple(own): channel for own, channel in alike.values()})
-
-    def labelled(self, names: Sequence[str]) -> Self:
-        return type(self)({tuple(names[place] for place in key): channel for key, channel in self.channels.items()})
-
     def of_rows(self, rows: Index) -> Self:
-        return type(self)({key: channel.of_rows(rows) for key, channel in self.channels.items()})
+        """Give the channel of these rows of its data."""
+        return type(self)({columns: channel.of_rows(rows) for columns, channel in self.channels.items()})
 
-    def of_columns(self, picks: Array, columns: int) -> Self:
-        now, channels = {pick: at for at, pick in enumerate(picks.tolist())}, {}
-        for key, channel in self.channels.items():
-            if kept := [at for at, place in enumerate(key) if place in now]:
-                channels[tuple(now[key[at]] for at in kept)] = channel.of_columns(np.array(kept), len(key))
+    def of_columns(self, columns: Array, n_columns: int) -> Self:
+        """Give the channel of these columns of its data, in this order."""
+        new_positions = {column: position for position, column in enumerate(columns.tolist())}
+        channels = {}
+        for group, channel in self.channels.items():
+            kept = [member for member, column in enumerate(group) if column in new_positions]
+            if kept:
+                new_group = tuple(new_positions[group[member]] for member in kept)
+                channels[new_group] = channel.of_columns(np.array(kept), len(group))
         return type(self)(channels)
 
     def parts(self, kinds: ColumnKinds) -> Iterator[tuple[Array, Channel]]:
-        """Columns of one kind, and their channel."""
-        rest = np.ones(len(kinds), bool)
-        for key, channel in self.groups(len(kinds)).items():
-            rest[own := np.array(key)] = False
-            for picks in kinds[own].groups.values():
-                yield own[picks], channel if isinstance(picks, slice) else channel.of_columns(picks, len(own))
-        yield from ((np.flatnonzero(rest)[own], Exact()) for own in kinds[rest].groups.values() if rest.any())
+        """Yield runs of columns that have one kind and one channel, each with that channel."""
+        is_exact = np.ones(len(kinds), bool)
+        for group, channel in self.channels.items():
+            columns = np.array(group)
+            is_exact[columns] = False
+            for members in kinds[columns].groups.values():
+                if isinstance(members, slice):
+                    yield columns, channel
+                else:
+                    yield columns[members], channel.of_columns(members, len(columns))
+        exact_columns = np.flatnonzero(is_exact)
+        for members in kinds[exact_columns].groups.values():
+            yield exact_columns[members], Exact()
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
-        for own, channel in self.parts(kinds):
-            if (kind := next(iter(kinds[own].groups))) not in channel.kinds:
-                raise InputError(f"{type(channel).__name__} doesn't suit column {own[0] + 1}, which holds {kind}")
+        """Check each channel against its columns."""
+        for columns, channel in self.parts(kinds):
+            (kind,) = kinds[columns].present
+            if kind not in channel.kinds:
+                raise InputError(f"{type(channel).__name__} doesn't suit column {columns[0] + 1}, which is {kind}")
             try:
-                channel.check(observed[:, own], kinds[own])
+                channel.check(observed[:, columns], kinds[columns])
             except InputError as error:
-                raise InputError(_renumbered(str(error), own)) from None
+                raise InputError(_renumbered(str(error), columns)) from None
 
     def check_for_fitting(self, observed: Array, kinds: ColumnKinds) -> None:
-        for own, channel in self.parts(kinds):
-            channel.check_for_fitting(observed[:, own], kinds[own])
+        """Check each channel against its columns."""
+        for columns, channel in self.parts(kinds):
+            channel.check_for_fitting(observed[:, columns], kinds[columns])
 
     def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
-        return Tilt.product([(own, channel.tilt(observed[:, own], kinds[own])) for own, channel in self.parts(kinds)])
+        """Multiply its channels' tilts."""
+        parts = []
+        for columns, channel in self.parts(kinds):
+            parts.append((columns, channel.tilt(observed[:, columns], kinds[columns])))
+        return Tilt.product(parts)
 
     def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
+        """Draw each column through its own channel."""
         observed = np.empty(clean.shape)
-        for own, channel in self.parts(kinds):
-            observed[:, own] = channel.draw(clean[:, own], kinds[own], generator)
+        for columns, channel in self.parts(kinds):
+            observed[:, columns] = channel.draw(clean[:, columns], kinds[columns], generator)
         return observed
 
     def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
+        """Put its channels' losses side by side."""
         whole = np.empty((3, *observed.shape))
-        for own, channel in self.parts(kinds):
-            losses = channel.losses(observed[:, own], kinds[own], posterior.of_columns(own, kinds))
-            whole[:, :, own] = losses.after, losses.before, losses.spread
+        for columns, channel in self.parts(kinds):
+            losses = channel.losses(observed[:, columns], kinds[columns], posterior.of_columns(columns, kinds))
+            whole[:, :, columns] = losses.after, losses.before, losses.std
         return Losses(*whole)
 
     def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
-        for own, channel in self.parts(kinds):
-            given = posterior and posterior.of_columns(own, kinds)
-            if reason := channel.contradiction(observed[:, own], kinds[own], given):
-                return _renumbered(reason, own)
+        """Give the first reason that any of its channels finds."""
+        for columns, channel in self.parts(kinds):
+            moments = None if posterior is None else posterior.of_columns(columns, kinds)
+            reason = channel.contradiction(observed[:, columns], kinds[columns], moments)
+            if reason:
+                return _renumbered(reason, columns)
         return None
 
     def describe(self) -> str:
-        named = ((key if isinstance(key, tuple) else [key], channel) for key, channel in self.channels.items())
-        return (
-            "; ".join(f"{join_names(names)}: {channel.describe()}" for names, channel in named if channel.is_noise)
-            or "none"
-        )
+        """Describe each noise, after its columns."""
+        noises = {columns: channel for columns, channel in self.channels.items() if channel.is_noise}
+        return "; ".join(f"{join_names(columns)}: {noise.describe()}" for columns, noise in noises.items()) or "none"
 
-    def stored(self, store: Callable[[Any], Any]) -> dict[str, Any] | None:
-        channels = [[key, store(channel)] for key, channel in self.channels.items()]
-        return {"channels": channels} if all(facts for _, facts in channels) else None
 
-    @classmethod
-    def restored(cls, facts: dict[str, Any], restore: Callable[[Any], Any]) -> Self:
-        return cls({tuple(key) if isinstance(key, list) else key: restore(own) for key, own in facts["channels"]})
+def side_by_side(channels: Mapping[tuple[int, ...], Channel], n_columns: int) -> Channel:
+    """Make one channel of these, by their columns' positions."""
+    everything = tuple(range(n_columns))
+    if list(channels) == [everything]:
+        return channels[everything]
+    return ByColumn(dict(channels))
 
 
 def observe(values: Array, channel: Channel | None, kinds: ColumnKinds) -> Observations:
@@ -158,6 +157,6 @@ def observe(values: Array, channel: Channel | None, kinds: ColumnKinds) -> Obser
     return Observations(values, channel, kinds)
 
 
-def _renumbered(message: str, own: Array) -> str:
-    """From the columns of a part to those of the whole."""
-    return re.sub(r"(?<=column )\d+", lambda number: str(own[int(number[0]) - 1] + 1), message)
+def _renumbered(message: str, columns: Array) -> str:
+    """Turn the column numbers in a part's message into those of the whole row."""
+    return re.sub(r"(?<=column )\d+", lambda number: str(columns[int(number[0]) - 1] + 1), message)

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from debolt.channels.parameters import as_numbers
 from debolt.channels.swaps import Swaps
-from debolt.core.channel import numbers
+from debolt.core.channel import Channel, Usage
 from debolt.core.kinds import ColumnKinds
-from debolt.core.schema import join_names, label_key
+from debolt.core.schema import Label, label_key
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.messages import join_names
 
 _ROUNDING = 0.005  # for each entry of a line, as in a table printed to two decimals
 
@@ -27,24 +29,24 @@ class Confusion(Swaps):
     """
 
     name = "confusion"
-    syntax = "confusion:@matrix.csv"
+    usage = Usage("confusion:@matrix.csv", file_layout="matrix", suits_every_column=True)
 
     def __init__(self, matrix: Any, labels: Sequence[Any] | None = None) -> None:
         self.matrix = matrix
         self.labels = labels
 
     @property
-    def axes(self) -> int:
+    def ndim(self) -> int:
         return 0
 
     @property
-    def named_labels(self) -> list[Any] | None:
+    def categories(self) -> list[Any] | None:
         return None if isinstance(self.matrix, str) else self._checked()[1]
 
-    def mapped(self, change: Callable[[Any], Any]) -> Self:
+    def map_parameters(self, change: Callable[[Any], Any]) -> Self:
         return self
 
-    def for_labels(self, labels: list[Any]) -> "Confusion":
+    def for_labels(self, labels: Sequence[Label]) -> "Confusion":
         matrix, own = self._checked()
         if own is None and len(matrix) != len(labels):
             raise InputError(f"the confusion matrix has {len(matrix)} lines, for the categories {join_names(labels)}")
@@ -71,9 +73,10 @@ class Confusion(Swaps):
                 raise InputError(f"the data holds {labels[state] if labels else state}, which the matrix never gives")
         super().check(observed, kinds)
 
-    def stored(self, store: Callable[[Any], Any]) -> dict[str, Any]:
-        matrix, labels = self._checked()
-        return {"matrix": matrix.tolist(), "labels": labels}
+    @property
+    def reusable(self) -> Channel:
+        """The same matrix as an array, with its labels beside it."""
+        return Confusion(*self._checked())
 
     def describe(self) -> str:
         kept = np.diagonal(self._checked()[0])
@@ -93,7 +96,7 @@ class Confusion(Swaps):
                     f"the confusion matrix's lines and columns don't match one to one, in {join_names(odd)}"
                 )
             matrix = matrix.iloc[:, [seen.index(key) for key in true]]
-        matrix = numbers(matrix, "a confusion matrix")
+        matrix = as_numbers(matrix, "a confusion matrix")
         if matrix.shape != (size := len(labels or np.atleast_1d(matrix)), size) or size < 2:
             raise InputError(f"a confusion matrix is square, with a line for each category, and not {matrix.shape}")
         for name, line in zip(labels or range(1, size + 1), matrix, strict=True):

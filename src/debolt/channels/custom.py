@@ -1,14 +1,15 @@
 """A user's own noise, from its log-probability alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from debolt.channels.confusion import Confusion
 from debolt.channels.density import Density
-from debolt.core.channel import Channel
+from debolt.core.channel import Channel, Usage
 from debolt.core.kinds import ColumnKinds
+from debolt.core.schema import Label
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -28,11 +29,13 @@ class CustomNoise(Density):
         Observed values, which `corrupt` needs.
     """
 
+    usage = Usage(adapts_to_labels=True)
+
     def __init__(self, log_probability: Callable[[Any, Any], Any], sample: Callable[..., Any] | None = None) -> None:
         self.log_probability = log_probability
         self.sample = sample
 
-    def mapped(self, change: Callable[[Any], Any]) -> Self:
+    def map_parameters(self, change: Callable[[Any], Any]) -> Self:
         return self
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
@@ -65,12 +68,12 @@ class CustomNoise(Density):
             guess = np.where(np.isnan(found), guess, found)
         return guess[0] + 0 * observed, 2 * guess[1]
 
-    def swaps(self, labels: list[Any]) -> bool:
+    def mixes(self, labels: Sequence[Label]) -> bool:
         """It does if, among these, it is a confusion matrix."""
         return any(isinstance(label, str) for label in labels) or np.allclose(self._table(labels).sum(axis=1), 1)
 
-    def for_labels(self, labels: list[Any]) -> Channel:
-        return _Tabled(self, labels, self._table(labels)) if self.swaps(labels) else super().for_labels(labels)
+    def for_labels(self, labels: Sequence[Label]) -> Channel:
+        return _Tabled(self, list(labels), self._table(labels)) if self.mixes(labels) else super().for_labels(labels)
 
     def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         if self.sample is None:
@@ -80,7 +83,7 @@ class CustomNoise(Density):
     def describe(self) -> str:
         return "a custom law"
 
-    def _table(self, labels: list[Any]) -> Array:
+    def _table(self, labels: Sequence[Label]) -> Array:
         """[clean, observed]."""
         with np.errstate(all="ignore"):
             return np.nan_to_num(np.exp([[self._of_one(seen, clean) for seen in labels] for clean in labels]))
@@ -98,5 +101,5 @@ class _Tabled(Confusion):
         self.noise, self.table = noise, table
 
     @property
-    def remembered(self) -> Channel:
+    def reusable(self) -> Channel:
         return self.noise

@@ -1,6 +1,7 @@
 """Noises on numbers that are given by their log-likelihood, one cell at a time."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from debolt.channels.lookup import of_log_weights
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.schema import Label
 from debolt.core.tilt import ContinuousTilt, Tilt
 from debolt.runtime.arrays import Array, Index, blocks
 from debolt.runtime.errors import InputError
@@ -33,10 +35,10 @@ class Density(Channel):
     def is_approximated(self) -> bool:
         return True
 
-    def for_labels(self, labels: list[Any]) -> Channel:
+    def for_labels(self, labels: Sequence[Label]) -> Channel:
         if any(isinstance(label, str) for label in labels):
             raise InputError(f"{type(self).__name__} is a noise on numbers, so it doesn't suit a column of text")
-        return OnLevels(self, labels)
+        return OnLevels(self, list(labels))
 
     def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
         factor = ContinuousTilt.of(*self.rough(observed := observed.astype(np.float64, copy=False)))
@@ -69,25 +71,25 @@ class OnLevels(Channel):
     """A noise on numbers, where the clean ones are among these levels: Theorem 1 with one log-likelihood for each."""
 
     kinds = (Kind.BINARY, Kind.CATEGORICAL)
-    reads_states = False
+    reads_codes = False
 
     def __init__(self, noise: Density, levels: list[Any]) -> None:
         self.noise = noise
         self.levels = levels
 
     @property
-    def axes(self) -> int:
-        return self.noise.axes
+    def ndim(self) -> int:
+        return self.noise.ndim
 
     @property
-    def remembered(self) -> Channel:
+    def reusable(self) -> Channel:
         return self.noise
 
     def of_rows(self, rows: Index) -> Self:
         return type(self)(self.noise.of_rows(rows), self.levels)
 
-    def of_columns(self, picks: Array, columns: int) -> Self:
-        return type(self)(self.noise.of_columns(picks, columns), self.levels)
+    def of_columns(self, columns: Array, n_columns: int) -> Self:
+        return type(self)(self.noise.of_columns(columns, n_columns), self.levels)
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
         self.noise.check(observed, ColumnKinds.all_continuous(len(kinds)))

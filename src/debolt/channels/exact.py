@@ -6,8 +6,7 @@ from debolt.channels.lookup import looked_up
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import BinaryTilt, ContinuousTilt, Tilt
-from debolt.io.rows import first_non_bit
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import Array, first_non_binary
 from debolt.runtime.errors import InputError
 
 
@@ -24,7 +23,7 @@ class Exact(Channel):
         return False
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
-        if kinds.max_categories == 2 and (place := first_non_bit(observed, self.probabilities)):
+        if kinds.max_categories == 2 and (place := first_non_binary(observed, self.probabilities)):
             allowed = "between 0 and 1" if self.probabilities else "that are 0 or 1"
             raise InputError(f"a binary model needs values {allowed}, but {place}")
 

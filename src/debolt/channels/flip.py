@@ -1,21 +1,17 @@
 """Bits and categories that change at random."""
 
-import re
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from debolt.channels.lookup import of_log_weights
+from debolt.channels.parameters import per_column, span
 from debolt.channels.swaps import Swaps
-from debolt.core.channel import Losses, per_column, span
+from debolt.core.channel import Losses, Usage
 from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-
-# What a file's header may call P(0→1) and P(1→0), once only its letters, digits and bars are left.
-_UP = re.compile(r"(p|prob|rate)?(up|0(to)?1|1(\||given)0|meas1prep0|falsepositives?|fpr?)(rate)?")
-_DOWN = re.compile(r"(p|prob|rate)?(down|1(to)?0|0(\||given)1|meas0prep1|falsenegatives?|fnr?)(rate)?")
 
 
 class Flip(Swaps):
@@ -30,15 +26,11 @@ class Flip(Swaps):
     """
 
     name = "flip"
-    syntax = "flip:RATE or flip:P(0→1),P(1→0)"
+    usage = Usage("flip:RATE or flip:P(0→1),P(1→0)", file_layout="rates")
 
     def __init__(self, up: Any, down: Any = None) -> None:
         self.up = up
         self.down = down
-
-    @property
-    def is_lopsided(self) -> bool:
-        return self.down is not None
 
     def rates(self, columns: int) -> tuple[Array, Array]:
         """P(0→1) and P(1→0), each (columns,)."""
@@ -62,7 +54,7 @@ class Flip(Swaps):
         return np.where(real[:, None] & real[:, :, None], mixed, same)
 
     def tilt(self, observed: Array, kinds: ColumnKinds) -> Tilt:
-        if self.axes < 2:
+        if self.ndim < 2:
             return super().tilt(observed, kinds)
         flat, cells, each = self._cell_by_cell(observed, kinds)
         logs = flat.log_weights(each)[np.arange(len(each)), np.nan_to_num(cells[0]).astype(int)]
@@ -72,7 +64,7 @@ class Flip(Swaps):
         )
 
     def losses(self, observed: Array, kinds: ColumnKinds, posterior: Moments) -> Losses:
-        if self.axes < 2:
+        if self.ndim < 2:
             return super().losses(observed, kinds, posterior)
         (flat, cells, each), chances = self._cell_by_cell(observed, kinds), posterior.probabilities
         given = Moments(
@@ -81,7 +73,7 @@ class Flip(Swaps):
         return Losses(*(own.reshape(observed.shape) for own in vars(flat.losses(cells, each, given)).values()))
 
     def indicators(self, kinds: ColumnKinds) -> Array:
-        if self.axes < 2:
+        if self.ndim < 2:
             return super().indicators(kinds)
         flat, _, each = self._cell_by_cell(np.empty(np.broadcast(self.up, self.down, kinds.n_categories).shape), kinds)
         return np.moveaxis(
@@ -89,22 +81,24 @@ class Flip(Swaps):
         )
 
     def contradiction(self, observed: Array, kinds: ColumnKinds, posterior: Moments | None) -> str | None:
-        if self.axes < 2:
+        if self.ndim < 2:
             return super().contradiction(observed, kinds, posterior)
-        return self.mapped(lambda rate: np.mean(rate, axis=0) if np.ndim(rate) > 1 else rate).contradiction(
+        return self.map_parameters(lambda rate: np.mean(rate, axis=0) if np.ndim(rate) > 1 else rate).contradiction(
             observed, kinds, None
         )
 
     def _cell_by_cell(self, observed: Array, kinds: ColumnKinds) -> tuple["Flip", Array, ColumnKinds]:
         """Rates that differ by row, with their cells and the cells' states, as one long row."""
         try:
-            flat = self.mapped(lambda rate: rate if rate is None else np.broadcast_to(rate, observed.shape).ravel())
+            flat = self.map_parameters(
+                lambda rate: rate if rate is None else np.broadcast_to(rate, observed.shape).ravel()
+            )
         except ValueError:
             raise InputError(f"flip rates for each row must have the data's shape, {observed.shape}") from None
         return flat, observed.reshape(1, -1), ColumnKinds(np.tile(kinds.n_categories, len(observed)))
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
-        if self.axes > 1:
+        if self.ndim > 1:
             flat, _, each = self._cell_by_cell(observed, kinds)
             Flip(0.1).check(observed, kinds)
             flat.confusion(each)
@@ -119,7 +113,7 @@ class Flip(Swaps):
         super().check(observed, kinds)
 
     def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
-        if self.axes > 1:
+        if self.ndim > 1:
             flat, cells, each = self._cell_by_cell(clean, kinds)
             return flat.draw(cells, each, generator).reshape(clean.shape)
         up, down = self.rates(len(kinds))
@@ -128,23 +122,6 @@ class Flip(Swaps):
         return np.where(
             flipped, (clean.astype(np.float32) + shift) % kinds.n_categories.astype(np.float32), clean
         ).astype(clean.dtype)
-
-    @classmethod
-    def from_file(cls, values: Array, shape: tuple[int, ...], header: list[str] | None) -> Self:
-        columns = int(np.prod(shape[1:]))
-        if values.shape not in ((columns,), (columns, 1), (columns, 2)):
-            raise InputError(
-                f"the rates have shape {values.shape}, but need a line of P(0→1), P(1→0) for each of {columns} columns"
-            )
-        rates = np.array(values, np.float64).reshape(columns, -1).T
-        names = [re.sub(r"[^a-z0-9|]", "", name.casefold()) for name in header or ()]
-        ways = ["up" if _UP.fullmatch(name) else "down" if _DOWN.fullmatch(name) else "" for name in names]
-        if ways in (["up"], ["down"]) or (len(ways) == len(rates) == 2 and set(ways) != {"up", "down"}):
-            raise InputError(
-                f"the header {', '.join(header or ())} doesn't say which rate is P(0→1) and which is P(1→0): "
-                "name them up and down"
-            )
-        return cls(*rates[:: -1 if ways == ["down", "up"] else 1])
 
     def describe(self) -> str:
         if self.down is None:

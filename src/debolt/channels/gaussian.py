@@ -1,18 +1,17 @@
 """Added Gaussian noise (Theorem 2)."""
 
-import re
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import chdtr, ndtri
 
 from debolt.channels.density import Density
-from debolt.core.channel import FALSE_ALARMS, Losses, numbers, span
+from debolt.channels.parameters import FALSE_ALARMS, as_numbers, span
+from debolt.core.channel import Losses, Usage
 from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import ContinuousTilt, Moments
-from debolt.io.rows import LARGEST_VALUE
-from debolt.runtime.arrays import Array, scan
+from debolt.runtime.arrays import LARGEST_VALUE, Array, scan
 from debolt.runtime.errors import InputError
 
 _TOO_LITTLE = "has {:.0%} of the spread that the noise alone would give"
@@ -30,29 +29,28 @@ class Gaussian(Density):
     """
 
     name = "gaussian"
-    syntax = "gaussian:SIGMA"
+    usage = Usage(can_be_estimated=True, takes_covariances=True)
 
     def __init__(self, sigma: Any) -> None:
         self.sigma = sigma
 
     @classmethod
-    def parse(cls, arguments: str) -> Self:
-        """Two whole numbers may be one with a decimal comma, so they aren't taken for a list."""
-        if "," in arguments and not re.fullmatch(r"\d+,\d+", arguments):
-            with suppress(ValueError):
-                return cls(np.array(arguments.split(","), float))
-        return cls("auto") if arguments.lower() == "auto" else super().parse(arguments)
+    def from_numbers(cls, numbers: Sequence[float]) -> Self:
+        """Take one level, or one for each column."""
+        if len(numbers) == 1:
+            return cls(numbers[0])
+        return cls(np.array(numbers))
 
     @property
     def is_noise(self) -> bool:
-        return self.axes > 1 or isinstance(self.sigma, str) or bool(np.any(self.sigma))
+        return self.ndim > 1 or isinstance(self.sigma, str) or bool(np.any(self.sigma))
 
     @property
-    def level(self) -> float:
-        return 0.0 if self.axes or isinstance(self.sigma, str) else float(self.sigma)
+    def white_level(self) -> float:
+        return 0.0 if self.ndim or isinstance(self.sigma, str) else float(self.sigma)
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
-        sigma, (rows, columns) = numbers(self.sigma, "the noise level"), observed.shape
+        sigma, (rows, columns) = as_numbers(self.sigma, "the noise level"), observed.shape
         if sigma.shape not in ((), (1,), (columns,), (rows, columns), (rows, columns, columns)):
             raise InputError(
                 f"the noise levels have shape {sigma.shape}, but the data has {rows} rows of {columns} columns. "
@@ -66,10 +64,10 @@ class Gaussian(Density):
             raise InputError(f"a noise level can't be negative, but one is {np.nanmin(sigma):g}")
 
     def check_for_fitting(self, observed: Array, kinds: ColumnKinds) -> None:
-        tilt, spread = self._factor(observed if self.axes > 1 else observed[:1]), _pooled_spread(observed)
+        tilt, spread = self._factor(observed if self.ndim > 1 else observed[:1]), _pooled_spread(observed)
         # A few huge error bars are ordinary, so each cell's are judged by their median.
         own = tilt.cell_variance[tilt.seen]
-        level = np.sqrt(np.median(own) if self.axes > 1 and own.size else np.mean(tilt.variance))
+        level = np.sqrt(np.median(own) if self.ndim > 1 and own.size else np.mean(tilt.variance))
         if 0 < spread < level / 2:
             raise InputError(
                 f"the noise level {level:.4g} is over twice the data's whole spread, {spread:.4g}. Give it in the "
@@ -81,7 +79,7 @@ class Gaussian(Density):
         return False
 
     def log_likelihood(self, observed: Array, clean: Array) -> Array:
-        if self.axes == 3:
+        if self.ndim == 3:
             raise InputError("errors that are correlated between columns need those columns to be reals")
         variance = np.maximum(np.square(self.sigma), 1e-30)
         return -(np.square(observed - clean) / variance + np.log(2 * np.pi * variance)) / 2
@@ -139,7 +137,7 @@ class Gaussian(Density):
     def describe(self) -> str:
         if isinstance(self.sigma, str):
             return "to be found from the data"
-        if self.axes > 1:
+        if self.ndim > 1:
             return "Gaussian, with a level for each value"
         return f"Gaussian, standard deviation {span(self.sigma)}" if self.is_noise else "none"
 

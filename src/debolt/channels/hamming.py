@@ -1,15 +1,17 @@
 """Weighted Hamming distortion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
 
+from debolt.channels.distortion import Distortion
 from debolt.channels.flip import Flip
 from debolt.channels.lookup import Lookup
-from debolt.core.channel import Distortion, checked_beta, per_column, span
+from debolt.channels.parameters import checked_beta, per_column, span
+from debolt.core.channel import Usage
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import Moments
 from debolt.runtime.arrays import Array
@@ -28,7 +30,7 @@ class Hamming(Lookup, Distortion):
 
     kinds = (Kind.BINARY, Kind.CATEGORICAL)
     name = "hamming"
-    syntax = "hamming or hamming:A,B"
+    usage = Usage("hamming or hamming:A,B", suits_every_column=True)
     reference_name = "independent columns"
 
     def __init__(self, beta: float = 1.0, up: Any = 1.0, down: Any = 1.0) -> None:
@@ -37,11 +39,9 @@ class Hamming(Lookup, Distortion):
         self.down = down
 
     @classmethod
-    def parse(cls, arguments: str) -> Self:
-        try:
-            up, down = map(float, (arguments or "1,1").split(","))
-        except ValueError:
-            raise InputError(f"hamming:{arguments} isn't of the form {cls.syntax}") from None
+    def from_numbers(cls, numbers: Sequence[float]) -> Self:
+        """Take the two costs, or none."""
+        up, down = numbers or (1.0, 1.0)
         return cls(1.0, up, down)
 
     def costs(self, columns: int) -> tuple[Array, Array]:

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from debolt.channels.density import Density
-from debolt.core.channel import per_column, span
+from debolt.channels.parameters import per_column, span
 from debolt.core.kinds import ColumnKinds
-from debolt.io.rows import LARGEST_VALUE
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import LARGEST_VALUE, Array
 from debolt.runtime.errors import InputError
 
 
@@ -21,7 +20,6 @@ class Laplace(Density):
     """
 
     name = "laplace"
-    syntax = "laplace:SCALE"
 
     def __init__(self, scale: Any) -> None:
         self.scale = scale

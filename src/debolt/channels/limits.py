@@ -1,13 +1,14 @@
 """Upper and lower limits: cells of which it is only known that what was observed lay beyond a value."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 from scipy.special import log_ndtr
 
 from debolt.core.channel import Channel, Losses
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.schema import Label
 from debolt.core.tilt import Moments, Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
@@ -32,23 +33,24 @@ class Limits(Channel):
         return True
 
     @property
-    def axes(self) -> int:
+    def ndim(self) -> int:
         return 2
 
     @property
-    def remembered(self) -> Channel:
+    def reusable(self) -> Channel:
         return self.noise
 
-    def aligned(self, names: Sequence[str] | None, index: Any = None) -> Self:
-        return type(self)(self.noise.aligned(names, index), self.sides, self.positive)
+    def map_parameters(self, change: Callable[[Array], object]) -> Self:
+        """Change those of the noise inside it."""
+        return type(self)(self.noise.map_parameters(change), self.sides, self.positive)
 
     def of_rows(self, rows: Index) -> Self:
         return type(self)(self.noise.of_rows(rows), self.sides[rows], self.positive)
 
-    def of_columns(self, picks: Array, columns: int) -> Self:
-        return type(self)(self.noise.of_columns(picks, columns), self.sides[:, picks], self.positive[picks])
+    def of_columns(self, columns: Array, n_columns: int) -> Self:
+        return type(self)(self.noise.of_columns(columns, n_columns), self.sides[:, columns], self.positive[columns])
 
-    def for_labels(self, labels: list[Any]) -> Channel:
+    def for_labels(self, labels: Sequence[Label]) -> Channel:
         raise InputError("a limit such as <0.3 needs a column of reals, and the model has this one as a few levels")
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:

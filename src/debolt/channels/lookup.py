@@ -7,8 +7,7 @@ import numpy as np
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, Tilt
-from debolt.io.rows import first_non_bit
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import Array, first_non_binary
 from debolt.runtime.errors import InputError
 
 
@@ -19,7 +18,7 @@ class Lookup(Channel):
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
         self.log_weights(kinds)
-        if kinds.max_categories == 2 and (place := first_non_bit(observed)):
+        if kinds.max_categories == 2 and (place := first_non_binary(observed)):
             raise InputError(
                 f"{self.name} needs data that is all 0 and 1, but {place}. "
                 "Threshold the data yourself, or use Gaussian noise or squared error."

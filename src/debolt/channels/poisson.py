@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import gammaln
 
 from debolt.channels.density import Density
-from debolt.core.channel import per_column, span
+from debolt.channels.parameters import per_column, span
+from debolt.core.channel import Usage
 from debolt.core.kinds import ColumnKinds
-from debolt.io.rows import LARGEST_VALUE
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import LARGEST_VALUE, Array
 from debolt.runtime.errors import InputError
 
 _BLURRED = 2.0  # From this read noise on, in counts, it is as good as more counts.
@@ -25,7 +25,7 @@ class Poisson(Density):
     """
 
     name = "poisson"
-    syntax = "poisson:GAIN[,READ[,OFFSET]]"
+    usage = Usage("poisson:GAIN[,READ[,OFFSET]]")
 
     def __init__(self, gain: Any = 1.0, read: Any = 0.0, offset: Any = 0.0) -> None:
         self.gain = gain
@@ -33,7 +33,7 @@ class Poisson(Density):
         self.offset = offset
 
     @property
-    def floor(self) -> Any:
+    def lower_bound(self) -> Any:
         return self.offset
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:

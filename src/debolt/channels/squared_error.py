@@ -1,32 +1,35 @@
 """Squared error (Theorem 2)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
+from debolt.channels.distortion import Distortion
 from debolt.channels.gaussian import Gaussian
-from debolt.core.channel import Distortion, checked_beta
+from debolt.channels.parameters import checked_beta
+from debolt.core.channel import Usage
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt
 from debolt.runtime.arrays import Array
-from debolt.runtime.errors import InputError
 
 
 class SquaredError(Distortion):
     """Squared error summed over a row, at slope `beta` in nats a squared unit of the data."""
 
     kinds = (Kind.CONTINUOUS,)
-    name = syntax = "squared"
+    name = "squared"
+    usage = Usage("squared", suits_every_column=True)
     reference_name = "Gaussian of the same covariance"
 
     def __init__(self, beta: float = 1.0) -> None:
         self.beta = beta
 
     @classmethod
-    def parse(cls, arguments: str) -> Self:
-        if arguments:
-            raise InputError(f"squared takes nothing after it, not {arguments!r}")
+    def from_numbers(cls, numbers: Sequence[float]) -> Self:
+        """Take none."""
+        if numbers:
+            raise TypeError("squared error takes no costs")
         return cls()
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:

@@ -1,17 +1,15 @@
 """Noises that turn one state of a cell into another, at the rates of a confusion matrix."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 from scipy.special import bdtr, logit, ndtri
 
 from debolt.channels.lookup import Lookup
-from debolt.core.channel import FALSE_ALARMS, Losses
+from debolt.channels.parameters import FALSE_ALARMS
+from debolt.core.channel import Losses
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.schema import label_key
 from debolt.core.tilt import Moments
-from debolt.io.rows import first_non_bit, holds_numbers, is_frame, read_rows
 from debolt.runtime.arrays import Array, choose
 from debolt.runtime.errors import InputError
 
@@ -26,30 +24,6 @@ class Swaps(Lookup):
     def log_weights(self, kinds: ColumnKinds) -> Array:
         with np.errstate(divide="ignore"):
             return np.log(self.confusion(kinds))
-
-    def corrupt(self, clean: Any, random_state: Any = None) -> Array:
-        """Unless they are all bits, each column's categories are its own values."""
-        import pandas as pd
-
-        cells = clean.to_numpy() if is_frame(clean) else np.asarray(clean)
-        numeric = all(holds_numbers(own) for _, own in clean.items()) if is_frame(clean) else cells.dtype.kind in "biuf"
-        if numeric and cells.ndim > 1 and not self.named_labels and not first_non_bit(read_rows(clean).values):
-            return super().corrupt(clean, random_state)
-        noisy, generator = cells.reshape(len(cells), -1).copy(), np.random.default_rng(random_state)
-        names = [str(label) for label in clean.columns] if is_frame(clean) else None
-        for at, column in enumerate(noisy.T):
-            found, seen = pd.factorize(column, sort=True)[1].tolist(), ~pd.isna(column)
-            if numeric and (np.mod(found, 1).any() or len(found) > max(len(column) / 2, 2)):
-                raise InputError(f"{self.name} is for bits and categories, but column {at + 1} holds neither")
-            labels = self.named_labels or ([0, 1] if set(found) <= {0, 1} else found)
-            if len(labels) > 1:
-                own = self.aligned(names).of_columns(np.array([at]), noisy.shape[1]).for_labels(labels)
-                states = pd.Index(map(label_key, labels)).get_indexer([*map(label_key, column[seen])])
-                if (states < 0).any():
-                    raise InputError(f"the confusion matrix doesn't name {column[seen][states.argmin()]!r}")
-                drawn = own.draw(states[:, None], ColumnKinds([len(labels)]), generator)
-                column[seen] = np.array(labels, object)[drawn[:, 0].astype(int)]
-        return noisy.reshape(cells.shape)
 
     def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         chances = self.confusion(kinds).mT[np.arange(len(kinds)), np.nan_to_num(clean).astype(int)]

@@ -3,17 +3,18 @@
 from dataclasses import fields
 from pathlib import Path
 
-from debolt.channels import DISTORTIONS, as_channel
 from debolt.cli.options import DataOptions, ModelOptions, listed
 from debolt.cli.printing import json_text, print_table
 from debolt.io.files.atomic import check_output, replacing
-from debolt.io.sources.reading import Instructions, read_source
+from debolt.io.noise.syntax import as_distortion
+from debolt.io.options import ReadOptions, Scope
 from debolt.io.tables import formats
 from debolt.io.tables.column import as_array
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.tasks import plots
-from debolt.tasks.curves import Curve, rate_distortion
+from debolt.tasks.curves import Curve, curve_of_rows
+from debolt.tasks.denoising.reading import read_rows_job
 
 
 def run(
@@ -25,27 +26,19 @@ def run(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    kind = as_channel(distortion, DISTORTIONS)
+    reading = ReadOptions(**data.arguments | {"noise": as_distortion(distortion)}, scope=Scope.NOISY)
     slopes = None if betas is None else listed(betas, float, "--beta")
-    told = Instructions(**data.told | {"noise": kind}, informed=False)
-    sources = [read_source(name, told) for name in (data.data, test) if name]
+    jobs = [read_rows_job(data.data, reading)]
+    if test is not None:
+        jobs.append(read_rows_job(test, reading, jobs[0].rows.schema))
     if out is not None:
-        check_output(out, [path for source in sources for path in source.inputs])
+        check_output(out, [path for job in jobs for path in job.files])
         if out.suffix.lower() not in (*plots.SUFFIXES, ".csv", ".json"):
             raise InputError(f"a curve is written as {', '.join(plots.SUFFIXES)}, .csv or .json, not as {out}")
     prior, parameters = options.named_prior
-    parameters |= {} if sources[0].visible == "found" else {"visible": sources[0].visible}
-    held_out = sources[1].each_row() if test else None
-    curve = rate_distortion(
-        sources[0].each_row(),
-        kind,
-        slopes,
-        test=held_out,
-        prior=prior or "auto",
-        random_state=options.seed,
-        n_jobs=options.threads,
-        **parameters,
-    )
+    held_out = jobs[1].rows if test else None
+    parameters["n_jobs"] = options.threads
+    curve = curve_of_rows(jobs[0].rows, held_out, slopes, prior or "auto", options.seed, False, parameters)
     points = [{f.name: getattr(point, f.name) for f in fields(point) if f.name != "model"} for point in curve.points]
     content = json_text({"points": points, "upper_bound": True, "held_out_rows": curve.held_out_rows})
     if out is not None:
@@ -64,8 +57,8 @@ def run(
         print(content)
     else:
         _print_curve(curve)
-    for source in sources:
-        source.report_failures()
+    for job in jobs:
+        job.report_failures()
 
 
 def _print_curve(curve: Curve) -> None:

@@ -1,17 +1,26 @@
 """debolt estimate."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
-from debolt.core.schema import join_names
+from debolt.io.column_kinds import GivenKind
 from debolt.io.files.names import split_name
-from debolt.io.sources.reading import Instructions, numbered_columns, read_source
+from debolt.io.options import ReadOptions, Scope
+from debolt.io.rows import Rows
 from debolt.io.tables import fasta, formats
+from debolt.io.tables.base import Table
 from debolt.runtime import progress
-from debolt.tasks.shares import Share, estimate
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import join_names
+from debolt.tasks.denoising.reading import note_noise, read_rows_job
+from debolt.tasks.shares import Share, estimate_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -25,34 +34,62 @@ class Question:
 
 def run(data: DataOptions, question: Question, as_json: bool) -> None:
     others = [names for names in (question.by, question.on, question.weights) if names]
-    path, told = split_name(data.data)[0], Instructions(**data.told, by=others)
-    if formats.is_table(path) or fasta.is_alignment(path):
-        source = read_source(data.data, replace(told, informed=False))
-    else:
-        source = read_source(data.data, replace(told, columns=None))
-        source = numbered_columns(source, None if data.columns is None else listed(data.columns, int, "--columns"))
-    shares = estimate(
-        source.rows(),
-        source.noise,
-        by=source.groups(question.by),
-        on=source.others(question.on) if question.on else None,
+    path, _ = split_name(data.data)
+    options = ReadOptions(**data.arguments, scope=Scope.NOISY, set_aside=others)
+    if not (formats.is_table(path) or fasta.is_alignment(path)):
+        positions = [] if data.columns is None else listed(data.columns, int, "--columns")
+        options = replace(options, columns=None, positions=positions)
+    job = read_rows_job(data.data, options)
+    note_noise(job)
+    shares = estimate_rows(
+        job.rows,
+        by=_group_labels(job.rows, question.by) if question.by else None,
+        on=_other_columns(job.rows, question.on) if question.on else None,
         parity=question.parity,
         crosstab=question.crosstab,
-        kind=source.visible,
-        names=source.labels,
-        sample_weight=source.others(question.weights).squeeze(axis=1) if question.weights else None,
-        repeats=source.weights,
-        blank="none",
+        sample_weight=_other_columns(job.rows, question.weights).squeeze(axis=1) if question.weights else None,
     )
     if against := [share.name for share in shares if not share.noise_fits]:
         progress.note(
-            f"Warning: the data contradicts the noise. No clean values could give what is seen of {join_names(against)}."
+            "Warning: the data contradicts the noise. "
+            f"No clean values could give what is observed of {join_names(against)}."
         )
     if as_json:
         print_json({"estimates": [asdict(share) for share in shares], "noise_fits": not against})
     else:
         print_shares(shares)
-    source.report_failures()
+    job.report_failures()
+
+
+def _set_aside(rows: Rows, names: str) -> tuple[Table, list[int]]:
+    table = rows.cells.table
+    assert table is not None  # Reading refuses these options for other data.
+    columns = table.columns(names)
+    if set(columns) & set(rows.cells.table_columns):
+        raise InputError(f"{names} must be free of noise, so no noise can fall on it")
+    return table, columns
+
+
+def _group_labels(rows: Rows, names: str) -> list[str]:
+    """Give each row's label, from these columns of its table."""
+    table, columns = _set_aside(rows, names)
+    cells_by_row = zip(*map(table.texts, columns), strict=True)
+    return [", ".join(text.strip() or "(blank)" for text in cells) for cells in cells_by_row]
+
+
+def _other_columns(rows: Rows, names: str) -> "pd.DataFrame":
+    """Give these columns of the rows' table, as numbers and labels."""
+    import pandas as pd
+
+    table, columns = _set_aside(rows, names)
+    cells = {}
+    for column in columns:
+        if table.is_text(column) or rows.given_kinds.get(column) is GivenKind.CATEGORY:
+            cells[table.names[column]] = table.labels(column)
+        else:
+            cells[table.names[column]] = table.cells(column).numbers
+            table.check_stand_ins([column], table.numbers([column]))
+    return pd.DataFrame(cells)
 
 
 def print_shares(shares: list[Share]) -> None:

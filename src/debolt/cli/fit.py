@@ -10,10 +10,10 @@ from debolt.runtime import progress
 
 def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> None:
     denoiser, checkpoint = new_denoiser(data, options), out.with_name(f"{out.name}.checkpoint")
-    source = denoiser.read(data.data)
-    check_model_output(out, source.inputs)
+    job = denoiser.read_for_fitting(data.data)
+    check_model_output(out, job.files)
     try:
-        denoiser.fit(source, checkpoint=checkpoint, resume=resume)
+        denoiser.fit(job, checkpoint=checkpoint, resume=resume)
     except KeyboardInterrupt:
         if checkpoint.exists():
             progress.note("Stopped. Run the same command with --resume to go on.")
@@ -24,4 +24,4 @@ def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> No
     print(f"Wrote {out}: {summary(denoiser)}.")
     if denoiser.contradiction_:
         progress.note(f"Warning: the data contradicts the noise: {denoiser.contradiction_}.")
-    source.report_failures()
+    job.report_failures()

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from debolt.cli.outputs import write_rows
+from debolt.images.inputs import ImageSet
 from debolt.io.files import numpy_files
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.images import image_files, no_data, tiff_writing
 from debolt.io.images.image_files import StoredImage
 from debolt.io.images.metadata import Metadata
-from debolt.io.sources.source import Source
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -20,37 +20,37 @@ from debolt.runtime.errors import InputError
 _FEW_LEVELS = 16  # In a result that spans fewer, rounding errors are a visible share of the signal.
 
 
-def check_outputs(source: Source, outputs: list[Path]) -> None:
+def check_outputs(images: ImageSet, outputs: list[Path], inputs: list[Path]) -> None:
     """Refuse, before any work, outputs that can't be written or that would lose some of an image."""
     for out in outputs:
         if out.suffix.lower() in numpy_files.SUFFIXES:
-            check_output(out, source.inputs)
-            source.check_one_size()
-        elif source.path.is_dir():
-            _check_folder(source, out)
+            check_output(out, inputs)
+            images.check_one_size()
+        elif images.is_folder:
+            _check_folder(images, out, inputs)
         elif out.suffix.lower() in image_files.SUFFIXES:
-            check_output(out, source.inputs)
-            image_files.check_writable(out, source.images[source.path])
+            check_output(out, inputs)
+            image_files.check_writable(out, next(iter(images.stored.values())))
         else:
             raise InputError(
                 f"an image can be written as {', '.join(image_files.SUFFIXES)}, .npy or .npz, but not as {out}"
             )
 
 
-def write(source: Source, out: Path, results: Sequence[Array], measurements: bool) -> None:
-    """Write a result for each of the source's images, and note what the outputs lack that the inputs had.
+def write(images: ImageSet, out: Path, results: Sequence[Array] | Array, measurements: bool) -> None:
+    """Write a result for each of the images, and note what the outputs lack that the inputs had.
 
     `measurements` are standard deviations or probabilities. TIFF keeps them as floats, and the rest as grey levels.
     """
     if out.suffix.lower() in numpy_files.SUFFIXES:
-        _write_array(source, out, results, measurements)
+        _write_array(images, out, results, measurements)
         return
-    if source.path.is_dir():
+    if images.is_folder:
         out.mkdir(exist_ok=True)
     targets_by_loss = defaultdict(list)
-    for (file, image), result in zip(source.images.items(), results, strict=True):
+    for (file, image), result in zip(images.stored.items(), results, strict=True):
         target = out
-        if source.path.is_dir():
+        if images.is_folder:
             target = _name_in_folder(out, file, image)
         values = result.reshape(image.pixels.shape)
         if measurements:
@@ -64,14 +64,14 @@ def write(source: Source, out: Path, results: Sequence[Array], measurements: boo
         progress.note(f"Not kept in {targets[0]}{others}: {loss}.")
 
 
-def _check_folder(source: Source, out: Path) -> None:
+def _check_folder(images: ImageSet, out: Path, inputs: list[Path]) -> None:
     if (out.exists() and not out.is_dir()) or out.suffix.lower() in image_files.SUFFIXES:
         raise InputError(f"a folder of images gives a folder, or .npy, and {out} is named like a file")
     if not out.exists():
-        check_output(out, source.inputs)
+        check_output(out, inputs)
         return
-    for file, image in source.images.items():
-        check_output(_name_in_folder(out, file, image), source.inputs)
+    for file, image in images.stored.items():
+        check_output(_name_in_folder(out, file, image), inputs)
 
 
 def _name_in_folder(folder: Path, file: Path, image: StoredImage) -> Path:
@@ -86,21 +86,21 @@ def _name_in_folder(folder: Path, file: Path, image: StoredImage) -> Path:
     return folder / file.name
 
 
-def _write_array(source: Source, out: Path, results: Sequence[Array], measurements: bool) -> None:
-    images = []
-    for image, result in zip(source.images.values(), results, strict=True):
-        images.append(no_data.restored(image, result.reshape(image.pixels.shape), measurements))
-    array = np.stack(images) if source.path.is_dir() else images[0]
+def _write_array(images: ImageSet, out: Path, results: Sequence[Array] | Array, measurements: bool) -> None:
+    arrays = []
+    for image, result in zip(images.stored.values(), results, strict=True):
+        arrays.append(no_data.restored(image, result.reshape(image.pixels.shape), measurements))
+    array = np.stack(arrays) if images.is_folder else arrays[0]
     if array.shape[-1] == 1:
         array = array[..., 0]
     write_rows(out, array)
     if not measurements:
-        _note_array_losses(source, out)
+        _note_array_losses(images, out)
 
 
-def _note_array_losses(source: Source, out: Path) -> None:
+def _note_array_losses(images: ImageSet, out: Path) -> None:
     lost = []
-    for image in source.images.values():
+    for image in images.stored.values():
         if image.alpha is not None:
             lost.append("alpha")
         lost += image.metadata.lost_in("NumPy", [])

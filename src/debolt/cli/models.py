@@ -3,21 +3,23 @@
 from pathlib import Path
 from typing import Any
 
-from debolt import channels
-from debolt.cli.denoisers import facts_of, saved_denoiser, summary
+from debolt.cli.denoisers import saved_denoiser, summary
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, check_rows_output, keeping, write_rows
 from debolt.cli.printing import print_json, table_text
-from debolt.core.schema import join_names
 from debolt.images.denoiser import PatchDenoiser
+from debolt.io import results
 from debolt.io.files.archive import format_version
 from debolt.io.files.atomic import check_output, replacing
-from debolt.io.sources.noise import noise_of_model
+from debolt.io.noise import stored
+from debolt.io.noise.labelled import with_names
+from debolt.io.noise.resolution import noise_for_schema
 from debolt.io.tables import formats
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
-from debolt.tasks.denoiser import Denoiser
-from debolt.tasks.images import model_rows
+from debolt.runtime.messages import join_names
+from debolt.tasks.denoising.denoiser import Denoiser
+from debolt.tasks.denoising.images import PatchJob
 from debolt.tasks.model_denoising import BetaChoice, denoise_model
 
 
@@ -34,26 +36,25 @@ def run_denoise_model(
     if sum(given is not None for given in (noise, beta, level, data)) != 1:
         raise InputError("give exactly one of --noise, --beta, --distortion-level and --data")
     denoiser, (prior, parameters) = saved_denoiser(path, DataOptions(""), options), options.named_prior
-    model, inputs, channel, clean = denoiser.row_model_, [path], None, None
-    if prior not in (None, model.prior_.name):
+    model, inputs, clean = denoiser.fit_.row_model(), [path], None
+    if prior not in (None, model.name):
         raise InputError(
-            f"--covariance, --steps and --device are for a Boltzmann machine, and {path} holds a {model.prior_.name}"
+            f"--covariance, --steps and --device are for a Boltzmann machine, and {path} holds a {model.name}"
         )
-    if noise is not None:
-        channel = noise_of_model(noise, model.schema_, inputs)
-        progress.note(f"Noise: {channel.describe()}.")
+    resolved = noise_for_schema(noise, model.schema_)
+    inputs += resolved.files
+    if resolved.channel is not None:
+        progress.note(f"Noise: {with_names(resolved.channel, model.schema_.names).describe()}.")
     if data is not None:
-        source = denoiser.read(data, None)
-        inputs, clean = (
-            inputs + source.inputs,
-            source.each_row() if source.counts else model_rows(denoiser.model_, source),
-        )
-        for failure in source.failures:
+        job = denoiser.read(data, None)
+        inputs += job.files
+        clean = job.tiles(model) if isinstance(job, PatchJob) else job.rows
+        for failure in job.failures:
             progress.note(f"Left out: {failure}")
     check_model_output(out, inputs)
     result = denoise_model(
         model,
-        channel,
+        noise,
         beta=beta,
         distortion_level=level,
         data=clean,
@@ -98,24 +99,28 @@ def choice_text(choice: BetaChoice) -> str:
 
 def run_sample(path: Path, out: Path, count: int, options: ModelOptions) -> None:
     denoiser = saved_denoiser(path, DataOptions(""), options)
-    model = denoiser.row_model_
+    model = denoiser.fit_.row_model()
     check_rows_output(out, [path], model.schema_)
     if denoiser.model_ is not model:
         progress.note("This model is of patches, so it draws patches. For whole images, fit with --prior boltzmann.")
-    samples = denoiser.sample(count) if formats.is_table(out) else model.sample(count)
+    if formats.is_table(out):
+        samples = model.sample(count)
+    else:
+        codes = model.schema_.like_data(model.sample_codes(count))
+        samples = results.with_labels(codes, model.schema_).reshape(-1, *model.row_shape_)
     write_rows(out, samples, model.column_names_, from_text=model.schema_.conventions.from_text)
     print(f"Wrote {out}.")
 
 
 def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: float, as_json: bool) -> None:
     denoiser = saved_denoiser(path, data, options)
-    source = denoiser.read(data.data, data.noise or None)
-    model = denoiser.row_model_
+    job = denoiser.read(data.data, data.noise or None)
+    model = denoiser.fit_.row_model()
     if not data.noise and not model.denoised_ and (model.noise_ or model.needs_noise_):
         progress.note("The rows are scored as clean. If they are noisy, as the model's own were, give --noise.")
     result, unit = (
-        denoiser.likelihood(source, effort=effort),
-        "row" if denoiser.model_ is denoiser.row_model_ else "patch",
+        job.likelihood(denoiser.fit_, effort),
+        "row" if denoiser.model_ is denoiser.fit_.row_model() else "patch",
     )
     mean, low, high = result.mean, *sorted((result.low, result.high))
     if not result.converged:
@@ -136,16 +141,16 @@ def run_score(path: Path, data: DataOptions, options: ModelOptions, effort: floa
         kind = "an estimate, not a bound" if result.converged else "NOT CONVERGED"
         print(f"Log-likelihood: {mean:.3f} ± {result.standard_error:.3f} nats a {unit}: {kind}.")
         print(f"Annealing forward and in reverse gave {low:.3f} to {high:.3f}. log Z = {result.log_partition:.3f}.")
-    source.report_failures()
+    job.report_failures()
 
 
 def _draw(model: Any, out: Path, path: Path) -> None:
     from debolt.tasks import plots
 
     check_output(out, [path])
-    if model.prior_.name != "boltzmann" or out.suffix.lower() not in plots.SUFFIXES:
+    if not hasattr(model, "components_") or out.suffix.lower() not in plots.SUFFIXES:
         raise InputError(
-            f"--plot draws a Boltzmann machine, as {', '.join(plots.SUFFIXES)}. {path} holds a {model.prior_.name}."
+            f"--plot draws a Boltzmann machine, as {', '.join(plots.SUFFIXES)}. {path} holds a {model.name}."
         )
     with replacing(out) as draft:
         plots.machine_figure(model).savefig(draft, dpi=110)
@@ -153,14 +158,14 @@ def _draw(model: Any, out: Path, path: Path) -> None:
 
 def run_info(path: Path, plot: Path | None, as_json: bool) -> None:
     denoiser = saved_denoiser(path, DataOptions(""), ModelOptions())
-    model, version = denoiser.row_model_, format_version(path)
+    model, version = denoiser.fit_.row_model(), format_version(path)
     if plot is not None:
         _draw(model, plot, path)
     if as_json:
         shape = {"columns": model.n_features_in_, "row_shape": model.row_shape_, "column_names": model.column_names_}
-        noise = {"noise": channels.stored(model.noise_), "needs_noise": model.needs_noise_}
-        kind = {"format_version": version, "prior": model.prior_.name, "patches": denoiser.model_ is not model}
-        print_json(kind | facts_of(model) | shape | noise)
+        noise = {"noise": stored.to_facts(model.noise_), "needs_noise": model.needs_noise_}
+        kind = {"format_version": version, "prior": model.name, "patches": denoiser.model_ is not model}
+        print_json(kind | {"visible": model.schema_.visible} | model.prior_.describe() | shape | noise)
         return
     own = (
         "error bars that belong to the data, or a custom law, which must be given again"

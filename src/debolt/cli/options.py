@@ -23,7 +23,7 @@ class DataOptions:
     bit_order: str = "right"
 
     @property
-    def told(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         """As the library takes them."""
         qubits = None if self.qubits is None else listed(self.qubits, int, "--qubits")
         return {

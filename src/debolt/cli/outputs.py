@@ -99,7 +99,7 @@ def _cells(column: Array, for_people: bool) -> Any:
     return as_array(rounded(column) if column.dtype == np.float64 and for_people else np.ascontiguousarray(column))
 
 
-def stream_rows(path: Path, batches: Iterable[Array], shape: tuple[int, ...], dtype: type) -> None:
+def stream_rows(path: Path, batches: Iterable[Array], shape: tuple[int, ...], dtype: np.dtype) -> None:
     """Write .npy a batch at a time, so that it needn't fit in memory."""
     with replacing(path) as draft, draft.open("wb") as file:
         header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from debolt import channels
 from debolt.cli.models import choice_text
 from debolt.cli.printing import json_text, table_text
 from debolt.io.files.atomic import check_output, replacing
+from debolt.io.noise import stored
 from debolt.tasks import plots
 from debolt.tasks.experiments import faces as face_sets
 from debolt.tasks.experiments import talk
@@ -33,7 +33,7 @@ def run(experiment: str, data: Path | None, folder: Path, quick: bool, seed: int
         }
         for key, entry in report.entries.items()
     ]
-    choice = report.choice and asdict(report.choice) | {"noise": channels.stored(report.choice.noise)}
+    choice = report.choice and asdict(report.choice) | {"noise": stored.to_facts(report.choice.noise)}
     text = _text(report, faces.scale, design.seeds)
     facts = {"experiment": experiment, "scale": faces.scale, "design": asdict(design), "rows": rows, "choice": choice}
     for name, content in (("report.txt", text), ("report.json", json_text(facts))):

@@ -113,7 +113,7 @@ class Prior(ABC):
         return False
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
-        """Give each row's log Σ P(y) tilt(y), plus `log_partition`. An `effort` of 1 suits a figure that is reported."""
+        """Give each row's log Σ P(y) tilt(y), plus `log_partition`. An `effort` of 1 suits a reported figure."""
         raise InputError("this prior has no likelihood, so it can't score rows")
 
     def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition:

@@ -1,159 +1,184 @@
-"""Kinds of column, their names, and matching labelled values with them.
+"""What a model knows of its columns, beside their distribution."""
 
-A column's kind follows from its number of states: none for reals, two for bits, and more for categories.
-"""
-
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import astuple, dataclass, field
+from typing import Self
 
 import numpy as np
 
 from debolt.core.conventions import Conventions
 from debolt.core.kinds import ColumnKinds
-from debolt.io.frames import to_pandas
-from debolt.runtime.arrays import Array, Index
-from debolt.runtime.errors import InputError
+from debolt.runtime.arrays import Array
+from debolt.runtime.messages import join_names
 
-MOST_LISTED = 12
+Label = str | int | float  # What a category is called in the user's data.
+
 # Of a column's range. Rows like the training ones overshoot it by less, so an estimate this far out is real.
 _EXTRAPOLATION = 0.25
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """The values that each continuous column can have. All are arrays of shape (columns,).
+
+    Attributes
+    ----------
+    low, high
+        They may be infinite.
+    step
+        The spacing of whole numbers, or zero.
+    low_gap, high_gap
+        The empty gap beside an end at which values pile up, or zero.
+    """
+
+    low: Array
+    high: Array
+    step: Array
+    low_gap: Array
+    high_gap: Array
+
+    def clip(self, values: Array, observed: Array | None = None) -> Array:
+        """Move each value to the nearest that its column can have.
+
+        Estimates of `observed` rows may pass a whole number's training range where the row itself calls for that.
+        """
+        low, high = (self.low, self.high) if observed is None else self._widened(values, observed)
+        is_whole = self.step > 0
+        values = np.where(values < low + self.low_gap / 2, low, values)
+        values = np.where(values > high - self.high_gap / 2, high, values)
+        origin = np.where(np.isfinite(self.low) & (self.step > 1), self.low, 0)
+        spacing = np.where(is_whole, self.step, 1)
+        on_grid = origin + spacing * np.round((values - origin) / spacing)
+        return np.where(is_whole, on_grid, values).clip(low, high) + 0.0  # Adding zero turns −0.0 into 0.0.
+
+    def to_matrix(self) -> Array:
+        """Give the five arrays as rows, with the largest floats for infinities."""
+        return np.nan_to_num(np.stack(astuple(self)))
+
+    @classmethod
+    def from_matrix(cls, matrix: Array) -> Self:
+        """Read what `to_matrix` gave."""
+        return cls(*np.where(np.abs(matrix) == np.finfo(float).max, np.copysign(np.inf, matrix), matrix))
+
+    def _widened(self, estimates: Array, observed: Array) -> tuple[Array, Array]:
+        """Give bounds for each cell, which let a whole number go as far as was observed, or is clearly predicted."""
+        is_whole = self.step > 0
+        margin = _EXTRAPOLATION * (np.where(is_whole, self.high, np.inf) - np.where(is_whole, self.low, 0))
+        keeps_its_sign = (self.low < 0) | (estimates > self.step)
+        is_far_below = (estimates < self.low - margin) & (self.low_gap == 0) & keeps_its_sign
+        is_far_above = (estimates > self.high + margin) & (self.high_gap == 0)
+        low = np.where(is_whole, np.fmin(self.low, np.ceil(observed)), self.low)
+        high = np.where(is_whole, np.fmax(self.high, np.floor(observed)), self.high)
+        return np.where(is_far_below, -np.inf, low), np.where(is_far_above, np.inf, high)
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """What a model knows of its rows, beside their law.
+    """The columns of a model's rows. A discrete cell is a code: 0, 1, 2, ... for its column's labels.
 
-    shape: of a row. states: (columns,). names: the columns' labels as text, if they came with any.
-    categories: by column, what its states stand for, unless they are 0 and 1 themselves.
-    ordered: (columns,), whose states are levels in order, if any are.
-    bounds: (5, columns), if any real has them: its least and largest value, the spacing of its values or zero, and
-        the empty gap beside each end at which values pile up.
-    empty: (columns,), true for those that had no value in training, if any. Nothing is imputed or sampled there.
-    conventions: how the training data was written.
+    Attributes
+    ----------
+    shape : tuple of int
+        Of a row as users have it. Inside debolt rows are flat.
+    kinds : ColumnKinds
+    names : list of str or None
+    categories : dict
+        By column, the labels that its codes stand for, unless they are 0 and 1 themselves.
+    ordered : array of shape (columns,) or None
+        True where the categories are levels in order.
+    bounds : Bounds or None
+    empty : array of shape (columns,) or None
+        True for the columns that had no value in training. Nothing is imputed or sampled there.
+    conventions : Conventions
+        How the training data was written.
     """
 
     shape: tuple[int, ...]
     kinds: ColumnKinds
     names: list[str] | None = None
-    categories: dict[int, list[Any]] = field(default_factory=dict)
+    categories: dict[int, list[Label]] = field(default_factory=dict)
     ordered: Array | None = None
-    bounds: Array | None = None
+    bounds: Bounds | None = None
     empty: Array | None = None
     conventions: Conventions = field(default_factory=Conventions)
 
     def __len__(self) -> int:
         return len(self.kinds)
 
-    def name(self, column: int) -> Any:
-        return self.given_names[column] if self.given_names else column + 1
+    @property
+    def given_names(self) -> list[str] | None:
+        """`names`, unless they are only the 0, 1, 2 that pandas gives to columns with none."""
+        if self.names is None or is_numbering(self.names):
+            return None
+        return self.names
 
-    def labels(self, column: int) -> list[Any]:
-        """Of its states. A real has none."""
+    @property
+    def visible(self) -> str:
+        """One word for all the columns: "binary", "categorical", "gaussian" or "mixed"."""
+        if self.kinds.is_binary.all():
+            return "binary"
+        if self.kinds.is_discrete.all():
+            return "categorical"
+        return "mixed" if self.kinds.is_discrete.any() else "gaussian"
+
+    def name(self, column: int) -> str | int:
+        """Give what to call a column in a message: its name, or its number from 1."""
+        if self.names is None or self.names[column] == str(column):
+            return column + 1
+        return self.names[column]
+
+    def join_names(self, mask: Array) -> str:
+        """List these columns for a message."""
+        return join_names([self.name(column) for column in np.flatnonzero(mask).tolist()])
+
+    def labels(self, column: int) -> list[Label]:
+        """Give a column's labels, in the order of their codes. A continuous column has none."""
         return self.categories.get(column, list(range(self.kinds.n_categories[column])))
 
-    def kept_in_bounds(self, rows: Array, observed: Array | None = None) -> Array:
-        """With each real at the nearest value that its column can have.
-
-        Estimates of `observed` rows may pass a whole number's training range where the row itself calls for that.
-        """
-        if self.bounds is None:
-            return rows
-        low, high, step, above_low, below_high = self.bounds
-        is_whole = step > 0
-        if observed is not None:
-            margin = _EXTRAPOLATION * (np.where(is_whole, high, np.inf) - np.where(is_whole, low, 0))
-            is_far_below = (rows < low - margin) & (above_low == 0) & ((low < 0) | (rows > step))
-            is_far_above = (rows > high + margin) & (below_high == 0)
-            low = np.where(is_far_below, -np.inf, np.where(is_whole, np.fmin(low, np.ceil(observed)), low))
-            high = np.where(is_far_above, np.inf, np.where(is_whole, np.fmax(high, np.floor(observed)), high))
-        rows = np.where(rows < low + above_low / 2, low, np.where(rows > high - below_high / 2, high, rows))
-        origin = np.where(np.isfinite(self.bounds[0]) & (step > 1), self.bounds[0], 0)
-        spacing = np.where(is_whole, step, 1)
-        return np.where(is_whole, origin + spacing * np.round((rows - origin) / spacing), rows).clip(low, high) + 0.0
+    def is_text(self, column: int) -> bool:
+        """Tell whether a column's labels are text."""
+        return any(isinstance(label, str) for label in self.categories.get(column, ()))
 
     def like_data(self, samples: Array) -> Array:
-        """Samples as the training rows would have them: in bounds, to their precision, and empty where those were."""
-        samples = self.kept_in_bounds(samples)
+        """Make samples as the training rows were: in bounds, to their precision, and empty where those were."""
+        if self.bounds is not None:
+            samples = self.bounds.clip(samples)
         for column, precision in self.conventions.precisions.items():
-            low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds[:2, column]
-            samples[:, column] = precision.round(samples[:, column], low, high)
+            if self.bounds is None:
+                samples[:, column] = precision.round(samples[:, column], -np.inf, np.inf)
+            else:
+                low = self.bounds.low[column]
+                samples[:, column] = precision.round(samples[:, column], low, self.bounds.high[column])
         if self.empty is None:
             return samples
         return np.where(self.empty, np.nan, samples)
 
     def describe(self) -> str:
-        """The kinds, as users know them. Priors take a column of many whole numbers as a real."""
-        words = np.where(self.kinds.is_binary, "bits", np.where(self.kinds.is_categorical, "categories", "reals"))
-        words[False if self.ordered is None else self.ordered] = "ordered"
-        words[False if self.bounds is None else self.bounds[2] > 0] = "ordered"
+        """Name each column's kind as users know it. To them many whole numbers are ordered, and not continuous."""
+        words = np.full(len(self), "continuous", object)
+        words[self.kinds.is_binary] = "binary"
+        words[self.kinds.is_categorical] = "categorical"
+        if self.ordered is not None:
+            words[self.ordered] = "ordered"
+        if self.bounds is not None:
+            words[self.bounds.step > 0] = "ordered"
         if len(set(words)) == 1 and not self.given_names:
-            return f"{len(self):,} of {words[0]}"
-        groups = {word: [self.name(at) for at in np.flatnonzero(words == word).tolist()] for word in sorted(set(words))}
-        return "; ".join(f"{word}: {join_names(names)}" for word, names in groups.items())
-
-    @property
-    def given_names(self) -> list[str] | None:
-        """`names`, unless they are only the 0, 1, 2 that pandas gives to columns with none."""
-        return None if self.names is None or is_numbering(self.names) else self.names
+            return f"{len(self):,} {words[0]}"
+        return "; ".join(f"{word}: {self.join_names(words == word)}" for word in sorted(set(words)))
 
 
-def label_key(label: Any) -> Any:
-    """The same for a category's name as a number and as text."""
+def is_numbering(names: list[str]) -> bool:
+    """Tell whether these names only count 0, 1, 2, ..."""
+    return all(name == str(number) for number, name in enumerate(names))
+
+
+def label_key(label: Label) -> Label:
+    """Give a key that is the same for a label as a number and as text."""
     try:
         number = float(label)
     except ValueError:
-        return label.strip()
-    return str(label).strip() if not np.isfinite(number) else int(number) if number.is_integer() else number
-
-
-def is_numbering(labels: Sequence[Any]) -> bool:
-    return all(str(label) == str(number) for number, label in enumerate(labels))
-
-
-def positions(labels: Iterable[Any], wanted: Iterable[Any], what: str) -> Index:
-    """Where each wanted label is among `labels`. Where either side is only numbered, they go by position."""
-    own, sought = ([str(label) for label in side] for side in (labels, wanted))
-    if own == sought:
-        return slice(None)
-    where = {label: place for place, label in enumerate(own)}
-    missing = [label for label in sought if label not in where]
-    if not missing and len(where) == len(own):
-        return np.array([where[label] for label in sought])
-    if missing and (is_numbering(own) or is_numbering(sought)):
-        return slice(None)
-    cause = f"they lack {join_names(missing)}" if missing else "a label repeats, and their order isn't the same"
-    raise InputError(f"{what} can't be matched by their labels: {cause}")
-
-
-def aligned(values: Any, names: Sequence[str] | None, index: Any, what: str) -> Any:
-    """A series with a value for each column, or a data frame with one for each cell, in these columns and rows."""
-    values = to_pandas(values)
-    if not hasattr(values, "iloc"):
-        return values
-    array = values.to_numpy(np.float64, na_value=np.nan)
-    if names is not None:
-        array = array[..., positions(_without_affixes(values.axes[-1], names), names, f"the columns of {what}")]
-    return array if array.ndim == 1 else array[in_rows(values, index, what)]
-
-
-def in_rows(values: Any, index: Any, what: str) -> Index:
-    """The order that puts a series or data frame with an entry for each row into that of `index`."""
-    if index is None or not hasattr(values, "iloc") or values.index.equals(index):
-        return slice(None)
-    return positions(values.index, index, f"the rows of {what}")
-
-
-def join_names(names: Sequence[Any], most: int = MOST_LISTED) -> str:
-    rest = len(names) - most
-    return ", ".join(map(str, names[:most])) + f" and {rest:,} more" * (rest > 0)
-
-
-def _without_affixes(labels: Iterable[Any], names: Sequence[str]) -> list[str]:
-    """`mass_err` or `e_mass` labels `mass`, if the labels have that form for every name."""
-    own = [str(label) for label in labels]
-    for label in sorted(own, key=len):
-        before, found, after = label.partition(names[0])
-        if found and set(own) >= (forms := {f"{before}{name}{after}": name for name in names}).keys():
-            return [forms.get(label, f"{label} (unused)") for label in own]
-    return own
+        return str(label).strip()
+    if not np.isfinite(number):
+        return str(label).strip()
+    if number.is_integer():
+        return int(number)
+    return number

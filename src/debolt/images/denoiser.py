@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.channels import Channel, Gaussian, as_channel, observe
+from debolt.channels import Channel, Gaussian, observe
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema
@@ -18,19 +18,24 @@ from debolt.images import overlaps, volumes
 from debolt.images.contradictions import against_flips, contradiction
 from debolt.images.levels import image_noise_level
 from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, PatchPool, as_images, as_stacks
-from debolt.io.coding import training_rows
 from debolt.io.noise.level import NoiseLevel
-from debolt.io.rows import first_non_bit
+from debolt.io.noise.syntax import as_channel
+from debolt.io.options import MODEL_NOISE, ReadOptions
+from debolt.io.rows import read_rows
 from debolt.priors import model_file
-from debolt.priors.estimator import MODEL_NOISE, is_auto, positive_integer, working
+from debolt.priors.estimator import PriorEstimator
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
-from debolt.runtime.arrays import Array
+from debolt.runtime.arguments import is_auto, positive_integer
+from debolt.runtime.arrays import Array, first_non_binary
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
+from debolt.runtime.working import working
 from debolt.selection.remaining_error import RemainingError
+
+GROUPS = "groups"  # The name of the prior when each image has only its own groups of patches.
 
 _TRAINING_PATCHES = 260_000
 _SELF_TAUGHT_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.
@@ -71,12 +76,12 @@ class PatchDenoiser(BaseEstimator):
     Attributes
     ----------
     model_ : the estimator fitted to patches, whose rows are (patch, patch, channels). It gives groups their first
-        guess. They can do without, so after `fit_denoise` it is learnt only once it is asked for.
+        guess. They can do without, so after `fit_denoise` it may be None, until `learn_patch_model` or `save`.
     remaining_error_ : an `ErrorRange` for the images last denoised, as on `Denoiser`, or None.
     found_ : what was found of their noise, in words. contradiction_ : why a told noise can't be theirs, or None.
     """
 
-    _model: Any
+    model_: Any
     _unlearnt: list[Array]
 
     def __init__(
@@ -100,21 +105,20 @@ class PatchDenoiser(BaseEstimator):
     def around(cls, model: Any) -> Self:
         """From an estimator that is already fitted to patches."""
         denoiser = cls(model.noise_, model.row_shape_[0], random_state=model.random_state, n_jobs=model.n_jobs)
-        denoiser._model, denoiser._own = model, None
+        denoiser.model_, denoiser._own = model, None
         return denoiser
 
-    @property
-    def model_(self) -> Any:
-        if self._model is None:
+    def learn_patch_model(self) -> PriorEstimator:
+        """Give `model_`, once it has been learnt from the fitted images if it wasn't yet."""
+        check_is_fitted(self)
+        if self.model_ is None:
             self._learn(self._unlearnt, as_channel(self.noise), probing=False)
-        return self._model
+        return self.model_
 
     @property
-    def is_learnt(self) -> bool:
-        return self._model is not None
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+    def prior_name(self) -> str:
+        """What `Denoiser.prior_name_` calls its prior."""
+        return GROUPS if self.model_ is None else self.model_.prior_name
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._learn(self._taken(X), as_channel(self.noise), probing=False)
@@ -132,7 +136,9 @@ class PatchDenoiser(BaseEstimator):
         check_is_fitted(self)
         stacks, noise = as_stacks(X), as_channel(self.noise if noise is MODEL_NOISE else noise)
         own = self._own == _fingerprint(stacks)
-        if suits_groups(stacks, noise, not own) and (own or Kind.CONTINUOUS in self.model_.schema_.kinds.present):
+        if suits_groups(stacks, noise, not own) and (
+            own or Kind.CONTINUOUS in self.learn_patch_model().schema_.kinds.present
+        ):
             return self._grouped(X, stacks, noise, guessing=not own)
         return self._averaged(X, stacks, noise, None)
 
@@ -146,7 +152,7 @@ class PatchDenoiser(BaseEstimator):
 
     def save(self, path: str | Path) -> None:
         check_is_fitted(self)
-        model_file.save(self.model_, Path(path), patches=True)
+        model_file.save(self.learn_patch_model(), Path(path), patches=True)
 
     def _best_guesses(self, X: Any, results: list[Denoised]) -> Any:
         guesses = [result.best_guess for result in results]
@@ -154,7 +160,7 @@ class PatchDenoiser(BaseEstimator):
 
     def _taken(self, X: Any) -> list[Array]:
         """A prior that nobody asked for is no help to the groups of its own images."""
-        self._model, self._unlearnt = None, as_stacks(X)
+        self.model_, self._unlearnt = None, as_stacks(X)
         self._own = _fingerprint(self._unlearnt) if self.prior is None and is_auto(self.patch) else None
         return self._unlearnt
 
@@ -175,12 +181,12 @@ class PatchDenoiser(BaseEstimator):
         pool, stream = PatchPool(images, side), Stream(seed)
         count = min(max(_TRAINING_PATCHES, len(pool) // 8), 2**26 // (side**2 * channels), 3 * _TRAINING_PATCHES)
         model = Mixture() if self.prior is None else clone(self.prior)
-        self._model = model.set_params(noise=noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
+        self.model_ = model.set_params(noise=noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
         if not isinstance(model, Mixture):
             model.fit(pool.draw(_TRAINING_PATCHES, stream["patches"]).reshape(-1, side, side, channels))
             return None
         rows = pool.draw(count, stream["patches"])
-        kinds = training_rows(rows, noise, model.visible)[1].kinds
+        kinds = read_rows(rows, ReadOptions.plain(noise, model.visible)).schema.kinds
         data, components = observe(rows, noise, kinds), model.n_components
         data.channel.check_for_fitting(rows, kinds)
         components = _components(len(pool), kinds) if is_auto(components) else components
@@ -188,7 +194,7 @@ class PatchDenoiser(BaseEstimator):
             nearly = growth.grown(data, positive_integer(components, "n_components"), stream)
             columns = Schema((side, side, channels), kinds)
             model.adopt(growth.after(nearly, data, _LAST_EPOCHS), columns, seed, noise)
-            if probing and (level := data.channel.level) and sum(p.size for p in images) <= _SELF_TAUGHT_CELLS:
+            if probing and (level := data.channel.white_level) and sum(p.size for p in images) <= _SELF_TAUGHT_CELLS:
                 nudged = rows + PatchPool(overlaps.probes(images, level), side).draw(count, stream["patches"])
                 return growth.after(nearly, Observations(nudged, overlaps.with_probes(level), kinds), _LAST_EPOCHS)
         return None
@@ -209,7 +215,7 @@ class PatchDenoiser(BaseEstimator):
             self.remaining_error_ = error.as_range()
 
     def _guess(self, stack: Array, level: float) -> Array | None:
-        model = self.model_
+        model = self.learn_patch_model()
         side, _, channels = model.row_shape_
         if channels not in (1, stack.shape[3]) or min(stack.shape[1:3]) < side:
             return None
@@ -218,13 +224,13 @@ class PatchDenoiser(BaseEstimator):
         return np.concatenate([averager.averaged(own)[0] for own in planes], axis=3)
 
     def _averaged(self, X: Any, stacks: list[Array], told: Channel | None, nudged_prior: Any) -> list[Denoised]:
-        given, model = as_images(stacks), self.model_
+        given, model = as_images(stacks), self.learn_patch_model()
         (side, _, channels), (kind,) = model.row_shape_, model.schema_.kinds.present
         check_images(given, side, channels)
         noise, found = one_level(given, _sought(stacks, told) if kind is Kind.CONTINUOUS else told)
         images, channel = (
             _planes(given, channels),
-            model.observations(np.zeros((1, side**2 * channels)), noise)[1].channel,
+            model.read(np.zeros((1, side**2 * channels)), noise).observations.channel,
         )
         for image in images:
             channel.check(image.reshape(len(image), -1), ColumnKinds.all_of(kind, image[0].size))
@@ -239,12 +245,12 @@ class PatchDenoiser(BaseEstimator):
             ]
             error = replace(error, value=error.before, standard_error=0.0)
         if error is not None and found is not None:
-            error = replace(error, standard_error=float(np.hypot(error.standard_error, found.sigma * found.doubt)))
+            error = replace(error, standard_error=float(np.hypot(error.standard_error, found.sigma * found.error)))
         self.found_ = [f"white, standard deviation {found.sigma:.3g}" if found else ""]
         if noise is not None and kind is Kind.BINARY:
             self.contradiction_ = against_flips(noise, images, [mean for mean, _ in planes])
         else:
-            self.contradiction_ = noise and contradiction(given, noise.level, found is not None)
+            self.contradiction_ = noise and contradiction(given, noise.white_level, found is not None)
         self._record_error(error)
         each = iter(planes)
         slices = [
@@ -278,10 +284,10 @@ def patch_side(images: list[Array], noise: Channel | None) -> int:
     largest = max(images, key=np.size)
     shortest, colour = min(largest.shape[:2]), largest.shape[2] > 1
     side = 6 if colour else 7
-    if noise is not None and noise.level > 0 and shortest > 4:
+    if noise is not None and noise.white_level > 0 and shortest > 4:
         sample = [image[:1024, :1024].astype(np.float32) for image in [largest, *images[:200]] if image.shape[1] > 4]
         steps = np.nanmean([np.nanmean(np.square(image[:, 2:] - image[:, :-2])) for image in sample])
-        drowning = noise.level**2 / max(steps / 2 - noise.level**2, 1e-2 * noise.level**2)
+        drowning = noise.white_level**2 / max(steps / 2 - noise.white_level**2, 1e-2 * noise.white_level**2)
         side = int(np.clip(np.round(side * drowning**0.14), 5 if colour else 6, 8 if colour else 12))
     return max(min(side, shortest // 2), 3)
 
@@ -309,11 +315,11 @@ def _like(X: Any, stacks: list[Any], kind: Kind) -> list[Denoised]:
 
 
 def _is_plain(noise: Channel | None) -> bool:
-    return noise is None or not (noise.axes or noise.is_approximated or volumes.is_sought(noise))
+    return noise is None or not (noise.ndim or noise.is_approximated or volumes.is_sought(noise))
 
 
 def _is_bilevel(stack: Array) -> bool:
-    return not first_non_bit(stack.reshape(-1, stack.shape[2] * stack.shape[3]))
+    return not first_non_binary(stack.reshape(-1, stack.shape[2] * stack.shape[3]))
 
 
 def _sought(stacks: list[Array], noise: Channel | None) -> Channel | None:

@@ -23,7 +23,7 @@ from debolt.runtime.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "700fa3fd85b8"
+SIMD_CHECKSUM = "92262e11164c"
 
 _BISECTIONS = 14
 

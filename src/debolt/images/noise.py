@@ -12,6 +12,7 @@ from scipy import fft
 from debolt.channels import Channel, Gaussian, Laplace, Poisson
 from debolt.core.kinds import ColumnKinds
 from debolt.images.clipping import Clipping
+from debolt.io.noise.syntax import ESTIMATED, reference_of
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError
@@ -49,7 +50,7 @@ class ImageNoise:
         """Laplace noise and counts are taken for Gaussian noise of the same variance."""
         if not isinstance(noise, Gaussian | Laplace | Poisson):
             raise InputError(f"images take Gaussian, Laplace or Poisson noise, or flips, and not {noise.describe()}")
-        law = noise.mapped(partial(for_pixels, shape=volume.shape))
+        law = noise.map_parameters(partial(for_pixels, shape=volume.shape))
         ones = np.ones((1, 1, 1, volume.shape[3]))
         if isinstance(law, Poisson):
             if max(np.size(own) for own in vars(law).values()) > volume.shape[3]:
@@ -57,7 +58,7 @@ class ImageNoise:
                     "an image's Poisson noise takes one gain, read noise and offset, or one for each channel"
                 )
             least = np.fmin.reduce(volume, axis=(0, 1, 2)).astype(np.float64)
-            law.mapped(np.ravel).check(least[None], ColumnKinds.all_continuous(len(least)))
+            law.map_parameters(np.ravel).check(least[None], ColumnKinds.all_continuous(len(least)))
             usual = _of_counts(law, np.nanmean(volume[:, ::4, ::4], axis=(0, 1, 2), keepdims=True, dtype=np.float64))
             own = cls.white(usual, noise.describe())
             return replace(own, curve=partial(_counted, law, own))
@@ -135,6 +136,11 @@ def basis_for(variances: Array) -> Array:
     gains = np.sqrt(variances.mean() / variances)
     axes = np.linalg.qr(np.column_stack([gains, fft.dct(np.eye(len(gains)), norm="ortho", axis=0)[1:].T]))[0].T
     return axes * np.sign(axes[0, 0]) * gains
+
+
+def is_camera_noise(noise: Channel | None) -> bool:
+    """Tell whether a noise is photon counts, or is to be estimated, either of which takes each image on its own."""
+    return isinstance(noise, Poisson) or reference_of(noise) == ESTIMATED
 
 
 def for_pixels(value: Any, shape: tuple[int, ...], what: str = "the noise levels") -> Array:

@@ -67,7 +67,7 @@ class Averager:
 
     @property
     def _sigma(self) -> float:
-        return self.channel.level
+        return self.channel.white_level
 
     @property
     def _of_bits(self) -> bool:

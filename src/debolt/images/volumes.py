@@ -62,7 +62,7 @@ def denoised(volume: Array, noise: Channel | None, guess: Callable[[Array, float
     guess: gives a first one, if it can, for a volume with no blanks under one Gaussian level.
     """
     channels = volume.shape[3]
-    if channels == 3 and (noise is None or not noise.axes) and _is_grey(volume):
+    if channels == 3 and (noise is None or not noise.ndim) and _is_grey(volume):
         grey = denoised(volume[..., :1], noise, guess)
         return replace(grey, mean=grey.mean.repeat(3, axis=3), variance=grey.variance.repeat(3, axis=3))
     if channels > 1 and not _are_colours(volume):
@@ -77,7 +77,7 @@ def denoised(volume: Array, noise: Channel | None, guess: Callable[[Array, float
         )
     blank = np.isnan(volume) if volume.dtype.kind == "f" else np.broadcast_to(False, volume.shape)
     sought = is_sought(noise) or (noise is None and not blank.any())
-    for value in vars(noise).values() if noise and noise.axes else ():
+    for value in vars(noise).values() if noise and noise.ndim else ():
         blank = blank | np.isnan(for_pixels(value, volume.shape))
     if blank.all():
         raise InputError("every pixel of an image is blank")
@@ -151,9 +151,9 @@ def _contradiction(volume: Array, mean: Array, noise: ImageNoise) -> str | None:
 
 
 def _of_channel(noise: Channel | None, shape: tuple[int, ...], channel: int) -> Channel | None:
-    if noise is None or not noise.axes:
+    if noise is None or not noise.ndim:
         return noise
-    return noise.mapped(lambda value: (own := for_pixels(value, shape))[..., min(channel, own.shape[3] - 1)])
+    return noise.map_parameters(lambda value: (own := for_pixels(value, shape))[..., min(channel, own.shape[3] - 1)])
 
 
 def _found(volume: Array, blank: Array) -> tuple[ImageNoise, Array, Array]:

@@ -1,8 +1,10 @@
 """Data frames of any library, such as polars and Arrow, worked on as pandas frames and given back as themselves."""
 
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
+import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from debolt.runtime.errors import InputError
@@ -11,9 +13,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def is_labelled(data: object) -> bool:
+    """Tell whether this is a pandas series or data frame."""
+    return hasattr(data, "iloc")
+
+
+def is_frame(data: object) -> bool:
+    """Tell whether this is a pandas data frame."""
+    return is_pandas_dataframe(data)
+
+
+def holds_numbers(column: "pd.Series") -> bool:
+    """Tell whether a series is all numbers, whatever its type."""
+    return column.dtype.kind in "biuf" or all(isinstance(value, Real | np.bool_) for value in column.dropna())
+
+
 def is_foreign_frame(data: object) -> bool:
     """Tell whether this is a data frame of another library than pandas."""
-    if is_pandas_dataframe(data) or not hasattr(data, "schema"):
+    if is_pandas_dataframe(data) or not hasattr(type(data), "schema"):
         return False
     return isinstance(nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame)
 
@@ -56,15 +73,6 @@ def like_frame(original: Any, result: "pd.DataFrame") -> Any:
             column = _cast_like(column, frame[name])
         frame = frame.with_columns(column)
     return frame.select(list(result.columns)).to_native()
-
-
-def stacked(frames: list[Any], counter: str) -> Any:
-    """Put frames of one library one under another, numbered from 1 in a new column named `counter`."""
-    numbered = [
-        nw.from_native(frame, eager_only=True).with_columns(nw.lit(number, nw.Int64).alias(counter))
-        for number, frame in enumerate(frames, 1)
-    ]
-    return nw.concat(numbered).to_native()
 
 
 def _cast_like(column: nw.Series[Any], original: nw.Series[Any]) -> nw.Series[Any]:

@@ -1,294 +1,284 @@
-"""Users' arrays and data frames as (rows, columns) values, and back."""
+"""The boundary, inward: a user's data and noise become a `Schema` and `Observations`, once."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 
-from debolt.core.kinds import ColumnKinds
-from debolt.core.schema import Schema, in_rows, positions
-from debolt.core.tilt import Moments
-from debolt.io.frames import like_frame, to_pandas
-from debolt.runtime.arrays import Array, Index, scan
+from debolt.channels import Exact
+from debolt.core.channel import Channel
+from debolt.core.kinds import Kind
+from debolt.core.observations import Observations
+from debolt.core.schema import Schema, label_key
+from debolt.io.cells import Cells, array_cells, table_cells
+from debolt.io.column_choice import Plan, plan_array, plan_table
+from debolt.io.column_kinds import GivenKind, StatedKind
+from debolt.io.conventions import conventions_of
+from debolt.io.encoding import encode
+from debolt.io.files.counts import Counts
+from debolt.io.inference import infer_schema
+from debolt.io.labels import row_order
+from debolt.io.noise.labelled import with_names
+from debolt.io.noise.resolution import ResolvedNoise, resolve_noise
+from debolt.io.options import Data, ReadOptions, Scope
+from debolt.io.source import Source, open_source
+from debolt.io.tables.base import Table
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.messages import join_names, option
 
-MOST_COLUMNS = 2**20
-MOST_REPEATS = 10**8
-LARGEST_VALUE = 1e100  # Sums of squares of such values stay finite.
+MAX_REPEATS = 10**8  # Learners list a row once for each repeat, at four bytes each.
 
 
 @dataclass(frozen=True)
 class Rows:
-    """`values` keeps the input's own type, and stays on disk if it is memory-mapped. A category is its state's number.
+    """Data that has crossed the boundary, with what `debolt.io.results` needs to give results back.
 
-    order: where each of its columns was in the input, if they were reordered to match a model's names.
-    columns: the model's, once the rows are read for one.
-    unseen: the cells that hold a category which the model lacks. They are blank in `values`.
-    given: the input's numbers, where `values` has their states.
-    original: the input itself, of which `frame` is the pandas form.
+    Attributes
+    ----------
+    schema : Schema
+    observations : Observations
+    source : Source
+    cells : Cells
+        The modelled cells as they were read.
+    noise : ResolvedNoise
+    unseen : array of shape (rows, columns) or None
+        True for the cells whose category the model lacks. They count as missing, and are left as they are.
+    given_kinds : dict
+        What the user said of the kinds of columns, modelled or not, by their positions in the data.
     """
 
-    values: Array
-    row_shape: tuple[int, ...]
-    frame: Any = None
-    order: Array | None = None
-    columns: Schema | None = None
+    schema: Schema
+    observations: Observations
+    source: Source
+    cells: Cells
+    noise: ResolvedNoise
     unseen: Array | None = None
-    given: Array | None = None
-    original: Any = None
+    given_kinds: dict[int, StatedKind] = field(default_factory=dict)
 
     @property
-    def names(self) -> list[str] | None:
-        """In the order of `values`."""
-        if self.frame is None:
-            return None
-        return [str(label) for label in self.frame.columns[slice(None) if self.order is None else self.order]]
+    def files(self) -> list[Path]:
+        """Every file that was read."""
+        return self.source.files + self.noise.files
 
-    @property
-    def index(self) -> Any:
-        return None if self.frame is None else self.frame.index
-
-    @property
-    def input_order(self) -> Index:
-        """Puts the columns of `values` back as they came."""
-        return slice(None) if self.order is None else np.argsort(self.order)
-
-    def coded(self, columns: Schema, raw: set[int]) -> "Rows":
-        """With states for the numbers that stand for them, but for those of the `raw` columns."""
-        wanted = [at for at, own in columns.categories.items() if at not in raw and not _has_text(own)]
-        if not wanted:
-            return replace(self, columns=columns)
-        values = self.values.astype(
-            np.float32 if columns.kinds.is_discrete.all() and not raw else np.float64, order="F"
-        )
-        for at in wanted:
-            labels, given = np.array(columns.categories[at], np.float64), self.values[:, at]
-            states = labels.argsort()[np.searchsorted(np.sort(labels)[:-1], given)]
-            values[:, at] = np.where(labels[states] == given, states, np.nan)
-        unseen = (values != values) & (self.values == self.values) | (False if self.unseen is None else self.unseen)
-        values = np.ascontiguousarray(values)
-        return replace(self, values=values, columns=columns, unseen=unseen if unseen.any() else None, given=self.values)
-
-    def like_input(self, values: Array, labelled: Array | None = None) -> Any:
-        """From flat rows in the order of `values`. States become categories, in the `labelled` columns if given."""
-        assert self.columns is not None
-        categories = {at: own for at, own in self.columns.categories.items() if labelled is None or labelled[at]}
-        if self.frame is None:
-            values = with_labels(values, categories)
-            if self.unseen is not None and self.given is not None:
-                values = np.where(self.unseen & np.isin(range(values.shape[1]), [*categories]), self.given, values)
-            return values.reshape(len(values), *self.row_shape)
-        result = as_frame(values, categories)
-        for at in categories if self.unseen is not None else ():
-            if (unseen := self.unseen[:, at]).any():  # type: ignore[index]
-                given = self.frame.iloc[:, at if self.order is None else self.order[at]]
-                result[at] = np.where(unseen, given.to_numpy(), result[at].to_numpy())
-        result = result.iloc[:, self.input_order].set_axis(self.frame.index).set_axis(self.frame.columns, axis=1)
-        return like_frame(self.original, result)
-
-    def settled(self, clean: Array, part: slice = slice(None)) -> Array:
-        """Guesses at these rows, with the reals in their bounds. A cell that is as it was seen stays so."""
-        if self.columns is None:
-            return clean
-        observed = self.values[part]
-        if self.columns.bounds is not None:
-            clean = np.where(clean == observed, clean, self.columns.kept_in_bounds(clean, observed))
-        return self._unfilled(clean, observed)
-
-    def _unfilled(self, estimates: Array, fallback: Array | float) -> Array:
-        """The model knows nothing of a column that was empty in training, so that column gets the `fallback`."""
-        if self.columns is None or self.columns.empty is None:
-            return estimates
-        return np.where(self.columns.empty, fallback, estimates)
-
-    def guessed(self, moments: Moments, kinds: ColumnKinds, part: slice) -> Array:
-        """The mean of each real of these rows, and the likeliest state of each other cell."""
-        bits = kinds.is_binary
-        return self.settled(np.where(bits, moments.mean > 0.5, moments.mean) if bits.any() else moments.mean, part)
-
-    def best_guess(self, posteriors: Iterable[tuple[slice, Moments]], kinds: ColumnKinds) -> Any:
-        """Like the input."""
-        bits, given = kinds.is_binary, (self.values if self.given is None else self.given).dtype
-        plain = bits.all() and self.given is None and (self.columns is None or self.columns.empty is None)
-        clean = np.empty(self.values.shape, np.uint8 if plain else np.float64)
-        for part, moments in posteriors:
-            clean[part] = self.guessed(moments, kinds, part)
-        result = self.like_input(clean)
-        kept = (
-            self.frame is None
-            and not plain
-            and (given == np.float32 or (kinds.is_discrete.all() and given.kind in "iu"))
-        )
-        return result.astype(given) if kept and result.dtype.kind != "O" else result
-
-    def with_spread(self, posteriors: Iterable[tuple[slice, Moments]], kinds: ColumnKinds) -> tuple[Any, Any]:
-        """Means and standard deviations, like the input. A category has its likeliest value, and P(any other)."""
-        mean, variance = np.empty((2, *self.values.shape))
-        for part, moments in posteriors:
-            mean[part], variance[part] = moments.mean, moments.variance
-        spread = np.where(kinds.is_categorical, variance, np.sqrt(variance))
-        mean = self._unfilled(mean, self.values)
-        spread = self._unfilled(spread, np.nan)
-        return self.like_input(mean, kinds.is_categorical), self.like_input(spread, np.zeros(len(kinds), bool))
-
-    def aligned(self, channel: Any, names: list[str] | None = None) -> Any:
-        """A channel for the input as it was given, as one for `values`. `names` are for rows that have none."""
-        given = names if self.frame is None else [str(label) for label in self.frame.columns]
-        channel = channel.aligned(given, self.index)
-        return channel if self.order is None else channel.of_columns(self.order, len(self.order))
-
-    def counts(self, sample_weight: Any) -> Array | None:
-        """How many times each row was seen."""
-        if sample_weight is None:
-            return None
-        weights = np.asarray(sample_weight, np.float64)[in_rows(sample_weight, self.index, "sample_weight")]
-        if weights.shape != self.values.shape[:1]:
-            raise InputError(f"sample_weight has shape {weights.shape}, but there are {len(self.values)} rows")
+    def repeated(self, counts: Data, name: str = "sample_weight") -> Self:
+        """Take each row to have been observed this many times. None leaves them as they are."""
+        if counts is None:
+            return self
+        weights = np.asarray(counts, np.float64)[row_order(counts, self.cells.index, name)]
+        if weights.shape != (len(self.observations),):
+            raise InputError(f"{name} has shape {weights.shape}, but there are {len(self.observations)} rows")
         if not ((weights >= 0) & (weights == np.round(weights))).all():
-            raise InputError("sample_weight counts repeats of each row, so it must be whole numbers, zero or more")
-        if not 0 < weights.sum() <= MOST_REPEATS:
-            raise InputError(f"the weights must not all be zero, nor sum to more than {MOST_REPEATS:,}")
-        return weights.astype(np.int64)
+            raise InputError(f"{name} counts repeats of each row, so it must be whole numbers, zero or more")
+        if not 0 < weights.sum() <= MAX_REPEATS:
+            raise InputError(f"the weights must not all be zero, nor sum to more than {MAX_REPEATS:,}")
+        return replace(self, observations=replace(self.observations, counts=weights.astype(np.int64)))
+
+    @property
+    def noisy_columns(self) -> list[int]:
+        """The columns that were given a noise, in order."""
+        if self.noise.channel is None:
+            return []
+        groups = self.noise.channel.groups(len(self.schema))
+        return sorted(column for columns in groups for column in columns)
+
+    def each_row(self) -> Array:
+        """Give the flat rows of codes in memory, each as many times as it was observed."""
+        if self.observations.total > MAX_REPEATS:
+            raise InputError(f"there are more than {MAX_REPEATS:,} shots, which is the limit")
+        return self.observations.repeated().loaded().values
+
+    def check_for_fitting(self) -> None:
+        """Refuse a noise that the whole data set plainly can't have."""
+        self.observations.channel.check_for_fitting(self.observations.values, self.schema.kinds)
+
+    def warn_of_unseen(self) -> None:
+        """Say if any cell has a category that the model lacks."""
+        if self.unseen is not None:
+            names = self.join_names(np.any(self.unseen, axis=0))
+            progress.warn(
+                f"Left as they are: {self.unseen.sum():,} cells of {names}, whose categories the model hasn't seen."
+            )
+
+    def join_names(self, mask: Array) -> str:
+        """List these columns for a message, as the user knows them."""
+        return join_names([self.cells.name(column) for column in np.flatnonzero(mask).tolist()])
+
+    def describe_noise(self) -> str | None:
+        """Say what the noise is, with the columns as the user knows them."""
+        if self.noise.channel is None:
+            return None
+        names = [self.cells.name(column) for column in range(len(self.schema))]
+        return with_names(self.noise.channel, names).describe()
 
 
-def read_rows(X: Any, categories: dict[int, list[Any]] | None = None) -> Rows:
-    """A data frame's text becomes the states of these `categories`."""
-    original = X
-    X = to_pandas(X)
-    frame, unseen = X if is_frame(X) else None, None
-    if frame is not None:
-        X, unseen = _frame_values(frame, {at: own for at, own in (categories or {}).items() if _has_text(own)})
-    elif sparse.issparse(X):
-        X = X.toarray()
-    elif np.ma.isMaskedArray(X):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
-    if getattr(X, "ndim", 0) and len(X) == 0:
-        raise InputError("the data has no rows")
-    try:
-        array = check_array(X, ensure_all_finite=False, allow_nd=True)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    if array.dtype.kind == "O":
-        array = array.astype(np.float64)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"the data must be numbers, not {array.dtype}")
-    values = array.reshape(len(array), -1)
-    if not 0 < values.shape[1] <= MOST_COLUMNS:
-        raise InputError(f"a row has {values.shape[1]:,} columns, and must have from 1 to {MOST_COLUMNS:,}")
-    for start, block in scan(values) if values.dtype.kind == "f" else ():
-        if (wrong := np.abs(block) > min(LARGEST_VALUE, float(np.finfo(block.dtype).max))).any():
-            row, column = np.argwhere(wrong)[0]
-            size = "infinite" if np.isinf(block[row, column]) else f"beyond ±{LARGEST_VALUE:g}"
-            raise InputError(f"row {start + row + 1}, column {column + 1} is {size}. Mark a blank with NaN.")
-    return Rows(values, array.shape[1:], frame, unseen=unseen, original=original)
+def read_rows(data: Data, options: ReadOptions, schema: Schema | None = None, owner: str = "the model") -> Rows:
+    """Read rows with their noise: for a fitted model if its `schema` is given, and otherwise to fit one.
+
+    Parameters
+    ----------
+    data : a table, an array or counts, in memory or in a file, or a `Source` that is already open
+    options : ReadOptions
+    schema : Schema, optional
+    owner : str
+        What to call the model in a message.
+
+    Returns
+    -------
+    Rows
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> pets = pd.DataFrame({"pet": ["cat", "dog", "owl"] * 2, "weight": [4.1, 9.5, 1.2, 3.9, None, 1.4]})
+    >>> rows = read_rows(pets, ReadOptions(noise="pet=flip:0.1"))
+    >>> rows.schema.describe()
+    'categorical: pet; continuous: weight'
+    >>> rows.observations.values[1]
+    array([1. , 9.5])
+    """
+    options = with_stored_codes(options, schema)
+    source = data if isinstance(data, Source) else open_source(data, options, schema)
+    plan, cells = _read_cells(source, options, schema, owner)
+    noise = resolve_noise(plan.placements, cells, options, schema)
+    if options.positions is not None:
+        plan, cells, noise = _picked(
+            options.positions, plan, cells, noise, first=int(not isinstance(source.content, Counts))
+        )
+    if schema is None:
+        schema = infer_schema(cells, noise.channel, _stated_kinds(plan, cells), options.visible)
+        schema = replace(schema, conventions=conventions_of(cells, schema, options, noise.usual_errors))
+        _note_what_was_inferred(schema, cells, noise.channel)
+    channel = noise.channel or Exact(probabilities=options.visible == "binary")
+    observations, unseen = encode(cells, schema, channel)
+    if isinstance(source.content, Counts):
+        observations = replace(observations, counts=source.content.shots)
+    return Rows(schema, observations, source, cells, noise, unseen, plan.kinds)
 
 
-def read_like(X: Any, columns: Schema, owner: str = "the model") -> Rows:
-    """With columns in the order of `columns`, if both have names."""
-    original = X
-    X = to_pandas(X)
-    order: Index = slice(None)
-    if is_frame(X) and columns.names is not None and X.shape[1] == len(columns):
-        order = positions(X.columns, columns.names, f"the data's columns and those of {owner}")
-    elif any(map(_has_text, columns.categories.values())) and not is_frame(X):
-        raise InputError(f"{owner} has columns of text, so it takes a data frame")
-    if isinstance(order, slice):
-        rows = read_rows(X, columns.categories)
-    else:
-        rows = replace(read_rows(X.iloc[:, order], columns.categories), frame=X, order=order)
-    if rows.values.shape[1] != len(columns):
+def with_stored_codes(options: ReadOptions, schema: Schema | None) -> ReadOptions:
+    """Use a model's missing-value codes, unless the user gives others. The plain estimators look for no others."""
+    if options.blank is not None:
+        return options
+    if schema is not None and schema.conventions.missing_codes:
+        return replace(options, blank=schema.conventions.missing_codes)
+    if options.scope is Scope.ALL:
+        return replace(options, blank="none")
+    return options
+
+
+def check_width(n_columns: int, schema: Schema | None, owner: str) -> None:
+    """Refuse data that hasn't the model's number of columns, in the words that scikit-learn uses."""
+    if schema is not None and n_columns != len(schema):
         raise InputError(
-            f"X has {rows.values.shape[1]} features, but {owner} is expecting {len(columns)} features as input: "
+            f"X has {n_columns} features, but {owner} is expecting {len(schema)} features as input: "
             "the data has the wrong number of columns"
         )
-    return replace(rows, original=original)
 
 
-def read_alike(first: Any, second: Any) -> tuple[Rows, Rows]:
-    """Two sets of rows of the same columns."""
-    rows = read_rows(first)
-    columns = Schema(rows.row_shape, ColumnKinds.all_continuous(rows.values.shape[1]), rows.names)
-    return rows, read_like(second, columns, "the other set of rows")
+def _read_cells(source: Source, options: ReadOptions, schema: Schema | None, owner: str) -> tuple[Plan, Cells]:
+    content = source.content
+    if isinstance(content, Table):
+        if options.scope is Scope.ALL and options.columns is None:
+            check_width(len(content.names), schema, owner)
+        plan = plan_table(content, options, schema)
+        check_width(len(plan.columns), schema, owner)
+        return plan, _read_table(content, plan, options, schema)
+    if options.set_aside:
+        raise InputError(f"{option('by')}, {option('on')} and {option('sample_weight')} are for tables")
+    if options.columns is not None:
+        raise InputError(f"{option('columns')} is for tables. Only `estimate` picks other data's columns.")
+    if isinstance(content, Path):
+        raise InputError(f"{content} holds images: give it to a Denoiser")
+    cells = array_cells(content.strings) if isinstance(content, Counts) else array_cells(content, options.missing_codes)
+    check_width(cells.n_columns, schema, owner)
+    names = None if schema is None else schema.names
+    plan = plan_array(cells.n_columns, options, names)
+    if isinstance(content, Counts):
+        _check_noise_of_counts(plan, cells.n_columns)
+    return plan, replace(cells, names=names)
 
 
-def is_frame(X: Any) -> bool:
-    return hasattr(X, "iloc") and X.ndim == 2
+def _picked(
+    numbers: Sequence[int], plan: Plan, cells: Cells, noise: ResolvedNoise, first: int
+) -> tuple[Plan, Cells, ResolvedNoise]:
+    """Keep the columns with these numbers, which count from `first`, or else all. Their numbers become their names."""
+    columns = [number - first for number in numbers] or plan.columns
+    if not set(columns) <= set(plan.columns) or len(set(columns)) < len(columns):
+        raise InputError(f"{option('columns')} takes different numbers from {first} to {cells.n_columns - 1 + first}")
+    if noise.channel is not None:
+        noise = ResolvedNoise(noise.channel.of_columns(np.array(columns), cells.n_columns), noise.files, noise.level)
+    names = [str(column + first) for column in columns]
+    return replace(plan, columns=columns), replace(cells.of_columns(columns), names=names), noise
 
 
-def holds_numbers(column: Any) -> bool:
-    return column.dtype.kind in "biuf" or all(isinstance(value, Real | np.bool_) for value in column.dropna())
+def _check_noise_of_counts(plan: Plan, n_bits: int) -> None:
+    for placement in plan.placements:
+        if Kind.BINARY not in placement.noise.kinds:
+            raise InputError(f"counts are of bits, which {type(placement.noise).__name__} doesn't suit: use flips")
+    if plan.kinds or any(len(placement.columns) < n_bits for placement in plan.placements):
+        raise InputError("counts take one noise for all their bits, and no kinds")
 
 
-def as_frame(values: Array, categories: dict[int, list[Any]]) -> Any:
-    """With the labels of the states."""
-    import pandas as pd
+def _read_table(table: Table, plan: Plan, options: ReadOptions, schema: Schema | None) -> Cells:
+    on_numbers = {column for one in plan.placements if Kind.BINARY not in one.noise.kinds for column in one.columns}
+    if schema is not None:
+        is_plain_binary = schema.kinds.is_binary & ~np.isin(np.arange(len(schema)), list(schema.categories))
+        may_be_binary = set(np.array(plan.columns)[is_plain_binary].tolist())
+    elif options.visible == "found":
+        may_be_binary = {column for column in plan.columns if plan.kinds.get(column) is not GivenKind.REAL}
+    else:
+        may_be_binary = set()
+    cells = table_cells(table, plan.columns, may_be_binary - on_numbers, schema)
 
-    if not categories:
-        return pd.DataFrame(values)
-    columns = enumerate(values.T)
-    return pd.DataFrame({at: _labelled(own, categories[at]) if at in categories else own for at, own in columns})
-
-
-def _labelled(states: Array, labels: list[Any]) -> Any:
-    import pandas as pd
-
-    missing = states != states
-    return pd.Index(labels).take(np.where(missing, 0, states).astype(int)).where(~missing)
-
-
-def with_labels(values: Array, categories: dict[int, list[Any]]) -> Array:
-    """The same as an array, of (..., columns)."""
-    if not categories:
-        return values
-    return as_frame(values.reshape(-1, values.shape[-1]), categories).to_numpy().reshape(values.shape)
+    must_be_binary = schema is not None and schema.kinds.is_binary.all() and options.visible != "binary"
+    for position, column in enumerate(plan.columns):
+        values = cells.values[:, position : position + 1]
+        if must_be_binary and column in may_be_binary - on_numbers:
+            table.check_bits([column], values)
+        elif position not in cells.labels and plan.kinds.get(column) is not GivenKind.CATEGORY:
+            table.check_stand_ins([column], values)
+    return cells
 
 
-def empty_columns(values: Array) -> Array:
-    """True for each column with no value."""
-    empty = np.ones(values.shape[1], bool)
-    for _, block in scan(values):
-        empty &= (block != block).all(axis=0)
-        if not empty.any():
-            break
-    return empty
+def _stated_kinds(plan: Plan, cells: Cells) -> dict[int, StatedKind]:
+    """Give what the user, or else the table itself, says of each modelled column's kind."""
+    stated = {}
+    for position, column in enumerate(plan.columns):
+        kind = plan.kinds.get(column)
+        if kind is None and cells.table is not None:
+            kind = _kind_in_table(cells.table, column)
+        if kind is not None:
+            stated[position] = kind
+    return stated
 
 
-def has_blanks(values: Array) -> bool:
-    return any((block != block).any() for _, block in scan(values))
+def _kind_in_table(table: Table, column: int) -> StatedKind | None:
+    if table.alphabet:
+        return tuple(table.alphabet)
+    is_ordered = table.has_ordered_categories(column)
+    if is_ordered is None:
+        return None
+    return GivenKind.ORDERED if is_ordered else GivenKind.CATEGORY
 
 
-def first_non_bit(values: Array, probabilities: bool = False) -> str | None:
-    """Where the first value other than 0, 1 or a blank is, in words."""
-    for start, block in scan(values):
-        wrong = (block < 0) | (block > 1)
-        if block.dtype.kind == "f" and not probabilities:
-            wrong |= (block > 0) & (block < 1)
-        if wrong.any():
-            row, column = np.argwhere(wrong)[0]
-            return f"row {start + row + 1}, column {column + 1} holds {block[row, column]:g}"
-    return None
-
-
-def _has_text(labels: list[Any]) -> bool:
-    return any(isinstance(label, str) for label in labels)
-
-
-def _frame_values(frame: Any, categories: dict[int, list[Any]]) -> tuple[Array, Array | None]:
-    """Its numbers, and which cells aren't among their categories, if any."""
-    if not categories and all(dtype.kind in "biuf" for dtype in frame.dtypes):
-        return frame.to_numpy(np.float64, na_value=np.nan), None
-    values, unseen = np.empty(frame.shape), np.zeros(frame.shape, bool)
-    for place, (name, column) in enumerate(frame.items()):
-        if place in categories:
-            kinds = column.astype(object).map({label: state for state, label in enumerate(categories[place])})
-            column, unseen[:, place] = kinds, kinds.isna() & column.notna()
-        elif not holds_numbers(column):
-            raise InputError(f"column {name!r} isn't numbers. Leave it out, or convert it, as with column == 'Yes'.")
-        values[:, place] = column.astype(object if hasattr(column, "cat") else column.dtype).to_numpy(
-            np.float64, na_value=np.nan
+def _note_what_was_inferred(schema: Schema, cells: Cells, channel: Channel | None) -> None:
+    if schema.empty is not None:
+        progress.note(
+            f"Left empty, since they have no value to learn from: the columns {schema.join_names(schema.empty)}."
         )
-    return values, unseen if unseen.any() else None
+    # Two rates are given for 0 and 1, which a column may spell in other ways.
+    names_by_labels: dict[tuple[object, ...], list[str]] = {}
+    for columns, noise in ({} if channel is None else channel.groups(len(schema))).items():
+        has_two_rates = noise.usage.file_layout == "rates" and all(rate is not None for rate in vars(noise).values())
+        if not has_two_rates:
+            continue
+        for column in columns:
+            if schema.kinds.is_binary[column] and column in schema.categories:
+                labels = tuple(map(label_key, schema.categories[column]))
+                names_by_labels.setdefault(labels, []).append(cells.name(column))
+    for (zero, one), names in names_by_labels.items():
+        progress.note(f"In {join_names(names)}, the rates' 0 is {zero!r} and their 1 is {one!r}.")

@@ -37,7 +37,7 @@ class FarTail:
     @classmethod
     def of(cls, data: Observations) -> Self | None:
         """Measure it, if the noise differs from cell to cell."""
-        if data.kinds.is_discrete.all() or (data.channel.axes < 2 and not data.channel.is_approximated):
+        if data.kinds.is_discrete.all() or (data.channel.ndim < 2 and not data.channel.is_approximated):
             return None
         stride = -(-len(data) * data.shape[1] // _MOST_CELLS)
         reals = data.tilt(slice(None, None, stride)).continuous

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Index = Array | slice
 
+LARGEST_VALUE = 1e100  # Sums of squares of such values stay finite.
+LARGEST_EXACT_INTEGER = 2**53  # in float64
 _CELLS_A_SCAN = 2**22
 
 
@@ -23,6 +25,18 @@ def scan(values: Array) -> Iterator[tuple[int, Array]]:
     """Blocks of rows, each with its first row's number, so that checks need little memory."""
     for part in blocks(len(values), _CELLS_A_SCAN // values.shape[1]):
         yield part.start, np.asarray(values[part])
+
+
+def first_non_binary(values: Array, probabilities: bool = False) -> str | None:
+    """Say where the first value other than 0, 1 or NaN is. With `probabilities`, any between 0 and 1 will do."""
+    for start, block in scan(values):
+        is_wrong = (block < 0) | (block > 1)
+        if block.dtype.kind == "f" and not probabilities:
+            is_wrong |= (block > 0) & (block < 1)
+        if is_wrong.any():
+            row, column = np.argwhere(is_wrong)[0]
+            return f"row {start + row + 1}, column {column + 1} holds {block[row, column]:g}"
+    return None
 
 
 def flattened(groups: Mapping[Any, Mapping[Any, Array]]) -> dict[str, Array]:

@@ -1,9 +1,10 @@
-"""Naming an option in a message as its reader would type it: a flag on the command line, an argument in Python."""
+"""Parts of messages: lists of names, and options as their reader would type them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+MAX_LISTED = 12  # names, which fit on a line
 _FLAGS = {"sample_weight": "weights"}  # Every other flag is its argument's name with hyphens.
 _on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
@@ -45,3 +46,11 @@ def option(argument: str, value: object = None) -> str:
     if isinstance(value, Mapping):
         return " ".join(f"{flag} '{column}={setting}'" for column, setting in value.items())
     return f"{flag} {value}"
+
+
+def join_names(names: Sequence[object], limit: int = MAX_LISTED) -> str:
+    """List the first few names, and count the rest."""
+    listed = ", ".join(map(str, names[:limit]))
+    if len(names) <= limit:
+        return listed
+    return f"{listed} and {len(names) - limit:,} more"

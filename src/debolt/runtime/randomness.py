@@ -11,6 +11,8 @@ import numpy as np
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 
+RandomState = int | np.random.Generator | np.random.RandomState | None
+
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -79,7 +81,7 @@ class RowStream(Stream):
         raise TypeError("a stream that is keyed by rows has no generator")
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: RandomState) -> int:
     if random_state is None:
         return secrets.randbits(63)
     if isinstance(random_state, numbers.Integral):

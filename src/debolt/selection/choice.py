@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from debolt.core.schema import Schema
+from debolt.priors.boltzmann.estimator import BoltzmannMachine
+from debolt.priors.estimator import ESTIMATORS
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
-from debolt.priors.registry import BoltzmannMachine, Mixture
+from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError
@@ -16,13 +18,10 @@ from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
 from debolt.selection.stacking import Quiz
 
-NAMES = {
+_DESCRIPTIONS = {
     "independent": "independent columns",
     "gaussian": "one Gaussian",
-    "mixture": "a mixture",
-    "boltzmann": "a Boltzmann machine",
     "groups": "a Gaussian for each group of like patches",
-    "table": "a table of probabilities",
 }
 _SURELY = 2.0  # standard errors
 _MANY_COMPONENTS = 12
@@ -34,7 +33,7 @@ _TRIAL_STEPS = 800
 class Candidate:
     """estimator: unfitted. scores: of held-out rows. priors: of the first folds, if they are final.
 
-    sizes: for a mixture, the `priors` of every size that was tried.
+    sizes: for a mixture, the `priors` of every size that was tried. margin: the standard errors by which it must lead.
     """
 
     name: str
@@ -42,6 +41,7 @@ class Candidate:
     scores: Array
     priors: list[Any] = field(default_factory=list)
     sizes: list[list[Any]] = field(default_factory=list)
+    margin: float = _SURELY
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,20 @@ class Choice:
 
     def describe(self) -> str:
         if self.runner_up is None:
-            return f"Prior: {NAMES[self.prior]}."
+            return f"Prior: {description_of(self.prior)}."
         why = "ahead of" if self.lead > _SURELY * self.standard_error else "simpler than, and about level with,"
         return (
-            f"Prior: {NAMES[self.prior]}. It is {why} the runner-up, {NAMES[self.runner_up]} "
+            f"Prior: {description_of(self.prior)}. It is {why} the runner-up, {description_of(self.runner_up)} "
             f"({self.lead:+.3g} ± {self.standard_error:.2g} nats a held-out row)."
         )
+
+
+def description_of(prior_name: str) -> str:
+    """Give a prior's name as it stands in a sentence."""
+    if prior_name in _DESCRIPTIONS:
+        return _DESCRIPTIONS[prior_name]
+    estimator = ESTIMATORS.get(prior_name)
+    return f"a {(estimator and estimator.description) or prior_name}"
 
 
 def candidates(quiz: Quiz, columns: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
@@ -95,8 +103,7 @@ def winner(found: list[Candidate]) -> tuple[Candidate, Choice]:
     """The simplest, unless another is surely ahead."""
     best = found[0]
     for candidate in found[1:]:
-        # A machine's trial is short, so it has more left to gain.
-        if is_ahead(candidate.scores, best.scores, 0 if candidate.name == "boltzmann" else _SURELY):
+        if is_ahead(candidate.scores, best.scores, candidate.margin):
             best = candidate
     others = [candidate for candidate in found if candidate is not best]
     if not others:
@@ -109,14 +116,8 @@ def _machine(folds: Folds, columns: Schema, machine: BoltzmannMachine, stream: S
     trial = machine.for_trial(_TRIAL_STEPS)
     try:
         with progress.hidden():
-            prior = trial.learn_coded(folds.training(0).loaded(), columns, stream["machine"], None)
+            prior = trial.learn_all(folds.training(0).loaded(), columns, stream["machine"], None)
     except DivergenceError:
         return []
-    return [Candidate("boltzmann", machine, folds.scores([prior], stream, effort=0.002))]
-
-
-def name_of(model: Any) -> str:
-    """Of a fitted estimator's prior."""
-    if model.prior_.name != "mixture" or len(model.weights_) > 1:
-        return model.prior_.name
-    return "gaussian" if model.covariance == "full" and np.sum(model.schema_.kinds.is_continuous) > 1 else "independent"
+    # Its trial is short, so it has more left to gain, and any lead will do.
+    return [Candidate(machine.name, machine, folds.scores([prior], stream, effort=0.002), margin=0)]

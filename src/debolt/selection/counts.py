@@ -13,7 +13,8 @@ from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, log_weights
-from debolt.priors.registry import Mixture, ProbabilityTable
+from debolt.priors.mixture.estimator import Mixture
+from debolt.priors.table.estimator import ProbabilityTable
 from debolt.priors.table.learning import MOST_LISTED_BITS, MOST_STRINGS, fitted_table
 from debolt.priors.table.strings import StringTable, all_strings
 from debolt.runtime import progress

@@ -4,229 +4,166 @@ A row is denoised by a prior that never saw it. That keeps its own noise out, an
 that remains, and the check of the noise, honest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from debolt.core import queries
-from debolt.core.channel import Losses
-from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
+from debolt.core.prior import Prior
 from debolt.core.tilt import Moments
-from debolt.priors.codes.recoded import inner_and_code
-from debolt.priors.learning import screening
-from debolt.priors.learning.folds import Folds
-from debolt.priors.mixture import growth
+from debolt.priors.estimator import PriorEstimator
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
-from debolt.priors.stacking.stack import Pooled
-from debolt.priors.tails import HeavyTailed, outlier_share, residual_squares
+from debolt.priors.tails import outlier_share, residual_squares
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.selection.choice import name_of
-from debolt.selection.remaining_error import RemainingError
-from debolt.selection.stacking import Pooling
+from debolt.selection.assessment import Assessment, assess
+from debolt.selection.fitting import RowFit
 
-_MOST_CELLS = 1_000_000
+_MAX_CELLS = 1_000_000  # They measure an error to a fraction of a percent, and fit in memory at once.
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
-_RESOLVED = 0.02  # A sampled probability that is nearer than this to 0 or 1 is mostly luck.
+_MIN_FOLDS = 3  # An error's range needs three rows.
 
 
 @dataclass(frozen=True)
-class Assessment:
-    """contradiction: why the noise can't be right, if it can't. safeguards: the model's, with what these rows add.
+class FoldPriors:
+    """The priors that were fitted without each fold, and the fold of each training row.
 
-    blanks: the mean posterior variance of the blanks, or their probability of being wrong.
+    Attributes
+    ----------
+    priors : list of Prior
+    keys : array
+        The training rows' hashes, rising. A row is then known again in any batch.
+    folds : array
+        The fold of each of those.
     """
 
-    error: RemainingError | None
-    contradiction: str | None
-    safeguards: Safeguards | None = None
-    blanks: float | None = None
+    priors: list[Prior]
+    keys: Array
+    folds: Array
+
+    def fold_of(self, values: Array) -> Array:
+        """Give each row's fold, or −1 if it wasn't a training row."""
+        keys = _keys(values)
+        nearest = np.searchsorted(self.keys[:-1], keys)
+        return np.where(self.keys[nearest] == keys, self.folds[nearest], -1)
 
 
+def cross_fit(fit: RowFit, unmeasured: Array | None) -> tuple[Assessment, FoldPriors | None]:
+    """Assess the training rows, and give the model its safeguards.
+
+    Each fold's prior is kept too, if the rows are so few that one of them can move the model.
+    """
+    model = fit.model
+    folds = fit.folds
+    model.safeguards_ = replace(_safeguards_of(model), far_tail=FarTail.of(folds.data))
+    if model.unseen_rows is not None:
+        return _learn_safeguards(model, [(model.running_prior, model.unseen_rows)], folds.data, unmeasured), None
+    if folds.count < _MIN_FOLDS:
+        return _learn_safeguards(model, [], folds.data, unmeasured), None
+
+    has_every_row = len(folds.rows) == len(folds.data)
+    keeps_priors = has_every_row and folds.originals.sum() < _ROWS_A_PARAMETER * model.parameters_per_column
+    with progress.hidden():
+        priors = [fit.prior_without(fold) for fold in range(folds.count if keeps_priors else folds.scored)]
+    held_out = [(prior, folds.held_out(fold)) for fold, prior in enumerate(priors)]
+    assessment = _learn_safeguards(model, held_out, folds.data, unmeasured)
+    if not keeps_priors:
+        return assessment, None
+    keys, first = np.unique(_keys(folds.data.values), return_index=True)
+    return assessment, FoldPriors(priors, keys, folds.of_row[first])
+
+
+@dataclass(frozen=True)
 class RowDenoiser:
-    """A fitted estimator, with the priors that were fitted without each fold of its rows."""
+    """A fitted estimator, with any priors that were fitted without each fold of its rows."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self._priors: list[Any] = []
-        self._keys, self._folds = np.zeros(0, np.uint64), np.zeros(0, int)
-
-    @property
-    def safeguards(self) -> Safeguards:
-        return self.model.safeguards_ or Safeguards(np.zeros(len(self.model.schema_), bool))
-
-    def cross_fit(
-        self, folds: Folds, priors: list[Any], pooling: Pooling | None, unmeasured: Array | None
-    ) -> Assessment:
-        """Assess the training rows, and give the model its safeguards. `priors` are the first folds', if at hand."""
-        self.model.safeguards_ = replace(self.safeguards, far_tail=FarTail.of(folds.data))
-        assessment = self._cross_fit(folds, priors, pooling, unmeasured)
-        self.model.safeguards_ = assessment.safeguards or self.safeguards
-        return assessment
-
-    def _cross_fit(
-        self, folds: Folds, priors: list[Any], pooling: Pooling | None, unmeasured: Array | None
-    ) -> Assessment:
-        data, model = folds.data, self.model
-        if hasattr(model, "held_out_"):  # A machine is too slow to fit again, and has kept some rows aside.
-            return self._learn_tails([(model.running_prior, model.held_out_)], data, unmeasured)
-        if folds.count < 3:
-            return self._learn_tails([], data, unmeasured)
-        parameters = len(inner_and_code(model.prior_)[0].weights) * (10 + np.sum(data.kinds.is_continuous))
-        few = len(folds.rows) == len(data) and folds.originals.sum() < _ROWS_A_PARAMETER * parameters
-        # A column's mean and variance are all that its own value can move, and it should: that is Bayes' rule.
-        few &= data.kinds.is_discrete.any() or name_of(model) != "independent"
-        student = clone(model)
-        if "n_components" in student.get_params():
-            student.set_params(n_components=min(len(model.weights_), len(folds.rows) // 2))
-        fitted = []
-        with progress.hidden():
-            for fold in range(folds.count if few else folds.scored):
-                training = folds.training(fold).loaded()
-                if fold < len(priors):
-                    prior: Any = growth.finished(priors[fold], training, len(model.weights_), model.stream["folds"])
-                else:
-                    prior = student.learn(training, model.stream["folds"], None)
-                prior = Pooled(prior, pool) if pooling and (pool := pooling.without(fold)) else prior
-                fitted.append(prior if model.fences_ is None else HeavyTailed(prior, screening.fences_of(training)))
-        if few:
-            self._keys, first = np.unique(_keys(data.values), return_index=True)
-            self._priors, self._folds = fitted, folds.of_row[first]
-        return self._learn_tails([(prior, folds.held_out(at)) for at, prior in enumerate(fitted)], data, unmeasured)
+    model: PriorEstimator
+    fold_priors: FoldPriors | None = None
 
     def assess(self, data: Observations, unmeasured: Array | None) -> Assessment:
-        """Of other rows."""
-        rows = np.arange(0, len(data), -(-len(data) * data.shape[1] // _MOST_CELLS))
+        """Assess rows that the model wasn't fitted to, or evenly spaced ones if they are many."""
+        rows = np.arange(0, len(data), -(-len(data) * data.shape[1] // _MAX_CELLS))
         sample = data.loaded(rows)
         with progress.hidden():
-            posterior = Moments.joined([moments for _, moments in self._by_fold(sample, True)])
-        safeguards = replace(self.safeguards, far_tail=self.safeguards.far_tail or FarTail.of(data))
-        return self._assessment(sample, posterior, None if unmeasured is None else unmeasured[rows], safeguards)
+            posterior = Moments.joined([moments for _, moments in self._posteriors(sample, with_variance=True)])
+        safeguards = _safeguards_of(self.model)
+        safeguards = replace(safeguards, far_tail=safeguards.far_tail or FarTail.of(data))
+        unmeasured = None if unmeasured is None else unmeasured[rows]
+        return assess(sample, posterior, unmeasured, safeguards, self.model.prior_.has_exact_posterior)
 
     def posteriors(
-        self, data: Observations, with_variance: bool, assessment: Assessment | None, unmeasured: Array | None
+        self, data: Observations, with_variance: bool, safeguards: Safeguards | None, unmeasured: Array | None
     ) -> Iterator[tuple[slice, Moments]]:
-        """With no `assessment` of these rows, each is denoised by the stored model alone, whatever the others are."""
-        safeguards = self.safeguards
-        if assessment is None:
-            parts = self._by_model(data, with_variance)
-        else:
-            safeguards = assessment.safeguards or safeguards
-            parts = self._by_fold(data, with_variance)
-        for rows, posterior in parts:
+        """Yield each batch's rows and their moments, under these `safeguards` or else the model's own."""
+        safeguards = safeguards or _safeguards_of(self.model)
+        for rows, posterior in self._posteriors(data, with_variance):
             batch = data.loaded(rows)
             posterior = safeguards.applied(posterior, batch)
             if unmeasured is not None:
                 posterior = as_observed(posterior, batch, unmeasured[rows])
             yield rows, posterior
 
-    def _by_model(self, data: Observations, with_variance: bool) -> Iterator[tuple[slice, Moments]]:
-        prior = self.safeguards.with_outliers(self.model.running_prior)
-        return queries.posteriors(prior, data, self.model.stream["denoise"], with_variance)
-
-    def _by_fold(self, data: Observations, with_variance: bool) -> Iterator[tuple[slice, Moments]]:
-        if not self._priors:
-            yield from self._by_model(data, with_variance)
-            return
+    def _posteriors(self, data: Observations, with_variance: bool) -> Iterator[tuple[slice, Moments]]:
+        with_outliers = _safeguards_of(self.model).with_outliers
         stream = self.model.stream["denoise"]
-        priors = [*map(self.safeguards.with_outliers, [*self._priors, self.model.running_prior])]
-        for part in blocks(len(data), _MOST_CELLS // data.shape[1]):
+        if self.fold_priors is None:
+            yield from queries.posteriors(with_outliers(self.model.running_prior), data, stream, with_variance)
+            return
+        # The model's own prior comes last, so that it is that of fold −1.
+        priors = [with_outliers(prior) for prior in (*self.fold_priors.priors, self.model.running_prior)]
+        for part in blocks(len(data), _MAX_CELLS // data.shape[1]):
             block = data.loaded(part)
-            keys = _keys(block.values)
-            nearest = np.searchsorted(self._keys[:-1], keys)
-            folds = np.where(self._keys[nearest] == keys, self._folds[nearest], -1)
+            folds = self.fold_priors.fold_of(block.values)
+            by_fold = []
             with progress.hidden():
-                parts = [
-                    queries.posterior(priors[at], block.take(folds == at), stream, with_variance)
-                    for at in np.unique(folds)
-                ]
-            yield part, Moments.joined(parts).take(folds.argsort(kind="stable").argsort())
+                for fold in np.unique(folds):
+                    by_fold.append(queries.posterior(priors[fold], block.take(folds == fold), stream, with_variance))
+            yield part, Moments.joined(by_fold).take(folds.argsort(kind="stable").argsort())
 
-    def _learn_tails(self, unseen: list[tuple[Any, Array]], data: Observations, unmeasured: Array | None) -> Assessment:
-        """From priors, each with rows that it never saw."""
-        unseen = [
-            (prior, rows[: _MOST_CELLS // data.shape[1] // len(unseen) + 1]) for prior, rows in unseen if len(rows)
-        ]
-        if not unseen:
-            return Assessment(None, data.channel.contradiction(data.loaded().values, data.kinds, None))
-        rows, stream = np.concatenate([own for _, own in unseen]), self.model.stream["assess"]
-        sample = data.loaded(rows)
 
-        def posterior(change: Any) -> Moments:
-            with progress.hidden():
-                return Moments.joined(
-                    [queries.posterior(change(prior), data.take(own), stream) for prior, own in unseen]
-                )
+def _safeguards_of(model: PriorEstimator) -> Safeguards:
+    return model.safeguards_ or Safeguards(np.zeros(len(model.schema_), bool))
 
-        if (
-            not data.kinds.is_discrete.all()
-            and (noisy := (reals := sample.tilt().continuous).seen & ~reals.exact).any()
-        ):
+
+def _learn_safeguards(
+    model: PriorEstimator, held_out: list[tuple[Prior, Array]], data: Observations, unmeasured: Array | None
+) -> Assessment:
+    """Set the model's safeguards, from priors that each come with rows which it never saw."""
+    max_rows = _MAX_CELLS // data.shape[1] // max(len(held_out), 1) + 1
+    held_out = [(prior, rows[:max_rows]) for prior, rows in held_out if len(rows)]
+    if not held_out:
+        return Assessment(None, data.channel.contradiction(data.loaded().values, data.kinds, None))
+    all_rows = np.concatenate([rows for _, rows in held_out])
+    sample = data.loaded(all_rows)
+    stream = model.stream["assess"]
+
+    def posterior(change: Callable[[Prior], Prior]) -> Moments:
+        with progress.hidden():
+            return Moments.joined(
+                [queries.posterior(change(prior), data.take(rows), stream) for prior, rows in held_out]
+            )
+
+    safeguards = _safeguards_of(model)
+    if data.kinds.is_continuous.any():
+        tilt = sample.tilt().continuous
+        is_noisy = tilt.seen & ~tilt.exact
+        if is_noisy.any():
             plain = posterior(lambda prior: prior).of_columns(data.kinds.is_continuous, data.kinds)
-            share = outlier_share(residual_squares(reals, plain)[noisy])
-            self.model.safeguards_ = replace(self.safeguards, outlier_share=float(share))
-        return self._assessment(
-            sample,
-            posterior(self.safeguards.with_outliers),
-            None if unmeasured is None else unmeasured[rows],
-            self.safeguards,
-        )
-
-    def _assessment(
-        self, data: Observations, posterior: Moments, unmeasured: Array | None, safeguards: Safeguards
-    ) -> Assessment:
-        values, kinds = data.values.astype(np.float64), data.kinds
-        blank = np.isnan(values)
-        if unmeasured is not None:
-            values[unmeasured] = np.nan
-        posterior = safeguards.applied(posterior, data)
-        losses = data.channel.losses(values, kinds, posterior)
-        unhelped = _unhelped(losses) | safeguards.harmed
-        kept = (
-            data.channel.losses(values, kinds, as_observed(posterior, data, unhelped & ~blank))
-            if unhelped.any()
-            else losses
-        )
-        error = RemainingError.of_rows(kept, kinds)
-        doubts = np.where(kinds.is_binary, 0.5 - np.abs(posterior.mean - 0.5), np.asarray(posterior.variance))
-        filled = blank & (kinds.is_continuous == (error is not None and error.kind is Kind.CONTINUOUS))
-        if not self.model.prior_.has_exact_posterior:
-            bits = posterior.mean.clip(_RESOLVED, 1 - _RESOLVED)
-            posterior = replace(posterior, mean=np.where(kinds.is_binary, bits, posterior.mean))
-        contradiction = data.channel.contradiction(values, kinds, posterior)
-        return Assessment(
-            error,
-            contradiction,
-            replace(safeguards, harmed=unhelped),
-            float(doubts[filled].mean()) if filled.any() else None,
-        )
-
-
-def _unhelped(losses: Losses) -> Array:
-    """Columns that are plainly made worse and, if the table as a whole still is, all that aren't plainly helped.
-
-    Picking columns that only seem to be helped would pick their luck, and flatter the estimate of the error.
-    """
-    harm = np.nan_to_num(losses.after - losses.before)
-    columns = _standard_scores(harm)
-    plainly = (columns > 3) & (len(harm) > 5)
-    return plainly | ((columns > -2.5) & harm.any(axis=0) & (_standard_scores(harm[:, ~plainly].sum(axis=1)) > 1.5))
-
-
-def _standard_scores(values: Array) -> Array:
-    """Of each column's sum."""
-    values = values / (np.abs(values).max(axis=0) + 1e-300)
-    return values.sum(axis=0) / (np.linalg.norm(values - values.mean(axis=0), axis=0) + 1e-9)
+            safeguards = replace(
+                safeguards, outlier_share=float(outlier_share(residual_squares(tilt, plain)[is_noisy]))
+            )
+    unmeasured = None if unmeasured is None else unmeasured[all_rows]
+    is_exact = model.prior_.has_exact_posterior
+    assessment = assess(sample, posterior(safeguards.with_outliers), unmeasured, safeguards, is_exact)
+    model.safeguards_ = assessment.safeguards
+    return assessment
 
 
 def _keys(values: Array) -> Array:
-    """A 64-bit hash of each row, the same for any type of number and any NaN."""
+    """Give a 64-bit hash of each row, which is the same for any type of number and any NaN."""
     words = (np.nan_to_num(np.asarray(values, np.float64), nan=-1e300) + 0.0).view(np.uint64)
-    return ((words ^ (words >> np.uint64(32))) * (Stream(0).keys(words.shape[1]) | np.uint64(1))).sum(
-        axis=1, dtype=np.uint64
-    )
+    multipliers = Stream(0).keys(words.shape[1]) | np.uint64(1)
+    return ((words ^ (words >> np.uint64(32))) * multipliers).sum(axis=1, dtype=np.uint64)

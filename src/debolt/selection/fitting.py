@@ -1,73 +1,168 @@
 """Fitting the prior that was named to rows, or else the one that their evidence chooses."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from sklearn.base import clone
 
 from debolt.core.observations import Observations
-from debolt.io.sources.conventions import conventions_of
-from debolt.io.sources.source import Source
+from debolt.core.prior import Prior
+from debolt.core.schema import Schema
+from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.priors.codes import search
-from debolt.priors.codes.recoded import recoded
+from debolt.priors.codes.recoded import inner_and_code, recoded
+from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning import screening
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
-from debolt.priors.registry import BoltzmannMachine, Mixture
+from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.estimator import Mixture
+from debolt.priors.registry import estimators
+from debolt.priors.stacking.stack import Pool, Pooled
+from debolt.priors.tails import HeavyTailed
 from debolt.runtime import progress
+from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 from debolt.selection import choice, counts
 from debolt.selection.choice import Choice
 from debolt.selection.stacking import Pooling, Quiz
 
-SIMPLE = {"independent": Mixture(1, covariance="diagonal"), "gaussian": Mixture(1)}
+_SIMPLE: dict[str, Callable[[], PriorEstimator]] = {
+    "independent": lambda: Mixture(1, covariance="diagonal"),
+    "gaussian": lambda: Mixture(1),
+}
+_MAX_FOLDED_REPEATS = 10**6  # Folds use far fewer, and listing more only takes memory.
+_MIN_FOLDS_TO_CHOOSE = 5  # With fewer rows than this, there is no evidence to choose by.
 
 
 @dataclass(frozen=True)
-class Fit:
-    """priors: of the first folds, where choosing left them, so that they needn't be fitted again."""
+class Settings:
+    """How to fit. All are as for `Denoiser` and its `fit`.
 
-    model: Any
-    choice: Choice | None
-    data: Observations
+    Attributes
+    ----------
+    estimator : PriorEstimator or None
+        Unfitted. None is for the evidence to choose one.
+    """
+
+    estimator: PriorEstimator | None
+    seed: int
+    n_jobs: int | None = None
+    checkpoint: str | Path | None = None
+    resume: bool = False
+
+    @property
+    def stream(self) -> Stream:
+        """The random stream of the fit."""
+        return Stream(self.seed)["fit"]
+
+
+@dataclass(frozen=True)
+class RowFit:
+    """A fitted estimator, with what was learnt on the way to it.
+
+    Attributes
+    ----------
+    model : PriorEstimator
+    choice : Choice
+    folds : Folds
+    trial_priors : list
+        The first folds' mixtures, where choosing left them, so that they needn't be fitted again.
+    pooling : Pooling or None
+    """
+
+    model: PriorEstimator
+    choice: Choice
     folds: Folds
-    priors: list[Any]
-    pooling: Pooling | None
+    trial_priors: list[FiniteMixture] = field(default_factory=list)
+    pooling: Pooling | None = None
+
+    def prior_without(self, fold: int) -> Prior:
+        """Learn a prior like the model's running one, from the rows that aren't in this fold."""
+        training = self.folds.training(fold).loaded()
+        stream = self.model.stream["folds"]
+        prior: Prior
+        if fold < len(self.trial_priors):
+            n_components = len(inner_and_code(self.model.prior_)[0].weights)
+            prior = growth.finished(self.trial_priors[fold], training, n_components, stream)
+        else:
+            prior = self.model.for_folds(len(self.folds.rows)).learn(training, stream)
+        pool = None if self.pooling is None else self.pooling.without(fold)
+        if pool is not None:
+            prior = Pooled(prior, pool)
+        if self.model.fences_ is None:
+            return prior
+        return HeavyTailed(prior, screening.fences_of(training))
 
 
-def fit_rows(
-    source: Source, model: Any, common: dict[str, Any], weights: Any, options: dict[str, Any], stream: Stream
-) -> Fit:
-    """model: unfitted, or None to choose one. common: parameters of any model. options: for its fit."""
-    visible = source.visible if getattr(model, "visible", "auto") == "auto" else model.visible
-    rows, columns, data = (model or Mixture()).set_params(**common).training_data(source.rows(), None, visible)
-    columns = replace(columns, conventions=conventions_of(source, columns))
-    progress.note(f"Columns: {columns.describe()}.")
-    data, chosen, prior, priors, pooling = replace(data, counts=rows.counts(weights)), None, None, [], None
-    code = None if model is not None or source.counts is not None else search.exclusive_bits(data, stream["code"])
-    folds = Folds.of(data.recoded(code).repeated(10**6, stream["rows"]), stream["folds"])
-    if model is None and source.counts is not None:
-        model, prior, chosen = counts.chosen_prior(data, stream)
-    elif model is None and folds.count < 5:
-        model = clone(SIMPLE["independent"])
-    elif model is None:
-        quiz = Quiz(folds, stream["quiz"])
-        found = choice.candidates(quiz, columns, BoltzmannMachine(n_jobs=common["n_jobs"]), stream)
-        best, chosen = choice.winner(found)
-        model, priors = best.estimator, best.priors
-        if priors and quiz.is_wanted:
-            others = [own for one in found for own in one.sizes or [one.priors] if own]
-            pooling = Pooling(quiz, priors, others, stream["pool"])
-        if priors:
-            whole = folds.whole if weights is None else data.recoded(code).repeated()
-            prior = recoded(growth.finished(priors[0], whole, len(priors[0].weights), stream), code)
-    if chosen:
-        progress.note(chosen.describe())
-    model.set_params(**common)
-    if prior is None:
-        model.fit_observations(folds.without_copies(data), columns, **options)
-    else:
-        model.adopt(
-            prior, columns, common["random_state"], data.channel, screening.fences_of(data), pooling and pooling.whole
-        )
-    return Fit(model, chosen, data, folds, priors, pooling)
+def estimator_for(prior: str | PriorEstimator) -> PriorEstimator | None:
+    """Give a new estimator for `Denoiser`'s `prior`, or None if it is "auto"."""
+    if not isinstance(prior, str):
+        return clone(prior)
+    if prior == "auto":
+        return None
+    known = _SIMPLE | estimators()
+    if prior not in known:
+        raise InputError(f"prior must be auto, {', '.join(known)} or an estimator, not {prior!r}")
+    return known[prior]()
+
+
+def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
+    """Fit a prior to rows."""
+    if settings.estimator is not None:
+        return _fit_named(settings.estimator, data, schema, _folds(data, settings), settings)
+    code = search.exclusive_bits(data, settings.stream["code"])
+    folds = _folds(data.recoded(code), settings)
+    if folds.count < _MIN_FOLDS_TO_CHOOSE:
+        return _fit_named(_SIMPLE["independent"](), data, schema, folds, settings)
+
+    quiz = Quiz(folds, settings.stream["quiz"])
+    candidates = choice.candidates(quiz, schema, BoltzmannMachine(n_jobs=settings.n_jobs), settings.stream)
+    best, chosen = choice.winner(candidates)
+    progress.note(chosen.describe())
+    if not best.priors:
+        return RowFit(_fit_named(best.estimator, data, schema, folds, settings).model, chosen, folds)
+
+    pooling = None
+    if quiz.is_wanted:
+        others = [priors for candidate in candidates for priors in candidate.sizes or [candidate.priors] if priors]
+        pooling = Pooling(quiz, best.priors, others, settings.stream["pool"])
+    whole = folds.whole if data.counts is None else data.recoded(code).repeated()
+    mixture = growth.finished(best.priors[0], whole, len(best.priors[0].weights), settings.stream)
+    pool = None if pooling is None else pooling.whole
+    model = _adopted(best.estimator, recoded(mixture, code), data, schema, settings, pool)
+    return RowFit(model, chosen, folds, best.priors, pooling)
+
+
+def fit_counts(data: Observations, schema: Schema, settings: Settings) -> tuple[PriorEstimator, Choice]:
+    """Fit a prior to counts of bit strings."""
+    if settings.estimator is not None:
+        fit = _fit_named(settings.estimator, data, schema, _folds(data, settings), settings)
+        return fit.model, fit.choice
+    estimator, prior, chosen = counts.chosen_prior(data, settings.stream)
+    progress.note(chosen.describe())
+    return _adopted(estimator, prior, data, schema, settings), chosen
+
+
+def _folds(data: Observations, settings: Settings) -> Folds:
+    return Folds.of(data.repeated(_MAX_FOLDED_REPEATS, settings.stream["rows"]), settings.stream["folds"])
+
+
+def _fit_named(model: PriorEstimator, data: Observations, schema: Schema, folds: Folds, settings: Settings) -> RowFit:
+    model.set_params(random_state=settings.seed, n_jobs=settings.n_jobs)
+    model.fit_observations(folds.without_copies(data), schema, settings.checkpoint, settings.resume)
+    model.set_params(noise=model.noise_)
+    return RowFit(model, Choice(model.prior_name), folds)
+
+
+def _adopted(
+    model: PriorEstimator,
+    prior: Prior,
+    data: Observations,
+    schema: Schema,
+    settings: Settings,
+    pool: Pool | None = None,
+) -> PriorEstimator:
+    model.adopt(prior, schema, settings.seed, data.channel, screening.fences_of(data), pool)
+    return model.set_params(noise=model.noise_, random_state=settings.seed, n_jobs=settings.n_jobs)

@@ -74,7 +74,7 @@ class RemainingError:
         cells, value = known.sum(axis=1), losses.after[known].mean()
         sums = np.sum(losses.after - value, axis=1, where=known) + value * cells.mean()
         return cls.of(
-            sums, cells.sum(), float(losses.before[known].mean()), kind, float(np.hypot.reduce(losses.spread[known]))
+            sums, cells.sum(), float(losses.before[known].mean()), kind, float(np.hypot.reduce(losses.std[known]))
         )
 
     def as_range(self, blanks: float | None = None) -> ErrorRange:

@@ -8,21 +8,22 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import brentq
 
-from debolt.channels import DISTORTIONS, Distortion, as_channel, observe
-from debolt.core.channel import checked_beta
+from debolt.channels import Distortion, observe
+from debolt.channels.parameters import checked_beta
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.queries import likelihood, posteriors
 from debolt.core.tilt import Moments
-from debolt.io.coding import observed, training_rows
-from debolt.io.rows import read_like
+from debolt.io.noise.syntax import as_distortion
+from debolt.io.options import ReadOptions
+from debolt.io.rows import Rows, read_rows
 from debolt.priors.mixture.low_rank_learner import MOST_COLUMNS, LowRankLearner
-from debolt.priors.registry import ESTIMATORS
+from debolt.priors.registry import estimators
 from debolt.priors.table.learning import MOST_LISTED_BITS
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
-from debolt.runtime.randomness import Stream, seed_from
+from debolt.runtime.randomness import RandomState, Stream, seed_from
 
 _FEWEST_ROWS = 20
 _MOST_CODE_BITS = 14
@@ -86,51 +87,56 @@ def rate_distortion(
         mixture of many low-rank ones. It is chosen on some of the training rows, which are kept aside.
     options : for the prior's estimator.
     """
-    kind = as_channel(distortion, DISTORTIONS)
+    reading = ReadOptions.plain(as_distortion(distortion), options.pop("visible", "auto"))
+    rows = read_rows(X, reading)
+    test_rows = None if test is None else read_rows(test, reading, rows.schema, "the other set of rows")
+    return curve_of_rows(rows, test_rows, betas, prior, random_state, verbose, options)
+
+
+def curve_of_rows(
+    rows: Rows,
+    test: Rows | None,
+    betas: Sequence[float] | None,
+    prior: str,
+    random_state: RandomState,
+    verbose: bool,
+    options: dict[str, Any],
+) -> Curve:
+    """Do the same for rows that have been read with their distortion."""
+    kind, kinds = rows.noise.channel, rows.schema.kinds
     if not isinstance(kind, Distortion):
-        raise InputError(f"the distortion must be 'hamming', 'squared' or Hamming(up=…, down=…), not {distortion!r}")
-    if prior != "auto" and prior not in ESTIMATORS:
-        raise InputError(f"the prior must be one of {', '.join(ESTIMATORS)}, not {prior!r}")
+        raise InputError("one distortion must suit all the columns of a curve")
+    if prior != "auto" and prior not in estimators():
+        raise InputError(f"the prior must be one of {', '.join(estimators())}, not {prior!r}")
+    if test is not None and test.unseen is not None:
+        raise InputError("the test rows have a category that the others lack. Leave them in, to be held out at random.")
     slopes = None if betas is None else [checked_beta(beta) for beta in np.atleast_1d(betas)]
     seed = seed_from(random_state)
-    kind, kinds, given = _coded(kind, X, test, options.pop("visible", "auto"))
+    given = [part.each_row() for part in (rows, test) if part is not None]
     bits, (training, held_out) = Kind.BINARY in kind.kinds, _split(given, seed)
     if kinds.max_categories > 2:
         options["visible"] = {at: list(range(size)) for at, size in enumerate(kinds.n_categories)}
     reference = kind.reference(training, kinds)
     slopes = slopes or [slope_for(reference, share) for share in _DEFAULT_SHARES]
     templates = {
-        name: ESTIMATORS[name](random_state=seed, **own) for name, own in _rivals(prior, kinds, options).items()
+        name: estimators()[name](random_state=seed, **own) for name, own in _rivals(prior, kinds, options).items()
     }
     with progress.shown(verbose), parallel.threads(options.get("n_jobs")), progress.bar("Curve", len(slopes)) as report:
         contest = _Contest.of(templates, training, kinds, prior == "auto" and set(options) <= _SHARED, Stream(seed))
-        points = {max(slopes): (first := contest.point(kind.at(max(slopes)), held_out))[0]}
+        points = {max(slopes): (first := contest.point(kind.with_beta(max(slopes)), held_out))[0]}
         # The others all start from the sharpest point, so that they can be worked anywhere, in any order.
         if first[1] is None and contest.low_rank:
             templates.clear()
         elif bits and first[1] is not None:
             templates["boltzmann"] = copy.copy(first[1]).set_params(warm_start=True)
         for point, _ in parallel.spread(
-            contest.point, [(kind.at(beta), held_out) for beta in sorted(set(slopes))[:-1]]
+            contest.point, [(kind.with_beta(beta), held_out) for beta in sorted(set(slopes))[:-1]]
         ):
             points[point.beta] = point
             report(len(points))
     along = np.geomspace(slope_for(reference, 0.999), 2 * max(*slopes, slope_for(reference, 0.1)), 300)
     distortions, rates = np.array([reference(beta) for beta in along]).T
     return Curve([points[beta] for beta in slopes], (distortions, rates), kind.reference_name, len(held_out))
-
-
-def _coded(kind: Distortion, X: Any, test: Any, visible: Any) -> tuple[Distortion, ColumnKinds, list[Array]]:
-    """The distortion for the columns, their states, and each set of rows with its categories numbered."""
-    rows, columns = training_rows(X, kind, visible)
-    sets, kind = (
-        [rows] if test is None else [rows, read_like(test, columns, "the other set of rows")],
-        rows.aligned(kind),
-    )
-    coded = [observed(own, columns, kind)[0] for own in sets]
-    if coded[-1].unseen is not None:
-        raise InputError("the test rows have a category that the others lack. Leave them in, to be held out at random.")
-    return kind, columns.kinds, [own.values for own in coded]
 
 
 def _split(given: list[Array], seed: int) -> tuple[Array, Array]:
@@ -225,7 +231,7 @@ def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Poi
         free_energy=-result.mean,
         free_energy_error=error(result.rows, result.standard_error),
         converged=result.converged,
-        prior=model.prior_.name if prior is not model else "gaussian" if len(prior.weights) == 1 else prior.name,
+        prior=model.name if prior is not model else "gaussian" if len(prior.weights) == 1 else "low-rank mixture",
         code_bits=bits,
         code_distortion=None
         if bits is None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from debolt.core.channel import checked_beta
+from debolt.channels.parameters import checked_beta
 from debolt.priors.learning import em
 from debolt.priors.mixture.base import weights_beyond
 from debolt.runtime.arrays import Array

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from debolt.io.rows import holds_numbers
+from debolt.io.frames import holds_numbers
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from debolt.io.rows import read_alike
+from debolt.io.comparison import read_alike
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 
@@ -52,7 +52,7 @@ def nearest_distance(samples: Any, training: Any) -> float:
 
 
 def _same_width(samples: Any, reference: Any, least: int = 2) -> tuple[Array, Array]:
-    first, second = (rows.values.astype(np.float64) for rows in read_alike(samples, reference))
+    first, second = (rows.astype(np.float64) for rows in read_alike(samples, reference))
     if min(len(first), len(second)) < least:
         raise InputError(f"this measure needs at least {least} rows on each side")
     if np.isnan(first).any() or np.isnan(second).any():

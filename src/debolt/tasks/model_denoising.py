@@ -10,19 +10,21 @@ import numpy as np
 from scipy.special import stdtrit
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.channels import DISTORTIONS, Channel, Distortion, Flip, Gaussian, Hamming, as_channel, observe
-from debolt.core.channel import checked_beta, numbers
+from debolt.channels import Channel, Distortion, Flip, Gaussian, Hamming, SquaredError, observe
+from debolt.channels.parameters import as_numbers, checked_beta
 from debolt.core.kinds import ColumnKinds
 from debolt.core.queries import likelihood
 from debolt.core.tilt import Moments
-from debolt.io.coding import observed
-from debolt.io.rows import Rows, with_labels
+from debolt.io.encoding import observe_codes
+from debolt.io.noise.resolution import noise_for_schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
-from debolt.priors.estimator import PriorEstimator, is_auto, positive_integer, working
+from debolt.priors.estimator import PriorEstimator
+from debolt.runtime.arguments import is_auto, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream, seed_from
+from debolt.runtime.working import working
 from debolt.tasks.curves import slope_for
 from debolt.tasks.excess import excess_by_column, excess_covariance
 from debolt.tasks.measures import frechet_distance
@@ -70,7 +72,7 @@ class BetaChoice:
 
 def denoise_model(
     model: Any,
-    noise: Channel | None = None,
+    noise: Any = None,
     *,
     beta: float | None = None,
     distortion_level: float | None = None,
@@ -98,7 +100,7 @@ def denoise_model(
             raise InputError(f"denoise_model takes one of debolt's fitted models, and not {type(model).__name__}")
         check_is_fitted(model)
         inner = denoise_model(
-            model.model_,
+            model.learn_patch_model() if hasattr(model, "learn_patch_model") else model.model_,
             noise,
             beta=beta,
             distortion_level=distortion_level,
@@ -115,13 +117,10 @@ def denoise_model(
     check_is_fitted(model)
     if sum(given is not None for given in (noise, beta, distortion_level, data)) != 1:
         raise InputError("give exactly one of a noise, a beta, a distortion level, or clean data")
-    if noise is not None:
-        if as_channel(noise).axes > 1:
-            raise InputError("a model's samples have no error bars of their own: give one level, or one a column")
-        noise = as_channel(noise).aligned(model.schema_.names)
+    noise = noise_for_schema(noise, model.schema_).channel
     if beta is not None:
         checked_beta(beta)
-    if distortion_level is not None and not 0 < numbers(distortion_level, "the distortion level") < np.inf:
+    if distortion_level is not None and not 0 < as_numbers(distortion_level, "the distortion level") < np.inf:
         raise InputError(f"the distortion level must be a positive number, not {distortion_level}")
     clean = None if data is None else _clean_rows(model, data)
 
@@ -155,7 +154,7 @@ class Student:
 
     @cached_property
     def distortion(self) -> Distortion:
-        suited = [law for law in DISTORTIONS.values() if self.model.schema_.kinds.present <= set(law.kinds)]
+        suited = [law for law in (Hamming, SquaredError) if self.model.schema_.kinds.present <= set(law.kinds)]
         if not suited:
             raise InputError("no one β suits a model with both reals and other columns: give each column's noise")
         return suited[0]()
@@ -183,13 +182,14 @@ class Student:
                 **{"hidden": (1,), "n_steps": 1} if self.starts_nearly_right else {"n_steps": _TRIAL_STEPS}
             )
         columns = self.model.schema_
-        numbers = {at: own for at, own in columns.categories.items() if not isinstance(own[-1], str)}
-        rows = Rows(with_labels(self.samples, numbers), columns.shape)
-        student.fit_observations(observed(rows, columns, channel)[1], columns)
+        student.fit_observations(observe_codes(self.samples, columns, channel), columns)
         return student.set_params(**{name: False for name in ["warm_start"] if name in student.get_params()})
 
     def at(self, beta: float, trial: bool = False) -> Any:
-        noise, student = self.distortion.at(beta).as_noise(self.kinds), self.fit(self.distortion.at(beta), trial)
+        noise, student = (
+            self.distortion.with_beta(beta).as_noise(self.kinds),
+            self.fit(self.distortion.with_beta(beta), trial),
+        )
         return student.adopt(student.prior_, student.schema_, student.seed_, noise, student.fences_).set_params(
             noise=noise
         )
@@ -220,7 +220,7 @@ class Student:
         return student.set_params(noise=noise), noise
 
     def trial(self, student: Any, beta: float) -> Trial:
-        return Trial(beta, self.distortion_under(student, self.distortion.at(beta)))
+        return Trial(beta, self.distortion_under(student, self.distortion.with_beta(beta)))
 
     def distortion_under(self, student: Any, channel: Channel) -> float:
         """The mean a row, from samples to their posterior draws. It is NaN for reals beside other columns."""
@@ -255,10 +255,10 @@ def _samples(model: Any, count: int, seed: int) -> Array:
 
 
 def _clean_rows(model: PriorEstimator, data: Any) -> Array:
-    rows = model.observations(data, None)[0]
-    if len(rows.values) < 6 or np.isnan(rows.values).any():
-        raise InputError("finding the noise takes six or more clean rows, with no blanks")
-    return rows.values
+    rows = model.read(data, None).each_row()
+    if len(rows) < 6 or np.isnan(rows).any():
+        raise InputError("finding the noise takes six or more clean rows, with no missing values")
+    return rows
 
 
 def fit_to_rows(student: Student, clean: Array, choice: BetaChoice) -> Any:

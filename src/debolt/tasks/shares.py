@@ -6,21 +6,22 @@ Denoised rows are shrunk toward the commonest values, so counting them gives bad
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize, special
 
-from debolt.channels import ByColumn, Channel, as_channel
-from debolt.core.channel import FALSE_ALARMS, numbers
+from debolt.channels import ByColumn, Channel
+from debolt.channels.inversion import unbiased_indicators, unbiased_values
+from debolt.channels.parameters import FALSE_ALARMS, as_numbers
 from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
-from debolt.core.schema import Schema, in_rows
-from debolt.io import missing_codes
-from debolt.io.coding import observed, training_rows
-from debolt.io.frames import to_pandas
-from debolt.io.rows import Rows, holds_numbers, is_frame, read_rows
+from debolt.core.schema import Schema
+from debolt.io.frames import is_frame, to_pandas
+from debolt.io.labels import row_order
+from debolt.io.noise.syntax import parse_noises
+from debolt.io.options import ReadOptions, Scope
+from debolt.io.rows import Rows, read_rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -87,14 +88,37 @@ def estimate(
     X, by = _taken(X, by) if isinstance(by, str) else (X, by)
     X, sample_weight = _taken(X, sample_weight) if isinstance(sample_weight, str) else (X, sample_weight)
     X, on = _taken(X, [on] if isinstance(on, str) else on) if isinstance(on, str | list) else (X, on)
-    if (given := as_channel(noise)) is None:
+    if noise is None:
         raise InputError("noise must be a law such as Flip(…) or Gaussian(…), or a dictionary of them by column")
-    if is_frame(X) and isinstance(given, ByColumn):
-        asked = sorted(place for key in given.aligned([*map(str, X.columns)], X.index).channels for place in key)
-        X, names = X.iloc[:, asked], names and [names[at] for at in asked]
-    rows, columns = training_rows(_blanked(X, blank), given, kind)
-    rows, data = observed(rows, columns, rows.aligned(given))
-    (count, width), kinds = data.shape, data.kinds
+    options = replace(ReadOptions.plain(noise, kind), blank=() if blank is None else blank)
+    if is_frame(X) and any(assignment.is_named for assignment in parse_noises(noise)):
+        options = replace(options, scope=Scope.NOISY)
+    rows = read_rows(X, options).repeated(repeats)
+    if names is not None and rows.cells.table is not None and len(names) > len(rows.schema):
+        names = [names[column] for column in rows.cells.table_columns]
+    return estimate_rows(rows, by=by, parity=parity, crosstab=crosstab, names=names, on=on, sample_weight=sample_weight)
+
+
+def estimate_rows(
+    rows: Rows,
+    *,
+    columns: list[int] | None = None,
+    by: Sequence[Any] | None = None,
+    parity: bool = False,
+    crosstab: bool = False,
+    names: Sequence[str] | None = None,
+    on: Any = None,
+    sample_weight: Any = None,
+) -> list[Share]:
+    """Do the same for rows that have been read with their noise: for these `columns` of them, or for all."""
+    if rows.noise.channel is None:
+        raise InputError("noise must be a law such as Flip(…) or Gaussian(…), or a dictionary of them by column")
+    columns = columns or list(range(len(rows.schema)))
+    data = rows.observations.of_columns(np.isin(np.arange(len(rows.schema)), columns))
+    names = names or [rows.cells.name(column) for column in columns]
+    categories = {new: rows.schema.categories[old] for new, old in enumerate(columns) if old in rows.schema.categories}
+    schema = Schema((len(columns),), data.kinds, categories=categories)
+    (count, width), kinds, repeats = data.shape, data.kinds, data.counts
     if (parity and not kinds.is_binary.all()) or (crosstab and not kinds.is_discrete.all()):
         raise InputError("parities are for binary data under flips, and cross-tabs for that or for categories")
     if parity and crosstab:
@@ -106,34 +130,34 @@ def estimate(
         )
     groups: dict[Any, Any] = {None: slice(None)}
     if by is not None:
-        group_labels = np.array([*_group_labels(by), None], object)[:-1][in_rows(by, rows.index, "by")]
+        group_labels = np.array([*_group_labels(by), None], object)[:-1][row_order(by, rows.cells.index, "by")]
         if len(group_labels) != count:
             raise InputError(f"there are {count} rows, but {len(group_labels)} group labels")
         groups = {}
         for row, label in enumerate(group_labels):
             groups.setdefault(label, []).append(row)
-    labels = list(names or (str(columns.name(at)) for at in range(width)))
-    weights = _Weights.of(rows, sample_weight, repeats)
+    labels = list(names)
+    weights = _Weights.of(rows, sample_weight)
     if on is not None:
         if parity or crosstab or repeats is not None:
             raise InputError("a regression takes no parity, cross-tab or counts")
         if kinds.n_categories.tolist() == [2]:
-            progress.note(f"The coefficients are for the log-odds of {labels[0]}={columns.labels(0)[1]}.")
-        return _coefficients(data, on, rows.index, groups, weights.values)
+            progress.note(f"The coefficients are for the log-odds of {labels[0]}={schema.labels(0)[1]}.")
+        return _coefficients(data, on, rows.cells.index, groups, weights.values)
     inverses, found = dict[int, Array](), dict[int, list[Share]]()
     for own, channel in ByColumn(data.channel.groups(width)).parts(kinds):
         cells = data.values[:, own]
         if kinds[own].is_discrete.all():
-            inverses |= dict(zip(own.tolist(), channel.indicators(kinds[own]), strict=True))
+            inverses |= dict(zip(own.tolist(), unbiased_indicators(channel, kinds[own]), strict=True))
             continue
-        values, variances = channel.unbiased(cells), channel.unbiased_variance(cells)
+        values, variances = unbiased_values(channel, cells)
         for at, (place, fits) in enumerate(zip(own, _fitting_columns(channel, cells, kinds[own]), strict=True)):
             means = (
                 _mean(labels[place], group, values[of, at], variances[of, at], weights.take(of))
                 for group, of in groups.items()
             )
             found[place] = [replace(mean, noise_fits=fits) for mean in means]
-    for place, quantity in _quantities(data.values, inverses, columns, labels, parity, crosstab):
+    for place, quantity in _quantities(data.values, inverses, schema, labels, parity, crosstab):
         found.setdefault(place, []).extend(
             _share(quantity, group, of, weights.take(of)) for group, of in groups.items()
         )
@@ -148,11 +172,12 @@ class _Weights:
     of_design: bool
 
     @classmethod
-    def of(cls, rows: Rows, survey: Any, repeats: Any) -> "_Weights":
+    def of(cls, rows: Rows, survey: Any) -> "_Weights":
+        data = rows.observations
         if survey is None:
-            return cls(np.ones(len(rows.values)) if (counts := rows.counts(repeats)) is None else counts, False)
-        values = numbers(survey, "a survey weight")[in_rows(survey, rows.index, "the weights")]
-        if repeats is not None or values.shape != rows.values.shape[:1]:
+            return cls(np.ones(len(data)) if data.counts is None else data.counts, False)
+        values = as_numbers(survey, "a survey weight")[row_order(survey, rows.cells.index, "the weights")]
+        if data.counts is not None or values.shape != (len(data),):
             raise InputError("survey weights are one number for each row, and don't go with counts")
         if (wrong := ~(np.isfinite(values) & (values >= 0))).any() or not values.any():
             raise InputError(
@@ -186,11 +211,11 @@ def _coefficients(data: Observations, on: Any, index: Any, groups: dict[Any, Any
 
     if data.kinds.n_categories.tolist() != [2]:
         raise InputError("a regression is of one yes/no answer: give it alone a noise")
-    terms, names = logistic.design(pd.DataFrame(on).iloc[in_rows(on, index, "on")])
+    terms, names = logistic.design(pd.DataFrame(on).iloc[row_order(on, index, "on")])
     if len(terms) != len(data):
         raise InputError(f"there are {len(data)} answers, but {len(terms)} rows to regress them on")
     (channel,) = (own for _, own in ByColumn(data.channel.groups(1)).parts(data.kinds))
-    rates = np.linalg.inv(channel.indicators(data.kinds)[0].reshape(-1, 2, 2))  # [row, clean, observed]
+    rates = np.linalg.inv(unbiased_indicators(channel, data.kinds)[0].reshape(-1, 2, 2))  # [row, clean, observed]
     seen, up, down = np.broadcast_arrays(data.values[:, 0].astype(np.float64), rates[:, 0, 1], rates[:, 1, 0])
     whole, found = ~np.isnan(seen + terms.sum(axis=1)) & (weights > 0), []
     for group, members in groups.items():
@@ -200,18 +225,6 @@ def _coefficients(data: Observations, on: Any, index: Any, groups: dict[Any, Any
         lines = zip(names, *np.array([values, errors, values - reach, values + reach]).tolist(), strict=True)
         found += [Share(name, group, value, error, low, high, len(used)) for name, value, error, low, high in lines]
     return found
-
-
-def _blanked(X: Any, blank: Any) -> Any:
-    stand_in = partial(missing_codes.blanked, blanks=missing_codes.as_texts(blank))
-    if not is_frame(X):
-        return stand_in(read_rows(X).values)
-    if isinstance(blank, str) and blank == "none":
-        return X
-    X, numeric = X.copy(), [at for at, (_, own) in enumerate(X.items()) if holds_numbers(own)]
-    for at, values in zip(numeric, stand_in(read_rows(X.iloc[:, numeric]).values).T if numeric else (), strict=True):
-        X.isetitem(at, X.iloc[:, at].where(values == values))
-    return X
 
 
 def _fitting_columns(channel: Channel, cells: Array, kinds: ColumnKinds) -> list[bool]:

@@ -11,12 +11,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from debolt.core.schema import join_names
 from debolt.io.files.text import read_text
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.runtime.messages import option
+from debolt.runtime.messages import join_names, option
 
 # Far more qubits than any device has. It stops one huge key from filling the memory.
 _MOST_BITS = 2**16

@@ -1,12 +1,10 @@
 """Estimating the level of a table's Gaussian noise, from the directions in which the data has nothing else."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from debolt.io.rows import read_rows
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -19,12 +17,11 @@ class NoiseLevel:
     """The standard deviation, and how far either way it may well be off."""
 
     sigma: float
-    doubt: float
+    error: float
 
 
-def table_noise_level(X: Any) -> NoiseLevel:
+def table_noise_level(values: Array) -> NoiseLevel:
     """For rows whose signal leaves many directions empty: their variances then follow the Marchenko-Pastur law."""
-    values = read_rows(X).values
     rows = np.asarray(values[:: -(-values.size // 30_000_000)], np.float64)
     rows = rows[~np.isnan(rows).any(axis=1)]
     short, long = sorted((len(rows) - 1, rows.shape[1]))

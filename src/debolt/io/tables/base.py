@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from debolt.core.schema import join_names
 from debolt.io import missing_codes
 from debolt.io.tables import cells, editing
 from debolt.io.tables.column import Column, Reading, as_strings, is_string
@@ -20,7 +19,7 @@ from debolt.io.tables.conversion import as_numbers
 from debolt.io.tables.roles import Roles, why_unusable
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.runtime.messages import option
+from debolt.runtime.messages import join_names, option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -149,6 +148,10 @@ class Table(ABC):
         import pandas as pd
 
         return pd.Categorical(labels)
+
+    def has_ordered_categories(self, column: int) -> bool | None:
+        """Return whether a column's categories are in order, or None if its type doesn't say that it is categorical."""
+        return None
 
     def numbers(self, columns: list[int], signed_bits: bool = False) -> Array:
         """Return an array of shape (rows, columns), with NaN for missing values.

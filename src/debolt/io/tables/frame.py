@@ -54,6 +54,10 @@ class FrameTable(Table):
         order = [str(label).strip() for label in series.cat.categories]
         return categorical.reorder_categories(sorted(categorical.categories, key=order.index))
 
+    def has_ordered_categories(self, column: int) -> bool | None:
+        """Return whether a `Categorical` is ordered."""
+        return getattr(self._series[column].dtype, "ordered", None)
+
     def _line(self, row: int) -> str:
         return f"row {self.frame.index[row]}"
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from debolt.core.schema import join_names
 from debolt.io.tables import units
 from debolt.io.tables.base import Edits, Table
 from debolt.io.tables.column import is_string
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
+from debolt.runtime.messages import join_names
 
 Code = int | float | str
 

@@ -11,14 +11,17 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from debolt.channels import Channel, Distortion, Exact, as_channel, observe
+from debolt.channels import Channel, Distortion, Exact
 from debolt.core.loop import Schedule, batches, take_steps
 from debolt.core.observations import Observations
 from debolt.core.queries import in_batches, likelihood
-from debolt.core.schema import Schema, positions
-from debolt.io.coding import training_rows
-from debolt.io.frames import to_pandas
-from debolt.io.rows import is_frame, read_alike
+from debolt.core.schema import Label, Schema
+from debolt.io import results
+from debolt.io.comparison import in_same_order, read_alike
+from debolt.io.frames import is_frame, to_pandas
+from debolt.io.noise.resolution import noise_for_schema
+from debolt.io.options import MODEL_NOISE, ReadOptions, noise_or_errors
+from debolt.io.rows import Rows, read_rows
 from debolt.priors.boltzmann.learning import training
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
 from debolt.priors.boltzmann.learning.recipe import checks_afforded, validation_effort
@@ -26,14 +29,16 @@ from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.parameters import machine_from, parameters_of
 from debolt.priors.codes import search
 from debolt.priors.codes.recoded import Code, inner_and_code, recoded
-from debolt.priors.estimator import MODEL_NOISE, PriorEstimator, is_auto, is_diagonal, positive_integer, working
+from debolt.priors.estimator import PriorEstimator, in_words
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.folds import Folds, is_ahead
 from debolt.priors.learning.validation import BLOW_UPS, Check, Split, validated_training
 from debolt.runtime import progress
+from debolt.runtime.arguments import is_auto, is_diagonal, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError, finite
 from debolt.runtime.randomness import Stream, seed_from
+from debolt.runtime.working import working
 
 _ONLINE_ROWS = 10_000  # What `partial_fit` sizes a machine for, since it can't know.
 _MANY_REALS = 32
@@ -85,7 +90,11 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         is listed once for each of its repeats that is held out.
     """
 
+    name = "boltzmann"
+    description = "Boltzmann machine"
     prior_type = Machine
+    models_whole_images = True
+    prior_: Any
     _online: BoltzmannLearner | None
 
     def __init__(
@@ -143,10 +152,12 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         visible = "auto" if states is not None else "binary" if sigma is None else "gaussian"
         covariance = options.get("covariance", "full" if sigma is None else "diagonal")
         model.set_params(hidden=machine.hidden, visible=visible, covariance=covariance)
-        categories = {at: list(range(size)) for at, size in enumerate(machine.kinds.n_categories.tolist()) if size > 2}
+        categories: dict[int, list[Label]] = {
+            at: list(range(size)) for at, size in enumerate(machine.kinds.n_categories.tolist()) if size > 2
+        }
         columns = Schema((len(machine.kinds),), machine.kinds, None, categories)
         seed = 0 if model.random_state is None else seed_from(model.random_state)
-        return model.adopt(machine, columns, seed, as_channel(model.noise))
+        return model.adopt(machine, columns, seed, noise_for_schema(model.noise, columns).channel)
 
     def to_parameters(self) -> dict[str, Any]:
         """`weights` and `biases` as `from_parameters` takes them, and `sigma` or a full `covariance`.
@@ -187,17 +198,13 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             return super().fit(X, y, errors, sample_weight, checkpoint, resume)
         if sample_weight is not None or errors is not None:
             raise InputError("X_val can't go with sample_weight or errors, which belong to the rows of X")
-        X = to_pandas(X)
-        X_val = to_pandas(X_val)
+        X, X_val = in_same_order(X, X_val)
         if is_frame(X) and is_frame(X_val):
             import pandas as pd
 
-            both = pd.concat(
-                [X, X_val.iloc[:, positions(X_val.columns, X.columns, "X_val's columns")].set_axis(X.columns, axis=1)]
-            )
+            both = pd.concat([X, X_val])
         else:
-            rows, others = read_alike(X, X_val)
-            both = np.vstack([rows.values, others.values]).reshape(-1, *rows.row_shape)
+            both = np.vstack(read_alike(X, X_val)).reshape(-1, *np.shape(X)[1:])
         self._given_out = np.shape(X_val)[0]
         try:
             return super().fit(both, checkpoint=checkpoint, resume=resume)
@@ -206,7 +213,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     def transform(self, X: Any, noise: Any = MODEL_NOISE, errors: Any = None) -> Array:
         """The top layer's probabilities given each row, by mean field: (rows, top layer)."""
-        data, machine = self.observations(X, noise, errors)[1], self.prior_
+        data, machine = self.read(X, noise, errors).observations, self.prior_
         with working(self):
             parts = in_batches(machine, data, lambda tilt, _: machine.top_layer(tilt), self.stream, "Transforming")
             return finite("the top layer", np.concatenate([top for _, top in parts]))
@@ -217,9 +224,10 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         The rate falls with the steps taken so far. Nothing is held out, so only a blow-up is caught.
         """
         if fitted := hasattr(self, "prior_"):
-            columns, data, seed = self.schema_, self.observations(X, MODEL_NOISE, errors)[1], self.seed_
+            columns, data, seed = self.schema_, self.read(X, MODEL_NOISE, errors).observations, self.seed_
         else:
-            (_, columns, data), seed = self.training_data(X, errors), seed_from(self.random_state)
+            first = self.read_for_fitting(X, errors)
+            columns, data, seed = first.schema, first.observations, seed_from(self.random_state)
         stream, design = Stream(seed)["online"], self._design(max(len(data), _ONLINE_ROWS), sharpened=0.0)
         machine, code = inner_and_code(self.prior_ if fitted else None)
         data, design = data.recoded(code), replace(design, ordered=columns.ordered)
@@ -244,8 +252,9 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     def gibbs(self, X: Any, sweeps: int = 1, random_state: Any = None) -> Any:
         """Plain block Gibbs from these rows, one chain a row. Each call goes on with new random numbers."""
-        rows, data = self.observations(X, Exact())
-        if np.isnan(rows.values).any():
+        rows = self.read(X, Exact())
+        data = rows.observations
+        if np.isnan(data.values).any():
             raise InputError("a chain can't start from a row with blanks, or with a category that the model lacks")
         stream = self._fresh_stream(random_state)["gibbs"]
         if random_state is None:
@@ -253,11 +262,14 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
             stream = stream[self._gibbs_calls]
         with working(self):
             later = finite("a chain", self.gibbs_on_codes(data.values, positive_integer(sweeps, "sweeps"), stream))
-        return rows.like_input(later if later.dtype.kind == "f" else later.astype(rows.values.dtype))
+        later = results.like_input(rows, later)
+        if isinstance(later, np.ndarray) and self.schema_.kinds.is_binary.all():
+            return later.astype(rows.cells.values.dtype, copy=False)
+        return later
 
     def gibbs_on_codes(self, codes: Array, sweeps: int, stream: Stream) -> Array:
         """Run block Gibbs from flat rows in which categories are codes."""
-        return self._placed_prior.gibbs(codes, sweeps, stream)
+        return self.placed_prior.gibbs(codes, sweeps, stream)
 
     @property
     def hidden_sizes_(self) -> tuple[int, ...]:
@@ -269,7 +281,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         return self.hidden_sizes_[-1]
 
     @property
-    def _placed_prior(self) -> Any:
+    def placed_prior(self) -> Any:
         return self.prior_.on(self.device)
 
     def student(self, covariance: str) -> Self:
@@ -280,18 +292,31 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         student.set_params(device=self.device, verbose=self.verbose)
         return student.adopt(self.prior_, self.schema_, self.seed_, None) if warm else student
 
-    def training_data(self, X: Any, errors: Any, visible: Any = None) -> Any:
+    def read_for_fitting(self, X: Any, errors: Any = None) -> Rows:
         """A warm start takes the columns in the fitted machine's order."""
         if not (self._is_warm and ((is_frame(to_pandas(X)) and self.schema_.names) or self.schema_.categories)):
-            return super().training_data(X, errors, visible)
-        rows, data = self.observations(X, self.noise and clone(as_channel(self.noise)), errors)
-        return rows, self.schema_, data
+            return super().read_for_fitting(X, errors)
+        return read_rows(X, ReadOptions.plain(noise_or_errors(self.noise, errors), self.visible), self.schema_)
+
+    @property
+    def unseen_rows(self) -> Array:
+        """A machine is too slow to fit again for each fold, and has kept some rows aside."""
+        return self.held_out_
+
+    def summary(self) -> str:
+        """Give its layers' sizes, and what else is special about it."""
+        facts = self.prior_.describe()
+        parts = [f"{self.description} {'-'.join(map(str, [self.n_features_in_, *self.hidden_sizes_]))}"]
+        parts += [in_words(name, facts[name]) for name in ("covariance", "levels", "exclusive_groups") if name in facts]
+        if facts.get("sampling") == "stored starts":
+            parts.append("sampled from stored starts, since its chains don't mix")
+        return ", ".join(parts)
 
     @property
     def _is_warm(self) -> bool:
         return self.warm_start and hasattr(self, "prior_")
 
-    def learn_coded(self, data: Observations, columns: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Any:
+    def learn_all(self, data: Observations, columns: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Any:
         code: Code | None = None
         self._learning = columns
         if self._is_warm:
@@ -301,7 +326,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         elif self.visible not in ("binary", "gaussian"):
             code = search.exclusive_bits(data, stream["code"]) or self._levels(data, stream["code"])
         ordered = np.ones(data.shape[1], bool) if code and not data.kinds.is_discrete.any() else columns.ordered
-        return recoded(self.learn(data.recoded(code), stream, checkpoint, ordered), code)
+        return recoded(self.train(data.recoded(code), stream, checkpoint, ordered), code)
 
     def for_trial(self, steps: int) -> Self:
         """An unfitted copy for a short fit that will only be scored."""
@@ -311,21 +336,25 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     def _levels(self, data: Observations, stream: Stream) -> Code | None:
         """Levels for many reals, if short fits show that ordered units suit them better than Gaussian ones."""
-        if data.shape[1] < _MANY_REALS or len(data) < 500 or isinstance(data.channel.remembered, Distortion):
+        if data.shape[1] < _MANY_REALS or len(data) < 500 or isinstance(data.channel.reusable, Distortion):
             return None
         if (code := search.levels(data, stream)) is None:
             return None
         folds, scores = Folds.of(data.repeated(10**6, stream), stream), []
         for own in (code, None):
             with progress.hidden():
-                prior = self.for_trial(_TRIAL_STEPS).learn(
+                prior = self.for_trial(_TRIAL_STEPS).train(
                     folds.training(0).recoded(own), stream, None, np.ones(data.shape[1], bool)
                 )
                 held_out = data.take(folds.held_out(0)[:200])
                 scores.append(likelihood(recoded(prior, own), held_out, stream, 0.002).rows)
         return code if is_ahead(scores[0], scores[1]) else None
 
-    def learn(
+    def learn(self, data: Observations, stream: Stream) -> Machine:
+        """Train a machine with plain units."""
+        return self.train(data, stream, None)
+
+    def train(
         self, data: Observations, stream: Stream, checkpoint: Checkpoint | None, ordered: Array | None = None
     ) -> Machine:
         self._online, data = None, data.repeated()
@@ -396,11 +425,9 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
 def plain_gaussian(X: Array, noise: Channel | None, seed: int) -> BoltzmannMachine:
     """The Gaussian that a full-covariance machine starts from, as a machine whose one hidden unit is idle."""
-    rows, columns = training_rows(X, noise, "gaussian")
-    data, design = (
-        observe(rows.values, noise, columns.kinds),
-        training.Design(len(X), (1,), True, True, None, {}),
-    )
+    rows = read_rows(X, ReadOptions.plain(noise, "gaussian"))
+    columns = rows.schema
+    data, design = rows.observations, training.Design(len(X), (1,), True, True, None, {})
     machine = training.start(data, design, Stream(seed))[0]
     return BoltzmannMachine((1,), random_state=seed).adopt(machine, columns, seed, None)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,8 +61,6 @@ class Machine(Prior):
     starts: (count, bytes) packed states from which to sample, where annealing was found to be no good.
     device: the PyTorch device that its chains run on, or None for the compiled kernels.
     """
-
-    name: ClassVar[str] = "boltzmann"
 
     kinds: ColumnKinds
     discrete: DiscreteUnits | None

@@ -191,10 +191,6 @@ class Recoded(Wrapper):
     def kinds(self) -> ColumnKinds:  # type: ignore[override]
         return self.code.outer_kinds
 
-    @property
-    def name(self) -> str:
-        return self.prior.name
-
     def batch_size(self, tilt: Tilt) -> int:
         return self.prior.batch_size(self.code.tilt(tilt.take(slice(0, 1))))
 

@@ -61,7 +61,6 @@ class Family(Protocol):
 class FiniteMixture(Prior):
     """weights: (components,), the mixing weights."""
 
-    name: ClassVar[str] = "mixture"
     family_types: ClassVar[dict[Kind, Any]] = {
         Kind.BINARY: Bernoullis,
         Kind.CATEGORICAL: Categoricals,

@@ -1,19 +1,24 @@
 """The mixture prior as a scikit-learn estimator."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from debolt.channels import observe
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
+from debolt.core.prior import Prior
+from debolt.core.schema import Schema
+from debolt.priors.codes import search
 from debolt.priors.codes.recoded import inner_and_code, recoded
-from debolt.priors.estimator import PriorEstimator, is_auto, is_diagonal, positive_integer
+from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.runtime.arguments import is_auto, is_diagonal, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
@@ -39,6 +44,7 @@ class Mixture(PriorEstimator):
     weights_, means_, covariances_ : of the real columns in the data's units, or if there are none, each bit's P(1).
     """
 
+    name = "mixture"
     prior_type = FiniteMixture
 
     def __init__(
@@ -84,6 +90,31 @@ class Mixture(PriorEstimator):
     def _mixture(self) -> FiniteMixture:
         return inner_and_code(self.prior_)[0]
 
+    @property
+    def prior_name(self) -> str:
+        """With one component it is "gaussian" or "independent"."""
+        if len(self.weights_) > 1:
+            return self.name
+        has_covariances = self.covariance == "full" and np.sum(self.schema_.kinds.is_continuous) > 1
+        return "gaussian" if has_covariances else "independent"
+
+    @property
+    def parameters_per_column(self) -> float:
+        """A lone column's mean and variance are all that its own value can move, and it should: that is Bayes' rule."""
+        n_continuous = np.sum(self.schema_.kinds.is_continuous)
+        if self.prior_name == "independent" and n_continuous == len(self.schema_):
+            return 0
+        return len(self.weights_) * (10 + n_continuous)
+
+    def for_folds(self, n_rows: int) -> Self:
+        """It keeps the number of components, if the rows allow."""
+        return clone(self).set_params(n_components=min(len(self.weights_), n_rows // 2))
+
+    def learn_all(self, data: Observations, schema: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Prior:
+        """Learn it with any binary columns that exclude one another as one category."""
+        code = None if self.visible == "binary" else search.exclusive_bits(data, stream["code"])
+        return recoded(self.learn(data.recoded(code), stream), code)
+
     def learn_more(self, prior: Any, data: Observations, stream: Stream) -> FiniteMixture:
         """A link that a prior drops as unproven would be missing from every draw, and bias what is inferred."""
         if reals := prior.families.get(Kind.CONTINUOUS):
@@ -95,7 +126,7 @@ class Mixture(PriorEstimator):
         )
         return growth.converged(prior, data, max(len(prior.weights), least), stream, rough=False)
 
-    def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> FiniteMixture:
+    def learn(self, data: Observations, stream: Stream) -> FiniteMixture:
         data, diagonal = data.repeated(), is_diagonal(self.covariance)
         self.history_: list[tuple[int, float]] = []
         if not is_auto(self.n_components):

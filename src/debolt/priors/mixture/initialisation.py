@@ -11,7 +11,7 @@ from scipy.special import expit, logit, softmax
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, ContinuousTilt, Tilt
-from debolt.io.column_kinds import Tally
+from debolt.io.tally import Tally
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning import em

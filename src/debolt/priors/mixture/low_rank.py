@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ _NEGLIGIBLE = 1e-7  # A component this unlikely for a row is skipped.
 
 class LowRankMixture(FiniteMixture):
     """Its rows lie on flats, so it has no density: it serves to code rows, and not to score clean ones."""
-
-    name: ClassVar[str] = "low-rank mixture"
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,9 +3,7 @@
 from typing import Any
 
 from debolt.core.observations import Observations
-from debolt.core.schema import Schema
 from debolt.priors.estimator import PriorEstimator
-from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.table.learning import fitted_table
 from debolt.priors.table.strings import StringTable
 from debolt.runtime.errors import InputError
@@ -22,9 +20,12 @@ class ProbabilityTable(PriorEstimator):
     The parameters are as for `BoltzmannMachine`.
     """
 
+    name = "table"
+    description = "table of probabilities"
     holds_rows = True
     visible = "auto"
     prior_type = StringTable
+    prior_: StringTable
 
     def __init__(
         self,
@@ -39,10 +40,12 @@ class ProbabilityTable(PriorEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def learn_coded(self, data: Observations, columns: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Any:
-        return self.learn(data, stream, checkpoint)
+    @property
+    def parameters_per_column(self) -> float:
+        """Each string counts as a mixture's component does."""
+        return 10 * len(self.prior_.weights)
 
-    def learn(self, data: Observations, stream: Stream, checkpoint: Checkpoint | None) -> StringTable:
+    def learn(self, data: Observations, stream: Stream) -> StringTable:
         if not data.kinds.is_binary.all():
             raise InputError("a table prior is for data that is all 0 and 1: use a mixture or a Boltzmann machine")
         if data.values.size > _MOST_CELLS:

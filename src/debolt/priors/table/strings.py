@@ -42,7 +42,6 @@ class Strings:
 
 
 class StringTable(FiniteMixture):
-    name = "table"
     family_types: ClassVar[dict[Kind, Any]] = {Kind.BINARY: Strings}
 
     @property

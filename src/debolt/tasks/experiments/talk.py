@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from debolt.channels import SquaredError
 from debolt.priors.boltzmann.estimator import BoltzmannMachine, plain_gaussian
+from debolt.priors.boltzmann.machine import Machine
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
@@ -105,7 +106,7 @@ def run(faces: Faces, design: Design, seed: int, keep: Callable[[str, Any], None
     add("diagonal", f"denoised with diagonal covariance, β = {beta:.3g}", model=diagonal)
 
     def visible_means(own: int) -> Array:
-        return noisy.prior_.sample_means(design.measured, Stream(own)).reshape(-1, *noisy.row_shape_)
+        return cast(Machine, noisy.prior_).sample_means(design.measured, Stream(own)).reshape(-1, *noisy.row_shape_)
 
     add("means", "baseline: the noisy machine's visible means", visible_means)
     add("gaussian", "baseline: a Gaussian of the data", model=plain_gaussian(faces.training, None, seed))

@@ -1,0 +1,1 @@
+"""`Denoiser`, and the three paths behind it: tables, counts and images."""

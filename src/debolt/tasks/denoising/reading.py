@@ -1,0 +1,164 @@
+"""Reading a user's data, and sending it down the path that suits it."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from debolt.core.channel import Channel
+from debolt.core.kinds import Kind
+from debolt.core.schema import Schema
+from debolt.images import given_noise
+from debolt.images.inputs import ImageSet, holds_separate_images, is_image_shaped, read_images
+from debolt.images.noise import is_camera_noise
+from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL
+from debolt.io.files.counts import Counts
+from debolt.io.noise.resolution import ResolvedNoise
+from debolt.io.noise.syntax import parse_noises
+from debolt.io.options import Data, ReadOptions
+from debolt.io.rows import read_rows, with_stored_codes
+from debolt.io.source import Source, open_source
+from debolt.io.tables.base import Table
+from debolt.runtime import progress
+from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
+from debolt.tasks.denoising.counts import CountsJob
+from debolt.tasks.denoising.images import PatchJob
+from debolt.tasks.denoising.job import Job
+from debolt.tasks.denoising.tables import RowsJob, TableJob, WholeImagesJob
+
+_ENOUGH_BINARY_IMAGES = 1000  # With fewer, a model of whole images learns less than one of their patches.
+
+
+class Patches(Enum):
+    """When images are denoised by patches."""
+
+    ALWAYS = auto()
+    WHERE_BETTER = auto()
+    WHERE_NEEDED = auto()  # Only separate images that are few or large.
+    NEVER = auto()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What data is read for.
+
+    Attributes
+    ----------
+    schema : Schema or None
+        A fitted model's.
+    patches : Patches
+    patch : int or None
+        The side of patches that the user asked for.
+    """
+
+    schema: Schema | None = None
+    patches: Patches = Patches.NEVER
+    patch: int | None = None
+
+
+def read_job(data: Data, options: ReadOptions, target: Target) -> RowsJob | PatchJob:
+    """Read data with its noise."""
+    options = with_stored_codes(options, target.schema)
+    source = open_source(data, options, target.schema)
+    if _may_be_images(source, options, target):
+        return _images_job(source, options, target)
+    rows = read_rows(source, options, target.schema, "Denoiser")
+    if isinstance(source.content, Counts):
+        return CountsJob(rows, source.content.spelling)
+    return TableJob(rows)
+
+
+def read_rows_job(data: Data, options: ReadOptions, schema: Schema | None = None) -> RowsJob:
+    """Read any data as rows, in which an image is one row."""
+    job = read_job(data, options, Target(schema))
+    assert isinstance(job, RowsJob)
+    return job
+
+
+def note_noise(job: Job, is_stored: bool = False) -> None:
+    """Tell the user what noise the data is taken to have."""
+    description = job.describe_noise()
+    if description is not None:
+        source = ", as the model remembers it" if is_stored else ""
+        progress.note(f"Noise{source}: {description}.")
+
+
+def _may_be_images(source: Source, options: ReadOptions, target: Target) -> bool:
+    if isinstance(source.content, Table | Counts):
+        if target.patches is Patches.ALWAYS:
+            raise InputError(
+                "patches need images, and this is a table. For one image, give an array with a first axis of 1."
+            )
+        return False
+    has_mask = any(code.startswith("@") for code in options.missing_codes)
+    if holds_separate_images(source) or has_mask or target.patches is Patches.ALWAYS:
+        return True
+    return is_image_shaped(source.content) and _is_for_every_pixel(options)
+
+
+def _is_for_every_pixel(options: ReadOptions) -> bool:
+    noises = parse_noises(options.noise)
+    return not options.kind and len(noises) <= 1 and not any(noise.is_named for noise in noises)
+
+
+def _images_job(source: Source, options: ReadOptions, target: Target) -> RowsJob | PatchJob:
+    if not _is_for_every_pixel(options):
+        raise InputError("images take one noise for all their values, and no kinds")
+    if options.columns is not None:
+        raise InputError(f"{option('columns')} is for tables. Only `estimate` picks other data's columns.")
+    given = next((assignment.value for assignment in parse_noises(options.noise)), None)
+    if given is None:
+        bilevel = target.schema is not None and bool(target.schema.kinds.is_binary.all())
+    else:
+        bilevel = Kind.BINARY in given.kinds
+    images = read_images(source, options.missing_codes, bilevel)
+
+    noise = _resolved(given, images, options, target)
+    if _suits_patches(images, noise.channel, target.patches):
+        return PatchJob(images, noise, target.patch)
+    row_options = replace(options, noise=noise.channel if given else None, blank="none")
+    rows = read_rows(Source(images.stacked(), path=source.path, part=source.part), row_options, target.schema)
+    rows = replace(rows, noise=replace(rows.noise, files=images.files + noise.files, level=noise.level))
+    if isinstance(images.pixels, list):
+        return WholeImagesJob(rows, images)
+    return TableJob(rows)
+
+
+def _resolved(given: Channel | None, images: ImageSet, options: ReadOptions, target: Target) -> ResolvedNoise:
+    if given is None:
+        return ResolvedNoise(options.stored_noise, level=options.stored_level)
+    may_be_patches = target.patches in (Patches.ALWAYS, Patches.WHERE_BETTER)
+    if may_be_patches and _needs_patches(images, given):
+        return given_noise.for_each_image(given, images, options)
+    return given_noise.for_all_images(given, images, options)
+
+
+def _needs_patches(images: ImageSet, noise: Channel | None) -> bool:
+    """An array of many large images can still be rows, unless its noise is a camera's."""
+    pixels = images.pixels
+    if isinstance(pixels, list):
+        return images.are_few_or_large
+    is_large = is_image_shaped(pixels) and pixels.shape[1] * pixels.shape[2] > LARGEST_SMALL
+    return is_large and (len(pixels) < FEWEST_WHOLE or is_camera_noise(noise))
+
+
+def _suits_patches(images: ImageSet, noise: Channel | None, patches: Patches) -> bool:
+    """Many small images of one size are better modelled whole, unless their noise is Gaussian."""
+    if patches in (Patches.ALWAYS, Patches.NEVER):
+        return patches is Patches.ALWAYS
+    pixels = images.pixels
+    is_continuous = noise is not None and Kind.CONTINUOUS in noise.kinds
+    if isinstance(pixels, list):
+        shapes = {image.shape for image in pixels}
+        are_small_and_many = len(shapes) == 1 and pixels[0].size <= LARGEST_SMALL and len(pixels) >= FEWEST_WHOLE
+        return not are_small_and_many or (is_continuous and patches is Patches.WHERE_BETTER)
+    if patches is Patches.WHERE_NEEDED or not is_image_shaped(pixels):
+        return False
+    if _needs_patches(images, noise) and (is_continuous or len(pixels) < FEWEST_WHOLE):
+        return True
+    if noise is None or noise.ndim:
+        return False
+    if is_continuous:
+        return noise.white_level > 0 and not np.isnan(pixels).any()
+    return len(pixels) < _ENOUGH_BINARY_IMAGES or pixels[0].size > LARGEST_SMALL

@@ -1,0 +1,191 @@
+"""Denoising rows: a table's, an array's, or whole small images."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import joblib
+import numpy as np
+
+from debolt.core import queries
+from debolt.core.observations import Observations
+from debolt.core.queries import Likelihood
+from debolt.core.tilt import Moments
+from debolt.images.inputs import ImageSet
+from debolt.io import results
+from debolt.io.cells import has_missing
+from debolt.io.labels import in_column_order
+from debolt.io.options import Data
+from debolt.io.results import Quantity
+from debolt.io.rows import Rows
+from debolt.io.tables.base import DRAW
+from debolt.runtime import progress
+from debolt.runtime.arguments import positive_integer
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.selection.assessment import Assessment
+from debolt.selection.cross_fitting import RowDenoiser, cross_fit
+from debolt.selection.fitting import Settings, fit_rows
+from debolt.tasks.denoising.job import Diagnostics, Fit, Job, Result, Training
+
+_CELLS_A_FINGERPRINT = 10**6  # Evenly spaced rows with this many cells tell one data set from another.
+
+
+@dataclass(frozen=True)
+class RowsJob(Job):
+    """What tables and counts share: both are `Rows`."""
+
+    rows: Rows
+
+    @property
+    def files(self) -> list[Path]:
+        """The data's file, and the noise's."""
+        return self.rows.files
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether no noise was given, and no cell is missing."""
+        return self.rows.noise.channel is None and not has_missing(self.rows.cells.values)
+
+    def describe_noise(self) -> str | None:
+        """Say what the noise is, column by column."""
+        return self.rows.describe_noise()
+
+    def likelihood(self, fit: Fit, effort: float) -> Likelihood:
+        """Score each row."""
+        return fit.row_model().likelihood(self.rows, effort=effort)
+
+    def training_of(self, fit: Fit) -> Training | None:
+        """Give what the fit kept of its training data, if these are those very rows."""
+        if fit.training is not None and fit.training.fingerprint == fingerprint(self.rows.observations):
+            return fit.training
+        return None
+
+
+@dataclass(frozen=True)
+class TableJob(RowsJob):
+    """Rows to denoise one by one."""
+
+    def weighted(self, sample_weight: Data) -> Self:
+        """Take each row to have been observed this many times."""
+        return replace(self, rows=self.rows.repeated(sample_weight))
+
+    def like_input(self, values: Array, quantity: Quantity = Quantity.ESTIMATE) -> Data:
+        """Give flat rows of codes back in the form that the data came in."""
+        return results.like_input(self.rows, values, quantity)
+
+    def fit(self, settings: Settings) -> Fit:
+        """Choose and fit a prior, and check it on rows that it didn't see."""
+        data = self.rows.observations
+        self.rows.check_for_fitting()
+        progress.note(f"Columns: {self.rows.schema.describe()}.")
+        row_fit = fit_rows(data, self.rows.schema, settings)
+        training = Training(fingerprint(data))
+        fit = Fit(row_fit.model, row_fit.choice, training, self.rows.noise.level)
+        if data.counts is not None or not data.channel.is_noise:
+            return fit
+        assessment, fold_priors = cross_fit(row_fit, self.rows.noise.unmeasured)
+        training = replace(training, assessment=assessment, fold_priors=fold_priors)
+        return replace(fit, training=training, diagnostics=self._diagnostics(assessment))
+
+    def denoise(self, fit: Fit, with_std: bool = False) -> "TableResult":
+        """Denoise each row. One that the model was fitted to gets a prior that never saw it."""
+        data = self.rows.observations
+        unmeasured = self.rows.noise.unmeasured
+        self.rows.warn_of_unseen()
+        denoiser = RowDenoiser(fit.row_model(), None if fit.training is None else fit.training.fold_priors)
+        training = self.training_of(fit)
+        assessment = None if training is None else training.assessment
+        if assessment is None:
+            assessment = denoiser.assess(data, unmeasured)
+        if assessment.safeguards is not None and assessment.safeguards.harmed.any():
+            names = self.rows.join_names(assessment.safeguards.harmed)
+            progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
+        batches = denoiser.posteriors(data, with_std, assessment.safeguards, unmeasured)
+        return TableResult(self, batches, self._diagnostics(assessment))
+
+    def transform(self, fit: Fit) -> Data:
+        """Denoise each row by the stored model alone, with a table's columns in the order that they had in `fit`."""
+        self.rows.warn_of_unseen()
+        denoiser = RowDenoiser(fit.row_model())
+        batches = denoiser.posteriors(self.rows.observations, False, None, self.rows.noise.unmeasured)
+        result = TableResult(self, batches, Diagnostics()).estimates()
+        return in_column_order(result, self.rows.schema.conventions.table_names or self.rows.schema.names)
+
+    def draws(self, fit: Fit, count: int) -> Iterator[Data]:
+        """Yield draws from the posterior."""
+        return map(self.like_input, self.drawn_codes(fit, count))
+
+    def drawn_codes(self, fit: Fit, count: int) -> Iterator[Array]:
+        """Yield them as flat rows of codes. The training rows get each from a prior fitted to a bootstrap sample."""
+        table = self.rows.cells.table
+        if table is not None and DRAW in table.names:
+            raise InputError(f"the draws are numbered in a column named {DRAW}, and the data has one already")
+        self.rows.warn_of_unseen()
+        model = fit.row_model()
+        data = self.rows.observations
+        is_training_data = self.training_of(fit) is not None
+        with progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
+            for number in range(count):
+                stream = model.stream["draws"][number]
+                with progress.hidden():
+                    prior = model.bootstrap_prior(data, stream) if is_training_data else model.running_prior
+                    draw = queries.posterior_draws(prior, data, stream, 1)[0]
+                if self.rows.noise.unmeasured is not None:
+                    draw = np.where(self.rows.noise.unmeasured, data.values, draw)
+                yield results.settled(self.rows, draw)
+                report(number + 1)
+
+    def _diagnostics(self, assessment: Assessment) -> Diagnostics:
+        error = None if assessment.error is None else assessment.error.as_range(assessment.blanks)
+        return Diagnostics.of(error, assessment.contradiction, self.rows.noise.level)
+
+
+@dataclass(frozen=True)
+class WholeImagesJob(TableJob):
+    """Many small images of one size, each of which is a row."""
+
+    images: ImageSet
+
+    @property
+    def failures(self) -> list[str]:
+        """What was wrong with any images that were left out."""
+        return self.images.failures
+
+    def like_input(self, values: Array, quantity: Quantity = Quantity.ESTIMATE) -> Data:
+        """Give flat rows back as images."""
+        return self.images.like_input(super().like_input(values, quantity), quantity is Quantity.ESTIMATE)
+
+
+@dataclass
+class TableResult(Result):
+    """The posterior of each row.
+
+    Attributes
+    ----------
+    job : TableJob
+    batches : iterable of (slice, Moments)
+        They are worked out as they are asked for, and only once, so that rows on disk needn't fit in memory.
+    diagnostics : Diagnostics
+    """
+
+    job: TableJob
+    batches: Iterable[tuple[slice, Moments]]
+    diagnostics: Diagnostics
+
+    def estimates(self) -> Data:
+        """Give the estimate of each clean row."""
+        return self.job.like_input(results.estimates(self.job.rows, self.batches))
+
+    def means_and_stds(self) -> tuple[Data, Data]:
+        """Give each cell's posterior mean and standard deviation."""
+        means, stds = results.means_and_stds(self.job.rows, self.batches)
+        return self.job.like_input(means, Quantity.MEAN), self.job.like_input(stds, Quantity.STD)
+
+
+def fingerprint(data: Observations) -> str:
+    """Give a hash of the rows and their noise."""
+    stride = -(-data.values.size // _CELLS_A_FINGERPRINT)
+    sample = data.loaded(slice(0, None, stride))
+    return joblib.hash((len(data), sample.counts, np.asarray(sample.tilt().contents(), float, order="C")))
