@@ -1,7 +1,7 @@
 """Learn what clean data looks like from noisy data alone."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from debolt.channels import Confusion as Confusion
@@ -59,7 +59,7 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'debolt' has no attribute {name!r}")
     return getattr(import_module(f"debolt.{_HOMES[name]}"), name)

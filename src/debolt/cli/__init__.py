@@ -10,12 +10,14 @@ _IN_ASCII = {"β": "beta", "→": "->", "−": "-", "±": "+-", "×": "x", "é":
 
 
 def _spelt_out(error: UnicodeError) -> tuple[str, int]:
-    """For a pipe whose encoding lacks a character, as on Windows."""
+    """Replace a character, for a pipe whose encoding lacks it, as on Windows."""
     assert isinstance(error, UnicodeEncodeError)
-    return _IN_ASCII.get(own := error.object[error.start], ascii(own)[1:-1]), error.start + 1
+    character = error.object[error.start]
+    return _IN_ASCII.get(character, ascii(character)[1:-1]), error.start + 1
 
 
 def main() -> None:
+    """Run the command that was typed."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it has freed.
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
     from debolt.cli.commands import app

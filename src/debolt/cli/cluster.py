@@ -7,11 +7,12 @@ from joblib import parallel_config
 
 from debolt.runtime.errors import InputError
 
-_SECONDS_TO_ANSWER = 10
+_SECONDS_TO_ANSWER = 10  # A scheduler that is running answers at once, and a typing error should fail soon.
 
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[None]:
+    """Send the work of a block to the scheduler at this address, if one is given."""
     if address is None:
         yield
         return

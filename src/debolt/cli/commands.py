@@ -31,13 +31,13 @@ Model = Annotated[Path, Argument(help="A model file.")]
 Out = Annotated[Path, Option("--out", "-o", help="The file to write. Its extension picks the format.")]
 Noise = Annotated[list[str] | None, Option(help=_NOISES)]
 Kinds = Annotated[
-    list[str] | None, Option(help="COLUMNS=category, ordered or real. By default, found from the values.")
+    list[str] | None, Option(help="COLUMNS=category, ordered or real. By default, inferred from the values.")
 ]
 Seed = Annotated[int, Option(help="One seed gives one result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Columns = Annotated[str | None, Option(help="The table's columns to use, as A,B. The rest pass through.")]
 Blank = Annotated[
-    str | None, Option(help="Stand-ins for a missing value, as 99,-9999, or 'none'. For images, also @mask.png.")
+    str | None, Option(help="Codes for a missing value, as 99,-9999, or 'none'. For images, also @mask.png.")
 ]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where a table leaves it in doubt.")]
 Header = Annotated[Literal["yes", "no"] | None, Option(help="Whether a table's first line is a header.")]
@@ -47,8 +47,8 @@ Qubits = Annotated[str | None, Option(help="The qubit that each classical bit me
 Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers, as 500,784,500.")]
 Covariance = Annotated[Literal["full", "diagonal"] | None, Option(help="Of a Gaussian Boltzmann machine.")]
 Prior = Annotated[
-    Literal["independent", "gaussian", "mixture", "boltzmann", "table"] | None,
-    Option(help="By default, chosen by the likelihood of held-out rows."),
+    str | None,
+    Option(help="independent, gaussian, mixture, boltzmann or table. By default, chosen by held-out likelihood."),
 ]
 Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of images.")]
 Components = Annotated[int | None, Option(min=1, help="A mixture's size. By default, chosen from the data.")]
@@ -140,7 +140,9 @@ def denoise(
     noise: Noise = None,
     model: Annotated[Path | None, Option(help="A fitted model. Without one, learn from DATA itself.")] = None,
     uncertainty: Annotated[Path | None, Option(help="Also write each cell's posterior standard deviation.")] = None,
-    probabilities: Annotated[bool, Option("--probabilities", help="For bits, write P(1) and not 0 or 1.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="For binary columns, write P(1) and not 0 or 1.")
+    ] = False,
     draws: Annotated[
         int | None, Option(min=1, help="Write this many posterior draws, for multiple imputation.")
     ] = None,
@@ -164,7 +166,7 @@ def denoise(
     device: Device = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Write the best guess at the clean data, with blanks filled."""
+    """Write an estimate of the clean data, with missing values imputed."""
     with _running(threads, scheduler):
         from debolt.cli.denoise import Request, run
 
@@ -197,10 +199,10 @@ def denoise_model(
 ) -> None:
     """Denoise a trained model from its own samples."""
     with _running(threads):
-        from debolt.cli.models import run_denoise_model
+        from debolt.cli.denoise_model import Strength, run
 
         options = ModelOptions(covariance=covariance, steps=steps, seed=seed, threads=threads, device=device)
-        run_denoise_model(model, out, noise, beta, distortion_level, data, samples, options)
+        run(model, out, Strength(noise, beta, distortion_level, data), samples, options)
 
 
 @app.command()
@@ -214,9 +216,9 @@ def sample(
 ) -> None:
     """Draw clean rows from a model. -o grid.png draws image-shaped rows."""
     with _running(threads):
-        from debolt.cli.models import run_sample
+        from debolt.cli.sample import run
 
-        run_sample(model, out, n, ModelOptions(seed=seed, threads=threads, device=device))
+        run(model, out, n, ModelOptions(seed=seed, threads=threads, device=device))
 
 
 @app.command()
@@ -224,7 +226,7 @@ def score(
     model: Model,
     data: Data,
     noise: Noise = None,
-    effort: Annotated[float, Option(min=0.01, help="Scales the annealing allowed.")] = 1.0,
+    effort: Annotated[float, Option(min=0.01, help="Scales the work of annealed importance sampling.")] = 1.0,
     columns: Columns = None,
     blank: Blank = None,
     decimal: Decimal = None,
@@ -240,10 +242,10 @@ def score(
 ) -> None:
     """Print the mean log-likelihood a row. DATA is clean unless --noise is given."""
     with _running(threads, scheduler):
-        from debolt.cli.models import run_score
+        from debolt.cli.score import run
 
         options = ModelOptions(seed=seed, threads=threads, device=device)
-        run_score(
+        run(
             model,
             DataOptions(data, noise, columns, blank, decimal, qubits, None, header, transpose, bit_order),
             options,
@@ -259,7 +261,7 @@ def curve(
     beta: Annotated[str | None, Option(help="Slopes, as 1,2,3. By default, spread along the curve.")] = None,
     out: Annotated[Path | None, Option("--out", "-o", help="A plot (.png, .pdf, .svg), .csv or .json.")] = None,
     test: Annotated[str | None, Option(help="Rows to measure on. By default a quarter of DATA is held out.")] = None,
-    prior: Annotated[Literal["boltzmann", "mixture", "table"] | None, Option(help="By default, the best.")] = None,
+    prior: Annotated[str | None, Option(help="boltzmann, mixture or table. By default, the best.")] = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
     components: Components = None,
@@ -279,17 +281,13 @@ def curve(
 ) -> None:
     """Measure an upper bound on the rate-distortion curve."""
     with _running(threads, scheduler):
-        from debolt.cli.curve import run
+        from debolt.cli.curve import Request, run
 
         options = ModelOptions(prior, hidden, covariance, None, components, steps, seed, threads, device)
         run(
             DataOptions(data, None, columns, blank, decimal, None, kind, header, transpose, bit_order),
             options,
-            distortion,
-            beta,
-            test,
-            out,
-            json,
+            Request(distortion, beta, test, out, json),
         )
 
 
@@ -333,7 +331,7 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="A rough run of a minute or two.")] = False,
     seed: Seed = 0,
 ) -> None:
-    """Rerun an experiment of Li and Chen's talk, and measure it."""
+    """Rerun an experiment of Li and Chen (2020), and measure it."""
     with _running():
         from debolt.cli.reproduce import run
 
@@ -348,6 +346,6 @@ def info(
 ) -> None:
     """Describe a model file."""
     with _running():
-        from debolt.cli.models import run_info
+        from debolt.cli.info import run
 
-        run_info(model, plot, json)
+        run(model, plot, json)

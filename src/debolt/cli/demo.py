@@ -10,11 +10,12 @@ from debolt.io.files.atomic import check_output, replacing
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.tasks import plots
 
-_NOISE = Gaussian(4.0)
-_SHOWN = 20
+_NOISE = Gaussian(4.0)  # A quarter of the range: plain to see, and the digits can still be read.
+_SHOWN = 20  # digits, which fit across a screen
 
 
 def run(folder: Path, seed: int) -> None:
+    """Denoise scikit-learn's digits, and draw them before and after."""
     folder.mkdir(parents=True, exist_ok=True)
     out = folder / "digits.png"
     check_output(out)

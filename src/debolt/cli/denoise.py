@@ -100,7 +100,7 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
     """Read the data, and refuse what can't be done or written."""
     job: Job
     if request.model is not None:
-        denoiser = saved_denoiser(request.model, data, options)
+        denoiser = saved_denoiser(request.model, options, data)
         job = denoiser.read(data.data, data.noise or MODEL_NOISE)
         _check_outputs(job, request, [*job.files, request.model])
         return denoiser, job

@@ -19,9 +19,10 @@ def new_denoiser(data: DataOptions, options: ModelOptions) -> Denoiser:
     )
 
 
-def saved_denoiser(path: Path, data: DataOptions, options: ModelOptions) -> Denoiser:
+def saved_denoiser(path: Path, options: ModelOptions, data: DataOptions | None = None) -> Denoiser:
     """Open a model file, and set it to run as the options ask."""
-    denoiser = Denoiser.around(load(path), n_jobs=options.threads, **data.arguments)
+    arguments = {} if data is None else data.arguments
+    denoiser = Denoiser.around(load(path), n_jobs=options.threads, **arguments)
     model = denoiser.fit_.row_model()
     for estimator in (denoiser.model_, model):
         estimator.set_params(n_jobs=options.threads, random_state=options.seed)

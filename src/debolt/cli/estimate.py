@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Question:
+    """What to estimate, as the options of the same names say."""
+
     by: str | None
     on: str | None
     weights: str | None
@@ -33,11 +35,12 @@ class Question:
 
 
 def run(data: DataOptions, question: Question, as_json: bool) -> None:
+    """Print a file's clean shares, means or coefficients."""
     others = [names for names in (question.by, question.on, question.weights) if names]
     path, _ = split_name(data.data)
     options = ReadOptions(**data.arguments, scope=Scope.NOISY, set_aside=others)
     if not (formats.is_table(path) or fasta.is_alignment(path)):
-        positions = [] if data.columns is None else listed(data.columns, int, "--columns")
+        positions = listed(data.columns, int, "--columns") or []
         options = replace(options, columns=None, positions=positions)
     job = read_rows_job(data.data, options)
     note_noise(job)
@@ -49,7 +52,8 @@ def run(data: DataOptions, question: Question, as_json: bool) -> None:
         crosstab=question.crosstab,
         sample_weight=_other_columns(job.rows, question.weights).squeeze(axis=1) if question.weights else None,
     )
-    if against := [share.name for share in shares if not share.noise_fits]:
+    against = [share.name for share in shares if not share.noise_fits]
+    if against:
         progress.note(
             "Warning: the data contradicts the noise. "
             f"No clean values could give what is observed of {join_names(against)}."
@@ -93,25 +97,23 @@ def _other_columns(rows: Rows, names: str) -> "pd.DataFrame":
 
 
 def print_shares(shares: list[Share]) -> None:
-    grouped = any(share.group is not None for share in shares)
-    print_table(
-        ["name", *["group"] * grouped, "value", "standard error", "95% interval", "rows"],
-        [
-            [
-                s.name,
-                *[s.group] * grouped,
-                _to_its_error(s.value, s),
-                f"{s.standard_error:.2g}",
-                f"{_to_its_error(s.low, s)} to {_to_its_error(s.high, s)}" if s.noise_fits else "contradicts the noise",
-                s.rows,
-            ]
-            for s in shares
-        ],
-    )
+    """Print a table of estimates, with a column of groups if they have any."""
+    header = ["name", "group", "value", "standard error", "95% interval", "rows"]
+    rows = []
+    for share in shares:
+        interval = "contradicts the noise"
+        if share.noise_fits:
+            interval = f"{_to_its_error(share.low, share)} to {_to_its_error(share.high, share)}"
+        value = _to_its_error(share.value, share)
+        rows.append([share.name, share.group, value, f"{share.standard_error:.2g}", interval, share.rows])
+    if all(share.group is None for share in shares):
+        for line in (header, *rows):
+            del line[1]
+    print_table(header, rows)
 
 
 def _to_its_error(value: float, share: Share) -> str:
-    """With enough digits to show a tenth of the standard error."""
+    """Write a value with enough digits to show a tenth of the standard error."""
     extra = np.log10(abs(value) / share.standard_error) if value and share.standard_error > 0 else 2
     digits = int(np.clip(np.nan_to_num(extra) + 2.5, 2, 15))
     return f"{float(f'{value:.{digits}g}'):.15g}"

@@ -9,7 +9,9 @@ from debolt.runtime import progress
 
 
 def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> None:
-    denoiser, checkpoint = new_denoiser(data, options), out.with_name(f"{out.name}.checkpoint")
+    """Learn a model of a file's clean data, and write it."""
+    denoiser = new_denoiser(data, options)
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
     job = denoiser.read_for_fitting(data.data)
     check_model_output(out, job.files)
     try:

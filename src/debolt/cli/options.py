@@ -1,4 +1,4 @@
-"""Options that several commands share, as typed."""
+"""Options that several commands share, as they were typed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 from debolt.runtime.errors import InputError
 
 Value = TypeVar("Value")
+Arguments = dict[str, Any]  # Keyword arguments, each of its own type.
 
 
 @dataclass(frozen=True)
 class DataOptions:
+    """The data's file, and the options that say how to read it."""
+
     data: str
     noise: list[str] | None = None
     columns: str | None = None
@@ -23,17 +26,16 @@ class DataOptions:
     bit_order: str = "right"
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        """As the library takes them."""
-        qubits = None if self.qubits is None else listed(self.qubits, int, "--qubits")
+    def arguments(self) -> Arguments:
+        """The same, as `Denoiser` and `ReadOptions` take them."""
         return {
             "noise": self.noise or None,
             "kind": self.kind or None,
             "columns": self.columns,
             "blank": self.blank,
             "decimal": self.decimal,
-            "qubits": qubits,
-            "header": None if self.header is None else self.header == "yes",
+            "qubits": listed(self.qubits, int, "--qubits"),
+            "header": {None: None, "yes": True, "no": False}[self.header],
             "transpose": self.transpose,
             "bit_order": self.bit_order,
         }
@@ -41,6 +43,8 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class ModelOptions:
+    """The options that shape a model, and say where it runs."""
+
     prior: str | None = None
     hidden: str | None = None
     covariance: str | None = None
@@ -52,26 +56,38 @@ class ModelOptions:
     device: str | None = None
 
     @property
-    def named_prior(self) -> tuple[str | None, dict[str, Any]]:
+    def named_prior(self) -> tuple[str | None, Arguments]:
         """The prior that the options ask for, if any, and its parameters."""
-        hidden = None if self.hidden is None else tuple(listed(self.hidden, int, "--hidden"))
-        machine = {"hidden": hidden, "covariance": self.covariance, "n_steps": self.steps, "device": self.device}
-        given: dict[str, dict[str, Any]] = {"boltzmann": machine, "mixture": {"n_components": self.components}}
-        given = {name: {key: value for key, value in own.items() if value is not None} for name, own in given.items()}
-        names = {name for name, own in given.items() if own} | ({self.prior} if self.prior else set())
+        sizes = listed(self.hidden, int, "--hidden")
+        hidden = None if sizes is None else tuple(sizes)
+        by_prior = {
+            "boltzmann": _given(hidden=hidden, covariance=self.covariance, n_steps=self.steps, device=self.device),
+            "mixture": _given(n_components=self.components),
+        }
+        names = {name for name, parameters in by_prior.items() if parameters}
+        if self.prior:
+            names.add(self.prior)
         if len(names) > 1:
             raise InputError(
                 "--hidden, --covariance, --steps and --device are for a Boltzmann machine, "
                 "and --components for a mixture"
             )
-        name = next(iter(names), None)
-        return name, given.get(name or "", {})
+        if not names:
+            return None, {}
+        (name,) = names
+        return name, by_prior.get(name, {})
 
 
-def listed(text: str, convert: Callable[[str], Value], option: str) -> list[Value]:
-    """The values of an option such as 1,2,3."""
+def listed(text: str | None, convert: Callable[[str], Value], option: str) -> list[Value] | None:
+    """Give the values of an option such as 1,2,3, if it was given."""
+    if text is None:
+        return None
     try:
         return [convert(part.strip()) for part in text.split(",")]
     except ValueError:
         kind = "whole numbers" if convert is int else "numbers"
         raise InputError(f"{option} takes {kind} with commas between them, not {text!r}") from None
+
+
+def _given(**parameters: object) -> Arguments:
+    return {name: value for name, value in parameters.items() if value is not None}

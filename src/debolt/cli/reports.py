@@ -30,7 +30,8 @@ def print_table_report(result: TableResult) -> None:
     error = result.diagnostics.remaining_error
     n_imputed = 0 if rows.cells.table is None else _count_imputed(rows)
     if n_imputed:
-        print(f"Imputed {n_imputed:,} missing value{'s' * (n_imputed > 1)}.")
+        noun = "values" if n_imputed > 1 else "value"
+        print(f"Imputed {n_imputed:,} missing {noun}.")
     print_diagnostics(result.diagnostics)
     if rows.cells.table is None or error is None:
         return

@@ -203,8 +203,10 @@ class _TablePlanner:
         for column in exact:
             if self.options.scope is Scope.NOISY:
                 self.reasons[column] = "no noise"
-            elif not self.table.is_text(column) and (reason := self._why_unreadable([column])):
-                self.reasons[column] = reason
+            elif not self.table.is_text(column):
+                reason = self._why_unreadable([column])
+                if reason:
+                    self.reasons[column] = reason
         helpful = [column for column in exact if column not in self.reasons]
         if len(helpful) > _MAX_UNMEASURED and any(pattern_of(one.noise) for one in placements):
             self.reasons |= dict.fromkeys(helpful, "no error bars")

@@ -1,7 +1,7 @@
 """Data frames of any library, such as polars and Arrow, worked on as pandas frames and given back as themselves."""
 
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
@@ -11,6 +11,10 @@ from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# An array, a data frame of any library, an astropy table, a list of images, counts, or a file's name. No one type
+# covers those, so this is where `Any` enters. Results come back in the same form.
+Data: TypeAlias = Any
 
 
 def is_labelled(data: object) -> bool:
@@ -35,7 +39,7 @@ def is_foreign_frame(data: object) -> bool:
     return isinstance(nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame)
 
 
-def to_pandas(data: Any) -> Any:
+def to_pandas(data: Data) -> Data:
     """Convert a foreign frame, keeping every value exactly in Arrow's types. Anything else is returned as it is."""
     if not is_foreign_frame(data):
         return data
@@ -53,7 +57,7 @@ def to_pandas(data: Any) -> Any:
     return frame.to_arrow().to_pandas(types_mapper=pandas_type, ignore_metadata=True)
 
 
-def like_frame(original: Any, result: "pd.DataFrame") -> Any:
+def like_frame(original: Data, result: "pd.DataFrame") -> Data:
     """Give `result` back in the library of the `original` frame, whose unchanged columns aren't converted at all."""
     if not is_foreign_frame(original):
         return result

@@ -10,13 +10,11 @@ from numpy.typing import ArrayLike
 from debolt.channels import Gaussian
 from debolt.core.channel import Channel
 from debolt.io import missing_codes
+from debolt.io.frames import Data as Data
 from debolt.io.noise.level import NoiseLevel
 from debolt.io.tables.column import Reading
 from debolt.runtime.errors import InputError
 
-# An array, a data frame of any library, an astropy table, a list of images, counts, or a file's name. No one type
-# covers those, so this is where `Any` enters. Results come back in the same form.
-Data: TypeAlias = Any
 # A channel or its syntax, such as "flip:0.1" or "label=flip:0.1", a list of those, or a dictionary of them by column.
 Noise: TypeAlias = Channel | str | Sequence[Channel | str] | Mapping[Any, Channel | str | None] | None
 # "category", "ordered" or "real": as "a,b=ordered", a list of those, or a dictionary that may also list categories.
