@@ -27,6 +27,8 @@ MOST_ENTRIES = 2**26  # in all the covariances
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _ROWS_A_COMPONENT = 6
 _MOST_EPOCHS = 200
+# Where tilts need refining, an epoch is costly. This many undo nearly all that a left-out row added to a variance.
+_REFINED_REFIT_EPOCHS = 3
 _SECURE_ROWS = 100  # One step of EM doesn't take a component from this many rows to a handful.
 _OUTLIER_ROUNDS = 2  # One outlier can hide another. More rounds would only peel a heavy tail.
 _QUADRATURE = 3000  # About what refining a cell costs, in solves.
@@ -131,7 +133,10 @@ def _last_growth(prior: FiniteMixture, data: Observations, components: int, stre
 
 def _to_the_end(stream: Stream) -> Refit:
     def refit(mixture: FiniteMixture, data: Observations) -> FiniteMixture:
-        return converged(mixture, data, len(mixture.weights), stream["all"], rough=False)
+        max_epochs = _MOST_EPOCHS
+        if _needs_refining(data):
+            max_epochs = _REFINED_REFIT_EPOCHS
+        return converged(mixture, data, len(mixture.weights), stream["all"], rough=False, max_epochs=max_epochs)
 
     return refit
 
@@ -179,7 +184,18 @@ def _epoch_cost(data: Observations, components: int) -> float:
     return components * (len(data) * (5 * data.kinds.n_categories.sum() + 2 * reals**2 + 10 * solves) + 40 * reals**3)
 
 
-def converged(prior: FiniteMixture, data: Observations, components: int, stream: Stream, rough: bool) -> FiniteMixture:
+def _needs_refining(data: Observations) -> bool:
+    return data.channel.is_approximated and not data.kinds.is_discrete.all()
+
+
+def converged(
+    prior: FiniteMixture,
+    data: Observations,
+    components: int,
+    stream: Stream,
+    rough: bool,
+    max_epochs: int = _MOST_EPOCHS,
+) -> FiniteMixture:
     """Grow a mixture, then run EM until it stops gaining. A `rough` one stops sooner."""
     data = screening.winsorised(data)
     before = -np.inf
@@ -187,14 +203,12 @@ def converged(prior: FiniteMixture, data: Observations, components: int, stream:
     # Twins part slowly at first, which mustn't be taken for convergence.
     least = np.clip(200 // data.shape[1], 3, 8) if components > len(prior.weights) else 1
     prior = prior.grown(components, stream["grow"].generator(), light=2 * FEWEST_ROWS / data.total)
-    if (
-        least > 1 and data.channel.is_approximated and not data.kinds.is_discrete.all()
-    ):  # They part as well under rough tilts.
+    if least > 1 and _needs_refining(data):  # They part as well under rough tilts.
         prior, least = next(islice(em.epochs(prior, data, plain=True), least, None))[1], 1
         tolerance *= 10 if rough else 1
     steps = em.epochs(prior, data)
     most = int(np.clip(_BUDGET / _epoch_cost(data, components), 4, _MOST_EPOCHS))
-    for epoch, (score, improved) in enumerate(islice(steps, most)):
+    for epoch, (score, improved) in enumerate(islice(steps, min(most, max_epochs))):
         if len(improved.weights) < len(prior.weights):
             before = -np.inf  # Dropping a component lowers the score, which isn't convergence.
         prior = improved
