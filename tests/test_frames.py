@@ -137,7 +137,7 @@ def test_a_lone_row_is_imputed_in_the_training_table_s_spellings():
     model = Denoiser(prior="independent", random_state=0).fit(table)
     assert set(model.sample(50)["flag"].tolist()) == {False, True}
     rows = table[:6].astype(object)
-    rows.iloc[0, :3] = rows.iloc[1, [3, 5, 6]] = None
+    rows.iloc[0, :3] = rows.iloc[1, 3:] = None
     together = model.transform(rows)
     for row in (0, 1):
         assert model.transform(rows[row : row + 1]).iloc[0].tolist() == together.iloc[row].tolist()

@@ -50,15 +50,16 @@ def spelt(columns: list[Array], conventions: Conventions) -> list[Array]:
         columns[column] = np.array(pair)[columns[column].astype(int)]
     for column, symbols in conventions.symbols.items():
         precision = conventions.precisions.get(column)
-        columns[column] = np.array([_with_symbols(value, symbols, precision) for value in columns[column]])
+        columns[column] = np.array([with_symbols(value, symbols, precision) for value in columns[column]])
     return columns
 
 
-def _with_symbols(value: float, symbols: tuple[str, str], precision: Precision | None) -> str:
+def with_symbols(value: float, symbols: tuple[str, str], precision: Precision | None = None) -> str:
+    """Write a number between its symbols, to a precision or else in full."""
     before, after = symbols
     sign = "-" if value < 0 else ""
     if precision is None:
-        number = np.format_float_positional(abs(value), precision=7, trim="-")
+        number = np.format_float_positional(abs(value), trim="-")
     else:
         number = f"{abs(value):.{precision.decimals}f}"
     return f"{sign}{before}{number}{after}"

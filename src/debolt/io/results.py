@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.core.schema import Label, Schema
 from debolt.core.tilt import Moments
-from debolt.io.conventions import spelt
+from debolt.io.conventions import spelt, with_symbols
 from debolt.io.frames import like_frame
 from debolt.io.options import Data
 from debolt.io.rows import Rows
@@ -80,6 +80,10 @@ def like_input(rows: Rows, values: Array, quantity: Quantity = Quantity.ESTIMATE
         return to_values(rows, values, quantity)
     columns = decoded_columns(rows, values, quantity)
     is_estimate = quantity is Quantity.ESTIMATE
+    if is_estimate:
+        for position, symbols in rows.schema.conventions.symbols.items():
+            if np.isnan(rows.cells.values[:, position]).all():  # Its own cells can't show how it is written.
+                columns[position] = np.array([with_symbols(value, symbols) for value in columns[position]], object)
     result: Data = table.with_values(rows.cells.table_columns, columns, _binary_spellings(rows, quantity), is_estimate)
     if source.is_transposed:
         result = result.T
