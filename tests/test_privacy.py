@@ -236,3 +236,12 @@ def test_the_starts_of_a_machine_that_never_moves_are_not_its_rows():
     assert distances.min() > 0
     assert distances[:, 0].min() > 10
     assert starts.mean() == pytest.approx(0.3, abs=0.06)
+
+
+def test_saving_says_which_columns_show_what_a_handful_of_rows_have(tmp_path):
+    table = pd.DataFrame({"town": ["Ayr", "Bath"] * 20, "job": ["cook", "vet"] * 20, "fine": np.nan, "age": 30.5})
+    table.loc[0, ["job", "fine"]] = "bishop", 120.5
+    with pytest.warns(UserWarning, match="under 5 rows have, in the columns job, fine"):
+        Mixture(1).fit(table).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="in the columns 1, 2"):
+        Mixture(1).fit([[0.5, 1.5], [2.5, 3.5]]).save(tmp_path / "model")

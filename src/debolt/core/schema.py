@@ -90,6 +90,9 @@ class Schema:
         True for the columns that had no value in training. Nothing is imputed or sampled there.
     conventions : Conventions
         How the training data was written.
+    thin : array of shape (columns,) or None
+        True for the columns that had under five values in training, or a label that under five rows had.
+        It isn't stored.
     """
 
     shape: tuple[int, ...]
@@ -100,6 +103,7 @@ class Schema:
     bounds: Bounds | None = None
     empty: Array | None = None
     conventions: Conventions = field(default_factory=Conventions)
+    thin: Array | None = None
 
     def __len__(self) -> int:
         return len(self.kinds)

@@ -6,6 +6,7 @@ import numpy as np
 
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.schema import Bounds, Label, Schema, label_key
 from debolt.io import column_kinds
 from debolt.io.cells import Cells, empty_columns
@@ -35,6 +36,8 @@ def infer_schema(cells: Cells, channel: Channel | None, stated: dict[int, Stated
         raise InputError("every cell of the data is missing")
     schema = Schema(cells.row_shape, ColumnKinds([]), cells.names, empty=is_empty if is_empty.any() else None)
 
+    if len(cells.values) < FEWEST_ROWS:
+        schema = replace(schema, thin=~is_empty)
     if not (stated or cells.labels or cells.limits is not None):
         kind = _one_kind(cells, channel, visible)
         if kind is Kind.BINARY:
@@ -43,7 +46,8 @@ def infer_schema(cells: Cells, channel: Channel | None, stated: dict[int, Stated
             return replace(schema, kinds=ColumnKinds.all_continuous(cells.n_columns))
     if visible in _KIND_OF_VISIBLE:
         stated = dict.fromkeys(range(cells.n_columns), _KIND_OF_VISIBLE[visible]) | stated
-    return _with_specs(schema, _infer_columns(cells, channel, stated))
+    specs = _infer_columns(cells, channel, stated)
+    return replace(_with_specs(schema, specs), thin=_thin_columns(cells))
 
 
 def _one_kind(cells: Cells, channel: Channel | None, visible: str) -> Kind | None:
@@ -179,6 +183,17 @@ def _noise_stds(noise: Channel, values: Array) -> Array:
     tilt = noise.of_rows(rows).tilt(values[rows], kinds).continuous
     variances = np.ma.array(tilt.cell_variance, mask=~tilt.seen)
     return np.sqrt(np.ma.median(variances, axis=0).filled(0))
+
+
+def _thin_columns(cells: Cells) -> Array | None:
+    """Find the columns of which a model must keep something that only a handful of rows gave it."""
+    is_thin = np.zeros(cells.n_columns, bool)
+    values = np.asarray(cells.values[:: -(-cells.values.size // _MAX_TALLIED_CELLS)])
+    n_values = np.count_nonzero(values == values, axis=0)
+    for column in cells.labels:
+        is_thin[column] = (Tally.of(values[:, column]).counts < FEWEST_ROWS).any()
+    is_thin |= (n_values > 0) & (n_values < FEWEST_ROWS)
+    return is_thin if is_thin.any() else None
 
 
 def _with_specs(schema: Schema, specs: list[ColumnSpec]) -> Schema:

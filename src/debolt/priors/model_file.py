@@ -12,6 +12,7 @@ import numpy as np
 from debolt.core import storage
 from debolt.core.conventions import Conventions
 from debolt.core.kinds import ColumnKinds
+from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.schema import Bounds, Schema
 from debolt.io.files.archive import read_archive, write_archive
 from debolt.io.noise import labelled, stored
@@ -54,6 +55,9 @@ def save(model: "PriorEstimator", path: Path, patches: bool = False) -> None:
     write_archive(path, "model", facts, arrays)
     if model.holds_rows:
         progress.warn(f"{path} lists rows of the data, as a table prior must. Share it only as you would the data.")
+    elif model.schema_.thin is not None:
+        names = model.schema_.join_names(model.schema_.thin)
+        progress.warn(f"{path} shows labels or values that under {FEWEST_ROWS} rows have, in the columns {names}.")
 
 
 def load(path: Path, estimators: Mapping[str, type["PriorEstimator"]]) -> tuple["PriorEstimator", bool]:
