@@ -72,7 +72,7 @@ def test_error_bars_may_be_named_after_their_columns(form):
     pd.testing.assert_frame_equal(model.denoise(frame, errors=errors.rename(columns=form.format)), model.denoise(frame))
     with pytest.raises(InputError, match="no column 'age'"):
         model.denoise(frame.rename(columns={"age": "size"}))
-    with pytest.raises(InputError, match="no column 'age'"):
+    with pytest.raises(InputError, match="lack age"):
         model.denoise(frame, Gaussian(pd.Series({"mass": 1.0, "size": 0.1})))
 
 

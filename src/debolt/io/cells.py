@@ -38,6 +38,8 @@ class Cells:
         −1 for a cell such as <0.3, 1 for >0.3, and otherwise 0.
     table, table_columns
         The table that they are from, if any, and where each column is in it.
+    index : pandas.Index or None
+        The rows' labels, if they are a data frame's.
     """
 
     values: Array
@@ -47,16 +49,12 @@ class Cells:
     limits: Array | None = None
     table: Table | None = None
     table_columns: list[int] = field(default_factory=list)
+    index: "pd.Index | None" = None
 
     @property
     def n_columns(self) -> int:
         """How many columns are modelled."""
         return self.values.shape[1]
-
-    @property
-    def index(self) -> "pd.Index | None":
-        """The rows' labels, if they are a data frame's."""
-        return None if self.table is None else self.table.index
 
     def name(self, column: int) -> str:
         """Give what to call a column in a message: its name, or its number from 1 in the user's data."""
@@ -116,6 +114,7 @@ def table_cells(table: Table, columns: list[int], may_be_binary: set[int], schem
         limits=limits if limits.any() else None,
         table=table,
         table_columns=columns,
+        index=table.index,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -11,9 +11,11 @@ from debolt.channels import Gaussian
 from debolt.core.channel import Channel
 from debolt.io import missing_codes
 from debolt.io.frames import Data as Data
-from debolt.io.noise.level import NoiseLevel
 from debolt.io.tables.column import Reading
 from debolt.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from debolt.io.noise.level import NoiseLevel
 
 # A channel or its syntax, such as "flip:0.1" or "label=flip:0.1", a list of those, or a dictionary of them by column.
 Noise: TypeAlias = Channel | str | Sequence[Channel | str] | Mapping[Any, Channel | str | None] | None
@@ -66,7 +68,7 @@ class ReadOptions:
     set_aside: Sequence[ColumnNames] = ()
     positions: Sequence[int] | None = None
     stored_noise: Channel | None = None
-    stored_level: NoiseLevel | None = None
+    stored_level: "NoiseLevel | None" = None
 
     @classmethod
     def plain(cls, noise: Noise, visible: Visible = "auto") -> Self:

@@ -76,6 +76,8 @@ def like_input(rows: Rows, values: Array, quantity: Quantity = Quantity.ESTIMATE
     """Give values back in the form that the data came in. A file gives its modelled columns, as `to_values` does."""
     source = rows.source
     table = rows.cells.table
+    if source.frame is not None:
+        return _like_labelled_array(source.frame, to_values(rows, values, quantity), quantity)
     if table is None or source.path is not None:
         return to_values(rows, values, quantity)
     columns = decoded_columns(rows, values, quantity)
@@ -160,6 +162,19 @@ def like_training_data(samples: Array, schema: Schema) -> "Array | pd.DataFrame"
     if conventions.binary_values or conventions.symbols or (schema.categories and schema.names):
         return _as_frame(spelt(_labelled_columns(samples, schema), conventions), schema.names)
     return with_labels(samples, schema).reshape(-1, *schema.shape)
+
+
+def _like_labelled_array(frame: "pd.DataFrame", values: Array, quantity: Quantity) -> "pd.DataFrame":
+    """Give values a frame's labels and, if they are estimates that it can hold, its type."""
+    import pandas as pd
+
+    dtype = frame.dtypes.iloc[0]
+    if quantity is Quantity.ESTIMATE and not np.isnan(values).any():
+        converted = values.astype(dtype, copy=False)
+        values = converted if dtype.kind == "f" or np.array_equal(converted, values) else values
+    result = pd.DataFrame(values, frame.index, frame.columns, copy=False)
+    result.attrs = frame.attrs
+    return result
 
 
 def _is_plainly_binary(schema: Schema) -> bool:

@@ -195,11 +195,14 @@ def _read_cells(source: Source, options: ReadOptions, schema: Schema | None, own
         raise InputError(f"{content} holds images: give it to a Denoiser")
     cells = array_cells(content.strings) if isinstance(content, Counts) else array_cells(content, options.missing_codes)
     check_width(cells.n_columns, schema, owner)
-    names = None if schema is None else schema.names
-    plan = plan_array(cells.n_columns, options, names)
+    if source.frame is not None:
+        cells = replace(cells, names=list(map(str, source.frame.columns)), index=source.frame.index)
+    elif schema is not None:
+        cells = replace(cells, names=schema.names)
+    plan = plan_array(cells.n_columns, options, cells.names)
     if isinstance(content, Counts):
         _check_noise_of_counts(plan, cells.n_columns)
-    return plan, replace(cells, names=names)
+    return plan, cells
 
 
 def _picked(

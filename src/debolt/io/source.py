@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -16,12 +17,15 @@ from debolt.io.frames import is_frame, to_pandas
 from debolt.io.images import image_files
 from debolt.io.noise.files import bits_with_rates
 from debolt.io.noise.syntax import parse_noises
-from debolt.io.options import Data, ReadOptions
+from debolt.io.options import Data, ReadOptions, Scope
 from debolt.io.tables import astronomy, fasta, formats
 from debolt.io.tables.base import Table
 from debolt.io.tables.frame import FrameTable
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Images stay a list of arrays, or the path of a file or a folder, for `debolt.images` to read.
 Content = Table | Counts | Array | list[Array] | Path
@@ -38,6 +42,8 @@ class Source:
     path, part : the file, and the array, sheet or extension in it, if the data came from one
     is_transposed : bool
         Whether an array or a data frame was turned. A table in a file turns itself back.
+    frame : data frame or None
+        The one whose values an array is, if it was nothing but an array with labels.
     """
 
     content: Content
@@ -45,6 +51,7 @@ class Source:
     path: Path | None = None
     part: str | None = None
     is_transposed: bool = False
+    frame: "pd.DataFrame | None" = None
 
     @property
     def files(self) -> list[Path]:
@@ -106,9 +113,24 @@ def _in_memory(given: Data, options: ReadOptions, schema: Schema | None) -> Sour
         import pandas as pd
 
         data = pd.DataFrame(data)
+    if is_frame(data) and _is_labelled_array(data, options, schema):
+        return Source(data.to_numpy(), given, frame=data)
     if is_frame(data):
         data = FrameTable(data, options.reading)
     return Source(data, given, is_transposed=options.transpose)
+
+
+def _is_labelled_array(frame: "pd.DataFrame", options: ReadOptions, schema: Schema | None) -> bool:
+    """Tell whether a frame's columns are alike and all wanted as they stand. Reading each alone is far slower."""
+    dtypes = set(frame.dtypes)
+    if options.scope is not Scope.ALL or len(dtypes) != 1 or not frame.columns.is_unique:
+        return False
+    (dtype,) = dtypes
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+        return False
+    return schema is None or (
+        schema.names == list(map(str, frame.columns)) and not any(map(schema.is_text, schema.categories))
+    )
 
 
 def _transposed(data: Data) -> Data:

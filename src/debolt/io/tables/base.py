@@ -3,7 +3,7 @@
 import csv
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -108,9 +108,8 @@ class Table(ABC):
 
     def column(self, name: str, needed_by: str = "") -> int:
         """Return the index of the column with this name. If none has it exactly, case and then spacing are ignored."""
-        for key in (str, str.casefold, name_key):
-            wanted = key(name.strip())
-            matches = [index for index, candidate in enumerate(self.names) if key(candidate) == wanted]
+        for key, indices_by_key in self._indices.items():
+            matches = indices_by_key.get(key(name.strip()), [])
             if len(matches) > 1:
                 raise InputError(f"{self.source} has {len(matches)} columns named {name!r}")
             if matches:
@@ -281,6 +280,15 @@ class Table(ABC):
         if column in edits or words != self.reading.blanks:
             return as_numbers(self._column(column, array, replace(self.reading, blanks=words)))
         return as_numbers(self.cells(column))
+
+    @cached_property
+    def _indices(self) -> dict[Callable[[str], str], dict[str, list[int]]]:
+        """The columns by their names, under each way of matching those, from the strictest."""
+        indices: dict[Callable[[str], str], dict[str, list[int]]] = {}
+        for key in (str, str.casefold, name_key):
+            for index, name in enumerate(self.names):
+                indices.setdefault(key, {}).setdefault(key(name), []).append(index)
+        return indices
 
     def _split_names(self, text: str) -> list[str]:
         if text in self.names or not text:
