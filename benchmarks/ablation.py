@@ -48,7 +48,8 @@ OF_REALS = {
 
 
 def ablate(name, train, test, noise, devices):
-    noisy_train, noisy = noise.corrupt(train, 1), noise.corrupt(test, 2)
+    noisy_train = noise.corrupt(train, 1)
+    noisy = noise.corrupt(test, 2)
 
     def measured(change, seed=0):
         with change:
@@ -56,11 +57,15 @@ def ablate(name, train, test, noise, devices):
         return np.mean((model.denoise(noisy) - test.astype(float)) ** 2), model.likelihood(noisy, effort=0.01).mean
 
     error, score = measured(nullcontext())
-    for device, own in {
+    for device, options in {
         "another seed": measured(nullcontext(), 1),
         **{d: measured(c) for d, c in devices.items()},
     }.items():
-        show(f"{name}, {device}", error_percent=round(100 * (own[0] / error - 1), 1), nats=round(own[1] - score, 2))
+        show(
+            f"{name}, {device}",
+            error_percent=round(100 * (options[0] / error - 1), 1),
+            nats=round(options[1] - score, 2),
+        )
 
 
 def halved(images):
@@ -78,7 +83,7 @@ def reals(folder):
     with np.load(folder / "wine.npz") as wines, np.load(folder / "set12.npz") as images:
         sets = dict(wines) | {"abalone": pd.read_csv(folder / "tables/abalone.csv").select_dtypes("number").to_numpy()}
         sets["patches"] = np.vstack(
-            [own[:252, :252].reshape(42, 6, 42, 6).swapaxes(1, 2).reshape(-1, 36) for own in images.values()]
+            [image[:252, :252].reshape(42, 6, 42, 6).swapaxes(1, 2).reshape(-1, 36) for image in images.values()]
         )[::3]
     with np.load(folder / "olivetti.npz") as faces:
         sets["olivetti"] = halved(halved(faces["images"]).reshape(-1, 32, 32))

@@ -34,7 +34,8 @@ def show(label, **figures):
 @contextmanager
 def timed():
     """Yields a function that gives the seconds that the block took."""
-    start, end = time.perf_counter(), None
+    start = time.perf_counter()
+    end = None
     yield lambda: round((end or time.perf_counter()) - start, 2)
     end = time.perf_counter()
 

@@ -47,11 +47,13 @@ def plants(folder):
 def markov(folder):
     test = markov_chains(10_000, 0.05, seed=10)
     noisy = bit_error("Markov chains", markov_chains(50_000, 0.05, seed=11), test, 0.1)
-    seen, step = np.where(noisy[..., None] == [0, 1], 0.9, 0.1), np.array([[0.95, 0.05], [0.05, 0.95]])
-    forward, backward = seen.copy(), np.ones_like(seen)
-    for at in range(1, 64):
-        forward[:, at] *= forward[:, at - 1] @ step
-        backward[:, -1 - at] = (backward[:, -at] * seen[:, -at]) @ step
+    seen = np.where(noisy[..., None] == [0, 1], 0.9, 0.1)
+    step = np.array([[0.95, 0.05], [0.05, 0.95]])
+    forward = seen.copy()
+    backward = np.ones_like(seen)
+    for index in range(1, 64):
+        forward[:, index] *= forward[:, index - 1] @ step
+        backward[:, -1 - index] = (backward[:, -index] * seen[:, -index]) @ step
     show("forward-backward", bit_error=((forward * backward).argmax(axis=2) != test).mean())
 
 
@@ -63,7 +65,8 @@ def ghz_12(folder):
 
 
 def grey_mnist(folder):
-    (train, test), noise = map(flat, splits(folder, "mnist")), Gaussian(50)
+    (train, test) = map(flat, splits(folder, "mnist"))
+    noise = Gaussian(50)
     with timed() as seconds:
         model = BoltzmannMachine(noise=noise, random_state=0).fit(noise.corrupt(train, 1).astype(np.float32))
     dB = psnr(model.denoise(noise.corrupt(test[::5], 2)), test[::5])
@@ -71,8 +74,10 @@ def grey_mnist(folder):
 
 
 def lfw(folder):
-    (train, test), noise = map(flat, splits(folder, "lfw")), Gaussian(25)
-    noisy_train, noisy = noise.corrupt(train, 1), noise.corrupt(test, 2)
+    (train, test) = map(flat, splits(folder, "lfw"))
+    noise = Gaussian(25)
+    noisy_train = noise.corrupt(train, 1)
+    noisy = noise.corrupt(test, 2)
     with timed() as seconds:
         model = BoltzmannMachine(noise=noise, random_state=0).fit(noisy_train)
     variances, axes = np.linalg.eigh(np.cov(noisy_train.T))
@@ -83,7 +88,9 @@ def lfw(folder):
 
 def filled_by_gaussian(rows, mean, covariance):
     """The rows with their blanks filled, and the sum of the blanks' conditional covariances."""
-    precision, filled, doubt = np.linalg.inv(covariance), np.nan_to_num(rows - mean), np.zeros_like(covariance)
+    precision = np.linalg.inv(covariance)
+    filled = np.nan_to_num(rows - mean)
+    doubt = np.zeros_like(covariance)
     with threadpool_limits(1):
         for row, pull, blank in zip(filled, filled @ precision, np.isnan(rows), strict=True):
             block = np.ix_(blank, blank)
@@ -95,7 +102,8 @@ def filled_by_gaussian(rows, mean, covariance):
 
 def faces_with_blanks(folder):
     """Training and test rows, and a function from the filled test rows to their error."""
-    generator, (clean_train, test) = np.random.default_rng(0), map(flat, splits(folder, "lfw"))
+    generator = np.random.default_rng(0)
+    (clean_train, test) = map(flat, splits(folder, "lfw"))
     train, holed = (np.where(generator.random(rows.shape) < 0.3, np.nan, rows) for rows in (clean_train, test))
 
     def error(filled):
@@ -115,10 +123,12 @@ def lfw_blanks(folder):
 
 def lfw_blanks_by_em(folder):
     train, holed, error = faces_with_blanks(folder)
-    mean, covariance = np.nanmean(train, axis=0), np.diag(np.nanvar(train, axis=0))
+    mean = np.nanmean(train, axis=0)
+    covariance = np.diag(np.nanvar(train, axis=0))
     for iteration in range(1, 11):
         filled, doubt = filled_by_gaussian(train, mean, covariance)
-        mean, covariance = filled.mean(axis=0), np.cov(filled.T, bias=True) + doubt / len(train)
+        mean = filled.mean(axis=0)
+        covariance = np.cov(filled.T, bias=True) + doubt / len(train)
         if iteration >= 5:
             show(
                 f"Gaussian, EM step {iteration}", error_on_blanks=error(filled_by_gaussian(holed, mean, covariance)[0])

@@ -24,8 +24,9 @@ def on_each(label, work, devices=DEVICES):
 
 
 def gibbs(folder):
-    rows, model = stochastic_mnist(folder)[1], published_rbm(folder)
-    peer = BBRBM(*(torch.tensor(own).float().cuda() for group in model.to_parameters().values() for own in group))
+    rows = stochastic_mnist(folder)[1]
+    model = published_rbm(folder)
+    peer = BBRBM(*(torch.tensor(array).float().cuda() for group in model.to_parameters().values() for array in group))
     for chains in (256, 10_000):
 
         def swept(device, share, start=rows[:chains]):
@@ -40,7 +41,9 @@ def gibbs(folder):
 
 
 def published(folder):
-    rows, model, noise = stochastic_mnist(folder)[1], published_rbm(folder), Flip(0.1)
+    rows = stochastic_mnist(folder)[1]
+    model = published_rbm(folder)
+    noise = Flip(0.1)
     noisy = noise.corrupt(rows, 0)
 
     def denoised(device, share):
@@ -59,7 +62,8 @@ def published(folder):
 
 
 def fits(folder):
-    digits, faces = thresholded_mnist(folder)[0][:10_000], flat(splits(folder, "lfw")[0]).astype(np.float32)
+    digits = thresholded_mnist(folder)[0][:10_000]
+    faces = flat(splits(folder, "lfw")[0]).astype(np.float32)
     cases = {
         "784-500": (digits, (500,), Flip(0.1)),
         "784-4000": (digits, (4000,), Flip(0.1)),

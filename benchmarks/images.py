@@ -30,7 +30,8 @@ def denoised(noisy, noise=None):
 def beside_bm3d(label, images, sigma):
     import bm3d
 
-    rows, generator = [], np.random.default_rng(0)
+    rows = []
+    generator = np.random.default_rng(0)
     denoised(images[0][:64, :64], Gaussian(sigma))  # so that nothing is compiled while it is timed
     for clean in images:
         noisy = clean + generator.normal(0, sigma, clean.shape)
@@ -53,14 +54,15 @@ def colour(folder):
 
 def untold(label, noisy, clean, white=255):
     guess, seconds, claimed = denoised(noisy)
-    before, after = (psnr(own * (255 / white), clean * (255 / white)) for own in (noisy, guess))
+    before, after = (psnr(image * (255 / white), clean * (255 / white)) for image in (noisy, guess))
     true = np.sqrt(np.mean(np.square(guess - clean.astype(float))))
     show(label, before=before, dB=after, seconds=seconds, claimed_over_true=claimed and claimed / true)
     return before, after
 
 
 def real_noise(folder):
-    shots, microscope = np.load(folder / "cc15.npz"), np.load(folder / "fluorescence.npz")
+    shots = np.load(folder / "cc15.npz")
+    microscope = np.load(folder / "fluorescence.npz")
     names = [name.removesuffix("_noisy") for name in shots if name.endswith("_noisy")]
     before, after = np.mean([untold(name, shots[f"{name}_noisy"], shots[f"{name}_clean"]) for name in names], axis=0)
     show("CC15", before=before, dB=after)
@@ -68,8 +70,10 @@ def real_noise(folder):
 
 
 def made_up_noise(folder):
-    clean, generator = data.camera()[64:320, 128:384].astype(float), np.random.default_rng(0)
-    white, luck = generator.standard_normal(clean.shape), generator.random(clean.shape)
+    clean = data.camera()[64:320, 128:384].astype(float)
+    generator = np.random.default_rng(0)
+    white = generator.standard_normal(clean.shape)
+    luck = generator.random(clean.shape)
     untold("white", clean + 20 * white, clean)
     untold("correlated", clean + 38 * gaussian_filter(white, 0.7), clean)
     untold("counts", generator.poisson(clean / 4) * 4 + 3 * white, clean)
@@ -81,7 +85,8 @@ def made_up_noise(folder):
 
 def small_images(folder):
     for name, sigma in (("lfw", 25), ("mnist", 50)):
-        (train, test), noise = splits(folder, name), Gaussian(sigma)
+        (train, test) = splits(folder, name)
+        noise = Gaussian(sigma)
         noisy = noise.corrupt(test, 2)
         with timed() as seconds:
             model = PatchDenoiser(noise, random_state=0).fit(noise.corrupt(train, 1))
@@ -109,18 +114,22 @@ def large(folder):
 
 def dude(noisy, rate, neighbours):
     """Weissman and others' denoiser, with the nearest `neighbours` pixels as context."""
-    offsets = sorted(((r, c) for r in range(5) for c in range(5)), key=lambda at: (at[0] - 2) ** 2 + (at[1] - 2) ** 2)
+    offsets = sorted(
+        ((r, c) for r in range(5) for c in range(5)), key=lambda index: (index[0] - 2) ** 2 + (index[1] - 2) ** 2
+    )
     around = sliding_window_view(np.pad(noisy, 2, constant_values=1), (5, 5)).astype(np.int64)
     context = np.unique(
         sum(around[:, :, r, c] << bit for bit, (r, c) in enumerate(offsets[1 : neighbours + 1])), return_inverse=True
     )[1]
     counts = np.bincount((2 * context + noisy).ravel(), minlength=2 * context.max() + 2)
-    same, other = counts[2 * context + noisy], counts[2 * context + 1 - noisy]
+    same = counts[2 * context + noisy]
+    other = counts[2 * context + 1 - noisy]
     return np.where(same < other * 2 * rate * (1 - rate) / (rate**2 + (1 - rate) ** 2), 1 - noisy, noisy)
 
 
 def page(folder):
-    sheet, generator = Image.new("1", (1000, 1000), 1), np.random.default_rng(0)
+    sheet = Image.new("1", (1000, 1000), 1)
+    generator = np.random.default_rng(0)
     words = [word for word in PatchDenoiser.__doc__.split() if word.isalpha()]
     for line in range(32):
         ImageDraw.Draw(sheet).text(
@@ -128,7 +137,8 @@ def page(folder):
         )
     clean = np.asarray(sheet).astype(np.uint8)
     for rate in (0.05, 0.1):
-        noisy, model = Flip(rate).corrupt(clean, 1), PatchDenoiser(Flip(rate), random_state=0)
+        noisy = Flip(rate).corrupt(clean, 1)
+        model = PatchDenoiser(Flip(rate), random_state=0)
         with timed() as seconds:
             guess = model.fit_denoise([noisy])[0]
         best = min((dude(noisy, rate, neighbours) != clean).mean() for neighbours in range(4, 21, 2))
@@ -139,12 +149,16 @@ def page(folder):
 def catalogue(folder):
     import pygmmis
 
-    generator, count = np.random.default_rng(0), 120_000
-    means, roots = generator.normal(0, 2, (6, 5)), generator.normal(0, 0.4, (6, 5, 5))
+    generator = np.random.default_rng(0)
+    count = 120_000
+    means = generator.normal(0, 2, (6, 5))
+    roots = generator.normal(0, 0.4, (6, 5, 5))
     picks = generator.choice(6, count, p=generator.dirichlet(np.full(6, 4)))
     clean = means[picks] + (generator.normal(size=(count, 1, 5)) @ roots[picks])[:, 0]
     errors = generator.uniform(0.2, 1.0, clean.shape)
-    noisy, train, test = Gaussian(errors).corrupt(clean, 1), slice(0, 100_000), slice(100_000, None)
+    noisy = Gaussian(errors).corrupt(clean, 1)
+    train = slice(0, 100_000)
+    test = slice(100_000, None)
     with timed() as seconds:
         model = Mixture(random_state=0).fit(noisy[train], errors=errors[train])
     denoiser = Denoiser.around(model)
@@ -157,7 +171,8 @@ def catalogue(folder):
         seconds=seconds(),
         **figures,
     )
-    peer, covariances = pygmmis.GMM(K=6, D=5), errors[:, :, None] ** 2 * np.eye(5)
+    peer = pygmmis.GMM(K=6, D=5)
+    covariances = errors[:, :, None] ** 2 * np.eye(5)
     with timed() as seconds:
         pygmmis.fit(peer, noisy[train], covar=covariances[train], init_method="kmeans", rng=np.random.RandomState(0))
     show(

@@ -37,9 +37,9 @@ def log_partition(folder):
     for effort in (0.01, 0.02, 0.05):
         with timed() as seconds:
             runs = [published_rbm(folder, seed).likelihood(rows, effort=effort) for seed in range(4)]
-        true = np.sqrt(np.mean([(own.log_partition - 451.28) ** 2 for own in runs]))
+        true = np.sqrt(np.mean([(run.log_partition - 451.28) ** 2 for run in runs]))
         show(
-            f"effort {effort}", true=true, claimed=np.mean([own.standard_error for own in runs]), seconds=seconds() / 4
+            f"effort {effort}", true=true, claimed=np.mean([run.standard_error for run in runs]), seconds=seconds() / 4
         )
 
 

@@ -22,7 +22,7 @@ TABLES = ("penguins", "abalone", "credit_data", "marketing")
 def table(folder, name):
     """The table as pandas reads it, and which columns are scored as categories. Marketing's numbers are all codes."""
     frame = pd.read_csv(folder / "tables" / f"{name}.csv")
-    return frame, [label for label, own in frame.items() if name == "marketing" or own.dtype.kind not in "if"]
+    return frame, [label for label, column in frame.items() if name == "marketing" or column.dtype.kind not in "if"]
 
 
 def by_debolt(frame, categories):
@@ -45,12 +45,16 @@ class Forest(BaseEstimator):
 
 def by_forests(frame, categories):
     coded = {name: frame[name].astype("category").cat for name in categories}
-    numbers = frame.assign(**{name: own.codes.where(own.codes >= 0) + 0.5 for name, own in coded.items()})
+    numbers = frame.assign(
+        **{name: categorical.codes.where(categorical.codes >= 0) + 0.5 for name, categorical in coded.items()}
+    )
     with warnings.catch_warnings(action="ignore"):
         filled = (
             IterativeImputer(Forest(), max_iter=4, random_state=0).set_output(transform="pandas").fit_transform(numbers)
         )
-    return filled.assign(**{name: own.categories[filled[name].astype(int)] for name, own in coded.items()})
+    return filled.assign(
+        **{name: categorical.categories[filled[name].astype(int)] for name, categorical in coded.items()}
+    )
 
 
 def by_miceforest(frame, categories):
@@ -71,10 +75,10 @@ def filled_blanks(folder, methods, tables=TABLES, seed=0):
         for method in methods:
             with timed() as seconds:
                 filled = method(frame.mask(hidden), categories)
-            wrong = [(filled[own].astype(object) != frame[own])[hidden[own]].mean() for own in categories]
+            wrong = [(filled[column].astype(object) != frame[column])[hidden[column]].mean() for column in categories]
             errors = [
-                np.sqrt(np.mean((filled[label] - own)[hidden[label]] ** 2)) / own.std()
-                for label, own in frame.drop(columns=categories).items()
+                np.sqrt(np.mean((filled[label] - column)[hidden[label]] ** 2)) / column.std()
+                for label, column in frame.drop(columns=categories).items()
             ]
             reals = {"reals_error": np.mean(errors)} if errors else {}
             show(f"{name} {method.__name__}", categories_wrong=np.mean(wrong), **reals, seconds=seconds())
@@ -89,13 +93,14 @@ def rubin(folder, runs=200, rows=300, draws=20):
     covered = []
     for run in range(runs):
         generator = np.random.default_rng(run)
-        x, group = generator.normal(size=rows), generator.random(rows) < 0.4
+        x = generator.normal(size=rows)
+        group = generator.random(rows) < 0.4
         y = 1 + 0.5 * x + group + generator.gamma(4, 0.5, rows) - 2
         frame = pd.DataFrame({"x": x, "group": np.where(group, "a", "b"), "y": y})
         frame.loc[generator.random(rows) < 0.2 + 0.3 * (x > 0), "y"] = np.nan
         frame.loc[generator.random(rows) < 0.1, "x"] = np.nan
         tables = Denoiser(random_state=run).fit(frame).draws(frame, draws).groupby("draw")
-        each = np.array([mean_and_slope(own["x"], own["y"]) for _, own in tables])
+        each = np.array([mean_and_slope(table["x"], table["y"]) for _, table in tables])
         total = each[:, 1].mean(axis=0) + (1 + 1 / draws) * each[:, 0].var(axis=0, ddof=1)
         covered.append(np.abs(each[:, 0].mean(axis=0) - [1.4, 0.5]) < 2.0 * np.sqrt(total))
     show("95% intervals cover", **dict(zip(("mean", "slope"), np.mean(covered, axis=0), strict=True)), runs=runs)
@@ -129,14 +134,15 @@ def flips(folder, names=("credit_data", "marketing", "pf00014")):
         else:
             frame, categories = table(folder, name)
         generator = np.random.default_rng(0)
-        noisy = frame.assign(**{own: flipped(frame[own], 0.25, generator) for own in categories})
+        noisy = frame.assign(**{column: flipped(frame[column], 0.25, generator) for column in categories})
         with timed() as seconds:
             model = Denoiser(dict.fromkeys(categories, Flip(0.25)), random_state=0)
             denoised = model.fit_denoise(noisy)
-        seen, clean = frame[categories].notna().to_numpy(), frame[categories]
+        seen = frame[categories].notna().to_numpy()
+        clean = frame[categories]
         ours, each = (
-            (own != clean).to_numpy()[seen].mean()
-            for own in (denoised[categories], noisy[categories].apply(alone, rate=0.25))
+            (table != clean).to_numpy()[seen].mean()
+            for table in (denoised[categories], noisy[categories].apply(alone, rate=0.25))
         )
         figures = {"wrong": ours, "each_column_alone": each, "fewer": 1 - ours / each}
         show(name, **figures, estimated=model.remaining_error_.value, prior=model.prior_name_, seconds=seconds())
@@ -159,7 +165,7 @@ def labels(folder):
                 ours = Denoiser({"label": Flip(0.2)}, random_state=0).fit_denoise(frame)["label"]
             chances = cross_val_predict(LogisticRegression(max_iter=1000), scale(rows), noisy, method="predict_proba")
             peer = np.where(find_label_issues(noisy, chances, n_jobs=1), chances.argmax(axis=1), noisy)
-            wrong.append([np.mean(own != clean) for own in (noisy, ours, peer)])
+            wrong.append([np.mean(labels != clean) for labels in (noisy, ours, peer)])
         show(
             name, **dict(zip(("before", "debolt", "cleanlab"), np.mean(wrong, axis=0), strict=True)), seconds=seconds()
         )
@@ -170,11 +176,15 @@ def shares(folder):
     from multi_freq_ldpy.pure_frequency_oracles.GRR import GRR_Aggregator_IBU, GRR_Aggregator_MI
 
     clean = table(folder, "marketing")[0]["Occupation"].dropna().astype(int) - 1
-    truth, rate, errors = np.bincount(clean) / len(clean), 8 / (np.e + 8), []
+    truth = np.bincount(clean) / len(clean)
+    rate = 8 / (np.e + 8)
+    errors = []
     for seed in range(100):
         noisy = flipped(clean, rate, np.random.default_rng(seed)).to_numpy()
         ours = [share.value for share in estimate(pd.DataFrame({"occupation": noisy}), Flip(rate))]
-        errors.append([own - truth for own in (ours, GRR_Aggregator_MI(noisy, 9, 1), GRR_Aggregator_IBU(noisy, 9, 1))])
+        errors.append(
+            [result - truth for result in (ours, GRR_Aggregator_MI(noisy, 9, 1), GRR_Aggregator_IBU(noisy, 9, 1))]
+        )
     names = "debolt", "multi_freq_ldpy_inversion", "multi_freq_ldpy_iterated"
     show("root mean square error", **dict(zip(names, np.sqrt(np.square(errors).mean(axis=(0, 2))), strict=True)))
 

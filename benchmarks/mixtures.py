@@ -25,7 +25,7 @@ def set12_patches(folder):
     """Patches that don't overlap, with uniform noise added to their whole numbers."""
     generator = np.random.default_rng(0)
     with np.load(folder / "set12.npz") as arrays:
-        tiles = [own.reshape(len(own) // 8, 8, -1, 8).swapaxes(1, 2).reshape(-1, 64) for own in arrays.values()]
+        tiles = [image.reshape(len(image) // 8, 8, -1, 8).swapaxes(1, 2).reshape(-1, 64) for image in arrays.values()]
     rows = generator.permutation(np.vstack(tiles))
     return np.split(rows + generator.random(rows.shape), [len(rows) * 4 // 5])
 

@@ -26,10 +26,12 @@ def known_source(sizes, gaussian):
 def divergence(source, model):
     """KL from the source, over every string or by quadrature."""
     if source.prior_.kinds.is_discrete.all():
-        points, cell = np.arange(2**6)[:, None] >> np.arange(6) & 1, 1.0
+        points = np.arange(2**6)[:, None] >> np.arange(6) & 1
+        cell = 1.0
     else:
         axis = np.linspace(-8, 8, 201)
-        points, cell = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2), 0.08**2
+        points = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+        cell = 0.08**2
     wanted, learnt = (each.score_samples(points, noise=None) for each in (source, model))
     return float(cell * np.exp(wanted) @ (wanted - learnt))
 
@@ -54,7 +56,7 @@ def lfw(folder, hidden=(500,)):
     show("denoising", seconds=seconds())
     for name, model in {"noisy": noisy, "denoised": denoised}.items():
         parts = np.split(model.sample(6000, 1), 3)
-        figures = np.mean([(frechet_distance(own, test), two_sample_accuracy(own, test)) for own in parts], axis=0)
+        figures = np.mean([(frechet_distance(part, test), two_sample_accuracy(part, test)) for part in parts], axis=0)
         with timed() as seconds:
             result = model.likelihood(test[:500], noise=None)
         scores = {"log_likelihood": result.mean, "converged": result.converged, "scoring_seconds": seconds()}
@@ -68,12 +70,16 @@ def lfw_deep(folder):
 
 def mnist(folder):
     """Compare with `denoising.py mnist_10`, which has the same noisy rows."""
-    (train, test), noise = thresholded_mnist(folder), Flip(0.1)
+    (train, test) = thresholded_mnist(folder)
+    noise = Flip(0.1)
     noisy = BoltzmannMachine(random_state=0).fit(noise.corrupt(train, 1))
-    told, found = denoise_model(noisy, noise), denoise_model(noisy, data=train[:1000])
-    before, best, after = (own.likelihood(test[:2000], noise=None, effort=0.1).mean for own in (noisy, told, found))
-    show("log-likelihood", noisy=before, told=best, from_clean_rows=after, share=(after - before) / (best - before))
-    show("told", bit_error=(told.denoise(noise.corrupt(test, 2)) != test).mean())
+    given = denoise_model(noisy, noise)
+    found = denoise_model(noisy, data=train[:1000])
+    before, best, after = (
+        fitted.likelihood(test[:2000], noise=None, effort=0.1).mean for fitted in (noisy, given, found)
+    )
+    show("log-likelihood", noisy=before, given_noise=best, from_clean_rows=after, share=(after - before) / (best - before))
+    show("told", bit_error=(given.denoise(noise.corrupt(test, 2)) != test).mean())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from rbms.bernoulli_bernoulli.classes import BBRBM
 from rbms.training.pcd import fit_batch_pcd
 from sklearn.neural_network import BernoulliRBM
 
-BATCH, HIDDEN = 128, 500
+BATCH = 128
+HIDDEN = 500
 
 
 class ScikitLearn:
@@ -19,7 +20,8 @@ class ScikitLearn:
     sweep_counts = (1,)
 
     def __init__(self, rows, rate=0.05, sweeps=1):
-        self.rows, self.model = rows, BernoulliRBM(HIDDEN, learning_rate=rate, batch_size=BATCH, random_state=0)
+        self.rows = rows
+        self.model = BernoulliRBM(HIDDEN, learning_rate=rate, batch_size=BATCH, random_state=0)
         self.model.partial_fit(rows[:BATCH])
 
     def train(self, picks):
@@ -50,7 +52,8 @@ class Rbms:
     sweep_counts = (1, 10)
 
     def __init__(self, rows, rate=0.05, sweeps=1):
-        self.rows, self.sweeps = torch.from_numpy(rows), sweeps
+        self.rows = torch.from_numpy(rows)
+        self.sweeps = sweeps
         self.model = BBRBM.init_parameters(HIDDEN, SimpleNamespace(data=self.rows), "cpu", torch.float32)
         self.chains = self.model.init_chains(BATCH)
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=rate, maximize=True)
@@ -88,7 +91,8 @@ class Learnergy:
     sweep_counts = (10,)
 
     def __init__(self, rows, rate=0.05, sweeps=1):
-        self.rows, self.model = torch.from_numpy(rows), RBM(rows.shape[1], HIDDEN, steps=sweeps, learning_rate=rate)
+        self.rows = torch.from_numpy(rows)
+        self.model = RBM(rows.shape[1], HIDDEN, steps=sweeps, learning_rate=rate)
 
     def train(self, picks):
         self.model.fit(torch.utils.data.TensorDataset(self.rows[picks], torch.zeros(len(picks))), BATCH, epochs=1)
@@ -98,7 +102,8 @@ class Learnergy:
 
     @torch.no_grad()
     def gibbs(self, rows, sweeps):
-        before, self.model.steps = self.model.steps, sweeps
+        before = self.model.steps
+        self.model.steps = sweeps
         later = self.model.gibbs_sampling(torch.tensor(rows))[-1].numpy()
         self.model.steps = before
         return later
@@ -116,7 +121,7 @@ def learnergy_gaussian_sweeps(weights, biases, sigma):
     """Its `GaussianRBM` adds no noise to the visible units, so it isn't a sampler."""
     model = VarianceGaussianRBM(*weights[0].shape)
     arrays = (weights[0], *biases, sigma)
-    model.W.data, model.a.data, model.b.data, model.sigma.data = (torch.tensor(np.float32(own)) for own in arrays)
+    model.W.data, model.a.data, model.b.data, model.sigma.data = (torch.tensor(np.float32(array)) for array in arrays)
 
     @torch.no_grad()
     def gibbs(rows, sweeps):

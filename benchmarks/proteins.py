@@ -11,7 +11,9 @@ from common import main, show, splits, timed
 from debolt import BoltzmannMachine, Denoiser
 from speed import in_turns
 
-BATCH, STATES, SAMPLES = 128, 21, 5000
+BATCH = 128
+STATES = 21
+SAMPLES = 5000
 
 
 @torch.no_grad()
@@ -19,7 +21,8 @@ def by_rbms(train, hidden, rate, sweeps, budget):
     """Its persistent chains. The second half is at a fifth of the rate."""
     rows = torch.from_numpy(train.astype(np.float32))
     model = PBRBM.init_parameters(hidden, SimpleNamespace(data=rows), "cpu", torch.float32)
-    chains, optimiser = model.init_chains(BATCH), torch.optim.SGD(model.parameters(), lr=rate, maximize=True)
+    chains = model.init_chains(BATCH)
+    optimiser = torch.optim.SGD(model.parameters(), lr=rate, maximize=True)
     for parameter in model.parameters():
         parameter.grad = torch.zeros_like(parameter)
     with timed() as seconds:
@@ -44,7 +47,8 @@ def pair_correlations(rows):
 
 
 def report(label, model, test, **figures):
-    result, samples = model.likelihood(test, effort=0.1), model.sample(SAMPLES)
+    result = model.likelihood(test, effort=0.1)
+    samples = model.sample(SAMPLES)
     agreement = np.corrcoef(pair_correlations(samples), pair_correlations(test))[0, 1]
     show(label, log_likelihood=result.mean, converged=result.converged, pair_correlations=agreement, **figures)
 
@@ -55,7 +59,7 @@ def pf00014(folder):
         model = Denoiser(random_state=0).fit(train)
     report("debolt", model, test, prior=model.prior_name_, seconds=seconds())
     settings = [(100, rate, sweeps) for rate in (0.1, 0.3, 1.0) for sweeps in (1, 10)]
-    scores = [as_ours(*by_rbms(train, *own, 20)).likelihood(test[:300], effort=0.01).mean for own in settings]
+    scores = [as_ours(*by_rbms(train, *setting, 20)).likelihood(test[:300], effort=0.01).mean for setting in settings]
     show("rbms after 20 s", **dict(zip(map(str, settings), scores, strict=True)))
     best = settings[np.argmax(scores)]
     report("rbms", as_ours(*by_rbms(train, *best, 300)), test, hidden_rate_and_sweeps=best, seconds=300)
@@ -64,8 +68,10 @@ def pf00014(folder):
 def sweeps(folder):
     """Of one machine, which rbms has trained."""
     train = splits(folder, "pf00014")[0]
-    rows, parameters = train[:256], by_rbms(train, 100, 0.3, 1, 15)
-    ours, peer = as_ours(*parameters), PBRBM(*map(torch.tensor, parameters))
+    rows = train[:256]
+    parameters = by_rbms(train, 100, 0.3, 1, 15)
+    ours = as_ours(*parameters)
+    peer = PBRBM(*map(torch.tensor, parameters))
     runners = {
         "debolt": lambda: ours.gibbs(rows, 100),
         "rbms": lambda: peer.sample_state(peer.init_chains(256), 100)["visible"].numpy(),

@@ -13,8 +13,10 @@ from debolt import Denoiser, Flip, estimate
 
 
 def survey(folder):
-    generator, noise = np.random.default_rng(0), Flip(1 / 6)
-    truth, groups = np.array([[0.05, 0.1, 0.3, 0.5], [0.5, 0.2, 0.05, 0.1]]), np.repeat([0, 1], [1800, 700])
+    generator = np.random.default_rng(0)
+    noise = Flip(1 / 6)
+    truth = np.array([[0.05, 0.1, 0.3, 0.5], [0.5, 0.2, 0.05, 0.1]])
+    groups = np.repeat([0, 1], [1800, 700])
     runs = [
         estimate(noise.corrupt((generator.random((2500, 4)) < truth[groups]) * 1, generator), noise, by=groups)
         for _ in range(2000)
@@ -39,14 +41,17 @@ def corrected(shots, noise):
 
 def weighted(folder, runs=2000, rows=1500):
     """The old are sampled a fifth as often as they occur, and the flip rate differs by row."""
-    truth, found = np.array([0.5, -1, 2, 0.8]), []
+    truth = np.array([0.5, -1, 2, 0.8])
+    found = []
     for generator in map(np.random.default_rng, range(runs)):
-        old, score = generator.random(rows) < 1 / 6, generator.normal(size=rows)
+        old = generator.random(rows) < 1 / 6
+        score = generator.normal(size=rows)
         clean = generator.random(rows) < expit(2 * old - 1 + 0.8 * score)
-        noise, on = Flip(generator.choice([0.05, 0.25], (rows, 1)), 0.1), pd.DataFrame({"old": old, "score": score})
+        noise = Flip(generator.choice([0.05, 0.25], (rows, 1)), 0.1)
+        on = pd.DataFrame({"old": old, "score": score})
         seen = noise.corrupt(clean[:, None] * 1, generator)
-        each = (own for terms in (None, on) for own in estimate(seen, noise, on=terms, sample_weight=1 + 4 * old))
-        found.append([(own.value, own.low, own.high) for own in each])
+        each = (share for terms in (None, on) for share in estimate(seen, noise, on=terms, sample_weight=1 + 4 * old))
+        found.append([(share.value, share.low, share.high) for share in each])
     for name, wanted, (value, low, high) in zip(
         ("share", "intercept", "old", "score"), truth, np.transpose(found, (1, 2, 0)), strict=True
     ):
@@ -56,7 +61,9 @@ def weighted(folder, runs=2000, rows=1500):
 def rare_shares(folder):
     generator = np.random.default_rng(0)
     for rows, share, rate in itertools.product((100, 1000), (0.01, 0.05, 0.3), (0.01, 0.1, 0.25)):
-        law, noise, covered = np.array([0.9 - share, 0.1, 0, share]), Flip(rate), []
+        law = np.array([0.9 - share, 0.1, 0, share])
+        noise = Flip(rate)
+        covered = []
         for _ in range(600):
             seen = noise.corrupt(
                 np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[generator.choice(4, rows, p=law)], generator
@@ -66,7 +73,9 @@ def rare_shares(folder):
                 estimate(seen, noise, crosstab=True)[3],
                 *estimate(seen, noise, parity=True),
             )
-            covered.append([own.low <= true <= own.high for own, true in zip(found, (share, share, 0.8), strict=True)])
+            covered.append(
+                [result.low <= true <= result.high for result, true in zip(found, (share, share, 0.8), strict=True)]
+            )
         figures = dict(zip(("share", "cell", "parity"), np.mean(covered, axis=0).round(3), strict=True))
         show(f"{share} in {rows} rows, flips of {rate}", **figures)
 
@@ -85,7 +94,8 @@ def wide_state(folder):
 def by_mthree(shots, up, down):
     from mthree import M3Mitigation
 
-    mitigation, qubits = M3Mitigation(), shots.shape[1]
+    mitigation = M3Mitigation()
+    qubits = shots.shape[1]
     mitigation.cals_from_matrices(
         [np.array([[1 - u, d], [u, 1 - d]], np.float32) for u, d in zip(up, down, strict=True)]
     )
@@ -113,11 +123,14 @@ def readout(folder):
 
 
 def parity(folder):
-    clean, noise = np.random.default_rng(0).integers(0, 2, (8192, 12)), Flip(*ghz(folder, 12)[1:])
+    clean = np.random.default_rng(0).integers(0, 2, (8192, 12))
+    noise = Flip(*ghz(folder, 12)[1:])
     clean[:, 0] = clean[:, 1:].sum(axis=1) % 2
     shots = noise.corrupt(clean, 1)
-    (estimated,), (prior, result) = estimate(shots, noise, parity=True), corrected(shots, noise)
-    raw, after = np.mean((-1.0) ** shots.sum(axis=1)), sum(p * (-1) ** key.count("1") for key, p in result.items())
+    (estimated,) = estimate(shots, noise, parity=True)
+    (prior, result) = corrected(shots, noise)
+    raw = np.mean((-1.0) ** shots.sum(axis=1))
+    after = sum(p * (-1) ** key.count("1") for key, p in result.items())
     show(
         "parity",
         raw=raw,

@@ -16,9 +16,12 @@ from likelihoods import published_rbm
 
 
 def rates(folder):
-    rows, generator, rbm = stochastic_mnist(folder)[1][:2000], np.random.default_rng(0), published_rbm(folder)
+    rows = stochastic_mnist(folder)[1][:2000]
+    generator = np.random.default_rng(0)
+    rbm = published_rbm(folder)
     (weights,), (visible, hidden) = rbm.to_parameters().values()
-    upper, noisy = generator.normal(0, 0.02, (500, 1000)), Flip(0.1).corrupt(rows, 0)
+    upper = generator.normal(0, 0.02, (500, 1000))
+    noisy = Flip(0.1).corrupt(rows, 0)
     deep = BoltzmannMachine.from_parameters([weights, upper], [visible, hidden, np.full(1000, -2.0)])
     gaussian = BoltzmannMachine.from_parameters([weights / 50], [0 * visible, hidden], sigma=0.3)
     work = {

@@ -10,27 +10,32 @@ from debolt import BoltzmannMachine
 from likelihoods import published_rbm
 from peers import BATCH, HIDDEN, PEERS, learnergy_gaussian_sweeps
 
-CHAINS, SWEEPS, ROUNDS = 256, 100, 5
-TUNING_SECONDS, PEER_SECONDS = 10, 300
+CHAINS = 256
+SWEEPS = 100
+ROUNDS = 5
+TUNING_SECONDS = 10
+PEER_SECONDS = 300
 
 
 def in_turns(label, runners, units, check):
     """Times each runner in every round. `check` describes what one returns, to show that all did the same work."""
-    seconds, results = {name: [] for name in runners}, {name: run() for name, run in runners.items()}
+    seconds = {name: [] for name in runners}
+    results = {name: run() for name, run in runners.items()}
     for _ in range(ROUNDS):
         for name, run in runners.items():
             time.sleep(0.2)  # Other libraries' threads spin for a while after their work.
             start = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - start)
-    for name, own in seconds.items():
-        show(f"{label}, {name}", microseconds=1e6 * np.median(own) / units, check=check(results[name]))
-    ratios = np.min([own for name, own in seconds.items() if name != "debolt"], axis=0) / seconds["debolt"]
+    for name, times in seconds.items():
+        show(f"{label}, {name}", microseconds=1e6 * np.median(times) / units, check=check(results[name]))
+    ratios = np.min([times for name, times in seconds.items() if name != "debolt"], axis=0) / seconds["debolt"]
     show(f"{label}, over the fastest peer", ratio=np.median(ratios), least=ratios.min(), most=ratios.max())
 
 
 def gibbs(folder):
-    rows, trained = stochastic_mnist(folder)[1][:CHAINS].astype(np.float32), published_rbm(folder).to_parameters()
+    rows = stochastic_mnist(folder)[1][:CHAINS].astype(np.float32)
+    trained = published_rbm(folder).to_parameters()
     small = np.random.default_rng(0).normal(0, 0.01, (784, HIDDEN)), np.zeros(784), np.zeros(HIDDEN)
     for label, arrays in (("trained", (*trained["weights"], *trained["biases"])), ("random", small)):
         models = {name: kind(rows) for name, kind in PEERS.items()}
@@ -50,7 +55,8 @@ def gaussian_gibbs(folder):
     """Only learnergy has Gaussian visible units."""
     faces = flat(splits(folder, "lfw")[0]).astype(np.float32) / 255
     ours = BoltzmannMachine((HIDDEN,), covariance="diagonal", n_steps=500, random_state=0).fit(faces)
-    peer, rows = learnergy_gaussian_sweeps(**ours.to_parameters()), faces[:CHAINS]
+    peer = learnergy_gaussian_sweeps(**ours.to_parameters())
+    rows = faces[:CHAINS]
     runners = {"debolt": lambda: ours.gibbs(rows, SWEEPS), "learnergy": lambda: peer(rows, SWEEPS)}
     in_turns("a chain and sweep", runners, CHAINS * SWEEPS, lambda later: f"spread {later.std():.3f}")
 
@@ -58,7 +64,8 @@ def gaussian_gibbs(folder):
 def epoch(folder):
     """Batches of 128, one sweep and no tempering, which is all that scikit-learn offers."""
     rows = stochastic_mnist(folder)[0][:25_600]
-    floats, picks = rows.astype(np.float32), np.random.default_rng(0).permutation(len(rows))
+    floats = rows.astype(np.float32)
+    picks = np.random.default_rng(0).permutation(len(rows))
     ours = BoltzmannMachine((HIDDEN,), tempering=False, sweeps=1, batch_size=BATCH, random_state=0)
     peers = {name: kind(floats) for name, kind in PEERS.items()}
     runners = {name: lambda peer=peer: peer.train(picks) or peer for name, peer in peers.items()}
@@ -71,7 +78,8 @@ def epoch(folder):
 
 
 def trained_for(peer, seconds):
-    generator, end = np.random.default_rng(0), time.perf_counter() + seconds
+    generator = np.random.default_rng(0)
+    end = time.perf_counter() + seconds
     while time.perf_counter() < end:
         peer.train(generator.choice(len(peer.rows), 20 * BATCH, replace=False))
     weights, *biases = peer.parameters
@@ -81,7 +89,8 @@ def trained_for(peer, seconds):
 def likelihood_race(folder):
     """The best peer gets five minutes. debolt's default fit is watched until it is ahead, and so are shorter fits."""
     train, test = stochastic_mnist(folder)
-    floats, tried = train.astype(np.float32), {}
+    floats = train.astype(np.float32)
+    tried = {}
     for name, kind in PEERS.items():
         for setting in ((name, rate, sweeps) for sweeps in kind.sweep_counts for rate in (0.03, 0.1, 0.3)):
             model = trained_for(kind(floats, *setting[1:]), TUNING_SECONDS)

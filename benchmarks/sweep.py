@@ -60,21 +60,26 @@ def one_run(make, family, shape, noise, twist, seed):
     if twist == "repeats":  # A row of reals repeats with its noise, and a row of bits is measured again.
         picks = generator.integers(0, max(shape[0] // 3, 10), shape[0])
         clean, noisy = clean[picks], noisy[picks] if make is reals else noise.corrupt(clean[picks], generator)
-    model, seen = Denoiser(noise, blank="none", random_state=seed, n_jobs=1).fit(noisy), ~np.isnan(noisy)
+    model = Denoiser(noise, blank="none", random_state=seed, n_jobs=1).fit(noisy)
+    seen = ~np.isnan(noisy)
     mean, spread = model.posterior(noisy)
     filled = np.where(seen, noisy, np.nanmean(noisy, axis=0))
     guess, filled, power = (mean, filled, 0.5) if make is reals else (mean > 0.5, filled > 0.5, 1)
-    errors = [np.mean((own - clean) ** 2) for own in (guess, filled, alone(noisy, noise))]
-    claim, true = model.remaining_error_, np.mean((guess - clean)[seen] ** 2) ** power
+    errors = [np.mean((result - clean) ** 2) for result in (guess, filled, alone(noisy, noise))]
+    claim = model.remaining_error_
+    true = np.mean((guess - clean)[seen] ** 2) ** power
     covered = np.mean(np.abs(mean - clean) < 1.96 * spread) if make is reals else np.nan
     held = np.nan if claim is None else claim.low <= true <= claim.high
     return [*errors, covered, held, model.noise_fits_], model.prior_name_
 
 
 def sweep(make, families, noises, twists):
-    results, power, turns = [], 0.5 if make is reals else 1, itertools.cycle(twists)
+    results = []
+    power = 0.5 if make is reals else 1
+    turns = itertools.cycle(twists)
     for family, shape, noise in itertools.product(families, SHAPES, noises):
-        twist, seeds = next(turns), int(np.clip(CELLS // np.prod(shape), 2, 24))
+        twist = next(turns)
+        seeds = int(np.clip(CELLS // np.prod(shape), 2, 24))
         with timed() as seconds:
             runs, priors = zip(
                 *(one_run(make, family, shape, noise, twist, seed) for seed in range(seeds)), strict=True

@@ -65,16 +65,18 @@ class Reference:
         if self.binary:
             return rows @ self.biases[0] + logsumexp(rows @ self.weights[0] @ first.T + score, axis=1)
         pulled = rows @ np.linalg.inv(self.spread)
-        own = pulled @ self.biases[0] - (pulled * rows).sum(axis=1) / 2
-        return own + logsumexp(pulled @ self.weights[0] @ first.T + score, axis=1)
+        visible_terms = pulled @ self.biases[0] - (pulled * rows).sum(axis=1) / 2
+        return visible_terms + logsumexp(pulled @ self.weights[0] @ first.T + score, axis=1)
 
     def support(self):
         """Every string, or a fine grid for two real columns: the points, their probabilities, and log Z."""
         if self.binary:
-            points, cell = bits(len(self.biases[0])), 1.0
+            points = bits(len(self.biases[0]))
+            cell = 1.0
         else:
             axis = np.linspace(-12, 12, 401)
-            points, cell = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2), (axis[1] - axis[0]) ** 2
+            points = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+            cell = (axis[1] - axis[0]) ** 2
         weights = self.log_weight(points)
         return points, softmax(weights), logsumexp(weights) + np.log(cell)
 
@@ -87,7 +89,10 @@ class Reference:
 
 def gaussian_posterior(shares, means, covariances, row, noise):
     """Log-likelihood, mean and variance given one row with blanks, by the textbook's conditioning formulas."""
-    seen, logs, firsts, seconds = ~np.isnan(row), [], [], []
+    seen = ~np.isnan(row)
+    logs = []
+    firsts = []
+    seconds = []
     for share, mean, covariance in zip(shares, means, covariances, strict=True):
         total = (covariance + noise)[np.ix_(seen, seen)]
         gain = covariance[:, seen] @ np.linalg.inv(total)

@@ -36,7 +36,8 @@ def test_results_are_the_same_even_when_a_worker_is_killed(client):
         curve = rate_distortion(rows[:500, :6], "hamming", [1, 2, 3], prior="table", random_state=0)
         return model.posterior(rows)[0], model.likelihood(rows[:20]).rows, curve.points
 
-    here, workers = work(), client.run(os.getpid)
+    here = work()
+    workers = client.run(os.getpid)
     killer = threading.Timer(1.0, os.kill, (next(iter(workers.values())), 9))
     with parallel_config(backend="dask"), distributed.get_task_stream(client) as tasks:
         killer.start()

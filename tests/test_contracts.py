@@ -27,7 +27,8 @@ from debolt.priors.estimator import PriorEstimator
 from debolt.priors.registry import estimators
 from debolt.runtime.arrays import Array
 
-ROWS, COLUMNS = 150, 4
+ROWS = 150
+COLUMNS = 4
 
 
 class Logistic(Density):
@@ -105,11 +106,9 @@ def student_t(observed, clean):
     return -3 * np.log1p(np.square(observed - clean) / 5)
 
 
-BINARY, CATEGORICAL, CONTINUOUS = (
-    ([0, 1, 0, 1], [1, 0, 1, 0]),
-    ([0, 1, 2, 0], [2, 0, 1, 1]),
-    ([20, 40] * 2, [40, 20] * 2),
-)
+BINARY = ([0, 1, 0, 1], [1, 0, 1, 0])
+CATEGORICAL = ([0, 1, 2, 0], [2, 0, 1, 1])
+CONTINUOUS = ([20, 40] * 2, [40, 20] * 2)
 MATRIX = np.array([[0.88, 0.08, 0.04], [0.04, 0.88, 0.08], [0.08, 0.04, 0.88]])
 CASES = {
     "flip": (Flip(0.08), BINARY),

@@ -13,7 +13,8 @@ from oracles import bits, entropy, frequencies, least_free_energy
 
 @pytest.mark.parametrize("beta", [1e-6, 1e-3, 0.5, 1, 3, 30, 1e3])
 def test_exact_blahut_arimoto_for_a_bit(beta):
-    point, level = blahut_arimoto([0.3, 0.7], 1 - np.eye(2), beta), min(0.3, np.exp(-np.logaddexp(0, beta)) + 1e-300)
+    point = blahut_arimoto([0.3, 0.7], 1 - np.eye(2), beta)
+    level = min(0.3, np.exp(-np.logaddexp(0, beta)) + 1e-300)
     assert point.distortion == pytest.approx(level, abs=1e-6)
     assert point.rate == pytest.approx(entropy(0.3) - entropy(level), abs=1e-6)
 
@@ -21,7 +22,8 @@ def test_exact_blahut_arimoto_for_a_bit(beta):
 @pytest.mark.parametrize("beta", [1e-6, 0.3, 5, 1e3])
 def test_exact_blahut_arimoto_on_an_uneven_alphabet(beta):
     generator = np.random.default_rng(0)
-    source, costs = generator.dirichlet(np.ones(12)), generator.uniform(1, 4, (12, 9))
+    source = generator.dirichlet(np.ones(12))
+    costs = generator.uniform(1, 4, (12, 9))
     point = blahut_arimoto(source, costs, beta)
     floor = costs.min(axis=1)
     plain = least_free_energy(source, np.exp(-beta * (costs - floor[:, None]))) + beta * source @ floor
@@ -106,7 +108,10 @@ def test_a_low_rank_mixture_wins_on_curved_data_and_is_scored_exactly():
     rows = np.hstack([np.cos(angles), np.sin(angles)]) / np.tile(np.arange(1, 36), 2) ** 0.5
     (point,) = rate_distortion(rows[:2800], "squared", [8], test=rows[2800:], random_state=0).points
     assert point.prior == "low-rank mixture"
-    family, noise, logs, costs = point.model.families["continuous"], 1 / 16, [], []
+    family = point.model.families["continuous"]
+    noise = 1 / 16
+    logs = []
+    costs = []
     for mean, axes, variances in zip(
         family.means @ family.basis + family.centre, family.axes @ family.basis, family.variances, strict=True
     ):

@@ -34,7 +34,8 @@ def error(first, second):
     ],
 )
 def test_the_prior_is_the_simplest_that_the_evidence_allows(clean, noise, prior):
-    noisy, model = noise.corrupt(clean, 1), Denoiser(noise, random_state=0)
+    noisy = noise.corrupt(clean, 1)
+    model = Denoiser(noise, random_state=0)
     assert error(model.fit_denoise(noisy), clean) <= error(noisy, clean)
     assert (model.prior_name_, model.noise_fits_) == (prior, True)
     assert model.choice_.runner_up not in (None, prior)
@@ -42,7 +43,8 @@ def test_the_prior_is_the_simplest_that_the_evidence_allows(clean, noise, prior)
 
 def test_many_independent_causes_call_for_a_machine():
     clean = (np.random.default_rng(0).random((1000, 11)) < 0.5).repeat(3, axis=1)
-    noisy, model = Flip(0.1).corrupt(clean, 1), Denoiser(Flip(0.1), random_state=0)
+    noisy = Flip(0.1).corrupt(clean, 1)
+    model = Denoiser(Flip(0.1), random_state=0)
     wrong = (model.fit_denoise(noisy) != clean).mean()
     assert model.prior_name_ == "boltzmann"
     assert wrong < 0.7 * (Denoiser(Flip(0.1), "mixture", random_state=0).fit_denoise(noisy) != clean).mean()
@@ -51,13 +53,16 @@ def test_many_independent_causes_call_for_a_machine():
 
 @pytest.mark.parametrize("kind", ["independent", "low rank", "copies", "unlike scales"])
 def test_few_rows_are_improved_and_honestly_described(kind):
-    gains, covered, held = [], [], []
+    gains = []
+    covered = []
+    held = []
     for seed in range(5):
         generator = np.random.default_rng(100 + seed)
         clean = generator.normal(size=(40, 30)) if kind == "independent" else low_rank(40, 30, seed)
         clean *= np.geomspace(0.03, 100, 30) if kind == "unlike scales" else 1
         copies = np.arange(40).repeat(10 if kind == "copies" else 1)
-        noisy, clean = Gaussian(0.5).corrupt(clean, generator)[copies], clean[copies]
+        noisy = Gaussian(0.5).corrupt(clean, generator)[copies]
+        clean = clean[copies]
         model = Denoiser(Gaussian(0.5), random_state=seed).fit(noisy)
         mean, spread = model.posterior(noisy)
         alone = noisy.mean(axis=0) + (1 - 0.25 / noisy.var(axis=0)).clip(0) * (noisy - noisy.mean(axis=0))
@@ -91,9 +96,9 @@ def test_a_constant_column_leaves_other_values_possible(model, tmp_path):
     rows = np.column_stack([clustered_points(300), np.full(300, 7.0)])
     model.set_params(random_state=0).fit(rows).save(tmp_path / "m")
     other = rows[:5] + np.array([0, 0, 2])
-    for own in (model, load(tmp_path / "m")):
-        assert own.score(other) > -20
-        np.testing.assert_allclose(own.denoise(other, Gaussian([0, 0, 0.1])), other)
+    for fitted in (model, load(tmp_path / "m")):
+        assert fitted.score(other) > -20
+        np.testing.assert_allclose(fitted.denoise(other, Gaussian([0, 0, 0.1])), other)
 
 
 @pytest.mark.parametrize(
@@ -125,14 +130,16 @@ def test_a_model_of_other_data_does_not_spoil_new_rows(debolt):
     clean = 0.6 * low_rank(300, 10, seed=1)
     np.save("new.npy", noisy := Gaussian(0.5).corrupt(clean, 1))
     result = debolt("denoise", "new.npy", "-o", "out.npy", "--model", "m", "--json")
-    claim, true = json.loads(result.stdout)["remaining_error"], error(np.load("out.npy"), clean)
+    claim = json.loads(result.stdout)["remaining_error"]
+    true = error(np.load("out.npy"), clean)
     assert true <= 1.005 * error(noisy, clean) < error(load("m").denoise(noisy), clean)
     assert claim["low"] < true < claim["high"]
     assert "would make them worse" in result.stderr
 
 
 def test_columns_that_only_seem_to_be_helped_do_not_flatter_the_remaining_error():
-    noise, generator = Flip(0.2), np.random.default_rng(0)
+    noise = Flip(0.2)
+    generator = np.random.default_rng(0)
     model = Mixture(1, noise).fit(noise.corrupt((generator.random((3000, 400)) < 0.1) * 1, 1))
     clean = (generator.random((60, 400)) < 0.25) * 1
     denoiser = Denoiser.around(model)
@@ -185,7 +192,8 @@ def test_a_mean_says_when_its_column_has_less_spread_than_the_noise():
 
 
 def test_a_noise_is_used_wherever_it_is_given():
-    rows, model = Gaussian(1).corrupt(clustered_points(200), 1), Mixture(3, Gaussian(1), random_state=0)
+    rows = Gaussian(1).corrupt(clustered_points(200), 1)
+    model = Mixture(3, Gaussian(1), random_state=0)
     expected = Denoiser(Gaussian(1), Mixture(3), random_state=0).fit_denoise(rows)
     assert np.array_equal(Denoiser(prior=model, random_state=0).fit_denoise(rows), expected)
     np.testing.assert_allclose(Denoiser.around(model.fit(rows), noise=Gaussian(1e-3)).denoise(rows), rows, atol=0.01)
@@ -220,7 +228,7 @@ def test_bits_come_back_as_they_were_spelt():
     clean = pd.DataFrame(clustered_bits(300, 12)[0] > 0).add_prefix("q")
     noisy = clean.copy()
     noisy.loc[0, "q0"] = not clean.loc[0, "q0"]
-    noisy["q1"], clean["q1"] = (own["q1"].map({True: "Yes", False: "No"}) for own in (noisy, clean))
+    noisy["q1"], clean["q1"] = (table["q1"].map({True: "Yes", False: "No"}) for table in (noisy, clean))
     pd.testing.assert_frame_equal(Denoiser(Flip(0.003), random_state=0).fit_denoise(noisy), clean)
 
 
@@ -234,7 +242,8 @@ def test_it_fills_blanks_in_a_pipeline_and_survives_a_pickle():
 def test_a_catalogue_s_brightest_sources_are_not_pulled_down():
     generator = np.random.default_rng(3)
     clean = np.exp(generator.normal(2, 1.5, (400, 1)) + generator.normal(0, 0.2, (400, 2)))
-    noisy, bright = generator.normal(clean, errors := 0.1 * clean + 0.5), clean[:, 0].argsort()[-3:]
+    noisy = generator.normal(clean, errors := 0.1 * clean + 0.5)
+    bright = clean[:, 0].argsort()[-3:]
     guess = Denoiser(prior=Mixture(6), random_state=0).fit_denoise(noisy, errors=errors)
     np.testing.assert_allclose(guess[bright], noisy[bright])
     assert np.std((guess - clean) / errors) < 0.95

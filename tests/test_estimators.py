@@ -82,7 +82,8 @@ def test_a_flip_rate_of_zero_keeps_bits_and_fills_blanks(kind):
 
 
 def test_error_bars_belong_to_the_data(make):
-    clean, errors = clustered_points(1000), np.random.default_rng(1).uniform(0.2, 1.5, (1000, 2))
+    clean = clustered_points(1000)
+    errors = np.random.default_rng(1).uniform(0.2, 1.5, (1000, 2))
     noisy = Gaussian(errors).corrupt(clean, 2)
     model = make().fit(noisy, errors=errors)
     assert np.mean((model.denoise(noisy, errors=errors) - clean) ** 2) < 0.65 * np.mean(errors**2)
@@ -106,8 +107,10 @@ def test_few_rows_leave_a_mixture_honest_about_its_doubt():
 
 
 def test_weights_count_as_repeats(make):
-    rows, weights = clustered_bits(40, 6)[0], np.arange(40) % 4
-    weighted, repeated = make().fit(rows, sample_weight=weights), make().fit(np.repeat(rows, weights, axis=0))
+    rows = clustered_bits(40, 6)[0]
+    weights = np.arange(40) % 4
+    weighted = make().fit(rows, sample_weight=weights)
+    repeated = make().fit(np.repeat(rows, weights, axis=0))
     np.testing.assert_allclose(weighted.score_samples(rows), repeated.score_samples(rows))
 
 
@@ -145,7 +148,8 @@ def test_a_machine_past_the_limits_is_refused_at_once():
 
 
 def test_a_machine_takes_validation_rows_and_a_callback(debolt):
-    rows, seen = (np.random.default_rng(0).random((500, 4)) < 0.3).repeat(4, axis=1).reshape(500, 4, 4), []
+    rows = (np.random.default_rng(0).random((500, 4)) < 0.3).repeat(4, axis=1).reshape(500, 4, 4)
+    seen = []
     model = BoltzmannMachine((5,), n_steps=240, visible="binary", random_state=0).fit(rows[:400], X_val=rows[400:])
     assert len(model.history_) > 20
     assert model.history_[-1].held_out == pytest.approx(model.score(rows[400:]), abs=1e-3)

@@ -62,15 +62,14 @@ def assert_all_is_finite(model, values, noise, path):
     **TABLES,
 )
 def test_reals(tmp_path_factory, prior, noise, shape, scale, unlike, seed, rows, columns, blanks):
-    generator, units = np.random.default_rng(seed), scale * np.geomspace(1, unlike, columns)
+    generator = np.random.default_rng(seed)
+    units = scale * np.geomspace(1, unlike, columns)
     values = generator.standard_t(0.8 if shape == "heavy" else 30, (rows, columns))
     if shape in ("constant", "copies"):
         values[:, : (columns + 1) // 2] = 3 if shape == "constant" else values[:, -1:]
     values = with_blanks((values.round() if shape == "whole" else values) * units, blanks, generator)
-    cells, roots = (
-        0.1 * generator.lognormal(0, 3, values.shape),
-        0.1 * generator.normal(size=(rows, columns, 2)) * units[:, None],
-    )
+    cells = 0.1 * generator.lognormal(0, 3, values.shape)
+    roots = 0.1 * generator.normal(size=(rows, columns, 2)) * units[:, None]
     channel = {
         "none": None,
         "one": Gaussian(0.1 * scale),
@@ -94,7 +93,8 @@ def test_reals(tmp_path_factory, prior, noise, shape, scale, unlike, seed, rows,
     **TABLES,
 )
 def test_bits(tmp_path_factory, prior, rates, share, seed, rows, columns, blanks):
-    generator, noise = np.random.default_rng(seed), rates and Flip(*rates)
+    generator = np.random.default_rng(seed)
+    noise = rates and Flip(*rates)
     values = with_blanks((generator.random((rows, columns)) < share) * 1.0, blanks, generator)
     assert_all_is_finite(
         PRIORS.get(prior, ProbabilityTable)(noise), values, noise, tmp_path_factory.mktemp("finite") / "m"

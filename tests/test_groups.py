@@ -14,7 +14,8 @@ from debolt.images.finding import found_noise
 
 GENERATOR = np.random.default_rng(0)
 CLEAN = ndimage.gaussian_filter(scene(48, 60, 40, 200).repeat(2, 0).repeat(2, 1), 1) + np.linspace(0, 30, 120)
-WHITE, LUCK = GENERATOR.standard_normal(CLEAN.shape), GENERATOR.random(CLEAN.shape)
+WHITE = GENERATOR.standard_normal(CLEAN.shape)
+LUCK = GENERATOR.random(CLEAN.shape)
 COLOUR = CLEAN[:, :, None] * [1, 0.8, 0.6]
 
 
@@ -25,7 +26,8 @@ def denoised(image, noise=None, **options):
 
 def test_matching_finds_the_nearest_patches():
     plane = GENERATOR.random((1, 30, 40), np.float32)
-    patches, found = sliding_window_view(plane[0], (8, 8)), rounds._matched(plane, 16, 7, 30, 0)
+    patches = sliding_window_view(plane[0], (8, 8))
+    found = rounds._matched(plane, 16, 7, 30, 0)
     for reference, group in zip(rounds._grid(plane.shape, 7, 0), found, strict=True):
         distances = np.square(patches - patches[divmod(reference, 40)]).sum(axis=(2, 3))
         assert distances[np.divmod(group, 40)].max() <= 1.01 * np.sort(distances, axis=None)[15]
@@ -36,9 +38,10 @@ def test_matching_finds_the_nearest_patches():
 def test_a_group_is_filtered_as_wiener_has_it(correlation):
     seen, guess = GENERATOR.normal(size=(2, 1, 8, 8 * 40)).astype(np.float32)
     along = correlation ** np.abs(np.subtract.outer(range(8), range(8)))
-    noise, found = np.kron(along, along), 8 * np.arange(40, dtype=np.int32)[None]
+    noise = np.kron(along, along)
+    found = 8 * np.arange(40, dtype=np.int32)[None]
     result = rounds._filtered(seen, guess, np.full(seen.shape, 0.3), found, rounds._with_pivots(noise))[0]
-    rows, guesses, ours = (own.reshape(8, 40, 8).swapaxes(0, 1).reshape(40, 64) for own in (seen, guess, result))
+    rows, guesses, ours = (array.reshape(8, 40, 8).swapaxes(0, 1).reshape(40, 64) for array in (seen, guess, result))
     prior = np.cov(guesses.T, bias=True)
     wanted = rows.mean(axis=0) + (rows - rows.mean(axis=0)) @ np.linalg.solve(prior + 0.3 * noise, prior)
     np.testing.assert_allclose(ours, wanted, atol=2e-3)
@@ -78,7 +81,8 @@ def test_a_clean_image_is_all_but_unchanged():
 
 
 def test_the_dark_parts_of_a_photomultiplier_s_image_count():
-    generator, light = np.random.default_rng(0), np.geomspace(0.05, 12, 200) + np.zeros((200, 1))
+    generator = np.random.default_rng(0)
+    light = np.geomspace(0.05, 12, 200) + np.zeros((200, 1))
     seen = generator.gamma(4 * generator.poisson(light) + 1e-9, 3) + generator.normal(0, 1, light.shape)
     noise = found_noise(seen[None, :, :, None])
     dark, bright = noise.variances(np.array([[[[2.0, 100]]]])).ravel()
@@ -106,12 +110,11 @@ def test_channels_that_show_other_things_do_not_leak():
 def test_told_noises_are_used_and_their_error_estimated(law):
     levels = {"counts": None, "channels": np.array([4.0, 10, 25]), "pixels": np.linspace(2, 40, 120) + 0 * CLEAN}[law]
     if law == "counts":
-        noise, seen = Poisson(4, 2, 10), Poisson(4, 2, 10).corrupt(COLOUR, 0)
+        noise = Poisson(4, 2, 10)
+        seen = Poisson(4, 2, 10).corrupt(COLOUR, 0)
     else:
-        noise, seen = (
-            Gaussian(levels),
-            COLOUR + noisy(0 * COLOUR, 1) * (levels if law == "channels" else levels[..., None]),
-        )
+        noise = Gaussian(levels)
+        seen = COLOUR + noisy(0 * COLOUR, 1) * (levels if law == "channels" else levels[..., None])
     result, model = denoised(seen, noise)
     assert error(result, COLOUR) < min(
         0.3 * error(seen, COLOUR), error(denoised(seen, Gaussian(np.std(seen - COLOUR)))[0], COLOUR)
@@ -148,7 +151,8 @@ def test_tiles_and_threads_change_nothing_much(monkeypatch):
 
 
 def test_a_prior_is_learnt_only_when_it_is_wanted(tmp_path):
-    seen, model = [noisy(CLEAN[:70, :70], 15)], PatchDenoiser(Gaussian("auto"), random_state=0)
+    seen = [noisy(CLEAN[:70, :70], 15)]
+    model = PatchDenoiser(Gaussian("auto"), random_state=0)
     result = model.fit_denoise(seen)
     assert model.model_ is None
     model.save(tmp_path / "m.safetensors")
@@ -182,8 +186,10 @@ def test_drawn_lines_are_not_salt_and_pepper(specks):
 
 @pytest.mark.parametrize("noise", [None, Poisson(1)])
 def test_sharp_stars_are_neither_noise_nor_hot_pixels(noise):
-    generator, (row, column) = np.random.default_rng(1), np.mgrid[:128, :128]
-    places, fluxes = generator.uniform(5, 123, (2, 40, 1, 1)), generator.uniform(300, 5000, (40, 1, 1))
+    generator = np.random.default_rng(1)
+    (row, column) = np.mgrid[:128, :128]
+    places = generator.uniform(5, 123, (2, 40, 1, 1))
+    fluxes = generator.uniform(300, 5000, (40, 1, 1))
     sky = 200 + (fluxes * np.exp(-((row - places[0]) ** 2 + (column - places[1]) ** 2) / 0.6)).sum(axis=0)
     guess, model = denoised(seen := generator.poisson(sky), noise)
     assert np.std(guess - sky) < 0.5 * np.std(seen - sky)

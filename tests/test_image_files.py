@@ -88,7 +88,8 @@ def test_tiffs_look_as_they_did_in_either_format(debolt, stored, options, shown)
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
 def test_exif_is_kept_and_its_thumbnail_is_not(debolt, suffix):
-    exif, thumbnail = Image.Exif(), io.BytesIO()
+    exif = Image.Exif()
+    thumbnail = io.BytesIO()
     exif.update({33432: "Someone", 274: 6})
     exif.get_ifd(34665)[36867] = "2020:01:02 03:04:05"
     Image.fromarray(RGB).save(thumbnail, "JPEG")
@@ -109,7 +110,7 @@ def test_whatever_pillow_opens_is_read(debolt):
     Image.fromarray(RGB).convert("CMYK").save("in/inks.jpg", quality=100)
     debolt("denoise", "in", "-o", "out")
     assert len(outputs := list((debolt.folder / "out").iterdir())) == 8
-    assert all(error(Image.open(own).convert("L"), CLEAN) < 4 for own in outputs)
+    assert all(error(Image.open(output).convert("L"), CLEAN) < 4 for output in outputs)
     assert Image.open("out/inks.jpg").mode == "CMYK"
 
 
@@ -410,7 +411,8 @@ private_tags = st.dictionaries(
 def test_every_page_of_a_tiff_keeps_its_tags(folder, pages, dtype, byteorder, bigtiff, storage):
     stack = np.random.default_rng(0).integers(0, 120, (len(pages), 18, 21))
     if dtype == "12 bits":
-        dtype, storage = "u2", {"bitspersample": 12}
+        dtype = "u2"
+        storage = {"bitspersample": 12}
     stack = stack.astype(dtype)
     if stack.dtype.kind in "iu" and "bitspersample" not in storage:
         stack[0, 0, 0] = np.iinfo(dtype).max

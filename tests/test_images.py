@@ -28,7 +28,8 @@ def error(first, second):
 
 
 def test_patches_denoise_and_say_how_well():
-    clean, model = scene(120, 144), PatchDenoiser(Gaussian(20), random_state=0)
+    clean = scene(120, 144)
+    model = PatchDenoiser(Gaussian(20), random_state=0)
     true = error(model.fit_denoise([noisy(clean)])[0], clean)
     assert true < 5
     assert model.remaining_error_.low < true < model.remaining_error_.high < np.sqrt(60)
@@ -44,7 +45,8 @@ def test_tiles_leave_no_seams(monkeypatch):
 
 @pytest.mark.parametrize("prior", [None, BoltzmannMachine((10,), n_steps=400)])
 def test_bilevel_images(prior):
-    clean, model = (scene() > 100).astype(np.uint8), PatchDenoiser(Flip(0.1), 4, prior, random_state=0)
+    clean = (scene() > 100).astype(np.uint8)
+    model = PatchDenoiser(Flip(0.1), 4, prior, random_state=0)
     wrong = (model.fit_denoise([Flip(0.1).corrupt(clean, 0)])[0] != clean).mean()
     assert wrong < 0.025
     assert model.remaining_error_.value == pytest.approx(wrong, abs=0.012)
@@ -85,7 +87,8 @@ def test_depth_and_alpha_are_kept(debolt, name, dtype, channels):
     stored = noisy(clean, 10 * scale).astype(dtype).squeeze()
     imagecodecs.imwrite(name, stored) if name.endswith("png") else tifffile.imwrite(name, stored)
     debolt("denoise", name, "-o", f"out{name}", "--noise", f"gaussian:{10 * scale}", "--patch", 4)
-    out, colours = imagecodecs.imread(f"out{name}"), channels - (channels + 1) % 2
+    out = imagecodecs.imread(f"out{name}")
+    colours = channels - (channels + 1) % 2
     assert (out.shape, out.dtype) == (stored.shape, dtype)
     assert error(np.atleast_3d(out)[:, :, :colours], clean[:, :, :colours]) < 4 * scale
     assert np.array_equal(np.atleast_3d(out)[:, :, colours:], np.atleast_3d(stored)[:, :, colours:])
@@ -167,7 +170,8 @@ def test_a_saved_patch_model_takes_other_sizes(debolt):
 
 @pytest.mark.parametrize("fault", [None, "too strong", "correlated", "salt", "shot noise", "shared by the colours"])
 def test_images_that_contradict_their_noise_get_no_claim(fault):
-    generator, clean = np.random.default_rng(0), scene(90, 96)
+    generator = np.random.default_rng(0)
+    clean = scene(90, 96)
     white = generator.normal(0, 10, clean.shape)
     stored_image = {
         None: clean + white,

@@ -46,22 +46,25 @@ def tables():
 
 def test_a_product_of_tilts_is_bayes_rule(tables, tmp_path):
     Mixture(3, NOISE, random_state=0).fit(tables[1]).save(tmp_path / "m")
-    model, rows = load(tmp_path / "m"), tables[1][:4].copy()
-    rows.loc[1, "colour"], rows.loc[2, "mass"] = None, np.nan
+    model = load(tmp_path / "m")
+    rows = tables[1][:4].copy()
+    rows.loc[1, "colour"] = None
+    rows.loc[2, "mass"] = np.nan
     masses = np.linspace(-6, 14, 801)
     grid = pd.DataFrame(itertools.product(masses, COLOURS, (0, 1)), columns=["mass", "colour", "owner"])
-    (mean, spread), scores = model.posterior(rows), model.score_samples(rows)
-    for at, row in rows.iterrows():
+    (mean, spread) = model.posterior(rows)
+    scores = model.score_samples(rows)
+    for index, row in rows.iterrows():
         joint = np.exp(model.score_samples(grid.assign(age=row["age"]), noise=None)) * (masses[1] - masses[0])
         joint *= 1 if pd.isna(row["mass"]) else norm.pdf(row["mass"], grid["mass"])
         joint *= 1 if pd.isna(row["colour"]) else np.where(grid["colour"] == row["colour"], 0.7, 0.15)
         joint *= np.array([[0.9, 0.2], [0.1, 0.8]])[int(row["owner"]), grid["owner"].astype(int)]
         colours = pd.Series(joint / joint.sum()).groupby(grid["colour"]).sum()
-        assert scores[at] == pytest.approx(np.log(joint.sum()), abs=1e-4)
-        assert mean.loc[at, ["mass", "owner"]].tolist() == pytest.approx(
+        assert scores[index] == pytest.approx(np.log(joint.sum()), abs=1e-4)
+        assert mean.loc[index, ["mass", "owner"]].tolist() == pytest.approx(
             joint @ grid[["mass", "owner"]] / joint.sum(), abs=1e-4
         )
-        assert (mean.loc[at, "colour"], spread.loc[at, "colour"]) == (
+        assert (mean.loc[index, "colour"], spread.loc[index, "colour"]) == (
             colours.idxmax(),
             pytest.approx(1 - colours.max(), abs=1e-4),
         )
@@ -129,8 +132,8 @@ def test_kinds_are_found_from_the_values():
     )
     least = 1e-4  # The power of ten below half of the least share.
     np.testing.assert_array_equal(columns.bounds.to_matrix()[:3, -3:], [[2007, 0, least], [2009, 255, 1], [1, 1, 0]])
-    told = read_rows(frame, ReadOptions.plain(None, {"year": "category", "code": "real"})).schema
-    assert (told.labels(5), told.labels(2)) == ([2007, 2008, 2009], [])
+    given = read_rows(frame, ReadOptions.plain(None, {"year": "category", "code": "real"})).schema
+    assert (given.labels(5), given.labels(2)) == ([2007, 2008, 2009], [])
 
 
 def test_sites_share_their_alphabet_and_grey_levels_are_ordered():
@@ -195,7 +198,7 @@ def test_blanks_among_independent_heavy_tails_are_no_worse_than_means():
 def test_draws_carry_the_doubt_about_the_prior(debolt):
     """A mean's posterior variance is s²/seen. Draws from one fixed prior would give a fifth of it."""
     values = np.append(np.random.default_rng(0).normal(size=60), np.full(240, np.nan))
-    pd.DataFrame({"name": [f"n{at}" for at in range(300)], "x": values}).to_csv("in.csv", index=False)
+    pd.DataFrame({"name": [f"n{index}" for index in range(300)], "x": values}).to_csv("in.csv", index=False)
     debolt("denoise", "in.csv", "-o", "out.csv", "--draws", 100)
     draws = pd.read_csv("out.csv")
     assert draws["draw"].tolist() == np.repeat(np.arange(1, 101), 300).tolist()
@@ -235,7 +238,9 @@ def test_a_noise_or_a_kind_that_cannot_be_meant(debolt, options, message):
 
 
 def test_too_many_categories_pass_through(debolt):
-    pd.DataFrame({"town": [f"t{at % 300}" for at in range(900)], "x": np.arange(900) / 7}).to_csv("in.csv", index=False)
+    pd.DataFrame({"town": [f"t{index % 300}" for index in range(900)], "x": np.arange(900) / 7}).to_csv(
+        "in.csv", index=False
+    )
     assert "town (over 256 categories)" in debolt("fit", "in.csv", "-o", "m", "--prior", "independent").stderr
 
 
@@ -278,7 +283,8 @@ def test_reals_on_a_few_levels_get_ordered_units(tmp_path):
 
 
 def test_noise_on_ratings_is_bayes_rule_over_their_levels():
-    generator, shares = np.random.default_rng(0), np.array([0.05, 0.4, 0.1, 0.4, 0.05])
+    generator = np.random.default_rng(0)
+    shares = np.array([0.05, 0.4, 0.1, 0.4, 0.05])
     noisy = Gaussian(0.4).corrupt(generator.choice(5, (4000, 1), p=shares) + 1.0, 1)
     best = (shares * norm.pdf(noisy, np.arange(1, 6), 0.4)).argmax(axis=1) + 1
     assert (Denoiser(Gaussian(0.4), kind="ordered", random_state=0).fit_denoise(noisy)[:, 0] == best).mean() > 0.98
@@ -295,7 +301,7 @@ def test_shares_and_cross_tabs_of_categories(tables):
     cells = estimate(noisy.assign(old=clean["age"] > 1), {"colour": Flip(0.3), "old": None}, crosstab=True)
     wanted = pd.crosstab(clean["colour"], clean["age"] > 1, normalize=True).to_numpy().ravel()
     assert cells[1].name == "colour=blue, old=1"
-    assert all(abs(cell.value - own) < 3 * cell.standard_error for cell, own in zip(cells, wanted, strict=True))
+    assert all(abs(cell.value - true) < 3 * cell.standard_error for cell, true in zip(cells, wanted, strict=True))
 
 
 def test_hamming_curve_of_categories_is_erokhins():
@@ -317,7 +323,7 @@ def test_a_model_of_categories_is_denoised(how):
     assert denoise_model(noisy, **how, n_samples=10_000).score(clean, noise=None) > -np.log(3) - 0.1
 
 
-SEQUENCES = "".join(f">s{at} x\r\n{'ACG-' if at % 2 else 'aTTC'}\r\nGA\r\n" for at in range(40))
+SEQUENCES = "".join(f">s{index} x\r\n{'ACG-' if index % 2 else 'aTTC'}\r\nGA\r\n" for index in range(40))
 
 
 def test_sequences_go_in_and_out(debolt):

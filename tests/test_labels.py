@@ -38,19 +38,21 @@ def model(request, frame, tmp_path_factory):
 
 
 def test_every_method_takes_columns_in_any_order(model, frame):
-    swapped, wanted = frame.iloc[:, ::-1], model.denoise(frame).iloc[:, ::-1]
+    swapped = frame.iloc[:, ::-1]
+    wanted = model.denoise(frame).iloc[:, ::-1]
     assert wanted.index.equals(frame.index)
     for noise in ("own", model.noise_, model.noise, Gaussian(pd.Series(LEVELS, frame.columns)), Gaussian(LEVELS[::-1])):
         pd.testing.assert_frame_equal(model.denoise(swapped, noise), wanted)
     pd.testing.assert_frame_equal(model.posterior(swapped)[1], model.posterior(frame)[1].iloc[:, ::-1])
-    np.testing.assert_array_equal(np.vstack([own.mean for _, own in model.posterior_batches(swapped)]), wanted)
+    np.testing.assert_array_equal(np.vstack([moments.mean for _, moments in model.posterior_batches(swapped)]), wanted)
     np.testing.assert_array_equal(model.sample_posterior(swapped), model.sample_posterior(frame)[:, :, ::-1])
     np.testing.assert_array_equal(model.score_samples(swapped), model.score_samples(frame))
     np.testing.assert_array_equal(model.denoise(frame.to_numpy(), model.noise_)[:, ::-1], wanted)
 
 
 def test_a_denoiser_takes_columns_in_any_order(frame):
-    model, swapped = Denoiser(Gaussian(LEVELS), random_state=0).fit(frame), frame.iloc[:, ::-1]
+    model = Denoiser(Gaussian(LEVELS), random_state=0).fit(frame)
+    swapped = frame.iloc[:, ::-1]
     for noise in ("own", model.model_.noise_, Gaussian(LEVELS[::-1])):
         pd.testing.assert_frame_equal(model.denoise(swapped, noise), model.denoise(frame).iloc[:, ::-1])
 
@@ -68,7 +70,8 @@ def test_error_bars_are_matched_by_row_and_by_column(model, frame):
 @pytest.mark.parametrize("form", ["{}_err", "{}_error", "e_{}"])
 def test_error_bars_may_be_named_after_their_columns(form):
     frame = pd.DataFrame(clustered_points(200), columns=["mass", "age"])
-    model, errors = Mixture(3, Gaussian(LEVELS)).fit(frame), pd.DataFrame({"age": np.ones(200), "mass": 0.1})
+    model = Mixture(3, Gaussian(LEVELS)).fit(frame)
+    errors = pd.DataFrame({"age": np.ones(200), "mass": 0.1})
     pd.testing.assert_frame_equal(model.denoise(frame, errors=errors.rename(columns=form.format)), model.denoise(frame))
     with pytest.raises(InputError, match="no column 'age'"):
         model.denoise(frame.rename(columns={"age": "size"}))
@@ -77,11 +80,12 @@ def test_error_bars_may_be_named_after_their_columns(form):
 
 
 def test_groups_and_weights_follow_the_index(frame):
-    groups, weights = pd.Series(frame.iloc[:, 0] > 3), pd.Series(np.arange(200) % 3, frame.index)
-    shuffled = [own.sample(frac=1, random_state=0) for own in (groups, weights)]
+    groups = pd.Series(frame.iloc[:, 0] > 3)
+    weights = pd.Series(np.arange(200) % 3, frame.index)
+    shuffled = [series.sample(frac=1, random_state=0) for series in (groups, weights)]
     wanted = estimate(frame, Gaussian(1), by=groups.to_numpy(), sample_weight=weights.to_numpy())
     assert estimate(frame, Gaussian(1), by=shuffled[0], sample_weight=shuffled[1]) == wanted
-    means = [Mixture(1).fit(frame, sample_weight=own).means_ for own in (weights.to_numpy(), shuffled[1])]
+    means = [Mixture(1).fit(frame, sample_weight=repeats).means_ for repeats in (weights.to_numpy(), shuffled[1])]
     np.testing.assert_allclose(*means)
 
 

@@ -17,7 +17,9 @@ from oracles import bits, flip_likelihood, gaussian_posterior
 @pytest.mark.parametrize("kind", [Mixture, ProbabilityTable])
 def test_posteriors_of_bits_are_bayes_rule(kind):
     model = kind(random_state=0).fit(Flip(0.1).corrupt(clustered_bits(500, 5)[0], 0))
-    shares, up, down = np.exp(model.score_samples(bits(5))), np.array([0.1, 0.2, 0, 0.05, 0.3]), 0.15
+    shares = np.exp(model.score_samples(bits(5)))
+    up = np.array([0.1, 0.2, 0, 0.05, 0.3])
+    down = 0.15
     rows = np.array([[1, 0, 1, 1, 0], [np.nan, 1, 0, np.nan, 1]])
     joint = np.array([shares * flip_likelihood(row, bits(5), up, down) for row in rows])
     mean = joint @ bits(5) / joint.sum(axis=1, keepdims=True)
@@ -30,7 +32,8 @@ def test_posteriors_of_bits_are_bayes_rule(kind):
 
 @pytest.mark.parametrize("errors", ["shared", "cell", "matrix"])
 def test_extreme_deconvolution_finds_the_clean_mixture(errors):
-    generator, clean = np.random.default_rng(1), clustered_points(9000)
+    generator = np.random.default_rng(1)
+    clean = clustered_points(9000)
     roots = generator.normal(0, 0.4, (9000, 2, 2))
     sigma = {"shared": 0.6, "cell": generator.uniform(0.2, 0.9, clean.shape), "matrix": roots @ roots.mT}[errors]
     model = Mixture(random_state=0).fit(Gaussian(sigma).corrupt(clean, 2), errors=sigma)
@@ -82,7 +85,8 @@ def test_remaining_error_is_unbiased_even_for_a_wrong_model(noise, right_model):
     def draw(seed):
         return clustered_bits(8000, 8, seed=seed)[0] if isinstance(noise, Flip) else clustered_points(8000) + seed
 
-    clean, model = draw(0), Mixture(3, noise, random_state=0).fit(noise.corrupt(draw(0 if right_model else 1), 5))
+    clean = draw(0)
+    model = Mixture(3, noise, random_state=0).fit(noise.corrupt(draw(0 if right_model else 1), 5))
     noisy = noise.corrupt(clean, 6)
     denoiser = Denoiser.around(model)
     true = np.mean((denoiser.denoise(noisy) - clean.astype(float)) ** 2) ** (1 if isinstance(noise, Flip) else 0.5)
@@ -99,10 +103,8 @@ def test_a_model_that_memorised_its_rows_is_not_flattered():
 
 def test_the_noise_level_of_a_table():
     generator = np.random.default_rng(0)
-    signal, noise = (
-        generator.normal(size=(2000, 3)) @ generator.normal(size=(3, 12)),
-        generator.normal(0, 0.4, (2000, 12)),
-    )
+    signal = generator.normal(size=(2000, 3)) @ generator.normal(size=(3, 12))
+    noise = generator.normal(0, 0.4, (2000, 12))
     assert table_noise_level(signal + noise).sigma == pytest.approx(0.4, rel=0.03)
     wine = scale(load_wine().data)
     own_variation = signal + noise * generator.uniform(0.7, 1.4, 12)

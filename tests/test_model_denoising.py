@@ -60,7 +60,8 @@ def test_a_level_is_reached(noisy_table):
 
 @pytest.mark.parametrize("model", [Mixture(3, random_state=0), BoltzmannMachine((6,), n_steps=500, random_state=0)])
 def test_clean_rows_show_the_noise_s_whole_covariance(model):
-    clean, root = clustered_points(4000), np.array([[1.0, 0.6], [0, 0.3]])
+    clean = clustered_points(4000)
+    root = np.array([[1.0, 0.6], [0, 0.3]])
     noisy = clean + np.random.default_rng(1).normal(size=clean.shape) @ root
     found = excess_covariance(noisy, clean, Stream(0))
     np.testing.assert_allclose(found.noise, root.T @ root, atol=0.2)
@@ -79,12 +80,13 @@ def test_the_rows_set_the_noise_and_not_the_mean(monkeypatch):
     clean = generator.normal(size=(3000, 6)) * [3, 2, 1, 0.5, 0.3, 0.2] @ np.linalg.qr(generator.normal(size=(6, 6)))[0]
     noisy = BoltzmannMachine((2,), n_steps=50, random_state=0).fit(Gaussian(1.0).corrupt(clean, 1) + 0.1)
     samples = denoise_model(noisy, data=clean, n_samples=20_000, n_steps=50).sample(20_000)
-    np.testing.assert_allclose(*(np.linalg.eigvalsh(np.cov(own.T)) for own in (samples, clean)), rtol=0.15)
+    np.testing.assert_allclose(*(np.linalg.eigvalsh(np.cov(rows.T)) for rows in (samples, clean)), rtol=0.15)
     np.testing.assert_allclose(samples.mean(axis=0), noisy.sample(20_000).mean(axis=0), atol=0.06)
 
 
 def test_flip_rates_are_found_for_each_column():
-    clean, up = clustered_bits(30_000, 40, (0.3, 0.3, 0.2, 0.2))[0], np.tile([0.05, 0.2], 20)
+    clean = clustered_bits(30_000, 40, (0.3, 0.3, 0.2, 0.2))[0]
+    up = np.tile([0.05, 0.2], 20)
     found = excess_by_column(Flip(up, 0.1).corrupt(clean, 0), clean[:3000], ColumnKinds.all_binary(40))
     varied = np.ptp(clean, axis=0) > 0
     np.testing.assert_allclose(found.up[varied], up[varied], atol=0.05)
@@ -99,10 +101,10 @@ def test_flip_rates_are_found_for_each_column():
 
 def test_clean_rows_mend_a_model_of_bits(noisy_table):
     noisy, clean = noisy_table
-    found, told = (
-        denoise_model(noisy, n_samples=20_000, **own) for own in ({"data": clean[:1000]}, {"noise": Flip(0.1)})
+    found, given = (
+        denoise_model(noisy, n_samples=20_000, **options) for options in ({"data": clean[:1000]}, {"noise": Flip(0.1)})
     )
-    before, after, best = (model.score(clean, noise=None) for model in (noisy, found, told))
+    before, after, best = (model.score(clean, noise=None) for model in (noisy, found, given))
     assert after - before > 0.9 * (best - before)
 
 
@@ -146,18 +148,18 @@ def test_bad_requests(noisy_table, options, message):
 @pytest.mark.parametrize("rows", [4, 300])
 def test_frechet_distance_matches_its_formula(rows):
     generator = np.random.default_rng(0)
-    first, second = (
-        generator.normal(size=(rows, 6)),
-        1 + generator.normal(size=(200, 6)) @ generator.normal(size=(6, 6)),
-    )
-    a, b = np.cov(first.T), np.cov(second.T)
+    first = generator.normal(size=(rows, 6))
+    second = 1 + generator.normal(size=(200, 6)) @ generator.normal(size=(6, 6))
+    a = np.cov(first.T)
+    b = np.cov(second.T)
     cross = np.sqrt(np.linalg.eigvalsh(sqrtm(b) @ a @ sqrtm(b)).clip(0)).sum()
     wanted = np.sum((first.mean(axis=0) - second.mean(axis=0)) ** 2) + np.trace(a + b) - 2 * cross
     assert frechet_distance(first, second) == pytest.approx(wanted, rel=1e-6)
 
 
 def test_the_two_sample_test_sees_what_frechet_distance_cannot():
-    real, other = clustered_points(600), clustered_points(600, seed=1)
+    real = clustered_points(600)
+    other = clustered_points(600, seed=1)
     gaussian = np.random.default_rng(0).multivariate_normal(real.mean(axis=0), np.cov(real.T), 600)
     assert frechet_distance(gaussian, real) < 0.1
     assert two_sample_accuracy(gaussian, real) > 0.8

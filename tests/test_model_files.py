@@ -44,8 +44,8 @@ def test_a_round_trip_changes_nothing(reference, tmp_path):
 def test_every_damaged_byte_is_noticed(tmp_path):
     machine(Reference.random("rbm")).save(tmp_path / "m")
     whole = (tmp_path / "m").read_bytes()
-    for at in range(0, len(whole), 7):
-        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x11]) + whole[at + 1 :]):
+    for index in range(0, len(whole), 7):
+        for damaged in (whole[:index], whole[:index] + bytes([whole[index] ^ 0x11]) + whole[index + 1 :]):
             (tmp_path / "bad").write_bytes(damaged)
             with pytest.raises(InputError):
                 load(tmp_path / "bad")

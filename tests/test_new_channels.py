@@ -36,7 +36,8 @@ class Analogue(Channel):
         pass
 
     def tilt(self, observed, kinds):
-        off, on = norm.logpdf(observed, 0, 0.5), norm.logpdf(observed, 1, 0.5)
+        off = norm.logpdf(observed, 0, 0.5)
+        on = norm.logpdf(observed, 1, 0.5)
         nowhere = np.zeros(observed.shape, bool)
         return Tilt.of(BinaryTilt(on - off, nowhere, nowhere), np.maximum(off, on).sum(axis=1))
 

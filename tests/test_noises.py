@@ -44,7 +44,9 @@ LAWS = {
     "camera": (Poisson(0.3, 0.2, 0.5), lambda x, y: with_read_noise(x, y, 0.3, 0.2, 0.5)),
     "blurred": (Poisson(0.2, 0.6), lambda x, y: with_read_noise(x, y, 0.2, 0.6, 0)),
     "student": (
-        CustomNoise(lambda x, y: t.logpdf(x - y, 3, scale=0.5), lambda y, own: y + own.standard_t(3, y.shape) / 2),
+        CustomNoise(
+            lambda x, y: t.logpdf(x - y, 3, scale=0.5), lambda y, generator: y + generator.standard_t(3, y.shape) / 2
+        ),
         lambda x, y: t.logpdf(x - y, 3, scale=0.5),
     ),
 }
@@ -59,7 +61,8 @@ def clusters():
 
 @pytest.mark.parametrize("name", LAWS)
 def test_a_mixtures_posterior_is_that_of_quadrature(clusters, name):
-    (clean, model, prior), (noise, law) = clusters, LAWS[name]
+    (clean, model, prior) = clusters
+    (noise, law) = LAWS[name]
     rows = noise.corrupt(clean[:40], 0)
     each = law(rows[:, :, None], AXIS)
     logs = prior + (each[:, 1, :, None] + each[:, 0, None, :]).reshape(40, -1)
@@ -75,14 +78,16 @@ def test_a_mixtures_posterior_is_that_of_quadrature(clusters, name):
 
 @pytest.mark.parametrize("name", ["laplace", "camera", "student"])
 def test_learning_through_it_is_about_as_good_as_from_clean_rows(clusters, name):
-    (clean, model, _), noise = clusters, LAWS[name][0]
+    (clean, model, _) = clusters
+    noise = LAWS[name][0]
     noisy = noise.corrupt(clean, 0)
     learnt = Mixture(3, noise, random_state=0).fit(noisy).denoise(noisy)
     assert np.std(learnt - clean) < 1.06 * np.std(model.denoise(noisy, noise) - clean)
 
 
 def test_a_machine_under_laplace_noise():
-    reference, rows = Reference.random("gbrbm"), np.array([[0.3, -1], [5, 1.5], [np.nan, -4]])
+    reference = Reference.random("gbrbm")
+    rows = np.array([[0.3, -1], [5, 1.5], [np.nan, -4]])
     points, shares, _ = reference.support()
     logs = np.log(shares) + np.nansum(laplace.logpdf(rows[:, None], points, 0.8), axis=2)
     model = machine(reference, noise=Laplace(0.8))
@@ -96,7 +101,8 @@ def test_a_machine_under_laplace_noise():
 
 def test_a_custom_noise_may_take_single_values_and_is_asked_for_again(clusters, tmp_path):
     clean, model, _ = clusters
-    rows, custom = Laplace(0.3).corrupt(clean[:30], 0), CustomNoise(lambda x, y: -math.fabs(x - y) / 0.3)
+    rows = Laplace(0.3).corrupt(clean[:30], 0)
+    custom = CustomNoise(lambda x, y: -math.fabs(x - y) / 0.3)
     np.testing.assert_allclose(model.denoise(rows, custom), model.denoise(rows, Laplace(0.3)), atol=0.02)
     Mixture(1, custom).fit(rows).save(tmp_path / "m")
     with pytest.raises(InputError, match="give"):
@@ -114,7 +120,8 @@ def test_limits_are_used(debolt, sigma):
         "in.csv", index=False
     )
     debolt("denoise", "in.csv", "-o", "out.csv", "--prior", "gaussian", *["--noise", f"gaussian:{sigma}"] * (sigma > 0))
-    mean, variance = 0.6 * seen[:, 1] / (1 + sigma**2), 1 - 0.36 / (1 + sigma**2)
+    mean = 0.6 * seen[:, 1] / (1 + sigma**2)
+    variance = 1 - 0.36 / (1 + sigma**2)
     spread = np.sqrt(variance + sigma**2)
     wanted = mean - variance / spread * norm.pdf(mean / spread) / norm.cdf(-mean / spread)
     assert np.abs(pd.read_csv("out.csv")["flux"] - wanted)[below].mean() < 0.06
@@ -145,13 +152,14 @@ def test_a_confusion_matrix_is_matched_by_its_names(debolt, animals):
     assert (pd.read_csv("out.csv")["animal"] != clean).mean() < 0.06
     shares = json.loads(debolt("estimate", "in.csv", "--noise", "confusion:@matrix.csv", "--json").stdout)["estimates"]
     wanted = np.linalg.solve(MATRIX.T, noisy["animal"].value_counts(normalize=True)[MATRIX.index])
-    assert {own["name"]: own["value"] for own in shares} == pytest.approx(
+    assert {share["name"]: share["value"] for share in shares} == pytest.approx(
         dict(zip("animal=" + MATRIX.index, wanted, strict=True))
     )
 
 
 def test_a_custom_noise_on_categories_is_its_matrix(animals):
-    noisy, custom = animals[1][:500], CustomNoise(lambda seen, clean: math.log(MATRIX.loc[clean, seen]))
+    noisy = animals[1][:500]
+    custom = CustomNoise(lambda seen, clean: math.log(MATRIX.loc[clean, seen]))
     both = [{"animal": custom}, {"animal": Confusion(MATRIX)}]
     first, second = (Denoiser(noise, "mixture", random_state=0).fit_denoise(noisy) for noise in both)
     assert first.equals(second)
@@ -180,13 +188,14 @@ def test_a_matrix_for_yes_and_no(debolt):
     (debolt.folder / "in.csv").write_text("q\n" + "Yes\n" * 40 + "No\n" * 60)
     (debolt.folder / "matrix.csv").write_text("true,Yes,No\nYes,90%,10%\nNo,1/5,4/5\n")
     shares = json.loads(debolt("estimate", "in.csv", "--noise", "confusion:@matrix.csv", "--json").stdout)["estimates"]
-    assert [own["value"] for own in shares] == pytest.approx([(0.4 - 0.2) / 0.7])
+    assert [share["value"] for share in shares] == pytest.approx([(0.4 - 0.2) / 0.7])
 
 
 @pytest.mark.parametrize("mean", [-30, -1, 0.2, 3, 40])
 def test_what_is_below_a_limit_in_a_positive_column_is_above_zero(mean):
     law = truncnorm(-mean / 2, (0.5 - mean) / 2, mean, 2)
-    limits, cavity = Limits(Exact(), np.array([[-1]]), np.array([True])), np.array([[[mean]], [[4.0]]])
+    limits = Limits(Exact(), np.array([[-1]]), np.array([True]))
+    cavity = np.array([[[mean]], [[4.0]]])
     log_mass, *moments = limits.tilted_moments(np.array([[[0.5, 0]]]), cavity, cavity).ravel()
     assert moments == pytest.approx(law.stats(), rel=1e-4)
     assert log_mass == pytest.approx(norm.logpdf(0.25, mean, 2) - law.logpdf(0.25))
@@ -195,7 +204,8 @@ def test_what_is_below_a_limit_in_a_positive_column_is_above_zero(mean):
 def test_non_detects_are_filled_better_than_by_half_the_limit():
     generator = np.random.default_rng(0)
     cause = generator.normal(size=200)
-    lead, zinc = np.exp(1.3 * cause), np.exp(cause + generator.normal(0, 0.3, 200))
+    lead = np.exp(1.3 * cause)
+    zinc = np.exp(cause + generator.normal(0, 0.3, 200))
     table = pd.DataFrame({"lead": np.where(lead < 0.5, "<0.5", lead.astype(str)), "zinc": zinc})
     filled = Denoiser(prior=Mixture(3), random_state=0).fit_denoise(table)["lead"].astype(float)[lead < 0.5]
     assert 0 < filled.min() < filled.max() < 0.5

@@ -25,28 +25,37 @@ SHAPES = {
     "mixed": ([3, 0, 2], [3]),
     "both": ([4, 0, 2], [2, 2]),
 }
-SIGMA, GRID = 0.8, np.linspace(-10, 10, 401)
+SIGMA = 0.8
+GRID = np.linspace(-10, 10, 401)
 
 
 class Listed:
     """Every row of a tiny machine, with a real column on a grid, and its probability by brute force."""
 
     def __init__(self, states, weights, biases):
-        self.states, self.weights, self.biases, hidden = np.array(states), weights, biases, [*map(len, biases[1:])]
+        self.states = np.array(states)
+        self.weights = weights
+        self.biases = biases
+        hidden = [*map(len, biases[1:])]
         self.rows = np.array(list(itertools.product(*(range(size) if size else GRID for size in states))), float)
         columns = zip(self.rows.T, states, strict=True)
-        inputs = np.hstack([np.eye(n)[own.astype(int)] if n > 2 else own[:, None] for own, n in columns])
+        inputs = np.hstack(
+            [np.eye(n)[visible_terms.astype(int)] if n > 2 else visible_terms[:, None] for visible_terms, n in columns]
+        )
         real = np.repeat(self.states == 0, np.where(self.states > 2, states, 1))
-        own = -(inputs[:, real] ** 2).sum(axis=1) / 2 / SIGMA**2
+        visible_terms = -(inputs[:, real] ** 2).sum(axis=1) / 2 / SIGMA**2
         inputs[:, real] /= SIGMA**2
         layers = np.split(bits(sum(hidden)), np.cumsum(hidden[:-1]), axis=1)
         upper = sum(layer @ bias for layer, bias in zip(layers, self.biases[1:], strict=True))
         upper = upper + sum(
             (a @ w * b).sum(axis=1) for a, w, b in zip(layers, self.weights[1:], layers[1:], strict=False)
         )
-        logs = own + inputs @ self.biases[0] + logsumexp(inputs @ self.weights[0] @ layers[0].T + upper, axis=1)
-        self.shares, self.log_partition = softmax(logs), logsumexp(logs) + np.log(GRID[1] - GRID[0]) * real.sum()
-        self.noise = ByColumn({(at,): Flip(0.2) if size else Gaussian(1.0) for at, size in enumerate(states)})
+        logs = (
+            visible_terms + inputs @ self.biases[0] + logsumexp(inputs @ self.weights[0] @ layers[0].T + upper, axis=1)
+        )
+        self.shares = softmax(logs)
+        self.log_partition = logsumexp(logs) + np.log(GRID[1] - GRID[0]) * real.sum()
+        self.noise = ByColumn({(index,): Flip(0.2) if size else Gaussian(1.0) for index, size in enumerate(states)})
         self.observed = np.array([[2, 1, 0], [np.nan, 0, 1], [0, np.nan, np.nan]])
 
     def machine(self, **options):
@@ -70,7 +79,8 @@ def summary(rows):
 
 @pytest.fixture(params=SHAPES)
 def listed(request):
-    (states, hidden), generator = SHAPES[request.param], np.random.default_rng(0)
+    (states, hidden) = SHAPES[request.param]
+    generator = np.random.default_rng(0)
     sizes = [sum(size if size > 2 else 1 for size in states), *hidden]
     weights = [generator.normal(0, 0.9, pair) for pair in itertools.pairwise(sizes)]
     return Listed(states, weights, [generator.normal(0, 0.5, size) for size in sizes])
@@ -78,7 +88,8 @@ def listed(request):
 
 @pytest.mark.parametrize("path", ["exact", "sampled", "centroids"])
 def test_every_answer_matches_enumeration(listed, path, device, request):  # noqa: F811
-    model, joint = listed.machine(), listed.joint()
+    model = listed.machine()
+    joint = listed.joint()
     if path != "exact":
         request.getfixturevalue("no_exact_sums")
         model.prior_ = with_centroids(model.prior_) if path == "centroids" else model.prior_
@@ -92,10 +103,11 @@ def test_every_answer_matches_enumeration(listed, path, device, request):  # noq
     # Identical rows would share their sampling error, so each repeat's noise is very slightly different.
     factors = 1 + 1e-5 * np.arange(60)[:, None] * (path != "exact")
     noise = ByColumn(
-        {(at,): Flip(0.2 * factors) if size else Gaussian(factors) for at, size in enumerate(listed.states)}
+        {(index,): Flip(0.2 * factors) if size else Gaussian(factors) for index, size in enumerate(listed.states)}
     )
     ((_, moments),) = model.posterior_batches(listed.observed.repeat(20, axis=0), noise)
-    tolerance, size = 1e-6 if path == "exact" else 0.04, listed.states[0]
+    tolerance = 1e-6 if path == "exact" else 0.04
+    size = listed.states[0]
     firsts = moments.probabilities[:, 0, :size].reshape(3, 20, size).mean(axis=1)
     np.testing.assert_allclose(firsts, posterior @ (listed.rows[:, :1] == np.arange(size)), atol=tolerance)
     np.testing.assert_allclose(
@@ -108,7 +120,8 @@ def test_every_answer_matches_enumeration(listed, path, device, request):  # noq
 
 
 def test_draws_and_gibbs_follow_the_law(listed, device):  # noqa: F811
-    model, joint = listed.machine(device=device), listed.joint()[1]
+    model = listed.machine(device=device)
+    joint = listed.joint()[1]
     draws = model.sample_posterior(listed.observed[1:2], 8000, listed.noise)[:, 0]
     np.testing.assert_allclose(summary(draws).mean(axis=0), joint @ summary(listed.rows) / joint.sum(), atol=0.025)
     later = model.gibbs(np.zeros((8000, 3)), sweeps=40)
@@ -116,12 +129,15 @@ def test_draws_and_gibbs_follow_the_law(listed, device):  # noqa: F811
 
 
 def test_clean_rows_are_scored_and_parameters_come_back(listed):
-    model, picks = listed.machine(), np.argsort(-listed.shares)[:20]
+    model = listed.machine()
+    picks = np.argsort(-listed.shares)[:20]
     cell = (GRID[1] - GRID[0]) ** np.sum(listed.states == 0)
     np.testing.assert_allclose(model.score_samples(listed.rows[picks]), np.log(listed.shares[picks] / cell), atol=1e-6)
     parameters = model.to_parameters()
-    for given, own in zip(listed.weights + listed.biases, parameters["weights"] + parameters["biases"], strict=True):
-        np.testing.assert_allclose(own, given, atol=1e-9)
+    for given, expected in zip(
+        listed.weights + listed.biases, parameters["weights"] + parameters["biases"], strict=True
+    ):
+        np.testing.assert_allclose(expected, given, atol=1e-9)
 
 
 @pytest.mark.parametrize("degree", [0, 1, 2])
@@ -139,7 +155,8 @@ def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device,
     monkeypatch.setattr(annealing, "_MOST_SAMPLE_STEPS", 200)
     model = listed.machine(device=device)
     model.prior_ = with_centroids(ordered(model.prior_, 1))
-    parameters, size = model.to_parameters(), listed.states[0]
+    parameters = model.to_parameters()
+    size = listed.states[0]
     np.testing.assert_allclose(np.diff(parameters["weights"][0][:size], 2, axis=0), 0, atol=1e-6)
     listed = Listed(listed.states, parameters["weights"], parameters["biases"])
     np.testing.assert_allclose(
@@ -150,13 +167,15 @@ def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device,
 
 
 def test_units_that_straddle_words(device):  # noqa: F811
-    groups, generator = (3, 70, 5, 130), np.random.default_rng(0)
+    groups = (3, 70, 5, 130)
+    generator = np.random.default_rng(0)
     bias = generator.normal(size=62 + sum(groups))
     sampler = sampler_for(
         Network((np.zeros((len(bias), 1)),), (bias, np.zeros(1)), (0 * bias, np.zeros(1)), groups=groups), device
     )
     state = sampler.start(8000, Stream(0))
-    run, units = sampler.sweep(state, 2, Stream(1), averaged=1), sampler.unpack(state)[0]
+    run = sampler.sweep(state, 2, Stream(1), averaged=1)
+    units = sampler.unpack(state)[0]
     edges = np.cumsum([62, *groups[:-1]])
     wanted = np.concatenate([1 / (1 + np.exp(-bias[:62])), *map(softmax, np.split(bias, edges)[1:])])
     assert (np.add.reduceat(units, edges, axis=1) == 1).all()

@@ -57,7 +57,8 @@ def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     noise = Flip(0.2) if reference.binary else Gaussian(1.0)
     network = prior.tilted(noise.tilt(row[None], prior.kinds)).network if tilted else prior.network
     ladder = np.array([1.0] if tempering == "plain" else [1, 0.5, 0])
-    sampler, chains = prior.sampler.of(network), 12_000
+    sampler = prior.sampler.of(network)
+    chains = 12_000
     state = sampler.start(chains * len(ladder), Stream(0))
     run = sampler.sweep(state, 40, Stream(1), ladder, averaged=2)
     law = first_layer_law(reference, row)
@@ -70,7 +71,8 @@ def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
 @pytest.mark.parametrize("centroids", [False, True])
 def test_annealing_agrees_with_exact_sums(reference, device, centroids, request):
     model = machine(reference)
-    rows, noise = model.sample(20), Flip(0.2) if reference.binary else Gaussian(1.0)
+    rows = model.sample(20)
+    noise = Flip(0.2) if reference.binary else Gaussian(1.0)
     wanted = model.likelihood(rows, noise)
     request.getfixturevalue("no_exact_sums")
     model.prior_ = with_centroids(model.prior_) if centroids else model.prior_
@@ -84,7 +86,8 @@ def test_annealing_agrees_with_exact_sums(reference, device, centroids, request)
 
 def test_sampled_answers_agree_with_exact_ones(reference, request):
     model = machine(reference)
-    rows, noise = model.sample(5), Flip(0.2) if reference.binary else Gaussian(1.0)
+    rows = model.sample(5)
+    noise = Flip(0.2) if reference.binary else Gaussian(1.0)
     wanted, spread = model.posterior(rows, noise)
     points, shares, _ = reference.support()
     request.getfixturevalue("no_exact_sums")
@@ -97,7 +100,8 @@ def test_sampled_answers_agree_with_exact_ones(reference, request):
 
 
 def test_gibbs_reaches_the_law_and_leaves_its_input(reference, device):
-    model, (points, shares, _) = machine(reference, device=device), reference.support()
+    model = machine(reference, device=device)
+    (points, shares, _) = reference.support()
     start = np.zeros((6000, points.shape[1]))
     later = model.gibbs(start, sweeps=80)
     assert not start.any()
@@ -106,8 +110,10 @@ def test_gibbs_reaches_the_law_and_leaves_its_input(reference, device):
 
 
 def test_one_gibbs_sweep_is_hidden_then_visible():
-    reference, start = Reference.random("rbm"), np.array([1, 0, 1, 1])
-    (weights,), (visible, hidden) = reference.weights, reference.biases
+    reference = Reference.random("rbm")
+    start = np.array([1, 0, 1, 1])
+    (weights,) = reference.weights
+    (visible, hidden) = reference.biases
     on = special.expit(start @ weights + hidden)
     wanted = np.where(bits(3), on, 1 - on).prod(axis=1) @ special.expit(bits(3) @ weights.T + visible)
     np.testing.assert_allclose(machine(reference).gibbs(np.tile(start, (40_000, 1))).mean(axis=0), wanted, atol=0.01)
@@ -116,7 +122,9 @@ def test_one_gibbs_sweep_is_hidden_then_visible():
 def test_layers_wider_than_a_word(device):
     """Independent pairs of units, scattered over three words, have a law that can be listed."""
     generator = np.random.default_rng(0)
-    lateral, bias, pairs = np.zeros((130, 130)), generator.normal(size=130), generator.permutation(130).reshape(-1, 2)
+    lateral = np.zeros((130, 130))
+    bias = generator.normal(size=130)
+    pairs = generator.permutation(130).reshape(-1, 2)
     for pair, root in zip(pairs, generator.normal(size=(65, 2)), strict=True):
         lateral[np.ix_(pair, pair)] = np.outer(root, root)
     sampler = sampler_for(Network((), (bias,), (0 * bias,), lateral=lateral[None]), device)
@@ -153,7 +161,8 @@ def test_fields_are_right_however_many_units_flip(bias):
 def test_short_chains_are_trusted_only_where_they_agree(monkeypatch):
     """A ferromagnet, with rows that plainly say which way it points, and rows that are blank."""
     model = BoltzmannMachine.from_parameters([np.full((40, 40), 0.3)], [np.full(40, -6.0)] * 2, random_state=0)
-    long_runs, settled = [], inference._burnt_in
+    long_runs = []
+    settled = inference._burnt_in
     monkeypatch.setattr(inference, "_burnt_in", lambda *args: long_runs.append(1) or settled(*args))
     ones = np.arange(41)
     hidden = special.softmax(
@@ -184,7 +193,8 @@ def test_a_mode_that_all_short_chains_miss_is_still_weighed():
 
 @pytest.mark.parametrize(("weight", "excess"), [(0.3, 0), (0.3, 0.03), (100, 0.01)])
 def test_both_modes_of_a_given_machine_are_found(weight, excess):
-    biases, ones = [np.full(40, -20 * weight + excess), np.full(40, -20 * weight)], np.arange(41)
+    biases = [np.full(40, -20 * weight + excess), np.full(40, -20 * weight)]
+    ones = np.arange(41)
     model = BoltzmannMachine.from_parameters([np.full((40, 40), weight)], biases, random_state=0)
     terms = np.log(special.comb(40, ones)) + biases[0][0] * ones + 40 * np.logaddexp(0, weight * ones + biases[1][0])
     result = model.likelihood(np.ones((1, 40)))
@@ -207,7 +217,8 @@ def test_chains_keyed_by_a_row_follow_the_exact_law(device):
 
 
 def test_threads_change_nothing():
-    sampler, states = machine(Reference.random(((200, 150), False), scale=0.1)).prior_.sampler, []
+    sampler = machine(Reference.random(((200, 150), False), scale=0.1)).prior_.sampler
+    states = []
     for count in (1, 2, 5):
         with parallel.threads(count):
             states.append(sampler.start(300, Stream(0)))

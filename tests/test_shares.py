@@ -14,7 +14,8 @@ from oracles import bits
 
 
 def test_shares_are_unbiased_and_their_intervals_cover():
-    truth, noise = np.tile([0.05, 0.3], 500), Flip(1 / 6, 0.1)
+    truth = np.tile([0.05, 0.3], 500)
+    noise = Flip(1 / 6, 0.1)
     answers = noise.corrupt((np.random.default_rng(0).random((600, 1000)) < truth) * 1.0, 1)
     answers[::7, ::3] = np.nan
     shares = estimate(answers, noise)
@@ -30,7 +31,8 @@ def test_shares_are_unbiased_and_their_intervals_cover():
 
 def test_crosstabs_and_parity_invert_the_channel_exactly():
     """These counts are just what 0.5, 0, 0, 0.5 gives through the channel."""
-    noise, counts = Flip([0.1, 0.2], [0.3, 0]), [360, 90 + 150, 40, 10 + 350]
+    noise = Flip([0.1, 0.2], [0.3, 0])
+    counts = [360, 90 + 150, 40, 10 + 350]
     np.testing.assert_allclose(
         [s.value for s in estimate(bits(2), noise, crosstab=True, repeats=counts)], [0.5, 0, 0, 0.5], atol=1e-12
     )
@@ -42,22 +44,24 @@ def test_crosstabs_and_parity_invert_the_channel_exactly():
     ("share", "rows", "rate"), [(0.01, 100, 0.01), (0.01, 100, 0.15), (0.05, 100, 0.1), (0.3, 30, 0.2)]
 )
 def test_intervals_of_rare_cells_and_parities_cover(share, rows, rate):
-    generator, covered = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    covered = []
     law = np.array([0.9 - share, 0.05, 0.05, share])
     for _ in range(300):
         seen = Flip(rate).corrupt(bits(2)[generator.choice(4, rows, p=law)], generator)
         found = [estimate(seen, Flip(rate), crosstab=True)[3], estimate(seen, Flip(rate))[0]]
         found += estimate(seen, Flip(rate), parity=True)
-        assert all(0 <= own.low < own.high <= 1 for own in found[:2] if own.noise_fits)
+        assert all(0 <= result.low < result.high <= 1 for result in found[:2] if result.noise_fits)
         covered.append(
-            [own.low <= true <= own.high for own, true in zip(found, (share, 0.05 + share, 0.8), strict=True)]
+            [result.low <= true <= result.high for result, true in zip(found, (share, 0.05 + share, 0.8), strict=True)]
         )
     assert np.mean(covered, axis=0).min() > 0.92
 
 
 @pytest.mark.parametrize("rate", [0.001, 0.01, 0.25])
 def test_no_share_in_100_rows_is_covered_less_than_93_times_in_100(rate):
-    ones, shares = np.arange(101), np.linspace(0.01, 0.99, 500)[:, None]
+    ones = np.arange(101)
+    shares = np.linspace(0.01, 0.99, 500)[:, None]
     found = [estimate([[0], [1]], Flip(rate), repeats=[100 - count, count])[0] for count in ones]
     low, high = np.array([[share.low, share.high] for share in found]).T
     covered = binom.pmf(ones, 100, rate + shares * (1 - 2 * rate)) * ((low <= shares) & (shares <= high))
@@ -79,7 +83,8 @@ def test_rates_over_a_half_are_a_crosswise_design():
 
 
 def test_means_weigh_by_the_error_bars():
-    generator, errors = np.random.default_rng(0), np.geomspace(0.01, 100, 200)[:, None].repeat(400, axis=1)
+    generator = np.random.default_rng(0)
+    errors = np.geomspace(0.01, 100, 200)[:, None].repeat(400, axis=1)
     shares = estimate(generator.normal(5, np.hypot(0.1, errors)), Gaussian(errors))
     best = np.sum(1 / (0.01 + errors[:, 0] ** 2)) ** -0.5
     assert np.std([share.value for share in shares]) == pytest.approx(best, rel=0.1)
@@ -156,7 +161,8 @@ def write_counts(path, shots, cut=None):
 
 
 def test_counts_are_in_qiskits_order_with_mthrees_calibration(debolt):
-    up, down = np.array([0.2, 0.01, 0.05]), np.array([0.02, 0.1, 0.3])
+    up = np.array([0.2, 0.01, 0.05])
+    down = np.array([0.02, 0.1, 0.3])
     write_counts(debolt.folder / "counts.json", Flip(up, down).corrupt(np.tile([0, 1, 1], (20_000, 1)), 0), cut=1)
     matrices = [[[1 - u, d], [u, 1 - d]] for u, d in zip(up, down, strict=True)]
     (debolt.folder / "cal.json").write_text(json.dumps({"cals": [matrices[2], None, matrices[0], matrices[1]]}))

@@ -16,8 +16,10 @@ from debolt.io.rows import read_rows
 def survey(seed, rows=600):
     """The old are sampled a fifth as often as they occur. In the population the share of yes is 0.5."""
     generator = np.random.default_rng(seed)
-    old, score = generator.random(rows) < 1 / 6, generator.normal(size=rows)
-    clean, up = generator.random(rows) < expit(2 * old - 1 + 0.8 * score), generator.choice([0.05, 0.25], rows)
+    old = generator.random(rows) < 1 / 6
+    score = generator.normal(size=rows)
+    clean = generator.random(rows) < expit(2 * old - 1 + 0.8 * score)
+    up = generator.choice([0.05, 0.25], rows)
     seen = Flip(up[:, None], 0.1).corrupt(clean[:, None] * 1, generator)[:, 0]
     return pd.DataFrame(
         {"q": seen, "q_up": up, "q_down": 0.1, "old": old * 1, "score": score, "w": 1000 * (1 + 4 * old)}
@@ -25,11 +27,12 @@ def survey(seed, rows=600):
 
 
 def test_weighted_shares_and_coefficients_are_unbiased_and_covered():
-    truth, found = np.array([0.5, -1, 2, 0.8]), []
+    truth = np.array([0.5, -1, 2, 0.8])
+    found = []
     for frame in map(survey, range(500)):
         noise = {"q": Flip(frame["q_up"], 0.1)}
         each = [estimate(frame, noise, sample_weight="w", **options) for options in ({}, {"on": ["old", "score"]})]
-        found.append([(own.value, own.low, own.high) for own in each[0] + each[1]])
+        found.append([(share.value, share.low, share.high) for share in each[0] + each[1]])
     value, low, high = np.array(found).T
     assert (np.abs(value.mean(axis=1) - truth) < 3 * value.std(axis=1) / np.sqrt(500)).all()
     covered = ((low < truth[:, None]) & (truth[:, None] < high)).mean(axis=1)
@@ -48,11 +51,12 @@ def test_a_weighted_mean_has_the_linearised_error():
 
 
 def test_with_no_flips_it_is_logistic_regression():
-    frame = survey(0, 20_000).assign(age=lambda own: np.where(own["old"], "old", "young"))
-    ours, plain = estimate(frame, {"q": Flip(0)}, on=["score", "age"]), LogisticRegression(C=1e9, tol=1e-9)
+    frame = survey(0, 20_000).assign(age=lambda table: np.where(table["old"], "old", "young"))
+    ours = estimate(frame, {"q": Flip(0)}, on=["score", "age"])
+    plain = LogisticRegression(C=1e9, tol=1e-9)
     plain.fit(np.column_stack([frame["score"], 1 - frame["old"]]), frame["q"])
-    assert [own.name for own in ours] == ["intercept", "score", "age=young"]
-    np.testing.assert_allclose([own.value for own in ours], [*plain.intercept_, *plain.coef_[0]], atol=2e-3)
+    assert [term.name for term in ours] == ["intercept", "score", "age=young"]
+    np.testing.assert_allclose([term.value for term in ours], [*plain.intercept_, *plain.coef_[0]], atol=2e-3)
 
 
 def test_the_command_takes_rates_weights_and_covariates_from_the_table(debolt):
@@ -61,15 +65,16 @@ def test_the_command_takes_rates_weights_and_covariates_from_the_table(debolt):
         "estimate", "in.csv", "--noise", "flip:{}_up,{}_down", "--weights", "w", "--on", "old,score", "--json"
     )
     wanted = estimate(frame, {"q": Flip(frame["q_up"], 0.1)}, sample_weight="w", on=["old", "score"])
-    assert [own["value"] for own in json.loads(printed.stdout)["estimates"]] == pytest.approx(
-        [own.value for own in wanted]
+    assert [term["value"] for term in json.loads(printed.stdout)["estimates"]] == pytest.approx(
+        [term.value for term in wanted]
     )
     debolt.refuses("estimate", "in.csv", "--noise", "flip:0.1", "--on", "score", saying="one yes/no answer")
 
 
 def test_rates_for_each_row_enter_bayes_rule():
     generator = np.random.default_rng(0)
-    clean, rates = generator.random((20_000, 1)) < 0.2, generator.choice([0.02, 0.4], (20_000, 1))
+    clean = generator.random((20_000, 1)) < 0.2
+    rates = generator.choice([0.02, 0.4], (20_000, 1))
     frame = pd.DataFrame({"q": Flip(rates).corrupt(clean * 1, 1)[:, 0], "q_rate": rates[:, 0]})
     model = Denoiser("flip:{}_rate", random_state=0).fit(frame)
     odds = 0.25 * ((1 - rates[:, 0]) / rates[:, 0]) ** (2 * frame["q"] - 1)
@@ -96,5 +101,5 @@ def test_codes_are_named_and_can_be_categories_of_a_regression(debolt):
     options = "--noise", "used=flip:0.1,0.2", "--on", "region", "--kind", "region=category", "--json"
     result = debolt("estimate", "poll.csv", *options)
     assert "0 is 1 and their 1 is 2" in result.stderr and "log-odds of used=2" in result.stderr
-    found = {own["name"]: own["value"] for own in json.loads(result.stdout)["estimates"]}
+    found = {term["name"]: term["value"] for term in json.loads(result.stdout)["estimates"]}
     assert found == pytest.approx({"intercept": np.log(2 / 3), "region=2": np.log(6), "region=3": 0}, abs=0.4)

@@ -34,7 +34,7 @@ GAUSSIAN = ("--noise", "gaussian:0.1", "--prior", "gaussian")
 
 
 def text(header, line, separator=",", end="\n"):
-    return header + "".join(line.format(at, separator.join(map(str, row))) + end for at, row in enumerate(ROWS))
+    return header + "".join(line.format(index, separator.join(map(str, row))) + end for index, row in enumerate(ROWS))
 
 
 @pytest.mark.parametrize(
@@ -76,14 +76,14 @@ def test_text_is_read_and_written_back_alike(tmp_path, name, content, names):
 
 def test_the_header_option_settles_a_first_line(tmp_path):
     (path := tmp_path / "t.csv").write_text("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n")
-    assert [len(read_rows(path, ReadOptions(header=own)).cells.values) for own in (True, False)] == [3, 4]
+    assert [len(read_rows(path, ReadOptions(header=header)).cells.values) for header in (True, False)] == [3, 4]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "npy"])
 def test_a_transposed_table_gives_the_transposed_result(debolt, suffix):
-    frame = pd.DataFrame(ROWS, [f"s{at}" for at in range(30)], list("abc")).rename_axis("gene")
-    for name, own in (("in", frame), ("turned", frame.T.rename_axis("gene"))):
-        {"csv": own.to_csv, "xlsx": own.to_excel, "npy": lambda path, own=own: np.save(path, own)}[suffix](
+    frame = pd.DataFrame(ROWS, [f"s{index}" for index in range(30)], list("abc")).rename_axis("gene")
+    for name, table in (("in", frame), ("turned", frame.T.rename_axis("gene"))):
+        {"csv": table.to_csv, "xlsx": table.to_excel, "npy": lambda path, table=table: np.save(path, table)}[suffix](
             f"{name}.{suffix}"
         )
         debolt(
@@ -106,7 +106,9 @@ def test_money_and_percentages_are_numbers_that_keep_their_symbols(debolt, form)
     def spelt(number):
         return form.format("-" * number.startswith("-"), number.lstrip("-")) if number else ""
 
-    plain = pd.DataFrame(ROWS.astype(str), columns=list("abc")).assign(b=lambda own: own["b"].mask(own.index == 4, ""))
+    plain = pd.DataFrame(ROWS.astype(str), columns=list("abc")).assign(
+        b=lambda table: table["b"].mask(table.index == 4, "")
+    )
     for name, frame in (("plain", plain), ("spelt", plain.assign(b=plain["b"].map(spelt)))):
         frame.to_csv(f"{name}.csv", index=False)
         debolt("denoise", f"{name}.csv", "-o", f"out_{name}.csv", *GAUSSIAN)
@@ -125,12 +127,14 @@ def test_a_noise_in_percent_is_refused_unless_its_values_are_too(tmp_path):
 
 
 def test_unlike_currencies_are_not_taken_for_one_quantity():
-    frame = pd.DataFrame({"a": ROWS[:, 0], "price": [f"{'$€'[at % 2]}{at}.5" for at in range(30)]})
+    frame = pd.DataFrame({"a": ROWS[:, 0], "price": [f"{'$€'[index % 2]}{index}.5" for index in range(30)]})
     assert read_rows(frame, ReadOptions("gaussian:0.1")).cells.names == ["a"]
 
 
 def test_an_uncertainty_file_holds_no_raw_value(debolt):
-    pd.DataFrame(ROWS, columns=list("abc")).assign(name=[f"s{at}" for at in range(30)]).to_csv("in.csv", index=False)
+    pd.DataFrame(ROWS, columns=list("abc")).assign(name=[f"s{index}" for index in range(30)]).to_csv(
+        "in.csv", index=False
+    )
     debolt("denoise", "in.csv", "-o", "out.csv", *GAUSSIAN, "--columns", "a,b", "--uncertainty", "sd.csv")
     spreads = pd.read_csv("sd.csv")
     assert spreads["c"].isna().all() and spreads["name"][3] == "s3" and spreads["a"].between(0.01, 0.1).all()
@@ -156,14 +160,15 @@ def test_a_data_frames_index_in_parquet_is_not_denoised(debolt):
     frame = pd.DataFrame(ROWS, columns=["depth", "b", "c"]).set_index("depth")
     frame.to_parquet("in.parquet")
     debolt("denoise", "in.parquet", "-o", "out.parquet", *GAUSSIAN, "--uncertainty", "sd.parquet")
-    result, spreads = pd.read_parquet("out.parquet"), pd.read_parquet("sd.parquet")
+    result = pd.read_parquet("out.parquet")
+    spreads = pd.read_parquet("sd.parquet")
     assert result.index.equals(frame.index) and spreads.index.equals(frame.index) and not result.equals(frame)
 
 
 def test_partitions_come_back_as_partitions(debolt):
     pd.DataFrame(ROWS, columns=list("abc")).assign(site=["p", "q", "r"] * 10).to_parquet("in", partition_cols=["site"])
     debolt("denoise", "in", "-o", "out", *GAUSSIAN, "--columns", "a,b,c")
-    assert sorted(own.name for own in Path("out").iterdir()) == ["site=p", "site=q", "site=r"]
+    assert sorted(folder.name for folder in Path("out").iterdir()) == ["site=p", "site=q", "site=r"]
     assert 0 < np.abs(pd.read_parquet("out")["b"] - pd.read_parquet("in")["b"]).max() < 0.3
 
 
@@ -173,10 +178,11 @@ def test_a_workbook_keeps_its_formulas_values_and_merged_cells(debolt, suffix):
     for row in (
         ["Title"],
         ["group", "a", "b", "twice"],
-        *([None, a, b, f"=2*B{at}"] for at, (a, b, _) in enumerate(ROWS, 3)),
+        *([None, a, b, f"=2*B{index}"] for index, (a, b, _) in enumerate(ROWS, 3)),
     ):
         book.active.append(row)
-    book.active["A3"], book.active["A18"] = "left", "right"
+    book.active["A3"] = "left"
+    book.active["A18"] = "right"
     for cells in ("A1:D1", "A3:A17", "A18:A32"):
         book.active.merge_cells(cells)
     book.save("unworked.xlsx")
@@ -190,11 +196,12 @@ def test_a_workbook_keeps_its_formulas_values_and_merged_cells(debolt, suffix):
                 .replace(b"</f><v/>", b"</f><v>7.5</v>"),
             )
     assert "twice (formulas)" in debolt("denoise", f"in.{suffix}", "-o", f"out.{suffix}", *GAUSSIAN).stderr
-    result, sheet = pd.read_excel(f"out.{suffix}", header=1), openpyxl.load_workbook(f"out.{suffix}").active
+    result = pd.read_excel(f"out.{suffix}", header=1)
+    sheet = openpyxl.load_workbook(f"out.{suffix}").active
     assert (result["twice"] == 7.5).all() and sheet["D3"].value == "=2*B3" and len(sheet.merged_cells.ranges) == 3
     assert 0 < np.abs(result["a"] - ROWS[:, 0]).max() < 0.3
     shares = debolt("estimate", f"in.{suffix}", "--noise", "gaussian:0.1", "--columns", "a", "--by", "group", "--json")
-    assert [(own["group"], own["rows"]) for own in json.loads(shares.stdout)["estimates"]] == [
+    assert [(share["group"], share["rows"]) for share in json.loads(shares.stdout)["estimates"]] == [
         ("left", 15),
         ("right", 15),
     ]
@@ -205,9 +212,12 @@ def test_astropy_tables_keep_units_and_metadata(debolt, suffix):
     from astropy.table import Table
 
     table = Table(
-        {"name": [f"s{at}" for at in range(30)], "a": ROWS[:, 0], "a_err": np.full(30, 360.0), "b": ROWS[:, 1]}
+        {"name": [f"s{index}" for index in range(30)], "a": ROWS[:, 0], "a_err": np.full(30, 360.0), "b": ROWS[:, 1]}
     )
-    table["a"].unit, table["a_err"].unit, table.meta["ORIGIN"], table["spectrum"] = "deg", "arcsec", "here", ROWS
+    table["a"].unit = "deg"
+    table["a_err"].unit = "arcsec"
+    table.meta["ORIGIN"] = "here"
+    table["spectrum"] = ROWS
     table.write(f"in.{suffix}")
     debolt(
         "denoise", f"in.{suffix}", "-o", f"out.{suffix}", "--noise", "gaussian:{}_err", "--uncertainty", f"sd.{suffix}"

@@ -13,7 +13,8 @@ from oracles import Reference, flip_likelihood, gaussian_posterior
 BITS = np.array([[0, 1, 1, 0], [1, 1, 1, 1], [np.nan, 0, np.nan, 1], [np.nan] * 4])
 POINTS = np.array([[0.3, -1.0], [2.0, 1.5], [np.nan, 0.4], [np.nan, np.nan]])
 PER_CELL = np.array([[0.3, 0.9], [1.2, 0.4], [0.5, 0.6], [1, 1]])
-UP, DOWN = np.array([0.02, 0.1, 0.3, 0]), np.array([0.2, 0, 0.1, 0.4])
+UP = np.array([0.02, 0.1, 0.3, 0])
+DOWN = np.array([0.2, 0, 0.1, 0.4])
 
 BIT_CHANNELS = [
     (Flip(0.1), lambda row, y: flip_likelihood(row, y, 0.1, 0.1)),
@@ -90,7 +91,8 @@ def test_every_solver_agrees_with_the_textbook(full_covariance, noise, blanks):
     generator = np.random.default_rng(1)
     rows = model.sample(6)
     rows[generator.random(rows.shape) < blanks] = np.nan
-    cells, roots = generator.uniform(0, 1, (6, 5)) * (generator.random((6, 5)) < 0.8), generator.normal(size=(6, 5, 5))
+    cells = generator.uniform(0, 1, (6, 5)) * (generator.random((6, 5)) < 0.8)
+    roots = generator.normal(size=(6, 5, 5))
     sigma = {"none": 0.0, "one": 0.5, "column": cells[0], "cell": cells, "matrix": roots @ roots.mT / 9}[noise]
     matrices = sigma if noise == "matrix" else np.broadcast_to(sigma, (6, 5))[:, :, None] ** 2 * np.eye(5)
     logs, means, variances = map(
@@ -110,7 +112,8 @@ def test_every_solver_agrees_with_the_textbook(full_covariance, noise, blanks):
 
 @given(st.integers(0, 2**32), st.lists(st.integers(1, 3), min_size=2, max_size=4), st.sampled_from([0.1, 1, 100]))
 def test_any_small_machine_scores_rightly_even_with_huge_weights(seed, sizes, scale):
-    reference, generator = Reference.random((sizes, False), seed, scale), np.random.default_rng(seed)
+    reference = Reference.random((sizes, False), seed, scale)
+    generator = np.random.default_rng(seed)
     up, down = generator.uniform(0.001, 0.49, (2, sizes[0]))
     points, shares, log_partition = reference.support()
     result = machine(reference).likelihood(points, Flip(up, down))

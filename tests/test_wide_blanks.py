@@ -19,11 +19,14 @@ def holed(count, seed=0):
 @pytest.mark.parametrize("iterations", [1, 50])
 def test_the_sketch_agrees_with_an_inverse_for_each_row(monkeypatch, iterations):
     monkeypatch.setattr(sketch, "_MOST_ITERATIONS", iterations)
-    (rows, seen), noise, weights = holed(200), np.full(200, 0.05), np.linspace(0.5, 2, 200)
-    rough, exact = sketch.Sketch(COVARIANCE[None], noise, seen), EachRow(COVARIANCE, noise, seen)
+    (rows, seen) = holed(200)
+    noise = np.full(200, 0.05)
+    weights = np.linspace(0.5, 2, 200)
+    rough = sketch.Sketch(COVARIANCE[None], noise, seen)
+    exact = EachRow(COVARIANCE, noise, seen)
     total = COVARIANCE + np.diag(noise)
     assert np.std(rough.filled(rows) - exact.solve(rows * seen) @ total) < 0.04
-    found, wanted = (total @ own @ total for own in (rough.total(weights[None])[0], exact.total(weights)))
+    found, wanted = (total @ matrix @ total for matrix in (rough.total(weights[None])[0], exact.total(weights)))
     assert np.abs(found - wanted).max() < 0.04 * weights.sum()
     assert rough.log_determinant()[0] == pytest.approx(exact.log_determinant().mean(), rel=0.01)
 
