@@ -2,7 +2,7 @@
 
 Tempering toward independent units passes through a phase change on clustered data, and chains stay stuck
 on one side of it. Tempering toward a mixture with a component at each centroid has no such change, and
-lets chains jump between clusters at the hot end. Centroids steer sampling; they don't change the law.
+lets chains jump between clusters at the hot end. Centroids steer sampling; they don't change the distribution.
 """
 
 from dataclasses import dataclass
@@ -13,56 +13,59 @@ import numpy as np
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.runtime.arrays import Array
 
-COUNT = 32
+COUNT = 32  # Model files hold this many, and the kernels have room for up to 64.
 
-_RATE = 0.08
-_SMOOTHING = 0.002
-_CANDIDATES = 8
+_RATE = 0.08  # A batch's weight in the running means. More would follow training faster, with more noise.
+_MIN_WEIGHT = 1e-6  # A centroid that has lost its members still has a finite log weight.
+_SMOOTHING = 0.002  # Every centroid moves this far toward the overall mean, so that none is certain of a unit.
+_NOMINAL_ROWS = 2000  # A centroid of weight w is smoothed as though it were the mean of this many times w rows.
+_CANDIDATES = 8  # This many of the worst-fitted states are tried as a new centroid, at one distance a row each.
 
 
 @dataclass(frozen=True)
 class Centroids:
-    """means: (count, units of all binary layers). weights: (count,), positive."""
+    """The centres of a fixed number of clusters of a network's states.
+
+    Attributes
+    ----------
+    means : array of shape (COUNT, units of all the binary layers)
+    weights : array of shape (COUNT,)
+        The fraction of states in each cluster, which is never zero.
+    """
 
     means: Array
     weights: Array
 
     @classmethod
     def at(cls, means: Array) -> "Centroids":
-        """All in one place, from which `followed` spreads them out."""
+        """Put all the centroids at one point, from which `followed` spreads them out."""
         return cls(np.tile(means.astype(np.float32), (COUNT, 1)), np.full(COUNT, 1 / COUNT))
 
     @cached_property
     def smoothed(self) -> Array:
-        """The means, drawn a little toward the overall one, the more so for a centroid that has seen few rows."""
-        doubt = (_SMOOTHING + 1 / (2 + 2000 * self.weights))[:, None]
-        return ((1 - doubt) * self.means + doubt * (self.weights @ self.means / self.weights.sum())).astype(np.float32)
+        """The means shrunk toward the overall mean, the more so for a centroid that has seen few rows."""
+        overall_mean = self.weights @ self.means / self.weights.sum()
+        shrinkage = (_SMOOTHING + 1 / (2 + _NOMINAL_ROWS * self.weights))[:, None]
+        return ((1 - shrinkage) * self.means + shrinkage * overall_mean).astype(np.float32)
 
     def followed(self, states: Array) -> "Centroids":
-        """One step of running k-means on (rows, units), then a move of the least useful centroid if it pays."""
+        """Take one step of minibatch k-means on (rows, units) states, and relocate a centroid if that pays."""
         distances = _squared_distances(states, self.means)
-        members = np.eye(COUNT, dtype=np.float32)[distances.argmin(axis=1)] * np.float32(_RATE / len(states))
-        kept = (1 - _RATE) * self.weights
-        weights = np.maximum(kept + members.sum(axis=0), 1e-6)
-        means = self.means + (members.T @ states - members.sum(axis=0)[:, None] * self.means) / weights[:, None]
-        means = means.astype(np.float32)
+        one_hot = np.eye(COUNT, dtype=np.float32)[distances.argmin(axis=1)]
+        memberships = one_hot * np.float32(_RATE / len(states))
+        added_weights = memberships.sum(axis=0)
+        weights = np.maximum((1 - _RATE) * self.weights + added_weights, _MIN_WEIGHT)
+        steps = (memberships.T @ states - added_weights[:, None] * self.means) / weights[:, None]
+        means = (self.means + steps).astype(np.float32)
 
-        nearest = distances.min(axis=1)
-        candidates = np.argsort(nearest)[-_CANDIDATES:]
-        gains = np.maximum(nearest[:, None] - _squared_distances(states, states[candidates]), 0)
-        gains[candidates, np.arange(len(candidates))] = 0
-        apart = _squared_distances(means, means) + np.diag(np.full(COUNT, np.inf))
-        merging = apart * (weights[:, None] * weights / (weights[:, None] + weights))
-        spare, twin = np.unravel_index(merging.argmin(), merging.shape)
-        if gains.mean(axis=0).max() > merging[spare, twin]:
-            best, together = gains.mean(axis=0).argmax(), weights[spare] + weights[twin]
-            near = np.append(np.flatnonzero(gains[:, best]), candidates[best])
-            means[twin] = (weights[spare] * means[spare] + weights[twin] * means[twin]) / together
-            means[spare], weights[twin], weights[spare] = (
-                states[near].mean(axis=0),
-                together,
-                _RATE * len(near) / len(states),
-            )
+        gain, members = _best_new_cluster(states, distances.min(axis=1))
+        cost, freed, kept = _cheapest_merge(means, weights)
+        if gain > cost:
+            merged_weight = weights[freed] + weights[kept]
+            means[kept] = (weights[freed] * means[freed] + weights[kept] * means[kept]) / merged_weight
+            weights[kept] = merged_weight
+            means[freed] = states[members].mean(axis=0)
+            weights[freed] = _RATE * len(members) / len(states)
         return Centroids(means, weights / weights.sum())
 
     def merged(self, rows: int, batch_size: int) -> "Centroids":
@@ -88,6 +91,27 @@ class Centroids:
             means = np.vstack([means, means[heaviest]])
             weights = np.append(weights, weights[heaviest])
         return Centroids(means.astype(np.float32), weights)
+
+
+def _best_new_cluster(states: Array, errors: Array) -> tuple[float, Array]:
+    """Find the state that, as a new centroid, would most lower the others' squared distances, which are `errors`.
+
+    It gives the mean fall in those, and the indices of the states that would join it.
+    """
+    candidates = np.argsort(errors)[-_CANDIDATES:]
+    gains = np.maximum(errors[:, None] - _squared_distances(states, states[candidates]), 0)
+    gains[candidates, np.arange(len(candidates))] = 0  # A lone outlier earns no centroid.
+    mean_gains = gains.mean(axis=0)
+    best = mean_gains.argmax()
+    return mean_gains[best], np.append(np.flatnonzero(gains[:, best]), candidates[best])
+
+
+def _cheapest_merge(means: Array, weights: Array) -> tuple[float, int, int]:
+    """Give the least rise in mean squared distance from merging two centroids (Ward's criterion), and which two."""
+    distances = _squared_distances(means, means) + np.diag(np.full(COUNT, np.inf))
+    costs = distances * (weights[:, None] * weights / (weights[:, None] + weights))
+    first, second = divmod(int(costs.argmin()), COUNT)
+    return costs[first, second], first, second
 
 
 def _squared_distances(left: Array, right: Array) -> Array:

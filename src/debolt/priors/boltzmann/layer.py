@@ -1,4 +1,4 @@
-"""A layer's units when nothing couples them: bits, and Potts units held as groups of bits with exactly one on."""
+"""A layer's units when nothing couples them: binary units, and categorical (Potts) units in one-hot form."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +12,17 @@ from debolt.runtime.arrays import Array
 
 @dataclass(frozen=True)
 class Layer:
-    """The bits come first, and then groups of these sizes. Arrays have the units along their last axis.
+    """Independent binary units, followed by groups of units in which exactly one is on.
 
-    In a group, log-odds are known only up to a constant, and a tilt is never above zero.
+    Arrays have the units along their last axis. Within a group, log-odds matter only up to a constant, and a tilt is
+    never above zero.
+
+    Attributes
+    ----------
+    bits : int
+        The number of binary units.
+    groups : tuple of int
+        The number of categories of each Potts unit.
     """
 
     bits: int
@@ -27,69 +35,91 @@ class Layer:
 
     @property
     def size(self) -> int:
+        """The number of units, with one for each category of a group."""
         return int(self.edges[-1])
 
     @property
     def count(self) -> int:
-        """Of its states."""
+        """The number of states that the whole layer can be in."""
         return 2**self.bits * prod(self.groups)
 
     def listed(self, codes: Array) -> Array:
-        """(codes, units): the states with these numbers."""
+        """Give the (codes, units) states that have these numbers, which run from 0 to `count` − 1."""
         values = np.zeros((len(codes), self.size))
-        values[:, : self.bits], codes = codes[:, None] >> np.arange(self.bits) & 1, codes >> self.bits
-        for start, size in zip(self.edges, self.groups, strict=False):
-            codes, state = np.divmod(codes, size)
-            values[np.arange(len(codes)), start + state] = 1
+        values[:, : self.bits] = (codes[:, None] >> np.arange(self.bits)) & 1
+        remaining = codes >> self.bits
+        for start, size in zip(self.edges[:-1], self.groups, strict=True):
+            remaining, category = np.divmod(remaining, size)
+            values[np.arange(len(codes)), start + category] = 1
         return values
 
     def log_sum(self, log_odds: Array, tilt: Array | None = None) -> Array:
-        """Of the weights of all its states. A tilt as large as certainty costs no precision in this form."""
-        log_odds = np.asarray(log_odds, np.float64)
-        off, on = (0.0, log_odds) if tilt is None else (-np.maximum(tilt, 0), log_odds + np.minimum(tilt, 0))
+        """Give the log of the total weight of all the layer's states.
+
+        A tilt lowers the weight of the value that goes against it, so even a certain one costs no precision.
+        """
+        log_on = np.asarray(log_odds, np.float64)
+        log_off = np.zeros(1)
+        if tilt is not None:
+            log_on = log_on + np.minimum(tilt, 0)
+            log_off = -np.maximum(tilt, 0)
         if not self.groups:
-            return (np.maximum(off, on) + np.log1p(np.exp(-np.abs(on - off)))).sum(axis=-1)
-        best, weights = self._group_weights(on)
-        bits = np.logaddexp(off if tilt is None else off[..., : self.bits], on[..., : self.bits])  # type: ignore[index]
-        return bits.sum(axis=-1) + (best + np.log(self.sums(weights))).sum(axis=-1)
+            log_totals = np.maximum(log_off, log_on) + np.log1p(np.exp(-np.abs(log_on - log_off)))
+            return log_totals.sum(axis=-1)
+        binary_log_totals = np.logaddexp(log_off[..., : self.bits], log_on[..., : self.bits])
+        peaks, weights = self._group_weights(log_on)
+        group_log_totals = peaks + np.log(self.sums(weights))
+        return binary_log_totals.sum(axis=-1) + group_log_totals.sum(axis=-1)
 
     def means(self, log_odds: Array) -> Array:
+        """Give each unit's probability of being on: a sigmoid for a binary unit, and a softmax within a group."""
         if not self.groups:
             return expit(log_odds)
-        weights = self._group_weights(log_odds)[1]
-        return np.concatenate([expit(log_odds[..., : self.bits]), weights / self._spread(self.sums(weights))], axis=-1)
+        _, weights = self._group_weights(log_odds)
+        group_means = weights / self._for_each_category(self.sums(weights))
+        return np.concatenate([expit(log_odds[..., : self.bits]), group_means], axis=-1)
 
     def tilted(self, means: Array, on: Array, off: Array) -> tuple[Array, Array]:
-        """Once each unit's two values have these weights: the means, and each bit's and group's total weight."""
-        lit = means * on
-        totals = spread = lit[..., : self.bits] + (1 - means[..., : self.bits]) * off[..., : self.bits]
-        if self.groups:
-            sums = self.sums(lit[..., self.bits :])
-            totals, spread = (np.concatenate([totals, own], axis=-1) for own in (sums, self._spread(sums)))
-        return lit / spread, totals
+        """Apply Bayes' rule, where `on` and `off` are the likelihoods of each unit's two values.
 
-    def log_odds(self, means: Array, least: float) -> Array:
-        """The inverse of `means`, kept short of certainty."""
-        means = np.clip(means, least, 1 - least)
+        It gives the posterior means, and the evidence for each binary unit and each group.
+        """
+        joint = means * on
+        binary_evidence = joint[..., : self.bits] + (1 - means[..., : self.bits]) * off[..., : self.bits]
+        if not self.groups:
+            return joint / binary_evidence, binary_evidence
+        group_evidence = self.sums(joint[..., self.bits :])
+        divisors = np.concatenate([binary_evidence, self._for_each_category(group_evidence)], axis=-1)
+        return joint / divisors, np.concatenate([binary_evidence, group_evidence], axis=-1)
+
+    def log_odds(self, means: Array, margin: float) -> Array:
+        """Invert `means`, once they are clipped to lie at least `margin` from 0 and from 1."""
+        means = np.clip(means, margin, 1 - margin)
         return np.concatenate([logit(means[..., : self.bits]), np.log(means[..., self.bits :])], axis=-1)
 
     def draw(self, log_odds: Array, generator: np.random.Generator) -> Array:
-        bits = log_odds[..., : self.bits] > generator.logistic(size=log_odds[..., : self.bits].shape)
+        """Draw the units' values. Groups are drawn by the Gumbel-max trick."""
+        binary_log_odds = log_odds[..., : self.bits]
+        binary = binary_log_odds > generator.logistic(size=binary_log_odds.shape)
         if not self.groups:
-            return bits
-        scores = log_odds[..., self.bits :] + generator.gumbel(size=log_odds[..., self.bits :].shape)
-        return np.concatenate([bits, scores == self._spread(self._largest(scores))], axis=-1)
+            return binary
+        group_log_odds = log_odds[..., self.bits :]
+        scores = group_log_odds + generator.gumbel(size=group_log_odds.shape)
+        one_hot = scores == self._for_each_category(self._maxima(scores))
+        return np.concatenate([binary, one_hot], axis=-1)
 
     def sums(self, grouped: Array) -> Array:
-        """Over each group, of values for the groups' units alone."""
+        """Sum over each group. `grouped` has values for the groups' units alone."""
         return np.add.reduceat(grouped, self.edges[:-1] - self.bits, axis=-1)
 
-    def _largest(self, grouped: Array) -> Array:
+    def _maxima(self, grouped: Array) -> Array:
         return np.maximum.reduceat(grouped, self.edges[:-1] - self.bits, axis=-1)
 
-    def _spread(self, each: Array) -> Array:
-        return np.repeat(each, self.groups, axis=-1)
+    def _for_each_category(self, per_group: Array) -> Array:
+        return np.repeat(per_group, self.groups, axis=-1)
 
     def _group_weights(self, log_odds: Array) -> tuple[Array, Array]:
-        best = self._largest(log_odds[..., self.bits :])
-        return best, np.exp(log_odds[..., self.bits :] - self._spread(best))
+        """Give each group's largest log-odds, and each category's weight relative to that."""
+        grouped = log_odds[..., self.bits :]
+        peaks = self._maxima(grouped)
+        return peaks, np.exp(grouped - self._for_each_category(peaks))
