@@ -46,7 +46,7 @@ def reference(request):
 @pytest.fixture
 def no_exact_sums(monkeypatch):
     """Sends tiny machines down the paths that large ones take."""
-    monkeypatch.setattr(exact, "costs", lambda network: (np.inf, np.inf))
+    monkeypatch.setattr(exact, "costs", lambda network: exact.Costs(np.inf, np.inf))
 
 
 @dataclass

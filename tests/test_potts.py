@@ -152,7 +152,7 @@ def ordered(prior, degree):
 
 
 def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device, no_exact_sums, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(annealing, "_MOST_SAMPLE_STEPS", 200)
+    monkeypatch.setattr(annealing, "_MAX_SAMPLE_STEPS", 200)
     model = listed.machine(device=device)
     model.prior_ = with_centroids(ordered(model.prior_, 1))
     parameters = model.to_parameters()

@@ -1,10 +1,12 @@
-"""Sums over every state of a small network.
+"""Exact inference in a small network, by enumeration.
 
-Layers of one parity don't touch each other, so one parity is listed and the other summed in closed form.
+Layers of one parity don't touch each other, so the states of one parity are listed, and the other layers are summed
+over in closed form.
 """
 
 from collections.abc import Iterator
 from math import log2, prod
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -12,133 +14,187 @@ from scipy.special import logsumexp, softmax
 from debolt.priors.boltzmann.network import Network, Phase
 from debolt.runtime.arrays import Array, blocks, choose
 
-_CELLS = 2**21  # The most numbers to hold at once.
-_MOST_LISTED = 2**24
+_MAX_CELLS = 2**21  # The most numbers to hold at once, which is 16 MiB.
+_MAX_LISTED = 2**24  # Each row holds a log weight for every listed state, which is then 128 MiB.
+_PRODUCTS_AN_EXPONENTIAL = 16  # About this many terms of a matrix product cost as much as one exponential.
 
 
-def costs(network: Network) -> tuple[float, float]:
-    """Roughly how many exponentials a sum takes: once, and for each row."""
-    listed, sizes = _listed_layers(network), network.sizes
-    if (count := _count(network, listed)) > _MOST_LISTED:
-        return np.inf, np.inf
-    a_row = sum(1 + sizes[layer] / 16 if layer in listed else sizes[layer] for layer in network.tilts)
+class Costs(NamedTuple):
+    """Roughly how many exponentials an exact sum takes.
+
+    Attributes
+    ----------
+    once : float
+        For the terms that all rows share.
+    per_row : float
+        For each row's own terms.
+    """
+
+    once: float
+    per_row: float
+
+
+def costs(network: Network) -> Costs:
+    """Estimate the work of an exact sum. It is infinite if there are too many states to list."""
+    listed = _listed_layers(network)
+    n_states = _count_states(network, listed)
+    if n_states > _MAX_LISTED:
+        return Costs(np.inf, np.inf)
+    per_state = 0.0
+    for layer in network.tilts:
+        if layer in listed:
+            per_state += 1 + network.sizes[layer] / _PRODUCTS_AN_EXPONENTIAL
+        else:
+            per_state += network.sizes[layer]
     if network.lateral is not None and len(network.lateral) > 1:
-        a_row += sizes[network.front] ** 2 / 16
-    return count * sum(sizes), count * a_row
+        per_state += network.sizes[network.front] ** 2 / _PRODUCTS_AN_EXPONENTIAL
+    return Costs(n_states * sum(network.sizes), n_states * per_state)
 
 
 def log_partition(network: Network) -> Array:
-    """(rows,)."""
-    return np.concatenate([logsumexp(weights, axis=1) for _, weights in _weighed_rows(network)])
+    """Give each row's log Z."""
+    return np.concatenate([logsumexp(log_weights, axis=1) for _, log_weights in _row_blocks(network)])
 
 
 def phase(network: Network) -> Phase:
-    """Every listed state of an untilted network, with the other layers' probabilities."""
-    values = _listed_states(network, _all_codes(network))
-    layers = [
-        values[at] if at in values else layer.means(network.log_odds(at, values))
-        for at, layer in enumerate(network.layers)
-    ]
-    return Phase(layers, layers, softmax(_shared_log_weights(network, values)))
+    """Give every listed state of an untilted network with its probability, and the other layers' means given it."""
+    listed = _listed_states(network, _all_codes(network))
+    values = []
+    for index, layer in enumerate(network.layers):
+        if index in listed:
+            values.append(listed[index])
+        else:
+            values.append(layer.means(network.log_odds(index, listed)))
+    return Phase(values, values, softmax(_shared_log_weights(network, listed)))
 
 
 def front_means(network: Network) -> Array:
-    """(rows, units of the front layers)."""
-    codes, means = _all_codes(network), []
-    for part, weights in _weighed_rows(network):
-        shares, front = softmax(weights, axis=1), [np.zeros((part.rows, n)) for n in part.sizes[: part.front + 1]]
-        for run in blocks(len(codes), _CELLS // sum(network.sizes)):
-            values = _listed_states(network, codes[run])
-            for at, mean in enumerate(front):
-                if at in values:
-                    mean += shares[:, run] @ values[at]
-                else:
-                    log_odds = np.atleast_2d(network.log_odds(at, values)) + part.tilts.get(at, 0 * mean)[:, None]
-                    mean += (shares[:, None, run] @ network.layers[at].means(log_odds))[:, 0]
-        means.append(np.hstack(front))
-    return np.concatenate(means)
+    """Give the (rows, units) means of the front layers."""
+    codes = _all_codes(network)
+    block_means = []
+    for block, log_weights in _row_blocks(network):
+        probabilities = softmax(log_weights, axis=1)
+        means = [np.zeros((block.rows, size)) for size in block.sizes[: block.front + 1]]
+        for states in blocks(len(codes), _MAX_CELLS // sum(network.sizes)):
+            listed = _listed_states(network, codes[states])
+            for layer, mean in enumerate(means):
+                mean += _expected_values(block, layer, listed, probabilities[:, states])
+        block_means.append(np.hstack(means))
+    return np.concatenate(block_means)
 
 
 def front_covariances(network: Network, means: Array) -> Array:
-    """Return the (rows, size, size) covariances of the layer that has lateral couplings, given its means."""
+    """Give the (rows, size, size) covariances of the layer that has lateral couplings, given its means."""
     values = _listed_states(network, _all_codes(network))[network.front]
-    products = (values[:, :, None] * values[:, None]).reshape(len(values), -1)
-    second = np.concatenate([softmax(weights, axis=1) @ products for _, weights in _weighed_rows(network)])
-    return second.reshape(*means.shape, -1) - means[:, :, None] * means[:, None]
+    products = _outer_products(values)
+    second_moments = np.concatenate(
+        [softmax(log_weights, axis=1) @ products for _, log_weights in _row_blocks(network)]
+    )
+    return second_moments.reshape(*means.shape, -1) - means[:, :, None] * means[:, None]
 
 
 def draw(network: Network, count: int, generator: np.random.Generator) -> list[Array]:
-    """Each layer's (rows · count, size) bits: `count` independent draws for each row in turn."""
-    codes = [choose(softmax(weights, axis=1), count, generator).reshape(-1) for _, weights in _weighed_rows(network)]
+    """Give each layer's (rows · count, size) values: `count` independent draws for each row in turn."""
+    codes = []
+    for _, log_weights in _row_blocks(network):
+        codes.append(choose(softmax(log_weights, axis=1), count, generator).reshape(-1))
     values = _listed_states(network, np.concatenate(codes))
-    for at in set(range(len(network.sizes))) - set(values):
-        tilt = np.repeat(network.tilts[at], count, axis=0) if at in network.tilts else 0
-        log_odds = np.broadcast_to(network.log_odds(at, values) + tilt, (network.rows * count, network.sizes[at]))
-        values[at] = network.layers[at].draw(log_odds, generator)
-    return [values[at].astype(np.uint8) for at in range(len(network.sizes))]
+    for index, layer in enumerate(network.layers):
+        if index in values:
+            continue
+        log_odds = network.log_odds(index, values)
+        if index in network.tilts:
+            log_odds = log_odds + np.repeat(network.tilts[index], count, axis=0)
+        values[index] = layer.draw(np.broadcast_to(log_odds, (network.rows * count, layer.size)), generator)
+    return [values[index].astype(np.uint8) for index in range(len(network.layers))]
 
 
-def _count(network: Network, layers: range) -> int:
+def _count_states(network: Network, layers: range) -> int:
     return prod(network.layers[layer].count for layer in layers)
 
 
 def _listed_layers(network: Network) -> range:
-    even, odd = (range(first, len(network.sizes), 2) for first in (0, 1))
-    if network.lateral is not None:
-        return odd if network.front else even
-    # Listing the tilted layer makes each row cheaper by about that layer's size.
-    allowance = log2(network.sizes[0]) if 0 in network.tilts and odd else 0
-    return even if log2(_count(network, even)) <= log2(_count(network, odd)) + allowance else odd
+    """Choose whether to list the even layers or the odd ones."""
+    even = range(0, len(network.sizes), 2)
+    odd = range(1, len(network.sizes), 2)
+    if network.lateral is not None:  # Units that are coupled to each other can't be summed over in closed form.
+        return even if network.front in even else odd
+    log_cost_of_odd = log2(_count_states(network, odd))
+    if 0 in network.tilts and len(odd) > 0:
+        # Unless the tilted layer is listed, each row costs more by a factor of about that layer's size.
+        log_cost_of_odd += log2(network.sizes[0])
+    if log2(_count_states(network, even)) <= log_cost_of_odd:
+        return even
+    return odd
 
 
 def _all_codes(network: Network) -> Array:
-    return np.arange(_count(network, _listed_layers(network)))
+    return np.arange(_count_states(network, _listed_layers(network)))
 
 
 def _listed_states(network: Network, codes: Array) -> dict[int, Array]:
+    """Give the (codes, size) values of each listed layer, by its index, in the states that have these numbers."""
     values = {}
-    for at in _listed_layers(network):
-        codes, own = np.divmod(codes, network.layers[at].count)
-        values[at] = network.layers[at].listed(own)
+    for index in _listed_layers(network):
+        layer = network.layers[index]
+        codes, layer_codes = np.divmod(codes, layer.count)
+        values[index] = layer.listed(layer_codes)
     return values
 
 
-def _shared_log_weights(network: Network, values: dict[int, Array]) -> Array:
-    """(states,): the terms that all rows have in common."""
+def _outer_products(values: Array) -> Array:
+    """Give each of (states, size) values times itself, as (states, size²)."""
+    return (values[:, :, None] * values[:, None]).reshape(len(values), -1)
+
+
+def _expected_values(network: Network, layer: int, listed: dict[int, Array], probabilities: Array) -> Array:
+    """Sum a layer's means over some listed states, which have these (rows, states) probabilities."""
+    if layer in listed:
+        return probabilities @ listed[layer]
+    tilt = network.tilts.get(layer, np.zeros((network.rows, 1)))
+    log_odds = np.atleast_2d(network.log_odds(layer, listed)) + tilt[:, None]
+    return (probabilities[:, None] @ network.layers[layer].means(log_odds))[:, 0]
+
+
+def _shared_log_weights(network: Network, listed: dict[int, Array]) -> Array:
+    """Give the terms of each listed state's log weight that all rows have in common."""
     total = np.zeros(1)
-    for at, bias in enumerate(network.biases):
-        if at in values:
-            total = total + values[at] @ bias
-        elif at not in network.tilts:
-            total = total + network.layers[at].log_sum(network.log_odds(at, values))
+    for layer, bias in enumerate(network.biases):
+        if layer in listed:
+            total = total + listed[layer] @ bias
+        elif layer not in network.tilts:
+            total = total + network.layers[layer].log_sum(network.log_odds(layer, listed))
     if network.lateral is not None and len(network.lateral) == 1:
-        total = total + np.einsum("si,si->s", values[network.front] @ network.lateral[0], values[network.front]) / 2
+        coupled = listed[network.front]
+        total = total + np.einsum("si,si->s", coupled @ network.lateral[0], coupled) / 2
     return total
 
 
-def _log_weights(network: Network, values: dict[int, Array], shared: Array) -> Array:
-    """(rows, states)."""
-    total, lateral = shared[None], network.lateral
-    for at, tilt in network.tilts.items():
-        if at in values:
-            total = total + np.minimum(np.hstack([tilt, -tilt]), 0) @ np.hstack([values[at], 1 - values[at]]).T
+def _log_weights(network: Network, listed: dict[int, Array], shared: Array) -> Array:
+    """Give the (rows, states) log weights of listed states, by adding each row's own terms to the shared ones."""
+    total = shared[None]
+    for layer, tilt in network.tilts.items():
+        if layer in listed:
+            penalties = np.minimum(np.hstack([tilt, -tilt]), 0)  # for being on, and for being off
+            total = total + penalties @ np.hstack([listed[layer], 1 - listed[layer]]).T
         else:
-            total = total + network.layers[at].log_sum(np.atleast_2d(network.log_odds(at, values)), tilt[:, None])
-    if lateral is not None and len(lateral) > 1:
-        own = values[network.front]
-        total = total + lateral.reshape(len(lateral), -1) @ (own[:, :, None] * own[:, None]).reshape(len(own), -1).T / 2
+            log_odds = np.atleast_2d(network.log_odds(layer, listed))
+            total = total + network.layers[layer].log_sum(log_odds, tilt[:, None])
+    if network.lateral is not None and len(network.lateral) > 1:
+        couplings = network.lateral.reshape(len(network.lateral), -1)
+        total = total + couplings @ _outer_products(listed[network.front]).T / 2
     return total
 
 
-def _weighed_rows(network: Network) -> Iterator[tuple[Network, Array]]:
-    """Blocks of rows, each with the log weight of every listed state."""
+def _row_blocks(network: Network) -> Iterator[tuple[Network, Array]]:
+    """Yield blocks of rows that fit in memory, each with the (rows, states) log weights of all the listed states."""
     codes = _all_codes(network)
-    runs = blocks(len(codes), _CELLS // max(sum(network.sizes), 256))
-    shared = [_shared_log_weights(network, _listed_states(network, codes[run])) for run in runs]
-    for rows in blocks(network.rows, int(_CELLS // max(costs(network)[1], 1))):
-        part = network.take(rows)
-        pieces = [
-            _log_weights(part, _listed_states(network, codes[run]), common)
-            for run, common in zip(runs, shared, strict=True)
-        ]
-        yield part, np.hstack(pieces)
+    cells_a_state = max(sum(network.sizes), 256)  # The floor leaves room for the products of pairs of units.
+    code_blocks = [codes[states] for states in blocks(len(codes), _MAX_CELLS // cells_a_state)]
+    shared_terms = [_shared_log_weights(network, _listed_states(network, some_codes)) for some_codes in code_blocks]
+    for rows in blocks(network.rows, int(_MAX_CELLS // max(costs(network).per_row, 1))):
+        block = network.take(rows)
+        log_weights = []
+        for some_codes, shared in zip(code_blocks, shared_terms, strict=True):
+            log_weights.append(_log_weights(block, _listed_states(network, some_codes), shared))
+        yield block, np.hstack(log_weights)

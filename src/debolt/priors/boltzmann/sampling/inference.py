@@ -1,4 +1,4 @@
-"""Questions put to a network: summed exactly where that is cheap, and sampled with tempering elsewhere."""
+"""Inference in a network: by exact sums where those are cheap, and elsewhere by Gibbs sampling with tempering."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,21 +13,38 @@ from debolt.priors.boltzmann.sampling import annealing, exact
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import RowStream, Stream
 
-_LADDER = np.array([1.0, 0.88, 0.72, 0.5])
+_LADDER = np.array([1.0, 0.88, 0.72, 0.5])  # The inverse temperatures of parallel tempering.
 _LARGE = 150_000  # From this sweep cost on, four replicas are too far apart to swap.
-_CHAINS = 4
-_BURN_IN = 60
-_SPREAD_DRAWS = 48
-_LADDER_SWEEPS = 240
-_LEAST_VARIANCE = 1e-3  # Summed over a row. Under this it is as good as certain, however its chains differ.
+_MIN_VARIANCE = 1e-3  # Summed over a row. Under this it is as good as certain, however its chains differ.
+
+# Each of these buys less bias or less sampling error, at a cost in time that grows in proportion.
+_CHAINS = 4  # for each row that is drawn from
+_BURN_IN = 60  # sweeps before the first draw
+_THINNING = 8  # sweeps between draws
+_COVARIANCE_DRAWS = 48
+_LADDER_SWEEPS = 240  # over which a tempered row is averaged
+
+# The most exponentials to spend on an exact sum in place of sampling. AIS is far costlier than drawing a few states,
+# so log Z is summed for longer: at effort 1 up to the first limit, and at any effort up to the second.
+_MAX_PRIOR_COSTS = exact.Costs(once=1e8, per_row=2e4)
+_MAX_POSTERIOR_COSTS = exact.Costs(once=2e7, per_row=2e4)
+_MAX_PARTITION_COSTS = exact.Costs(once=1.2e9, per_row=3e5)
+_TRIVIAL_COSTS = exact.Costs(once=1e7, per_row=1e4)
+_MAX_BATCH_COST = 1e8  # A small batch may spend this on its rows, however few share it.
 
 
 class _Plan(NamedTuple):
     """How a row's posterior means are sampled, from chains that are annealed separately.
 
-    burn_in, averaged: each chain's sweeps before and while it is averaged.
-    allowed_error: the share that sampling may add to a row's squared error. It costs half that share in wrong bits.
-    split_error: the share past which the chains are taken to be in different modes, which only tempering can weigh.
+    Attributes
+    ----------
+    chains : int
+    burn_in, averaged : int
+        Each chain's sweeps before and while it is averaged.
+    allowed_error : float
+        The fraction that sampling may add to a row's squared error. It adds half that fraction to its wrong values.
+    split_error : float
+        The fraction past which the chains are taken to be in different modes, which only tempering can weigh.
     """
 
     chains: int
@@ -44,9 +61,15 @@ _LARGE_PLAN = _Plan(chains=2, burn_in=14, averaged=48, allowed_error=0.04, split
 
 
 def log_partition(sampler: Sampler, stream: Stream, effort: float) -> LogPartition:
+    """Give each row's log Z: exactly if this effort allows, and otherwise by annealed importance sampling (AIS)."""
     network = sampler.network
-    once, a_row = exact.costs(network)
-    if once <= max(1.2e9 * effort, 1e7) and a_row <= max(3e5 * effort, 1e4, 1e8 * effort / network.rows):
+    limits = exact.Costs(
+        once=max(_MAX_PARTITION_COSTS.once * effort, _TRIVIAL_COSTS.once),
+        per_row=max(
+            _MAX_PARTITION_COSTS.per_row * effort, _TRIVIAL_COSTS.per_row, _MAX_BATCH_COST * effort / network.rows
+        ),
+    )
+    if _is_within(network, limits):
         return LogPartition.exactly(exact.log_partition(network))
     return annealing.log_partition(sampler, stream, effort)
 
@@ -70,9 +93,8 @@ def front_means(sampler: Sampler, stream: RowStream) -> Array:
     rows = np.flatnonzero((error > plan.allowed_error) & ~needs_tempering)
     if len(rows):
         states = state.reshape(network.rows, plan.chains, -1)[rows]
-        means[rows] = _longer_means(
-            sampler.of(network.take(rows)), stream["more"].take(rows), plan, states, means[rows]
-        )
+        rows_sampler = sampler.of(network.take(rows))
+        means[rows] = _longer_means(rows_sampler, stream["more"].take(rows), plan, states, means[rows])
 
     rows = np.flatnonzero(needs_tempering)
     if len(rows):
@@ -81,18 +103,19 @@ def front_means(sampler: Sampler, stream: RowStream) -> Array:
 
 
 def draw_front(sampler: Sampler, count: int, stream: Stream) -> Array:
-    """(count, rows, units of the front layers) bits."""
+    """Draw (count, rows, units) values of the front layers."""
     network = sampler.network
-    shape = network.rows, -1, sum(network.sizes[: network.front + 1])
     if is_cheap(network):
-        return network.front_of(exact.draw(network, count, stream.generator())).reshape(shape).swapaxes(0, 1)
+        layers = exact.draw(network, count, stream.generator())
+        return _draws_first(network.front_of(layers), network.rows)
     if not network.tilts:
-        return sampler.front(annealing.population(sampler, count, stream))[:, None]
+        return _draws_first(sampler.front(annealing.population(sampler, count, stream)), rows=1)
     state, ladder = _burnt_in(sampler, stream)
     draws: list[Array] = []
     while sum(map(len, draws)) < count:
-        sampler.sweep(state, 8, stream[len(draws)], ladder)
-        draws.append(sampler.front(state[:: len(ladder)]).reshape(shape).swapaxes(0, 1))
+        sampler.sweep(state, _THINNING, stream[len(draws)], ladder)
+        coldest = state[:: len(ladder)]
+        draws.append(_draws_first(sampler.front(coldest), network.rows))
     return np.concatenate(draws)[:count]
 
 
@@ -105,14 +128,26 @@ def deviations(sampler: Sampler, means: Array, stream: RowStream) -> Iterator[Ar
         variances, axes = np.linalg.eigh(exact.front_covariances(sampler.network, means))
         yield from np.moveaxis(axes * np.sqrt(variances.clip(0))[:, None], 2, 0)
         return
-    for draw in draw_front(sampler, _SPREAD_DRAWS, stream):
-        yield (draw[:, -means.shape[1] :] - means) / np.sqrt(_SPREAD_DRAWS)
+    for draw in draw_front(sampler, _COVARIANCE_DRAWS, stream):
+        yield (draw[:, -means.shape[1] :] - means) / np.sqrt(_COVARIANCE_DRAWS)
 
 
 def is_cheap(network: Network) -> bool:
     """Say whether to sum exactly. One row stands for all, so that the answer doesn't depend on the batch."""
-    once, a_row = exact.costs(network.take(slice(1)))
-    return once <= (2e7 if network.tilts else 1e8) and a_row <= 2e4
+    first_row = network.take(slice(1))
+    if network.tilts:
+        return _is_within(first_row, _MAX_POSTERIOR_COSTS)
+    return _is_within(first_row, _MAX_PRIOR_COSTS)
+
+
+def _is_within(network: Network, limits: exact.Costs) -> bool:
+    costs = exact.costs(network)
+    return costs.once <= limits.once and costs.per_row <= limits.per_row
+
+
+def _draws_first(values: Array, rows: int) -> Array:
+    """Rearrange (rows · draws, units) values as (draws, rows, units)."""
+    return values.reshape(rows, -1, values.shape[1]).swapaxes(0, 1)
 
 
 def _run_chains(sampler: Sampler, stream: Stream, plan: _Plan) -> tuple[Array, list[Array]]:
@@ -130,13 +165,13 @@ def _by_row(chain_means: Array, rows: int) -> Array:
 
 
 def _mean_and_error(chain_means: Array, rows: int) -> tuple[Array, Array]:
-    """Return each row's means, and their squared standard error as a share of its posterior variance."""
+    """Return each row's means, and their squared standard error as a fraction of its posterior variance."""
     chains = len(chain_means) // rows
     means = _by_row(chain_means, rows)
     gaps = chain_means.reshape(rows, chains, -1) - means.astype(np.float32)[:, None]
     squared_error = np.square(gaps, out=gaps).sum(axis=(1, 2), dtype=np.float64) / (chains * (chains - 1))
     variance = (means * (1 - means)).sum(axis=1)
-    return means, squared_error / np.maximum(variance, _LEAST_VARIANCE)
+    return means, squared_error / np.maximum(variance, _MIN_VARIANCE)
 
 
 def _misses_a_cluster(network: Network, layers: list[Array]) -> Array:
@@ -149,15 +184,15 @@ def _misses_a_cluster(network: Network, layers: list[Array]) -> Array:
     hidden_means = _by_row(layers[1], network.rows)
     variance = (hidden_means * (1 - hidden_means)).sum(axis=1)
     centroids = network.split(network.centroids.means)[1].astype(np.float64)
-    shares = softmax(network.centroid_log_weights, axis=1)
-    between_clusters = shares @ np.square(centroids).sum(axis=1) - np.square(shares @ centroids).sum(axis=1)
-    return between_clusters > np.maximum(variance, _LEAST_VARIANCE)
+    weights = softmax(network.centroid_log_weights, axis=1)
+    between_clusters = weights @ np.square(centroids).sum(axis=1) - np.square(weights @ centroids).sum(axis=1)
+    return between_clusters > np.maximum(variance, _MIN_VARIANCE)
 
 
 def _longer_means(sampler: Sampler, stream: Stream, plan: _Plan, states: Array, means: Array) -> Array:
     """Improve on `means` with twice the chains, run for twice as long.
 
-    states: (rows, chains, words), where the chains that gave those means stopped.
+    `states` are the (rows, chains, words) states at which the chains that gave those means stopped.
     """
     network = sampler.network
     new_state, new_layers = _run_chains(sampler, stream["new"], plan)
@@ -177,12 +212,20 @@ def _tempered_means(sampler: Sampler, stream: Stream) -> Array:
 
 
 def _burnt_in(sampler: Sampler, stream: Stream) -> tuple[Array, Array]:
-    """A few chains for each row: one ladder in a small network, and separately annealed in a large one."""
-    network, ladder = sampler.network, PLAIN
-    if network.sweep_cost < _LARGE:  # Only at zero can a chain jump between centroids that are far apart.
-        ladder = _LADDER if network.centroids is None else np.append(_LADDER, 0)
+    """Return the state of a few chains for each row after their burn-in, and their ladder.
+
+    They form one ladder in a small network, and are annealed separately in a large one.
+    """
+    network = sampler.network
+    if network.sweep_cost >= _LARGE:
+        ladder = PLAIN
+    elif network.centroids is None:
+        ladder = _LADDER
+    else:
+        ladder = np.append(_LADDER, 0)  # Only at zero can a chain jump between centroids that are far apart.
     state = sampler.start(network.rows * max(len(ladder), _CHAINS), stream["start"])
-    sampler.advance(state, np.minimum(np.linspace(0, 1.5, _BURN_IN), 1), stream["anneal"])
+    cooling = np.minimum(np.linspace(0, 1.5, _BURN_IN), 1)
+    sampler.advance(state, cooling, stream["anneal"])
     if len(ladder) > 1:
         sampler.sweep(state, _BURN_IN, stream["settle"], ladder)
     return state, ladder
