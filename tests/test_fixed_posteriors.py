@@ -225,7 +225,7 @@ def test_saving_threads_and_blocks_change_nothing(prior, tmp_path, monkeypatch):
     wanted = results(model, rows, channel, np.arange(ROWS))
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model").set_params(n_jobs=3)
-    monkeypatch.setattr(queries, "_MOST_ROWS_A_BLOCK", 3)
+    monkeypatch.setattr(queries, "_MAX_ROWS_A_BLOCK", 3)
     np.testing.assert_allclose(results(loaded, rows, channel, np.arange(ROWS)), wanted, rtol=1e-9, atol=1e-9)
 
 
