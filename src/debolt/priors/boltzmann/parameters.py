@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,32 +26,10 @@ _MIN_MEAN = 0.002  # The next round must be able to leave the states that this o
 _START_LOG_ODDS = np.linspace(-8, 8, 64) ** 3 / 32  # from all units off to all on, and closest near a half
 
 
-class Parameters(TypedDict):
-    """A machine in the usual parameters, with its visible units in the order of the columns.
-
-    With a covariance C, the energy's visible terms are ½ (y − b) C⁻¹ (y − b) − y C⁻¹ W h.
-
-    Attributes
-    ----------
-    weights, biases : lists of arrays
-        From the visible layer up. A categorical column has a row of weights and a bias for each category.
-    states : array of shape (columns,)
-        Each column's number of categories, or 0. It is left out if all are binary or all are continuous.
-    sigma, covariance : arrays
-        The Gaussian units have one or the other: standard deviations, or a full C.
-    """
-
-    weights: list[Array]
-    biases: list[Array]
-    states: NotRequired[Array]
-    sigma: NotRequired[Array]
-    covariance: NotRequired[Array]
-
-
 def machine_from(
     weights: Sequence[ArrayLike], biases: Sequence[ArrayLike], sigma: ArrayLike | None, n_categories: ArrayLike | None
 ) -> Machine:
-    """Build a machine from a user's parameters, which are as in `Parameters`.
+    """Build a machine from a user's parameters, which are as `parameters_of` gives them.
 
     Without `n_categories`, the columns are all continuous if `sigma` is given, and otherwise all binary.
     """
@@ -84,8 +61,18 @@ def machine_from(
     return _with_modes_found(machine)
 
 
-def parameters_of(machine: Machine) -> Parameters:
-    """Give copies of a machine's parameters, in their usual form."""
+def parameters_of(machine: Machine) -> dict[str, Array | list[Array]]:
+    """Give copies of a machine's parameters in their usual form, with the visible units in the columns' order.
+
+    With a covariance C, the energy's visible terms are ½ (y − b) C⁻¹ (y − b) − y C⁻¹ W h.
+
+    Returns
+    -------
+    dict
+        "weights" and "biases" are lists from the visible layer up, in which each category counts as a unit. Unless the
+        columns are all binary or all continuous, "states" is each one's number of categories, or 0. Gaussian units
+        have "sigma", their standard deviations, or "covariance", a full C.
+    """
     machine = machine.precise
     whitening = machine.whitening
     visible_weights = []
@@ -101,10 +88,10 @@ def parameters_of(machine: Machine) -> Parameters:
 
     column_order = _machine_order(machine.kinds).argsort()
     upper_weights = [matrix.copy() for matrix in machine.weights[1:]]
-    parameters = Parameters(
-        weights=[np.vstack(visible_weights)[column_order], *upper_weights],
-        biases=[np.concatenate(visible_biases)[column_order], *hidden_biases],
-    )
+    parameters: dict[str, Array | list[Array]] = {
+        "weights": [np.vstack(visible_weights)[column_order], *upper_weights],
+        "biases": [np.concatenate(visible_biases)[column_order], *hidden_biases],
+    }
     if len(machine.kinds.present) > 1 or machine.kinds.is_categorical.any():
         parameters["states"] = machine.kinds.n_categories.copy()
     if whitening is None:
