@@ -8,6 +8,7 @@ from debolt.runtime.errors import InputError
 
 
 def sampler_for(network: Network, device: str | None) -> Sampler:
+    """Make a sampler of a network that runs on this PyTorch device, or in the compiled kernels if it is None."""
     if device is None:
         from debolt.priors.boltzmann.backends.compiled import CompiledSampler  # Numba is slow to load.
 

@@ -1,13 +1,13 @@
-"""Chains of a network. A back end supplies their sweeps, and a place for large arrays."""
+"""The contract of a sampler: Gibbs chains of a network. A back end supplies their sweeps, and a place for arrays."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from debolt.priors.boltzmann.network import WORD, Network, word_count
+from debolt.priors.boltzmann.network import WORD, DeviceArray, Network, word_count
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
@@ -16,11 +16,16 @@ PLAIN = np.ones(1)  # the ladder of chains that aren't tempered
 
 @dataclass(frozen=True)
 class Run:
-    """What `Sampler.advance` saw.
+    """What `Sampler.advance` measured.
 
-    probabilities: each layer's (groups, size) mean of P(unit | the rest) in the coldest chains.
-    log_weights: (chains,), from following the schedule.
-    acceptance: (replicas − 1,), each pair's mean probability of a swap.
+    Attributes
+    ----------
+    probabilities : list of arrays of shape (ladders, size)
+        Each layer's mean of P(unit | the rest) in each ladder's coldest chain.
+    log_weights : array of shape (chains,)
+        The log importance weights from following the schedule.
+    acceptance : array of shape (replicas − 1,)
+        The mean probability of a swap between each pair of neighbours on the ladder.
     """
 
     probabilities: list[Array]
@@ -28,49 +33,76 @@ class Run:
     acceptance: Array
 
 
+class Totals(NamedTuple):
+    """What a back end sums over its sweeps, from which a `Run` takes its means.
+
+    Attributes
+    ----------
+    probabilities : list of arrays of shape (ladders, size)
+    log_weights : array of shape (chains,)
+    acceptance : array of shape (replicas,)
+        It is already averaged over the ladders. The last entry isn't used.
+    """
+
+    probabilities: list[DeviceArray]
+    log_weights: Array
+    acceptance: Array
+
+
 class Sampler(ABC):
-    """A state is (chains, words) of packed bits. The chains are shared out evenly, in order, among the rows."""
+    """Block Gibbs sampling of a network, with annealing and parallel tempering.
+
+    A state is an array of shape (chains, words) with one bit for each unit. The chains are shared out evenly, in
+    order, among the network's rows.
+    """
 
     jobs = 4  # A long anneal's chains are split into this many, for a cluster to share.
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        starts = list(accumulate((word_count((size,)) for size in network.sizes), initial=0))
-        self._starts = np.array(starts)
-        self._places = [slice(at * WORD, at * WORD + size) for at, size in zip(starts, network.sizes, strict=False)]
+        words = [word_count((size,)) for size in network.sizes]
+        first_words = list(accumulate(words, initial=0))
+        self._first_words = np.array(first_words)
+        self._n_words = first_words[-1]
+        self._padded_slices = [
+            slice(word * WORD, word * WORD + size) for word, size in zip(first_words[:-1], network.sizes, strict=True)
+        ]
 
     @abstractmethod
     def of(self, network: Network) -> Self:
-        """For another network, which may share its weights with this one."""
+        """Make a sampler of another network on the same back end. It may reuse work on weights that they share."""
 
     @abstractmethod
-    def put(self, array: Array) -> Any:
-        """Where this back end works on it."""
+    def put(self, array: Array) -> DeviceArray:
+        """Move an array to where this back end works on it."""
 
     @abstractmethod
     def _advance(
         self, state: Array, schedule: Array, stream: Stream, ladder: Array, averaged: int, odd_first: bool
-    ) -> tuple[list[Any], Array, Array]:
-        """As `kernels.advance`. Gives each layer's probabilities, the work, and the groups' mean accepted swaps."""
+    ) -> Totals:
+        """Do the sweeps of `advance`. `kernels.advance` is the reference."""
 
     def normal(self, chains: int, count: int, stream: Stream) -> Array:
-        """(chains, count) standard normal variates."""
+        """Draw (chains, count) standard normal variates."""
         return stream.generator().standard_normal((chains, count), np.float32)
 
     def pack(self, layers: list[Array]) -> Array:
+        """Make a state from each layer's (chains, size) values."""
         bits = self._padded(layers, fill=0, dtype=np.bool_)
         return np.packbits(bits, axis=1, bitorder="little").view(np.int64)
 
     def unpack(self, state: Array) -> list[Array]:
-        return self._layers(np.unpackbits(np.ascontiguousarray(state).view(np.uint8), axis=1, bitorder="little"))
+        """Give each layer's (chains, size) values in a state."""
+        packed_bytes = np.ascontiguousarray(state).view(np.uint8)
+        return self._layers(np.unpackbits(packed_bytes, axis=1, bitorder="little"))
 
     def front(self, state: Array) -> Array:
-        """(chains, units of the network's front layers)."""
+        """Give the (chains, units) values of the network's front layers."""
         return self.network.front_of(self.unpack(state))
 
     def start(self, chains: int, stream: Stream) -> Array:
-        """Exact draws at inverse temperature zero."""
-        state = np.zeros((chains, self._starts[-1]), np.int64)
+        """Draw a state exactly from the base distribution, at inverse temperature zero."""
+        state = np.zeros((chains, self._n_words), np.int64)
         self.advance(state, np.zeros(2), stream)
         return state
 
@@ -83,7 +115,7 @@ class Sampler(ABC):
         averaged: int = 0,
         odd_first: bool = False,
     ) -> Run:
-        """Gibbs sweeps in place. With a ladder, chains come in groups of its length, coldest first."""
+        """Run Gibbs sweeps of the network itself, in place. The options are those of `advance`."""
         return self.advance(state, np.ones(sweeps + 1), stream, ladder, averaged, odd_first)
 
     def advance(
@@ -95,19 +127,37 @@ class Sampler(ABC):
         averaged: int = 0,
         odd_first: bool = False,
     ) -> Run:
-        """Move chains that stand at schedule[0] through the other inverse temperatures, a sweep at each."""
-        sums, work, accepted = self._advance(state, np.ascontiguousarray(schedule), stream, ladder, averaged, odd_first)
-        offers = (len(schedule) - 1 + np.arange(len(ladder) - 1) % 2) // 2  # Even and odd pairs take turns.
-        return Run(
-            [own / averaged for own in sums] if averaged > 1 else sums, work, accepted[:-1] / np.maximum(offers, 1)
-        )
+        """Move chains that stand at schedule[0] through the other inverse temperatures, with a sweep at each.
+
+        Parameters
+        ----------
+        state : array of shape (chains, words)
+            It is changed in place.
+        schedule : array of shape (sweeps + 1,)
+        stream : Stream
+        ladder : array of shape (replicas,)
+            Factors on the inverse temperature, coldest first. Chains come in groups of this many, which swap states.
+        averaged : int
+            The number of last sweeps over which the units' probabilities are averaged.
+        odd_first : bool
+            Whether a sweep draws the odd layers before the even ones.
+        """
+        totals = self._advance(state, np.ascontiguousarray(schedule), stream, ladder, averaged, odd_first)
+        probabilities = totals.probabilities
+        if averaged > 1:
+            probabilities = [sums / averaged for sums in probabilities]
+        sweeps = len(schedule) - 1
+        offers = (sweeps + np.arange(len(ladder) - 1) % 2) // 2  # Even and odd pairs take turns.
+        return Run(probabilities, totals.log_weights, totals.acceptance[:-1] / np.maximum(offers, 1))
 
     def _layers(self, padded: Array) -> list[Array]:
-        return [padded[:, place] for place in self._places]
+        """Give views of each layer's units in an array that pads them to whole words."""
+        return [padded[:, units] for units in self._padded_slices]
 
     def _padded(self, layers: list[Array], fill: float, dtype: type = np.float32) -> Array:
-        rows = max(len(layer) if layer.ndim == 2 else 1 for layer in layers)
-        padded: Array = np.full((rows, self._starts[-1] * WORD), fill, dtype)
+        """Put layers of shape (size,) or (rows, size) side by side, each padded to whole words."""
+        rows = max((len(layer) for layer in layers if layer.ndim == 2), default=1)
+        padded: Array = np.full((rows, self._n_words * WORD), fill, dtype)
         for target, layer in zip(self._layers(padded), layers, strict=True):
             target[:] = layer
         return padded

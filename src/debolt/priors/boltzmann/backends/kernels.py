@@ -6,6 +6,9 @@ of chains while it is in cache. No chain's arithmetic depends on the other chain
 
 At inverse temperature t, a unit's log-odds are base + t·(slope + field) + (1 − t)·centroid. The chain's
 centroid is redrawn at each sweep, and summed out of swaps and importance weights.
+
+`load` and `store` move vectors of 64 floats at flat offsets into an array, and `repeat` makes one from a number. The
+kernels share one file because Numba's cache doesn't notice a change to a kernel that is called from another.
 """
 
 from typing import NamedTuple
@@ -40,22 +43,41 @@ _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops round
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
 _CACHED_WORDS = 2  # The rows of this many words of units fit in the nearest cache.
 
+# The columns of `Layout.links`
+_SOURCE = 0
+_TARGET = 1
+_OFFSET = 2
+_TILE_ROWS = 3
+
 
 class Layout(NamedTuple):
-    """A network in the kernels' layout. `base`, `slope` and `lateral` have one row, or one for each row of data.
+    """A network as the kernels read it. An array that may differ by row of data has one row if it doesn't.
 
-    starts: (layers + 1,), each layer's first word.
-    edges: where each of the first layer's Potts units begins, and where the last ends.
-    coupled: the layer with `lateral`.
-    tied_rows, tied_factors: (0 or the first layer's units,), as a network's `ties`.
-    links: (links, 4): source layer, target layer, offset into `tiles`, rows a tile.
-    tiles: flat weights, as `pack` lays them out.
-    short_tiles, quantum, run: in their place, whole multiples of a power of two, of which any `run` sum in 16 bits.
-    lateral: (0, 1 or rows, ...), tiles of the couplings within one layer, with a zero diagonal.
-    base, slope: (1 or rows, padded units).
-    centroids: (0 or up to 64, padded units), their log-odds.
-    centroid_tile: flat rows of 64: the same transposed, and then their log scales.
-    centroid_weights: (1 or rows, 64), their probabilities at inverse temperature zero.
+    Attributes
+    ----------
+    starts : array of shape (layers + 1,)
+        Each layer's first word.
+    edges : array
+        Where each of the first layer's Potts units begins, and where the last ends.
+    coupled : int
+        The layer that has `lateral`.
+    tied_rows, tied_factors : arrays of shape (0 or the first layer's units,)
+        As a network's `ties`.
+    links : array of shape (links, 4)
+        For each matrix in each direction: its source layer, target layer, offset into `tiles`, and rows in a tile.
+    tiles : flat array
+        The weights, as `pack` lays them out.
+    short_tiles, quantum, run_length : flat array, float, int
+        In their place, int16 multiples of a power of two, of which any `run_length` sum in 16 bits.
+    lateral : array of shape (0, 1 or rows, ...)
+        Tiles of the couplings within one layer, with a zero diagonal.
+    base, slope : arrays of shape (1 or rows, padded units)
+    centroids : array of shape (0 or up to 64, padded units)
+        Their log-odds.
+    centroid_tile : flat array of rows of 64
+        The same transposed, and then their log scales.
+    centroid_weights : array of shape (1 or rows, 64)
+        Their weights at inverse temperature zero.
     """
 
     starts: Array
@@ -67,7 +89,7 @@ class Layout(NamedTuple):
     tiles: Array
     short_tiles: Array
     quantum: float
-    run: int
+    run_length: int
     lateral: Array
     base: Array
     slope: Array
@@ -76,14 +98,37 @@ class Layout(NamedTuple):
     centroid_weights: Array
 
 
+class _Flips(NamedTuple):
+    """Working space that lists the units that have just flipped in each chain.
+
+    Attributes
+    ----------
+    offsets : array of shape (chains, padded units)
+        Where each one's row of weights is within a tile.
+    signs : array of the same shape
+        1 if it turned on, and −1 if it turned off.
+    short_signs : array of the same shape
+        The sign twice over, as two int16 in an int32.
+    counts : array of shape (chains,)
+        How many of each chain's entries are in use.
+    """
+
+    offsets: Array
+    signs: Array
+    short_signs: Array
+    counts: Array
+
+
 @kernel
 def pack(weights: Array, transposed: bool, tiles: Array) -> None:
     """Lay a matrix, or its transpose, into zeroed `tiles` as [target word, source, target bit]."""
-    sources, targets = weights.shape[::-1] if transposed else weights.shape
-    for first in range(0, targets, WIDTH):
-        width = min(WIDTH, targets - first)
-        for source in range(sources):
-            tile_row = tiles[first * sources + source * WIDTH :]
+    n_sources, n_targets = weights.shape
+    if transposed:
+        n_targets, n_sources = weights.shape
+    for first in range(0, n_targets, WIDTH):
+        width = min(WIDTH, n_targets - first)
+        for source in range(n_sources):
+            tile_row = tiles[first * n_sources + source * WIDTH :]
             if transposed:
                 column = weights[first:, source]
                 for bit in range(width):
@@ -94,9 +139,12 @@ def pack(weights: Array, transposed: bool, tiles: Array) -> None:
                     tile_row[bit] = row[bit]
 
 
+# Random numbers
+
+
 @kernel
 def _key(key: np.uint64, counter: int) -> np.uint64:
-    """SplitMix64's output number `counter` from the seed `key`."""
+    """Give SplitMix64's output number `counter` from the seed `key`."""
     value = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -104,234 +152,289 @@ def _key(key: np.uint64, counter: int) -> np.uint64:
 
 
 @kernel
-def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int, flips: tuple) -> None:
-    """Turn the changed bits of words first..last into each chain's offsets within a tile, and signs."""
-    offsets, signs, counts, pairs = flips
-    for chain in range(len(state)):
-        count = 0
-        for word in range(first, last):
-            waiting, now = changed[chain, word], state[chain, word]
-            while waiting:
-                bit = lowest_bit(waiting)
-                waiting &= waiting - 1
-                offsets[chain, count] = ((word - origin) * WIDTH + bit) * WIDTH
-                on = (now >> bit) & 1
-                signs[chain, count], pairs[chain, count] = 2 * on - 1, 0x10002 * on - 1
-                count += 1
-        counts[chain] = count
-
-
-@kernel
-def _tie_flips(layout: Layout, flips: tuple) -> None:
-    """From the first layer's units to the rows that they share. A change of level is then one row."""
-    offsets, signs, counts, _ = flips
-    for chain in range(len(counts)):
-        count = 0
-        for flip in range(counts[chain]):
-            unit = np.uint64(offsets[chain, flip] // WIDTH)
-            offset, sign = layout.tied_rows[unit] * WIDTH, signs[chain, flip] * layout.tied_factors[unit]
-            if count and offsets[chain, count - 1] == offset:
-                signs[chain, count - 1] += sign
-            else:
-                offsets[chain, count], signs[chain, count] = offset, sign
-                count += sign != 0
-        counts[chain] = count
-
-
-@kernel
-def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: int, flips: tuple) -> None:
-    """Add each chain's flipped rows of one tile to one word of its field."""
-    offsets, signs, counts, _ = flips
-    for chain in range(len(field)):
-        at = chain * field.shape[1] + word * WIDTH
-        tile = tile_starts[chain] + shift
-        sums = load(field, at)
-        for flip in range(counts[chain]):
-            sums = sums + repeat(signs[chain, flip]) * load(tiles, tile + offsets[chain, flip])
-        store(field, at, sums)
-
-
-@kernel
-def _add_short_rows(field: Array, word: int, layout: Layout, tile: int, flips: tuple) -> None:
-    """The same for weights in 16 bits, which are half as much to fetch. These sums are exact."""
-    offsets, _, counts, pairs = flips
-    for chain in range(len(field)):
-        at, first = chain * field.shape[1] + word * WIDTH, chain * offsets.shape[1]
-        sums, last = load(field, at), first + counts[chain]
-        while first < last:
-            end = min(first + layout.run, last)
-            sums, first = (
-                sums + repeat(layout.quantum) * sum_of_rows(layout.short_tiles, tile, offsets, pairs, first, end),
-                end,
-            )
-        store(field, at, sums)
+def _uniform(key: np.uint64, counter: int) -> float:
+    """Give a uniform variate from the top 53 bits of that output."""
+    return (_key(key, counter) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
 def fill_normal(keys: Array, rows: Array) -> None:
-    """Each of (chains, whole words) rows with standard normal variates."""
+    """Fill an array of shape (chains, padded units) with standard normal variates, from a key for each chain."""
     for chain in range(len(rows)):
         for word in range(rows.shape[1] // WIDTH):
             store(rows, chain * rows.shape[1] + word * WIDTH, normal_noise(_key(keys[chain], word)))
 
 
+# Updating the fields
+
+
 @kernel
-def _spread(
-    layout: Layout, layer: int, state: Array, changed: Array, fields: tuple, flips: tuple, zeros: Array
+def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int, flips: _Flips) -> None:
+    """List the changed units of words first..last − 1, in a layer that begins at the word `origin`."""
+    offsets, signs, short_signs, counts = flips
+    for chain in range(len(state)):
+        count = 0
+        for word in range(first, last):
+            pending = changed[chain, word]
+            values = state[chain, word]
+            while pending:
+                bit = lowest_bit(pending)
+                pending &= pending - 1
+                offsets[chain, count] = ((word - origin) * WIDTH + bit) * WIDTH
+                is_on = (values >> bit) & 1
+                signs[chain, count] = 2 * is_on - 1
+                short_signs[chain, count] = 0x10002 * is_on - 1  # 0x00010001 or 0xFFFFFFFF
+                count += 1
+        counts[chain] = count
+
+
+@kernel
+def _tie_flips(layout: Layout, flips: _Flips) -> None:
+    """Turn flips of the first layer's units into multiples of the rows they share. A change of level is one row."""
+    offsets, signs, _, counts = flips
+    for chain in range(len(counts)):
+        count = 0
+        for flip in range(counts[chain]):
+            unit = np.uint64(offsets[chain, flip] // WIDTH)
+            offset = layout.tied_rows[unit] * WIDTH
+            factor = signs[chain, flip] * layout.tied_factors[unit]
+            if count and offsets[chain, count - 1] == offset:
+                signs[chain, count - 1] += factor
+            else:
+                offsets[chain, count] = offset
+                signs[chain, count] = factor
+                count += factor != 0  # A zero is overwritten by the next entry, with no branch.
+        counts[chain] = count
+
+
+@kernel
+def _add_rows(field: Array, word: int, tiles: Array, tile_starts: Array, shift: int, flips: _Flips) -> None:
+    """Add each chain's flipped rows of one tile to one word of its field."""
+    offsets, signs, _, counts = flips
+    for chain in range(len(field)):
+        position = chain * field.shape[1] + word * WIDTH
+        tile = tile_starts[chain] + shift
+        sums = load(field, position)
+        for flip in range(counts[chain]):
+            sums = sums + repeat(signs[chain, flip]) * load(tiles, tile + offsets[chain, flip])
+        store(field, position, sums)
+
+
+@kernel
+def _add_short_rows(field: Array, word: int, layout: Layout, tile: int, flips: _Flips) -> None:
+    """Do as `_add_rows` for weights in 16 bits, which are half as much to fetch. These sums are exact."""
+    offsets, _, short_signs, counts = flips
+    for chain in range(len(field)):
+        position = chain * field.shape[1] + word * WIDTH
+        sums = load(field, position)
+        first = chain * offsets.shape[1]
+        last = first + counts[chain]
+        while first < last:
+            end = min(first + layout.run_length, last)
+            multiples = sum_of_rows(layout.short_tiles, tile, offsets, short_signs, first, end)
+            sums = sums + repeat(layout.quantum) * multiples
+            first = end
+        store(field, position, sums)
+
+
+@kernel
+def _update_fields(  # noqa: C901, RUF100 - Left whole, since Numba counts references to arrays across calls.
+    layout: Layout,
+    layer: int,
+    state: Array,
+    changed: Array,
+    fields: tuple[Array, Array, Array],
+    flips: _Flips,
+    zeros: Array,
 ) -> None:
-    """Pass a layer's changes to the fields of the layers beside it, and to each chain's `fit` to the centroids.
+    """Pass a layer's changes to the fields of the layers beside it, and to each chain's fits to the centroids.
 
     When many units flip, the work is blocked for the cache as a dense product's is. The sums keep their order.
 
-    fields: the units', the fits, and that on each row of the first weights if they are tied.
+    `fields` are the units' fields, the fits, and the field on each row of the first weights if they are tied.
     """
-    starts, links, (field, fit, shared), tied = layout.starts, layout.links, fields, len(layout.tied_rows) > 0
-    begin, end, flipped = starts[layer], starts[layer + 1], 0
+    field, centroid_fits, tied_field = fields
+    starts = layout.starts
+    links = layout.links
+    is_tied = len(layout.tied_rows) > 0
+    source_is_tied = is_tied and layer == 0
+    begin = starts[layer]
+    end = starts[layer + 1]
+
+    n_flipped = 0
     for chain in range(len(state)):
         for word in range(begin, end):
-            flipped += bit_count(changed[chain, word])
-    crowded = flipped > _CROWDED * len(state) * (end - begin) and not (tied and layer == 0)
-    stride = _CACHED_WORDS * (2 if layout.run else 1) if crowded else end - begin
-    for source in range(begin, end, stride):
-        _list_flips(state, changed, source, min(source + stride, end), begin, flips)
-        if len(fit):
-            _add_rows(fit, np.int64(0), layout.centroid_tile, zeros, begin * WIDTH * WIDTH, flips)
-        if tied and layer == 0:
+            n_flipped += bit_count(changed[chain, word])
+    stride = end - begin
+    if n_flipped > _CROWDED * len(state) * (end - begin) and not source_is_tied:
+        stride = 2 * _CACHED_WORDS if layout.run_length else _CACHED_WORDS
+
+    for source_word in range(begin, end, stride):
+        _list_flips(state, changed, source_word, min(source_word + stride, end), begin, flips)
+        if len(centroid_fits):
+            _add_rows(centroid_fits, np.int64(0), layout.centroid_tile, zeros, begin * WIDTH * WIDTH, flips)
+        if source_is_tied:
             _tie_flips(layout, flips)
         for link in range(len(links)):
-            if links[link, 0] == layer:
-                narrow = tied and links[link, 1] == 0
-                first = starts[links[link, 1]]
-                for word in range(first, shared.shape[1] // WIDTH if narrow else starts[links[link, 1] + 1]):
-                    shift = links[link, 2] + (word - first) * links[link, 3] * WIDTH
-                    if layout.run:
-                        _add_short_rows(field, word, layout, shift, flips)
-                    else:
-                        _add_rows(shared if narrow else field, word, layout.tiles, zeros, shift, flips)
-    for chain in range(len(state) if tied and layer == 1 else 0):
-        own, source_field, rows, factors = field[chain], shared[chain], layout.tied_rows, layout.tied_factors
-        for unit in range(len(rows)):
-            own[unit] = factors[unit] * source_field[np.uint64(rows[unit])]
+            if links[link, _SOURCE] != layer:
+                continue
+            target = links[link, _TARGET]
+            target_is_tied = is_tied and target == 0
+            first = starts[target]
+            last = tied_field.shape[1] // WIDTH if target_is_tied else starts[target + 1]
+            for word in range(first, last):
+                tile = links[link, _OFFSET] + (word - first) * links[link, _TILE_ROWS] * WIDTH
+                if layout.run_length:
+                    _add_short_rows(field, word, layout, tile, flips)
+                else:
+                    _add_rows(tied_field if target_is_tied else field, word, layout.tiles, zeros, tile, flips)
+
+    if is_tied and layer == 1:
+        rows = layout.tied_rows
+        factors = layout.tied_factors
+        for chain in range(len(state)):
+            unit_fields = field[chain]
+            row_fields = tied_field[chain]
+            for unit in range(len(rows)):
+                unit_fields[unit] = factors[unit] * row_fields[np.uint64(rows[unit])]
 
 
 @kernel
-def _spread_lateral(
-    layout: Layout, word: int, state: Array, changed: Array, field: Array, flips: tuple, lateral_at: Array
+def _update_lateral_fields(
+    layout: Layout, word: int, state: Array, changed: Array, field: Array, flips: _Flips, lateral_starts: Array
 ) -> None:
     """Pass one word's changes to the fields of its own layer."""
-    first, last = layout.starts[layout.coupled], layout.starts[layout.coupled + 1]
+    first = layout.starts[layout.coupled]
+    last = layout.starts[layout.coupled + 1]
     _list_flips(state, changed, word, word + 1, first, flips)
     for target in range(first, last):
         shift = (target - first) * (layout.lateral.shape[1] // (last - first))
-        _add_rows(field, target, layout.lateral, lateral_at, shift, flips)
+        _add_rows(field, target, layout.lateral, lateral_starts, shift, flips)
+
+
+# Potts units
 
 
 @kernel
-def _light_largest(edges: Array, scores: Array, state: Array, changed: Array, chain: int) -> None:
-    """In each Potts unit, turn on the state with the largest score, and turn off the others."""
+def _set_best_categories(edges: Array, scores: Array, state: Array, changed: Array, chain: int) -> None:
+    """In each Potts unit, turn on the category with the largest score, and turn off the others."""
     first = int(np.int64(edges[0]))
     for word in range(first // WIDTH, (np.int64(edges[-1]) + WIDTH - 1) // WIDTH):
-        lit = state[chain, word] & (-1 << max(first - word * WIDTH, 0))
-        state[chain, word] ^= lit
-        changed[chain, word] ^= lit
+        active = state[chain, word] & (-1 << max(first - word * WIDTH, 0))
+        state[chain, word] ^= active
+        changed[chain, word] ^= active
     for unit in range(len(edges) - 1):
-        best, top = edges[unit], scores[edges[unit]]
-        for at in range(edges[unit], edges[unit + 1]):
-            best, top = at if scores[at] > top else best, max(scores[at], top)
-        word, bit = int(np.int64(best)) >> 6, 1 << (np.int64(best) & 63)
-        state[chain, word] |= bit
-        changed[chain, word] ^= bit
+        best = edges[unit]
+        best_score = scores[best]
+        for category in range(edges[unit], edges[unit + 1]):
+            best = category if scores[category] > best_score else best  # A branch here couldn't be predicted.
+            best_score = max(scores[category], best_score)
+        word = int(np.int64(best)) >> 6
+        mask = 1 << (np.int64(best) & 63)
+        state[chain, word] |= mask
+        changed[chain, word] ^= mask
 
 
 @kernel
 def _add_softmax(edges: Array, log_odds: Array, sums: Array) -> None:
-    """Add the probability of each state of each Potts unit. `log_odds` is used up."""
+    """Add the probability of each category of each Potts unit to `sums`. `log_odds` is overwritten."""
     for unit in range(len(edges) - 1):
-        top = log_odds[edges[unit]]
-        for at in range(edges[unit], edges[unit + 1]):
-            top = max(log_odds[at], top)
-        for at in range(edges[unit], edges[unit + 1]):
-            log_odds[at] -= top
+        peak = log_odds[edges[unit]]
+        for category in range(edges[unit], edges[unit + 1]):
+            peak = max(log_odds[category], peak)
+        for category in range(edges[unit], edges[unit + 1]):
+            log_odds[category] -= peak
     for first in range(0, np.int64(edges[-1]), WIDTH):
         store(log_odds, first, exponential(load(log_odds, first)))
     for unit in range(len(edges) - 1):
         weight = np.float32(0)
-        for at in range(edges[unit], edges[unit + 1]):
-            weight += log_odds[at]
+        for category in range(edges[unit], edges[unit + 1]):
+            weight += log_odds[category]
         scale = np.float32(1) / weight
-        for at in range(edges[unit], edges[unit + 1]):
-            sums[at] += log_odds[at] * scale
+        for category in range(edges[unit], edges[unit + 1]):
+            sums[category] += log_odds[category] * scale
 
 
 @kernel
-def _bits_in(edges: Array, word: int) -> int:
-    """Which of a word's units aren't states of Potts units."""
-    bits = int(np.int64(edges[0])) - word * WIDTH
-    return -1 if bits >= WIDTH or word * WIDTH >= np.int64(edges[-1]) else ~(-1 << max(bits, 0))
+def _binary_mask(edges: Array, word: int) -> int:
+    """Give a mask of those of a word's units that aren't categories of Potts units."""
+    n_binary = int(np.int64(edges[0])) - word * WIDTH
+    if n_binary >= WIDTH or word * WIDTH >= np.int64(edges[-1]):
+        return -1
+    return ~(-1 << max(n_binary, 0))
+
+
+# Tempering
 
 
 @kernel
-def _uniform(key: np.uint64, counter: int) -> float:
-    return (_key(key, counter) >> np.uint64(11)) * 2.0**-53
+def _log_weight(gains: Array, centroid_fits: Array, n_centroids: int, chain: int, inverse_temperature: float) -> float:
+    """Give a state's log weight, but for terms that don't change with temperature.
 
-
-@kernel
-def _log_weight(energy: Array, fit: Array, count: int, chain: int, inverse_temperature: float) -> float:
-    """A state's log weight, but for terms that don't change with temperature."""
-    if count == 0:
-        return inverse_temperature * energy[chain]
-    fits = load(fit, chain * WIDTH)
-    best, heat = largest(fits), 1 - inverse_temperature
-    terms = keep((1 << count) - 1, exponential(repeat(heat) * (fits - repeat(best))))
-    return inverse_temperature * energy[chain] + heat * best + np.log(total(terms))
+    `gains` holds what each chain's log weight gains from inverse temperature 0 to 1, but for the centroids.
+    """
+    if n_centroids == 0:
+        return inverse_temperature * gains[chain]
+    fits = load(centroid_fits, chain * WIDTH)
+    best = largest(fits)
+    heat = 1 - inverse_temperature
+    terms = keep((1 << n_centroids) - 1, exponential(repeat(heat) * (fits - repeat(best))))
+    return inverse_temperature * gains[chain] + heat * best + np.log(total(terms))
 
 
 @kernel
 def _draw_centroid(
-    layout: Layout, fit: Array, chain: int, row: int, heat: float, uniform: float, scratch: Array
+    layout: Layout, centroid_fits: Array, chain: int, row: int, heat: float, uniform: float, scratch: Array
 ) -> int:
-    count = len(layout.centroids)
+    """Draw a chain's centroid given its state. `heat` is one less its inverse temperature."""
+    n_centroids = len(layout.centroids)
     if heat == 1:  # The state is about to be drawn afresh, so the centroid needn't depend on it.
-        terms = load(layout.centroid_weights, row * WIDTH if len(layout.centroid_weights) > 1 else 0)
+        position = row * WIDTH if len(layout.centroid_weights) > 1 else 0
+        weights = load(layout.centroid_weights, position)
     else:
-        fits = load(fit, chain * WIDTH)
-        terms = keep((1 << count) - 1, exponential(repeat(heat) * (fits - repeat(largest(fits)))))
-    store(scratch, 0, terms)
-    left = uniform * total(terms)
-    for centroid in range(count - 1):
-        left -= scratch[centroid]
-        if left < 0:
+        fits = load(centroid_fits, chain * WIDTH)
+        weights = keep((1 << n_centroids) - 1, exponential(repeat(heat) * (fits - repeat(largest(fits)))))
+    store(scratch, 0, weights)
+    remaining = uniform * total(weights)
+    for centroid in range(n_centroids - 1):
+        remaining -= scratch[centroid]
+        if remaining < 0:
             return centroid
-    return count - 1
+    return n_centroids - 1
 
 
 @kernel
 def _swap(
-    replica_holder: Array,
-    energy: Array,
-    fit: Array,
-    count: int,
+    replica_chains: Array,
+    gains: Array,
+    centroid_fits: Array,
+    n_centroids: int,
     ladder: Array,
     sweep: int,
     keys: Array,
-    accepted: Array,
+    acceptance: Array,
 ) -> None:
-    """Offer even and odd pairs of replicas a swap in turn, which carries states along the ladder fastest."""
-    for group in range(len(replica_holder)):
+    """Offer even and odd pairs of replicas a swap in turn, which carries states along the ladder fastest.
+
+    `replica_chains` says which chain is at each temperature of each ladder. A swap changes that, and moves no state.
+    """
+    for group in range(len(replica_chains)):
         for replica in range(sweep % 2, len(ladder) - 1, 2):
-            cold, hot = replica_holder[group, replica], replica_holder[group, replica + 1]
-            gain = _log_weight(energy, fit, count, hot, ladder[replica])
-            gain += _log_weight(energy, fit, count, cold, ladder[replica + 1])
-            gain -= _log_weight(energy, fit, count, hot, ladder[replica + 1])
-            gain -= _log_weight(energy, fit, count, cold, ladder[replica])
-            probability = np.exp(min(0.0, gain))
-            accepted[group, replica] += probability
+            cold = replica_chains[group, replica]
+            hot = replica_chains[group, replica + 1]
+            log_ratio = _log_weight(gains, centroid_fits, n_centroids, hot, ladder[replica])
+            log_ratio += _log_weight(gains, centroid_fits, n_centroids, cold, ladder[replica + 1])
+            log_ratio -= _log_weight(gains, centroid_fits, n_centroids, hot, ladder[replica + 1])
+            log_ratio -= _log_weight(gains, centroid_fits, n_centroids, cold, ladder[replica])
+            probability = np.exp(min(0.0, log_ratio))
+            acceptance[group, replica] += probability
             if _uniform(keys[group * len(ladder) + replica], -1 - 2 * sweep) < probability:
-                replica_holder[group, replica], replica_holder[group, replica + 1] = hot, cold
+                replica_chains[group, replica] = hot
+                replica_chains[group, replica + 1] = cold
 
 
 @kernel
-def advance(
+def advance(  # noqa: C901, RUF100 - Left whole, since Numba counts references to arrays across calls.
     layout: Layout,
     state: Array,
     rows: Array,
@@ -341,133 +444,195 @@ def advance(
     averaged: int,
     odd_first: bool,
     probabilities: Array,
-    work: Array,
-    accepted: Array,
+    log_weights: Array,
+    acceptance: Array,
 ) -> None:
     """Run len(schedule) − 1 sweeps on a block of chains, in place: even layers then odd ones, or the reverse.
 
     Chains come in groups of len(ladder), coldest first, and sweep k runs at ladder·schedule[k + 1].
 
-    state: (chains, words). rows, keys: (chains,), each chain's row of the layout and random key.
-    probabilities: (groups, padded units), gains P(unit | the rest) of the coldest chain on each of the
-        last `averaged` sweeps.
-    work: (chains,), gains the log importance weight of following the schedule.
-    accepted: (groups, replicas), gains each offered swap's probability.
+    Parameters
+    ----------
+    layout : Layout
+    state : array of shape (chains, words)
+    rows, keys : arrays of shape (chains,)
+        Each chain's row of the layout, and its random key.
+    ladder, schedule, averaged, odd_first
+        As in `Sampler.advance`.
+    probabilities : array of shape (groups, padded units)
+        It gains P(unit | the rest) of each group's coldest chain on each of the last `averaged` sweeps.
+    log_weights : array of shape (chains,)
+        It gains the log importance weight of following the schedule.
+    acceptance : array of shape (groups, replicas)
+        It gains the probability of each swap that is offered.
     """
-    starts, base, slope, lateral = layout.starts, layout.base, layout.slope, layout.lateral
-    chains, words = state.shape
-    units, layers, replicas, sweeps = words * WIDTH, len(starts) - 1, len(ladder), len(schedule) - 1
-    evens, edges, scores = (layers + 1) // 2, layout.edges, aligned_zeros(units)
-    field = aligned_zeros(chains * units).reshape(chains, units)
-    narrow = (layout.links[0, 3] + WIDTH - 1) // WIDTH * WIDTH if len(layout.tied_rows) else 0
-    shared, changed = aligned_zeros(chains * narrow).reshape(chains, narrow), np.empty_like(state)
-    offsets, pairs = np.empty((chains, units), np.int32), np.empty((chains, units), np.int32)
-    flips = offsets, np.empty((chains, units), np.float32), np.empty(chains, np.int64), pairs
-    count = len(layout.centroids)
-    fit, scratch = np.empty((chains if count else 0, WIDTH), np.float32), np.empty(WIDTH, np.float32)
-    zeros, base_at, slope_at, lateral_at, centroid_at = np.zeros((5, chains), np.int64)
-    for chain in range(chains):
-        base_at[chain] = rows[chain] * units if len(base) > 1 else 0
-        slope_at[chain] = rows[chain] * units if len(slope) > 1 else 0
-        lateral_at[chain] = rows[chain] * lateral.shape[1] if len(lateral) > 1 else 0
-    replica_holder = np.arange(chains).reshape(-1, replicas)
-    inverse_temperature = np.empty(chains, np.float32)
-    energy = np.zeros(chains)
+    starts = layout.starts
+    edges = layout.edges
+    base = layout.base
+    slope = layout.slope
+    lateral = layout.lateral
+    n_chains, n_words = state.shape
+    n_units = n_words * WIDTH
+    n_layers = len(starts) - 1
+    n_even_layers = (n_layers + 1) // 2
+    n_replicas = len(ladder)
+    n_sweeps = len(schedule) - 1
+    n_centroids = len(layout.centroids)
+    n_tied_rows = 0
+    if len(layout.tied_rows):
+        n_tied_rows = (layout.links[0, _TILE_ROWS] + WIDTH - 1) // WIDTH * WIDTH
 
-    for sweep in range(sweeps + 1):
+    # Working space
+    scores = aligned_zeros(n_units)
+    field = aligned_zeros(n_chains * n_units).reshape(n_chains, n_units)
+    tied_field = aligned_zeros(n_chains * n_tied_rows).reshape(n_chains, n_tied_rows)
+    centroid_fits = np.empty((n_chains if n_centroids else 0, WIDTH), np.float32)
+    fields = (field, centroid_fits, tied_field)
+    changed = np.empty_like(state)
+    flips = _Flips(
+        np.empty((n_chains, n_units), np.int32),
+        np.empty((n_chains, n_units), np.float32),
+        np.empty((n_chains, n_units), np.int32),
+        np.empty(n_chains, np.int64),
+    )
+    scratch = np.empty(WIDTH, np.float32)
+    replica_chains = np.arange(n_chains).reshape(-1, n_replicas)
+    inverse_temperatures = np.empty(n_chains, np.float32)
+    gains = np.zeros(n_chains)
+
+    # Where each chain's row begins in each array of the layout
+    zeros, base_starts, slope_starts, lateral_starts, centroid_starts = np.zeros((5, n_chains), np.int64)
+    for chain in range(n_chains):
+        if len(base) > 1:
+            base_starts[chain] = rows[chain] * n_units
+        if len(slope) > 1:
+            slope_starts[chain] = rows[chain] * n_units
+        if len(lateral) > 1:
+            lateral_starts[chain] = rows[chain] * lateral.shape[1]
+
+    # Each pass measures the state that it finds and then sweeps, so the last pass only measures.
+    for sweep in range(n_sweeps + 1):
+        # Build the fields from nothing, as though every unit that is on had just flipped.
         if sweep % _REFRESH_EVERY == 0:
             field.fill(0)
-            shared.fill(0)
-            for chain in range(len(fit)):
-                store(fit, chain * WIDTH, load(layout.centroid_tile, units * WIDTH))
-            for layer in range(layers):
-                _spread(layout, layer, state, state, (field, fit, shared), flips, zeros)
-            for word in range(starts[layout.coupled], starts[layout.coupled + 1] if len(lateral) else 0):
-                _spread_lateral(layout, word, state, state, field, flips, lateral_at)
+            tied_field.fill(0)
+            for chain in range(len(centroid_fits)):
+                store(centroid_fits, chain * WIDTH, load(layout.centroid_tile, n_units * WIDTH))
+            for layer in range(n_layers):
+                _update_fields(layout, layer, state, state, fields, flips, zeros)
+            if len(lateral):
+                for word in range(starts[layout.coupled], starts[layout.coupled + 1]):
+                    _update_lateral_fields(layout, word, state, state, field, flips, lateral_starts)
 
-        now, soon = schedule[sweep], schedule[min(sweep + 1, sweeps)]
-        if replicas > 1 or soon != now:
-            for chain in range(chains):
+        # Weigh the step to the next temperature, and offer swaps.
+        current = schedule[sweep]
+        following = schedule[min(sweep + 1, n_sweeps)]
+        if n_replicas > 1 or following != current:
+            for chain in range(n_chains):
                 sums = repeat(0)
-                for word in range(words):
-                    half_field = repeat(0.5) * load(field, chain * units + word * WIDTH)
-                    sums = sums + keep(state[chain, word], load(slope, slope_at[chain] + word * WIDTH) + half_field)
-                energy[chain] = total(sums)
-                if soon != now:
-                    work[chain] += _log_weight(energy, fit, count, chain, soon)
-                    work[chain] -= _log_weight(energy, fit, count, chain, now)
+                for word in range(n_words):
+                    half_field = repeat(0.5) * load(field, chain * n_units + word * WIDTH)  # A pair counts once.
+                    terms = load(slope, slope_starts[chain] + word * WIDTH) + half_field
+                    sums = sums + keep(state[chain, word], terms)
+                gains[chain] = total(sums)
+                if following != current:
+                    log_weights[chain] += _log_weight(gains, centroid_fits, n_centroids, chain, following)
+                    log_weights[chain] -= _log_weight(gains, centroid_fits, n_centroids, chain, current)
         if sweep > 0:
-            _swap(replica_holder, energy, fit, count, ladder, sweep, keys, accepted)
-        if sweep > sweeps - averaged:
-            for group in range(len(replica_holder)):
-                chain = replica_holder[group, 0]
-                for at in range(0, units, WIDTH):
-                    tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
-                    store(scores, at, load(base, base_at[chain] + at) + tempered)
-                    bits = _bits_in(edges, at // WIDTH)
-                    if bits != 0:
-                        probability = keep(bits, sigmoid(load(scores, at)))
-                        store(probabilities, group * units + at, load(probabilities, group * units + at) + probability)
+            _swap(replica_chains, gains, centroid_fits, n_centroids, ladder, sweep, keys, acceptance)
+
+        # Add up the coldest chains' conditional probabilities.
+        if sweep > n_sweeps - averaged:
+            for group in range(len(replica_chains)):
+                chain = replica_chains[group, 0]
+                for unit in range(0, n_units, WIDTH):
+                    tempered = load(slope, slope_starts[chain] + unit) + load(field, chain * n_units + unit)
+                    store(scores, unit, load(base, base_starts[chain] + unit) + tempered)
+                    binary_mask = _binary_mask(edges, unit // WIDTH)
+                    if binary_mask != 0:
+                        probability = keep(binary_mask, sigmoid(load(scores, unit)))
+                        position = group * n_units + unit
+                        store(probabilities, position, load(probabilities, position) + probability)
                 if len(edges) > 1:
                     _add_softmax(edges, scores, probabilities[group])
-        if sweep == sweeps:
+        if sweep == n_sweeps:
             break
 
-        for group in range(len(replica_holder)):
-            for replica in range(replicas):
-                chain, heat = replica_holder[group, replica], 1 - ladder[replica] * soon
-                inverse_temperature[chain] = 1 - heat
-                if count and heat > 0:
+        # Give each chain its temperature, and draw its centroid.
+        for group in range(len(replica_chains)):
+            for replica in range(n_replicas):
+                chain = replica_chains[group, replica]
+                heat = 1 - ladder[replica] * following
+                inverse_temperatures[chain] = 1 - heat
+                if n_centroids and heat > 0:
                     uniform = _uniform(keys[chain], -2 - 2 * sweep)
-                    centroid_at[chain] = units * _draw_centroid(layout, fit, chain, rows[chain], heat, uniform, scratch)
-        for turn in range(layers):
-            place = (turn + odd_first * evens) % layers
-            layer = 2 * place if place < evens else 2 * (place - evens) + 1
-            coupled = layer == layout.coupled and len(lateral) > 0
+                    centroid = _draw_centroid(layout, centroid_fits, chain, rows[chain], heat, uniform, scratch)
+                    centroid_starts[chain] = centroid * n_units
+
+        for turn in range(n_layers):
+            rank = (turn + odd_first * n_even_layers) % n_layers  # in the order 0, 2, 4, ..., 1, 3, ...
+            layer = 2 * rank if rank < n_even_layers else 2 * (rank - n_even_layers) + 1
+            is_coupled = layer == layout.coupled and len(lateral) > 0
+
+            # Draw the binary units: one is on if its log-odds pass a logistic variate.
             for word in range(starts[layer], starts[layer + 1]):
-                at, bits = word * WIDTH, _bits_in(edges, word)
-                for chain in range(chains):
-                    if bits == 0:
+                unit = word * WIDTH
+                binary_mask = _binary_mask(edges, word)
+                for chain in range(n_chains):
+                    if binary_mask == 0:
                         changed[chain, word] = 0
                         continue
-                    cold = repeat(inverse_temperature[chain])
-                    bar = logistic_noise(_key(keys[chain], sweep * words + word)) - load(base, base_at[chain] + at)
-                    if count:
-                        bar = bar - (repeat(1) - cold) * load(layout.centroids, centroid_at[chain] + at)
-                    tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
-                    before, after = state[chain, word], greater(cold * tempered, bar)
-                    after = (after & bits) | (before & ~bits)
-                    if coupled:
+                    beta = repeat(inverse_temperatures[chain])
+                    noise = logistic_noise(_key(keys[chain], sweep * n_words + word))
+                    threshold = noise - load(base, base_starts[chain] + unit)
+                    if n_centroids:
+                        centroid_log_odds = load(layout.centroids, centroid_starts[chain] + unit)
+                        threshold = threshold - (repeat(1) - beta) * centroid_log_odds
+                    tempered = load(slope, slope_starts[chain] + unit) + load(field, chain * n_units + unit)
+                    before = state[chain, word]
+                    after = greater(beta * tempered, threshold)
+                    after = (after & binary_mask) | (before & ~binary_mask)
+                    if is_coupled:
                         # Units of this word see each other, so take their flips one at a time, in order.
-                        a_word = lateral.shape[1] // (starts[layer + 1] - starts[layer]) + WIDTH * WIDTH
-                        tile = lateral_at[chain] + (word - starts[layer]) * a_word
-                        waiting, after = before ^ after, before
-                        while waiting:
-                            bit = lowest_bit(waiting)
+                        diagonal_stride = lateral.shape[1] // (starts[layer + 1] - starts[layer]) + WIDTH * WIDTH
+                        tile = lateral_starts[chain] + (word - starts[layer]) * diagonal_stride
+                        pending = before ^ after
+                        after = before
+                        while pending:
+                            bit = lowest_bit(pending)
                             after ^= 1 << bit
                             sign = repeat(2 * ((after >> bit) & 1) - 1)
                             tempered = tempered + sign * load(lateral, tile + bit * WIDTH)
-                            waiting = (after ^ greater(cold * tempered, bar)) & (-2 << bit)
-                    state[chain, word], changed[chain, word] = after, before ^ after
-                if coupled:
-                    _spread_lateral(layout, word, state, changed, field, flips, lateral_at)
-            for chain in range(chains if layer == 0 and len(edges) > 1 else 0):
-                cold = repeat(inverse_temperature[chain])
-                for word in range(np.int64(edges[0]) // WIDTH, starts[1]):
-                    at = word * WIDTH
-                    score = gumbel_noise(_key(~keys[chain], sweep * words + word)) + load(base, base_at[chain] + at)
-                    if count:
-                        score = score + (repeat(1) - cold) * load(layout.centroids, centroid_at[chain] + at)
-                    tempered = load(slope, slope_at[chain] + at) + load(field, chain * units + at)
-                    store(scores, at, score + cold * tempered)
-                _light_largest(edges, scores, state, changed, chain)
-            if layers > 1 or count:
-                _spread(layout, layer, state, changed, (field, fit, shared), flips, zeros)
+                            later_units = -2 << bit
+                            pending = (after ^ greater(beta * tempered, threshold)) & later_units
+                    state[chain, word] = after
+                    changed[chain, word] = before ^ after
+                if is_coupled:
+                    _update_lateral_fields(layout, word, state, changed, field, flips, lateral_starts)
 
-    for group in range(len(replica_holder)):
-        for replica in range(replicas):
-            for word in range(words):
-                changed[group * replicas + replica, word] = state[replica_holder[group, replica], word]
-    for chain in range(chains):
-        for word in range(words):
-            state[chain, word] = changed[chain, word]
+            # Draw the Potts units, by the Gumbel-max trick.
+            if layer == 0 and len(edges) > 1:
+                for chain in range(n_chains):
+                    beta = repeat(inverse_temperatures[chain])
+                    for word in range(np.int64(edges[0]) // WIDTH, starts[1]):
+                        unit = word * WIDTH
+                        noise = gumbel_noise(_key(~keys[chain], sweep * n_words + word))
+                        score = noise + load(base, base_starts[chain] + unit)
+                        if n_centroids:
+                            centroid_log_odds = load(layout.centroids, centroid_starts[chain] + unit)
+                            score = score + (repeat(1) - beta) * centroid_log_odds
+                        tempered = load(slope, slope_starts[chain] + unit) + load(field, chain * n_units + unit)
+                        store(scores, unit, score + beta * tempered)
+                    _set_best_categories(edges, scores, state, changed, chain)
+            if n_layers > 1 or n_centroids:
+                _update_fields(layout, layer, state, changed, fields, flips, zeros)
+
+    # Put each ladder's states back in order of temperature.
+    reordered = changed
+    for group in range(len(replica_chains)):
+        for replica in range(n_replicas):
+            for word in range(n_words):
+                reordered[group * n_replicas + replica, word] = state[replica_chains[group, replica], word]
+    for chain in range(n_chains):
+        for word in range(n_words):
+            state[chain, word] = reordered[chain, word]
