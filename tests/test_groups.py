@@ -9,7 +9,7 @@ from scipy import ndimage
 from test_images import error, noisy, scene
 
 from debolt import Denoiser, Gaussian, InputError, PatchDenoiser, Poisson, load
-from debolt.images import rounds
+from debolt.images import filtering, rounds
 from debolt.images.finding import found_noise
 
 GENERATOR = np.random.default_rng(0)
@@ -27,8 +27,8 @@ def denoised(image, noise=None, **options):
 def test_matching_finds_the_nearest_patches():
     plane = GENERATOR.random((1, 30, 40), np.float32)
     patches = sliding_window_view(plane[0], (8, 8))
-    found = rounds._matched(plane, 16, 7, 30, 0)
-    for reference, group in zip(rounds._grid(plane.shape, 7, 0), found, strict=True):
+    found = filtering.match_groups(plane, 16, 7, 30, 0)
+    for reference, group in zip(filtering.reference_patches(plane.shape, 7, 0), found, strict=True):
         distances = np.square(patches - patches[divmod(reference, 40)]).sum(axis=(2, 3))
         assert distances[np.divmod(group, 40)].max() <= 1.01 * np.sort(distances, axis=None)[15]
         assert len(set(group)) == 16 and reference in group
@@ -40,7 +40,7 @@ def test_a_group_is_filtered_as_wiener_has_it(correlation):
     along = correlation ** np.abs(np.subtract.outer(range(8), range(8)))
     noise = np.kron(along, along)
     found = 8 * np.arange(40, dtype=np.int32)[None]
-    result = rounds._filtered(seen, guess, np.full(seen.shape, 0.3), found, rounds._with_pivots(noise))[0]
+    result = filtering.filter_groups(seen, guess, np.full(seen.shape, 0.3), found, filtering.with_pivots(noise))[0]
     rows, guesses, ours = (array.reshape(8, 40, 8).swapaxes(0, 1).reshape(40, 64) for array in (seen, guess, result))
     prior = np.cov(guesses.T, bias=True)
     wanted = rows.mean(axis=0) + (rows - rows.mean(axis=0)) @ np.linalg.solve(prior + 0.3 * noise, prior)

@@ -320,7 +320,7 @@ def _described(basis: Array, fits: list[_Fit]) -> ImageNoise:
         )
         grain = "white" if own.correlations is None else f"correlated {own.neighbours:.2f} between neighbours"
         parts.append(f"{grain}{name}, standard deviation {size}")
-    return replace(noise, words="; ".join(parts), is_known=max(own.neighbours for own in fits) < _COARSE)
+    return replace(noise, description="; ".join(parts), is_known=max(own.neighbours for own in fits) < _COARSE)
 
 
 def _curve(fits: list[_Fit], clean: Array) -> Array:

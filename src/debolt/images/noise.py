@@ -1,171 +1,280 @@
-"""An image's noise, as groups of patches take it: in planes whose noises are about independent of each other."""
+"""An image's noise, as groups of patches take it: in planes whose noises are about independent of each other.
+
+Pixels are (slices, height, width, channels). Planes are (channels, slices, height, width): brightness, and then
+differences of colour.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import fft
 
-from debolt.channels import Channel, Gaussian, Laplace, Poisson
+from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds
 from debolt.images.clipping import Clipping
+from debolt.images.patches import Window
 from debolt.io.noise.syntax import ESTIMATED, reference_of
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError
 
-Window = tuple[slice, ...]
-_LEAST = 1e-6  # The least variance of a plane, as a share of the largest.
+_MIN_VARIANCE = 1e-6  # Of a plane, as a share of the largest. Variances are divided by.
+_MIN_COUNT = 0.05  # A pixel that seems black is taken to expect this many photons, so that it has some noise.
+_MAX_VARIANCE_RATIO = 2  # Where the noise changes more from place to place, no one window shows the sensitivity to it.
+_CENTRE = (SIDE // 2 - 1) * (SIDE + 1)  # A middle pixel of a flat patch.
+
+
+@runtime_checkable
+class CountingNoise(Protocol):
+    """A channel that observes offset + gain × a Poisson count + Gaussian read noise."""
+
+    gain: Array
+    read: Array
+    offset: Array
+
+
+@runtime_checkable
+class UnbiasedNoise(Protocol):
+    """A channel that has a Gaussian stand-in, and whose observed values estimate the clean ones without bias."""
+
+    def rough(self, observed: Array) -> tuple[Array, Array]:
+        """Give the stand-in's centre and variance."""
+
+    def unbiased(self, observed: Array) -> Array:
+        """Give the unbiased estimates."""
 
 
 @dataclass(frozen=True)
 class ImageNoise:
-    """basis: (channels, channels), which makes planes of pixels. The first plane is their brightness.
+    """Gaussian noise whose variance may change with the place and the light, and which may be correlated.
 
-    levels: each plane's variance, as (channels, slices or 1, height or 1, width or 1).
-    curve: if the variance follows the clean image, what multiplies `levels`, given its planes.
-    correlations: for each plane, (64, 64) within a patch, or None if it is white.
-    is_known: whether the error that it leaves can be estimated.
+    Attributes
+    ----------
+    basis : array of shape (channels, channels)
+        It makes planes of pixels.
+    levels : array of shape (channels, slices or 1, height or 1, width or 1)
+        Each plane's variance.
+    correlations : list of arrays of shape (64, 64), or of None
+        For each plane, those within a patch. None is white noise.
+    description : str
+    curve : function or None
+        If the variance follows the clean image, it gives what multiplies `levels`, from the clean planes.
+    clipping : Clipping or None
+    is_known : bool
+        Whether it is known well enough to estimate the error that denoising leaves.
     """
 
     basis: Array
     levels: Array
     correlations: list[Array | None]
-    words: str
+    description: str
     curve: Callable[[Array], Array] | None = None
     clipping: Clipping | None = None
     is_known: bool = True
 
     @classmethod
-    def white(cls, variances: Array, words: str, **others: Any) -> Self:
-        """From the pixels' variances, as (slices or 1, height or 1, width or 1, channels)."""
+    def white(cls, variances: Array, description: str, is_known: bool = True) -> Self:
+        """Make white noise from the pixels' variances, as (slices or 1, height or 1, width or 1, channels)."""
         basis = basis_for(variances.mean(axis=(0, 1, 2)))
-        return cls(basis, np.moveaxis(variances @ np.square(basis).T, 3, 0), [None] * len(basis), words, **others)
+        return cls(basis, _plane_variances(variances, basis), [None] * len(basis), description, is_known=is_known)
 
     @classmethod
-    def told(cls, noise: Channel, volume: Array) -> Self:
-        """Laplace noise and counts are taken for Gaussian noise of the same variance."""
-        if not isinstance(noise, Gaussian | Laplace | Poisson):
-            raise InputError(f"images take Gaussian, Laplace or Poisson noise, or flips, and not {noise.describe()}")
-        law = noise.map_parameters(partial(for_pixels, shape=volume.shape))
-        ones = np.ones((1, 1, 1, volume.shape[3]))
-        if isinstance(law, Poisson):
-            if max(np.size(own) for own in vars(law).values()) > volume.shape[3]:
-                raise InputError(
-                    "an image's Poisson noise takes one gain, read noise and offset, or one for each channel"
-                )
-            least = np.fmin.reduce(volume, axis=(0, 1, 2)).astype(np.float64)
-            law.map_parameters(np.ravel).check(least[None], ColumnKinds.all_continuous(len(least)))
-            usual = _of_counts(law, np.nanmean(volume[:, ::4, ::4], axis=(0, 1, 2), keepdims=True, dtype=np.float64))
-            own = cls.white(usual, noise.describe())
-            return replace(own, curve=partial(_counted, law, own))
-        variances = np.square(law.sigma) if isinstance(law, Gaussian) else 2 * np.square(law.scale)
-        if np.any(np.less(next(iter(vars(law).values())), 0)) or np.isinf(variances).any():
-            raise InputError("a noise level must be finite, and can't be negative")
-        variances = np.where(np.isnan(variances), np.nanmedian(variances), variances) * ones
-        # Where the level changes from place to place, no one part shows how the result follows the noise.
-        even = bool((variances.max(axis=(0, 1, 2)) <= 2 * variances.min(axis=(0, 1, 2))).all())
-        return cls.white(variances, noise.describe(), is_known=even).clipped_as(volume)
+    def none(cls, channels: int) -> Self:
+        """Make the noise of a clean image."""
+        return cls.white(np.zeros((1, 1, 1, channels)), "none")
 
     @property
     def follows_brightness(self) -> bool:
+        """Whether its variance depends on the clean image."""
         return self.curve is not None
 
     @property
     def is_white(self) -> bool:
-        return all(own is None for own in self.correlations)
+        """Whether it is independent from pixel to pixel."""
+        return all(correlations is None for correlations in self.correlations)
 
     @property
     def level(self) -> float:
         """Its standard deviation, if it is white and the same everywhere but for clipping, or else zero."""
-        even = self.is_white and np.ptp(self.levels) <= 1e-6 * self.levels.max() and (self.clipping or not self.curve)
-        return (
-            float(np.sqrt(self.levels.max()))
-            if even and np.allclose(self.basis @ self.basis.T, np.eye(len(self.basis)))
-            else 0.0
-        )
+        if not self.is_white or (self.follows_brightness and self.clipping is None):
+            return 0.0
+        is_even = np.ptp(self.levels) <= 1e-6 * self.levels.max()
+        if is_even and is_orthonormal(self.basis):
+            return float(np.sqrt(self.levels.max()))
+        return 0.0
 
     @cached_property
     def inflation(self) -> Array:
-        """A group's patches overlap, so they share correlated noise, which would otherwise pass for detail."""
-        areas = [1 if own is None else np.square(own[len(own) // 2 - SIDE // 2 - 1]).sum() for own in self.correlations]
+        """A factor for each plane's variance.
+
+        A group's patches overlap, so they share correlated noise, which would otherwise pass for detail.
+        """
+        areas = np.ones(len(self.correlations))
+        for plane, correlations in enumerate(self.correlations):
+            if correlations is not None:
+                areas[plane] = np.square(correlations[_CENTRE]).sum()
         return np.maximum(0.75 * np.cbrt(areas, dtype=np.float32), 1)[:, None, None, None]
 
     def clipped_as(self, volume: Array) -> Self:
-        """Weaker where values pile up at black or white."""
-        if not self.level or (clipping := Clipping.found_in([volume])) is None:
+        """Make it weaker near black and white, if this volume's values pile up there."""
+        if not self.level:
             return self
-        return replace(self, clipping=clipping, curve=partial(_clipped, clipping, self))
+        clipping = Clipping.found_in([volume])
+        if clipping is None:
+            return self
+        return replace(self, clipping=clipping, curve=partial(_clipping_curve, clipping, self))
 
     def within(self, window: Window) -> Self:
-        cuts = (cut if size > 1 else slice(None) for cut, size in zip(window, self.levels.shape[1:], strict=True))
-        return replace(self, levels=self.levels[:, *cuts])
+        """Give the noise of a part of its volume."""
+        cuts = [slice(None)]
+        for cut, size in zip(window, self.levels.shape[1:], strict=True):
+            cuts.append(cut if size > 1 else slice(None))
+        return replace(self, levels=self.levels[tuple(cuts)])
 
     def planes(self, pixels: Array) -> Array:
+        """Turn pixels into planes."""
         return np.tensordot(self.basis.astype(np.float32), pixels.astype(np.float32, copy=False), (1, 3))
 
     def pixels(self, planes: Array) -> Array:
+        """Turn planes into pixels."""
         return np.tensordot(planes, np.linalg.inv(self.basis).astype(np.float32), (0, 1))
 
-    def pixel_variances(self, planes: Array) -> Array:
-        return np.tensordot(planes, np.square(np.linalg.inv(self.basis), dtype=np.float32), (0, 1))
+    def pixel_variances(self, plane_variances: Array) -> Array:
+        """Turn the variances of independent planes into those of pixels."""
+        return np.tensordot(plane_variances, np.square(np.linalg.inv(self.basis), dtype=np.float32), (0, 1))
 
     def variances(self, clean: Array) -> Array:
-        """Of each plane's pixels, given a guess at the clean planes."""
-        levels = np.maximum(self.levels, _LEAST * self.levels.max()).astype(np.float32)
-        return levels * self.curve(clean).astype(np.float32) if self.curve else np.broadcast_to(levels, clean.shape)
+        """Give its variance throughout the planes, from an estimate of the clean planes."""
+        levels = np.maximum(self.levels, _MIN_VARIANCE * self.levels.max()).astype(np.float32)
+        if self.curve is None:
+            return np.broadcast_to(levels, clean.shape)
+        return levels * self.curve(clean).astype(np.float32)
 
-    def drawn(self, clean: Array, generator: np.random.Generator) -> Array:
-        """Gaussian noise with this law, as planes."""
+    def variances_about(self, clean_pixels: Array) -> Array:
+        """Give its variance at each pixel, from an estimate of the clean pixels."""
+        return self.pixel_variances(self.variances(self.planes(clean_pixels)))
+
+    def draw(self, clean: Array, generator: np.random.Generator) -> Array:
+        """Draw planes of this noise, given the clean planes."""
         standard = generator.standard_normal(clean.shape, np.float32)
         for plane, correlations in zip(standard, self.correlations, strict=True):
             if correlations is not None:
-                lags = np.zeros(plane.shape[1:])
-                reach = np.arange(1 - SIDE, SIDE)
-                lags[np.ix_(reach, reach)] = correlations[0].reshape(SIDE, SIDE)[np.ix_(abs(reach), abs(reach))]
-                plane[:] = fft.irfft2(fft.rfft2(plane) * np.sqrt(fft.rfft2(lags).real.clip(0)), plane.shape[1:])
+                plane[:] = _correlate(plane, correlations)
         return standard * np.sqrt(self.variances(clean))
 
 
-def basis_for(variances: Array) -> Array:
-    """Brightness and then differences of colour, in which independent noises of these variances stay so."""
-    variances = np.maximum(variances, _LEAST * variances.max() + 1e-300)
-    gains = np.sqrt(variances.mean() / variances)
-    axes = np.linalg.qr(np.column_stack([gains, fft.dct(np.eye(len(gains)), norm="ortho", axis=0)[1:].T]))[0].T
-    return axes * np.sign(axes[0, 0]) * gains
+def image_noise_of(channel: Channel, volume: Array) -> ImageNoise:
+    """Take a channel's noise on a volume for Gaussian noise of the same variance."""
+    if not isinstance(channel, CountingNoise | UnbiasedNoise):
+        raise _unsuited(channel)
+    on_pixels = channel.map_parameters(partial(for_pixels, shape=volume.shape))
+    if isinstance(on_pixels, CountingNoise):
+        _check_counting(on_pixels, volume)
+        return _counting_noise(on_pixels, volume, channel.describe())
+
+    _, variances = on_pixels.rough(np.zeros(1))
+    _, variances_if_brighter = on_pixels.rough(np.ones(1))
+    if not np.array_equal(variances, variances_if_brighter, equal_nan=True):
+        raise _unsuited(channel)
+    is_negative = any(np.any(parameter < 0) for parameter in vars(on_pixels).values())
+    if is_negative or np.isinf(variances).any():
+        raise InputError("a noise level must be finite, and can't be negative")
+    variances = np.where(np.isnan(variances), np.nanmedian(variances), variances) * np.ones(volume.shape[3])
+    is_even = (variances.max(axis=(0, 1, 2)) <= _MAX_VARIANCE_RATIO * variances.min(axis=(0, 1, 2))).all()
+    return ImageNoise.white(variances, channel.describe(), is_known=bool(is_even)).clipped_as(volume)
+
+
+def is_to_be_estimated(noise: Channel | None) -> bool:
+    """Tell whether a noise stands for whatever the image shows, as Gaussian("auto") does."""
+    return noise is not None and noise.usage.can_be_estimated and bool(reference_of(noise))
 
 
 def is_camera_noise(noise: Channel | None) -> bool:
     """Tell whether a noise is photon counts, or is to be estimated, either of which takes each image on its own."""
-    return isinstance(noise, Poisson) or reference_of(noise) == ESTIMATED
+    return isinstance(noise, CountingNoise) or reference_of(noise) == ESTIMATED
 
 
-def for_pixels(value: Any, shape: tuple[int, ...], what: str = "the noise levels") -> Array:
-    """A noise's parameter for a volume, with four axes: one value, or one for each channel or each pixel."""
-    value, (slices, height, width, channels) = np.asarray(value, np.float64), shape
-    for form in product((1, slices), ((1, 1), (height, width)), (1, channels)):
-        if np.squeeze(value).shape == tuple(size for size in (form[0], *form[1], form[2]) if size > 1):
-            return value.reshape(form[0], *form[1], form[2])
+def for_pixels(value: ArrayLike, shape: tuple[int, ...], what: str = "the noise levels") -> Array:
+    """Give a parameter four axes, to suit a volume. It is one value, or one for each channel, slice or pixel."""
+    values = np.asarray(value, np.float64)
+    slices, height, width, channels = shape
+    for depth, area, n_channels in product((1, slices), ((1, 1), (height, width)), (1, channels)):
+        candidate = (depth, *area, n_channels)
+        if np.squeeze(values).shape == tuple(size for size in candidate if size > 1):
+            return values.reshape(candidate)
     raise InputError(
-        f"{what} came in the shape {value.shape}, but the image is {height} by {width} with {channels} channels. "
+        f"{what} came in the shape {values.shape}, but the image is {height} by {width} with {channels} channels. "
         "Give one value, one for each channel, or one for each pixel."
     )
 
 
-def _of_counts(law: Poisson, pixels: Any) -> Array:
-    return law.gain * np.maximum(pixels - law.offset, 0.05 * law.gain) + np.square(law.read)
+def basis_for(variances: Array) -> Array:
+    """Give brightness and then differences of colour, in which independent noises of these variances stay so."""
+    variances = np.maximum(variances, _MIN_VARIANCE * variances.max() + 1e-300)
+    gains = np.sqrt(variances.mean() / variances)
+    colour_differences = fft.dct(np.eye(len(gains)), norm="ortho", axis=0)[1:]
+    orthonormal, _ = np.linalg.qr(np.column_stack([gains, colour_differences.T]))
+    axes = orthonormal.T
+    return axes * np.sign(axes[0, 0]) * gains
 
 
-def _counted(law: Poisson, noise: ImageNoise, clean: Array) -> Array:
-    return np.moveaxis(_of_counts(law, noise.pixels(clean)) @ np.square(noise.basis).T, 3, 0) / noise.levels
+def is_orthonormal(basis: Array) -> bool:
+    """Tell whether a basis scales no channel, which is so if their noises are equal."""
+    return np.allclose(basis @ basis.T, np.eye(len(basis)))
 
 
-def _clipped(clipping: Clipping, noise: ImageNoise, clean: Array) -> Array:
-    """`clean` is the mean of the clipped values."""
-    mean, variance, _ = clipping.moments(np.linspace(clipping.black, clipping.white, 257), noise.level)
-    steps = np.interp(np.linspace(mean[0], mean[-1], 256), mean, variance / noise.level**2).astype(np.float32)
-    picks = ((noise.pixels(clean) - np.float32(mean[0])) * np.float32(255 / np.ptp(mean))).clip(0, 255).astype(np.uint8)
-    return np.tensordot(np.square(noise.basis, dtype=np.float32), steps[picks], (1, 3))
+def _unsuited(channel: Channel) -> InputError:
+    return InputError(f"images take Gaussian, Laplace or Poisson noise, or flips, and not {channel.describe()}")
+
+
+def _plane_variances(pixel_variances: Array, basis: Array) -> Array:
+    return np.moveaxis(pixel_variances @ np.square(basis).T, 3, 0)
+
+
+def _correlate(white: Array, correlations: Array) -> Array:
+    """Filter a plane of white noise, so that it has about these correlations within a patch."""
+    shape = white.shape[1:]
+    lags = np.arange(1 - SIDE, SIDE)
+    with_corner = correlations[0].reshape(SIDE, SIDE)
+    autocorrelation = np.zeros(shape)
+    autocorrelation[np.ix_(lags, lags)] = with_corner[np.ix_(abs(lags), abs(lags))]
+    power = fft.rfft2(autocorrelation).real.clip(0)
+    return fft.irfft2(fft.rfft2(white) * np.sqrt(power), shape)
+
+
+def _check_counting(channel: Channel, volume: Array) -> None:
+    if max(map(np.size, vars(channel).values())) > volume.shape[3]:
+        raise InputError("an image's Poisson noise takes one gain, read noise and offset, or one for each channel")
+    darkest = np.fmin.reduce(volume, axis=(0, 1, 2)).astype(np.float64)
+    channel.map_parameters(np.ravel).check(darkest[None], ColumnKinds.all_continuous(len(darkest)))
+
+
+def _counting_noise(counting: CountingNoise, volume: Array, description: str) -> ImageNoise:
+    mean_pixel = np.nanmean(volume[:, ::4, ::4], axis=(0, 1, 2), keepdims=True, dtype=np.float64)
+    typical = ImageNoise.white(_counting_variance(counting, mean_pixel), description)
+    return replace(typical, curve=partial(_counting_curve, counting, typical))
+
+
+def _counting_variance(counting: CountingNoise, clean_pixels: Array) -> Array:
+    light = np.maximum(clean_pixels - counting.offset, _MIN_COUNT * counting.gain)
+    return counting.gain * light + np.square(counting.read)
+
+
+def _counting_curve(counting: CountingNoise, typical: ImageNoise, clean: Array) -> Array:
+    pixel_variances = _counting_variance(counting, typical.pixels(clean))
+    return _plane_variances(pixel_variances, typical.basis) / typical.levels
+
+
+def _clipping_curve(clipping: Clipping, unclipped: ImageNoise, clipped_mean: Array) -> Array:
+    """Give the share of the variance that outlives clipping, by a table of 256 steps for speed."""
+    sigma = unclipped.level
+    means, variances, _ = clipping.moments(np.linspace(clipping.black, clipping.white, 257), sigma)
+    table = np.interp(np.linspace(means[0], means[-1], 256), means, variances / sigma**2).astype(np.float32)
+    positions = (unclipped.pixels(clipped_mean) - np.float32(means[0])) * np.float32(255 / np.ptp(means))
+    shares = table[positions.clip(0, 255).astype(np.uint8)]
+    return np.tensordot(np.square(unclipped.basis, dtype=np.float32), shares, (1, 3))
