@@ -18,7 +18,7 @@ def holed(count, seed=0):
 
 @pytest.mark.parametrize("iterations", [1, 50])
 def test_the_sketch_agrees_with_an_inverse_for_each_row(monkeypatch, iterations):
-    monkeypatch.setattr(sketch, "_MOST_ITERATIONS", iterations)
+    monkeypatch.setattr(sketch, "_MAX_ITERATIONS", iterations)
     (rows, seen) = holed(200)
     noise = np.full(200, 0.05)
     weights = np.linspace(0.5, 2, 200)

@@ -1,1 +1,1 @@
-"""Gaussian algebra that the priors for real values share."""
+"""Gaussian algebra that the priors for continuous columns share."""

@@ -1,67 +1,100 @@
-"""A solver for learning from wide rows with many blanks, where an inverse for each row would take minutes a pass."""
+"""An approximate solver for learning from wide rows with many missing values.
+
+An inverse for each such row would take minutes a pass, and the E-step needs only sums over the rows.
+"""
 
 import numpy as np
 
-from debolt.priors.gaussian.solvers import Shared
+from debolt.priors.gaussian.shared import Shared
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array
 
-ROWS_A_SKETCH = 4096
-_FEW_BLANKS = 80  # in a row. Up to here its own inverse costs less than the iterations.
-_SAMPLED = 48
-_MOST_ITERATIONS = 50
-_TOLERANCE = 5e-3  # of the squared residual, a blank, in units of that blank's variance given the rest
+ROWS_A_SKETCH = 4096  # More rows spread the cost of the sample's exact inverses, and take more memory.
+_FEW_MISSING = 80  # in a row. Up to here its exact inverse costs less than the iterations.
+_SAMPLED_ROWS = 48  # Each costs an exact inverse, and makes the missing values' summed covariance more accurate.
+_MAX_ITERATIONS = 50  # A row that needs more is solved exactly.
+_TOLERANCE = 5e-3  # of a missing value's squared residual, in units of its variance given the rest of the row
 
 
 def has_costly_blanks(noise: Array, seen: Array) -> bool:
-    return noise.ndim == 1 and float(np.mean((~seen).sum(axis=1) ** 3.0)) > _FEW_BLANKS**3
+    """Tell whether the rows share their noise, and miss so many values that a `Sketch` is the quicker solver."""
+    if noise.ndim != 1:
+        return False
+    n_missing = (~seen).sum(axis=1)
+    return float(np.mean(n_missing**3.0)) > _FEW_MISSING**3
 
 
 class Sketch:
-    """Each row's blanks are solved by conjugate gradients. What depends only on where they lie comes from a sample."""
+    """The part of a `Solver` that the E-step needs, for a stack of one covariance.
+
+    Each row's missing values are solved for by conjugate gradients. What depends only on where they lie is taken from
+    a sample of the rows, which is stratified by how many values they miss.
+    """
 
     def __init__(self, covariances: Array, noise: Array, seen: Array) -> None:
-        self._covariance, self._noise, self._seen = covariances[0], noise, seen
-        count = min(_SAMPLED, len(seen))
-        evenly = ((np.arange(count) + 0.5) * len(seen) / count).astype(int)
-        self._sampled = np.argsort(seen.sum(axis=1), kind="stable")[evenly]
-        self._exact = Shared(self._covariance, noise, seen[self._sampled])
-        self._inverse = self._exact.inverse
+        self._covariance = covariances[0]
+        self._noise = noise
+        self._seen = seen
+        n_sampled = min(_SAMPLED_ROWS, len(seen))
+        ranks = ((np.arange(n_sampled) + 0.5) * len(seen) / n_sampled).astype(int)
+        self._sampled_rows = np.argsort(seen.sum(axis=1), kind="stable")[ranks]
+        self._sample = Shared(self._covariance, noise, seen[self._sampled_rows])
+        self._inverse = self._sample.inverse
 
     def filled(self, rows: Array) -> Array:
-        """Centred rows, with each blank at its mean given the rest."""
-        scales, blank = np.sqrt(self._inverse.diagonal()), ~self._seen
-        unit = (self._inverse / np.outer(scales, scales)).astype(np.float32)
+        """Give centred rows with each missing value at its mean, given the rest of its row."""
+        is_missing = ~self._seen
         rows = rows * self._seen
-        residual = (-parallel.matmul(rows, self._inverse) / scales * blank).astype(np.float32)
-        guess, direction, size = np.zeros_like(residual), residual.copy(), np.vecdot(residual, residual)
-        enough = _TOLERANCE * blank.sum(axis=1)
-        for _ in range(_MOST_ITERATIONS):
-            if (size <= enough).all():
-                break
-            pushed = parallel.matmul(direction, unit) * blank
-            length = (size / np.vecdot(direction, pushed).clip(1e-30))[:, None]
-            guess += length * direction
-            residual -= length * pushed
-            size, before = np.vecdot(residual, residual), size
-            direction = residual + (size / before.clip(1e-30))[:, None] * direction
-        result = rows + guess / scales
-        for slow in np.array_split(left := np.flatnonzero(~(size <= enough)), len(left) // _SAMPLED + 1):
-            if len(slow):
-                solved = Shared(self._covariance, self._noise, self._seen[slow]).solve(rows[slow])
-                result[slow] = solved @ self._covariance + solved * self._noise
-        return result
+        # Scaling the precision to a unit diagonal is Jacobi's preconditioner.
+        scales = np.sqrt(self._inverse.diagonal())
+        scaled_precision = (self._inverse / np.outer(scales, scales)).astype(np.float32)
+        targets = (-parallel.matmul(rows, self._inverse) / scales * is_missing).astype(np.float32)
+        solutions, has_converged = _conjugate_gradients(scaled_precision, targets, is_missing)
+        filled = rows + solutions / scales
+
+        unconverged = np.flatnonzero(~has_converged)
+        if not len(unconverged):
+            return filled
+        for block in np.array_split(unconverged, len(unconverged) // _SAMPLED_ROWS + 1):
+            solved = Shared(self._covariance, self._noise, self._seen[block]).solve(rows[block])
+            filled[block] = solved @ self._covariance + solved * self._noise
+        return filled
 
     def solve(self, vectors: Array) -> Array:
+        """Give v R for vectors of shape (1, rows, n)."""
         return parallel.matmul(self.filled(vectors[0]), self._inverse)[None]
 
     def total(self, weights: Array) -> Array:
-        (own,), blank = weights, ~self._seen
-        doubt = self._exact.doubt(np.ones(len(self._sampled)))
-        scales = np.sqrt(own @ blank / blank[self._sampled].sum(axis=0).clip(1))  # Each column gets its true count.
-        doubt = parallel.matmul(parallel.matmul(self._inverse, doubt * np.outer(scales, scales)), self._inverse)
-        return (own.sum() * self._inverse - doubt)[None]
+        """Estimate the sum over rows of w R, for weights of shape (1, rows)."""
+        (row_weights,) = weights
+        is_missing = ~self._seen
+        sampled_covariance = self._sample.missing_covariance(np.ones(len(self._sampled_rows)))
+        # Each column is scaled up from its missing values in the sample to its true count.
+        scales = np.sqrt(row_weights @ is_missing / is_missing[self._sampled_rows].sum(axis=0).clip(1))
+        missing_covariance = sampled_covariance * np.outer(scales, scales)
+        correction = parallel.matmul(parallel.matmul(self._inverse, missing_covariance), self._inverse)
+        return (row_weights.sum() * self._inverse - correction)[None]
 
     def log_determinant(self) -> Array:
-        """The mean, for every row."""
-        return self._exact.log_determinant().mean(keepdims=True)
+        """Give the sample's mean log determinant, to stand for every row's."""
+        return self._sample.log_determinant().mean(keepdims=True)
+
+
+def _conjugate_gradients(matrix: Array, targets: Array, is_unknown: Array) -> tuple[Array, Array]:
+    """Solve x A = b over each row's unknown cells, for all rows at once. Give each x, and whether it converged."""
+    solutions = np.zeros_like(targets)
+    residuals = targets.copy()
+    directions = targets.copy()
+    squared_norms = np.vecdot(residuals, residuals)
+    tolerances = _TOLERANCE * is_unknown.sum(axis=1)
+    for _ in range(_MAX_ITERATIONS):
+        if (squared_norms <= tolerances).all():
+            break
+        products = parallel.matmul(directions, matrix) * is_unknown
+        steps = (squared_norms / np.vecdot(directions, products).clip(1e-30))[:, None]
+        solutions += steps * directions
+        residuals -= steps * products
+        previous_norms = squared_norms
+        squared_norms = np.vecdot(residuals, residuals)
+        directions = residuals + (squared_norms / previous_norms.clip(1e-30))[:, None] * directions
+    return solutions, squared_norms <= tolerances

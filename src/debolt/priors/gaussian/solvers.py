@@ -1,389 +1,303 @@
-"""The law of an observed row whose clean row is Gaussian with covariance C.
+"""Linear algebra for observed rows whose clean rows are Gaussian, with covariance C.
 
-Its covariance is C plus the row's noise, over the cells seen. R below is the inverse of that, with zeros
-for blanks. Exact cells need no special case, since nothing divides by the noise.
+An observed row's covariance is C plus its noise, over the cells that aren't missing. Its precision R is the inverse of
+that, with zeros for missing cells. Exact cells need no special case, since nothing divides by the noise.
+`solver_for` picks the cheapest way to hold every row's R.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
+from debolt.priors.gaussian.cholesky import SMALL_SIZE, inverse_root
+from debolt.priors.gaussian.row_blocks import joined_over_blocks
+from debolt.priors.gaussian.shared import Shared
 from debolt.runtime import parallel
-from debolt.runtime.arrays import Array, blocks, like, namespace
+from debolt.runtime.arrays import Array, like, namespace
 from debolt.runtime.compilation import kernel
 
-_CELLS_A_BLOCK = 2**19
-_FEW_ENTRIES = 4096  # These aren't worth loading a kernel for.
-_SMALL = 16
+# Correcting one shared inverse has overheads, so it pays only where an inverse for each row would cost more than this.
+_CHEAP_COLUMNS = 8
+_CHEAP_PRODUCTS = 1e6  # rows × columns³
 
 
 class Solver(Protocol):
+    """Products with each row's precision R. A result has 1 in place of `rows` if it is the same for them all."""
+
     def solve(self, vectors: Array) -> Array:
-        """v R for each row's own v: (rows, n)."""
+        """Give v R for each row's vector v, of shape (rows, n)."""
 
     def sandwich(self, loadings: Array) -> Array:
-        """M R Mᵀ for M of (k, n): (1 or rows, k, k)."""
+        """Give M R Mᵀ, of shape (rows, k, k), for M of shape (k, n)."""
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        """Σ over rows of diag(w) M R, for weights of (rows, k): (k, n)."""
+        """Give the sum over rows of diag(w) M R, of shape (k, n), for weights of shape (rows, k)."""
 
     def total(self, weights: Array) -> Array:
-        """Σ over rows of w R, for weights of (rows,): (n, n), or (n,) where it is diagonal."""
+        """Give the sum over rows of w R for weights of shape (rows,). It is (n, n), or (n,) where it is diagonal."""
 
     def log_determinant(self) -> Array:
-        """Of 2π times the covariance of the cells seen: (1 or rows,)."""
+        """Give that of 2π times the covariance of each row's observed cells, of shape (rows,)."""
 
     def clean_variance(self) -> Array:
-        """The diagonal of C − C R C: (1 or rows, n)."""
+        """Give the posterior variance of each clean cell, the diagonal of C − C R C, of shape (rows, n)."""
 
 
 def solver_for(covariance: Array, noise: Array, seen: Array) -> Solver:
-    """covariance: (n,), (n, n) or a stack. noise: variances (n,) or (rows, n), or (rows, n, n). seen: (rows, n)."""
-    if covariance.ndim == 1 and noise.ndim < 3:
-        return Diagonal(covariance, noise, seen)
-    full = namespace(covariance).diag(covariance) if covariance.ndim == 1 else covariance
-    if noise.ndim == 1 and isinstance(noise, np.ndarray) and seen.shape[1] <= _SMALL and not seen.all():
-        patterns, first, which = np.unique(seen @ 2 ** np.arange(seen.shape[1]), return_index=True, return_inverse=True)
-        if len(patterns) < len(seen) / 2:
-            return _ByPattern(EachRow(full, noise, seen[first]), which, len(first))
-    solver: Any = EachRow if not _shares_an_inverse(noise, seen) else Shared if full.ndim == 2 else _Several
-    return solver(full, noise, seen)
+    """Pick the solver that suits these rows.
+
+    Parameters
+    ----------
+    covariance : array of shape (n,), (n, n) or (components, n, n)
+        With components, the solver's arguments and results have that axis first too.
+    noise : array of shape (n,), (rows, n) or (rows, n, n)
+        Variances, or a covariance for each row.
+    seen : array of shape (rows, n)
+        False where a value is missing.
+
+    Examples
+    --------
+    >>> solver = solver_for(np.array([[2.0, 1], [1, 2]]), np.zeros(2), np.array([[True, False]]))
+    >>> solver.clean_variance().round(2) + 0
+    array([[0. , 1.5]])
+    """
+    if covariance.ndim == 1:
+        if noise.ndim < 3:
+            return Diagonal(covariance, noise, seen)
+        covariance = namespace(covariance).diag(covariance)
+    if _is_common(noise) and seen.shape[1] <= SMALL_SIZE and not seen.all():
+        keys = seen @ 2 ** np.arange(seen.shape[1])
+        _, first_rows, pattern_of_row = np.unique(keys, return_index=True, return_inverse=True)
+        if len(first_rows) < len(seen) / 2:
+            return _ByPattern(EachRow(covariance, noise, seen[first_rows]), pattern_of_row, len(first_rows))
+    if not _shares_an_inverse(noise, seen):
+        return EachRow(covariance, noise, seen)
+    if covariance.ndim == 2:
+        return Shared(covariance, noise, seen)
+    return _SharedByComponent(covariance, noise, seen)
 
 
 def cells_a_row(noise: Array, seen: Array) -> int:
-    """About how many numbers the solver of a full covariance holds for each row."""
-    solved = int((~seen).sum(axis=1).max()) if _shares_an_inverse(noise, seen) else seen.shape[1]
-    return solved**2 + 4 * seen.shape[1]
+    """Say about how many numbers the solver of a full covariance holds for each row."""
+    n_columns = seen.shape[1]
+    inverted_size = n_columns
+    if _shares_an_inverse(noise, seen):
+        inverted_size = int((~seen).sum(axis=1).max())
+    return inverted_size**2 + 4 * n_columns
+
+
+def _is_common(noise: Array) -> bool:
+    """Tell whether all rows have the same noise, in NumPy's arrays, which the solvers that share work need."""
+    return noise.ndim == 1 and isinstance(noise, np.ndarray)
 
 
 def _shares_an_inverse(noise: Array, seen: Array) -> bool:
-    """Its corrections pay only where the inverses themselves would cost much."""
-    rows, size = seen.shape
-    return (
-        noise.ndim == 1 and isinstance(noise, np.ndarray) and (bool(seen.all()) or (size > 8 and rows * size**3 > 1e6))
-    )
+    if not _is_common(noise):
+        return False
+    n_rows, n_columns = seen.shape
+    is_costly = n_columns > _CHEAP_COLUMNS and n_rows * n_columns**3 > _CHEAP_PRODUCTS
+    return is_costly or bool(seen.all())
 
 
 class Diagonal:
+    """A `Solver` for independent columns with independent noise."""
+
     def __init__(self, variance: Array, noise: Array, seen: Array) -> None:
-        self._variance, self._precision = variance, (1 / (variance + noise)).reshape(-1, len(variance))
+        self._variance = variance
+        self._precision = (1 / (variance + noise)).reshape(-1, len(variance))
         if not seen.all():
             self._precision = self._precision * seen
+        self._rows_are_alike = len(self._precision) == 1
 
     def solve(self, vectors: Array) -> Array:
+        """Give v R for each row's vector."""
         return vectors * like(vectors, self._precision)
 
     def sandwich(self, loadings: Array) -> Array:
+        """Give M R Mᵀ for each row, or once if the rows are alike."""
         precision = like(loadings, self._precision)
-        if len(precision) == 1:
+        if self._rows_are_alike:
             return parallel.matmul(loadings * precision, loadings.T)[None]
-        size = len(loadings) * len(self._variance)
-        return _by_rows(lambda part: (loadings * precision[part, None]) @ loadings.T, len(precision), size)
+
+        def of_block(rows: slice) -> Array:
+            return (loadings * precision[rows, None]) @ loadings.T
+
+        return joined_over_blocks(of_block, len(precision), len(loadings) * len(self._variance))
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
+        """Give the sum over rows of diag(w) M R."""
         precision = like(loadings, self._precision)
-        return loadings * (weights.sum(axis=0)[:, None] * precision if len(precision) == 1 else weights.T @ precision)
+        if self._rows_are_alike:
+            return loadings * (weights.sum(axis=0)[:, None] * precision)
+        return loadings * (weights.T @ precision)
 
     def total(self, weights: Array) -> Array:
-        return weights.sum() * self._precision[0] if len(self._precision) == 1 else weights @ self._precision
+        """Give the diagonal of the sum over rows of w R."""
+        if self._rows_are_alike:
+            return weights.sum() * self._precision[0]
+        return weights @ self._precision
 
     def log_determinant(self) -> Array:
+        """Give that of 2π times the covariance of each row's observed cells."""
         return -np.log(np.where(self._precision > 0, self._precision / (2 * np.pi), 1)).sum(axis=1)
 
     def clean_variance(self) -> Array:
+        """Give the posterior variance of each clean cell."""
         return self._variance - self._variance**2 * self._precision
 
 
-class Shared:
-    """Rows that share their noise: one inverse R₀, less a correction the size of each row's blanks B.
+class EachRow:
+    """A `Solver` that inverts each row's covariance, for rows that differ in their noise or their missing values.
 
-    R = R₀ − R₀[:, B] R₀[B, B]⁻¹ R₀[B, :].
+    Attributes
+    ----------
+    roots : array of shape (..., rows, n, n)
+        Each row's L⁻¹, where R = L⁻ᵀ L⁻¹.
     """
 
     def __init__(self, covariance: Array, noise: Array, seen: Array) -> None:
-        self._covariance, self._seen = covariance, seen
-        root, self._log_determinant = inverse_root(covariance + np.diag(noise))
-        self.inverse = parallel.matmul(root.T, root)
-        counts = (~seen).sum(axis=1)
-        # Each row's blank columns, padded to one length; the padding's roots are zero.
-        self._blanks = np.argsort(seen, axis=1, kind="stable")[:, : counts.max()].copy()
-        self._roots = np.zeros((*self._blanks.shape, counts.max()))
-        self._blank_log_determinant = np.zeros(len(seen))
+        self._covariance = covariance[..., None, :, :]
+        self._xp = namespace(covariance)
+        diagonal = np.arange(seen.shape[1])
+        has_missing = not seen.all()
 
-        def factor(part: slice) -> None:
-            block = _gather(self.inverse, self._blanks[part], counts[part])
-            roots, self._blank_log_determinant[part] = inverse_root(block)
-            self._roots[part] = roots * (np.arange(counts.max()) < counts[part, None])[:, None]
+        totals = _copy_for_each_row(covariance, len(seen))
+        if noise.ndim == 3:
+            totals += noise
+        else:
+            totals[..., diagonal, diagonal] += noise
+        if has_missing:
+            # A missing cell becomes independent with a variance of 1, which adds nothing to the log determinant.
+            totals *= seen[:, :, None] & seen[:, None]
+            totals[..., diagonal, diagonal] += ~seen
 
-        if counts.any():
-            parallel.run(factor, _row_blocks(len(seen), self._roots[0].size))
-
-    def solve(self, vectors: Array) -> Array:
-        solved = parallel.matmul(vectors * self._seen, self.inverse)
-        if self._blanks.size:
-            inner = self._roots @ np.take_along_axis(solved, self._blanks, axis=1)[:, :, None]
-            missing = np.zeros_like(solved)
-            np.put_along_axis(missing, self._blanks, (inner.mT @ self._roots)[:, 0], axis=1)
-            solved = (solved - parallel.matmul(missing, self.inverse)) * self._seen
-        return solved.astype(vectors.dtype)
-
-    def sandwich(self, loadings: Array) -> Array:
-        solved = parallel.matmul(self.inverse, loadings.T)
-        common = parallel.matmul(loadings, solved).astype(loadings.dtype)[None]
-        if not self._blanks.size:
-            return common
-
-        def corrected(part: slice) -> Array:
-            half = (self._roots[part] @ solved[self._blanks[part]]).astype(loadings.dtype)
-            return common - half.mT @ half
-
-        return _by_rows(corrected, len(self._seen), self._roots[0].size + common.size)
-
-    def weighted(self, loadings: Array, weights: Array) -> Array:
-        solved = parallel.matmul(self.inverse, loadings.T)
-        total = solved * weights.sum(axis=0)
-
-        def missing(part: slice) -> Array:
-            roots, sums = self._roots[part], np.zeros_like(solved)
-            terms = roots.mT @ (roots @ solved[self._blanks[part]]) * weights[part, None]
-            _scatter_rows(sums, self._blanks[part], terms)
-            return sums
-
-        if self._blanks.size:
-            total -= parallel.matmul(self.inverse, _summed(missing, len(self._seen), self._roots[0].size))
-        return total.T.astype(loadings.dtype)
-
-    def total(self, weights: Array) -> Array:
-        if not self._blanks.size:
-            return weights.sum() * self.inverse
-        lost = parallel.matmul(parallel.matmul(self.inverse, self.doubt(weights)), self.inverse)
-        return weights.sum() * self.inverse - lost
-
-    def doubt(self, weights: Array) -> Array:
-        """Σ over rows of w times the covariance of its blanks, given the rest."""
-
-        def missing(part: slice) -> Array:
-            sums = np.zeros_like(self.inverse)
-            _scatter(sums, self._blanks[part], self._roots[part].mT @ (weights[part, None, None] * self._roots[part]))
-            return sums
-
-        return _summed(missing, len(self._seen), self._roots[0].size // 2)
-
-    def log_determinant(self) -> Array:
-        return self._log_determinant + self._blank_log_determinant + self._seen.sum(axis=1) * np.log(2 * np.pi)
-
-    def clean_variance(self) -> Array:
-        gain = parallel.matmul(self.inverse, self._covariance)
-        common = np.diag(self._covariance) - (gain * self._covariance).sum(axis=0)
-
-        def lost(part: slice) -> Array:
-            return np.square(self._roots[part] @ gain[self._blanks[part]]).sum(axis=1)
-
-        return common + _by_rows(lost, len(self._seen), self._blanks.shape[1] * len(gain))
-
-
-class EachRow:
-    """Rows with their own noise or blanks: one inverse each. A stack of covariances gives stacks of answers."""
-
-    def __init__(self, covariance: Array, noise: Array, seen: Array) -> None:
-        self._covariance, self._xp = covariance[..., None, :, :], (xp := namespace(covariance))
-        shape, size = (*covariance.shape[:-2], len(seen)), seen.shape[1]
-        diagonal: Any = (..., *np.diag_indices(size))
-        total = xp.empty((*shape, size, size), dtype=covariance.dtype, device=covariance.device)
-        if size <= _SMALL and xp is np:  # The rows lie along the last axis in memory, so that loops over them are long.
-            total = np.moveaxis(total.reshape(size, size, *shape), (0, 1), (-2, -1))
-        total[:] = self._covariance
-        total[... if noise.ndim == 3 else diagonal] += noise
-        if not (complete := bool(seen.all())):
-            total *= seen[:, :, None] & seen[:, None]
-            total[diagonal] += ~seen
-        self.roots, self._log_determinant = inverse_root(total)
+        self.roots, self._log_determinant = inverse_root(totals)
         self._log_determinant += like(covariance, seen.sum(axis=1)) * np.log(2 * np.pi)
-        if not complete:
+        if has_missing:
             self.roots *= seen[:, None]
 
     def solve(self, vectors: Array) -> Array:
-        white = self._xp.einsum("...ij,...j->...i", self.roots, like(self.roots, vectors))
-        return like(vectors, self._xp.einsum("...ij,...i->...j", self.roots, white))
+        """Give v R for each row's vector."""
+        whitened = self._xp.einsum("...ij,...j->...i", self.roots, like(self.roots, vectors))
+        return like(vectors, self._xp.einsum("...ij,...i->...j", self.roots, whitened))
 
     def sandwich(self, loadings: Array) -> Array:
-        half = like(loadings, self.roots @ like(self.roots, loadings).T)
-        return half.mT @ half
+        """Give M R Mᵀ for each row."""
+        whitened = like(loadings, self.roots @ like(self.roots, loadings).T)
+        return whitened.mT @ whitened
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        half = self.roots @ like(self.roots, loadings).T * weights[:, None]
-        return like(loadings, half.reshape(-1, len(loadings)).T @ self.roots.reshape(-1, loadings.shape[1]))
+        """Give the sum over rows of diag(w) M R."""
+        whitened = self.roots @ like(self.roots, loadings).T * weights[:, None]
+        return like(loadings, whitened.reshape(-1, len(loadings)).T @ self.roots.reshape(-1, loadings.shape[1]))
 
     def total(self, weights: Array) -> Array:
-        weighted = self.roots * weights[..., None, None] ** 0.5
-        if (size := weighted.shape[-1]) <= _SMALL:
-            return (weighted.swapaxes(-3, -2).mT @ weighted.swapaxes(-3, -2)).sum(axis=-3)
-        stacked = weighted.reshape(*weights.shape[:-1], -1, size)
+        """Give the sum over rows of w R."""
+        scaled_roots = self.roots * weights[..., None, None] ** 0.5
+        size = scaled_roots.shape[-1]
+        if size <= SMALL_SIZE:  # Its rows lie last in memory, so reshaping it would copy it.
+            by_line = scaled_roots.swapaxes(-3, -2)
+            return (by_line.mT @ by_line).sum(axis=-3)
+        stacked = scaled_roots.reshape(*weights.shape[:-1], -1, size)
         return stacked.mT @ stacked
 
     def log_determinant(self) -> Array:
+        """Give that of 2π times the covariance of each row's observed cells."""
         return self._log_determinant
 
     def clean_variance(self) -> Array:
+        """Give the posterior variance of each clean cell."""
         return np.diagonal(self._covariance, 0, -2, -1) - np.square(self.roots @ self._covariance).sum(axis=-2)
 
 
-class _ByPattern:
-    """A few columns have few patterns of blanks, and the rows of one share its inverse."""
+def _copy_for_each_row(covariance: Array, n_rows: int) -> Array:
+    """Repeat covariances of shape (..., n, n) as (..., rows, n, n)."""
+    xp = namespace(covariance)
+    size = covariance.shape[-1]
+    stack_shape = (*covariance.shape[:-2], n_rows)
+    copies = xp.empty((*stack_shape, size, size), dtype=covariance.dtype, device=covariance.device)
+    if size <= SMALL_SIZE and xp is np:  # The rows lie along the last axis in memory, so that loops over them are long.
+        copies = np.moveaxis(copies.reshape(size, size, *stack_shape), (0, 1), (-2, -1))
+    copies[:] = covariance[..., None, :, :]
+    return copies
 
-    def __init__(self, patterns: EachRow, which: Array, count: int) -> None:
-        self._patterns, self._which = patterns, which
-        self._members = sparse.csr_array((np.ones(len(which)), (which, np.arange(len(which)))), (count, len(which)))
+
+class _ByPattern:
+    """A `Solver` for few columns, which have few patterns of missing values. The rows of one share its inverse."""
+
+    def __init__(self, patterns: EachRow, pattern_of_row: Array, n_patterns: int) -> None:
+        self._patterns = patterns
+        self._pattern_of_row = pattern_of_row
+        n_rows = len(pattern_of_row)
+        places = (pattern_of_row, np.arange(n_rows))
+        self._membership = sparse.csr_array((np.ones(n_rows), places), (n_patterns, n_rows))
 
     def solve(self, vectors: Array) -> Array:
+        size = vectors.shape[-1]
+        by_component = np.ascontiguousarray(vectors, np.float64).reshape(-1, len(self._pattern_of_row), size)
         roots = np.ascontiguousarray(self._patterns.roots)
-        inverses, size = roots.mT @ roots, vectors.shape[-1]
-        stack = np.ascontiguousarray(vectors, np.float64).reshape(-1, len(self._which), size)
-        solved = _times_own(inverses.reshape(len(stack), -1, size, size), self._which, stack)
+        precisions = (roots.mT @ roots).reshape(len(by_component), -1, size, size)
+        solved = _multiply_by_pattern(precisions, self._pattern_of_row, by_component)
         return like(vectors, solved.reshape(vectors.shape))
 
     def sandwich(self, loadings: Array) -> Array:
-        return self._patterns.sandwich(loadings)[self._which]
+        return self._patterns.sandwich(loadings)[self._pattern_of_row]
 
     def weighted(self, loadings: Array, weights: Array) -> Array:
-        return self._patterns.weighted(loadings, self._members @ weights)
+        return self._patterns.weighted(loadings, self._membership @ weights)
 
     def total(self, weights: Array) -> Array:
-        return self._patterns.total((self._members @ weights.T).T)
+        return self._patterns.total((self._membership @ weights.T).T)
 
     def log_determinant(self) -> Array:
-        return self._patterns.log_determinant()[..., self._which]
+        return self._patterns.log_determinant()[..., self._pattern_of_row]
 
     def clean_variance(self) -> Array:
-        return self._patterns.clean_variance()[..., self._which, :]
-
-
-class _Several:
-    """One shared inverse for each of a stack of covariances."""
-
-    def __init__(self, covariances: Array, noise: Array, seen: Array) -> None:
-        self._each = [Shared(covariance, noise, seen) for covariance in covariances]
-
-    def __getattr__(self, name: str) -> Callable[..., Array]:
-        return lambda *stacks: np.array(
-            [getattr(own, name)(*parts) for own, *parts in zip(self._each, *stacks, strict=True)]
-        )
-
-
-def inverse_root(matrices: Any) -> tuple[Array, Array]:
-    """L⁻¹ and log det, where L Lᵀ is each of a stack of positive definite matrices. They may be overwritten.
-
-    It goes by halves, since SciPy's own routine holds the GIL, and NumPy's general one does six times the work.
-    """
-    xp, size = namespace(matrices), matrices.shape[-1]
-    if xp is not np:
-        lower = xp.linalg.cholesky_ex(matrices).L
-        roots = xp.linalg.solve_triangular(lower, like(lower, np.eye(size)), upper=False)
-        return roots, 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(axis=-1)
-    if matrices.size <= _FEW_ENTRIES:
-        lower = np.linalg.cholesky(matrices)
-        return np.linalg.inv(lower), 2 * np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
-    if size <= _SMALL:
-        stack = np.ascontiguousarray(np.moveaxis(matrices.reshape(-1, size, size), 0, 2))
-        if not np.isfinite(log_determinants := _inverse_small_roots(stack)).all():
-            raise np.linalg.LinAlgError("a covariance isn't positive definite")
-        return np.moveaxis(stack, 2, 0).reshape(matrices.shape), log_determinants.reshape(matrices.shape[:-2])
-    first, second = slice(0, size // 2), slice(size // 2, size)
-    matrices[..., first, first], upper = inverse_root(matrices[..., first, first])
-    below = matrices[..., second, first] @ matrices[..., first, first].mT
-    matrices[..., second, second], lower = inverse_root(matrices[..., second, second] - below @ below.mT)
-    matrices[..., second, first] = -(matrices[..., second, second] @ below @ matrices[..., first, first])
-    matrices[..., first, second] = 0
-    return matrices, upper + lower
+        return self._patterns.clean_variance()[..., self._pattern_of_row, :]
 
 
 @kernel
-def _inverse_small_roots(root: Array) -> Array:
-    """In place, on (n, n, matrices). Gives log det."""
-    size, _, count = root.shape
-    volume = np.ones(count)
-    for i in range(size):  # Cholesky, with the diagonal stored as its reciprocal.
-        for j in range(i + 1):
-            for k in range(j):
-                for r in range(count):
-                    root[i, j, r] -= root[i, k, r] * root[j, k, r]
-            for r in range(count if j < i else 0):
-                root[i, j, r] *= root[j, j, r]
-                root[j, i, r] = 0
-        for r in range(count):
-            root[i, i, r] = 1 / np.sqrt(root[i, i, r])
-    log_determinant = np.zeros(count)
-    for i in range(size):
-        for r in range(count):
-            volume[r] *= root[i, i, r]
-            if i == size - 1 or not 1e-100 < volume[r] < 1e100:
-                log_determinant[r] -= 2 * np.log(volume[r])
-                volume[r] = 1
-        for j in range(i):
-            for r in range(count):
-                root[i, j, r] *= root[j, j, r]
-            for k in range(j + 1, i):
-                for r in range(count):
-                    root[i, j, r] += root[i, k, r] * root[k, j, r]
-            for r in range(count):
-                root[i, j, r] *= -root[i, i, r]
-    return log_determinant
-
-
-@kernel
-def _times_own(matrices: Array, which: Array, vectors: Array) -> Array:
-    """Each of (stack, rows, n) vectors by its own of (stack, patterns, n, n) matrices."""
-    products, size = np.empty_like(vectors), vectors.shape[2]
-    for at in range(len(vectors)):
-        for row in range(len(which)):
-            own = np.uint64(which[row])
+def _multiply_by_pattern(matrices: Array, pattern_of_row: Array, vectors: Array) -> Array:
+    """Multiply each of (components, rows, n) vectors by its pattern's one of (components, patterns, n, n) matrices."""
+    n_components, n_rows, size = vectors.shape
+    products = np.empty_like(vectors)
+    for component in range(n_components):
+        for row in range(n_rows):
+            pattern = np.uint64(pattern_of_row[row])  # Numba then needn't allow for a negative index.
             for i in range(size):
                 total = 0.0
                 for j in range(size):
-                    total += matrices[at, own, i, j] * vectors[at, row, j]
-                products[at, row, i] = total
+                    total += matrices[component, pattern, i, j] * vectors[component, row, j]
+                products[component, row, i] = total
     return products
 
 
-@kernel
-def _gather(matrix: Array, picks: Array, counts: Array) -> Array:
-    """matrix[picks, picks] for each row of picks, with the identity past its count."""
-    rows, size = picks.shape
-    picked = np.zeros((rows, size, size))
-    for row in range(rows):
-        for i in range(size):
-            picked[row, i, i] = 1
-            for j in range(counts[row] if i < counts[row] else 0):
-                picked[row, i, j] = matrix[picks[row, i], picks[row, j]]
-    return picked
+class _SharedByComponent:
+    """A `Solver` that holds a `Shared` for each of a stack of covariances."""
 
+    def __init__(self, covariances: Array, noise: Array, seen: Array) -> None:
+        self._solvers = [Shared(covariance, noise, seen) for covariance in covariances]
 
-@kernel
-def _scatter(sums: Array, picks: Array, terms: Array) -> None:
-    for row in range(len(picks)):
-        for i in range(picks.shape[1]):
-            for j in range(picks.shape[1]):
-                sums[picks[row, i], picks[row, j]] += terms[row, i, j]
+    def solve(self, vectors: Array) -> Array:
+        return self._for_each(Shared.solve, vectors)
 
+    def sandwich(self, loadings: Array) -> Array:
+        return self._for_each(Shared.sandwich, loadings)
 
-@kernel
-def _scatter_rows(sums: Array, picks: Array, terms: Array) -> None:
-    for row in range(len(picks)):
-        for i in range(picks.shape[1]):
-            for j in range(sums.shape[1]):
-                sums[picks[row, i], j] += terms[row, i, j]
+    def weighted(self, loadings: Array, weights: Array) -> Array:
+        return self._for_each(Shared.weighted, loadings, weights)
 
+    def total(self, weights: Array) -> Array:
+        return self._for_each(Shared.total, weights)
 
-def _row_blocks(rows: int, cells_a_row: int) -> list[slice]:
-    return blocks(rows, _CELLS_A_BLOCK // max(cells_a_row, 1))
+    def log_determinant(self) -> Array:
+        return self._for_each(Shared.log_determinant)
 
+    def clean_variance(self) -> Array:
+        return self._for_each(Shared.clean_variance)
 
-def _by_rows(function: Callable[[slice], Array], rows: int, cells_a_row: int) -> Array:
-    parts = parallel.run(function, _row_blocks(rows, cells_a_row))
-    return namespace(parts[0]).concatenate(parts)
-
-
-def _summed(function: Callable[[slice], Array], rows: int, cells_a_row: int) -> Array:
-    return np.sum(parallel.run(function, _row_blocks(rows, cells_a_row)), axis=0)
+    def _for_each(self, method: Callable[..., Array], *stacks: Array) -> Array:
+        """Call a method of each component's solver on that component's arguments, and stack the results."""
+        return np.array([method(*arguments) for arguments in zip(self._solvers, *stacks, strict=True)])
