@@ -1,147 +1,254 @@
 """The covariance that new clean rows will have, from the scatter of a few noisy ones.
 
-Sampling spreads a scatter's eigenvalues apart. Those that stand out of the rest are shrunk as the spiked covariance
-model has it, and the rest are made equal. No rule here has a scale, so a narrow component stays narrow.
+Sampling spreads a scatter's eigenvalues apart. Those that stand above the Marchenko-Pastur edge of the rest, the
+spikes, are shrunk as the spiked covariance model has it, and the rest, the bulk, are made equal. No rule here has a
+scale, so a narrow component stays narrow. Every array has a mixture's components along its first axis.
 """
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import erfcx
 
 from debolt.runtime.arrays import Array
 
-_REFINEMENTS = 3
-_FLOOR = 1e-6  # The least variance, as a share of the largest component's.
+_REFINEMENTS = 3  # of the columns' unique variances. Each costs an eigendecomposition.
+_FLOOR = 1e-6  # The least variance, as a share of its column's mean variance. It keeps a covariance invertible.
+_BORROWED_ROWS = 0.5  # The weight of the other components' shape in a component's metric. It matters only to tiny ones.
 
 
 def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: bool, low_rank: bool) -> Array:
-    """scatter: (components, n, n), of `counts` rows each. noise: (components, n), the variances that are in it."""
-    freedom = np.maximum(counts - 1, 1)[:, None]
-    scatter = scatter * (np.maximum(counts[:, None], 1) / freedom)[:, :, None]
+    """Estimate each component's predictive covariance of clean rows.
+
+    Parameters
+    ----------
+    scatter : array of shape (components, n, n)
+        The mean outer product of each component's noisy rows, about their mean.
+    counts : array of shape (components,)
+        How many rows each has.
+    noise : array of shape (components, n)
+        The noise's variances that are in the scatter.
+    diagonal : bool
+        Whether the columns are independent.
+    low_rank : bool
+        Whether to leave next to nothing on the axes that don't stand out of the noise.
+
+    Returns
+    -------
+    array of shape (components, n, n)
+    """
+    n_columns = scatter.shape[1]
+    dof = np.maximum(counts - 1, 1)[:, None]  # degrees of freedom
+    scatter = scatter * (np.maximum(counts[:, None], 1) / dof)[:, :, None]
     variances = np.diagonal(scatter, axis1=1, axis2=2).clip(0)
-    mean_doubt, floor = (
-        1 + 1 / (freedom + 1),
-        _FLOOR * np.minimum(counts @ (variances + noise) / counts.sum() + _FLOOR, 1),
-    )
+    inflation = 1 + 1 / (dof + 1)  # A new row is also off by the error in the estimated mean.
+    floor = _FLOOR * np.minimum(counts @ (variances + noise) / counts.sum() + _FLOOR, 1)
     if diagonal:
-        clean = _less_noise(variances, noise, freedom) * mean_doubt + noise * (mean_doubt - 1)
-        return (clean + floor)[:, :, None] * np.eye(len(floor))
+        clean = _clean_variance(variances, noise, dof) * inflation + noise * (inflation - 1)
+        return (clean + floor)[:, :, None] * np.eye(n_columns)
     if low_rank and noise.all():
-        return _spikes_alone(scatter, noise, len(floor) / freedom) + np.diag(floor)
-    clean, unsettled = np.empty_like(scatter), np.ones(len(counts), bool)
-    if noise.all():
-        by_noise = _Spectrum(scatter, noise, freedom)
-        clean, unsettled = by_noise.less_its_metric(mean_doubt), ~by_noise.is_spherical
-    if unsettled.any():
-        usual = counts @ variances / counts.sum() + floor
-        own = _by_uniqueness(scatter[unsettled], usual, np.maximum(noise[unsettled] / 2, floor), freedom[unsettled])
-        # By Akaike's criterion, a scale for each column has to pay its way.
-        better = own.entropy + 2 * len(floor) / freedom[unsettled, 0] < (
-            by_noise.entropy[unsettled] if noise.all() else np.inf
-        )
-        if better.any():
-            clean[np.flatnonzero(unsettled)[better]] = own.less(noise[unsettled], mean_doubt[unsettled])[better]
+        return _spikes_alone(scatter, noise, n_columns / dof) + np.diag(floor)
+    usual_variances = counts @ variances / counts.sum() + floor
+    clean = _in_better_metric(scatter, noise, dof, inflation, usual_variances, floor)
     return (clean + clean.mT) / 2 + np.diag(floor)
 
 
 def toward_sample(shrunk: Array, scatter: Array, counts: Array, noise: Array) -> Array:
-    """The scatter less its noise, with the `shrunk` covariance counting as one more row for each column."""
-    values, axes = np.linalg.eigh(scatter - noise[:, :, None] * np.eye(size := noise.shape[1]))
-    share = ((size + 1) / (counts + size + 1))[:, None, None]
+    """Give the scatter less its noise, with the `shrunk` covariance counting as one more row for each column."""
+    n_columns = noise.shape[1]
+    values, axes = np.linalg.eigh(scatter - noise[:, :, None] * np.eye(n_columns))
+    share = ((n_columns + 1) / (counts + n_columns + 1))[:, None, None]
     return share * shrunk + (1 - share) * (axes * values.clip(0)[:, None]) @ axes.mT
 
 
-def _spikes_alone(scatter: Array, noise: Array, ratio: Array) -> Array:
-    """With next to nothing on the axes that don't stand out of the noise. A few columns seldom have an empty one."""
-    roots = np.sqrt(noise)[:, :, None]
-    values, vectors = np.linalg.eigh(scatter / roots / roots.mT)
-    least = np.clip((6 / noise.shape[1]) ** 2, 0.02, 0.7) * np.sqrt(np.minimum(ratio, 1))
-    factor = roots * vectors * np.sqrt(_spike(values, ratio) - 1 + least)[:, None]
+def _in_better_metric(
+    scatter: Array, noise: Array, dof: Array, inflation: Array, usual_variances: Array, floor: Array
+) -> Array:
+    """Shrink each scatter with its columns scaled by their noise or, if that fits worse, by their unique variance."""
+    n_components, n_columns = noise.shape
+    clean = np.empty_like(scatter)
+    undecided = np.arange(n_components)
+    log_determinants = np.full(n_components, np.inf)
+    if noise.all():
+        by_noise = _Spectrum.of(scatter, noise, dof)
+        clean = by_noise.less_its_metric(inflation)
+        undecided = np.flatnonzero(~by_noise.is_spherical)
+        log_determinants = by_noise.log_determinant
+    if not len(undecided):
+        return clean
+
+    min_metric = np.maximum(noise[undecided] / 2, floor)
+    by_uniqueness = _by_uniqueness(scatter[undecided], usual_variances, min_metric, dof[undecided])
+    # By Akaike's criterion, a scale for each column has to pay its way.
+    penalty = 2 * n_columns / dof[undecided, 0]
+    is_better = by_uniqueness.log_determinant + penalty < log_determinants[undecided]
+    if is_better.any():
+        clean[undecided[is_better]] = by_uniqueness.less(noise[undecided], inflation[undecided])[is_better]
+    return clean
+
+
+def _spikes_alone(scatter: Array, noise: Array, aspect_ratio: Array) -> Array:
+    """Shrink the spikes, and leave next to nothing on the axes that don't stand out of the noise."""
+    noise_std = np.sqrt(noise)[:, :, None]
+    values, vectors = np.linalg.eigh(scatter / noise_std / noise_std.mT)
+    # A variance below √(aspect ratio) can hide in the noise. Few columns seldom have an empty axis, so they keep more.
+    kept_share = np.clip((6 / noise.shape[1]) ** 2, 0.02, 0.7)
+    hidden_variance = kept_share * np.sqrt(np.minimum(aspect_ratio, 1))
+    factor = noise_std * vectors * np.sqrt(_shrunk_spike(values, aspect_ratio) - 1 + hidden_variance)[:, None]
     return factor @ factor.mT
 
 
-def _by_uniqueness(scatter: Array, usual: Array, least: Array, freedom: Array) -> "_Spectrum":
-    """With each column scaled by the part of its variance that is its own, as in factor analysis."""
+def _by_uniqueness(scatter: Array, usual_variances: Array, min_metric: Array, dof: Array) -> "_Spectrum":
+    """Find the spectrum with each column scaled by the variance that it shares with no other, as in factor analysis."""
 
-    def spectrum(variances: Array) -> _Spectrum:
-        # A component of a few rows has about the shape of the others. It keeps its own size.
-        alike = usual * np.median(variances / usual, axis=1, keepdims=True)
-        return _Spectrum(scatter, np.maximum((freedom * variances + 0.5 * alike) / (freedom + 0.5), least), freedom)
+    def scaled_by(variances: Array) -> _Spectrum:
+        # A component of a few rows has about the shape of the others, though not their size.
+        borrowed = usual_variances * np.median(variances / usual_variances, axis=1, keepdims=True)
+        metric = (dof * variances + _BORROWED_ROWS * borrowed) / (dof + _BORROWED_ROWS)
+        return _Spectrum.of(scatter, np.maximum(metric, min_metric), dof)
 
-    found = spectrum(np.diagonal(scatter, axis1=1, axis2=2))
+    spectrum = scaled_by(np.diagonal(scatter, axis1=1, axis2=2))
     for _ in range(_REFINEMENTS):
-        if found.is_spherical.all():
+        if spectrum.is_spherical.all():
             break
-        found = spectrum(found.uniqueness)
-    return found
+        spectrum = scaled_by(spectrum.uniqueness)
+    return spectrum
 
 
+@dataclass(frozen=True)
 class _Spectrum:
-    """Of scatters whose columns are divided by the roots of `metric`, the largest first.
+    """The shrunk eigenvalues of scatters whose columns are divided by the roots of `metric`, the largest first.
 
-    own: the variance along each axis. leak: the factor by which the error in the axes above it inflates that.
+    Attributes
+    ----------
+    metric : array of shape (components, n)
+    dof : array of shape (components, 1)
+        The scatters' degrees of freedom.
+    axes : array of shape (components, n, n)
+        The eigenvectors, as columns, scaled back to the scatters' units.
+    variances, axis_dof : arrays of shape (components, n)
+        The variance along each axis, and the degrees of freedom that it rests on.
+    leakage : array of shape (components, n)
+        The factor by which the error in the axes above each one inflates its variance in new rows.
+    uniqueness : array of shape (components, n)
+        The part of each column's variance that the spikes don't explain.
+    is_spherical : array of shape (components,)
+        Whether the uniqueness is in proportion to the metric, but for sampling error.
     """
 
-    def __init__(self, scatter: Array, metric: Array, freedom: Array) -> None:
-        size, roots = metric.shape[1], np.sqrt(metric)
-        values, vectors = np.linalg.eigh(scatter / roots[:, None] / roots[:, :, None])
-        values, self._axes = values[:, ::-1].clip(0), roots[:, :, None] * vectors[:, :, ::-1]
-        above = np.arange(size)
-        rest, left = size - above, np.maximum(freedom - above, 0.5)  # Each axis uses up a column and a row.
-        tails = values[:, ::-1].cumsum(axis=1)[:, ::-1]
-        levels, tops = tails * freedom / (left * rest) + 1e-300, values * freedom / left
-        # The Marchenko-Pastur edge, and a margin on the scale of the Tracy-Widom law.
-        reach = 1 + np.sqrt(rest / left)
-        edge = reach**2 + reach * (left**-0.5 + rest**-0.5) ** (1 / 3) / np.sqrt(left)
-        stands_out = (tops > edge * levels) & (left > 2) & (tails > 1e-12 * tails[:, :1])
-        rank = (stands_out * (above + 1)).max(axis=1, keepdims=True)
-        last = np.minimum(above, rank)
-        below = np.take_along_axis(levels, np.minimum(above + 1, rank), axis=1).clip(1e-30 * tops)
-        self.own = below * np.where(above < rank, _spike(tops / below, (rest - 1) / left), 1)
-        self.freedom = np.take_along_axis(left, last, axis=1) * np.where(above < rank, 1, size - rank)
-        self.leak = freedom / np.take_along_axis(left, last, axis=1)
-        self.entropy = np.log(self._total(1) * metric).sum(axis=1)
-        level, left = (np.take_along_axis(own, rank, axis=1) for own in (levels, left))
-        self.uniqueness = (np.square(self._axes) @ np.where(above < rank, level, values * freedom / left)[:, :, None])[
-            :, :, 0
-        ]
-        # Luck alone gives the columns' own variances a relative variance of 2 / rows.
-        self.is_spherical = (self.uniqueness / metric / level).var(axis=1) < 2 / left[:, 0] * (
-            1.1 + 3 / np.sqrt(size)
-        ) + 1e-3
-        self._rows = freedom
+    metric: Array
+    dof: Array
+    axes: Array
+    variances: Array
+    axis_dof: Array
+    leakage: Array
+    uniqueness: Array
+    is_spherical: Array
+
+    @classmethod
+    def of(cls, scatter: Array, metric: Array, dof: Array) -> Self:
+        n_columns = metric.shape[1]
+        values, axes = _principal_axes(scatter, metric)
+
+        # Each axis is judged against those from it on, after those above it have each used up a column and a row.
+        position = np.arange(n_columns)
+        columns_left = n_columns - position
+        dof_left = np.maximum(dof - position, 0.5)
+        tail_sums = values[:, ::-1].cumsum(axis=1)[:, ::-1]
+        tail_means = tail_sums * dof / (dof_left * columns_left) + 1e-300
+        rescaled = values * dof / dof_left
+        is_testable = (dof_left > 2) & (tail_sums > 1e-12 * tail_sums[:, :1])
+        stands_out = is_testable & (rescaled > _bulk_edge(columns_left, dof_left) * tail_means)
+        rank = (stands_out * (position + 1)).max(axis=1, keepdims=True)
+        is_spike = position < rank
+
+        mean_below = np.take_along_axis(tail_means, np.minimum(position + 1, rank), axis=1).clip(1e-30 * rescaled)
+        spikes = _shrunk_spike(rescaled / mean_below, (columns_left - 1) / dof_left)
+        dof_after_spikes = np.take_along_axis(dof_left, np.minimum(position, rank), axis=1)
+
+        bulk_mean = np.take_along_axis(tail_means, rank, axis=1)
+        bulk_dof = np.take_along_axis(dof_left, rank, axis=1)
+        without_spikes = np.where(is_spike, bulk_mean, values * dof / bulk_dof)
+        uniqueness = (np.square(axes) @ without_spikes[:, :, None])[:, :, 0]
+        return cls(
+            metric=metric,
+            dof=dof,
+            axes=axes,
+            variances=mean_below * np.where(is_spike, spikes, 1),
+            axis_dof=dof_after_spikes * np.where(is_spike, 1, n_columns - rank),
+            leakage=dof / dof_after_spikes,
+            uniqueness=uniqueness,
+            is_spherical=_are_equal(uniqueness / metric / bulk_mean, bulk_dof[:, 0]),
+        )
+
+    @property
+    def log_determinant(self) -> Array:
+        """That of each covariance of new noisy rows. The lower it is, the better they are predicted."""
+        return np.log(self._noisy_variances(1) * self.metric).sum(axis=1)
 
     def less_its_metric(self, inflation: Array) -> Array:
-        variances = (_less_noise(self.own, 1, self.freedom) + 1) * self.leak * inflation - 1
-        return (self._axes * variances[:, None]) @ self._axes.mT
+        """Give the clean covariances, where the metric is the noise's variance."""
+        variances = (_clean_variance(self.variances, 1, self.axis_dof) + 1) * self.leakage * inflation - 1
+        return (self.axes * variances[:, None]) @ self.axes.mT
 
     def less(self, noise: Array, inflation: Array) -> Array:
-        roots = self._axes * np.sqrt(self._total(inflation))[:, None]
+        """Give the clean covariances under any noise, which comes off on the axes that make both diagonal."""
+        roots = self.axes * np.sqrt(self._noisy_variances(inflation))[:, None]
         if not noise.any():
-            return roots @ roots.mT * _student(self._rows)[:, :, None]
-        white = np.linalg.inv(roots) * np.sqrt(noise)[:, None]
-        shares, axes = np.linalg.eigh(white @ white.mT)
-        kept = _less_noise(np.ones_like(shares), shares.clip(0), self._rows)
-        return (roots @ axes * kept[:, None]) @ (roots @ axes).mT
+            return roots @ roots.mT * _student_factor(self.dof)[:, :, None]
+        whitened_noise = np.linalg.inv(roots) * np.sqrt(noise)[:, None]
+        noise_shares, rotation = np.linalg.eigh(whitened_noise @ whitened_noise.mT)
+        clean_shares = _clean_variance(np.ones_like(noise_shares), noise_shares.clip(0), self.dof)
+        axes = roots @ rotation
+        return (axes * clean_shares[:, None]) @ axes.mT
 
-    def _total(self, inflation: Array | float) -> Array:
-        return np.maximum(_less_noise(self.own, 0, self.freedom) * self.leak * inflation, _FLOOR * 1e-3)
-
-
-def _spike(value: Array, ratio: Array) -> Array:
-    """New rows' variance along an axis with this sample variance, above others of 1. `ratio` is columns over rows."""
-    middle = np.maximum(value, (1 + np.sqrt(ratio)) ** 2) - 1 - ratio
-    spike = (middle + np.sqrt(np.maximum(middle**2 - 4 * ratio, 0))) / 2 + 1e-12
-    return 1 + spike * (1 - ratio / spike**2).clip(0) / (1 + ratio / spike)
+    def _noisy_variances(self, inflation: Array | float) -> Array:
+        """Give new noisy rows' variance along each axis."""
+        return np.maximum(_clean_variance(self.variances, 0, self.axis_dof) * self.leakage * inflation, _FLOOR * 1e-3)
 
 
-def _less_noise(variance: Array, noise: Array | float, freedom: Array) -> Array:
-    """The clean variance's posterior mean, in a normal approximation. It is always above zero."""
-    error = np.sqrt(2 / freedom) * noise + 1e-300
-    excess = variance * _student(freedom) - noise
+def _principal_axes(scatter: Array, metric: Array) -> tuple[Array, Array]:
+    """Give the eigenvalues in a metric, the largest first, and their axes in the scatters' units."""
+    roots = np.sqrt(metric)
+    values, vectors = np.linalg.eigh(scatter / roots[:, None] / roots[:, :, None])
+    return values[:, ::-1].clip(0), roots[:, :, None] * vectors[:, :, ::-1]
+
+
+def _bulk_edge(n_columns: Array, dof: Array) -> Array:
+    """Give white noise's largest likely sample eigenvalue: the Marchenko-Pastur edge, and a Tracy-Widom margin."""
+    root_edge = 1 + np.sqrt(n_columns / dof)
+    margin = root_edge * (dof**-0.5 + n_columns**-0.5) ** (1 / 3) / np.sqrt(dof)
+    return root_edge**2 + margin
+
+
+def _are_equal(relative_variances: Array, dof: Array) -> Array:
+    """Tell whether sample variances of about 1 differ by no more than sampling error, which is a variance of 2/dof."""
+    margin = 1.1 + 3 / np.sqrt(relative_variances.shape[1])  # Their variance is itself uncertain, if they are few.
+    return relative_variances.var(axis=1) < 2 / dof * margin + 1e-3
+
+
+def _shrunk_spike(value: Array, aspect_ratio: Array) -> Array:
+    """Give new rows' variance along an axis with this sample variance, above a bulk of 1.
+
+    The aspect ratio is columns over rows. A true variance of 1 + s shows as (1 + s)(1 + ratio / s), and along an axis
+    that is off the true one.
+    """
+    excess = np.maximum(value, (1 + np.sqrt(aspect_ratio)) ** 2) - 1 - aspect_ratio
+    spike = (excess + np.sqrt(np.maximum(excess**2 - 4 * aspect_ratio, 0))) / 2 + 1e-12
+    # The factor on the spike is the squared cosine between the two axes.
+    return 1 + spike * (1 - aspect_ratio / spike**2).clip(0) / (1 + aspect_ratio / spike)
+
+
+def _clean_variance(variance: Array, noise: Array | float, dof: Array) -> Array:
+    """Give the posterior mean of a sample variance less its noise. It is that of a normal cut off at zero."""
+    standard_error = np.sqrt(2 / dof) * noise + 1e-300
+    excess = variance * _student_factor(dof) - noise
     with np.errstate(over="ignore"):
-        return excess + error * np.sqrt(2 / np.pi) / erfcx(-(excess / error).clip(max=20) / np.sqrt(2))
+        z_score = (excess / standard_error).clip(max=20)  # Past this the cut makes no difference.
+        return excess + standard_error * np.sqrt(2 / np.pi) / erfcx(-z_score / np.sqrt(2))
 
 
-def _student(freedom: Array) -> Array:
-    """How much more a new row varies than a sample variance says, through the doubt about that."""
-    return freedom / np.maximum(freedom - 2, freedom / 3)
+def _student_factor(dof: Array) -> Array:
+    """Give how much more a new row varies than a sample variance says: the variance of Student's t, up to 3."""
+    return dof / np.maximum(dof - 2, dof / 3)
