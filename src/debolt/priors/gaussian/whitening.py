@@ -1,15 +1,16 @@
 """A Gaussian as a linear map of standard normals, and that Gaussian given a tilt.
 
-What training uses takes a back end's own arrays too.
+The methods that training uses take PyTorch's tensors too.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from debolt.core import storage
 from debolt.core.tilt import ContinuousTilt
 from debolt.priors.gaussian.solvers import solver_for
 from debolt.runtime.arrays import Array, like, namespace, to_numpy
@@ -18,11 +19,21 @@ from debolt.runtime.parallel import matmul
 
 @dataclass(frozen=True)
 class Whitening:
-    """y = centre + z S, where S = diag(scales) · axes · diag(units). Its covariance is SᵀS.
+    """The Gaussian y = centre + z S of standard normals z, where S = diag(scales) · axes · diag(units).
 
-    centre, units, scales: (n,). Dividing by `units` brings each column to an ordinary scale.
-    axes: (n, n), or None for a diagonal covariance.
-    orthonormal: whether `axes` is. Noise that is equal in `units` then stays diagonal on the axes.
+    Its covariance is SᵀS.
+
+    Attributes
+    ----------
+    centre : array of shape (n,)
+    units : array of shape (n,)
+        Dividing by these brings each column to an ordinary scale.
+    scales : array of shape (n,)
+        The standard deviation along each axis.
+    axes : array of shape (n, n), or None
+        None for a diagonal covariance.
+    orthonormal : bool
+        Whether `axes` is. Noise that is equal in `units` then stays diagonal on the axes.
     """
 
     centre: Array
@@ -32,22 +43,28 @@ class Whitening:
     orthonormal: bool = True
 
     def unwhiten(self, standard: Array) -> Array:
-        """z S, for z of (..., n)."""
+        """Give z S, for z of shape (..., n)."""
         scaled = standard * self.scales
         if self.axes is not None:
-            wider = max(self.axes, standard, key=lambda array: array.dtype.itemsize)
-            scaled = matmul(like(wider, scaled.reshape(-1, len(self.axes))), self.axes).reshape(scaled.shape)
+            most_precise = max(self.axes, standard, key=lambda array: array.dtype.itemsize)
+            rows = like(most_precise, scaled.reshape(-1, len(self.axes)))
+            scaled = matmul(rows, self.axes).reshape(scaled.shape)
         return scaled * self.units
 
     def whiten(self, shift: Array) -> Array:
-        """The inverse of `unwhiten`."""
+        """Give the z for which z S is this shift from the centre."""
         scaled = shift / self.units
-        if self.axes is not None:
-            scaled = scaled @ (self.axes.T if self.orthonormal else np.linalg.inv(self.axes))
-        return scaled / self.scales
+        if self.axes is None:
+            return scaled / self.scales
+        if self.orthonormal:
+            return scaled @ self.axes.T / self.scales
+        return scaled @ np.linalg.inv(self.axes) / self.scales
 
     def stretched(self, step: Array) -> "Whitening":
-        """S becomes (I + step) S, to first order. A step of (n,) is diagonal; one of (n, n) needs free axes."""
+        """Turn S into exp(step) S: exactly for a diagonal step of shape (n,), and to second order for one of (n, n).
+
+        The latter needs axes that are free not to be orthonormal.
+        """
         step = like(self.scales, step)
         if step.ndim == 1:
             return replace(self, scales=self.scales * namespace(step).exp(step))
@@ -57,112 +74,167 @@ class Whitening:
         scales = (loading**2).sum(axis=1) ** 0.5
         return replace(self, scales=scales, axes=loading / scales[:, None])
 
-    def mapped(self, change: Callable[[Array], Any]) -> Self:
+    def mapped(self, change: Callable[[Array], Array]) -> Self:
+        """Give a copy with each array changed, such as by a move to another device."""
         axes = None if self.axes is None else change(self.axes)
         return type(self)(change(self.centre), change(self.units), change(self.scales), axes, self.orthonormal)
 
+    @cached_property
+    def log_volume(self) -> float:
+        """The value of log |det S|."""
+        log_volume = np.log(self.scales).sum() + np.log(self.units).sum()
+        if self.axes is not None and not self.orthonormal:
+            log_volume = log_volume + np.linalg.slogdet(self.axes).logabsdet
+        return float(log_volume)
+
+    def check_stored(self) -> None:
+        """Raise ValueError unless its arrays make a Gaussian."""
+        vectors_match = self.centre.shape == self.units.shape == self.scales.shape
+        axes_match = self.axes is None or self.axes.shape == self.centre.shape * 2
+        if not (vectors_match and axes_match):
+            raise ValueError("its covariance doesn't match its mean")
+        if min(self.units.min(), self.scales.min()) <= 0:
+            raise ValueError("it has a standard deviation that isn't positive")
+
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {"centre": self.centre, "units": self.units, "scales": self.scales}
-        if self.axes is not None:
-            arrays["orthonormal_axes" if self.orthonormal else "axes"] = self.axes
+        """Give its stored form, in which the name of the axes says whether they are orthonormal."""
+        arrays = storage.to_arrays(self)
+        del arrays["orthonormal"]
+        if self.axes is not None and self.orthonormal:
+            arrays["orthonormal_axes"] = arrays.pop("axes")
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        centre, units, scales = arrays["centre"], arrays["units"], arrays["scales"]
-        axes = arrays.get("axes", arrays.get("orthonormal_axes"))
-        if not centre.shape == units.shape == scales.shape or (axes is not None and axes.shape != centre.shape * 2):
-            raise ValueError("its covariance doesn't match its mean")
-        if min(units.min(), scales.min()) <= 0:
-            raise ValueError("it has a spread that isn't positive")
-        return cls(centre, units, scales, axes, orthonormal="axes" not in arrays)
-
-    @cached_property
-    def log_volume(self) -> float:
-        """log |det S|."""
-        skew = 0.0 if self.axes is None or self.orthonormal else np.linalg.slogdet(self.axes)[1]
-        return float(np.log(self.scales).sum() + np.log(self.units).sum() + skew)
+        """Read what `to_arrays` gave."""
+        fields = arrays | {"orthonormal": np.array(["axes" not in arrays])}
+        if "orthonormal_axes" in arrays:
+            fields.setdefault("axes", arrays["orthonormal_axes"])
+        return storage.from_arrays(cls, fields)
 
 
 class Conditioned:
-    """z ~ N(μ, I) under a whitening, given the rows of a tilt.
+    """The posterior of z ~ N(μ, I) under a whitening, given the rows of a tilt.
 
-    With A = S R Sᵀ, z has mean μ + `correction`(μ) and covariance I − A. All but the solves are like `working`.
+    With R each observed row's precision and A = S R Sᵀ, z has mean μ + `correction`(μ) and covariance I − A.
+    Results are in the library, type and device of `working`, and the solver keeps the whitening's precision.
+
+    Attributes
+    ----------
+    whitening : Whitening
+    tilt : ContinuousTilt
+    clamped : bool
+        Whether every cell is observed exactly, so that z is known.
     """
 
     def __init__(self, whitening: Whitening, tilt: ContinuousTilt, working: Array | None = None) -> None:
-        self.whitening, self.tilt = whitening, tilt
+        self.whitening = whitening
+        self.tilt = tilt
         self._working = whitening.scales if working is None else working
-        units = to_numpy(whitening.units)
-        noise = tilt.variance / (np.outer(units, units) if tilt.variance.ndim == 3 else units**2)
+        noise = _noise_in_units(tilt, to_numpy(whitening.units))
         self.clamped = tilt.seen.all() and not noise.any()
-        even = tilt.alike and np.ptp(noise) <= 1e-9 * noise[0]
-        self._rotation = whitening.axes if whitening.orthonormal and even else None
-        self._loading: Array = like(self._working, whitening.scales)  # S, in the solver's coordinates
-        covariance = whitening.scales**2
-        if whitening.axes is not None and self._rotation is None:
+
+        # White noise is the same on any orthonormal axes, so the solver can work on those, where all is diagonal.
+        is_white = tilt.alike and np.ptp(noise) <= 1e-9 * noise[0]
+        self._rotation = None
+        if whitening.orthonormal and is_white:
+            self._rotation = whitening.axes
+
+        self._loading: Array  # S in the solver's coordinates, or its diagonal.
+        if whitening.axes is None or self._rotation is not None:
+            self._loading = like(self._working, whitening.scales)
+            covariance = whitening.scales**2
+        else:
             self._loading = whitening.scales[:, None] * whitening.axes
             covariance = matmul(self._loading.T, self._loading)
-        seen = tilt.seen if namespace(covariance) is np else like(covariance, tilt.seen) > 0
+
+        seen = tilt.seen
+        if namespace(covariance) is not np:
+            seen = like(covariance, seen) > 0
         self._solver = solver_for(covariance, like(covariance, noise), seen)
         self._residual = self._to_solver((like(covariance, tilt.observed) - whitening.centre) * seen)
 
     def correction(self, mean: Array | None = None) -> Array:
-        """(x − centre − μ S) R Sᵀ: (rows, n). μ is zero if not given."""
-        residual = self._residual if mean is None else self._residual - self._loaded(mean)
-        return self._unloaded(self._solver.solve(residual))
+        """Give the move of z's mean, (x − centre − μ S) R Sᵀ, of shape (rows, n). By default μ is zero."""
+        residual = self._residual
+        if mean is not None:
+            residual = residual - self._times_loading(mean)
+        return self._times_transposed_loading(self._solver.solve(residual))
 
     def explained(self, weights: Array) -> Array:
-        """Uᵀ A U for U of (n, k): (1 or rows, k, k)."""
-        return self._solver.sandwich(like(self._working, self._loaded(weights.T)))
+        """Give Uᵀ A U, of shape (1 or rows, k, k), for weights U of shape (n, k)."""
+        return self._solver.sandwich(like(self._working, self._times_loading(weights.T)))
 
     def weighted(self, weights: Array, shares: Array) -> Array:
-        """Σ over rows of A U diag(shares): (n, k)."""
-        return self._unloaded(self._solver.weighted(self._loaded(weights.T), shares)).T
+        """Give the sum over rows of A U diag(shares), of shape (n, k)."""
+        total = self._solver.weighted(self._times_loading(weights.T), shares)
+        return self._times_transposed_loading(total).T
 
     def mean_information(self, diagonal: bool) -> Array:
-        """A averaged over the rows, or its diagonal."""
-        xp, rows = namespace(self._loading), len(self.tilt)
-        mean = self._solver.total(like(self.whitening.scales, np.full(rows, 1 / rows)))
-        loading = self._loading if mean.ndim == self._loading.ndim else xp.diag(self._loading)
-        if mean.ndim == 1:
-            return loading**2 * mean if diagonal else xp.diag(loading**2 * mean)
-        half = matmul(loading, mean)
-        return (half * loading).sum(axis=1) if diagonal else matmul(half, loading.T)
+        """Give A averaged over the rows, or only its diagonal."""
+        xp = namespace(self._loading)
+        n_rows = len(self.tilt)
+        mean_precision = self._solver.total(like(self.whitening.scales, np.full(n_rows, 1 / n_rows)))
+        loading = self._loading
+        if mean_precision.ndim == 1:
+            information = loading**2 * mean_precision
+            return information if diagonal else xp.diag(information)
+        if loading.ndim == 1:
+            loading = xp.diag(loading)
+        solved = matmul(loading, mean_precision)
+        if diagonal:
+            return (solved * loading).sum(axis=1)
+        return matmul(solved, loading.T)
 
     def log_density(self) -> Array:
-        """log N(x; centre, SᵀS + noise) over the cells seen: (rows,)."""
-        distance = (self._residual * self._solver.solve(self._residual)).sum(axis=1)
-        return -(distance + self._solver.log_determinant()) / 2 - self.tilt.seen @ np.log(self.whitening.units)
+        """Give each row's log N(x; centre, SᵀS + noise), over its observed cells."""
+        squared_distance = (self._residual * self._solver.solve(self._residual)).sum(axis=1)
+        log_units = self.tilt.seen @ np.log(self.whitening.units)
+        return -(squared_distance + self._solver.log_determinant()) / 2 - log_units
 
     def clean_mean(self, mean: Array) -> Array:
-        """E y: (rows, n), in the data's units."""
+        """Give the posterior mean of each clean row in the data's units, where z has this prior mean μ."""
         return self._with_exact_cells(self.whitening.centre + self.whitening.unwhiten(mean + self.correction(mean)))
 
     def clean_variance(self) -> Array:
-        """Var y: (rows, n)."""
+        """Give the posterior variance of each clean cell, in the data's units."""
         variance = self._solver.clean_variance()
         if self._rotation is not None:
             variance = variance @ self._rotation**2
         return np.where(self.tilt.exact, 0, np.maximum(variance, 0) * self.whitening.units**2)
 
     def draw(self, mean: Array, generator: np.random.Generator) -> Array:
-        """One y a row, by Matheron's rule: draw from the prior, then correct it as though it were the mean."""
-        start = mean + generator.standard_normal(self._residual.shape)
-        correction = self._unloaded(self._solver.solve(self._to_solver(self.tilt.noise(generator))))
-        return self._with_exact_cells(self.clean_mean(start) - self.whitening.unwhiten(correction))
+        """Draw a clean row for each observed one, by Matheron's rule.
+
+        That is to draw from the prior and from the noise, and correct the draw as though it were the prior's mean.
+        """
+        from_prior = mean + generator.standard_normal(self._residual.shape)
+        noise = self._to_solver(self.tilt.noise(generator))
+        noise_correction = self._times_transposed_loading(self._solver.solve(noise))
+        return self._with_exact_cells(self.clean_mean(from_prior) - self.whitening.unwhiten(noise_correction))
 
     def _with_exact_cells(self, rows: Array) -> Array:
         return np.where(self.tilt.exact, self.tilt.observed, rows)
 
     def _to_solver(self, shift: Array) -> Array:
+        """Put shifts that are in the data's units into the solver's coordinates."""
         scaled = like(self._loading, shift / self.whitening.units)
-        return scaled if self._rotation is None else matmul(scaled, self._rotation.T)
+        if self._rotation is None:
+            return scaled
+        return matmul(scaled, self._rotation.T)
 
-    def _loaded(self, standard: Array) -> Array:
-        return standard * self._loading if self._loading.ndim == 1 else matmul(standard, self._loading)
+    def _times_loading(self, standard: Array) -> Array:
+        if self._loading.ndim == 1:
+            return standard * self._loading
+        return matmul(standard, self._loading)
 
-    def _unloaded(self, solved: Array) -> Array:
-        return like(
-            self._working, solved * self._loading if self._loading.ndim == 1 else matmul(solved, self._loading.T)
-        )
+    def _times_transposed_loading(self, solved: Array) -> Array:
+        if self._loading.ndim == 1:
+            return like(self._working, solved * self._loading)
+        return like(self._working, matmul(solved, self._loading.T))
+
+
+def _noise_in_units(tilt: ContinuousTilt, units: Array) -> Array:
+    if tilt.variance.ndim == 3:
+        return tilt.variance / np.outer(units, units)
+    return tilt.variance / units**2
