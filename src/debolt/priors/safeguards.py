@@ -1,21 +1,23 @@
 """What a `Denoiser` learns on held-out rows about when to trust an observed cell over the prior."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from debolt.core import storage
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
+from debolt.core.prior import Prior
 from debolt.core.tilt import Moments
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.arrays import Array
 
-_USUAL_OUTLIER_SHARE = 1e-4  # For a model that was never checked: only a cell about five deviations out is kept.
+_USUAL_OUTLIER_SHARE = 1e-4  # For a model that was never checked: only a cell about 5σ out is kept.
 _FEW_CELLS = 20  # A prior can't learn a tail from fewer cells than this.
 _LARGE_VARIANCE = 10  # times the median: error bars that differ less than this have no tail of their own
 _FAR_SQUARED = 20  # squared error bars from the column's median, which noise alone all but never gives
-_MOST_CELLS = 1_000_000  # Enough to measure a median, and quick.
+_MAX_CELLS = 1_000_000  # Enough to measure a median, and quick.
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class FarTail:
     Attributes
     ----------
     medians : array of shape (continuous columns,)
+        Of the observed values.
     variances : array of shape (continuous columns,)
         The noise variance that a cell of the tail must pass.
     """
@@ -39,19 +42,19 @@ class FarTail:
         """Measure it, if the noise differs from cell to cell."""
         if data.kinds.is_discrete.all() or (data.channel.ndim < 2 and not data.channel.is_approximated):
             return None
-        stride = -(-len(data) * data.shape[1] // _MOST_CELLS)
-        reals = data.tilt(slice(None, None, stride)).continuous
-        variances = np.ma.array(reals.cell_variance, mask=~reals.seen)
+        stride = -(-len(data) * data.shape[1] // _MAX_CELLS)
+        tilt = data.tilt(slice(None, None, stride)).continuous
+        variances = np.ma.array(tilt.cell_variance, mask=~tilt.seen)
         largest = np.sort(variances.filled(0), axis=0)[-_FEW_CELLS:][0]
         usual = np.ma.median(variances, axis=0).filled(0)
-        medians = np.ma.median(np.ma.array(reals.observed, mask=~reals.seen), axis=0).filled(0)
+        medians = np.ma.median(np.ma.array(tilt.observed, mask=~tilt.seen), axis=0).filled(0)
         return cls(medians, np.maximum(largest, _LARGE_VARIANCE * usual))
 
     def cells(self, data: Observations) -> Array:
         """Find the cells of these rows that are in it."""
-        reals = data.tilt().continuous
-        is_uncertain = reals.seen & (reals.cell_variance > self.variances)
-        is_far = np.square(reals.observed - self.medians) > _FAR_SQUARED * reals.cell_variance
+        tilt = data.tilt().continuous
+        is_uncertain = tilt.seen & (tilt.cell_variance > self.variances)
+        is_far = np.square(tilt.observed - self.medians) > _FAR_SQUARED * tilt.cell_variance
         in_tail = np.zeros(data.shape, bool)
         in_tail[:, data.kinds.is_continuous] = is_uncertain & is_far
         return in_tail
@@ -74,13 +77,11 @@ class Safeguards:
     outlier_share: float = _USUAL_OUTLIER_SHARE
     far_tail: FarTail | None = None
 
-    def with_outliers(self, prior: Any) -> Any:
+    def with_outliers(self, prior: Prior) -> Prior:
         """Give a prior heavy tails for this share of outliers."""
         if prior.kinds.is_discrete.all():
             return prior
-        if not isinstance(prior, HeavyTailed):
-            prior = HeavyTailed(prior, None)
-        return replace(prior, outliers=self.outlier_share)
+        return HeavyTailed.around(prior, self.outlier_share)
 
     def applied(self, posterior: Moments, data: Observations) -> Moments:
         """Put back the observed values of the cells that the prior isn't trusted with."""
@@ -90,32 +91,26 @@ class Safeguards:
         return as_observed(posterior, data, kept)
 
     def to_arrays(self) -> dict[str, Array]:
-        """Give its stored form."""
-        arrays = {"harmed": self.harmed, "outlier_share": np.array([self.outlier_share])}
-        if self.far_tail is not None:
-            arrays |= vars(self.far_tail)
-        return arrays
+        """Give its fields as named arrays, for a model file."""
+        return storage.to_arrays(self)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
-        """Read what `to_arrays` gave."""
-        if arrays["harmed"].shape != (len(kinds),):
+        """Read what `to_arrays` gave. It raises ValueError if they aren't for columns of these kinds."""
+        safeguards = storage.from_arrays(cls, arrays)
+        if safeguards.harmed.shape != (len(kinds),):
             raise ValueError("its safeguards don't match its columns")
-        far_tail = None
-        if "medians" in arrays:
-            far_tail = FarTail(arrays["medians"], arrays["variances"])
-        return cls(arrays["harmed"], float(arrays["outlier_share"][0]), far_tail)
+        return safeguards
 
 
 def as_observed(posterior: Moments, data: Observations, kept: Array) -> Moments:
     """Give the `kept` cells, unless they are missing, the posterior that a flat prior would."""
     if not kept.any():
         return posterior
-    kept = kept & (data.values == data.values)
+    kept = kept & ~np.isnan(data.values)
     tilt = data.tilt()
-    flat_mean, flat_variance = data.kinds.interleave(
-        {kind: np.stack(factor.flat_moments) for kind, factor in tilt.factors.items()}
-    )
+    flat_moments = {kind: np.stack(factor.flat_moments) for kind, factor in tilt.factors.items()}
+    flat_mean, flat_variance = data.kinds.interleave(flat_moments)
     posterior = replace(posterior, mean=np.where(kept, flat_mean, posterior.mean.astype(np.float64)))
     if posterior.variance is not None:
         posterior = replace(posterior, variance=np.where(kept, flat_variance, posterior.variance))

@@ -1,4 +1,4 @@
-"""Heavy tails for any prior of reals: a cell that it can't explain is set aside, and taken to be as it was seen."""
+"""Heavy tails for any prior of continuous columns: an outlier is set aside, and taken to be as it was observed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,26 +7,34 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.core.prior import LogPartition
+from debolt.core.prior import LogPartition, Prior
 from debolt.core.privacy import FEWEST_ROWS, inner_rank
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
 from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
-_RANGES = 2  # A fence is this many of a column's ranges outside it, and this many of a cell's error bars beyond that.
-_ERROR_BARS = 6
+_RANGES = 2  # An outlier bound is this many of a column's ranges outside it, to leave room for a skewed column's tail.
+_ERROR_BARS = 6  # A cell must pass the bound by this many of its standard deviations, which noise all but never does.
 _SHORT_COLUMN = 60  # A few rows say little of a column's range, so this number over theirs is added to the ranges.
 _STEPS_A_RANGE = 4  # A column's ends are rounded to a grid with from this many steps between them to twice as many.
-_TAIL_WIDTH = 3.0  # of the Cauchy law of an outlier's residual, in standard deviations
-_ROUNDS = 4
+_TAIL_WIDTH = 3.0  # standard deviations. It is the scale of an outlier's Cauchy residual, wide of the ordinary ones.
+_ROUNDS = 4  # of the search for outliers in a row. Each costs a posterior, and can find those that the last one masked.
+_EM_STEPS = 20  # Outliers stand well apart from other cells, so EM for their share settles quickly.
 
 
 @dataclass(frozen=True)
 class Bulk:
-    """The range of each real column without its four lowest and four highest values, rounded outward.
+    """The range of each continuous column without its four lowest and four highest values, rounded outward.
 
-    No one row can move it far, or be read from it. `counts` are each column's values. An empty column's ends are NaN.
+    No one row can move it far, or be read from it.
+
+    Attributes
+    ----------
+    low, high : arrays of shape (continuous columns,)
+        NaN for an empty column.
+    counts : array of shape (continuous columns,)
+        How many values each column has.
     """
 
     low: Array
@@ -60,7 +68,7 @@ class Bulk:
         return tilt.replaced(self.winsorised(tilt.continuous))
 
     def winsorised(self, tilt: ContinuousTilt) -> ContinuousTilt:
-        """Return the tilt with each cell that is past its fence moved to the nearer end of this range."""
+        """Return the tilt with each cell that is past its outlier bound moved to the nearer end of this range."""
         beyond = Fences.around(self, 0).beyond(tilt) > 0
         if not beyond.any():
             return tilt
@@ -79,9 +87,15 @@ def _smallest(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Fences:
-    """For each real column: the values between which the prior is believed, and the width of a Cauchy law beyond them.
+    """Outlier bounds: the values between which the prior is believed, and a Cauchy tail beyond them.
 
-    log_share: of the cells that fall beyond.
+    Attributes
+    ----------
+    low, high : arrays of shape (continuous columns,)
+    width : array of shape (continuous columns,)
+        The scale of the tail.
+    log_share : array of shape (1,)
+        The log of the probability that a cell falls beyond them.
     """
 
     low: Array
@@ -90,105 +104,176 @@ class Fences:
     log_share: Array
 
     @classmethod
-    def around(cls, bulk: Bulk, rows: int) -> Self:
-        """From the training rows' bulk. A constant column gets the usual range of the others for its width."""
-        reach = np.nan_to_num(bulk.high - bulk.low)
-        usual = np.median(reach[reach > 0]) if reach.any() else 1.0
-        width = np.where(reach > 0, reach, np.maximum(usual, np.nan_to_num(np.abs(bulk.low))))
-        margin = reach * (_RANGES + _SHORT_COLUMN / np.maximum(bulk.counts, 1))
+    def around(cls, bulk: Bulk, n_rows: int) -> Self:
+        """Set them around the bulk of `n_rows` training rows.
+
+        A constant column's tail is as wide as its value, or as the other columns' median range if that is more.
+        """
+        ranges = np.nan_to_num(bulk.high - bulk.low)
+        usual_range = 1.0
+        if ranges.any():
+            usual_range = np.median(ranges[ranges > 0])
+        width = np.where(ranges > 0, ranges, np.maximum(usual_range, np.nan_to_num(np.abs(bulk.low))))
+        margin = ranges * (_RANGES + _SHORT_COLUMN / np.maximum(bulk.counts, 1))
         low = np.nan_to_num(bulk.low - margin, nan=-1e300)
         high = np.nan_to_num(bulk.high + margin, nan=1e300)
-        return cls(low, high, width, np.array([-np.log(rows + 2.0)]))
+        log_share = -np.log(n_rows + 2.0)  # Laplace's rule of succession, for what no row has done.
+        return cls(low, high, width, np.array([log_share]))
 
     def beyond(self, tilt: ContinuousTilt) -> Array:
-        """How far each cell is past its fence, or zero."""
+        """Give how far each cell is past its bound, or zero if its noise or rounding could explain that."""
         excess = np.maximum(self.low - tilt.observed, tilt.observed - self.high)
         slack = _ERROR_BARS * np.sqrt(tilt.cell_variance) + 1e-6 * self.width
         return np.where(tilt.seen & (excess > slack), excess, 0)
 
+    def log_tail_density(self, excess: Array) -> Array:
+        """Give the log density of cells that are this far past their bounds."""
+        return self.log_share - np.log(np.pi * self.width) - 2 * np.log(np.hypot(1, excess / self.width))
+
 
 @dataclass(frozen=True)
 class HeavyTailed(Wrapper):
-    """outliers: the share of noisy cells whose clean value has nothing to do with the rest of its row."""
+    """A prior that treats outliers as missing values, so that they neither move nor drag the rest of their row.
+
+    Attributes
+    ----------
+    prior : Prior
+    fences : Fences or None
+        A cell beyond these is an outlier, whatever the rest of its row holds.
+    outliers : float
+        The share of noisy cells whose clean value has nothing to do with the rest of its row. If it is above zero,
+        `posterior` looks for them by their residuals.
+    """
 
     fences: Fences | None
     outliers: float = 0.0
 
+    @classmethod
+    def around(cls, prior: Prior, outliers: float) -> Self:
+        """Give any prior this share of outliers. One that has outlier bounds keeps them."""
+        if isinstance(prior, cls):
+            return replace(prior, outliers=outliers)
+        return cls(prior, None, outliers)
+
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
+        """Score the cells that are beyond the bounds by the Cauchy tail, and the others by the inner prior."""
         if self.fences is None:
             return self.prior.log_tilted_partition(tilt, stream, effort)
-        excess, width = self.fences.beyond(tilt.continuous), self.fences.width
-        tails = self.fences.log_share - np.log(np.pi * width) - 2 * np.log(np.hypot(1, excess / width))
-        return self.prior.log_tilted_partition(_without(tilt, excess > 0), stream, effort) + (tails * (excess > 0)).sum(
-            1
-        )
+        excess = self.fences.beyond(tilt.continuous)
+        is_beyond = excess > 0
+        of_tails = (self.fences.log_tail_density(excess) * is_beyond).sum(axis=1)
+        return self.prior.log_tilted_partition(_without(tilt, is_beyond), stream, effort) + of_tails
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
-        aside, reals = self._fenced(tilt), self.prior.kinds.is_continuous
-        draws = self.prior.sample_posterior(_without(tilt, aside), stream, count)
+        """Draw the cells that are beyond the bounds from their noise alone, and the others from the inner prior."""
+        is_beyond = self._is_beyond_bounds(tilt)
+        draws = self.prior.sample_posterior(_without(tilt, is_beyond), stream, count)
+        if not is_beyond.any():
+            return draws
+        is_continuous = self.kinds.is_continuous
         generator = stream["aside"].generator()
-        for draw in draws if aside.any() else ():
-            draw[:, reals] = np.where(
-                aside, tilt.continuous.observed + tilt.continuous.noise(generator), draw[:, reals]
-            )
+        for draw in draws:
+            from_noise = tilt.continuous.observed + tilt.continuous.noise(generator)
+            draw[:, is_continuous] = np.where(is_beyond, from_noise, draw[:, is_continuous])
         return draws
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
-        return moments_by_group(tilt, lambda group: self._moments(group, stream, with_variance))
+        """Mix each cell's moments under the inner prior with its observed value, as far as it may be an outlier."""
+        return moments_by_group(tilt, lambda group: self._group_posterior(group, stream, with_variance))
 
-    def _moments(self, tilt: Tilt, stream: Stream, with_variance: bool) -> Moments:
-        aside, reals, cells = self._fenced(tilt), self.prior.kinds.is_continuous, tilt.continuous
+    def _group_posterior(self, tilt: Tilt, stream: Stream, with_variance: bool) -> Moments:
+        is_aside = self._is_beyond_bounds(tilt)
         # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
-        seeking = self.outliers > 0 and not cells.likelihoods
-        moments = self.prior.posterior(_without(tilt, aside), stream, with_variance or seeking)
-        if not (seeking or aside.any()):
+        is_searching = self.outliers > 0 and not tilt.continuous.likelihoods
+        moments = self.prior.posterior(_without(tilt, is_aside), stream, with_variance or is_searching)
+        if is_searching:
+            is_aside, probability = self._search(tilt, stream, moments, is_aside)
+        elif is_aside.any():
+            probability = is_aside.astype(np.float64)
+        else:
             return moments
-        belief = aside * 1.0
-        for attempt in range(_ROUNDS * seeking):
-            squares = np.where(aside, 0, residual_squares(cells, moments.of_columns(reals, self.prior.kinds)))
-            belief = np.where(aside, belief, outlier_probability(squares, self.outliers) * cells.seen * ~cells.exact)
+        return self._mixed_with_observed(moments, tilt.continuous, is_aside, probability)
+
+    def _search(self, tilt: Tilt, stream: Stream, moments: Moments, is_aside: Array) -> tuple[Array, Array]:
+        """Set aside the cells with the largest residuals, in rounds, and update their rows' `moments` in place.
+
+        It gives a mask of all the cells set aside, and each cell's probability of being an outlier.
+        """
+        cells = tilt.continuous
+        for round_number in range(_ROUNDS):
+            continuous_moments = moments.of_columns(self.kinds.is_continuous, self.kinds)
+            squares = np.where(is_aside, 0, residual_squares(cells, continuous_moments))
+            probability = outlier_probability(squares, self.outliers) * cells.seen * ~cells.exact
+            probability[is_aside] = 1
             # An outlier drags the rest of its row along, so only the worst are set aside at once.
-            found = ~aside & (belief > 0.5) & (squares >= squares.max(axis=1, keepdims=True) / 2)
-            if attempt == _ROUNDS - 1 or not len(rows := np.flatnonzero(found.any(axis=1))):
+            is_among_worst = squares >= squares.max(axis=1, keepdims=True) / 2
+            is_new = ~is_aside & (probability > 0.5) & is_among_worst
+            rows = np.flatnonzero(is_new.any(axis=1))
+            if round_number == _ROUNDS - 1 or not len(rows):
                 break
-            aside = aside | found
-            again = self.prior.posterior(_without(tilt.take(rows), aside[rows]), stream[attempt], True)
-            for name, own in vars(again).items():
-                if own is not None:
-                    getattr(moments, name)[rows] = own
-        belief[aside] = 1
-        mean, variance, gap = moments.mean.copy(), moments.variance, cells.observed - moments.mean[:, reals]
-        mean[:, reals] = np.where(aside, cells.observed, mean[:, reals] + belief * gap)
-        if variance is not None:
-            variance = variance.copy()
-            variance[:, reals] = (1 - belief) * (variance[:, reals] + belief * gap**2) + belief * cells.cell_variance
+            is_aside = is_aside | is_new
+            row_tilt = _without(tilt.take(rows), is_aside[rows])
+            _overwrite_rows(moments, rows, self.prior.posterior(row_tilt, stream[round_number], True))
+        return is_aside, probability
+
+    def _mixed_with_observed(
+        self, moments: Moments, cells: ContinuousTilt, is_aside: Array, probability: Array
+    ) -> Moments:
+        """Give the moments of a mixture: the observed value and its noise with this `probability`, else `moments`."""
+        is_continuous = self.kinds.is_continuous
+        gap = cells.observed - moments.mean[:, is_continuous]
+        mean = moments.mean.copy()
+        mean[:, is_continuous] = np.where(is_aside, cells.observed, mean[:, is_continuous] + probability * gap)
+        if moments.variance is None:
+            return replace(moments, mean=mean)
+        variance = moments.variance.copy()
+        from_prior = (1 - probability) * (variance[:, is_continuous] + probability * gap**2)
+        variance[:, is_continuous] = from_prior + probability * cells.cell_variance
         return replace(moments, mean=mean, variance=variance)
 
-    def _fenced(self, tilt: Tilt) -> Array:
-        return np.zeros_like(tilt.continuous.seen) if self.fences is None else self.fences.beyond(tilt.continuous) > 0
+    def _is_beyond_bounds(self, tilt: Tilt) -> Array:
+        if self.fences is None:
+            return np.zeros_like(tilt.continuous.seen)
+        return self.fences.beyond(tilt.continuous) > 0
 
 
 def residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
-    """How far each noisy cell is from what the rest of its row predicts, in squared standard deviations."""
-    noise = tilt.cell_variance
+    """Give each noisy cell's squared distance from what the rest of its row predicts, in standard deviations."""
+    posterior_variance = np.asarray(posterior.variance)
     # Between two clusters the posterior is wider than the noise, and a large move is to be expected.
-    expected = np.maximum(noise - posterior.variance, np.asarray(posterior.variance) / 2) + 1e-300
+    expected = np.maximum(tilt.cell_variance - posterior_variance, posterior_variance / 2) + 1e-300
     with np.errstate(over="ignore"):
-        return np.where(tilt.seen & ~tilt.exact, np.square(tilt.observed - posterior.mean) / expected, 0).clip(max=1e30)
+        squares = np.square(tilt.observed - posterior.mean) / expected
+    return np.where(tilt.seen & ~tilt.exact, squares, 0).clip(max=1e30)
 
 
 def outlier_probability(squares: Array, share: float) -> Array:
+    """Give the probability that each squared residual is Cauchy, as this `share` are, and not standard normal."""
     log_cauchy = -np.log(np.pi * _TAIL_WIDTH * (1 + squares / _TAIL_WIDTH**2))
-    return expit(np.log(share / (1 - share)) + log_cauchy + (squares + np.log(2 * np.pi)) / 2)
+    log_normal = -(squares + np.log(2 * np.pi)) / 2
+    return expit(np.log(share / (1 - share)) + log_cauchy - log_normal)
 
 
 def outlier_share(squares: Array) -> float:
-    """By EM on the residuals of unseen rows, with a tenth of an outlier added."""
+    """Estimate the share of outliers by EM, from the squared residuals of held-out rows.
+
+    A hundred cells with a tenth of an outlier among them are added, so that it is never zero.
+    """
     share = 0.01
-    for _ in range(20):
-        share = min((outlier_probability(squares, share).sum() + 0.1) / (squares.size + 100), 0.5)
+    for _ in range(_EM_STEPS):
+        n_outliers = outlier_probability(squares, share).sum()
+        share = min((n_outliers + 0.1) / (squares.size + 100), 0.5)
     return share
 
 
 def _without(tilt: Tilt, cells: Array) -> Tilt:
-    return tilt.replaced(tilt.continuous.without(cells)) if cells.any() else tilt
+    """Give the tilt with these continuous cells missing."""
+    if not cells.any():
+        return tilt
+    return tilt.replaced(tilt.continuous.without(cells))
+
+
+def _overwrite_rows(moments: Moments, rows: Array, new: Moments) -> None:
+    for name, values in vars(new).items():
+        if values is not None:
+            getattr(moments, name)[rows] = values
