@@ -1,15 +1,15 @@
 """Choosing a prior for rows by its evidence: the likelihood of noisy rows that it didn't learn from."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from debolt.core.schema import Schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
-from debolt.priors.estimator import ESTIMATORS
+from debolt.priors.estimator import ESTIMATORS, PriorEstimator
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth
+from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
@@ -23,30 +23,55 @@ _DESCRIPTIONS = {
     "gaussian": "one Gaussian",
     "groups": "a Gaussian for each group of like patches",
 }
-_SURELY = 2.0  # standard errors
+_SIGNIFICANT_LEAD = 2.0  # standard errors, which sampling error alone gives about one time in forty
+
+# A Boltzmann machine's trial costs more than all the mixtures. These trade that time against missing a better prior.
 _MANY_COMPONENTS = 12
 _FEW_COLUMNS = 32
+_MIN_MACHINE_ROWS = 500
 _TRIAL_STEPS = 800
+_TRIAL_EFFORT = 0.002  # of the annealed importance sampling (AIS) that a reported likelihood gets
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """estimator: unfitted. scores: of held-out rows. priors: of the first folds, if they are final.
+    """A prior that was tried by cross-validation.
 
-    sizes: for a mixture, the `priors` of every size that was tried. margin: the standard errors by which it must lead.
+    Attributes
+    ----------
+    name : str
+    estimator : PriorEstimator
+        Unfitted.
+    scores : array
+        The log-likelihood of each held-out row.
+    priors : list of FiniteMixture
+        The priors of the folds that were scored, if they are good enough to use again.
+    sizes : list of lists
+        For a mixture, the `priors` of every size that was tried.
+    margin : float
+        The standard errors by which it must lead a simpler candidate.
     """
 
     name: str
-    estimator: Any
+    estimator: PriorEstimator
     scores: Array
-    priors: list[Any] = field(default_factory=list)
-    sizes: list[list[Any]] = field(default_factory=list)
-    margin: float = _SURELY
+    priors: list[FiniteMixture] = field(default_factory=list)
+    sizes: list[list[FiniteMixture]] = field(default_factory=list)
+    margin: float = _SIGNIFICANT_LEAD
 
 
 @dataclass(frozen=True)
 class Choice:
-    """lead, standard_error: of the prior over the runner-up, in nats a held-out row."""
+    """The prior that was chosen, and the evidence for it.
+
+    Attributes
+    ----------
+    prior : str
+    runner_up : str or None
+        None if no other prior was tried.
+    lead, standard_error : float
+        The prior's gain in log-likelihood over the runner-up, in nats a held-out row.
+    """
 
     prior: str
     runner_up: str | None = None
@@ -54,11 +79,15 @@ class Choice:
     standard_error: float = 0.0
 
     def describe(self) -> str:
+        """Say which prior was chosen, and why."""
         if self.runner_up is None:
             return f"Prior: {description_of(self.prior)}."
-        why = "ahead of" if self.lead > _SURELY * self.standard_error else "simpler than, and about level with,"
+        if self.lead > _SIGNIFICANT_LEAD * self.standard_error:
+            comparison = "ahead of"
+        else:
+            comparison = "simpler than, and about level with,"
         return (
-            f"Prior: {description_of(self.prior)}. It is {why} the runner-up, {description_of(self.runner_up)} "
+            f"Prior: {description_of(self.prior)}. It is {comparison} the runner-up, {description_of(self.runner_up)} "
             f"({self.lead:+.3g} ± {self.standard_error:.2g} nats a held-out row)."
         )
 
@@ -68,56 +97,81 @@ def description_of(prior_name: str) -> str:
     if prior_name in _DESCRIPTIONS:
         return _DESCRIPTIONS[prior_name]
     estimator = ESTIMATORS.get(prior_name)
-    return f"a {(estimator and estimator.description) or prior_name}"
+    if estimator is not None and estimator.description:
+        return f"a {estimator.description}"
+    return f"a {prior_name}"
 
 
-def candidates(quiz: Quiz, columns: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
-    """From the simplest. Each is tried only as far as it keeps gaining, since the later ones cost far more."""
-    folds, kinds = quiz.folds, quiz.folds.data.kinds
+def candidates(quiz: Quiz, schema: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+    """Score priors on held-out rows, from the simplest.
+
+    Each is tried only as far as it keeps gaining, since the later ones cost far more.
+    """
+    folds = quiz.folds
+    kinds = folds.data.kinds
     if not growth.most_components(folds.data):
         remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
-        raise InputError(f"{len(kinds):,} real columns are too many to choose a prior for. Use {remedy}.")
-    first = growth.first_trial(folds, True, stream)
-    found = [Candidate("independent", Mixture(1, covariance="diagonal"), first.scores, first.priors)]
+        raise InputError(f"{len(kinds):,} continuous columns are too many to choose a prior for. Use {remedy}.")
+
+    one_component = growth.first_trial(folds, True, stream)
+    tried = [Candidate("independent", Mixture(1, covariance="diagonal"), one_component.scores, one_component.priors)]
     if np.sum(kinds.is_continuous) > 1:
-        first = growth.first_trial(folds, False, stream)
-        found.append(Candidate("gaussian", Mixture(1), first.scores, first.priors))
-    trials = growth.search(folds, first, stream, quiz.scores if quiz.is_the_task else None)
-    if len(trials) == 1:
-        return found
-    best = growth.best(trials[1:])
-    found.append(Candidate("mixture", Mixture(best.size), best.scores, best.priors, [own.priors for own in trials[1:]]))
+        one_component = growth.first_trial(folds, False, stream)
+        tried.append(Candidate("gaussian", Mixture(1), one_component.scores, one_component.priors))
+
+    cell_scores = quiz.scores if quiz.is_the_task else None
+    larger = growth.search(folds, one_component, stream, cell_scores)[1:]
+    if not larger:
+        return tried
+    best = growth.best(larger)
+    mixture = Candidate("mixture", Mixture(best.size), best.scores, best.priors, [trial.priors for trial in larger])
+    tried.append(mixture)
+
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
-    wants_more = winner(found)[0] is found[-1] and (best.size >= _MANY_COMPONENTS or best is trials[-1])
-    # A few columns' guesses gain more from pooling, which is far quicker.
-    wide = len(kinds) > _FEW_COLUMNS
-    suits = (kinds.is_discrete.all() and (wide or not quiz.is_the_task)) or (
-        wide and not (quiz.is_the_task and kinds.is_discrete.any())
-    )
-    if wants_more and suits and len(folds.rows) >= 500:
-        found += _machine(folds, columns, machine, stream)
-    return found
+    leader, _ = winner(tried)
+    wants_more = leader is mixture and (best.size >= _MANY_COMPONENTS or best is larger[-1])
+    if wants_more and _suits_machine(quiz):
+        tried += _machine_trial(folds, schema, machine, stream)
+    return tried
 
 
-def winner(found: list[Candidate]) -> tuple[Candidate, Choice]:
-    """The simplest, unless another is surely ahead."""
-    best = found[0]
-    for candidate in found[1:]:
+def winner(tried: list[Candidate]) -> tuple[Candidate, Choice]:
+    """Pick the simplest candidate, unless a later one is significantly ahead."""
+    best = tried[0]
+    for candidate in tried[1:]:
         if is_ahead(candidate.scores, best.scores, candidate.margin):
             best = candidate
-    others = [candidate for candidate in found if candidate is not best]
+    others = [candidate for candidate in tried if candidate is not best]
     if not others:
         return best, Choice(best.name)
-    second = min(others, key=lambda other: lead(best.scores, other.scores)[0])
-    return best, Choice(best.name, second.name, *lead(best.scores, second.scores))
+    runner_up = min(others, key=lambda other: lead(best.scores, other.scores)[0])
+    gain, standard_error = lead(best.scores, runner_up.scores)
+    return best, Choice(best.name, runner_up.name, gain, standard_error)
 
 
-def _machine(folds: Folds, columns: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def _suits_machine(quiz: Quiz) -> bool:
+    """Tell whether a Boltzmann machine is worth a trial on these rows.
+
+    Where predicting single cells is the whole task, stacking is far quicker, and gains more unless the rows are wide
+    and of one sort.
+    """
+    kinds = quiz.folds.data.kinds
+    if len(quiz.folds.rows) < _MIN_MACHINE_ROWS:
+        return False
+    is_wide = len(kinds) > _FEW_COLUMNS
+    if quiz.is_the_task:
+        return is_wide and bool(kinds.is_discrete.all() or kinds.is_continuous.all())
+    return is_wide or bool(kinds.is_discrete.all())
+
+
+def _machine_trial(folds: Folds, schema: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+    """Train a machine briefly on the first fold. It gives no candidate if it diverges."""
     trial = machine.for_trial(_TRIAL_STEPS)
     try:
         with progress.hidden():
-            prior = trial.learn_all(folds.training(0).loaded(), columns, stream["machine"], None)
+            prior = trial.learn_all(folds.training(0).loaded(), schema, stream["machine"], None)
     except DivergenceError:
         return []
+    scores = folds.scores([prior], stream, effort=_TRIAL_EFFORT)
     # Its trial is short, so it has more left to gain, and any lead will do.
-    return [Candidate(machine.name, machine, folds.scores([prior], stream, effort=0.002), margin=0)]
+    return [Candidate(machine.name, machine, scores, margin=0)]

@@ -1,4 +1,8 @@
-"""How much error is left after denoising, estimated from the noisy data and not from the model's confidence."""
+"""How much error is left after denoising, estimated from the noisy data and not from the model's confidence.
+
+The channel gives an unbiased estimate of each cell's loss, such as Stein's (SURE) for Gaussian noise. Here those are
+averaged, and given a confidence interval.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,12 +14,27 @@ from debolt.core.channel import Losses
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.runtime.arrays import Array
 
+_MIN_UNITS = 3  # rows or blocks. The standard deviation of two says next to nothing.
+_TWO_SIGMA_QUANTILE = 0.977  # The share of a normal distribution below two standard deviations.
+
 
 @dataclass(frozen=True)
 class ErrorRange:
-    """A root mean square for reals, and otherwise the share that is wrong. Of the noisy cells that weren't blank.
+    """The error that remains in the noisy cells that weren't missing, as it is reported to users.
 
-    low, high: a 95% range. before: the noise's own. blanks: the model's own figure for the blanks that it filled.
+    Each figure is a root mean square error for continuous cells, and otherwise the share of cells that are wrong.
+
+    Attributes
+    ----------
+    value : float
+    low, high : float
+        A 95% confidence interval.
+    before : float
+        The error of the noisy data.
+    kind : Kind
+        Continuous for a root mean square error.
+    blanks : float or None
+        The error that the model expects in the missing values that it imputed.
     """
 
     value: float
@@ -37,9 +56,17 @@ class ErrorRange:
 
 @dataclass(frozen=True)
 class RemainingError:
-    """The mean squared error a cell, or the share that is wrong, over the cells that weren't blank.
+    """An unbiased estimate of the mean loss of the noisy cells that weren't missing. It can be below zero.
 
-    before: the noise's own. low, high: two standard errors either side.
+    Attributes
+    ----------
+    value : float
+        The mean squared error of continuous cells, or else the share of cells that are wrong.
+    standard_error : float
+    before : float
+        The mean loss of the noisy data.
+    kind : Kind
+        Continuous for a squared error.
     """
 
     value: float
@@ -49,36 +76,64 @@ class RemainingError:
 
     @property
     def low(self) -> float:
+        """The lower end of a 95% confidence interval."""
         return max(self.value - 2 * self.standard_error, 0.0)
 
     @property
     def high(self) -> float:
+        """The upper end of a 95% confidence interval."""
         return max(self.value, 0.0) + 2 * self.standard_error
 
     @classmethod
-    def of(cls, losses: Array, cells: float, before: float, kind: Kind, luck: float = 0.0) -> Self | None:
-        """From the summed losses of about independent rows or blocks, their cells, and the true total's spread."""
-        if len(losses) < 3 or not before > 0:
+    def of(cls, losses: Array, n_cells: float, before: float, kind: Kind, true_loss_std: float = 0.0) -> Self | None:
+        """Estimate it from the summed losses of nearly independent rows or blocks, which hold `n_cells` in all.
+
+        `true_loss_std` is the standard deviation of the true total loss, given what was observed. It gives None if
+        there is no noise, or there are too few losses.
+        """
+        n_units = len(losses)
+        if n_units < _MIN_UNITS or not before > 0:
             return None
-        spread = np.std(losses / before, ddof=1) * before * np.sqrt(len(losses)) * stdtrit(len(losses) - 1, 0.977) / 2
-        return cls(float(losses.sum() / cells), float(np.hypot(spread, luck) / cells), before, kind)
+        unit_std = np.std(losses / before, ddof=1) * before  # In units of `before`, the squares can't overflow.
+        # It is widened so that two standard errors span the interval of Student's t.
+        total_std = unit_std * np.sqrt(n_units) * stdtrit(n_units - 1, _TWO_SIGMA_QUANTILE) / 2
+        standard_error = np.hypot(total_std, true_loss_std) / n_cells
+        return cls(float(losses.sum() / n_cells), float(standard_error), before, kind)
 
     @classmethod
     def of_rows(cls, losses: Losses, kinds: ColumnKinds) -> Self | None:
-        """Of the reals if any are noisy, and otherwise of the other columns."""
-        known = ~np.isnan(losses.after)
-        kind = Kind.CONTINUOUS if known[:, kinds.is_continuous].any() else Kind.BINARY
-        known &= kinds.is_continuous == (kind is Kind.CONTINUOUS)
-        if not known.any():
+        """Estimate it for a table: over its continuous columns if any are noisy, and otherwise over the others."""
+        has_loss = ~np.isnan(losses.after)
+        if has_loss[:, kinds.is_continuous].any():
+            kind = Kind.CONTINUOUS
+            has_loss &= kinds.is_continuous
+        else:
+            kind = Kind.BINARY
+        if not has_loss.any():
             return None
-        cells, value = known.sum(axis=1), losses.after[known].mean()
-        sums = np.sum(losses.after - value, axis=1, where=known) + value * cells.mean()
-        return cls.of(
-            sums, cells.sum(), float(losses.before[known].mean()), kind, float(np.hypot.reduce(losses.std[known]))
+        cells_by_row = has_loss.sum(axis=1)
+        mean_loss = losses.after[has_loss].mean()
+        # As for any ratio estimator, a row's sum is adjusted for its number of cells, so that this adds no variance.
+        row_losses = np.sum(losses.after - mean_loss, axis=1, where=has_loss) + mean_loss * cells_by_row.mean()
+        before = float(losses.before[has_loss].mean())
+        true_loss_std = float(np.hypot.reduce(losses.std[has_loss]))
+        return cls.of(row_losses, cells_by_row.sum(), before, kind, true_loss_std)
+
+    def as_range(self, imputation_loss: float | None = None) -> ErrorRange:
+        """Put it in the data's units, with the mean loss that the model expects in any values that it imputed."""
+        imputation_error = None
+        if imputation_loss is not None:
+            imputation_error = self._as_error(imputation_loss)
+        return ErrorRange(
+            value=self._as_error(self.value),
+            low=self._as_error(self.low),
+            high=self._as_error(self.high),
+            before=self._as_error(self.before),
+            kind=self.kind,
+            blanks=imputation_error,
         )
 
-    def as_range(self, blanks: float | None = None) -> ErrorRange:
-        power, most = (0.5, np.inf) if self.kind is Kind.CONTINUOUS else (1, 1)
-        figures = self.value, self.low, self.high, self.before
-        value, low, high, before = (float(np.clip(figure, 0, most) ** power) for figure in figures)
-        return ErrorRange(value, low, high, before, self.kind, None if blanks is None else blanks**power)
+    def _as_error(self, loss: float) -> float:
+        if self.kind is Kind.CONTINUOUS:
+            return float(np.clip(loss, 0, np.inf) ** 0.5)
+        return float(np.clip(loss, 0, 1))
