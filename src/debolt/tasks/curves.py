@@ -1,65 +1,53 @@
 """Rate-distortion curves, measured on held-out rows."""
 
-import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
 
-from debolt.channels import Distortion, observe
+from debolt.channels import Distortion
 from debolt.channels.parameters import checked_beta
-from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.observations import Observations
-from debolt.core.queries import likelihood, posteriors
-from debolt.core.tilt import Moments
 from debolt.io.noise.syntax import as_distortion
-from debolt.io.options import ReadOptions
+from debolt.io.options import Data, ReadOptions
 from debolt.io.rows import Rows, read_rows
-from debolt.priors.mixture.low_rank_learner import MOST_COLUMNS, LowRankLearner
 from debolt.priors.registry import estimators
-from debolt.priors.table.learning import MOST_LISTED_BITS
 from debolt.runtime import parallel, progress
-from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.runtime.randomness import RandomState, Stream, seed_from
+from debolt.runtime.randomness import RandomState, seed_from
+from debolt.tasks.curve_points import Point, code_distortion
+from debolt.tasks.curve_priors import PriorSearch, split_rows
 
-_FEWEST_ROWS = 20
-_MOST_CODE_BITS = 14
-_MOST_JUDGES = 1500
-_WIDE, _LARGE_LEAD = 64, 0.02  # columns, and a share of F
-_SHARED = {"n_jobs", "visible"}  # the options that every prior has
+__all__ = ["Curve", "Point", "code_distortion", "curve_of_rows", "rate_distortion", "slope_for"]
+
+Reference = Callable[[float], tuple[float, float]]  # From β to the distortion and the rate of a simple source.
+
+_MIN_ROWS = 20  # A quarter is held out, and an eighth of the rest must still be two rows or more.
+# A quarter is held out, but only as many as the larger of these limits: more would cost time, and add little precision.
+_MAX_HELD_OUT_ROWS = 2000
+_MAX_HELD_OUT_CELLS = 4_000_000
+# The default points, as shares of the reference's largest distortion. They are closer together where it is steep.
 _DEFAULT_SHARES = (0.8, 0.6, 0.42, 0.28, 0.18, 0.1, 0.05)
-
-
-@dataclass(frozen=True)
-class Point:
-    """Distortion is summed over a row, and rate is in bits a row. It lies on or above the true curve.
-
-    free_energy: F = R + βD in nats. The errors are standard errors, over the rows and from annealing.
-    converged: false if annealing left F in doubt, in which case only `rate_error` should be believed.
-    code_bits, code_distortion: what a random codebook of 2^code_bits rows from the learnt P(y) achieves.
-    model: the fitted estimator or, for a Gaussian or a low-rank mixture, the prior alone.
-    """
-
-    beta: float
-    distortion: float
-    rate: float
-    distortion_error: float
-    rate_error: float
-    free_energy: float
-    free_energy_error: float
-    converged: bool
-    prior: str
-    code_bits: int | None
-    code_distortion: float | None
-    model: Any = field(repr=False, compare=False)
+_REFERENCE_POINTS = 300  # Enough to draw as a smooth line.
+_MAX_LOG_BETA = 69  # Slopes are sought from 1e-30 to 1e30, which allows for any units.
 
 
 @dataclass(frozen=True)
 class Curve:
-    """reference: (distortions, rates) for independent columns (bits), or for a Gaussian of the same covariance."""
+    """An upper bound on a rate-distortion curve.
+
+    Attributes
+    ----------
+    points : list of Point
+        One for each β, in the order given.
+    reference : (array, array)
+        The distortions and rates of a simple source like the data, to compare with.
+    reference_name : str
+        What that source is: independent columns, or a Gaussian of the same covariance.
+    held_out_rows : int
+        How many rows the points were measured on.
+    """
 
     points: list[Point]
     reference: tuple[Array, Array]
@@ -68,28 +56,59 @@ class Curve:
 
 
 def rate_distortion(
-    X: Any,
+    X: Data,
     distortion: str | Distortion = "hamming",
     betas: Sequence[float] | None = None,
     *,
-    test: Any = None,
+    test: Data = None,
     prior: str = "auto",
-    random_state: Any = None,
+    random_state: RandomState = None,
     verbose: bool = False,
-    **options: Any,
+    **options: Data,
 ) -> Curve:
-    """An upper bound on the rate-distortion curve of the source of these rows, one point for each β.
+    """Estimate an upper bound on the rate-distortion curve of the source of these rows.
 
-    distortion : "hamming", "squared", or `Hamming(up=…, down=…)`.
-    betas : slopes in nats a unit of distortion. By default they are spread along the curve.
-    test : the rows to measure on. By default a quarter of X is held out.
-    prior : "boltzmann", "mixture" or "table". "auto" takes the best at each β, of those and of a Gaussian and a
-        mixture of many low-rank ones. It is chosen on some of the training rows, which are kept aside.
-    options : for the prior's estimator.
+    At each slope β a prior is trained by the Blahut-Arimoto algorithm, as in Li and Chen (2020), and then used to code
+    rows that it hasn't seen.
+
+    Parameters
+    ----------
+    X : array of shape (rows, ...) or data frame
+        It has no missing values.
+    distortion : "hamming", "squared", or `Hamming(up=…, down=…)`
+    betas : sequence of float, optional
+        Slopes, in nats a unit of distortion. By default they are spread along the curve.
+    test : array or data frame, optional
+        The rows to measure on. By default a quarter of `X` is held out.
+    prior : str
+        "boltzmann", "mixture", "table", or the name of any other estimator whose prior has a likelihood. "auto" takes
+        the best at each β, of those three, a Gaussian and a mixture of many low-rank Gaussians. It is chosen on some
+        of the training rows, which are kept aside.
+    random_state : int, generator or None
+    verbose : bool
+        Show progress bars.
+    **options
+        For the prior's estimator.
+
+    Returns
+    -------
+    Curve
+        Each of its `points` has a `beta`, a `distortion` summed over a row, and a `rate` in bits a row.
+
+    Examples
+    --------
+    Four copies of one fair coin take about one bit to send exactly.
+
+    >>> rows = [[0, 0, 0, 0], [1, 1, 1, 1]] * 200
+    >>> (point,) = rate_distortion(rows, betas=[3], prior="table", random_state=0).points
+    >>> round(point.distortion, 1), round(point.rate, 1)
+    (0.0, 1.0)
     """
     reading = ReadOptions.plain(as_distortion(distortion), options.pop("visible", "auto"))
     rows = read_rows(X, reading)
-    test_rows = None if test is None else read_rows(test, reading, rows.schema, "the other set of rows")
+    test_rows = None
+    if test is not None:
+        test_rows = read_rows(test, reading, rows.schema, "the other set of rows")
     return curve_of_rows(rows, test_rows, betas, prior, random_state, verbose, options)
 
 
@@ -100,164 +119,80 @@ def curve_of_rows(
     prior: str,
     random_state: RandomState,
     verbose: bool,
-    options: dict[str, Any],
+    options: Mapping[str, Data],
 ) -> Curve:
-    """Do the same for rows that have been read with their distortion."""
-    kind, kinds = rows.noise.channel, rows.schema.kinds
-    if not isinstance(kind, Distortion):
+    """Do as `rate_distortion` does, for rows that have been read with their distortion."""
+    distortion = rows.noise.channel
+    if not isinstance(distortion, Distortion):
         raise InputError("one distortion must suit all the columns of a curve")
     if prior != "auto" and prior not in estimators():
         raise InputError(f"the prior must be one of {', '.join(estimators())}, not {prior!r}")
-    if test is not None and test.unseen is not None:
-        raise InputError("the test rows have a category that the others lack. Leave them in, to be held out at random.")
-    slopes = None if betas is None else [checked_beta(beta) for beta in np.atleast_1d(betas)]
+    slopes = []
+    if betas is not None:
+        slopes = [checked_beta(beta) for beta in np.atleast_1d(betas)]
     seed = seed_from(random_state)
-    given = [part.each_row() for part in (rows, test) if part is not None]
-    bits, (training, held_out) = Kind.BINARY in kind.kinds, _split(given, seed)
-    if kinds.max_categories > 2:
-        options["visible"] = {at: list(range(size)) for at, size in enumerate(kinds.n_categories)}
-    reference = kind.reference(training, kinds)
-    slopes = slopes or [slope_for(reference, share) for share in _DEFAULT_SHARES]
-    templates = {
-        name: estimators()[name](random_state=seed, **own) for name, own in _rivals(prior, kinds, options).items()
-    }
+    training, held_out = _training_and_held_out(rows, test, seed)
+    reference = distortion.reference(training, rows.schema.kinds)
+    if not slopes:
+        slopes = [slope_for(reference, share) for share in _DEFAULT_SHARES]
+
+    *other_slopes, largest_slope = sorted(set(slopes))
     with progress.shown(verbose), parallel.threads(options.get("n_jobs")), progress.bar("Curve", len(slopes)) as report:
-        contest = _Contest.of(templates, training, kinds, prior == "auto" and set(options) <= _SHARED, Stream(seed))
-        points = {max(slopes): (first := contest.point(kind.with_beta(max(slopes)), held_out))[0]}
-        # The others all start from the sharpest point, so that they can be worked anywhere, in any order.
-        if first[1] is None and contest.low_rank:
-            templates.clear()
-        elif bits and first[1] is not None:
-            templates["boltzmann"] = copy.copy(first[1]).set_params(warm_start=True)
-        for point, _ in parallel.spread(
-            contest.point, [(kind.with_beta(beta), held_out) for beta in sorted(set(slopes))[:-1]]
-        ):
+        search = PriorSearch.of(training, rows.schema.kinds, prior, options, seed)
+        first, search = search.first_point(distortion.with_beta(largest_slope), held_out)
+        points = {largest_slope: first}
+        # The others depend on that one alone, so they can be worked anywhere, in any order.
+        jobs = [(distortion.with_beta(beta), held_out) for beta in other_slopes]
+        for point in parallel.spread(search.point, jobs):
             points[point.beta] = point
             report(len(points))
-    along = np.geomspace(slope_for(reference, 0.999), 2 * max(*slopes, slope_for(reference, 0.1)), 300)
-    distortions, rates = np.array([reference(beta) for beta in along]).T
-    return Curve([points[beta] for beta in slopes], (distortions, rates), kind.reference_name, len(held_out))
+    reference_curve = _trace(reference, largest_slope)
+    return Curve([points[beta] for beta in slopes], reference_curve, distortion.reference_name, len(held_out))
 
 
-def _split(given: list[Array], seed: int) -> tuple[Array, Array]:
-    for rows in given:
-        if np.isnan(rows).any():
-            raise InputError("a rate-distortion curve needs rows with no blanks")
-    rows = given[0]
-    if (fewest := len(rows) if len(given[-1]) > 1 else 1) < _FEWEST_ROWS:
+def slope_for(reference: Reference, share: float) -> float:
+    """Find the β, to three digits, at which the reference's distortion is this share of its largest."""
+    largest_distortion, _ = reference(1e-30)
+    if largest_distortion <= 0:
+        return 1 / share  # The rows are all alike, so any slopes will do.
+
+    def excess(log_beta: float) -> float:
+        distortion, _ = reference(np.exp(log_beta))
+        return distortion - share * largest_distortion
+
+    beta = np.exp(brentq(excess, -_MAX_LOG_BETA, _MAX_LOG_BETA))
+    return float(f"{beta:.3g}")
+
+
+def _trace(reference: Reference, largest_slope: float) -> tuple[Array, Array]:
+    """Give the reference's distortions and rates, from a rate of almost zero to past the last point."""
+    first_beta = slope_for(reference, 0.999)
+    last_beta = 2 * max(largest_slope, slope_for(reference, 0.1))
+    betas = np.geomspace(first_beta, last_beta, _REFERENCE_POINTS)
+    distortions, rates = np.array([reference(beta) for beta in betas]).T
+    return distortions, rates
+
+
+def _training_and_held_out(rows: Rows, test: Rows | None, seed: int) -> tuple[Array, Array]:
+    """Give the rows to fit, and those to measure on: the user's test rows, or else some chosen at random."""
+    if test is not None and test.unseen is not None:
+        raise InputError("the test rows have a category that the others lack. Leave them in, to be held out at random.")
+    values = _complete_values(rows)
+    if len(values) < _MIN_ROWS:
         raise InputError(
-            f"a curve needs at least {_FEWEST_ROWS} rows, so that some can be held out, and there are {fewest}"
+            f"a curve needs at least {_MIN_ROWS} rows, so that some can be held out, and there are {len(values)}"
         )
-    if len(given) > 1:
-        return rows, given[1]
-    order = np.random.default_rng(seed % 2**64).permutation(len(rows))
-    held = min(len(rows) // 4, max(2000, 4_000_000 // rows.shape[1]))
-    return rows[np.sort(order[held:])], rows[np.sort(order[:held])]
+    if test is None:
+        max_held_out = max(_MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS // values.shape[1])
+        return split_rows(values, min(len(values) // 4, max_held_out), np.random.default_rng(seed % 2**64))
+    held_out = _complete_values(test)
+    if len(held_out) < 2:
+        raise InputError("a curve needs at least 2 test rows, to give standard errors")
+    return values, held_out
 
 
-def _rivals(prior: str, kinds: ColumnKinds, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The estimators to try, each with its options. A mixture of many columns would be far the slowest."""
-    if prior != "auto" or not set(options) <= _SHARED:
-        return {"boltzmann" if prior == "auto" else prior: options}
-    rivals = {"boltzmann": options} | (
-        {"mixture": options} if len(kinds) <= (64 if kinds.is_discrete.any() else 16) else {}
-    )
-    return rivals | ({"table": options} if kinds.is_binary.all() and len(kinds) <= MOST_LISTED_BITS else {})
-
-
-@dataclass(frozen=True)
-class _Contest:
-    """Every prior gives an upper bound, so the best may be taken. `judges` are rows that only choose it."""
-
-    templates: dict[str, Any]
-    training: Array
-    judges: Array
-    kinds: ColumnKinds
-    low_rank: LowRankLearner | None
-    stream: Stream
-
-    @classmethod
-    def of(cls, templates: dict[str, Any], rows: Array, kinds: ColumnKinds, is_open: bool, stream: Stream) -> Self:
-        order = stream["judges"].generator().permutation(len(rows))
-        judges, training = (
-            rows[np.sort(own)] for own in np.split(order, [min(len(rows) // 8, _MOST_JUDGES) * is_open])
-        )
-        suited = is_open and not kinds.is_discrete.any() and len(kinds) <= MOST_COLUMNS
-        return cls(
-            templates,
-            training,
-            judges,
-            kinds,
-            LowRankLearner(training, stream["low rank"]) if suited else None,
-            stream,
-        )
-
-    def point(self, channel: Distortion, held_out: Array) -> tuple[Point, Any]:
-        """With the machine, if one was fitted."""
-        judges, scores, models = observe(self.judges, channel, self.kinds), [], []
-
-        def enter(prior: Any, model: Any) -> None:
-            models.append((prior, model))
-            scores.append(likelihood(prior, judges, self.stream["judge"], 0.02).mean if len(judges) else 0.0)
-
-        for fit in (self.low_rank.gaussian, self.low_rank.mixture) if self.low_rank else ():
-            enter(prior := fit(0.5 / channel.beta), prior)
-        # Hidden units move only a Gaussian's mean, so on wide rows they can't make up a mixture's large lead.
-        if not (self.low_rank and len(self.kinds) > _WIDE and scores[1] - scores[0] > _LARGE_LEAD * abs(scores[0])):
-            for template in self.templates.values():
-                enter((model := copy.copy(template).set_params(noise=channel).fit(self.training)).running_prior, model)
-        point = _measured(*models[np.argmax(scores)], observe(held_out, channel, self.kinds), self.stream)
-        return point, next((model for _, model in models if "warm_start" in getattr(model, "get_params", dict)()), None)
-
-
-def _measured(prior: Any, model: Any, data: Observations, stream: Stream) -> Point:
-    channel: Any = data.channel
-    held_out, kinds, result = data.values, data.kinds, likelihood(prior, data, stream["score"], _effort(data.values))
-    parts = posteriors(prior, data, stream["code"], with_variance=True)
-    distortions = np.concatenate([channel.distortion(held_out[part], kinds, own) for part, own in parts])
-    rates = (-result.rows - channel.beta * distortions) / np.log(2)
-
-    def error(values: Array, shared: float = 0.0) -> float:
-        return float(np.hypot(values.std(ddof=1) / np.sqrt(len(values)), shared))
-
-    rate = max(float(rates.mean()), 0.0)
-    bits = int(np.ceil(rate)) + 1 if rate <= _MOST_CODE_BITS - 1 else None
-    return Point(
-        beta=channel.beta,
-        distortion=float(distortions.mean()),
-        rate=rate,
-        distortion_error=error(distortions),
-        rate_error=error(rates, result.standard_error / np.log(2)),
-        free_energy=-result.mean,
-        free_energy_error=error(result.rows, result.standard_error),
-        converged=result.converged,
-        prior=model.name if prior is not model else "gaussian" if len(prior.weights) == 1 else "low-rank mixture",
-        code_bits=bits,
-        code_distortion=None
-        if bits is None
-        else code_distortion(prior.sample(2**bits, stream["words"]), held_out, kinds, channel),
-        model=model,
-    )
-
-
-def _effort(rows: Array) -> float:
-    """Many rows average their own annealing errors away, so each can do with less."""
-    return float(np.clip(2000 / len(rows), 0.2, 1))
-
-
-def code_distortion(codebook: Array, rows: Array, kinds: ColumnKinds, channel: Distortion) -> float:
-    """The mean distortion when each row is sent as the index of its nearest codeword."""
-    words = codebook.reshape(len(codebook), -1).astype(np.float64)
-    nearest = [
-        channel.costs_of_words(rows[part], kinds, words).argmin(axis=1)
-        for part in blocks(len(rows), 2**22 // len(words))
-    ]
-    return float(channel.distortion(rows, kinds, Moments(words[np.concatenate(nearest)])).mean())
-
-
-def slope_for(reference: Any, share: float) -> float:
-    """The β at which the reference's distortion is this share of its largest."""
-    most = reference(1e-30)[0]
-    if most <= 0:
-        return 1 / share
-    return float(f"{np.exp(brentq(lambda log_beta: reference(np.exp(log_beta))[0] - share * most, -69, 69)):.3g}")
+def _complete_values(rows: Rows) -> Array:
+    values = rows.each_row()
+    if np.isnan(values).any():
+        raise InputError("a rate-distortion curve needs rows with no missing values")
+    return values
