@@ -12,7 +12,7 @@ from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
 from debolt.core.kinds import ColumnKinds
 from debolt.runtime.randomness import Stream
-from debolt.tasks import model_denoising
+from debolt.tasks import student
 from debolt.tasks.excess import excess_by_column, excess_covariance
 from debolt.tasks.experiments import talk
 from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
@@ -75,7 +75,7 @@ def test_clean_rows_show_the_noise_s_whole_covariance(model):
 
 def test_the_rows_set_the_noise_and_not_the_mean(monkeypatch):
     """Past the axes that are learnt, the result is the Gaussian that the noise leaves."""
-    monkeypatch.setattr(model_denoising, "_LEARNT_AXES", 2)
+    monkeypatch.setattr(student, "_LEARNT_AXES", 2)
     generator = np.random.default_rng(0)
     clean = generator.normal(size=(3000, 6)) * [3, 2, 1, 0.5, 0.3, 0.2] @ np.linalg.qr(generator.normal(size=(6, 6)))[0]
     noisy = BoltzmannMachine((2,), n_steps=50, random_state=0).fit(Gaussian(1.0).corrupt(clean, 1) + 0.1)
