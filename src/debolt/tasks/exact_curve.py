@@ -1,10 +1,10 @@
-"""Blahut-Arimoto in its classical form, on a list of letters."""
+"""The Blahut-Arimoto algorithm in its classical form, on a finite alphabet."""
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from debolt.channels.parameters import checked_beta
@@ -13,15 +13,27 @@ from debolt.priors.mixture.base import weights_beyond
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
-_MOST_ITERATIONS = 200_000
+_MAX_ITERATIONS = 200_000  # Convergence is slow where a letter is about to leave the support. `gap` then says how far.
+_MIN_GAP = 4e-16  # About two rounding errors, below which the gap can't be told from zero.
 
 
 @dataclass(frozen=True)
 class ExactPoint:
     """A point of a rate-distortion curve.
 
-    rate: in bits. free_energy: F = R + βD in nats, which is within `gap` of its least value.
-    output: the best P(y).
+    Attributes
+    ----------
+    beta : float
+        The slope, in nats a unit of distortion.
+    distortion : float
+    rate : float
+        In bits.
+    free_energy : float
+        F = R + βD, in nats.
+    gap : float
+        F is within this of its least value.
+    output : array of shape (output letters,)
+        The best distribution P(y) of the output.
     """
 
     beta: float
@@ -32,40 +44,85 @@ class ExactPoint:
     output: Array
 
 
-def blahut_arimoto(source: Any, distortion: Any, beta: float, tolerance: float = 1e-9) -> ExactPoint:
-    """The exact point of slope `beta`, in nats a unit of distortion.
+def blahut_arimoto(source: ArrayLike, distortion: ArrayLike, beta: float, tolerance: float = 1e-9) -> ExactPoint:
+    """Compute a point of a finite source's rate-distortion curve, by the algorithm of Blahut and Arimoto (1972).
 
-    source : (letters,) probabilities or counts.
-    distortion : (letters, output letters), finite.
+    Parameters
+    ----------
+    source : array of shape (letters,)
+        Probabilities or counts.
+    distortion : array of shape (letters, output letters)
+        The finite cost of coding each letter as each output letter.
+    beta : float
+        The slope, in nats a unit of distortion.
+    tolerance : float
+        It stops once the free energy is surely within this of its least value.
+
+    Returns
+    -------
+    ExactPoint
+        It has the `distortion`, the `rate` in bits, and the best `output` distribution.
+
+    Examples
+    --------
+    A fair coin under Hamming distortion has R = 1 − H(D).
+
+    >>> point = blahut_arimoto([0.5, 0.5], [[0, 1], [1, 0]], beta=np.log(9))
+    >>> print(f"D = {point.distortion:.3f}, R = {point.rate:.3f}")
+    D = 0.100, R = 0.531
     """
-    shares, costs = np.asarray(source, np.float64), np.asarray(distortion, np.float64)
     checked_beta(beta)
-    if shares.ndim != 1 or costs.ndim != 2 or len(costs) != len(shares) or not costs.size:
-        raise InputError(f"a source of shape {shares.shape} needs a distortion row for each letter, not {costs.shape}")
-    if not (np.isfinite(costs).all() and np.isfinite(shares).all() and shares.min() >= 0 and shares.sum() > 0):
+    probabilities, costs = _checked_source(source, distortion)
+    # Each letter's least cost is taken out, so that its weights can't all underflow.
+    least_costs = costs.min(axis=1)
+    exponents = beta * (costs - least_costs[:, None])
+    weights = np.exp(-exponents)
+    weights_less_one = np.expm1(-exponents)
+    exponent_range = float(np.clip(exponents.max(), 1e-300, 1))
+
+    def update_factors(output: Array) -> Array:
+        """Give what the classical update multiplies each output probability by."""
+        return (probabilities / (weights @ output)) @ weights
+
+    def step(output: Array) -> tuple[float, Array]:
+        if exponent_range < 1:
+            # At a small β every total is near 1, and only its distance from 1 keeps its digits.
+            log_totals = np.log1p(weights_less_one @ output / output.sum())
+        else:
+            log_totals = np.log(weights @ output)
+        # A longer step is safe up to 1 / (β · the range of the distortion).
+        move = np.log(np.maximum(update_factors(output), 1e-30)) / max(exponent_range, 1e-9)
+        next_output = np.maximum(softmax(np.log(output) + move), 1e-35)
+        return float(probabilities @ log_totals), next_output
+
+    uniform = np.full(costs.shape[1], 1 / costs.shape[1])
+    steps = em.iterate(step, uniform, weights_beyond)
+    for output, score, _ in islice(steps, _MAX_ITERATIONS):  # noqa: B007 - the last score is used
+        gap = float(np.log(update_factors(output).max()))  # Blahut's bound.
+        if gap <= max(tolerance * exponent_range, _MIN_GAP):
+            break
+
+    mean_exponent = float((probabilities / (weights @ output)) @ (weights * exponents) @ output)
+    least_distortion = float(probabilities @ least_costs)
+    return ExactPoint(
+        beta=beta,
+        distortion=least_distortion + mean_exponent / beta,
+        rate=max(-score - mean_exponent, 0) / np.log(2),
+        free_energy=beta * least_distortion - score,
+        gap=gap,
+        output=output,
+    )
+
+
+def _checked_source(source: ArrayLike, distortion: ArrayLike) -> tuple[Array, Array]:
+    """Give the probabilities and the costs of the letters that can occur."""
+    counts = np.asarray(source, np.float64)
+    costs = np.asarray(distortion, np.float64)
+    if counts.ndim != 1 or costs.ndim != 2 or len(costs) != len(counts) or not costs.size:
+        raise InputError(f"a source of shape {counts.shape} needs a distortion row for each letter, not {costs.shape}")
+    if not (np.isfinite(costs).all() and np.isfinite(counts).all() and counts.min() >= 0 and counts.sum() > 0):
         raise InputError(
             "the distortions must be finite, and the source's weights finite, not negative, and not all zero"
         )
-    shares, costs = shares[shares > 0] / shares.sum(), costs[shares > 0]
-    least = costs.min(axis=1)
-    excess = beta * (costs - least[:, None])
-    weights, losses = np.exp(-excess), np.expm1(-excess)
-    scale = float(np.clip(excess.max(), 1e-300, 1))
-
-    def factors(output: Array) -> Array:
-        return (shares / (weights @ output)) @ weights
-
-    def step(output: Array) -> tuple[float, Array]:
-        # At a small β every total is near 1, and only its distance from 1 keeps its digits.
-        logs = np.log1p(losses @ output / output.sum()) if scale < 1 else np.log(weights @ output)
-        # A longer step is safe up to 1 / (β · the range of the distortion).
-        move = np.log(np.maximum(factors(output), 1e-30)) / max(scale, 1e-9)
-        return float(shares @ logs), np.maximum(softmax(np.log(output) + move), 1e-35)
-
-    steps = em.iterate(step, np.full(costs.shape[1], 1 / costs.shape[1]), weights_beyond)
-    for output, score, _ in islice(steps, _MOST_ITERATIONS):  # noqa: B007 - the last score is used
-        if (gap := float(np.log(factors(output).max()))) <= max(tolerance * scale, 4e-16):
-            break
-    mean_excess = float((shares / (weights @ output)) @ (weights * excess) @ output)
-    floor, rate = float(shares @ least), max(-score - mean_excess, 0) / np.log(2)
-    return ExactPoint(beta, floor + mean_excess / beta, rate, beta * floor - score, gap, output)
+    occurs = counts > 0
+    return counts[occurs] / counts.sum(), costs[occurs]
