@@ -1,1 +1,1 @@
-"""The talk's experiments, with measurements."""
+"""The experiments of Li and Chen (2020), with measurements."""
