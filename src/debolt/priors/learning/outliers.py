@@ -8,7 +8,7 @@ from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.tilt import ContinuousTilt
 from debolt.priors.learning import screening
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.priors.mixture.initialisation import rounding_variances
+from debolt.priors.mixture.one_component import rounding_variances
 from debolt.runtime.arrays import Array, blocks
 
 _MOST_ROWS = 5000  # In a larger group, a row would have to be over 30 standard deviations out.

@@ -1,1 +1,1 @@
-"""One mixture, over families of components."""
+"""Finite mixtures: the prior (`base`), the families of its components, and its learning by EM (`em`, `growth`)."""

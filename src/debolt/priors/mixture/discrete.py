@@ -1,240 +1,228 @@
-"""Components in which bits, or categories, are independent."""
+"""The families of a latent class model: within a component, binary or categorical columns are independent."""
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from debolt.core.kinds import ColumnKinds
-from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments
+from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.tilt import Moments, Tilt
+from debolt.priors.mixture.cell_by_cell import BitByBit, CellByCell
+from debolt.priors.mixture.family import LearnablePosteriors
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, choose
-from debolt.runtime.compilation import kernel
 
-_MOST_CASES = 6
-_PSEUDO_COUNT = 0.1
-_LEAST = 1e-12
-_LOGS, _POSTERIORS, _COUNTS = range(3)
+_PSEUDO_COUNT = 0.1  # for each category. It keeps an unseen one possible, and hardly blurs a pure component.
+_MIN_PROBABILITY = 1e-12  # Momentum mustn't round a probability to zero, from which EM could never return.
+_MAX_CASES = 6  # Each case costs a matrix product. With more, visiting each cell is cheaper.
+_MAX_BLOCK_SIZE = 2048  # Enough rows to hide Python's overhead, and few enough to share among threads.
+
+# A split moves twins far enough for EM to tell them apart, and little enough to keep their parent's fit.
+_CATEGORICAL_NUDGE = 0.5  # in log-probability
+_BINARY_NUDGE = 0.6  # in log-odds, to first order
 
 
 @dataclass(frozen=True, eq=False)
 class Categoricals:
-    """probabilities: (components, columns, states), zero only past a column's last state."""
+    """The family of independent categorical columns. `LearnableFamily` says what its methods are for.
+
+    Attributes
+    ----------
+    probabilities : array of shape (components, columns, categories)
+        They are zero only past a column's last category.
+    """
+
+    kind: ClassVar[Kind] = Kind.CATEGORICAL
 
     probabilities: Array
 
-    def rows_a_block(self, tilt: CategoricalTilt) -> int:
-        return 2048
+    def block_size(self, tilt: Tilt) -> int:
+        """Say how many rows to condition on at once."""
+        return _MAX_BLOCK_SIZE
 
-    def given(self, tilt: CategoricalTilt) -> "_CellByCell":
-        return _CellByCell(self.probabilities, tilt.weights)
+    def given(self, tilt: Tilt) -> LearnablePosteriors:
+        """Condition every component on each row's tilt."""
+        return CellByCell(self.probabilities, tilt.categorical.weights)
 
-    def draw(self, components: Array, tilt: CategoricalTilt | None, generator: np.random.Generator) -> Array:
-        weights = self.probabilities[components] * (1 if tilt is None else tilt.weights)
-        return choose(weights.reshape(-1, weights.shape[2]), 1, generator).reshape(weights.shape[:2])
+    def draw(self, components: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
+        """Draw a row of categories' codes from each of these components."""
+        weights = self.probabilities[components]
+        if tilt is not None:
+            weights = weights * tilt.categorical.weights
+        n_rows, n_columns, n_categories = weights.shape
+        return choose(weights.reshape(-1, n_categories), 1, generator).reshape(n_rows, n_columns)
 
     def improved(self, counts: Array, statistics: list[Array]) -> Self:
-        smoothed = statistics[0] + _PSEUDO_COUNT * (self.probabilities > 0)
+        """Set each probability to its category's smoothed share of the expected counts."""
+        (category_counts,) = statistics
+        smoothed = category_counts + _PSEUDO_COUNT * (self.probabilities > 0)
         return type(self)(smoothed / smoothed.sum(axis=2, keepdims=True))
 
     def beyond(self, earlier: Self, momentum: float) -> Self:
-        return self._moved(momentum * (self._logs - earlier._logs))
+        """Extrapolate in log-probabilities."""
+        step = _floored_log(self.probabilities) - _floored_log(earlier.probabilities)
+        return type(self)(_shifted(self.probabilities, momentum * step))
 
     def split(self, parents: Array, generator: np.random.Generator) -> Self:
+        """Append a twin for each of these components, and move their log-probabilities in opposite directions."""
         nudges = np.zeros_like(self.probabilities)
-        nudges[parents] = generator.uniform(-0.5, 0.5, nudges[parents].shape)
-        return type(self)(
-            np.concatenate([self._moved(-nudges).probabilities, self._moved(nudges).probabilities[parents]])
-        )
+        nudges[parents] = generator.uniform(-_CATEGORICAL_NUDGE, _CATEGORICAL_NUDGE, nudges[parents].shape)
+        twins = _shifted(self.probabilities, nudges)[parents]
+        return type(self)(np.concatenate([_shifted(self.probabilities, -nudges), twins]))
 
     def take(self, components: Array) -> Self:
-        """Return these components alone."""
+        """Keep only these components."""
         return type(self)(self.probabilities[components])
 
-    def looseness(self, weights: Array) -> Array:
+    def split_priorities(self, weights: Array) -> Array:
+        """Rate each component by its weight and its Gini impurity."""
         return 2 * weights * (self.probabilities * (1 - self.probabilities)).sum(axis=(1, 2))
 
-    def to_arrays(self) -> dict[str, Array]:
-        return {"probabilities": self.probabilities}
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], components: int, kinds: ColumnKinds) -> Self:
-        if arrays["probabilities"].shape != (components, len(kinds), kinds.max_categories):
+    def check(self, n_components: int, kinds: ColumnKinds) -> None:
+        """Raise ValueError unless it has this many components, and these columns."""
+        if self.probabilities.shape != (n_components, len(kinds), kinds.max_categories):
             raise ValueError("its components don't match")
-        return cls(arrays["probabilities"])
 
-    @property
-    def _logs(self) -> Array:
-        return np.log(np.maximum(self.probabilities, _LEAST))
 
-    def _moved(self, shift: Array) -> Self:
-        moved = softmax(np.where(self.probabilities > 0, self._logs + shift, -np.inf), axis=2)
-        return type(self)(np.maximum(moved, _LEAST * (self.probabilities > 0)))
+def _floored_log(probabilities: Array) -> Array:
+    return np.log(np.maximum(probabilities, _MIN_PROBABILITY))
+
+
+def _shifted(probabilities: Array, shift: Array) -> Array:
+    """Add to the log-probabilities of the categories that exist, and normalise them again."""
+    exists = probabilities > 0
+    shifted = softmax(np.where(exists, _floored_log(probabilities) + shift, -np.inf), axis=2)
+    return np.maximum(shifted, _MIN_PROBABILITY * exists)
 
 
 @dataclass(frozen=True, eq=False)
 class Bernoullis:
-    """means: (components, columns), strictly between 0 and 1."""
+    """The family of independent binary columns. `LearnableFamily` says what its methods are for.
+
+    Attributes
+    ----------
+    means : array of shape (components, columns)
+        Each P(1), strictly between 0 and 1.
+    """
+
+    kind: ClassVar[Kind] = Kind.BINARY
 
     means: Array
 
-    def rows_a_block(self, tilt: BinaryTilt) -> int:
-        return int(np.clip(2**23 // self.means.size, 64, 2048))
+    def block_size(self, tilt: Tilt) -> int:
+        """Say how many rows to condition on at once: fewer, where each takes more work."""
+        return int(np.clip(2**23 // self.means.size, 64, _MAX_BLOCK_SIZE))
 
-    def given(self, tilt: BinaryTilt) -> "_CaseByCase | _BitByBit":
-        cases: list[tuple[Array, Array]] = []
-        waiting = np.array(tilt.log_odds(), np.float64)
-        while (case := waiting.max(axis=0)).max() > -np.inf:
-            if len(cases) == _MOST_CASES:
-                return _BitByBit(np.stack([1 - self.means, self.means], axis=2), tilt.weights)
-            where = (waiting == case) & (case > -np.inf)
-            cases.append((where.astype(np.float64), np.where(case > -np.inf, case, 0)))
-            waiting[where] = -np.inf
-        return _CaseByCase(cases, self.means)
+    def given(self, tilt: Tilt) -> LearnablePosteriors:
+        """Condition every component on each row's tilt, by matrix products if the tilt takes few values."""
+        cases = _cases_of(tilt.binary.log_odds())
+        if cases is None:
+            return BitByBit(np.stack([1 - self.means, self.means], axis=2), tilt.binary.weights)
+        return _CaseByCase(self.means, cases)
 
-    def draw(self, components: Array, tilt: BinaryTilt | None, generator: np.random.Generator) -> Array:
-        means = self.means[components] if tilt is None else tilted_means(self.means[components], tilt.log_odds())
+    def draw(self, components: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
+        """Draw a row of bits from each of these components."""
+        means = self.means[components]
+        if tilt is not None:
+            means = tilted_means(means, tilt.binary.log_odds())
         return (generator.random(means.shape) < means).astype(np.uint8)
 
     def improved(self, counts: Array, statistics: list[Array]) -> Self:
-        return type(self)((statistics[0] + _PSEUDO_COUNT) / (counts[:, None] + 2 * _PSEUDO_COUNT))
+        """Set each mean to the smoothed share of expected ones."""
+        (ones,) = statistics
+        return type(self)((ones + _PSEUDO_COUNT) / (counts[:, None] + 2 * _PSEUDO_COUNT))
 
     def beyond(self, earlier: Self, momentum: float) -> Self:
+        """Extrapolate in log-odds."""
         means = expit((1 + momentum) * logit(self.means) - momentum * logit(earlier.means))
-        return type(self)(means.clip(_LEAST, 1 - _LEAST))
+        return type(self)(means.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
 
     def split(self, parents: Array, generator: np.random.Generator) -> Self:
-        means = 0.96 * self.means + 0.02
-        nudge = generator.uniform(-0.6, 0.6, means[parents].shape) * (means * (1 - means))[parents]
-        twins = means[parents] + nudge
-        means[parents] -= nudge
+        """Append a twin for each of these components, and move their means in opposite directions."""
+        means = 0.96 * self.means + 0.02  # EM is slow to move a mean that is very near 0 or 1.
+        variances = (means * (1 - means))[parents]
+        nudges = generator.uniform(-_BINARY_NUDGE, _BINARY_NUDGE, variances.shape) * variances
+        twins = means[parents] + nudges
+        means[parents] -= nudges
         return type(self)(np.vstack([means, twins]))
 
     def take(self, components: Array) -> Self:
-        """Return these components alone."""
+        """Keep only these components."""
         return type(self)(self.means[components])
 
-    def looseness(self, weights: Array) -> Array:
+    def split_priorities(self, weights: Array) -> Array:
+        """Rate each component by its weight and its Gini impurity."""
         return 4 * weights * (self.means * (1 - self.means)).sum(axis=1)
 
-    def to_arrays(self) -> dict[str, Array]:
-        return {"means": self.means}
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], components: int, kinds: ColumnKinds) -> Self:
-        if arrays["means"].shape != (components, len(kinds)):
+    def check(self, n_components: int, kinds: ColumnKinds) -> None:
+        """Raise ValueError unless it has this many components, and these columns."""
+        if self.means.shape != (n_components, len(kinds)):
             raise ValueError("its components don't match")
-        return cls(arrays["means"])
 
 
-class _CellByCell:
-    """Under any weights on the states."""
+@dataclass(frozen=True)
+class _Case:
+    """One value of each column's tilt, such as that of an observed 0, an observed 1 or a missing value.
 
-    def __init__(self, probabilities: Array, weights: Array) -> None:
-        self._prior = np.ascontiguousarray(probabilities.transpose(1, 2, 0))  # (columns, states, components)
-        self._weights = np.ascontiguousarray(weights, np.float64)
-        self._sizes = np.count_nonzero(probabilities[0], axis=1)
-        self.log_likelihoods = np.zeros((len(weights), len(probabilities)))
-        _by_cell(self._prior, self._sizes, self._weights, _LOGS, self.log_likelihoods, self._weights)
-        self.log_likelihoods = self.log_likelihoods.T
-
-    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
-        return Moments.of_categories(self._summed(_POSTERIORS, responsibilities, np.zeros_like(self._weights)))
-
-    def statistics(self, responsibilities: Array) -> list[Array]:
-        return [(self._summed(_COUNTS, responsibilities, np.zeros_like(self._prior)) * self._prior).transpose(2, 0, 1)]
-
-    def _summed(self, task: int, responsibilities: Array, sums: Array) -> Array:
-        _by_cell(
-            self._prior, self._sizes, self._weights, task, np.ascontiguousarray(responsibilities.T, np.float64), sums
-        )
-        return sums
-
-
-@kernel
-def _by_cell(prior: Array, sizes: Array, weights: Array, task: int, shares: Array, sums: Array) -> None:
-    """Most of a cell's weights equal their least, whether it is exact, blank or flipped. Only the others cost time.
-
-    shares: (rows, components). With _LOGS they gain the log-likelihoods, and otherwise they are the responsibilities.
-    sums: gain each cell's posterior, or each state's expected count over its prior probability.
+    Attributes
+    ----------
+    indicator : array of shape (rows, columns)
+        1 in the cells that have the value, and 0 elsewhere.
+    log_odds : array of shape (columns,)
     """
-    count = prior.shape[2]
-    totals, products, evenly = np.empty(count), np.empty(count), np.zeros((len(prior), count))
-    for row in range(len(weights)):
-        products[:] = 1
-        for column in range(len(prior)):
-            least = weights[row, column, 0]
-            for state in range(sizes[column]):
-                least = min(least, weights[row, column, state])
-            totals[:] = least
-            for state in range(sizes[column]):
-                excess = weights[row, column, state] - least
-                for at in range(count if excess else 0):
-                    totals[at] += excess * prior[column, state, at]
-            if task == _LOGS:
-                for at in range(count):
-                    products[at] *= totals[at]
-                for at in range(count if column % 16 == 15 or column == len(prior) - 1 else 0):
-                    shares[row, at] += np.log(products[at])
-                    products[at] = 1
-                continue
-            for at in range(count):
-                totals[at] = shares[row, at] / totals[at]
-                evenly[column, at] += least * totals[at]
-            for state in range(sizes[column]):
-                weight = weights[row, column, state]
-                if task == _POSTERIORS and weight:
-                    total = 0.0
-                    for at in range(count):
-                        total += totals[at] * prior[column, state, at]
-                    sums[row, column, state] = weight * total
-                for at in range(count if task == _COUNTS and weight > least else 0):
-                    sums[column, state, at] += (weight - least) * totals[at]
-    for column in range(len(prior) if task == _COUNTS else 0):
-        for state in range(sizes[column]):
-            for at in range(count):
-                sums[column, state, at] += evenly[column, at]
+
+    indicator: Array
+    log_odds: Array
 
 
-class _BitByBit(_CellByCell):
-    def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
-        probabilities = super().moments(responsibilities, with_variance).probabilities
-        assert probabilities is not None
-        return Moments.of_bits(probabilities[:, :, 1].clip(0, 1), with_variance)
-
-    def statistics(self, responsibilities: Array) -> list[Array]:
-        return [super().statistics(responsibilities)[0][:, :, 1]]
+def _cases_of(log_odds: Array) -> list[_Case] | None:
+    """Sort the cells into cases, from each column's highest value down. Give None if that takes too many."""
+    cases: list[_Case] = []
+    remaining = np.array(log_odds, np.float64)
+    highest = remaining.max(axis=0)
+    while highest.max() > -np.inf:
+        if len(cases) == _MAX_CASES:
+            return None
+        has_cells_left = highest > -np.inf
+        in_case = (remaining == highest) & has_cells_left
+        cases.append(_Case(in_case.astype(np.float64), np.where(has_cells_left, highest, 0)))
+        remaining[in_case] = -np.inf
+        highest = remaining.max(axis=0)
+    return cases
 
 
 class _CaseByCase:
-    """Where a column's tilt takes few values (a 0 seen, a 1 seen, a blank), each is one matrix product.
+    """The posteriors of Bernoulli components, at one matrix product for each case."""
 
-    cases: (rows, columns) where each holds, and its (columns,) log-odds.
-    """
-
-    def __init__(self, cases: list[tuple[Array, Array]], means: Array) -> None:
-        self._cases, self._means = cases, means
-        parts = (parallel.matmul(log_weights(means, log_odds), where.T) for where, log_odds in cases)
-        self.log_likelihoods = reduce(np.add, parts)
+    def __init__(self, means: Array, cases: list[_Case]) -> None:
+        self._means = means
+        self._cases = cases
+        terms = (parallel.matmul(log_weights(means, case.log_odds), case.indicator.T) for case in cases)
+        self.log_likelihoods = reduce(np.add, terms)
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
-        mean = reduce(np.add, (where * parallel.matmul(responsibilities.T, ones) for where, ones in self._ones))
-        return Moments.of_bits(mean.clip(0, 1), with_variance)
+        terms = (indicator * parallel.matmul(responsibilities.T, means) for indicator, means in self._posterior_means)
+        return Moments.of_bits(reduce(np.add, terms).clip(0, 1), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
-        return [reduce(np.add, (parallel.matmul(responsibilities, where) * ones for where, ones in self._ones))]
+        terms = (parallel.matmul(responsibilities, indicator) * means for indicator, means in self._posterior_means)
+        return [reduce(np.add, terms)]
 
     @cached_property
-    def _ones(self) -> list[tuple[Array, Array]]:
-        return [(where, tilted_means(self._means, log_odds)) for where, log_odds in self._cases]
+    def _posterior_means(self) -> list[tuple[Array, Array]]:
+        """Each case's indicator, and the (components, columns) P(1) in its cells."""
+        return [(case.indicator, tilted_means(self._means, case.log_odds)) for case in self._cases]
 
 
 def log_weights(means: Array, log_odds: Array) -> Array:
-    """Of each independent bit under a tilt."""
-    return np.log(np.exp(np.minimum(log_odds, 0)) * means + np.exp(-np.maximum(log_odds, 0)) * (1 - means))
+    """Give the logarithm of each independent bit's mean weight, under a tilt whose larger weight is 1."""
+    weight_of_one = np.exp(np.minimum(log_odds, 0))
+    weight_of_zero = np.exp(-np.maximum(log_odds, 0))
+    return np.log(weight_of_one * means + weight_of_zero * (1 - means))
 
 
 def tilted_means(means: Array, log_odds: Array) -> Array:
+    """Give each independent bit's posterior P(1), under a tilt with these log-odds."""
     return expit(logit(means) + log_odds)

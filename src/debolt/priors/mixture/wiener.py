@@ -1,6 +1,7 @@
-"""Gaussian components under one noise with no blanks, where one filter serves all of a component's rows."""
+"""Gaussian components under one noise and with nothing missing, where one filter serves all of a component's rows."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -8,80 +9,161 @@ from scipy import sparse
 from debolt.priors.gaussian.solvers import inverse_root
 from debolt.runtime.arrays import Array, blocks
 
+_MAX_NARROW_COLUMNS = 16  # With so few, a component has hardly any axes to spare.
+_MIN_NOISE_SHARE = 2e-5  # of a row's mean square. Noise then bounds the condition number, so that float32 is enough.
+_SAME_VARIANCE = 1.0002  # An axis within this factor of the narrowest is part of the spherical rest.
+_CELLS_A_BLOCK = 2**16  # The rows' projections then stay in the cache.
+
+# A component that is less likely than this for a row is skipped.
+_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE_IN_FLOAT32 = 1e-3
+
+
+@dataclass(frozen=True)
+class _Factors:
+    """The components' covariances with the noise added, in the forms that filtering needs.
+
+    Attributes
+    ----------
+    gains : array of shape (components, columns, columns)
+        A row's residual times its component's gain is the clean row's expected residual.
+    axes : array of shape (sum of ranks, columns)
+        Each component's scaled axes, in turn. The squares of a residual's projections on them are summed.
+    ranks, log_determinants : arrays of shape (components,)
+    spherical_precisions : array of shape (components, 1) or None
+        With it, the squared Mahalanobis distance is this times the Euclidean one, less that sum. With None,
+        it is that sum.
+    """
+
+    gains: Array
+    axes: Array
+    ranks: Array
+    log_determinants: Array
+    spherical_precisions: Array | None
+
+
+def _full_factors(covariances: Array, noise: Array) -> _Factors:
+    n_components, n_columns, _ = covariances.shape
+    roots, log_determinants = inverse_root(covariances + np.diag(noise))
+    gains = roots.mT @ roots @ covariances
+    return _Factors(gains, roots.reshape(-1, n_columns), np.full(n_components, n_columns), log_determinants, None)
+
+
+def _low_rank_factors(covariances: Array, noise: Array) -> _Factors:
+    variances, vectors = np.linalg.eigh(covariances + np.diag(noise))
+    gains = (vectors * (1 - noise[0] / variances)[:, None]) @ vectors.mT
+    narrowest = variances[:, :1]
+    stands_out = variances > _SAME_VARIANCE * narrowest
+    axes = (vectors * np.sqrt(1 / narrowest - 1 / variances)[:, None]).mT[stands_out]
+    return _Factors(gains, axes, stands_out.sum(axis=1), np.log(variances).sum(axis=1), 1 / narrowest)
+
+
+def _suits_low_rank(means: Array, covariances: Array, noise: Array) -> bool:
+    mean_squares = np.trace(covariances, axis1=1, axis2=2) + np.square(means).sum(axis=1)
+    is_white = np.ptp(noise) <= 1e-9 * noise[0]
+    is_strong = noise.min() > _MIN_NOISE_SHARE * mean_squares.max()
+    return bool(len(noise) > _MAX_NARROW_COLUMNS and is_white and is_strong)
+
 
 class WienerFilters:
-    """Learnt through noise, a wide component has one small variance on most of its axes. Its density is then a
-    round one, corrected along the few others, which is several times cheaper.
+    """Each component's Wiener filter and density, under noise with these (columns,) variances.
+
+    When it is learnt through noise, a component of many columns has one small variance on most of its axes. Its density
+    is then a spherical one, corrected along the few other axes, which is several times cheaper.
+
+    Attributes
+    ----------
+    noise : array of shape (columns,)
+    means : array of shape (components, columns)
+    gains : array of shape (components, columns, columns)
+    variances : array of shape (components, columns)
+        The posterior variances, which are the same for every row.
+    dtype : type
+        The precision in which rows are filtered.
+    negligible : float
+        The responsibility below which a component is skipped for a row.
     """
 
     def __init__(self, means: Array, covariances: Array, noise: Array) -> None:
-        self.noise, size = noise, means.shape[1]
-        reach = np.trace(covariances, axis1=1, axis2=2) + np.square(means).sum(axis=1)
-        # Noise bounds the condition, so that float32 is enough.
-        self._low_rank = size > 16 and noise.min() > 2e-5 * reach.max() and np.ptp(noise) <= 1e-9 * noise[0]
-        self.dtype = dtype = np.float32 if self._low_rank else np.float64
-        self.negligible = 1e-3 if self._low_rank else 1e-12  # A component this unlikely for a row is skipped.
-        if self._low_rank:
-            values, vectors = np.linalg.eigh(covariances + np.diag(noise))
-            gains = (vectors * (1 - noise[0] / values)[:, None]) @ vectors.mT
-            kept, self._round = values > 1.0002 * values[:, :1], 1 / values[:, :1]
-            axes = (vectors * np.sqrt(self._round - 1 / values)[:, None]).mT[kept]
-            log_determinants, ranks = np.log(values).sum(axis=1), kept.sum(axis=1)
+        self.dtype: type[np.floating]
+        if _suits_low_rank(means, covariances, noise):
+            factors = _low_rank_factors(covariances, noise)
+            self.dtype = np.float32
+            self.negligible = _NEGLIGIBLE_IN_FLOAT32
         else:
-            roots, log_determinants = inverse_root(covariances + np.diag(noise))
-            gains, axes, ranks = roots.mT @ roots @ covariances, roots.reshape(-1, size), np.full(len(roots), size)
-        owners = np.repeat(np.arange(len(ranks)), ranks)
-        self._axes = np.column_stack([axes, -(axes * means[owners]).sum(axis=1)]).astype(dtype)
-        self._sums = sparse.csr_array(
-            (np.ones(len(owners), dtype), np.arange(len(owners)), np.append(0, ranks.cumsum())),
-            (len(ranks), len(owners)),
-        )
-        self._log_scales = (-(log_determinants + size * np.log(2 * np.pi)) / 2).astype(dtype)
-        self.gains, self.means = gains.astype(dtype), means.astype(dtype)
-        self.variances = (np.diagonal(gains, axis1=1, axis2=2) * noise).astype(dtype)
+            factors = _full_factors(covariances, noise)
+            self.dtype = np.float64
+            self.negligible = _NEGLIGIBLE
+        self.noise = noise
+        self.means = means.astype(self.dtype)
+        self.gains = factors.gains.astype(self.dtype)
+        self.variances = (np.diagonal(factors.gains, axis1=1, axis2=2) * noise).astype(self.dtype)
 
-    def given(self, rows: Array) -> "Filtered":
-        return Filtered(self, rows.astype(self.dtype))
+        n_components, n_columns = means.shape
+        n_axes = len(factors.axes)
+        component_of_axis = np.repeat(np.arange(n_components), factors.ranks)
+        # A last column subtracts the component's mean from a row that has a 1 appended.
+        offsets = -(factors.axes * means[component_of_axis]).sum(axis=1)
+        self._axes = np.column_stack([factors.axes, offsets]).astype(self.dtype)
+        first_axes = np.append(0, factors.ranks.cumsum())
+        self._sum_by_component = sparse.csr_array(
+            (np.ones(n_axes, self.dtype), np.arange(n_axes), first_axes), (n_components, n_axes)
+        )
+        self._spherical_precisions = factors.spherical_precisions
+        self._log_peaks = (-(factors.log_determinants + n_columns * np.log(2 * np.pi)) / 2).astype(self.dtype)
 
     def log_likelihoods(self, rows: Array) -> Array:
-        """(components, rows)."""
-        distances = np.empty((len(self.means), len(rows)), self.dtype)
+        """Give the (components, rows) log-densities of noisy rows."""
+        squared_distances = np.empty((len(self.means), len(rows)), self.dtype)
         padded = np.column_stack([rows, np.ones(len(rows), self.dtype)])
-        for part in blocks(len(rows), max(2**16 // (len(self._axes) + 1), 128)):
-            along = self._axes @ padded[part].T
-            distances[:, part] = self._sums @ np.square(along, out=along)
-        if self._low_rank:
-            plain = np.square(self.means).sum(axis=1)[:, None] - 2 * self.means @ rows.T
-            distances = (plain + np.einsum("ri,ri->r", rows, rows)) * self._round.astype(self.dtype) - distances
-        return self._log_scales[:, None] - distances / 2
+        for part in blocks(len(rows), max(_CELLS_A_BLOCK // (len(self._axes) + 1), 128)):
+            projections = self._axes @ padded[part].T
+            squared_distances[:, part] = self._sum_by_component @ np.square(projections, out=projections)
+        if self._spherical_precisions is not None:
+            euclidean = np.square(self.means).sum(axis=1)[:, None] - 2 * self.means @ rows.T
+            euclidean += np.einsum("ri,ri->r", rows, rows)
+            squared_distances = euclidean * self._spherical_precisions.astype(self.dtype) - squared_distances
+        return self._log_peaks[:, None] - squared_distances / 2
 
 
 class Filtered:
+    """The posteriors of some rows under those filters, in the filters' units."""
+
     def __init__(self, filters: WienerFilters, rows: Array) -> None:
-        self._filters, self._rows, self.log_likelihoods = filters, rows, filters.log_likelihoods(rows)
+        self._filters = filters
+        self._rows = rows.astype(filters.dtype)
+        self.log_likelihoods = filters.log_likelihoods(self._rows)
 
     def moments(self, responsibilities: Array, with_variance: bool) -> tuple[Array, Array]:
+        """Give each cell's mean, and its variance if that is asked for. Sums are of changes, which keep more digits."""
         filters = self._filters
-        shift, square, total = np.zeros_like(self._rows), np.zeros_like(self._rows), np.zeros((len(self._rows), 1))
-        for component, rows, weights, residual in self._members(responsibilities):
-            change = residual @ filters.gains[component] - residual
-            shift[rows] += weights * change
-            total[rows] += weights
+        mean_change = np.zeros_like(self._rows)
+        square_sums = np.zeros_like(self._rows)
+        totals = np.zeros((len(self._rows), 1))
+        for component, rows, weights, residuals in self._members(responsibilities):
+            change = residuals @ filters.gains[component] - residuals
+            mean_change[rows] += weights * change
+            totals[rows] += weights
             if with_variance:
-                square[rows] += weights * (change**2 + filters.variances[component])
-        shift /= total
-        return self._rows + shift, square / total - shift**2
+                square_sums[rows] += weights * (change**2 + filters.variances[component])
+        mean_change /= totals
+        return self._rows + mean_change, square_sums / totals - mean_change**2
 
     def statistics(self, responsibilities: Array) -> list[Array]:
-        count, size = self._filters.means.shape
-        counts, first, second = np.zeros(count), np.zeros((count, size)), np.zeros((count, size, size))
-        for component, _, weights, residual in self._members(responsibilities):
-            weighted = weights * residual
-            counts[component], first[component] = weights.sum(), weighted.sum(axis=0)
-            second[component] = weighted.T @ residual
-        return [counts, first, second, self._filters.noise * counts[:, None]]
+        """Give the four sums that the M-step needs. They are of the rows as observed, with all their noise."""
+        n_components, n_columns = self._filters.means.shape
+        counts = np.zeros(n_components)
+        residual_sums = np.zeros((n_components, n_columns))
+        product_sums = np.zeros((n_components, n_columns, n_columns))
+        for component, _, weights, residuals in self._members(responsibilities):
+            weighted = weights * residuals
+            counts[component] = weights.sum()
+            residual_sums[component] = weighted.sum(axis=0)
+            product_sums[component] = weighted.T @ residuals
+        return [counts, residual_sums, product_sums, self._filters.noise * counts[:, None]]
 
     def _members(self, responsibilities: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Yield each component that has any rows, with those rows, their responsibilities and their residuals."""
         for component, weights in enumerate(responsibilities):
             rows = np.flatnonzero(weights > self._filters.negligible)
             if len(rows):
