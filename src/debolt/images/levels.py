@@ -1,78 +1,87 @@
 """Estimating the level of an image's Gaussian noise."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import ndtri
 
 from debolt.images.clipping import Clipping
-from debolt.images.patches import PatchPool, as_images
-from debolt.io.noise.level import CANT_TELL, NoiseLevel
+from debolt.images.patches import Images, PatchPool, as_images, split_channels
+from debolt.io.noise.level import NoiseLevel, cannot_estimate
 from debolt.runtime.arrays import Array
-from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 
-_SIDE = 7
-_TEXTURE_AXES = 14
-_MOST_PATCHES = 100_000
+_SIDE = 7  # A larger patch has more axes of noise alone, and is less often flat.
+_TEXTURE_AXES = 14  # These principal axes choose the flat patches, and the rest measure the noise.
+_MAX_PATCHES = 100_000  # These two bound the time that it takes.
+_MAX_IMAGES = 2000
 
 
-def image_noise_level(images: Sequence[Array] | Array) -> NoiseLevel:
-    """From the least variances of small patches (Chen, Zhu and Heng, 2015)."""
-    planes = [image[:, :, [colour]] for image in as_images(images)[:2000] for colour in range(image.shape[2])]
+def image_noise_level(images: Images) -> NoiseLevel:
+    """Estimate white noise from the least variances of small patches (Chen, Zhu and Heng, 2015)."""
+    planes = split_channels(as_images(images)[:_MAX_IMAGES], 1)
     planes = [plane for plane in planes if min(plane.shape[:2]) >= _SIDE]
-    patches = PatchPool(planes, _SIDE).draw(_MOST_PATCHES, Stream(0)).astype(np.float64) if planes else np.zeros((0, 1))
+    patches = np.zeros((0, 1))
+    if planes:
+        patches = PatchPool(planes, _SIDE).draw(_MAX_PATCHES, Stream(0)).astype(np.float64)
     patches = patches[~np.isnan(patches).any(axis=1)]
     if len(patches) < 4 * _SIDE**2:
-        raise InputError(f"{CANT_TELL}: the image is too small. Give the level.")
+        raise cannot_estimate("the image is too small")
     clipping = Clipping.found_in([patches])
     patches, variances = _flattest(patches, clipping)
     # Noise alone scatters variances evenly about their mean. Signal drags the mean above the median.
     count = next(n for n in range(len(variances), 0, -1) if variances[:n].mean() <= np.median(variances[:n]) * 1.002)
-    seen, least = np.sqrt(variances[:count].mean()), np.sqrt(variances[: max(count // 4, 1)].mean())
-    if seen == 0:
+    observed_std = np.sqrt(variances[:count].mean())
+    if observed_std == 0:
         return NoiseLevel(0.0, 0.0)
-    doubt = 0.02 + max(1 - least / seen - 0.7 * np.sqrt(_SIDE**2 / len(patches)), 0) + 1 / np.sqrt(len(patches))
-    if doubt > 0.5:
-        raise InputError(f"{CANT_TELL}: the noise isn't independent from pixel to pixel. Give the level.")
-    sigma = seen if clipping is None else seen / np.sqrt(_variance_kept(patches, clipping))
-    return NoiseLevel(float(sigma), float(sigma * doubt + 0.15 * (sigma - seen)))
+    least_std = np.sqrt(variances[: max(count // 4, 1)].mean())
+    unevenness = max(1 - least_std / observed_std - 0.7 * np.sqrt(_SIDE**2 / len(patches)), 0)
+    relative_error = 0.02 + unevenness + 1 / np.sqrt(len(patches))
+    if relative_error > 0.5:
+        raise cannot_estimate("the noise isn't independent from pixel to pixel")
+    sigma = observed_std
+    if clipping is not None:
+        sigma = observed_std / np.sqrt(_variance_kept(patches, clipping))
+    return NoiseLevel(float(sigma), float(sigma * relative_error + 0.15 * (sigma - observed_std)))
 
 
 def grid_step(pixels: Array) -> float:
-    """The spacing of the values, if they have one, or zero."""
+    """Give the spacing of the values, if they are quantised, or else zero."""
     values = np.unique(pixels.ravel()[:: pixels.size // 10**5 + 1]).astype(np.float64)
-    gaps = np.diff(values[values == values])
-    return (
-        float(gaps.min())
-        if len(gaps) and np.allclose(steps := gaps / gaps.min(), steps.round(), 0, 1e-3) and np.median(steps) < 100
-        else 0.0
-    )
+    gaps = np.diff(values[~np.isnan(values)])
+    if not len(gaps):
+        return 0.0
+    steps = gaps / gaps.min()
+    if np.allclose(steps, steps.round(), rtol=0, atol=1e-3) and np.median(steps) < 100:
+        return float(gaps.min())
+    return 0.0
 
 
 def _flattest(patches: Array, clipping: Clipping | None) -> tuple[Array, Array]:
-    """The patches with least texture, and their variances, rising, on the axes that didn't choose them.
+    """Give the patches with least texture, and their variances, rising, on the axes that didn't choose them.
 
     Gaussian noise on those axes is independent of the choice, so choosing doesn't bias it.
     """
-    clear = np.ones(len(patches), bool) if clipping is None else _clipped_shares(patches, clipping) < 0.05
-    gaussian = clear.mean() >= 0.3
-    patches = patches[clear] if gaussian else patches
+    is_clear = np.ones(len(patches), bool)
+    if clipping is not None:
+        is_clear = _clipped_shares(patches, clipping) < 0.05
+    is_gaussian = is_clear.mean() >= 0.3
+    if is_gaussian:
+        patches = patches[is_clear]
     centred = patches - patches.mean(axis=1, keepdims=True)
-    axes = np.linalg.eigh(np.cov(centred, rowvar=False))[1]
+    _, axes = np.linalg.eigh(np.cov(centred, rowvar=False))
     texture = np.square(centred @ axes[:, -_TEXTURE_AXES:]).sum(axis=1)
     flattest = np.argsort(texture)[: max(len(patches) // 4, 5000)]
-    if not gaussian:  # A strict choice would favour weak noise, so drop only what is plainly texture.
+    if not is_gaussian:  # A strict choice would favour weak noise, so drop only what is plainly texture.
         flattest = np.flatnonzero(texture <= 6 * np.quantile(texture[texture > 0], 0.15))
     rest = centred[flattest] @ axes[:, 1:-_TEXTURE_AXES]  # The first axis is the mean, which was taken off.
     return patches[flattest], np.linalg.eigvalsh(np.cov(rest, rowvar=False)).clip(0)
 
 
 def _clipped_shares(patches: Array, clipping: Clipping) -> Array:
-    return ((patches <= clipping.black) | (patches >= clipping.white)).mean(axis=1)
+    return clipping.is_clipped(patches).mean(axis=1)
 
 
 def _variance_kept(patches: Array, clipping: Clipping) -> float:
-    """The share of the noise's variance that outlives clipping, going by how often each patch is clipped."""
+    """Give the share of the noise's variance that outlives clipping, going by how often each patch is clipped."""
     depths = ndtri(_clipped_shares(patches, clipping).clip(1e-6, 1 - 1e-6))
-    return float(Clipping(-100, 0).moments(depths, 1.0)[1].mean())
+    _, variances, _ = Clipping(-100, 0).moments(depths, 1.0)
+    return float(variances.mean())

@@ -8,52 +8,101 @@ from scipy.special import chdtrc
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
-CANT_TELL = "gaussian:auto can't tell noise from signal here"
-_MANY = 50  # directions
+_MAX_CELLS = 30_000_000  # It bounds the time and the memory of the singular value decomposition.
+_MIN_DIRECTIONS = 5  # Fewer can't hold both a signal and a bulk of noise.
+_MANY_DIRECTIONS = 50  # This many equal variances don't come about by chance.
+_MIN_GAP = 3  # With fewer, the weakest signal must be this many times the largest variance that noise gives.
+_MIN_RESIDUAL_SHARE = 0.1  # A column that the signal's axes take more of says little about its noise.
+# These trade refusing a noise that is white against accepting one that isn't.
+_MIN_P_VALUE = 0.002
+_MAX_KURTOSIS_Z = 3.5
 
 
 @dataclass(frozen=True)
 class NoiseLevel:
-    """The standard deviation, and how far either way it may well be off."""
+    """An estimated noise level.
+
+    Attributes
+    ----------
+    sigma : float
+        The noise's standard deviation.
+    error : float
+        How far either way it may well be off.
+    """
 
     sigma: float
     error: float
 
 
+def cannot_estimate(reason: str) -> InputError:
+    """Make the error that asks the user for a level."""
+    return InputError(f"gaussian:auto can't tell noise from signal here: {reason}. Give the level.")
+
+
 def table_noise_level(values: Array) -> NoiseLevel:
-    """For rows whose signal leaves many directions empty: their variances then follow the Marchenko-Pastur law."""
-    rows = np.asarray(values[:: -(-values.size // 30_000_000)], np.float64)
+    """Estimate white noise in rows whose signal leaves many directions empty.
+
+    The variances along those directions, the bulk, then follow the Marchenko-Pastur distribution.
+    """
+    step = -(-values.size // _MAX_CELLS)
+    rows = np.asarray(values[::step], np.float64)
     rows = rows[~np.isnan(rows).any(axis=1)]
-    short, long = sorted((len(rows) - 1, rows.shape[1]))
-    if short < 5:
-        raise InputError(f"{CANT_TELL}: it needs five or more columns, and more rows with no blanks. Give the level.")
-    _, lengths, axes = np.linalg.svd(rows := rows - rows.mean(axis=0), full_matrices=False)
-    variances = lengths[:short][::-1] ** 2
+    rank, n_samples = sorted((len(rows) - 1, rows.shape[1]))  # The spectrum is the same for the transposed table.
+    if rank < _MIN_DIRECTIONS:
+        raise cannot_estimate("it needs five or more columns, and more rows with no missing values")
+    rows = rows - rows.mean(axis=0)
+    _, singular_values, axes = np.linalg.svd(rows, full_matrices=False)
+    sums_of_squares = singular_values[:rank][::-1] ** 2  # They rise, so the noise comes first.
+
+    n_noise = _bulk_size(sums_of_squares, n_samples)
+    n_signal = rank - n_noise
+    if n_signal == 0:
+        raise cannot_estimate("the columns are uncorrelated, so any share of them may be noise")
+    freedom = n_samples - n_signal
+    variances = sums_of_squares / freedom
+    bulk = variances[:n_noise]
+    # Where variances fall off by degrees, the last few are the columns' own as much as the noise's.
+    _, upper_edge = _bulk_edges(bulk, freedom)
+    stands_apart = n_noise >= _MANY_DIRECTIONS or variances[n_noise] > _MIN_GAP * upper_edge
+    if not stands_apart or not _is_white(rows, axes[:n_signal]):
+        raise cannot_estimate("the columns' own variation is mixed with any noise")
+
+    sigma = float(np.sqrt(bulk.mean()))
+    sampling_error = np.sqrt(2 / (n_noise * freedom))
+    # The rest allows for signal that hides in the bulk, which is likelier when more of it shows.
+    return NoiseLevel(sigma, sigma * (sampling_error + 0.01 + 0.05 * (1 - n_noise / rank)))
+
+
+def _bulk_size(sums_of_squares: Array, n_samples: int) -> int:
+    """Count the most directions, from the weakest up, whose variances lie as those of noise alone would."""
+    rank = len(sums_of_squares)
     # A few equal variances come about by chance. Noise fills most directions, or else a great many.
-    for count in range(short, max(4, min(short // 2 + 1, _MANY), short // 4) - 1, -1):
-        freedom = long - (short - count)
-        bulk, reach = variances[:count] / freedom, np.sqrt(count / freedom)
-        slack = 1.02 + 2.5 * freedom**-0.5 * count ** (-1 / 6)
-        if bulk[-1] <= bulk.mean() * (1 + reach) ** 2 * slack and bulk[0] >= bulk.mean() * (1 - reach) ** 2 / slack**2:
-            if count == short:
-                raise InputError(
-                    f"{CANT_TELL}: the columns are uncorrelated, so any share of them may be noise. Give the level."
-                )
-            # Where variances fall off by degrees, the last few are the columns' own as much as the noise's.
-            apart = count >= _MANY or variances[count] / freedom > 3 * bulk.mean() * (1 + reach) ** 2
-            if not (apart and _is_white(rows, axes[: short - count])):
-                raise InputError(f"{CANT_TELL}: the columns' own variation is mixed with any noise. Give the level.")
-            sigma = float(np.sqrt(bulk.mean()))
-            return NoiseLevel(sigma, sigma * (np.sqrt(2 / (count * freedom)) + 0.01 + 0.05 * (1 - count / short)))
-    raise InputError(f"{CANT_TELL}: too few directions look like noise alone. Give the level.")
+    min_size = max(_MIN_DIRECTIONS - 1, min(rank // 2 + 1, _MANY_DIRECTIONS), rank // 4)
+    for size in range(rank, min_size - 1, -1):
+        freedom = n_samples - (rank - size)
+        bulk = sums_of_squares[:size] / freedom
+        lower_edge, upper_edge = _bulk_edges(bulk, freedom)
+        slack = 1.02 + 2.5 * freedom**-0.5 * size ** (-1 / 6)  # The extremes scatter on Tracy and Widom's scale.
+        if bulk[-1] <= upper_edge * slack and bulk[0] >= lower_edge / slack**2:
+            return size
+    raise cannot_estimate("too few directions look like noise alone")
 
 
-def _is_white(rows: Array, signal: Array) -> bool:
-    """Whether what these axes leave is as large in every column, and as light in its tails, as noise would be."""
-    room = 1 - np.square(signal).sum(axis=0)
-    white = (rows - rows @ signal.T @ signal)[:, room > 0.1] / np.sqrt(room[room > 0.1])
-    squares = np.square(white) / np.square(white).mean()
-    # Each has an allowance for what doesn't matter, since with enough rows anything is significant.
-    uneven = (squares.mean(axis=0).var() - 0.01) * (len(rows) - len(signal)) * squares.shape[1] / 2
-    heavy = (np.square(squares).mean() - 3.2) / np.sqrt(24 / len(rows) / room.sum())
-    return bool(chdtrc(squares.shape[1] - 1, max(uneven, 0)) > 0.002 and heavy < 3.5)
+def _bulk_edges(bulk: Array, freedom: int) -> tuple[float, float]:
+    """Give the ends of the Marchenko-Pastur distribution that has these variances' mean."""
+    reach = np.sqrt(len(bulk) / freedom)
+    return bulk.mean() * (1 - reach) ** 2, bulk.mean() * (1 + reach) ** 2
+
+
+def _is_white(rows: Array, signal_axes: Array) -> bool:
+    """Tell whether what these axes leave is as large in every column, and as light in its tails, as noise would be."""
+    residual_share = 1 - np.square(signal_axes).sum(axis=0)
+    is_usable = residual_share > _MIN_RESIDUAL_SHARE
+    residuals = rows - rows @ signal_axes.T @ signal_axes
+    squares = np.square(residuals[:, is_usable] / np.sqrt(residual_share[is_usable]))
+    squares /= squares.mean()
+    n_columns = squares.shape[1]
+    # With enough rows anything is significant, so each test has an allowance: 0.01 here, and 0.2 over a kurtosis of 3.
+    chi_squared = (squares.mean(axis=0).var() - 0.01) * (len(rows) - len(signal_axes)) * n_columns / 2
+    kurtosis_z = (np.square(squares).mean() - 3.2) / np.sqrt(24 / len(rows) / residual_share.sum())
+    return bool(chdtrc(n_columns - 1, max(chi_squared, 0)) > _MIN_P_VALUE and kurtosis_z < _MAX_KURTOSIS_Z)
