@@ -6,7 +6,7 @@ learns.
 """
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Self, TypeAlias
 
 import joblib
 import numpy as np
@@ -32,6 +32,8 @@ from debolt.runtime.randomness import RandomState, seed_from
 from debolt.runtime.working import working
 
 __all__ = ["GROUPS", "Denoised", "PatchDenoiser", "check_images", "one_level", "patch_side", "suits_groups"]
+
+PatchSide: TypeAlias = Any  # An int or "auto". `is_auto` tells them apart, which a type checker can't follow.
 
 GROUPS = "groups"  # The name of the prior when each image has only its own groups of patches.
 
@@ -84,7 +86,7 @@ class PatchDenoiser(BaseEstimator):
     def __init__(
         self,
         noise: Channel | str | None = None,
-        patch: int | Literal["auto"] = "auto",
+        patch: PatchSide = "auto",
         prior: PriorEstimator | None = None,
         *,
         random_state: RandomState = None,

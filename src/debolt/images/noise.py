@@ -256,7 +256,7 @@ def _check_counting(channel: Channel, volume: Array) -> None:
 
 def _counting_noise(counting: CountingNoise, volume: Array, description: str) -> ImageNoise:
     mean_pixel = np.nanmean(volume[:, ::4, ::4], axis=(0, 1, 2), keepdims=True, dtype=np.float64)
-    typical = ImageNoise.white(_counting_variance(counting, mean_pixel), description)
+    typical = ImageNoise.white(_counting_variance(counting, np.asarray(mean_pixel)), description)
     return replace(typical, curve=partial(_counting_curve, counting, typical))
 
 
