@@ -9,8 +9,9 @@ import numpy as np
 from debolt.channels.exact import Exact
 from debolt.core.channel import Channel, Losses
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.moments import Moments
 from debolt.core.observations import Observations
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
@@ -47,7 +48,7 @@ class ByColumn(Channel):
 
     @property
     def reusable(self) -> Self:
-        """Its channels' own, without the exact ones."""
+        """What a model remembers of each of its channels, without the exact ones."""
         channels = {columns: channel.reusable for columns, channel in self.channels.items()}
         return type(self)({columns: channel for columns, channel in channels.items() if not isinstance(channel, Exact)})
 
@@ -135,7 +136,9 @@ class ByColumn(Channel):
     def describe(self) -> str:
         """Describe each noise, after its columns."""
         noises = {columns: channel for columns, channel in self.channels.items() if channel.is_noise}
-        return "; ".join(f"{join_names(columns)}: {noise.describe()}" for columns, noise in noises.items()) or "none"
+        if not noises:
+            return "none"
+        return "; ".join(f"{join_names(columns)}: {noise.describe()}" for columns, noise in noises.items())
 
 
 def side_by_side(channels: Mapping[tuple[int, ...], Channel], n_columns: int) -> Channel:
@@ -148,7 +151,8 @@ def side_by_side(channels: Mapping[tuple[int, ...], Channel], n_columns: int) ->
 
 def observe(values: Array, channel: Channel | None, kinds: ColumnKinds) -> Observations:
     """Pair values with their channel, once it is known to suit them. None means that they are exact."""
-    channel = channel or Exact()
+    if channel is None:
+        channel = Exact()
     if not kinds.present <= set(channel.kinds):
         raise InputError(f"{type(channel).__name__} doesn't suit a model of {' and '.join(kinds.groups)} columns")
     if len(kinds.present) > 1:

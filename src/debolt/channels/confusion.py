@@ -1,12 +1,12 @@
-"""Categories that are taken for one another at known rates."""
+"""Categories that are mistaken for one another at known rates."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from debolt.channels.parameters import as_numbers
-from debolt.channels.swaps import Swaps
+from debolt.channels.parameters import Parameter, as_numbers
+from debolt.channels.swaps import INDISTINGUISHABLE, Swaps
 from debolt.core.channel import Channel, Usage
 from debolt.core.kinds import ColumnKinds
 from debolt.core.schema import Label, label_key
@@ -14,50 +14,83 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ROUNDING = 0.005  # for each entry of a line, as in a table printed to two decimals
+_MAX_ROUNDING = 0.02  # for a whole line. Rounding errors mostly cancel, so more is likelier to be a mistake.
 
 
 class Confusion(Swaps):
-    """Each category is observed as each other one at its own rate.
+    """Misclassification, or label noise: each category is observed as each other one at a known rate.
+
+        P(observed j | clean i) = matrix[i, j]
 
     Parameters
     ----------
     matrix : data frame, dictionary of dictionaries, or array of shape (categories, categories)
-        P(observed | true), with a line for each true category and a column for each observed one.
+        It has a line for each true category, which sums to 1, and a column for each observed one.
     labels : list, optional
         An array's categories. By default they are the column's own, sorted.
+
+    Examples
+    --------
+    >>> noise = Confusion([[0.9, 0.1], [0.3, 0.7]], labels=["healthy", "ill"])
+    >>> noise.categories
+    ['healthy', 'ill']
+    >>> noise.describe()
+    'a confusion matrix, in which 0.7 to 0.9 of each category is seen as itself'
     """
 
     name = "confusion"
     usage = Usage("confusion:@matrix.csv", file_layout="matrix", suits_every_column=True)
 
-    def __init__(self, matrix: Any, labels: Sequence[Any] | None = None) -> None:
+    def __init__(self, matrix: Parameter, labels: Sequence[Label] | None = None) -> None:
         self.matrix = matrix
         self.labels = labels
 
     @property
     def ndim(self) -> int:
+        """0, since every cell has the same matrix."""
         return 0
 
     @property
-    def categories(self) -> list[Any] | None:
-        return None if isinstance(self.matrix, str) else self._checked()[1]
+    def categories(self) -> list[Label] | None:
+        """The labels of the matrix's lines, if it has them."""
+        if isinstance(self.matrix, str):  # It names a file that hasn't been read yet.
+            return None
+        _, labels = self._checked()
+        return labels
 
-    def map_parameters(self, change: Callable[[Any], Any]) -> Self:
+    @property
+    def reusable(self) -> Channel:
+        """The same matrix as an array, with its labels beside it."""
+        return Confusion(*self._checked())
+
+    def map_parameters(self, change: Callable[[Array], object]) -> Self:
+        """Give itself, since no parameter is for particular rows or columns."""
         return self
 
     def for_labels(self, labels: Sequence[Label]) -> "Confusion":
-        matrix, own = self._checked()
-        if own is None and len(matrix) != len(labels):
-            raise InputError(f"the confusion matrix has {len(matrix)} lines, for the categories {join_names(labels)}")
-        keys = [label_key(label) for label in own or labels]
-        if unmatched := sorted({*keys} ^ {*map(label_key, labels)}, key=str):
+        """Put the matrix in the order of these labels, which must be the ones that it has."""
+        matrix, matrix_labels = self._checked()
+        if not matrix_labels:
+            if len(matrix) != len(labels):
+                raise InputError(
+                    f"the confusion matrix has {len(matrix)} lines, for the categories {join_names(labels)}"
+                )
+            matrix_labels = list(labels)
+        matrix_keys = [label_key(label) for label in matrix_labels]
+        wanted_keys = [label_key(label) for label in labels]
+        unmatched = sorted(set(matrix_keys) ^ set(wanted_keys), key=str)
+        if unmatched:
             raise InputError(f"the confusion matrix and the column's categories differ in {join_names(unmatched)}")
-        order = [keys.index(label_key(label)) for label in labels]
+        order = [matrix_keys.index(key) for key in wanted_keys]
         return Confusion(matrix[np.ix_(order, order)], labels)
 
     def confusion(self, kinds: ColumnKinds) -> Array:
-        matrix = self._checked()[0]
+        """Give P(observed | clean) as [column, observed code, clean code]."""
+        matrix, _ = self._checked()
         if (kinds.n_categories != len(matrix)).any():
             raise InputError(
                 f"the confusion matrix has {len(matrix)} lines, for a column of {kinds.max_categories} categories"
@@ -65,44 +98,72 @@ class Confusion(Swaps):
         return np.tile(matrix.T, (len(kinds), 1, 1))
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        """Refuse a matrix that carries no information, or that never gives a category which the data holds."""
         matrix, labels = self._checked()
-        if np.ptp(matrix, axis=0).max() < 1e-9:
+        if np.ptp(matrix, axis=0).max() < INDISTINGUISHABLE:
             raise InputError("the confusion matrix's lines are all the same, so the data says nothing of the truth")
-        for state in np.flatnonzero(matrix.max(axis=0) == 0):
-            if (observed == state).any():
-                raise InputError(f"the data holds {labels[state] if labels else state}, which the matrix never gives")
+        for code in np.flatnonzero(matrix.max(axis=0) == 0):
+            if (observed == code).any():
+                category = labels[code] if labels else code
+                raise InputError(f"the data holds {category}, which the matrix never gives")
         super().check(observed, kinds)
 
-    @property
-    def reusable(self) -> Channel:
-        """The same matrix as an array, with its labels beside it."""
-        return Confusion(*self._checked())
-
     def describe(self) -> str:
-        kept = np.diagonal(self._checked()[0])
+        """Give the range of its diagonal in words."""
+        matrix, _ = self._checked()
+        kept = np.diagonal(matrix)
         return f"a confusion matrix, in which {kept.min():.3g} to {kept.max():.3g} of each category is seen as itself"
 
-    def _checked(self) -> tuple[Array, list[Any] | None]:
-        """With its columns in the order of its lines."""
-        matrix, labels = self.matrix, None if self.labels is None else np.array(self.labels, object).tolist()
-        if isinstance(matrix, dict):
-            import pandas as pd
-
-            matrix = pd.DataFrame(list(matrix.values()), list(matrix)).fillna(0)
-        if hasattr(matrix, "iloc"):
-            labels, (true, seen) = matrix.index.tolist(), ([*map(label_key, axis)] for axis in matrix.axes)
-            if odd := [key for key in dict.fromkeys(true + seen) if (true.count(key), seen.count(key)) != (1, 1)]:
-                raise InputError(
-                    f"the confusion matrix's lines and columns don't match one to one, in {join_names(odd)}"
-                )
-            matrix = matrix.iloc[:, [seen.index(key) for key in true]]
-        matrix = as_numbers(matrix, "a confusion matrix")
-        if matrix.shape != (size := len(labels or np.atleast_1d(matrix)), size) or size < 2:
-            raise InputError(f"a confusion matrix is square, with a line for each category, and not {matrix.shape}")
-        for name, line in zip(labels or range(1, size + 1), matrix, strict=True):
-            if not line.min() >= 0:
-                raise InputError(f"the confusion matrix's line {name} has an entry that is negative or blank")
-            if abs(line.sum() - 1) > min(_ROUNDING * size, 0.02) + 1e-9:
-                turned = " Its columns do: give a line for each true category." * np.allclose(matrix.sum(0), 1, 0.02)
-                raise InputError(f"the confusion matrix's line {name} sums to {line.sum():.4g}, not 1.{turned}")
+    def _checked(self) -> tuple[Array, list[Label] | None]:
+        """Give the matrix as an array whose lines sum to exactly 1, and any labels of its lines and columns."""
+        table = self.matrix
+        labels = None
+        if self.labels is not None:
+            labels = np.array(self.labels, object).tolist()
+        if isinstance(table, dict):
+            table = _as_frame(table)
+        if hasattr(table, "iloc"):
+            labels = table.index.tolist()
+            table = _in_order_of_lines(table)
+        matrix = as_numbers(table, "a confusion matrix")
+        _check_stochastic(matrix, labels)
         return matrix / matrix.sum(axis=1, keepdims=True), labels
+
+
+def _as_frame(lines: dict[Label, dict[Label, float]]) -> "pd.DataFrame":
+    """Convert a dictionary of lines, in which any entry that is left out is zero."""
+    import pandas as pd
+
+    return pd.DataFrame(list(lines.values()), index=list(lines)).fillna(0)
+
+
+def _in_order_of_lines(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Put a frame's columns in the order of its lines, which must have the same labels."""
+    line_keys = [label_key(label) for label in frame.index]
+    column_keys = [label_key(label) for label in frame.columns]
+    unmatched = []
+    for key in dict.fromkeys(line_keys + column_keys):
+        if line_keys.count(key) != 1 or column_keys.count(key) != 1:
+            unmatched.append(key)
+    if unmatched:
+        raise InputError(f"the confusion matrix's lines and columns don't match one to one, in {join_names(unmatched)}")
+    return frame.iloc[:, [column_keys.index(key) for key in line_keys]]
+
+
+def _check_stochastic(matrix: Array, labels: list[Label] | None) -> None:
+    """Raise InputError unless the matrix is square, and each line is a distribution but for rounding."""
+    line_names: Sequence[Label] = range(1, len(np.atleast_1d(matrix)) + 1)
+    if labels:
+        line_names = labels
+    size = len(line_names)
+    if matrix.shape != (size, size) or size < 2:
+        raise InputError(f"a confusion matrix is square, with a line for each category, and not {matrix.shape}")
+    tolerance = min(_ROUNDING * size, _MAX_ROUNDING) + INDISTINGUISHABLE
+    for name, line in zip(line_names, matrix, strict=True):
+        if not line.min() >= 0:
+            raise InputError(f"the confusion matrix's line {name} has an entry that is negative or missing")
+        if abs(line.sum() - 1) > tolerance:
+            message = f"the confusion matrix's line {name} sums to {line.sum():.4g}, not 1."
+            if np.allclose(matrix.sum(axis=0), 1, rtol=_MAX_ROUNDING):
+                message += " Its columns do: give a line for each true category."
+            raise InputError(message)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from debolt.channels.parameters import checked_beta
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds
-from debolt.core.tilt import Moments
+from debolt.core.moments import Moments
 from debolt.runtime.arrays import Array
 
 

@@ -1,10 +1,16 @@
 """Checking and describing channels' parameters."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from debolt.core.channel import Channel
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+
+# A number, an array, a data frame or text. As in scikit-learn, it is stored as the user gave it, and checked later.
+Parameter = Any
 
 FALSE_ALARMS = 0.002  # for each test of a noise against the data, so that all together stay under 1%
 
@@ -44,3 +50,18 @@ def span(value: ArrayLike) -> str:
     if low == high:
         return f"{low:.4g}"
     return f"{low:.4g} to {high:.4g}"
+
+
+def given_parameters(channel: Channel) -> dict[str, Parameter]:
+    """Give the parameters of a channel's constructor that aren't None."""
+    parameters = channel.get_params(deep=False)
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def describe_parameters(channel: Channel) -> str:
+    """Describe a channel by its class and its parameters, as in "Laplace, scale 2"."""
+    phrases = [type(channel).__name__]
+    for name, value in given_parameters(channel).items():
+        if np.asarray(value).dtype.kind in "iuf":
+            phrases.append(f"{name} {span(value)}")
+    return ", ".join(phrases)

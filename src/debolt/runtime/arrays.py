@@ -12,6 +12,7 @@ Index = Array | slice
 
 LARGEST_VALUE = 1e100  # Sums of squares of such values stay finite.
 LARGEST_EXACT_INTEGER = 2**53  # in float64
+TINY = 1e-300  # It stands for zero in a divisor or a logarithm, and its reciprocal is still finite.
 _CELLS_A_SCAN = 2**22
 
 
@@ -25,6 +26,11 @@ def scan(values: Array) -> Iterator[tuple[int, Array]]:
     """Blocks of rows, each with its first row's number, so that checks need little memory."""
     for part in blocks(len(values), _CELLS_A_SCAN // values.shape[1]):
         yield part.start, np.asarray(values[part])
+
+
+def is_seen(values: Array) -> Array:
+    """Give a mask of the values that aren't missing. It takes one pass, for any dtype."""
+    return values == values  # Only NaN differs from itself.
 
 
 def first_non_binary(values: Array, probabilities: bool = False) -> str | None:
