@@ -83,7 +83,7 @@ def test_reals(tmp_path_factory, prior, noise, shape, scale, unlike, seed, rows,
     try:
         assert_all_is_finite(PRIORS[prior](channel), values, channel, tmp_path_factory.mktemp("finite") / "m")
     except InputError as error:
-        assert "over twice the data's whole spread" in str(error)
+        assert "over twice the data's standard deviation" in str(error)
 
 
 @given(
