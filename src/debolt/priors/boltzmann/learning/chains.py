@@ -1,6 +1,7 @@
-"""The chains that training keeps: tempered ones for the model, and one for each row."""
+"""The Markov chains that training keeps: tempered ones for the model, and one for each row's posterior."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -11,80 +12,131 @@ from debolt.priors.boltzmann.sampling import exact
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
-_WARM_UP = np.append(0, np.minimum(np.linspace(0, 1.5, 13), 1))
-_LISTING_COST = 3e4
-_EXACT_ROW_COST = 2e3
-_LEAST_ACCEPTANCE = 0.25
-_CACHE_BYTES = 2**27
+# The inverse temperatures of a row's first visit: a draw at zero, a short anneal, and a few sweeps at one.
+_FIRST_ANNEAL = np.append(0, np.minimum(np.linspace(0, 1.5, 13), 1))
+# Up to these costs, in exponentials, an exact answer is about as cheap as chains, and has no bias.
+_MAX_EXACT_MODEL_COST = 3e4
+_MAX_EXACT_ROW_COST = 2e3
+_FEW_STATES = 2**7  # Listing fewer states than this is no more work than sweeping the chains.
+_MAX_ROW_CHAIN_BYTES = 2**27  # Past this, data that is too large for memory would need it for its chains.
+
+_MIN_ACCEPTANCE = 0.25  # A gap whose swaps are accepted less often than this narrows, even if the ladder stops short.
+_ACCEPTANCE_SLACK = 0.05  # Gaps aim this far below their mean acceptance, so that the ladder keeps reaching further.
+_GAP_RATE = 0.1  # Gaps adapt slowly, since one step's acceptance is noisy.
+_MIN_GAP = 1e-4  # Gaps change by a factor, so one at zero could never grow.
+_REACH_FROM_STARTS = 0.01  # Chains that stand in modes which annealing can't find mustn't be heated out of them.
 
 
 @dataclass
 class PersistentChains:
-    """Persistent ladders of chains, from the model down toward its centroids.
+    """The model's chains, in ladders for parallel tempering that lead from the model toward its centroids.
 
     The gaps between replicas adapt until all pairs swap equally often. A ladder with too few replicas to reach
-    them stops short, since one that never swaps would be no better than plain chains.
+    the centroids stops short, since one that never swaps would be no better than plain chains.
+
+    Attributes
+    ----------
+    state : array of shape (ladders × replicas, words)
+    gaps : array of shape (replicas − 1,)
+        Between the inverse temperatures of neighbouring replicas.
     """
 
     state: Array
     gaps: Array
 
     @classmethod
-    def new(cls, machine: Machine, ladders: int, replicas: int, stream: Stream) -> "PersistentChains":
+    def new(cls, machine: Machine, n_ladders: int, n_replicas: int, stream: Stream) -> Self:
+        """Start the chains at infinite temperature, or at the machine's stored starts if it has any."""
         if machine.starts is None:
-            state = machine.sampler.start(ladders * replicas, stream)
+            state = machine.sampler.start(n_ladders * n_replicas, stream)
+            reach = 1.0
         else:
-            state = machine.stored_states(ladders * replicas, stream)
-        # Chains that stand in wells which annealing can't find mustn't be boiled out of them.
-        reach = 1 if machine.starts is None else 0.01
-        return cls(state, np.full(replicas - 1, reach / max(replicas - 1, 1)))
+            state = machine.stored_states(n_ladders * n_replicas, stream)
+            reach = _REACH_FROM_STARTS
+        n_gaps = n_replicas - 1
+        return cls(state, np.full(n_gaps, reach / max(n_gaps, 1)))
 
     @property
     def ladder(self) -> Array:
+        """The replicas' inverse temperatures, from the model's own down."""
         return np.maximum(1 - np.concatenate([[0], self.gaps.cumsum()]), 0)
 
     def phase(self, sampler: Sampler, sweeps: int, stream: Stream) -> Phase:
-        network, replicas, cost = sampler.network, len(self.gaps) + 1, exact.costs(sampler.network)[0]
-        if replicas > 1 and (cost <= _LISTING_COST or cost < 2**7 * sum(network.sizes)):
-            return exact.phase(network.on_host())
+        """Advance the chains, and give the negative phase: the coldest ones, or all the states of a tiny machine."""
+        n_replicas = len(self.gaps) + 1
+        is_tempered = n_replicas > 1
+        if is_tempered and _is_cheap_to_list(sampler.network):
+            return exact.phase(sampler.network.on_host())
         run = sampler.sweep(self.state, sweeps, stream, self.ladder, averaged=1)
-        if replicas > 1:
-            gaps = self.gaps * np.exp(0.1 * (run.acceptance - max(_LEAST_ACCEPTANCE, run.acceptance.mean() - 0.05)))
-            self.gaps = np.maximum(gaps, 1e-4) / max(np.maximum(gaps, 1e-4).sum(), 1)
-        return _phase(sampler, self.state[::replicas], run)
+        if is_tempered:
+            self._adapt_gaps(run.acceptance)
+        return _phase(sampler, self.state[::n_replicas], run)
+
+    def _adapt_gaps(self, acceptance: Array) -> None:
+        target = max(_MIN_ACCEPTANCE, acceptance.mean() - _ACCEPTANCE_SLACK)
+        gaps = self.gaps * np.exp(_GAP_RATE * (acceptance - target))
+        gaps = np.maximum(gaps, _MIN_GAP)
+        self.gaps = gaps / max(gaps.sum(), 1)
 
 
 @dataclass
 class RowChains:
-    """One posterior chain for each row: a bit a unit. Data too large for that anneals afresh at each visit."""
+    """One posterior chain for each row, at a bit a unit. Data too large for that is annealed afresh at each visit.
+
+    Attributes
+    ----------
+    state : array of shape (rows, words)
+    visited : array of bool
+        Whether each row's chain has been started.
+    """
 
     state: Array
-    warm: Array
+    visited: Array
 
     @classmethod
-    def new(cls, network: Network, rows: int) -> "RowChains":
-        words = word_count(network.sizes)
-        kept = rows if rows * words * 8 <= _CACHE_BYTES else 0
-        return cls(np.zeros((kept, words), np.int64), np.zeros(kept, bool))
+    def new(cls, network: Network, n_rows: int) -> Self:
+        """Make room for this many rows' chains, or for none if they would take too much memory."""
+        n_words = word_count(network.sizes)
+        if n_rows * n_words * 8 > _MAX_ROW_CHAIN_BYTES:
+            n_rows = 0
+        return cls(np.zeros((n_rows, n_words), np.int64), np.zeros(n_rows, bool))
 
     def phase(self, sampler: Sampler, rows: Array, sweeps: int, stream: Stream) -> Phase:
+        """Advance these rows' chains under their tilted network, and give the positive phase."""
         network = sampler.network
-        words = word_count(network.sizes)  # A clamped network lacks the first layer.
-        if not network.couplings:
-            state, sweeps = np.zeros((len(rows), words), np.int64), 1
-        elif network.lateral is not None and exact.costs(network)[1] <= _EXACT_ROW_COST:
-            state, sweeps = sampler.pack(exact.draw(network.on_host(), 1, stream["exact"].generator())), 0
+        n_words = word_count(network.sizes)  # A clamped network lacks the first layer.
+        if not network.couplings:  # The units are independent, so one sweep from anywhere is exact.
+            state = np.zeros((len(rows), n_words), np.int64)
+            sweeps = 1
+        elif network.lateral is not None and exact.costs(network)[1] <= _MAX_EXACT_ROW_COST:
+            state = sampler.pack(exact.draw(network.on_host(), 1, stream["exact"].generator()))
+            sweeps = 0
         else:
-            warm = self.warm[rows] if len(self.warm) else np.zeros(len(rows), bool)
-            state = np.zeros((len(rows), words), np.int64)
-            if not warm.all():
-                sampler.of(replace(network, centroids=None)).advance(state, _WARM_UP, stream["warm up"])
-            state[warm] = self.state[rows[warm], -words:]
+            state = self._kept_or_annealed(sampler, rows, stream["warm up"])
         run = sampler.sweep(state, sweeps, stream, averaged=1)
-        if len(self.warm) and network.couplings:
-            self.state[rows, -words:], self.warm[rows] = state, True
+        if len(self.visited) and network.couplings:
+            self.state[rows, -n_words:] = state
+            self.visited[rows] = True
         return _phase(sampler, state, run)
+
+    def _kept_or_annealed(self, sampler: Sampler, rows: Array, stream: Stream) -> Array:
+        """Give each row's chain as it was left, or else after a short anneal."""
+        n_words = word_count(sampler.network.sizes)
+        state = np.zeros((len(rows), n_words), np.int64)
+        is_kept = np.zeros(len(rows), bool)
+        if len(self.visited):
+            is_kept = self.visited[rows]
+        if not is_kept.all():
+            sampler.of(replace(sampler.network, centroids=None)).advance(state, _FIRST_ANNEAL, stream)
+        state[is_kept] = self.state[rows[is_kept], -n_words:]
+        return state
+
+
+def _is_cheap_to_list(network: Network) -> bool:
+    cost = exact.costs(network)[0]
+    return cost <= _MAX_EXACT_MODEL_COST or cost < _FEW_STATES * sum(network.sizes)
 
 
 def _phase(sampler: Sampler, state: Array, run: Run) -> Phase:
+    """Give these chains as an equally weighted sample."""
     return Phase(sampler.unpack(state), run.probabilities, np.full(len(state), 1 / len(state)))
