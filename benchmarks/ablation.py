@@ -34,9 +34,7 @@ BOTH = {
     "tempering": with_settings(ladders=128, replicas=1, sweeps=12),
     "centroids": with_settings(centroid_interval=0),
     "damping": with_settings(cluster_rate=1e9),
-    "validation": patch.object(
-        validation, "_verdict", lambda _, stage, *__, **___: "best" if stage.state else "diverged"
-    ),
+    "validation": patch.object(validation, "judge", lambda stage, *_, **__: "best" if stage.state else "diverged"),
 }
 OF_BITS = {"sharpening": with_settings(sharpened=0.0)}
 OF_REALS = {

@@ -13,7 +13,8 @@ from debolt.channels import Exact, observe
 from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.backends import sampler_for
-from debolt.priors.boltzmann.learning.training import Design, new_learner
+from debolt.priors.boltzmann.learning.design import Design
+from debolt.priors.boltzmann.learning.training import new_learner
 from debolt.runtime.randomness import Stream
 from oracles import Reference
 
@@ -34,7 +35,7 @@ def strict_device(monkeypatch):
 
 
 def learner_on(device, data, fitted, seed=0, **settings):
-    return new_learner(data, Design(100, (5, 3), True, True, device, settings), fitted, len(data), Stream(seed))
+    return new_learner(data, Design((5, 3), device=device, settings=settings), fitted, len(data), Stream(seed))
 
 
 def assert_gradients_agree(prior, channel, rows):

@@ -13,7 +13,7 @@ from debolt.core.kinds import ColumnKinds
 from debolt.io.column_kinds import of_exact
 from debolt.io.tally import Tally
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
-from debolt.priors.boltzmann.learning import training
+from debolt.priors.boltzmann.learning.starts import blended_starts
 from debolt.priors.learning.screening import fences_of
 from debolt.priors.mixture import growth
 from debolt.priors.stacking import regression_fit
@@ -230,7 +230,7 @@ def test_the_starts_of_a_machine_that_never_moves_are_not_its_rows():
     generator = np.random.default_rng(0)
     rows = (generator.random((200, size)) < 0.3).astype(np.uint8)
     rows[0] = 1
-    packed = training.blended_starts(replace(machine, centroids=None), [rows, rows], Stream(0))
+    packed = blended_starts(replace(machine, centroids=None), [rows, rows], Stream(0))
     starts = np.unpackbits(packed, axis=1)[:, :size]
     distances = (starts[:, None] != rows).sum(axis=2)
     assert distances.min() > 0

@@ -10,16 +10,20 @@ from scipy.stats import norm
 from conftest import TORCH_DEVICE, clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, DivergenceError, Flip, Gaussian, Hamming, InputError, SquaredError
 from debolt.channels import Exact
+from debolt.core import loop
 from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.learning import gradient as gradients
+from debolt.priors.boltzmann.learning import learner as learners
 from debolt.priors.boltzmann.learning.chains import RowChains
+from debolt.priors.boltzmann.learning.design import Design
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
-from debolt.priors.boltzmann.learning.training import Design, new_learner
+from debolt.priors.boltzmann.learning.training import Fit, new_learner
 from debolt.priors.boltzmann.sampling import exact
 from debolt.priors.boltzmann.units import gaussian
-from debolt.priors.learning import validation as training
 from debolt.priors.learning.checkpoints import Checkpoint
+from debolt.priors.learning.validation import CheckPlan, Split, ValidatedTraining
+from debolt.priors.learning.verdicts import Score, Stage, judge
 from debolt.runtime import progress
 from debolt.runtime.randomness import Stream
 from oracles import Reference, bits, frequencies, least_free_energy
@@ -61,7 +65,7 @@ def test_gradient_matches_finite_differences(reference, noisy):
 
 @pytest.mark.parametrize("orthonormal", [False, True])
 @pytest.mark.parametrize("sigma", [0.0, 0.6, np.array([[0.2, 0.9], [0.5, 0], [1, 0.4]])], ids=["clean", "even", "cell"])
-def test_gradient_with_a_full_covariance_and_blanks(orthonormal, sigma):
+def test_gradient_with_a_full_covariance_and_missing_values(orthonormal, sigma):
     prior = machine(Reference.random("gbrbm")).prior_
     axes = np.array([[0.8, 0.6], [-0.6, 0.8]]) + (0 if orthonormal else 0.2)
     prior = replace(
@@ -103,7 +107,9 @@ def test_clusters_keep_their_weights_where_nothing_can_be_summed():
 
 def with_settings(monkeypatch, **settings):
     design = BoltzmannMachine._design
-    monkeypatch.setattr(BoltzmannMachine, "_design", lambda self, rows: design(self, rows, **settings))
+    monkeypatch.setattr(
+        BoltzmannMachine, "_design", lambda self: replace(design(self), settings=design(self).settings | settings)
+    )
 
 
 def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
@@ -111,7 +117,7 @@ def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
     data = Observations(Flip(0.05).corrupt(clean, 0), Exact(), ColumnKinds.all_binary(60))
     fitted, swings = BoltzmannMachine((60,), n_steps=300, random_state=0).fit(data.values).prior_, []
     for cluster_rate in (0.5, 1e9):
-        design = Design(1000, None, True, True, None, {"cluster_rate": cluster_rate})
+        design = Design(settings={"cluster_rate": cluster_rate})
         learner, odds = new_learner(data, design, fitted, 1000, Stream(0)), []
         for step in range(40):
             learner.update(data.tilt(slice(0, 128)), np.arange(128), Stream(step), 1.0, 1.0)
@@ -128,7 +134,7 @@ def test_sharper_tilts_at_first_keep_a_wide_machine_from_overruling_the_data(mon
     assert usual < 0.85 * (model.fit(noisy).denoise(noisy[:100]) != clean[:100]).mean()
 
 
-def test_an_l1_penalty_clears_weights_that_fit_luck_and_lets_small_ones_grow(monkeypatch):
+def test_an_l1_penalty_clears_weights_that_fit_noise_and_lets_small_ones_grow(monkeypatch):
     rows = np.hstack([clustered_bits(600, 20)[0], np.random.default_rng(1).integers(0, 2, (600, 20))])
 
     def sizes(penalty, steps=200):
@@ -139,8 +145,8 @@ def test_an_l1_penalty_clears_weights_that_fit_luck_and_lets_small_ones_grow(mon
             )
         return np.abs(weights).reshape(2, -1).mean(axis=1)
 
-    (_, by_luck), (useful, idle) = sizes(0.0), sizes(0.02)
-    assert idle < 0.5 * by_luck
+    (_, by_chance), (useful, idle) = sizes(0.0), sizes(0.02)
+    assert idle < 0.5 * by_chance
     assert useful > 5 * idle
     assert np.array_equal(sizes(1.0, steps=2), sizes(0.0, steps=2))
 
@@ -202,9 +208,71 @@ def test_a_fit_that_keeps_diverging_is_an_error():
         BoltzmannMachine(learning_rate=1e15, random_state=0).fit(clustered_points(200))
 
 
+def history_of_stages(rows, n_steps):
+    """Fit with no checks within stages."""
+    data = BoltzmannMachine().read_for_fitting(rows).observations
+    return Fit.prepare(data, Design(settings={"steps": n_steps}), Stream(0)["fit"]).run(min_checks=0)
+
+
+def test_hiding_progress_does_not_change_the_history():
+    rows = clustered_bits(100, 4)[0]
+    model = BoltzmannMachine((2,), n_steps=24, random_state=0)
+    history = model.fit(rows).history_
+    with progress.hidden():
+        assert model.fit(rows).history_ == history
+    assert "seen" in [check.verdict for check in history]
+
+
+class MeanLearner:
+    """A learner of a column's mean, which has no likelihood and scores itself by squared error."""
+
+    prior = None
+
+    def __init__(self, learning_rate):
+        self.learning_rate = learning_rate
+        self.mean = np.zeros(1)
+
+    def update(self, tilt, rows, stream, rate, decay):
+        self.variance = tilt.continuous.variance
+        self.mean = self.mean + rate * self.learning_rate * (tilt.continuous.observed.mean() - self.mean)
+
+    def score(self, data, stream, rough):
+        return Score(-np.square(data.loaded().values[:, 0] - self.mean), 0.0, 1.0)
+
+    def snapshot(self):
+        return {"mean": self.mean}
+
+    def restore(self, state):
+        self.mean = state["mean"]
+
+
+def rows_around_three():
+    return Observations(np.random.default_rng(0).normal(3, 1, (400, 1)), Gaussian(0.5), ColumnKinds.all_continuous(1))
+
+
+def test_tilts_come_from_the_channel_of_the_state():
+    state = loop.State(MeanLearner(0.1), Gaussian(2.0))
+    batches = loop.batches(np.arange(400), 50, Stream(0))
+    records = list(loop.take_steps(state, rows_around_three(), batches, loop.Schedule(3, 50), range(3), Stream(0)))
+    assert [record.steps_done for record in records] == [1, 2, 3]
+    assert records[-1].state.learner.variance == pytest.approx(4)
+
+
+def test_a_learner_is_validated_by_its_own_score():
+    data = rows_around_three()
+    learner = MeanLearner(learning_rate=4.0)
+    schedule = loop.Schedule(200, 50)
+    plan = CheckPlan.of(schedule, max_stages=4, min_checks=0)
+    training = ValidatedTraining(learner, data, Split.of(data, Stream(0)), schedule, plan, Stream(1))
+    checks = [report.check for report in training.run() if report.check]
+    assert checks == training.validation.checks
+    assert training.validation.verdicts[:3] == ["start", "diverged", "best"]
+    assert learner.mean == pytest.approx(3, abs=0.3)
+
+
 def test_a_stage_that_only_looked_good_is_abandoned(monkeypatch):
     """The first stage is passed, and then nothing that descends from it is."""
-    rows, scored, calls = clustered_points(300), training.likelihood, []
+    rows, scored, calls = clustered_points(300), learners.likelihood, []
 
     def score(prior, *args):
         calls.append(prior.weights[0])
@@ -212,42 +280,40 @@ def test_a_stage_that_only_looked_good_is_abandoned(monkeypatch):
         descends = len(calls) > 2 and np.sum(calls[-1] * calls[1]) > 0.5 * np.sum(calls[1] ** 2)
         return replace(result, rows=result.rows - 1e3 * descends)
 
-    monkeypatch.setattr(training, "likelihood", score)
-    with progress.hidden():  # No checks within stages.
-        model = BoltzmannMachine(n_steps=600, random_state=0).fit(rows)
-    assert [check.verdict for check in model.history_[1:4]] == ["best", "diverged", "diverged"]
-    assert model.history_[4].step == model.history_[1].step
+    monkeypatch.setattr(learners, "likelihood", score)
+    history = history_of_stages(rows, 600)
+    assert [check.verdict for check in history[1:4]] == ["best", "diverged", "diverged"]
+    assert history[4].step == history[1].step
 
 
 def test_a_warm_start_that_is_hard_to_score_is_not_taken_for_divergence(monkeypatch):
-    rows, scored = clustered_points(300), training.likelihood
+    rows, scored = clustered_points(300), learners.likelihood
     model = BoltzmannMachine(n_steps=100, random_state=0).fit(rows)
-    monkeypatch.setattr(training, "likelihood", lambda *args: replace(scored(*args), standard_error=50.0))
+    monkeypatch.setattr(learners, "likelihood", lambda *args: replace(scored(*args), standard_error=50.0))
     model.set_params(warm_start=True).fit(rows)
     assert "diverged" not in [check.verdict for check in model.history_]
 
 
 def test_a_loss_is_not_excused_by_an_error_that_came_with_it(monkeypatch):
-    scored, results = training.likelihood, []
+    scored, results = learners.likelihood, []
 
     def score(*args):
         results.append(scored(*args))
         return replace(results[1], rows=results[1].rows - 0.1, standard_error=1.1) if len(results) == 3 else results[-1]
 
-    monkeypatch.setattr(training, "likelihood", score)
-    with progress.hidden():
-        model = BoltzmannMachine(n_steps=400, random_state=0).fit(clustered_bits(1000, 10)[0])
-    assert [check.verdict for check in model.history_[1:3]] == ["best", "unstable"]
+    monkeypatch.setattr(learners, "likelihood", score)
+    history = history_of_stages(clustered_bits(1000, 10)[0], 400)
+    assert [check.verdict for check in history[1:3]] == ["best", "unstable"]
 
 
 @pytest.mark.parametrize(("loss", "verdict"), [(0.01, "level"), (0.3, "unstable")])
-def test_the_last_stage_is_dropped_only_for_a_loss_beyond_the_rows_luck(loss, verdict):
-    luck = np.tile([-1.0, 1.0], (2, 200))  # A mean of these has a standard error of 0.05.
-    first, best, last = (training.Stage({}, 0 * luck + scores, 0.0) for scores in (-1, 0, luck - loss))
-    assert training._verdict(training.Validation(first, best), last, 10, last=True) == verdict
+def test_the_last_stage_is_dropped_only_for_a_loss_beyond_sampling_error(loss, verdict):
+    scatter = np.tile([-1.0, 1.0], 400)  # The mean of either half has a standard error of 0.05.
+    first, best, last = (Stage({}, Score(0 * scatter + scores, 0.0, 1.5)) for scores in (-1, 0, scatter - loss))
+    assert judge(last, first, best, is_last=True) == verdict
 
 
-def test_a_machine_of_reals_takes_small_steps_at_first(monkeypatch):
+def test_a_gaussian_machine_takes_small_steps_at_first(monkeypatch):
     rates, update = [], BoltzmannLearner.update
     monkeypatch.setattr(BoltzmannLearner, "update", lambda *args: rates.append(args[4]) or update(*args))
     BoltzmannMachine((3,), n_steps=100, random_state=0).fit(clustered_points(300))
@@ -262,7 +328,7 @@ def test_overfitting_is_reined_in():
     assert model.likelihood(unseen, effort=0.01).mean > -30 * np.log(2) - 1.5
 
 
-def test_a_machine_whose_wells_are_misweighed_samples_from_stored_starts():
+def test_a_machine_whose_modes_are_misweighed_samples_from_stored_starts():
     rows = np.repeat([[0] * 40, [1] * 40], 100, axis=0)
     model = BoltzmannMachine.from_parameters([np.full((40, 40), 1.0)], [np.full(40, -19.5), np.full(40, -20.0)])
     assert model.sample(200).mean() > 0.99

@@ -1,82 +1,137 @@
-"""The talk's Algorithm 1, a batch at a time: tilt the prior by observed rows, and learn from what it then gives.
+"""The training loop: tilt the prior by a batch of observed rows, and learn from the posterior that this gives.
 
-It lowers F = −E log Z′(x). Under a noise's own distortion that is EM for the clean law, and with no noise
-it is ordinary training.
+It is Algorithm 1 of Li and Chen (2020), a stochastic Blahut-Arimoto iteration. It lowers F = −E log Z′(x), where Z′(x)
+is the prior's mean of a row's tilt. Under a noise that is EM for the clean distribution, and with no noise it is
+ordinary maximum likelihood. Stopping, checkpoints and display belong to whoever calls it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from debolt.core.channel import Channel
 from debolt.core.observations import Observations
+from debolt.core.prior import Prior
 from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
+# A prior that grows sure of a wrong bit overrules the data there, and then gets no gradient to mend it. So at first
+# the tilts are raised to this power.
 FIRST_SHARPNESS = 4.0
 
 
 class Learner(Protocol):
-    """A prior in training."""
+    """A prior in training. It changes in place, since its parameters may be large, and on a device."""
 
     @property
-    def prior(self) -> Any: ...
+    def prior(self) -> Prior:
+        """The prior as it now stands."""
 
     def update(self, tilt: Tilt, rows: Array, stream: Stream, rate: float, decay: float) -> None:
-        """Learn from one batch. `rate` scales the step, and `decay` the regularisation."""
+        """Learn from the tilt of these row numbers. `rate` scales the step, and `decay` the regularisation."""
 
-    def snapshot(self) -> dict[str, Array]: ...
 
-    def restore(self, state: dict[str, Array]) -> None: ...
+@dataclass(frozen=True)
+class State:
+    """All that the loop can learn.
+
+    Attributes
+    ----------
+    learner : Learner
+        It holds the prior.
+    channel : Channel
+        What turns observed rows into tilts.
+    """
+
+    learner: Learner
+    channel: Channel
+
+    def observing(self, data: Observations) -> Observations:
+        """Give these rows as seen through this state's channel."""
+        return replace(data, channel=self.channel)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What the loop yields after each step.
+
+    Attributes
+    ----------
+    steps_done : int
+    state : State
+    """
+
+    steps_done: int
+    state: State
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate rises for `warm_up` steps, and falls in a straight line to zero if `steps` are known.
+    """How the learning rate and the tilts change from step to step.
 
-    The first `sharpened` have sharper tilts.
+    Attributes
+    ----------
+    steps : int or None
+        The step by which the rate has fallen to zero, in a straight line. With None it doesn't fall.
+    batch_size : int
+    sharpened : int
+        How many of the first steps have sharper tilts.
+    warm_up : int
+        Over how many of the first steps the rate rises.
+    rate_factor, decay_factor : float
+        They multiply the learner's own learning rate and regularisation.
     """
 
     steps: int | None
     batch_size: int
     sharpened: int = 0
     warm_up: int = 0
+    rate_factor: float = 1.0
+    decay_factor: float = 1.0
 
     def sharpness(self, step: int) -> float:
-        """A prior that grows sure of a wrong bit overrules the data there, and then gets no gradient to mend it."""
-        return FIRST_SHARPNESS ** (1 - step / self.sharpened) if step < self.sharpened else 1.0
+        """Give the power to which this step's tilt is raised."""
+        if step >= self.sharpened:
+            return 1.0
+        return FIRST_SHARPNESS ** (1 - step / self.sharpened)
 
     def rate(self, step: int) -> float:
-        return min((step + 1) / (self.warm_up + 1), 1) * (1 - step / self.steps if self.steps else 1.0)
+        """Give the factor on this step's learning rate."""
+        share = min((step + 1) / (self.warm_up + 1), 1)
+        if self.steps:
+            share *= 1 - step / self.steps
+        return self.rate_factor * share
 
 
 def batches(rows: Array, size: int, stream: Stream, first: int = 0) -> Iterator[Array]:
-    """From batch number `first` on, without end. Each epoch has every row once."""
+    """Yield batches of these row numbers without end, from batch number `first`. Each epoch has every row once."""
     parts = blocks(len(rows), size)
-    first_epoch, skipped = divmod(first, len(parts))
+    first_epoch, n_skipped = divmod(first, len(parts))
     for epoch in count(first_epoch):
         shuffled = stream[epoch].generator().permutation(rows)
-        yield from (np.sort(shuffled[part]) for part in parts[skipped * (epoch == first_epoch) :])
+        for part in parts[n_skipped:]:
+            yield np.sort(shuffled[part])
+        n_skipped = 0
+
+
+def take_step(state: State, data: Observations, rows: Array, schedule: Schedule, step: int, stream: Stream) -> State:
+    """Learn from one batch of rows, and give the next state. The prior is updated, and the channel is kept."""
+    tilt = state.observing(data).tilt(rows).sharpened(schedule.sharpness(step))
+    state.learner.update(tilt, rows, stream, schedule.rate(step), schedule.decay_factor)
+    return state
 
 
 def take_steps(
-    learner: Learner,
-    data: Observations,
-    rows: Iterator[Array],
-    schedule: Schedule,
-    steps: range,
-    stream: Stream,
-    rate: float = 1.0,
-    decay: float = 1.0,
-) -> Iterator[int]:
-    """Take these `steps` on these batches of `rows`, and yield the number reached after each.
+    state: State, data: Observations, row_batches: Iterator[Array], schedule: Schedule, steps: range, stream: Stream
+) -> Iterator[Progress]:
+    """Take these steps, a batch each, and yield the progress after each.
 
     A step's random numbers depend on its number alone, so a run can stop and go on.
     """
-    for step, batch in zip(steps, rows, strict=False):
-        tilt = data.tilt(batch).sharpened(schedule.sharpness(step))
-        learner.update(tilt, batch, stream[step], rate * schedule.rate(step), decay)
-        yield step + 1
+    for step, rows in zip(steps, row_batches, strict=False):
+        state = take_step(state, data, rows, schedule, step, stream[step])
+        yield Progress(step + 1, state)

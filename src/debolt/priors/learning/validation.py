@@ -1,86 +1,161 @@
-"""Training in stages, each scored on rows that are held out from first to last.
+"""Training in stages, each scored by the learner on rows that are held out from first to last.
 
-| Seen after a stage | Cause | Remedy |
+| Verdict on a stage | What was seen | Remedy |
 |---|---|---|
-| far worse than the start, or not finite | divergence | redo the stage at a fifth of the rate |
-| the same again | the best stage hid a false mode | begin again, at the lowered rate |
-| training rows got worse, or hard to score | the chains lost the model | back to the best stage, at half the rate |
-| only held-out rows got worse | overfitting | back to the best stage, with more weight decay |
+| diverged | It is far worse than the start, or not finite | Redo the stage at a fifth of the rate |
+| diverged again | The best stage hid a fault | Begin again, at the lowered rate |
+| unstable | Training rows got worse, or hard to score | Go back to the best stage, at half the rate |
+| overfitted | Only held-out rows got worse | Go back to the best stage, with more regularisation |
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Protocol, Self
 
 import numpy as np
 
-from debolt.core.loop import Learner, Schedule, batches, take_steps
+from debolt.core import loop
 from debolt.core.observations import Observations
-from debolt.core.queries import likelihood
+from debolt.priors.learning.splitting import hold_out
+from debolt.priors.learning.verdicts import Score, Stage, Verdict, judge
 from debolt.runtime import progress
-from debolt.runtime.arrays import Array, flattened, under
+from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError
 from debolt.runtime.randomness import Stream
 
 BLOW_UPS = (FloatingPointError, np.linalg.LinAlgError, DivergenceError)
 
-_LEAST_EFFORT = 1e-4
-_MOST_RETRIES = 8
-_FEWEST_ROWS_TO_SPLIT = 20
+_MIN_ROWS_TO_SPLIT = 20  # A tenth of fewer would be one row or none, which has no standard error.
+# More held-out rows make a verdict surer, but are lost to training and slow every check. Wide rows get fewer.
+_MAX_HELD_OUT = 1000
+_MAX_HELD_OUT_CELLS = 200_000
+_MIN_HELD_OUT_IF_WIDE = 300
+_STEPS_A_STAGE = 100  # Shorter stages lose less work to a setback, and spend more on scoring.
+_MAX_RETRIES = 8  # By then the rate is 5⁸ times lower, so it isn't the cause.
+_BLOWN_UP_SCORE = -1e100  # It is finite, so that a history can be stored as JSON.
+
+
+class ValidatedLearner(loop.Learner, Protocol):
+    """A learner that can score itself, and be taken back to where it was."""
+
+    def score(self, data: Observations, stream: Stream, rough: bool) -> Score:
+        """Score these rows under the prior as it stands, or raise DivergenceError. A `rough` score is only shown."""
+
+    def snapshot(self) -> dict[str, Array]:
+        """Give a copy of all that training changes."""
+
+    def restore(self, state: dict[str, Array]) -> None:
+        """Go back to a snapshot."""
 
 
 @dataclass(frozen=True)
 class Split:
-    """Row numbers, in a random order."""
+    """The row numbers that a fit trains on and those that it holds out.
 
-    held_out: Array
+    Attributes
+    ----------
+    training : array
+        In a random order.
+    held_out : array
+    """
+
     training: Array
+    held_out: Array
 
     @classmethod
-    def of(cls, data: Observations, stream: Stream, given: int = 0) -> Self:
-        """`given` rows, at the end, are the user's own to hold out."""
-        rows, columns = data.shape
-        if given:
-            return cls(np.arange(rows - given, rows), stream.generator().permutation(rows - given))
-        held = min(rows // 10, 1000, max(300, 200_000 // columns)) if rows >= _FEWEST_ROWS_TO_SPLIT else 0
-        return cls(*np.split(stream.generator().permutation(rows), [held]))
+    def of(cls, data: Observations, stream: Stream, n_given: int = 0) -> Self:
+        """Hold out up to a tenth of the rows at random, or else the last `n_given`, which a user has chosen."""
+        n_rows, n_columns = data.shape
+        if n_given:
+            training = stream.generator().permutation(n_rows - n_given)
+            return cls(training, np.arange(n_rows - n_given, n_rows))
+        n_held_out = 0
+        if n_rows >= _MIN_ROWS_TO_SPLIT:
+            n_affordable = max(_MIN_HELD_OUT_IF_WIDE, _MAX_HELD_OUT_CELLS // n_columns)
+            n_held_out = min(n_rows // 10, _MAX_HELD_OUT, n_affordable)
+        return cls(*hold_out(n_rows, n_held_out, stream.generator()))
+
+    @property
+    def scored(self) -> Array:
+        """The held-out rows, and then as many training rows. If none is held out, the training rows stand in."""
+        if not len(self.held_out):
+            return np.tile(self.training, 2)
+        return np.append(self.held_out, np.resize(self.training, len(self.held_out)))
 
 
 @dataclass(frozen=True)
 class Check:
-    """Mean −F in nats a row after `step` steps, and what was made of it. With under 20 rows none is held out.
+    """One entry in the history of a fit.
 
-    A check within a stage is only "seen": it is rougher, and nothing is done about it.
+    Attributes
+    ----------
+    step : int
+        How many steps had been taken.
+    training, held_out : float
+        The learner's mean score of training rows and of held-out ones. With under 20 rows, `held_out` is None.
+    error : float
+        The Monte Carlo error that those share.
+    verdict : str
+        What was made of it. A check within a stage is only "seen": it is rougher, and nothing is done about it.
     """
 
     step: int
     training: float
     held_out: float | None
     error: float
-    verdict: str
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A learner's snapshot, its (2, rows) scores on held-out and on training rows, and the error that those share."""
+class CheckPlan:
+    """When a fit is scored.
 
-    state: dict[str, Array]
-    scores: Array
-    error: float
+    Attributes
+    ----------
+    stages : list of range
+        The steps of each stage. The score at its end is acted on.
+    shown_steps : set of int
+        The steps after which a rough score is added to the history. These don't change the fit.
+    """
 
-    def to_arrays(self) -> dict[str, Array]:
-        return flattened({"state": self.state}) | {"scores": self.scores, "error": np.array([self.error])}
+    stages: list[range]
+    shown_steps: frozenset[int]
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        return cls(under("state", arrays), arrays["scores"], float(arrays["error"][0]))
+    def of(cls, schedule: loop.Schedule, max_stages: int, min_checks: int) -> Self:
+        """Plan stages of equal length, with checks within them if it takes those to have `min_checks` in all."""
+        n_steps = schedule.steps or 0
+        min_stages = min(3, 1 + 2 * n_steps // _STEPS_A_STAGE)
+        n_stages = int(np.clip(n_steps // _STEPS_A_STAGE, min_stages, max_stages))
+        ends = np.linspace(0, n_steps, n_stages + 1).astype(int)
+        # Sharpened steps aim at something other than the score, so no stage ends among them.
+        ends = np.unique(ends[ends > schedule.sharpened])
+        stages = [range(start, stop) for start, stop in pairwise([0, *ends.tolist()])]
+
+        n_checks = math.ceil(min_checks / n_stages) * n_stages
+        shown_steps = np.linspace(0, n_steps, n_checks + 1).astype(int)
+        return cls(stages, frozenset(shown_steps.tolist()))
 
 
 @dataclass
 class Validation:
-    """Where training is, its first and best stages, and how far it has been reined in."""
+    """Where a validated fit is. With the learner's snapshot, it is all that is needed to go on.
+
+    Attributes
+    ----------
+    first, best : Stage
+        The start of training, and its best stage so far.
+    checks : list of Check
+    stage : int
+        The number of the next stage.
+    retries : int
+        How many stages have diverged.
+    rate, decay : float
+        The factors that the remedies have put on the learning rate and on the regularisation.
+    """
 
     first: Stage
     best: Stage
@@ -90,115 +165,141 @@ class Validation:
     rate: float = 1.0
     decay: float = 1.0
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        facts = {name: getattr(self, name) for name in ("stage", "retries", "rate", "decay")}
-        arrays = flattened({"first": self.first.to_arrays(), "best": self.best.to_arrays()})
-        return facts | {"checks": [asdict(check) for check in self.checks]}, arrays
-
-    @classmethod
-    def restored(cls, facts: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        first, best = (Stage.from_arrays(under(name, arrays)) for name in ("first", "best"))
-        return replace(cls(first, best, **facts), checks=[Check(**check) for check in facts["checks"]])
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """The verdicts on the start and on each whole stage."""
+        return [check.verdict for check in self.checks if check.verdict != "seen"]
 
 
-def validated_training(
-    learner: Learner,
-    data: Observations,
-    schedule: Schedule,
-    split: Split,
-    stream: Stream,
-    effort: float,
-    validation: Validation | None,
-    checks: tuple[int, int],
-) -> Iterator[tuple[int, Validation | None]]:
-    """Yield each step reached and, where a stage has ended and the learner can be saved, the state to go on from.
+@dataclass(frozen=True)
+class Report:
+    """What a validated fit yields as it goes.
 
-    `effort` is what may be spent on each likelihood. `checks` are the most stages, and how many checks to have in all.
+    Attributes
+    ----------
+    steps_done : int
+        It falls when a stage is redone.
+    check : Check or None
+        The entry that has just been added to the history, if any.
+    can_resume : bool
+        Whether the fit is between stages, where a checkpoint can be written.
     """
-    total, held = schedule.steps or 0, len(split.held_out)
-    probes = data.take(
-        np.append(split.held_out, np.resize(split.training, held)) if held else np.tile(split.training, 2)
-    )
-    ends = np.linspace(0, total, int(np.clip(total // 100, min(3, 1 + total // 50), checks[0])) + 1).astype(int)
-    stages = [range(*pair) for pair in pairwise([0, *np.unique(ends[ends > schedule.sharpened]).tolist()])]
-    looks = np.linspace(0, total, -(-checks[1] // (len(ends) - 1)) * (len(ends) - 1) + 1).astype(int).tolist()
-    bound = probes.tilt().log_bound.mean()
 
-    def measured(effort: float = effort) -> Stage:
-        with progress.hidden():
-            result = likelihood(learner.prior, probes, stream["score"], effort)
-        if result.mean > bound + 0.5:
-            raise DivergenceError("annealing has missed a mode")
-        return Stage(learner.snapshot(), result.rows.reshape(2, -1), result.standard_error)
+    steps_done: int
+    check: Check | None = None
+    can_resume: bool = False
 
-    def check(step: int, stage: Stage, verdict: str) -> Check:
-        held_out, training = stage.scores.mean(axis=1).tolist()
-        return Check(step, training, held_out if held else None, stage.error, verdict)
 
-    if validation is None:
-        validation = Validation(first := measured(), first, [check(0, first, "start")])
-        yield 0, validation
-    while validation.stage < len(stages):
-        steps = stages[validation.stage]
+class ValidatedTraining:
+    """A run of the loop that is scored in stages, and taken back when one goes wrong.
+
+    Attributes
+    ----------
+    validation : Validation
+        Given, to resume a fit, or else begun by scoring the learner as it is.
+    """
+
+    def __init__(
+        self,
+        learner: ValidatedLearner,
+        data: Observations,
+        split: Split,
+        schedule: loop.Schedule,
+        plan: CheckPlan,
+        stream: Stream,
+        validation: Validation | None = None,
+    ) -> None:
+        self._learner = learner
+        self._state = loop.State(learner, data.channel)
+        self._data = data
+        self._split = split
+        self._schedule = schedule
+        self._plan = plan
+        self._stream = stream
+        self._is_resumed = validation is not None
+        if validation is None:
+            first = self._measure()
+            validation = Validation(first, first, [self._check(0, first, "start")])
+        self.validation = validation
+
+    def run(self) -> Iterator[Report]:
+        """Train to the end, and yield a report after each step and each verdict."""
+        validation = self.validation
+        if not self._is_resumed:
+            yield Report(0, validation.checks[0], can_resume=True)
+        while validation.stage < len(self._plan.stages):
+            steps = self._plan.stages[validation.stage]
+            stage = yield from self._run_stage(steps)
+            verdict = judge(stage, validation.first, validation.best, is_last=steps.stop == self._schedule.steps)
+            self._act(stage, verdict)
+            validation.checks.append(self._check(steps.stop, stage, verdict))
+            yield Report(steps.stop, validation.checks[-1], can_resume=True)
+
+    def _run_stage(self, steps: range) -> Generator[Report, None, Stage]:
+        """Take a stage's steps, and return where it ended."""
+        schedule = replace(self._schedule, rate_factor=self.validation.rate, decay_factor=self.validation.decay)
+        batches = loop.batches(self._split.training, schedule.batch_size, self._stream["order"], steps.start)
         try:
             with np.errstate(over="raise", invalid="raise"):
-                rows = batches(split.training, schedule.batch_size, stream["order"], steps.start)
-                for step in take_steps(learner, data, rows, schedule, steps, stream, validation.rate, validation.decay):
-                    if step not in looks or step == steps.stop:
-                        yield step, None
-                        continue
-                    with suppress(DivergenceError):
-                        validation.checks.append(check(step, measured(_LEAST_EFFORT), "seen"))
-                    yield step, validation
-                stage = measured()
+                for reached in loop.take_steps(self._state, self._data, batches, schedule, steps, self._stream):
+                    self._state = reached.state
+                    yield self._report_within(steps, reached.steps_done)
+                return self._measure()
         except BLOW_UPS:
-            stage = Stage({}, np.full_like(validation.best.scores, -1e100), 0.0)
-        verdict = _verdict(validation, stage, data.shape[1], last=steps.stop == total)
-        validation.checks.append(check(steps.stop, stage, verdict))
-        _act(validation, learner, stage, verdict)
-        yield steps.stop, validation
+            rows = np.full_like(self.validation.best.score.rows, _BLOWN_UP_SCORE)
+            return Stage({}, Score(rows, 0.0, 0.0))
 
+    def _report_within(self, steps: range, steps_done: int) -> Report:
+        """Report on a step, with a rough check if one is planned before the stage's end."""
+        if steps_done in self._plan.shown_steps and steps_done != steps.stop:
+            with suppress(DivergenceError):  # The end of the stage will judge that.
+                check = self._check(steps_done, Stage({}, self._score(rough=True)), "seen")
+                self.validation.checks.append(check)
+                return Report(steps_done, check)
+        return Report(steps_done)
 
-def _verdict(validation: Validation, stage: Stage, columns: int, last: bool) -> str:
-    first, best, error = validation.first, validation.best, stage.error
-    # Wild weights inflate a score along with its error. A warm start may have a large error of its own, though.
-    cautious = stage.scores[1].mean() - max(error - 3 * first.error, 0)
-    if not cautious > first.scores[1].mean() - first.error - 0.1 * columns - 0.5:
-        return "diverged"
-    losses = best.scores - stage.scores
-    loss, doubt = losses.mean(axis=1), losses.std(axis=1) / np.sqrt(losses.shape[1])
-    gained = (best.scores - first.scores).mean(axis=1)
-    # Until something has been gained, the loss may be that of a high rate, so it must rival the training rows' gain.
-    least_loss = max(1.5 * doubt[0], 0.1 * gained[0] if gained[0] > doubt[0] else -0.75 * loss[1])
-    if loss[1] < 0 and loss[0] > least_loss and loss[0] - loss[1] > 2.5 * np.hypot(*doubt):
-        return "overfitted"
-    # A false mode has opened, and its error would excuse the loss.
-    if loss[0] > 0 and error > 10 * best.error + 1:
-        return "unstable"
-    # The best stage was picked for its luck with these few rows, so a loss within that luck is none.
-    surely_worse = loss[1] > 0 and loss.sum() > 2.5 * np.hypot(*doubt)
-    if last and loss[0] > np.hypot(error, best.error) and surely_worse:
-        return "unstable"
-    if loss[0] <= 1.5 * np.hypot(doubt[0], np.hypot(error, best.error)):
-        return "best" if loss[0] + (error - best.error) / 2 < 0 else "level"
-    # A high rate alone costs some likelihood, which comes back as the rate falls.
-    return "unstable" if surely_worse and loss[1] > 0.3 * gained[1] else "level"
+    def _score(self, rough: bool) -> Score:
+        rows = self._state.observing(self._data).take(self._split.scored)
+        with progress.hidden():
+            return self._learner.score(rows, self._stream["score"], rough)
 
+    def _measure(self) -> Stage:
+        score = self._score(rough=False)
+        return Stage(self._learner.snapshot(), score)
 
-def _act(validation: Validation, learner: Learner, stage: Stage, verdict: str) -> None:
-    again = verdict == [check.verdict for check in validation.checks if check.verdict != "seen"][-2]
-    if verdict == "best":
-        validation.best = stage
-    elif verdict == "diverged" and again:
-        validation.stage, validation.best = 0, validation.first
-    if verdict not in ("best", "level"):
-        learner.restore(validation.best.state)
-    validation.stage += verdict != "diverged"
-    validation.retries += verdict == "diverged"
-    validation.rate /= {"diverged": 5, "unstable": 2}.get(verdict, 1)
-    validation.decay *= (4 if again else 2) if verdict == "overfitted" else 1
-    if validation.retries > _MOST_RETRIES:
-        raise DivergenceError(
-            f"training diverged {validation.retries} times, though the learning rate was lowered each time. "
-            "Leave the learning rate at its default, and look for wild values in the data."
-        )
+    def _check(self, step: int, stage: Stage, verdict: Verdict) -> Check:
+        held_out = None
+        if len(self._split.held_out):
+            held_out = float(stage.held_out.mean())
+        return Check(step, float(stage.training.mean()), held_out, stage.error, verdict)
+
+    def _act(self, stage: Stage, verdict: Verdict) -> None:
+        """Apply the remedy in this module's table, and choose the next stage."""
+        validation = self.validation
+        is_repeat = verdict == validation.verdicts[-1]
+        if verdict == "diverged":
+            self._retry(from_start=is_repeat)
+        else:
+            validation.stage += 1
+
+        if verdict == "best":
+            validation.best = stage
+        elif verdict == "unstable":
+            validation.rate /= 2
+        elif verdict == "overfitted":
+            validation.decay *= 4 if is_repeat else 2
+        if verdict not in ("best", "level"):
+            self._learner.restore(validation.best.state)
+
+    def _retry(self, from_start: bool) -> None:
+        validation = self.validation
+        validation.retries += 1
+        if validation.retries > _MAX_RETRIES:
+            raise DivergenceError(
+                f"training diverged {validation.retries} times, though the learning rate was lowered each time. "
+                "Leave the learning rate at its default, and look for extreme values in the data."
+            )
+        validation.rate /= 5
+        if from_start:
+            validation.stage = 0
+            validation.best = validation.first

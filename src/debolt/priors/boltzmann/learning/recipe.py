@@ -1,30 +1,64 @@
-"""How a machine is trained, and the defaults for that. `benchmarks/ablation.py` measures what each part is worth."""
+"""How a machine is trained, and the defaults for that. `benchmarks/ablation.py` measures what each part is worth.
+
+The defaults are rules of thumb in the sizes of the machine and the data. Costs are counted in couplings, as in
+`Network.sweep_cost`, and a core does about 10¹¹ of those a second.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from debolt.core.kinds import Kind
+from debolt.core.loop import Schedule
 from debolt.core.tilt import ContinuousTilt, Tilt
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
 
-FEWEST_STEPS = 300
-_LARGE = 250_000  # a sweep cost
-_SWEEPS_A_CHECK = 150_000
-_BUDGET = 2.4e13  # The most work for each hidden layer, in sweep costs.
+BATCH_SIZE = 128  # Larger batches give a less noisy gradient, and fewer steps for the same work.
+ROWS_INSPECTED = 256  # Enough to see what kind of noise and of missing values the rows have.
+MIN_STEPS = 300  # However costly a step is, fewer would leave a machine near its start.
+MIN_EFFORT = 1e-4  # The least that AIS is given for a score. A reported figure gets 1.
+
+_MAX_STEPS = 60_000  # A small machine's step is mostly overhead, which the budget doesn't count.
+_BUDGET = 2.4e13  # The most work for each hidden layer: about four minutes of one core.
+_ONE_SECOND = 1e11
+_SWEEPS_A_CHECK = 150_000  # About what AIS takes to score the held-out rows.
+_SWEEPS_A_ROW = 4  # About what a row of a batch costs in a step.
+_SHARPENED_SHARE = 1 / 7  # Longer mends more early mistakes, and leaves fewer steps for the true likelihood.
+
+# Sweep costs at which the model's chains give up replicas for sweeps, since tempering needs ever more to help.
+_LARGE = 250_000
+_MEDIUM_DISCRETE = 100_000
+_MEDIUM_GAUSSIAN = 40_000
+_TINY = 10_000  # Below this a step is mostly overhead, so a larger batch is free.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """sweeps, row_sweeps: a step, for the model's chains and for each row's. ladders, replicas: of the model's chains.
+    """The settings of one machine's training.
 
-    l1_penalty: on the first layer's weights, once they have grown. Most of a unit's should be zero.
-    upper_rate, upper_decay: multiply the rate and the decay of the weights between hidden layers.
-    cluster_rate: about the most nats by which a step may change a cluster's weight.
-    centroid_interval: the steps between moves of the centroids, or zero for no centroids.
-    sharpened: the share of the steps in which noisy bits are trusted more than their noise warrants.
-    warm_up: the most steps over which the rate rises. They are never over a tenth of the fit.
+    Attributes
+    ----------
+    steps, batch_size : int
+    learning_rate : float
+        Adam's, at its highest.
+    weight_decay : float
+    sweeps, row_sweeps : int
+        Gibbs sweeps a step, for the model's chains and for each row's.
+    ladders, replicas : int
+        For parallel tempering: how many ladders of the model's chains there are, and how many chains each has.
+    l1_penalty : float
+        On the first layer's weights, once they have grown. Most of a unit's should be zero.
+    upper_rate, upper_decay : float
+        They multiply the rate and the decay of the weights between hidden layers.
+    cluster_rate : float
+        About the most nats by which a step may change a cluster's weight.
+    centroid_interval : int
+        The steps between moves of the centroids, or zero for no centroids.
+    sharpened : float
+        The share of the steps in which noisy binary values are trusted more than their noise warrants.
+    warm_up : int
+        The most steps over which the rate rises. They are never over a tenth of the fit.
     """
 
     steps: int
@@ -43,92 +77,140 @@ class Recipe:
     sharpened: float = 0.0
     warm_up: int = 0
 
+    @property
+    def schedule(self) -> Schedule:
+        """The loop's schedule for a whole fit."""
+        n_sharpened = int(self.sharpened * self.steps)
+        return Schedule(self.steps, self.batch_size, n_sharpened, min(self.warm_up, self.steps // 10))
 
-def recipe_for(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
-    """`tilt` is of some of the rows."""
-    recipe = (_with_reals if machine.whitening else _discrete)(machine, tilt, rows)
-    return replace(recipe, sharpened=(Kind.BINARY in tilt.factors and tilt.binary.field.any()) / 7)
+    @property
+    def model_sweeps(self) -> int:
+        """What the model's chains cost in a step, in sweeps. Later ones are cheaper, since they keep their fields."""
+        return self.ladders * self.replicas * min(self.sweeps + 2, 10)
 
-
-def _discrete(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
-    cost, batch_size = machine.network.sweep_cost, _batch_size(machine, tilt, rows)
-    rate = min(0.04, 0.22 / machine.weights[0].size ** 0.275)
-    recipe = Recipe(0, batch_size, rate, 1 / rows)
-    if 8 * machine.weights[0].size > rows:  # With many rows to a weight, none fits luck.
-        recipe = replace(recipe, l1_penalty=0.035 / rows**0.5)  # of a gradient's sampling error
-    if cost >= _LARGE:  # It would need dozens of replicas to reach independent units, and gains more from sweeps.
-        recipe = replace(_large(recipe), replicas=1, sweeps=16, row_sweeps=5 if len(machine.hidden) > 1 else 2)
-        if machine.network.groups:  # A sweep of these costs several of bits'.
-            recipe = replace(recipe, sweeps=3 if machine.network.ties else 8)
-    elif cost >= 0.4 * _LARGE:
-        recipe = replace(recipe, ladders=96, replicas=4)
-    return _with_steps(
-        recipe,
-        machine,
-        rows,
-        4 * batch_size * machine.weights[0].size,
-        _BUDGET * (1 if machine.network.groups else 0.5),
-    )
+    @property
+    def step_sweeps(self) -> int:
+        """What all the chains cost in a step, in sweeps."""
+        return self.model_sweeps + _SWEEPS_A_ROW * self.batch_size
 
 
-def _with_reals(machine: Machine, tilt: Tilt, rows: int) -> Recipe:
-    assert machine.whitening is not None
-    cost, columns, batch_size = machine.network.sweep_cost, len(machine.real_weights), _batch_size(machine, tilt, rows)
-    decay = min(0.02, (1 + min(columns, 400) / 40) / rows)
-    # Gaussian units couple every pair of hidden ones, so the first full steps can open a mode before chains find it.
-    recipe = Recipe(0, batch_size, min(0.03, 0.05 / columns**0.25), decay, warm_up=300)
-    if cost >= 0.16 * _LARGE:
-        recipe = replace(recipe, ladders=128, replicas=2, sweeps=3, centroid_interval=8)
-    if machine.whitening.axes is None:  # Correlated columns give it large weights, so small steps have large effects.
-        rate = min(recipe.learning_rate, 0.3 / columns**0.75)
-        recipe = replace(recipe, learning_rate=rate, cluster_rate=0.1 if columns > 16 else 0.5)
-    elif cost >= _LARGE:
-        recipe = _large(recipe)
-    return _with_steps(recipe, machine, rows, _algebra_cost(machine, tilt.continuous, batch_size), _BUDGET / 3)
+def recipe_for(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
+    """Give the default recipe for this machine and this many rows. `tilt` is of some of them."""
+    if machine.whitening is None:
+        recipe = _discrete_recipe(machine, tilt, n_rows)
+    else:
+        recipe = _gaussian_recipe(machine, tilt, n_rows)
+    has_noisy_binary = Kind.BINARY in tilt.factors and tilt.binary.field.any()
+    if has_noisy_binary:
+        return replace(recipe, sharpened=_SHARPENED_SHARE)
+    return recipe
 
 
 def untempered(recipe: Recipe) -> Recipe:
+    """Give the recipe for persistent contrastive divergence: plain chains, with no ladders or centroids."""
     return replace(recipe, ladders=128, replicas=1, sweeps=6, centroid_interval=0)
 
 
 def validation_effort(machine: Machine, recipe: Recipe) -> float:
-    """Enough to see a collapse, and a small part of the training's own cost."""
-    return float(np.clip(recipe.steps * machine.network.sweep_cost * _chain_sweeps(recipe) / 4e15, 1e-4, 0.02))
+    """Give the effort of AIS for a stage's score: enough to see a collapse, and a small part of the training's cost."""
+    cost = recipe.steps * machine.network.sweep_cost * recipe.model_sweeps
+    return float(np.clip(cost / 4e15, MIN_EFFORT, 0.02))
 
 
-def checks_afforded(machine: Machine, recipe: Recipe) -> int:
-    """As many as cost a tenth of the training, or about a second."""
-    training = recipe.steps * (_chain_sweeps(recipe) + 4 * recipe.batch_size)
-    return int(max(training / 10, 1e11 / machine.network.sweep_cost) / _SWEEPS_A_CHECK)
+def affordable_checks(machine: Machine, recipe: Recipe) -> int:
+    """Give how many checks cost a tenth of the training, or about a second if that is more."""
+    training_sweeps = recipe.steps * recipe.step_sweeps
+    spare_sweeps = max(training_sweeps / 10, _ONE_SECOND / machine.network.sweep_cost)
+    return int(spare_sweeps / _SWEEPS_A_CHECK)
 
 
-def _large(recipe: Recipe) -> Recipe:
-    """No data holds the weights between hidden layers, so at the full rate they drift into false modes."""
+def _discrete_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
+    network = machine.network
+    n_weights = machine.weights[0].size
+    # Adam moves every weight by about the rate, so the more there are, the lower it is.
+    learning_rate = min(0.04, 0.22 / n_weights**0.275)
+    recipe = Recipe(0, _batch_size(machine, tilt, n_rows), learning_rate, weight_decay=1 / n_rows)
+    if n_rows < 8 * n_weights:  # With more rows to a weight, none fits sampling error.
+        recipe = replace(recipe, l1_penalty=0.035 / n_rows**0.5)  # It scales as a gradient's sampling error does.
+    if network.sweep_cost >= _LARGE:
+        recipe = _for_large_discrete_machine(recipe, machine)
+    elif network.sweep_cost >= _MEDIUM_DISCRETE:
+        recipe = replace(recipe, ladders=96, replicas=4)
+
+    budget = _BUDGET if network.groups else _BUDGET / 2
+    return _with_steps(recipe, machine, n_rows, 4 * recipe.batch_size * n_weights, budget)
+
+
+def _for_large_discrete_machine(recipe: Recipe, machine: Machine) -> Recipe:
+    """Take plain sweeps, since it would need dozens of replicas to reach independent units."""
+    recipe = replace(_for_large_machine(recipe), replicas=1)
+    if len(machine.hidden) > 1:
+        recipe = replace(recipe, row_sweeps=5)
+    if not machine.network.groups:
+        return replace(recipe, sweeps=16)
+    # A sweep of categorical units costs several of binary ones.
+    if machine.network.ties:
+        return replace(recipe, sweeps=3)
+    return replace(recipe, sweeps=8)
+
+
+def _gaussian_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
+    sweep_cost = machine.network.sweep_cost
+    n_columns = len(machine.real_weights)
+    learning_rate = min(0.03, 0.05 / n_columns**0.25)
+    weight_decay = min(0.02, (1 + min(n_columns, 400) / 40) / n_rows)
+    # Gaussian units couple every pair of hidden ones, so the first full steps can open a mode before chains find it.
+    recipe = Recipe(0, _batch_size(machine, tilt, n_rows), learning_rate, weight_decay, warm_up=300)
+    if sweep_cost >= _MEDIUM_GAUSSIAN:
+        recipe = replace(recipe, ladders=128, replicas=2, sweeps=3, centroid_interval=8)
+    if not _has_full_covariance(machine):  # Correlated columns give it large weights, so small steps do much.
+        recipe = replace(recipe, learning_rate=min(learning_rate, 0.3 / n_columns**0.75))
+        if n_columns > 16:
+            recipe = replace(recipe, cluster_rate=0.1)
+    elif sweep_cost >= _LARGE:
+        recipe = _for_large_machine(recipe)
+
+    algebra_cost = _algebra_cost(machine, tilt.continuous, recipe.batch_size)
+    return _with_steps(recipe, machine, n_rows, algebra_cost, _BUDGET / 3)
+
+
+def _for_large_machine(recipe: Recipe) -> Recipe:
+    """Slow the weights between hidden layers. No data holds them, so at the full rate they drift into false modes."""
     return replace(recipe, ladders=128, centroid_interval=8, upper_rate=0.2, upper_decay=8.0)
 
 
-def _batch_size(machine: Machine, tilt: Tilt, rows: int) -> int:
-    tiny = machine.network.sweep_cost < 10_000  # Its step is mostly overhead.
-    return min(rows, int(np.clip(rows // 100, 128, 512)) if tiny else 128, machine.batch_size(tilt))
+def _has_full_covariance(machine: Machine) -> bool:
+    return machine.whitening is not None and machine.whitening.axes is not None
 
 
-def _chain_sweeps(recipe: Recipe) -> float:
-    """A step's, in the cost of a first sweep. Later ones are cheaper, since they don't rebuild the fields."""
-    return recipe.ladders * recipe.replicas * min(recipe.sweeps + 2, 10)
+def _batch_size(machine: Machine, tilt: Tilt, n_rows: int) -> int:
+    wanted = BATCH_SIZE
+    if machine.network.sweep_cost < _TINY:
+        wanted = int(np.clip(n_rows // 100, BATCH_SIZE, 4 * BATCH_SIZE))
+    return min(wanted, n_rows, machine.batch_size(tilt))
 
 
-def _with_steps(recipe: Recipe, machine: Machine, rows: int, algebra: float, budget: float) -> Recipe:
-    step = machine.network.sweep_cost * (_chain_sweeps(recipe) + 4 * recipe.batch_size) + algebra
-    steps = min(8 * np.sqrt(rows * max(len(machine.kinds), 16)), budget * len(machine.hidden) / step)
-    return replace(recipe, steps=int(np.clip(steps, FEWEST_STEPS, 60_000)))
+def _with_steps(recipe: Recipe, machine: Machine, n_rows: int, algebra_cost: float, budget: float) -> Recipe:
+    """Set the steps to grow as the square root of the data's cells, as far as the budget allows."""
+    step_cost = machine.network.sweep_cost * recipe.step_sweeps + algebra_cost
+    wanted = 8 * np.sqrt(n_rows * max(len(machine.kinds), 16))
+    affordable = budget * len(machine.hidden) / step_cost
+    return replace(recipe, steps=int(np.clip(min(wanted, affordable), MIN_STEPS, _MAX_STEPS)))
 
 
 def _algebra_cost(machine: Machine, tilt: ContinuousTilt, batch_size: int) -> float:
-    """A step's, in sweep costs."""
-    (columns, hidden), full = machine.real_weights.shape, machine.describe()["covariance"] == "full"
-    cost = 4 * columns * hidden**2 + batch_size * columns * (12 * hidden + 6 * columns * full)
+    """Estimate what the Gaussian units' matrix products and solves cost in a step."""
+    n_columns, n_hidden = machine.real_weights.shape
+    is_full = _has_full_covariance(machine)
+    cost = 4 * n_columns * n_hidden**2 + 12 * batch_size * n_columns * n_hidden
+    if is_full:
+        cost += 6 * batch_size * n_columns**2
     if tilt.alike:
         return cost
-    solved = cells_a_row(tilt.variance, tilt.seen) ** 0.5 if full else columns
-    a_row = solved * hidden**2 + full * (3 * solved**3 + 4 * solved**2 * hidden)
-    return cost + 16 * columns**3 * full + 6 * batch_size * a_row
+
+    # Rows that differ in their noise or their missing values each need a solve of their own.
+    if not is_full:
+        return cost + 6 * batch_size * n_columns * n_hidden**2
+    n_solved = cells_a_row(tilt.variance, tilt.seen) ** 0.5
+    row_cost = n_solved * n_hidden**2 + (3 * n_solved**3 + 4 * n_solved**2 * n_hidden)
+    return cost + 16 * n_columns**3 + 6 * batch_size * row_cost

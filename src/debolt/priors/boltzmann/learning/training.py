@@ -1,237 +1,206 @@
 """A Boltzmann machine's way from its start to the end of its training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
-from debolt.core.kinds import ColumnKinds
-from debolt.core.loop import FIRST_SHARPNESS
+from debolt.core import loop
 from debolt.core.observations import Observations
-from debolt.core.privacy import FEWEST_ROWS
 from debolt.priors.boltzmann.learning import recipe as recipes
+from debolt.priors.boltzmann.learning.design import Design
+from debolt.priors.boltzmann.learning.initialisation import initial_machine
 from debolt.priors.boltzmann.learning.learner import BoltzmannLearner
-from debolt.priors.boltzmann.learning.starts import MOST_STARTS, with_starts_if_needed
+from debolt.priors.boltzmann.learning.preparation import imputed_if_costly, without_outliers
+from debolt.priors.boltzmann.learning.starts import MAX_STARTS, with_starts_if_needed
 from debolt.priors.boltzmann.machine import Machine
-from debolt.priors.boltzmann.network import neighbour_input
 from debolt.priors.boltzmann.sampling import inference
-from debolt.priors.boltzmann.units.discrete import DiscreteUnits
-from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
-from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning import screening
-from debolt.priors.learning.outliers import lone_rows, most_left_out
-from debolt.priors.mixture.gaussians import Gaussians
-from debolt.priors.mixture.initialisation import MOST_CELLS, gaussian_start, some_rows, unit_shares
+from debolt.priors.learning.checkpoints import Checkpoint
+from debolt.priors.learning.validation import Check, CheckPlan, Split, ValidatedTraining, Validation
+from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
-from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
 
-MOST_WEIGHTS = 2**27
-MOST_HIDDEN = 2**17
-MOST_FULL_COLUMNS = 2**13
-_MOST_FREE_AXES = 64  # With more columns, the axes stay the data's principal axes.
-_FEWEST_TO_COMPARE = 100
-_SWEEPS_TO_SETTLE = 100  # A blend of states is no state of the machine's, until it has fallen into a well.
+FULL_HISTORY = 24  # Enough checks to plot a curve.
 
-
-@dataclass(frozen=True)
-class Design:
-    """What a user has asked for. rows: how many the machine is to learn from. settings: of its recipe.
-
-    ordered: which columns' states are levels in order.
-    """
-
-    rows: int
-    hidden: tuple[int, ...] | None
-    full: bool
-    tempering: bool
-    device: str | None
-    settings: dict[str, Any]
-    ordered: Array | None = None
+# However costly a check, there are enough stages to go back to. The most have one rough check within each.
+_MIN_STAGE_LIMIT = 4
+_MAX_STAGES = FULL_HISTORY // 2
+_ASSUMED_ROWS = 10_000  # What a machine is sized for when its rows come in batches, so that their number is unknown.
+_WARM_JITTER = 1e-2  # of each axis's scale. A warm start has no estimate of the margin, and gets this little.
+_MIN_TO_COMPARE = 100  # With fewer rows or steps, samples may differ from the data though the chains mix well.
+_FINAL_ROW_SWEEPS = 4  # The rows' chains were last run under earlier weights.
+# A machine that is nearly right needs only a short fit, at a low rate.
+_FINE_TUNING_DIVISOR = 20
+_MIN_FINE_TUNING_STEPS = 100
+_FINE_TUNING_RATE = 0.3
 
 
 def new_learner(
-    data: Observations, design: Design, fitted: Machine | None, chains: int, stream: Stream
+    data: Observations, design: Design, fitted: Machine | None, n_rows: int | None, stream: Stream
 ) -> BoltzmannLearner:
-    """It goes on from `fitted` if there is one. `chains` is how many rows keep their own."""
-    margin = jitter = None
+    """Make a learner for data like this, which goes on from `fitted` if there is one.
+
+    `n_rows` is how many rows there are in all, and each keeps its own chain. It is None if they come in batches.
+    """
+    n_row_chains = n_rows or 0
+    if n_rows is None:
+        n_rows = max(len(data), _ASSUMED_ROWS)
+
+    margin = None
     if fitted is None:
-        machine, margin = start(data, design, stream)
+        machine, margin = initial_machine(data, design, n_rows, stream)
     elif fitted.kinds == data.kinds:
         machine = replace(fitted, weights=tuple(matrix.astype(np.float32) for matrix in fitted.weights))
     else:
         raise InputError("a fitted machine can only go on with data of the same kind and width")
     machine = replace(machine, device=design.device)
-    recipe = recipes.recipe_for(machine, data.tilt(slice(0, 256)), design.rows)
-    recipe = replace(recipe if design.tempering else recipes.untempered(recipe), **design.settings)
-    recipe = recipe if fitted is None else replace(recipe, sharpened=0.0)
+
+    recipe = recipes.recipe_for(machine, data.tilt(slice(0, recipes.ROWS_INSPECTED)), n_rows)
+    if not design.tempering:
+        recipe = recipes.untempered(recipe)
+    recipe = replace(recipe, **design.settings)  # type: ignore[arg-type]  # Its counts are whole numbers.
+    if fitted is not None:
+        recipe = replace(recipe, sharpened=0.0)
+
+    jitter = None
     if machine.whitening is not None:
-        scales = 1e-2 * machine.whitening.scales if margin is None else margin
-        jitter = replace(machine.whitening, scales=scales).mapped(machine.sampler.put)
-    return BoltzmannLearner(machine, recipe, chains, stream["chains"], jitter)
+        if margin is None:
+            margin = _WARM_JITTER * machine.whitening.scales
+        jitter = replace(machine.whitening, scales=margin).mapped(machine.sampler.put)
+    return BoltzmannLearner(machine, recipe, n_row_chains, stream["chains"], jitter)
 
 
-def without_outliers(data: Observations, stream: Stream) -> Observations:
-    """Return the rows winsorised, and with another in place of each that stretches their covariance on its own.
+@dataclass(frozen=True)
+class Fit:
+    """One validated fit of a machine. It is made by `prepare`, trained by `run`, and then `finished`.
 
-    The rest keep their places, by which their chains and the held-out rows are known.
+    Attributes
+    ----------
+    learner : BoltzmannLearner
+    data : Observations
+        The rows as they are trained on: screened, and with one for each repeat.
+    split : Split
+    stream : Stream
+    had_starts : bool
+        Whether it goes on from a machine that needed stored starts.
     """
-    data = screening.winsorised(data)
-    lone = lone_rows(data, None, most_left_out(len(data)))
-    if not lone.any():
-        return data
-    places = np.arange(len(data))
-    places[lone] = stream.generator().choice(places[~lone], lone.sum())
-    return data.take(places)
+
+    learner: BoltzmannLearner
+    data: Observations
+    split: Split
+    stream: Stream
+    had_starts: bool
+
+    @classmethod
+    def prepare(
+        cls, data: Observations, design: Design, stream: Stream, fitted: Machine | None = None, n_given: int = 0
+    ) -> "Fit":
+        """Split the rows, and start afresh or from `fitted`. A user may have given the last `n_given` to hold out."""
+        data = data.repeated()
+        split = Split.of(data, stream["split"], n_given)
+        learner = new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
+        if fitted is None:
+            data = without_outliers(data, stream["blanks"]["outliers"])
+            data = imputed_if_costly(data, learner.prior, learner.recipe.steps, stream["blanks"])
+        had_starts = fitted is not None and fitted.starts is not None
+        return cls(learner, data, split, stream, had_starts)
+
+    @property
+    def held_out_rows(self) -> Array:
+        """The numbers, in the input, of the rows that are held out."""
+        if self.data.rows is None:
+            return np.sort(self.split.held_out)
+        return np.sort(self.data.rows[self.split.held_out])
+
+    @property
+    def affordable_checks(self) -> int:
+        """How many checks the history can have, at little cost beside the training's own."""
+        return min(recipes.affordable_checks(self.learner.prior, self.learner.recipe), FULL_HISTORY)
+
+    def run(
+        self,
+        min_checks: int,
+        checkpoint: Checkpoint | None = None,
+        should_stop: Callable[[list[Check]], bool] | None = None,
+    ) -> list[Check]:
+        """Train the learner, and give the history of its checks.
+
+        Parameters
+        ----------
+        min_checks : int
+            How many checks the history should have. Those that the stages don't need leave the machine the same.
+        checkpoint : Checkpoint, optional
+        should_stop : function, optional
+            It is given the history after each check.
+        """
+        schedule = self.learner.recipe.schedule
+        max_stages = int(np.clip(self.affordable_checks, _MIN_STAGE_LIMIT, _MAX_STAGES))
+        plan = CheckPlan.of(schedule, max_stages, min_checks)
+        resumed = None
+        if checkpoint is not None:
+            resumed = checkpoint.resume(self.learner)
+
+        with progress.bar("Training", self.learner.recipe.steps) as show:
+            training = ValidatedTraining(self.learner, self.data, self.split, schedule, plan, self.stream, resumed)
+            history = training.validation.checks
+            for report in training.run():
+                show(report.steps_done)
+                if checkpoint is not None and report.can_resume:
+                    checkpoint.write(self.learner, training.validation)
+                if should_stop is not None and report.check is not None and should_stop(history):
+                    break
+        _note_setbacks(training.validation)
+        return history
+
+    def finished(self) -> Machine:
+        """Give the machine to keep: with no centroid that rests on few rows, and with stored starts if it needs any."""
+        recipe = self.learner.recipe
+        originals = screening.originals(self.data)
+        machine = with_merged_centroids(self.learner.prior, len(originals), recipe.batch_size)
+        can_compare = min(len(self.data), recipe.steps) >= _MIN_TO_COMPARE
+        if inference.is_cheap(machine.network) or not (can_compare or self.had_starts):
+            return machine
+        stream = self.stream["finish"]
+        rows = stream.generator().permutation(originals)[:MAX_STARTS]
+        return with_starts_if_needed(machine, self._posterior_states(machine, rows, stream), stream)
+
+    def _posterior_states(self, machine: Machine, rows: Array, stream: Stream) -> list[Array]:
+        """Draw each layer's (rows, size) states, given these rows."""
+        by_batch = []
+        for part in blocks(len(rows), self.learner.recipe.batch_size):
+            batch = rows[part]
+            tilt = self.data.tilt(batch)
+            _, phase = self.learner.posterior(machine, tilt, batch, _FINAL_ROW_SWEEPS, stream[part.start])
+            by_batch.append(phase.states)
+        return [np.vstack(layer).astype(np.uint8) for layer in zip(*by_batch, strict=True)]
 
 
-def affordable(data: Observations, learner: BoltzmannLearner, stream: Stream) -> Observations:
-    """The rows to train on. Blanks that leave time for only the fewest steps are drawn from the Gaussian start."""
-    data = without_outliers(data, stream["outliers"])
-    whitening = learner.prior.whitening
-    if (
-        data.kinds.is_discrete.any()
-        or data.code
-        or whitening is None
-        or whitening.axes is None
-        or data.values.size > MOST_CELLS
-    ):
-        return data
-    tilt = data.tilt(slice(0, 256)).continuous
-    if (
-        learner.recipe.steps > recipes.FEWEST_STEPS
-        or tilt.likelihoods
-        or not has_costly_blanks(tilt.variance, tilt.seen)
-    ):
-        return data
-    values, generator, family = np.array(data.values, np.float64), stream.generator(), Gaussians.of(whitening)
-    for rows in (values[part] for part in blocks(len(values), ROWS_A_SKETCH)):
-        drawn = whitening.centre + whitening.unwhiten(generator.standard_normal(rows.shape))
-        drawn += generator.standard_normal(rows.shape) * np.sqrt(tilt.variance)
-        sketch = Sketch(family.covariances, tilt.variance / family.units**2, seen := ~np.isnan(rows))
-        drawn += family.units * sketch.filled(np.nan_to_num(rows - drawn) / family.units)  # Matheron's rule
-        rows[~seen] = drawn[~seen]
-    return replace(data, values=values)
-
-
-def start(data: Observations, design: Design, stream: Stream) -> tuple[Machine, Array | None]:
-    """Close to independent states and a plain Gaussian. With it, the `margin` of that Gaussian's start.
-
-    The states' shares are as the first steps' tilts have them: a start that disagrees sets off a runaway.
-    """
-    kinds, reals = data.kinds, int(np.sum(data.kinds.is_continuous))
-    discrete = DiscreteUnits.of(kinds, _degrees(kinds, design.ordered))
-    rows = reals + (discrete.rows if discrete else 0)
-    hidden = design.hidden or (_hidden_size(len(kinds), rows, reals, design.rows),)
-    weights, means = (
-        _small_weights(rows, hidden, hidden[0] ** 2 * bool(reals), stream),
-        [*map(_means_over_bits, hidden)],
-    )
-    whitening, margin, links = None, None, weights[1:]
-    if reals:
-        whitening, margin = _whitening(data, design.full, stream)
-        weights[0][-reals:] = 0
-        # Units that are seldom on pick up skew and heavy tails.
-        means[0] = np.full(hidden[0], np.clip(3 / hidden[0], 0.05, 0.3))
-    log_odds = [logit(mean) for mean in means]
-    if discrete:
-        tilt = some_rows(data, 4e6, stream["shares"]).tilt()
-        tilt = tilt.sharpened(FIRST_SHARPNESS if design.settings.get("sharpened", 1) else 1)
-        means, links = [unit_shares(tilt, kinds), *means], (discrete.expanded(weights[0][: discrete.rows]), *links)
-        log_odds.insert(0, discrete.layer.log_odds(means[0], 0))
-    biases = tuple(own - neighbour_input(links, layer, means) for layer, own in enumerate(log_odds))
-    return Machine(kinds, discrete, whitening, weights, biases, tuple(means)), margin
-
-
-def _hidden_size(columns: int, inputs: int, reals: int, rows: int) -> int:
-    """`inputs` are the rows of the first weights."""
-    if reals:
-        return 10 if inputs <= 8 else int(np.clip(min(2 * inputs, rows / 8), 10, 256))
-    size = np.cbrt(columns**2 * inputs).round()
-    return int(np.clip(min(max(2 * size, 64), 4 * size, rows / 4), 8, 500))
-
-
-def _degrees(kinds: ColumnKinds, ordered: Array | None) -> Array | None:
-    """The more ordered columns there are, the less each can afford beyond a slope."""
-    if ordered is None or not ordered[kinds.is_categorical].any():
-        return None
-    return (ordered * np.minimum(kinds.n_categories - 1, np.clip(256 // ordered.sum(), 1, 4)))[kinds.is_categorical]
-
-
-def _whitening(data: Observations, full: bool, stream: Stream) -> tuple[Whitening, Array]:
-    reals = without_outliers(data.of_columns(data.kinds.is_continuous), stream["outliers"])
-    rows, columns = reals.shape
-    if full and columns > MOST_FULL_COLUMNS:
-        raise InputError(
-            f"a full covariance is limited to {MOST_FULL_COLUMNS:,} columns, and the data has {columns:,}. "
-            "Use a diagonal one, or patches if the rows are images."
-        )
-    found = gaussian_start(reals, full, stream["gaussian"])
-    if (whitening := found.whitening).axes is None:
-        return whitening, found.margin
-    if columns <= _MOST_FREE_AXES and rows >= 20 * columns:
-        return replace(whitening, orthonormal=False), found.margin
-    return replace(whitening, axes=whitening.axes.astype(np.float32)), found.margin
-
-
-def finished(learner: BoltzmannLearner, data: Observations, stiff: bool, stream: Stream) -> Machine:
-    """The machine, once its samples have been checked against the data. If `stiff`, it began with stored starts."""
-    machine = learner.prior
-    people = screening.originals(data)
-    if machine.centroids is not None:
-        machine = replace(machine, centroids=machine.centroids.merged(len(people), learner.recipe.batch_size))
-    too_little = min(len(data), learner.recipe.steps) < _FEWEST_TO_COMPARE
-    if inference.is_cheap(machine.network) or (too_little and not stiff):
+def with_merged_centroids(machine: Machine, n_rows: int, batch_size: int) -> Machine:
+    """Merge the centroids that rest on so few of these rows that they would give them away."""
+    if machine.centroids is None:
         return machine
-    rows = stream.generator().permutation(people)[:MOST_STARTS]
-    parts = blocks(len(rows), learner.recipe.batch_size)
-    states = [
-        learner.posterior(machine, data.tilt(rows[part]), rows[part], 4, stream[part.start])[1].states for part in parts
-    ]
-    layers = [np.vstack(layer).astype(np.uint8) for layer in zip(*states, strict=True)]
-    machine = with_starts_if_needed(machine, layers, stream)
-    if machine.starts is None:
-        return machine
-    return replace(machine, starts=blended_starts(machine, layers, stream["blend"]))
+    return replace(machine, centroids=machine.centroids.merged(n_rows, batch_size))
 
 
-def blended_starts(machine: Machine, layers: list[Array], stream: Stream) -> Array:
-    """Return packed states that are spread as these rows' `layers` are, but of which none comes from one row.
-
-    A machine that needs starts doesn't mix, so sweeps alone would leave each where its row is. Instead each unit is
-    taken from one of the row's five nearest neighbours, at random. The row itself gives nothing, so an outlier is lost.
-    """
-    states = np.hstack(layers)
-    signs = 2 * states.astype(np.float32) - 1
-    agreements = matmul(signs, signs.T)
-    np.fill_diagonal(agreements, -np.inf)
-    count = int(np.clip(len(states) - 1, 1, FEWEST_ROWS))
-    neighbours = np.argpartition(-agreements, count - 1, axis=1)[:, :count]
-
-    # A category's states come from the same neighbour, so that exactly one is on.
-    widths = np.concatenate([[1] * layer.bits + list(layer.groups) for layer in machine.network.layers])
-    picks = stream["picks"].generator().integers(count, size=(len(states), len(widths)), dtype=np.uint8)
-    donors = np.take_along_axis(neighbours, np.repeat(picks, widths, axis=1), axis=1)
-    blended = np.take_along_axis(states, donors, axis=0)
-
-    chains = machine.sampler.pack(machine.network.split(blended))
-    machine.sampler.sweep(chains, _SWEEPS_TO_SETTLE, stream["settle"])
-    return np.packbits(np.hstack(machine.sampler.unpack(chains)), axis=1)
+def fine_tuned(machine: Machine, data: Observations, design: Design, stream: Stream) -> Machine:
+    """Train a machine that is nearly right a little more, on all these rows and with no validation."""
+    data = data.repeated()
+    learner = new_learner(data, design, machine, len(data), stream)
+    n_steps = max(learner.recipe.steps // _FINE_TUNING_DIVISOR, _MIN_FINE_TUNING_STEPS)
+    schedule = loop.Schedule(n_steps, learner.recipe.batch_size, rate_factor=_FINE_TUNING_RATE)
+    batches = loop.batches(np.arange(len(data)), schedule.batch_size, stream["order"])
+    for _ in loop.take_steps(loop.State(learner, data.channel), data, batches, schedule, range(n_steps), stream):
+        pass
+    return learner.prior
 
 
-def _small_weights(columns: int, hidden: tuple[int, ...], lateral: int, stream: Stream) -> tuple[Array, ...]:
-    shapes, generator = list(zip((columns, *hidden), hidden, strict=False)), stream["weights"].generator()
-    if sum(lower * upper for lower, upper in shapes) + lateral > MOST_WEIGHTS or sum(hidden) > MOST_HIDDEN:
-        raise InputError(
-            f"that machine is too large: the limits are {MOST_WEIGHTS:,} weights and {MOST_HIDDEN:,} hidden units"
-        )
-    return tuple(
-        generator.standard_normal(shape, np.float32) * np.float32(0.3 / np.sqrt(max(shape))) for shape in shapes
-    )
-
-
-def _means_over_bits(size: int) -> Array:
-    """Units that are seldom on flip seldom, which is cheap."""
-    return np.full(size, np.clip(40 / size, 0.12, 0.5))
+def _note_setbacks(validation: Validation) -> None:
+    """Say how often the rate was lowered. An unstable last stage doesn't count, since no step followed it."""
+    verdicts = validation.verdicts
+    n_setbacks = verdicts.count("diverged") + verdicts[:-1].count("unstable")
+    if n_setbacks:
+        times = "time" if n_setbacks == 1 else "times"
+        progress.note(f"Training went astray {n_setbacks} {times}, and was taken back to a lower rate.")
