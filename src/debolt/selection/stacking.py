@@ -1,10 +1,10 @@
-"""Weighing a prior and its helpers, column by column, by how they predict cells that are hidden in held-out rows."""
+"""Stacking: weighing a prior and base models, column by column, by how they predict held-out cells."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,197 +13,274 @@ from scipy.special import softmax
 from debolt.core import queries
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.tilt import Moments
+from debolt.core.prior import Prior
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
+from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking import regression_fit
-from debolt.priors.stacking.stack import Pool
+from debolt.priors.stacking.regression import Regression
+from debolt.priors.stacking.stack import BaseModel, Pool, category_probabilities
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
+
+class _Setting(NamedTuple):
+    """A regression's number of tents for each continuous column, and its ridge penalty."""
+
+    tents: int
+    penalty: float
+
+
+# A linear regression, a curved one, and one for few rows.
+_REGRESSIONS = (_Setting(0, 1.0), _Setting(7, 3.0), _Setting(0, 20.0))
 _PASSES = 5  # Each hides another fifth of a row's cells.
-_MOST_ROWS = 1200
-_MOST_FEATURES = 1200
-_MOST_PRODUCTS = 1e9  # multiplications in a regression's pass over its rows
-_MOST_COLUMNS = 400
-_MOST_HELPING_COMPONENTS = 48
-_TENTS = 7
-_REGRESSIONS = ((0, 1.0), (_TENTS, 3.0), (0, 20.0))  # tents and penalty
-_PULL = 4.0  # nats, of a column's weights toward those of all the columns of its kind
-_LEAST_WEIGHT = 0.03
+_COLUMN_SHRINKAGE = 4.0  # nats, of a column's weights toward those of all the columns of its kind
+_OVERALL_SHRINKAGE = 2.0  # nats, of those toward half on the prior and half on the base models
+_MIN_WEIGHT = 0.03  # A base model with less changes little, and costs as much to store and to run.
+
+# These bound the time that stacking adds to a fit.
+_MAX_ROWS = 1200  # held out, of each fold
+_MAX_FEATURES = 1200
+_MAX_PRODUCTS = 1e9  # multiplications in a regression's pass over its rows
+_MAX_COLUMNS = 400
+_MAX_BASE_COMPONENTS = 48
+_REFIT_EPOCHS = 3  # of a fold's mixture, on all the rows
 
 
 class Quiz:
-    """The cells of held-out rows whose guesses are pooled: with noisy states those, and otherwise all.
+    """The cells of held-out rows that are hidden, for models to predict.
 
-    Noisy reals are left to the prior alone, whose error can be estimated from its variance.
+    Under noise they are in the noisy discrete columns and in those with missing values, and otherwise in all. Noisy
+    continuous cells are left to the prior alone, whose error can be estimated from its variance.
+
+    Attributes
+    ----------
+    folds : Folds
+    noisy, asked : arrays of shape (columns,)
+        Masks of the columns that have noise, and of those whose cells are hidden.
     """
 
     def __init__(self, folds: Folds, stream: Stream) -> None:
-        self.folds, self._stream, data = folds, stream, folds.data
-        some = data.loaded(folds.rows[:2000])
+        self.folds = folds
+        self._stream = stream
+        data = folds.data
         self.noisy = np.zeros(data.shape[1], bool)
         for columns, channel in data.channel.groups(data.shape[1]).items():
             self.noisy[list(columns)] = channel.is_noise
-        self._blanks = np.isnan(some.values).mean(axis=0)
-        discrete = self.noisy & data.kinds.is_discrete
-        self.asked = discrete | (self._blanks > 0) if self.noisy.any() else np.ones(data.shape[1], bool)
-        self._answers: dict[Any, Array] = {}
+        self._missing_shares = np.isnan(data.loaded(folds.rows[:2000]).values).mean(axis=0)
+        self.asked = np.ones(data.shape[1], bool)
+        if self.noisy.any():
+            self.asked = (self.noisy & data.kinds.is_discrete) | (self._missing_shares > 0)
+        self._answers: dict[BaseModel, Array] = {}
 
     @property
     def is_wanted(self) -> bool:
-        """Where every column is a noisy bit, a prior learnt through that noise is hard to help."""
+        """Whether stacking is worth trying. Where every column is a noisy bit, the prior is hard to improve on."""
         data = self.folds.data
-        plain = data.kinds.is_binary.all() and (self.noisy.all() or (not self._blanks.any() and not self.noisy.any()))
-        return bool(self.asked.any() and data.shape[1] <= _MOST_COLUMNS and data.code is None and not plain)
+        is_clean = not self._missing_shares.any() and not self.noisy.any()
+        if data.kinds.is_binary.all() and (self.noisy.all() or is_clean):
+            return False
+        return bool(self.asked.any() and data.shape[1] <= _MAX_COLUMNS and data.code is None)
 
     @property
     def is_the_task(self) -> bool:
-        """Whether these guesses are all there is to gain, so that a prior needn't fit rows better than helps them."""
-        kinds = self.folds.data.kinds
-        few_noisy = self.noisy.any() and kinds[self.noisy].is_discrete.all() and not self.noisy.all()
-        return self.is_wanted and bool(few_noisy or (not self.noisy.any() and self._blanks.mean() > 0.01))
+        """Whether these predictions are all there is to gain, so that a prior needn't fit rows any further."""
+        if not self.is_wanted:
+            return False
+        if not self.noisy.any():
+            return bool(self._missing_shares.mean() > 0.01)
+        return bool(self.folds.data.kinds[self.noisy].is_discrete.all() and not self.noisy.all())
 
-    def answers(self, models: Sequence[Any]) -> Array:
-        """(rows, columns) of the first folds: each real's error in standard deviations, and each state's likelihood.
+    def answers(self, models: Sequence[BaseModel]) -> Array:
+        """Judge each scored fold's model on its held-out rows, and give an array of shape (rows, columns).
 
-        They are NaN where nothing was asked.
+        It holds a continuous cell's error in standard deviations, a discrete one's likelihood, and NaN where nothing
+        was asked.
         """
         return np.vstack([self._answers_of(model, fold) for fold, model in enumerate(models[: len(self._rows)])])
 
-    def scores(self, models: Sequence[Any]) -> Array:
-        """For each row, about in nats."""
+    def scores(self, models: Sequence[BaseModel]) -> Array:
+        """Give each held-out row a score for its `answers`, which is roughly in nats."""
         answers = self.answers(models)
-        return np.nansum(
-            np.where(self.folds.data.kinds.is_discrete, np.log(np.abs(answers) + 1e-4), -np.square(answers)), axis=1
-        )
+        cell_scores = np.where(self.folds.data.kinds.is_discrete, np.log(np.abs(answers) + 1e-4), -np.square(answers))
+        return np.nansum(cell_scores, axis=1)
 
     @cached_property
     def _rows(self) -> list[Observations]:
         folds = self.folds
-        return [folds.data.loaded(folds.held_out(fold)[:_MOST_ROWS]) for fold in range(folds.scored)]
+        return [folds.data.loaded(folds.held_out(fold)[:_MAX_ROWS]) for fold in range(folds.scored)]
 
     @cached_property
     def _scales(self) -> Array:
         values = np.ma.masked_invalid(self.folds.data.loaded(self.folds.rows[:5000]).values.astype(np.float64))
-        return np.where((spread := values.std(axis=0).filled(0)) > 0, spread, 1)
+        stds = values.std(axis=0).filled(0)
+        return np.where(stds > 0, stds, 1)
 
-    def _answers_of(self, model: Any, fold: int) -> Array:
+    def _answers_of(self, model: BaseModel, fold: int) -> Array:
         if model in self._answers:
             return self._answers[model]
-        data, passes = self._rows[fold], min(_PASSES, int(self.asked.sum()))
-        kinds, tilt, answers = data.kinds, data.tilt(), np.full(data.shape, np.nan)
-        turns = np.full(data.shape, -1)
+        data = self._rows[fold]
+        n_passes = min(_PASSES, int(self.asked.sum()))
+        pass_of_cell = np.full(data.shape, -1)
         order = np.tile(np.arange(self.asked.sum()), (len(data), 1))
-        turns[:, self.asked] = self._stream[fold].generator().permuted(order, axis=1) % passes
-        turns[np.isnan(data.values)] = -1
-        copies = data.loaded(np.tile(np.arange(len(data)), passes))
-        hidden = (turns == np.arange(passes)[:, None, None]).reshape(copies.shape)
-        with progress.hidden():
-            guesses = queries.posterior(
-                model, replace(copies, values=np.where(hidden, np.nan, copies.values)), self._stream, False
-            )
-        for kind, factor in tilt.factors.items():
-            columns = kinds.columns(kind)
-            own: Moments = guesses.of_columns(columns, kinds)
-            cells = turns[:, columns] * len(data) + np.arange(len(data))[:, None], np.arange(len(columns))
+        pass_of_cell[:, self.asked] = self._stream[fold].generator().permuted(order, axis=1) % n_passes
+        pass_of_cell[np.isnan(data.values)] = -1
+
+        copies = data.loaded(np.tile(np.arange(len(data)), n_passes))
+        is_hidden = (pass_of_cell == np.arange(n_passes)[:, None, None]).reshape(copies.shape)
+        copies = replace(copies, values=np.where(is_hidden, np.nan, copies.values))
+        with progress.hidden():  # A regression has all of a prior that this query uses.
+            posterior = queries.posterior(cast(Prior, model), copies, self._stream, False)
+
+        answers = np.full(data.shape, np.nan)
+        for kind, factor in data.tilt().factors.items():
+            columns = data.kinds.columns(kind)
+            predicted = posterior.of_columns(columns, data.kinds)
+            copy_of_cell = pass_of_cell[:, columns] * len(data) + np.arange(len(data))[:, None]
+            cells = (copy_of_cell, np.arange(len(columns)))
             if kind is Kind.CONTINUOUS:
-                answers[:, columns] = np.where(
-                    factor.seen, (own.mean[cells] - factor.observed) / self._scales[columns], np.nan
-                )
+                errors = (predicted.mean[cells] - factor.observed) / self._scales[columns]
+                answers[:, columns] = np.where(factor.seen, errors, np.nan)
             else:
-                chances = np.stack([1 - own.mean, own.mean], axis=2) if kind is Kind.BINARY else own.probabilities
-                answers[:, columns] = (np.asarray(chances)[cells] * factor.weights).sum(axis=2)
-        self._answers[model] = np.where(turns >= 0, answers, np.nan)
+                answers[:, columns] = (category_probabilities(predicted)[cells] * factor.weights).sum(axis=2)
+        self._answers[model] = np.where(pass_of_cell >= 0, answers, np.nan)
         return self._answers[model]
 
 
 class Pooling:
-    """priors: the chosen one of each scored fold. others: the same for each mixture that was tried."""
+    """The base models that earn a weight beside a prior, from which a `Pool` is made for any fold.
 
-    def __init__(self, quiz: Quiz, priors: list[Any], others: list[list[Any]], stream: Stream) -> None:
-        self._folds, self._stream, folds, kinds = quiz.folds, stream, quiz.folds, quiz.folds.data.kinds
-        others = [own for own in others if own is not priors and len(own[0].weights) <= _MOST_HELPING_COMPONENTS]
+    Parameters
+    ----------
+    quiz : Quiz
+    priors : list of FiniteMixture
+        The chosen prior of each scored fold.
+    others : list of lists
+        The same for each mixture that was tried.
+    stream : Stream
+    """
+
+    def __init__(
+        self, quiz: Quiz, priors: list[FiniteMixture], others: list[list[FiniteMixture]], stream: Stream
+    ) -> None:
+        self._folds = quiz.folds
+        self._stream = stream
+        kinds = self._folds.data.kinds
         # A mixture would have to be fitted again for each fold, to help with a noisy cell that it has seen.
-        others = others if (quiz.asked & ~(quiz.noisy & kinds.is_discrete)).any() else []
-        count = min(map(len, [priors, *others]))
-        self._settings = [own for own in _REGRESSIONS if _suits(kinds, own[0], len(folds.rows), own[1])]
-        fitted = [[self._regression(folds.training(fold), own) for fold in range(count)] for own in self._settings]
-        members = [priors, *others, *fitted]
+        is_noisy_discrete = quiz.noisy & kinds.is_discrete
+        mixtures = []
+        if (quiz.asked & ~is_noisy_discrete).any():
+            mixtures = [
+                by_fold
+                for by_fold in others
+                if by_fold is not priors and len(by_fold[0].weights) <= _MAX_BASE_COMPONENTS
+            ]
+        n_folds = min(map(len, [priors, *mixtures]))
+        regressions: dict[_Setting, list[Regression]] = {}
+        for setting in _REGRESSIONS:
+            if _suits(setting, kinds, len(self._folds.rows)):
+                regressions[setting] = [
+                    self._regression(self._folds.training(fold), setting) for fold in range(n_folds)
+                ]
+
+        members: list[Sequence[BaseModel]] = [priors, *mixtures, *regressions.values()]
         allowed = np.ones((len(members), len(kinds)), bool)
-        allowed[1 : 1 + len(others), quiz.noisy & kinds.is_discrete] = False
+        allowed[1 : 1 + len(mixtures), is_noisy_discrete] = False
         allowed[1:, ~quiz.asked] = False
-        weights = _weights(np.array([quiz.answers(own[:count]) for own in members]), kinds.is_discrete, allowed)
-        kept = np.append(True, weights[1:].max(axis=1) > 0)
-        self._weights, self._others, self._fitted = weights[kept], list(compress(others, kept[1:])), []
-        for own, setting in compress(zip(fitted, self._settings, strict=True), kept[1 + len(others) :]):
-            self._fitted.append((own, setting))
+        answers = np.array([quiz.answers(by_fold[:n_folds]) for by_fold in members])
+        weights = _weights(answers, kinds.is_discrete, allowed)
+
+        is_kept = np.append(True, weights[1:].max(axis=1) > 0)
+        self._weights = weights[is_kept]
+        self._fold_mixtures = list(compress(mixtures, is_kept[1:]))
+        self._fold_regressions = dict(compress(regressions.items(), is_kept[1 + len(mixtures) :]))
 
     @cached_property
     def whole(self) -> Pool | None:
-        """From all the rows."""
-        regressions = [self._regression(self._folds.used, setting, own[0]) for own, setting in self._fitted]
-        return Pool([*self._mixtures, *regressions], self._weights) if len(self._weights) > 1 else None
+        """The pool that is fitted to all the rows, or None if no base model earned a weight."""
+        if len(self._weights) == 1:
+            return None
+        regressions = []
+        for setting, by_fold in self._fold_regressions.items():
+            regressions.append(self._regression(self._folds.used, setting, start=by_fold[0]))
+        return Pool([*self._mixtures, *regressions], self._weights)
 
     def without(self, fold: int) -> Pool | None:
-        """One whose guesses at a fold's rows owe nothing to them."""
-        rows = self._folds.training(fold)
-        regressions = [
-            own[fold] if fold < len(own) else self._regression(rows, setting) for own, setting in self._fitted
-        ]
-        return self.whole and Pool([*self._mixtures, *regressions], self._weights)
+        """Give a pool whose regressions never saw this fold's rows."""
+        if self.whole is None:
+            return None
+        regressions = []
+        for setting, by_fold in self._fold_regressions.items():
+            if fold < len(by_fold):
+                regressions.append(by_fold[fold])
+            else:
+                regressions.append(self._regression(self._folds.training(fold), setting))
+        return Pool([*self._mixtures, *regressions], self._weights)
 
     @cached_property
-    def _mixtures(self) -> list[Any]:
-        return [growth.after(own[0], self._folds.used, 3) for own in self._others]
+    def _mixtures(self) -> list[FiniteMixture]:
+        return [growth.after(by_fold[0], self._folds.used, _REFIT_EPOCHS) for by_fold in self._fold_mixtures]
 
-    def _regression(self, data: Observations, setting: tuple[int, float], start: Any = None) -> Any:
-        most = int(_MOST_PRODUCTS / (_features(data.kinds, setting[0]) * _features(data.kinds, 0)))
-        some = data.take(self._stream.generator().permutation(len(data))[: max(most, 2000)])
-        return regression_fit.fitted(some.tilt(), data.kinds, *setting, start)
+    def _regression(self, data: Observations, setting: _Setting, start: Regression | None = None) -> Regression:
+        n_weights = _n_features(data.kinds, setting.tents) * _n_features(data.kinds, 0)
+        max_rows = max(int(_MAX_PRODUCTS / n_weights), 2000)
+        sample = data.take(self._stream.generator().permutation(len(data))[:max_rows])
+        return regression_fit.fitted(sample.tilt(), data.kinds, setting.tents, setting.penalty, start)
 
 
-def _features(kinds: ColumnKinds, tents: int) -> int:
+def _n_features(kinds: ColumnKinds, tents: int) -> int:
     return int(np.where(kinds.is_continuous, 1 + tents, np.where(kinds.is_binary, 1, kinds.n_categories)).sum())
 
 
-def _suits(kinds: ColumnKinds, tents: int, rows: int, penalty: float) -> bool:
-    """A strong penalty is for few rows, and tents are for reals."""
-    features = _features(kinds, tents)
-    useful = (not tents or not kinds.is_discrete.all()) and (penalty < 10 or rows < 50 * features)
-    return len(kinds) > 1 and useful and features <= _MOST_FEATURES and features**3 * np.sum(kinds.is_continuous) < 2e9
+def _suits(setting: _Setting, kinds: ColumnKinds, n_rows: int) -> bool:
+    """Tell whether a regression is worth its cost. A strong penalty is for few rows, and tents for continuous data."""
+    n_features = _n_features(kinds, setting.tents)
+    if setting.tents and kinds.is_discrete.all():
+        return False
+    if setting.penalty >= 10 and n_rows >= 50 * n_features:
+        return False
+    solving_cost = n_features**3 * np.sum(kinds.is_continuous)
+    return bool(len(kinds) > 1 and n_features <= _MAX_FEATURES and solving_cost < 2e9)
 
 
-def _weights(answers: Array, discrete: Array, allowed: Array) -> Array:
-    """(members, columns), from their (members, rows, columns) answers. Half the belief starts on the prior."""
-    weights, start = np.zeros(allowed.shape), np.append(max(len(answers) - 1, 1), np.ones(len(answers) - 1))
-    for columns in (np.flatnonzero(discrete), np.flatnonzero(~discrete)):
-        cells = {column: answers[:, ~np.isnan(answers[0, :, column]), column] for column in columns}
-        usual = _best([*cells.values()], discrete[columns].all(), start / start.sum(), 2.0)
-        for column, own in cells.items():
-            may = allowed[:, column]
-            weights[may, column] = _best([own[may]], discrete[column], usual[may] / usual[may].sum(), _PULL)
-    weights[weights < np.minimum(_LEAST_WEIGHT, weights.max(axis=0))] = 0
+def _weights(answers: Array, is_discrete: Array, allowed: Array) -> Array:
+    """Give weights of shape (members, columns), from answers of shape (members, rows, columns). The prior is first."""
+    weights = np.zeros(allowed.shape)
+    n_base_models = len(answers) - 1
+    start = np.append(max(n_base_models, 1), np.ones(n_base_models))
+    for discrete in (True, False):
+        columns = np.flatnonzero(is_discrete == discrete)
+        by_column = {column: answers[:, ~np.isnan(answers[0, :, column]), column] for column in columns}
+        overall = _best_weights(list(by_column.values()), discrete, start / start.sum(), _OVERALL_SHRINKAGE)
+        for column, column_answers in by_column.items():
+            members = allowed[:, column]
+            centre = overall[members] / overall[members].sum()
+            weights[members, column] = _best_weights([column_answers[members]], discrete, centre, _COLUMN_SHRINKAGE)
+    weights[weights < np.minimum(_MIN_WEIGHT, weights.max(axis=0))] = 0
     return weights / weights.sum(axis=0)
 
 
-def _best(columns: list[Array], discrete: Any, belief: Array, pull: float) -> Array:
-    """The likeliest weights for these columns' (members, cells) answers, under a Dirichlet prior."""
-    columns = [own for own in columns if own.size]
+def _best_weights(columns: list[Array], discrete: bool, centre: Array, shrinkage: float) -> Array:
+    """Find the likeliest weights for columns' (members, cells) answers, under a Dirichlet prior around `centre`."""
+    columns = [answers for answers in columns if answers.size]
 
-    def loss(logits: Array) -> tuple[float, Array]:
+    def loss_and_gradient(logits: Array) -> tuple[float, Array]:
         weights = softmax(logits) + 1e-12
-        total, slope = -pull * belief @ np.log(weights), -pull * belief / weights
-        for own in columns:
-            pooled = weights @ own
+        loss = -shrinkage * centre @ np.log(weights)
+        gradient = -shrinkage * centre / weights
+        for answers in columns:
+            stacked = weights @ answers
             if discrete:
-                total, slope = total - np.log(pooled + 1e-6).sum(), slope - own @ (1 / (pooled + 1e-6))
+                loss = loss - np.log(stacked + 1e-6).sum()
+                gradient = gradient - answers @ (1 / (stacked + 1e-6))
             else:
-                squares = pooled @ pooled + 1e-12
-                total, slope = total + len(pooled) * np.log(squares) / 2, slope + len(pooled) * (own @ pooled) / squares
-        return total, weights * (slope - weights @ slope)
+                squared_error = stacked @ stacked + 1e-12
+                loss = loss + len(stacked) * np.log(squared_error) / 2
+                gradient = gradient + len(stacked) * (answers @ stacked) / squared_error
+        return loss, weights * (gradient - weights @ gradient)
 
-    if len(belief) == 1 or not columns:
-        return belief
-    return softmax(minimize(loss, np.log(belief + 1e-12), jac=True, method="L-BFGS-B", options={"maxiter": 40}).x)
+    if len(centre) == 1 or not columns:
+        return centre
+    result = minimize(loss_and_gradient, np.log(centre + 1e-12), jac=True, method="L-BFGS-B", options={"maxiter": 40})
+    return softmax(result.x)

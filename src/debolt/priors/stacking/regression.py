@@ -1,6 +1,6 @@
 """Each column regressed on the others: direct couplings, as in a dependency network (Heckerman and others, 2000).
 
-It is no joint law, so it can only help a prior with its best guesses.
+It is no joint distribution, so it can only help a prior with its estimates of single cells.
 """
 
 from dataclasses import dataclass
@@ -9,23 +9,39 @@ from typing import Self
 
 import numpy as np
 
+from debolt.core import storage
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import ContinuousTilt, Moments, Tilt
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
 
-_FURTHEST = 4.0  # standard deviations, past which a value says no more
+_MAX_Z_SCORE = 4.0  # standard deviations, past which a value says no more
 _CONSTANT = 10.0  # It is large, so that the intercepts are hardly penalised.
+_ROWS_A_BATCH = 4096  # Enough to hide Python's overhead.
 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """Logistic for states and linear for reals. Its features are a cell's own posterior, or tents over a real's range.
+    """A logistic regression for each discrete column, and a linear one for each continuous column.
 
-    log_shares: of the states. centres, scales: of the reals. knots: (reals, tents), where the tents peak.
-    offsets: the features' means. weights: (features, states and reals). variances: of the clean reals about theirs.
+    A discrete cell's features are its posterior given that cell alone, with a unit for each bit or category. A
+    continuous cell's are its z-score and tents over its range, which are linear splines. The last feature is constant.
+
+    Attributes
+    ----------
+    kinds : ColumnKinds
+    log_shares : array of shape (discrete units,)
+        Their marginal log-odds.
+    centres, scales : arrays of shape (continuous columns,)
+    knots : array of shape (continuous columns, tents)
+        Where the tents peak.
+    offsets : array of shape (continuous columns, 1 + tents)
+        The means of their features.
+    weights : array of shape (features, discrete units + continuous columns)
+    variances : array of shape (continuous columns,)
+        Of the clean values about their predictions.
     """
 
     kinds: ColumnKinds
@@ -39,57 +55,71 @@ class Regression:
 
     @cached_property
     def units(self) -> DiscreteUnits | None:
+        """The units of the discrete columns, if there are any."""
         return DiscreteUnits.of(self.kinds)
 
     @property
     def owners(self) -> tuple[Array, Array]:
-        """The column of each feature, and of each output."""
-        places, kinds = np.arange(len(self.kinds)), self.kinds
-        discrete = np.append(
-            places[kinds.is_binary], np.repeat(places[kinds.is_categorical], kinds.n_categories[kinds.is_categorical])
-        )
-        features = np.concatenate([discrete, np.repeat(places[kinds.is_continuous], 1 + self.knots.shape[1]), [-1]])
-        return features, np.append(discrete, places[kinds.is_continuous])
+        """The column of each feature, which is −1 for the constant, and the column of each output."""
+        kinds = self.kinds
+        categorical = np.repeat(kinds.columns(Kind.CATEGORICAL), kinds.n_categories[kinds.is_categorical])
+        discrete = np.append(kinds.columns(Kind.BINARY), categorical)
+        continuous = kinds.columns(Kind.CONTINUOUS)
+        of_features = np.concatenate([discrete, np.repeat(continuous, 1 + self.knots.shape[1]), [-1]])
+        return of_features, np.append(discrete, continuous)
 
     def features(self, tilt: Tilt) -> Array:
-        """They are zero for a blank."""
+        """Give each row's centred features, which are zero for a missing value."""
         parts = []
         if self.units:
             layer = self.units.layer
             parts.append(layer.means(self.log_shares + self.units.log_odds(tilt)) - layer.means(self.log_shares))
         if len(self.centres):
-            reals, peaks = tilt.continuous, np.arange(self.knots.shape[1])
-            own = np.empty((*reals.seen.shape, 1 + len(peaks)))
-            own[:, :, 0] = ((reals.observed - self.centres) / self.scales).clip(-_FURTHEST, _FURTHEST)
-            for at, knots in enumerate(self.knots if len(peaks) else ()):
-                # A value that many rows share has several knots, and takes the middle one's tent.
-                distinct, which = np.unique(knots, return_inverse=True)
-                ranks = np.interp(reals.observed[:, at], distinct, np.bincount(which, peaks) // np.bincount(which))
-                own[:, at, 1:] = np.maximum(1 - np.abs(ranks[:, None] - peaks), 0)
-            parts.append(((own - self.offsets) * reals.seen[:, :, None]).reshape(len(tilt), -1))
+            parts.append(self._continuous_features(tilt.continuous))
         return np.hstack([*parts, np.full((len(tilt), 1), _CONSTANT)])
 
+    def _continuous_features(self, tilt: ContinuousTilt) -> Array:
+        peaks = np.arange(self.knots.shape[1])
+        features = np.empty((*tilt.seen.shape, 1 + len(peaks)))
+        features[:, :, 0] = ((tilt.observed - self.centres) / self.scales).clip(-_MAX_Z_SCORE, _MAX_Z_SCORE)
+        if len(peaks):
+            for column, knots in enumerate(self.knots):
+                # A value that many rows share has several knots, and takes the middle one's tent.
+                distinct, inverse = np.unique(knots, return_inverse=True)
+                middle_peaks = np.bincount(inverse, peaks) // np.bincount(inverse)
+                ranks = np.interp(tilt.observed[:, column], distinct, middle_peaks)
+                features[:, column, 1:] = np.maximum(1 - np.abs(ranks[:, None] - peaks), 0)
+        return ((features - self.offsets) * tilt.seen[:, :, None]).reshape(len(tilt), -1)
+
     def batch_size(self, tilt: Tilt) -> int:
-        return 4096
+        """Say how many rows to pass at once."""
+        return _ROWS_A_BATCH
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
-        """A real's is that of a blank, whether it is one or not."""
-        outputs, parts, count = matmul(self.features(tilt), self.weights), {}, len(self.log_shares)
+        """Predict each cell from the rest of its row. A continuous one is predicted as though it were missing."""
+        outputs = matmul(self.features(tilt), self.weights)
+        n_units = len(self.log_shares)
+        parts = {}
         if self.units:
-            parts = self.units.moments(
-                self.units.layer.means(outputs[:, :count] + self.units.log_odds(tilt)), tilt, with_variance
-            )
+            means = self.units.layer.means(outputs[:, :n_units] + self.units.log_odds(tilt))
+            parts = self.units.moments(means, tilt, with_variance)
         if len(self.centres):
-            variances = np.broadcast_to(self.variances, outputs[:, count:].shape)
-            parts[Kind.CONTINUOUS] = Moments(self.centres + self.scales * outputs[:, count:], variances)
+            z_scores = outputs[:, n_units:]
+            variances = np.broadcast_to(self.variances, z_scores.shape)
+            parts[Kind.CONTINUOUS] = Moments(self.centres + self.scales * z_scores, variances)
         return Moments.woven(parts, self.kinds)
 
+    def check_stored(self) -> None:
+        """Raise ValueError unless it has a weight for each feature and output."""
+        of_features, of_outputs = self.owners
+        if self.weights.shape != (len(of_features), len(of_outputs)):
+            raise ValueError("its regression doesn't match its columns")
+
     def to_arrays(self) -> dict[str, Array]:
-        return {name: getattr(self, name) for name in self.__match_args__[1:]}
+        """Give its fields as named arrays, as a prior does."""
+        return storage.to_arrays(self)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
-        regression = cls(kinds, **arrays)
-        if regression.weights.shape != tuple(map(len, regression.owners)):
-            raise ValueError("its regression doesn't match its columns")
-        return regression
+        """Read what `to_arrays` gave."""
+        return storage.from_arrays(cls, arrays, kinds)

@@ -15,35 +15,44 @@ from debolt.priors.tails import Bulk
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
 
-_STEPS = 30
-_REALS_PENALTY = 5.0  # times that of the logits, since a real's residual has more spread than a bit's
+_STEPS = 30  # of L-BFGS, which trade time against fit. A warm start takes half as many.
+_CONTINUOUS_PENALTY = 5.0  # times that of the logits, since a z-score's residual varies more than a bit's
 
 
 def fitted(tilt: Tilt, kinds: ColumnKinds, tents: int, penalty: float, start: Regression | None = None) -> Regression:
-    """`penalty` is the precision of the weights' prior. With a `start`, it keeps its features.
+    """Fit ridge regressions, where `penalty` is the precision of the weights' prior. A `start` keeps its features.
 
     Outliers are left out, and what few rows have gets no weights, since those would spell out the rest of these rows.
     """
     tilt = _without_outliers(tilt)
     regression = start or _unfitted(tilt, kinds, tents)
-    features, (inputs, outputs), count = regression.features(tilt), regression.owners, len(regression.log_shares)
-    weights, variances = regression.weights.copy(), regression.variances.copy()
-    common = _common_features(regression, tilt, features)
-    weights[~common] = 0
+    features = regression.features(tilt)
+    input_columns, output_columns = regression.owners
+    n_units = len(regression.log_shares)
+    weights = regression.weights.copy()
+    variances = regression.variances.copy()
+    is_common = _common_features(regression, tilt, features)
+    weights[~is_common] = 0
     if regression.units:
-        allowed = (inputs[:, None] != outputs[:count]) & common[:, None] & common[:count]
+        allowed = (input_columns[:, None] != output_columns[:n_units]) & is_common[:, None] & is_common[:n_units]
         allowed[-1] = True
-        weights[:, :count] = _logistic(regression, features, tilt, allowed, penalty, _STEPS // (2 if start else 1))
+        steps = _STEPS if start is None else _STEPS // 2
+        weights[:, :n_units] = _logistic(regression, features, tilt, allowed, penalty, steps)
+
     gram = matmul(features.T, features)
-    for at, column in enumerate(outputs[count:]):
-        seen, others = tilt.continuous.seen[:, at], np.flatnonzero((inputs != column) & common)
-        target = seen * (tilt.continuous.observed[:, at] - regression.centres[at]) / regression.scales[at]
-        own = (gram - features[~seen].T @ features[~seen])[np.ix_(others, others)]
-        ridged = own + _REALS_PENALTY * penalty * np.eye(len(others))
-        weights[others, count + at] = np.linalg.solve(ridged, (target @ features)[others])
-        left = np.sum(np.square(target - features @ weights[:, count + at]), where=seen) + 1
-        total = left / max(seen.sum() - min(len(others), seen.sum() / 2), 1) * regression.scales[at] ** 2
-        variances[at] = max(total - np.sum(tilt.continuous.cell_variance[seen, at]) / max(seen.sum(), 1), total / 20)
+    for index, column in enumerate(output_columns[n_units:]):
+        seen = tilt.continuous.seen[:, index]
+        inputs = np.flatnonzero((input_columns != column) & is_common)
+        target = seen * (tilt.continuous.observed[:, index] - regression.centres[index]) / regression.scales[index]
+        seen_gram = (gram - features[~seen].T @ features[~seen])[np.ix_(inputs, inputs)]
+        ridged = seen_gram + _CONTINUOUS_PENALTY * penalty * np.eye(len(inputs))
+        weights[inputs, n_units + index] = np.linalg.solve(ridged, (target @ features)[inputs])
+
+        squared_error = np.sum(np.square(target - features @ weights[:, n_units + index]), where=seen) + 1
+        degrees_of_freedom = max(seen.sum() - min(len(inputs), seen.sum() / 2), 1)
+        noisy_variance = squared_error / degrees_of_freedom * regression.scales[index] ** 2
+        noise = np.sum(tilt.continuous.cell_variance[seen, index]) / max(seen.sum(), 1)
+        variances[index] = max(noisy_variance - noise, noisy_variance / 20)
     return replace(regression, weights=weights, variances=variances)
 
 
@@ -62,14 +71,14 @@ def _common_features(regression: Regression, tilt: Tilt, features: Array) -> Arr
     if regression.units:
         units = len(regression.log_shares)
         shares = regression.units.layer.means(regression.log_shares)
-        # A missing cell's feature is zero, and says nothing of who has the state.
+        # A missing cell's feature is zero, and says nothing of who has the category.
         seen = np.abs(features[:, :units]) > 1e-9
         having = np.sum(features[:, :units] + shares, axis=0, where=seen)
         lacking = seen.sum(axis=0) - having
         rows.append(np.minimum(having, lacking))
     if len(regression.centres):
-        reals = features[:, len(regression.log_shares) : -1].reshape(len(tilt), *regression.offsets.shape)
-        nonzero = np.abs(reals + regression.offsets) > 1e-9
+        continuous = features[:, len(regression.log_shares) : -1].reshape(len(tilt), *regression.offsets.shape)
+        nonzero = np.abs(continuous + regression.offsets) > 1e-9
         rows.append(np.sum(nonzero & tilt.continuous.seen[:, :, None], axis=0).ravel())
     return np.append(np.concatenate(rows).round() >= FEWEST_ROWS, True)
 
@@ -86,40 +95,50 @@ def _knots(values: Array, tents: int) -> Array:
 
 
 def _unfitted(tilt: Tilt, kinds: ColumnKinds, tents: int) -> Regression:
-    count = int(np.sum(kinds.is_continuous))
-    centres, scales, knots = np.zeros(count), np.ones(count), np.zeros((count, tents))
-    for at in range(count):
-        if len(values := tilt.continuous.observed[tilt.continuous.seen[:, at], at]):
-            centres[at], knots[at] = values.mean(), _knots(values, tents)
-            scales[at] = values.std() or 1
-    nothing = np.zeros((count, 1 + tents))
-    regression = Regression(kinds, np.zeros(0), centres, scales, knots, nothing, nothing, np.ones(count))
+    """Return a regression with these rows' features, and weights of zero."""
+    n_continuous = int(np.sum(kinds.is_continuous))
+    centres = np.zeros(n_continuous)
+    scales = np.ones(n_continuous)
+    knots = np.zeros((n_continuous, tents))
+    for index in range(n_continuous):
+        values = tilt.continuous.observed[tilt.continuous.seen[:, index], index]
+        if len(values):
+            centres[index] = values.mean()
+            scales[index] = values.std() or 1
+            knots[index] = _knots(values, tents)
+    zeros = np.zeros((n_continuous, 1 + tents))
+    regression = Regression(kinds, np.zeros(0), centres, scales, knots, zeros, zeros, np.ones(n_continuous))
     if regression.units:
         regression = replace(regression, log_shares=regression.units.layer.log_odds(unit_shares(tilt, kinds), 0))
-    if count:
-        sums = regression.features(tilt)[:, len(regression.log_shares) : -1].sum(axis=0).reshape(nothing.shape)
+    if n_continuous:
+        sums = regression.features(tilt)[:, len(regression.log_shares) : -1].sum(axis=0).reshape(zeros.shape)
         regression = replace(regression, offsets=sums / tilt.continuous.seen.sum(axis=0).clip(1)[:, None])
-    return replace(regression, weights=np.zeros(tuple(map(len, regression.owners))))
+    input_columns, output_columns = regression.owners
+    return replace(regression, weights=np.zeros((len(input_columns), len(output_columns))))
 
 
 def _logistic(regression: Regression, features: Array, tilt: Tilt, allowed: Array, penalty: float, steps: int) -> Array:
-    """By L-BFGS, on weights that are scaled by about their curvature."""
+    """Fit the discrete units' `allowed` weights by L-BFGS, with each scaled by about its curvature."""
     assert regression.units is not None
-    layer, tilts = regression.units.layer, regression.units.log_odds(tilt)
-    shares, features = layer.means(regression.log_shares), features.astype(np.float32)
+    layer = regression.units.layer
+    log_odds = regression.units.log_odds(tilt)
+    shares = layer.means(regression.log_shares)
+    features = features.astype(np.float32)
     scales = allowed / np.sqrt(np.outer(np.square(features).sum(axis=0), shares * (1 - shares)) + penalty)
-    on, off = np.exp(-np.clip([-tilts, tilts], 0, 60), dtype=np.float32)
+    weight_on, weight_off = np.exp(-np.clip([-log_odds, log_odds], 0, 60), dtype=np.float32)
 
-    def loss(flat: Array) -> tuple[float, Array]:
+    def loss_and_gradient(flat: Array) -> tuple[float, Array]:
         weights = flat.reshape(scales.shape) * scales
-        before = layer.means(matmul(features, weights.astype(np.float32))).clip(1e-7, 1 - 1e-7)
-        after, totals = layer.tilted(before, on, off)
-        slope = matmul(features.T, before - after) + penalty * weights
-        return penalty * np.square(weights).sum() / 2 - np.log(totals).sum(dtype=np.float64), (slope * scales).ravel()
+        predicted = layer.means(matmul(features, weights.astype(np.float32))).clip(1e-7, 1 - 1e-7)
+        posterior, evidence = layer.tilted(predicted, weight_on, weight_off)
+        loss = penalty * np.square(weights).sum() / 2 - np.log(evidence).sum(dtype=np.float64)
+        gradient = matmul(features.T, predicted - posterior) + penalty * weights
+        return loss, (gradient * scales).ravel()
 
     start = regression.weights[:, : len(shares)].copy()
     if not start.any():
         start[-1] = regression.log_shares / features[0, -1]
     start = np.divide(start, scales, out=np.zeros_like(start), where=allowed)
     options = {"maxiter": steps, "ftol": 1e-6, "maxcor": 6}
-    return minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(scales.shape) * scales
+    result = minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return result.x.reshape(scales.shape) * scales

@@ -1,84 +1,128 @@
-"""A prior whose guesses at blanks, and at noisy bits and categories, are pooled with those of other models.
+"""A prior whose estimates of missing values, and of noisy discrete ones, are stacked with those of base models.
 
 A prior is chosen for how well it fits whole rows. Simpler ones, and regressions, often predict one cell better.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments, Tilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking.regression import Regression
 from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.randomness import Stream
 
+BaseModel = Regression | FiniteMixture
+
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """helpers: mixtures and regressions. weights: (1 + helpers, columns), the prior's first."""
+    """The base models that are stacked with a prior, and the weights of them all.
 
-    helpers: list[Any]
+    Attributes
+    ----------
+    base_models : list of Regression or FiniteMixture
+    weights : array of shape (1 + base models, columns)
+        The prior's come first. Each column's sum to 1.
+    """
+
+    base_models: list[BaseModel]
     weights: Array
 
     def to_arrays(self) -> dict[str, Array]:
-        return flattened(dict(enumerate(own.to_arrays() for own in self.helpers))) | {"weights": self.weights}
+        """Give its weights, and each base model's arrays under its number."""
+        by_number = {number: model.to_arrays() for number, model in enumerate(self.base_models)}
+        return flattened(by_number) | {"weights": self.weights}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
-        each = [under(str(at), arrays) for at in range(len(arrays["weights"]) - 1)]
-        if arrays["weights"].shape[1:] != (len(kinds),):
-            raise ValueError("its pool doesn't match its columns")
-        helpers = [(Regression if "knots" in own else FiniteMixture).from_arrays(own, kinds) for own in each]
-        return cls(helpers, arrays["weights"])
+        """Read what `to_arrays` gave. It raises ValueError if they aren't for columns of these kinds."""
+        weights = arrays["weights"]
+        if weights.shape[1:] != (len(kinds),):
+            raise ValueError("its stacking weights don't match its columns")
+        base_models = []
+        for number in range(len(weights) - 1):
+            model_arrays = under(str(number), arrays)
+            model_type = Regression if "knots" in model_arrays else FiniteMixture
+            base_models.append(model_type.from_arrays(model_arrays, kinds))
+        return cls(base_models, weights)
 
 
 @dataclass(frozen=True)
 class Pooled(Wrapper):
-    """All but its posterior is the prior's own."""
+    """A prior with a stacked posterior. Its samples, draws and scores are the inner prior's alone.
+
+    Attributes
+    ----------
+    prior : Prior
+    pool : Pool
+    """
 
     pool: Pool
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
-        own, kinds, parts = self.prior.posterior(tilt, stream, with_variance), self.prior.kinds, dict[Kind, Moments]()
-        if all(
-            (factor.seen if kind is Kind.CONTINUOUS else factor.exact).all() for kind, factor in tilt.factors.items()
-        ):
-            return own
-        each = [own, *(helper.posterior(tilt, stream, with_variance) for helper in self.pool.helpers)]
+        """Give each column a weighted mean of the prior's and the base models' predictions."""
+        from_prior = self.prior.posterior(tilt, stream, with_variance)
+        if not _has_cells_to_stack(tilt):
+            return from_prior
+        from_base_models = [model.posterior(tilt, stream, with_variance) for model in self.pool.base_models]
+        parts: dict[Kind, Moments] = {}
         for kind, factor in tilt.factors.items():
-            columns = kinds.columns(kind)
-            members, weights = [one.of_columns(columns, kinds) for one in each], self.pool.weights[:, None, columns]
+            columns = self.kinds.columns(kind)
+            members = [moments.of_columns(columns, self.kinds) for moments in (from_prior, *from_base_models)]
+            weights = self.pool.weights[:, None, columns]
             if kind is Kind.CONTINUOUS:
-                parts[kind] = _of_reals(members, weights, factor.seen)
-                continue
-            pooled = sum(share[..., None] * cavity(one, factor) for share, one in zip(weights, members, strict=True))
-            pooled = pooled * factor.weights
-            pooled /= pooled.sum(axis=2, keepdims=True)
-            parts[kind] = (
-                Moments.of_bits(pooled[:, :, 1], with_variance)
-                if kind is Kind.BINARY
-                else Moments.of_categories(pooled)
-            )
-        return Moments.woven(parts, kinds)
+                parts[kind] = _stacked_continuous(members, weights, factor.seen)
+            elif kind is Kind.BINARY:
+                parts[kind] = Moments.of_bits(_stacked_discrete(members, weights, factor)[:, :, 1], with_variance)
+            else:
+                parts[kind] = Moments.of_categories(_stacked_discrete(members, weights, factor))
+        return Moments.woven(parts, self.kinds)
 
 
-def cavity(posterior: Moments, factor: Any) -> Array:
-    """(rows, columns, states): what the rest of each row says of a cell, among the states that its own tilt allows."""
-    given = posterior.probabilities
-    given = np.stack([1 - posterior.mean, posterior.mean], axis=2) if given is None else given
+def category_probabilities(posterior: Moments) -> Array:
+    """Give the probabilities of shape (rows, columns, categories) of columns that are all binary or all categorical."""
+    if posterior.probabilities is None:
+        return np.stack([1 - posterior.mean, posterior.mean], axis=2)
+    return posterior.probabilities
+
+
+def _has_cells_to_stack(tilt: Tilt) -> bool:
+    """Tell whether any continuous cell is missing, or any discrete one isn't exact."""
+    for kind, factor in tilt.factors.items():
+        is_left_to_prior = factor.seen if kind is Kind.CONTINUOUS else factor.exact
+        if not is_left_to_prior.all():
+            return True
+    return False
+
+
+def _stacked_discrete(members: list[Moments], weights: Array, factor: BinaryTilt | CategoricalTilt) -> Array:
+    """Average what the members predict from the rest of each row, and then apply each cell's own tilt."""
+    predicted = sum(
+        weight[..., None] * _cavity(member, factor) for weight, member in zip(weights, members, strict=True)
+    )
+    probabilities = predicted * factor.weights
+    return probabilities / probabilities.sum(axis=2, keepdims=True)
+
+
+def _cavity(posterior: Moments, factor: BinaryTilt | CategoricalTilt) -> Array:
+    """Give what the rest of each row says of a cell, among the categories that the cell's tilt allows."""
+    probabilities = category_probabilities(posterior)
     weights = factor.weights
-    alone = np.divide(given + 1e-12, weights, out=np.zeros(weights.shape), where=weights > 1e-9)
-    return alone / alone.sum(axis=2, keepdims=True)
+    cavity = np.divide(probabilities + 1e-12, weights, out=np.zeros(weights.shape), where=weights > 1e-9)
+    return cavity / cavity.sum(axis=2, keepdims=True)
 
 
-def _of_reals(members: list[Moments], weights: Array, seen: Array) -> Moments:
-    means = np.array([own.mean for own in members])
-    mean, variance = (weights * means).sum(axis=0), members[0].variance
+def _stacked_continuous(members: list[Moments], weights: Array, seen: Array) -> Moments:
+    """Give missing values the moments of the members' mixture, and leave the others to the prior, which is first."""
+    means = np.array([member.mean for member in members])
+    mean = (weights * means).sum(axis=0)
+    variance = members[0].variance
     if variance is not None:
-        spreads = np.array([own.variance for own in members]) + np.square(means - mean)
-        variance = np.where(seen, variance, (weights * spreads).sum(axis=0))
+        squared_errors = np.array([member.variance for member in members]) + np.square(means - mean)
+        variance = np.where(seen, variance, (weights * squared_errors).sum(axis=0))
     return Moments(np.where(seen, members[0].mean, mean), variance)
