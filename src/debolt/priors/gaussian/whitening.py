@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 
-from debolt.core import storage
 from debolt.core.tilt import ContinuousTilt
 from debolt.priors.gaussian.solvers import solver_for
 from debolt.runtime.arrays import Array, like, namespace, to_numpy
@@ -97,20 +96,22 @@ class Whitening:
             raise ValueError("it has a standard deviation that isn't positive")
 
     def to_arrays(self) -> dict[str, Array]:
-        """Give its stored form, in which the name of the axes says whether they are orthonormal."""
-        arrays = storage.to_arrays(self)
-        del arrays["orthonormal"]
-        if self.axes is not None and self.orthonormal:
-            arrays["orthonormal_axes"] = arrays.pop("axes")
+        """Give its arrays as they are, since training averages them on its device.
+
+        The name of the axes says whether they are orthonormal.
+        """
+        arrays = {"centre": self.centre, "units": self.units, "scales": self.scales}
+        if self.axes is not None:
+            arrays["orthonormal_axes" if self.orthonormal else "axes"] = self.axes
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
         """Read what `to_arrays` gave."""
-        fields = arrays | {"orthonormal": np.array(["axes" not in arrays])}
-        if "orthonormal_axes" in arrays:
-            fields.setdefault("axes", arrays["orthonormal_axes"])
-        return storage.from_arrays(cls, fields)
+        axes = arrays.get("axes", arrays.get("orthonormal_axes"))
+        whitening = cls(arrays["centre"], arrays["units"], arrays["scales"], axes, orthonormal="axes" not in arrays)
+        whitening.check_stored()
+        return whitening
 
 
 class Conditioned:
