@@ -5,11 +5,9 @@ It is no joint distribution, so it can only help a prior with its estimates of s
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
-from debolt.core import storage
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import ContinuousTilt, Moments, Tilt
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
@@ -114,12 +112,3 @@ class Regression:
         of_features, of_outputs = self.owners
         if self.weights.shape != (len(of_features), len(of_outputs)):
             raise ValueError("its regression doesn't match its columns")
-
-    def to_arrays(self) -> dict[str, Array]:
-        """Give its fields as named arrays, as a prior does."""
-        return storage.to_arrays(self)
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
-        """Read what `to_arrays` gave."""
-        return storage.from_arrays(cls, arrays, kinds)

@@ -3,17 +3,18 @@
 A prior is chosen for how well it fits whole rows. Simpler ones, and regressions, often predict one cell better.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from debolt.core import storage
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments, Tilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking.regression import Regression
 from debolt.priors.wrapper import Wrapper
-from debolt.runtime.arrays import Array, flattened, under
+from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
 BaseModel = Regression | FiniteMixture
@@ -30,26 +31,25 @@ class Pool:
         The prior's come first. Each column's sum to 1.
     """
 
-    base_models: list[BaseModel]
+    base_models: list[BaseModel] = field(metadata=storage.stored_as(""))
     weights: Array
+
+    def check_stored(self) -> None:
+        """Raise ValueError unless the prior and each base model have their weights."""
+        if len(self.weights) != 1 + len(self.base_models):
+            raise ValueError("its stacking weights don't match its base models")
 
     def to_arrays(self) -> dict[str, Array]:
         """Give its weights, and each base model's arrays under its number."""
-        by_number = {number: model.to_arrays() for number, model in enumerate(self.base_models)}
-        return flattened(by_number) | {"weights": self.weights}
+        return storage.to_arrays(self)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         """Read what `to_arrays` gave. It raises ValueError if they aren't for columns of these kinds."""
-        weights = arrays["weights"]
-        if weights.shape[1:] != (len(kinds),):
+        pool = storage.from_arrays(cls, arrays, kinds)
+        if pool.weights.shape[1:] != (len(kinds),):
             raise ValueError("its stacking weights don't match its columns")
-        base_models = []
-        for number in range(len(weights) - 1):
-            model_arrays = under(str(number), arrays)
-            model_type = Regression if "knots" in model_arrays else FiniteMixture
-            base_models.append(model_type.from_arrays(model_arrays, kinds))
-        return cls(base_models, weights)
+        return pool
 
 
 @dataclass(frozen=True)
