@@ -1,6 +1,6 @@
 """What a `Denoiser` learns on held-out rows about when to trust an observed cell over the prior."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -75,7 +75,7 @@ class Safeguards:
 
     harmed: Array
     outlier_share: float = _USUAL_OUTLIER_SHARE
-    far_tail: FarTail | None = None
+    far_tail: FarTail | None = field(default=None, metadata=storage.stored_as(""))
 
     def with_outliers(self, prior: Prior) -> Prior:
         """Give a prior heavy tails for this share of outliers."""
