@@ -103,7 +103,7 @@ def with_certain_bits(prior: FiniteMixture, data: Observations, stream: Stream) 
     tilt = data.tilt()
     counts = data.row_counts.astype(np.float64)
     log_odds = tilt.binary.log_odds()
-    means = prior.families[Kind.BINARY].means.copy()
+    means = prior.bernoullis.means.copy()
     rounded = np.where(means > 0.5, 1 - _ALMOST_NEVER, _ALMOST_NEVER)
     penalty = np.log(max(counts.sum(), means.size**2)) / 2
     for component, weights in enumerate(prior.responsibilities(tilt) * counts):

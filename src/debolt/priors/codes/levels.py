@@ -71,11 +71,12 @@ class Levels:
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         """Draw values from levels of shape (..., rows, columns), under the tilt if there is one."""
-        rows, columns = np.indices(inner.shape[-2:], sparse=True)
+        columns = np.arange(inner.shape[-1])
         if tilt is None:
             mean = self.means[columns, inner]
             variance = self.variances[columns, inner]
         else:
+            rows = np.arange(len(tilt))[:, None]
             means, variances = self._level_posteriors(tilt)
             mean = means[rows, columns, inner]
             variance = variances[rows, columns, inner]
