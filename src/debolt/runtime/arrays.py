@@ -2,30 +2,35 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = NDArray[Any]  # of any dtype
 Index = Array | slice
+Tensor = Any  # A NumPy array or a PyTorch tensor. PyTorch is optional, so its type can't be named.
+Group = TypeVar("Group")
+Name = TypeVar("Name")
 
 LARGEST_VALUE = 1e100  # Sums of squares of such values stay finite.
 LARGEST_EXACT_INTEGER = 2**53  # in float64
 TINY = 1e-300  # It stands for zero in a divisor or a logarithm, and its reciprocal is still finite.
-_CELLS_A_SCAN = 2**22
+_CELLS_A_SCAN = 2**22  # 32 megabytes of float64
+_MIN_PICKS_TO_SEARCH = 8  # A binary search does less work for each pick, but takes a call for each row.
 
 
 def blocks(count: int, size: int) -> list[slice]:
     """Cut `count` items into the fewest near-equal runs of at most `size`."""
-    parts = -(-count // max(size, 1))
-    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+    n_parts = -(-count // max(size, 1))  # rounded up
+    return [slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)]
 
 
 def scan(values: Array) -> Iterator[tuple[int, Array]]:
-    """Blocks of rows, each with its first row's number, so that checks need little memory."""
-    for part in blocks(len(values), _CELLS_A_SCAN // values.shape[1]):
-        yield part.start, np.asarray(values[part])
+    """Yield blocks of rows, each after its first row's number, so that checks need little memory."""
+    for rows in blocks(len(values), _CELLS_A_SCAN // values.shape[1]):
+        yield rows.start, np.asarray(values[rows])
 
 
 def is_seen(values: Array) -> Array:
@@ -45,39 +50,51 @@ def first_non_binary(values: Array, probabilities: bool = False) -> str | None:
     return None
 
 
-def flattened(groups: Mapping[Any, Mapping[Any, Array]]) -> dict[str, Array]:
-    """Each array under the name `group.name`."""
-    return {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
+def flattened(groups: Mapping[Group, Mapping[Name, Array]]) -> dict[str, Array]:
+    """Put groups of named arrays in one dictionary, under names of the form `group.name`."""
+    arrays = {}
+    for group, members in groups.items():
+        for name, array in members.items():
+            arrays[f"{group}.{name}"] = array
+    return arrays
 
 
 def under(group: str, arrays: dict[str, Array]) -> dict[str, Array]:
-    """One group of `flattened` arrays."""
-    return {name.removeprefix(f"{group}."): a for name, a in arrays.items() if name.startswith(f"{group}.")}
+    """Take one group back out of what `flattened` gave."""
+    prefix = f"{group}."
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def choose(weights: Array, count: int, generator: np.random.Generator) -> Array:
-    """`count` independent picks from each row of (rows, options) weights: (rows, count)."""
+    """Draw (rows, count) independent picks, in proportion to weights of shape (rows, options)."""
     cumulative = weights.cumsum(axis=1)
     targets = generator.random((len(weights), count)) * cumulative[:, -1:]
-    if count < 8:
-        return (targets[:, :, None] >= cumulative[:, None, :-1]).sum(axis=2)
-    return np.array([np.searchsorted(row[:-1], own, "right") for row, own in zip(cumulative, targets, strict=True)])
+    edges = cumulative[:, :-1]
+    if count < _MIN_PICKS_TO_SEARCH:
+        return (targets[:, :, None] >= edges[:, None]).sum(axis=2)
+    picks = []
+    for row_edges, row_targets in zip(edges, targets, strict=True):
+        picks.append(np.searchsorted(row_edges, row_targets, "right"))
+    return np.array(picks)
 
 
 def distinct_rows(values: Array) -> tuple[Array, Array]:
-    """Where each distinct row first is, and which of those each row is."""
+    """Give the position where each distinct row first occurs, and for every row, which of the distinct ones it is."""
     rows = np.ascontiguousarray(values)
-    _, first, which = np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True)
-    return first, which
+    row_bytes = rows.view(f"V{rows[0].nbytes}")[:, 0]
+    _, first, inverse = np.unique(row_bytes, return_index=True, return_inverse=True)
+    return first, inverse
 
 
-def namespace(array: Any) -> Any:
-    """NumPy, or PyTorch for a tensor. Code that takes either keeps to the functions that they spell alike."""
-    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+def namespace(array: Tensor) -> ModuleType:
+    """Give NumPy, or PyTorch for a tensor. Code that takes either keeps to the functions that they spell alike."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    return sys.modules["torch"]
 
 
-def like(other: Any, array: Any) -> Any:
-    """In the library, type and device of `other`. It is copied only if it must be."""
+def like(other: Tensor, array: Tensor) -> Tensor:
+    """Convert `array` to the library, dtype and device of `other`. It is copied only if it must be."""
     if isinstance(other, np.ndarray):
         return np.asarray(array, other.dtype)
     if isinstance(array, np.ndarray | np.generic):
@@ -85,5 +102,8 @@ def like(other: Any, array: Any) -> Any:
     return array.to(other.device).to(other.dtype)  # Converting on the host would set all its cores spinning.
 
 
-def to_numpy(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+def to_numpy(array: Tensor) -> Array:
+    """Convert a tensor on any device to a NumPy array. An array is given back as it is."""
+    if isinstance(array, np.ndarray):
+        return array
+    return array.numpy(force=True)

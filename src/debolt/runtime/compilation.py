@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+Compiled = Any  # Numba's dispatchers and types, and what kernels give back. Numba checks these, and mypy can't.
+
 WIDTH = 64  # of the kernels' vectors
 SIDE = 8  # A vector is also a patch of this side, line by line.
 
@@ -14,22 +16,23 @@ class kernel:
     Numba's own threading layers fight with BLAS, and break under fork and concurrent callers.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Compiled:
+        """Run the kernel, after compiling it if these types of argument are new."""
         return self._compiled(*arguments)
 
     @property
-    def _numba_type_(self) -> Any:
-        """By this, one kernel can call another."""
+    def _numba_type_(self) -> Compiled:
+        """Its type in Numba, by which one kernel can call another."""
         return self._compiled._numba_type_
 
     @cached_property
-    def _compiled(self) -> Any:
+    def _compiled(self) -> Compiled:
         from numba import njit
 
-        options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+        options: dict[str, Compiled] = {"nogil": True, "error_model": "numpy"}
         try:
             return njit(cache=True, **options)(self._function)
         except RuntimeError:  # No cache folder is writable.

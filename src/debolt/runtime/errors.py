@@ -1,10 +1,10 @@
 """Errors whose message is meant for the user."""
 
-from typing import Any
+from debolt.runtime.arrays import Tensor
 
 
 class DeboltError(Exception):
-    """The command line prints these without a traceback."""
+    """The base of debolt's errors. The command line prints them on one line, without a traceback."""
 
     def __str__(self) -> str:
         return " ".join(super().__str__().splitlines())  # A name that it quotes may have line breaks.
@@ -22,11 +22,16 @@ class DivergenceError(DeboltError, RuntimeError):
     """Training blew up and lowering the learning rate didn't mend it, or a result overflowed."""
 
 
-def finite(what: str, *arrays: Any) -> Any:
-    """Gives the first array, once all are known to be finite. Every result passes through here."""
-    if not all(array is None or (abs(array) < float("inf")).all() for array in arrays):
-        raise DivergenceError(
-            f"{what} overflowed, so there is no result. Look for values or noise levels that are many orders of "
-            "magnitude away from the rest, or from those that the model learnt from."
-        )
+def finite(what: str, *arrays: Tensor | None) -> Tensor:
+    """Give the first array, or raise DivergenceError about `what` unless all are finite. Any that is None is skipped.
+
+    Every result passes through here.
+    """
+    for array in arrays:
+        # NaN fails this comparison too, and NumPy and PyTorch spell it alike.
+        if array is not None and not (abs(array) < float("inf")).all():
+            raise DivergenceError(
+                f"{what} overflowed, so there is no result. Look for values or noise levels that are many orders of "
+                "magnitude away from the rest, or from those that the model learnt from."
+            )
     return arrays[0]

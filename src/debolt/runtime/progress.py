@@ -33,12 +33,13 @@ def shown(wanted: bool = True) -> Iterator[None]:
 @contextmanager
 def hidden() -> Iterator[None]:
     """Draw nothing for the work done inside this block."""
-    token, aside = _display.set(None), _hidden.set(True)
+    display_token = _display.set(None)
+    hidden_token = _hidden.set(True)
     try:
         yield
     finally:
-        _display.reset(token)
-        _hidden.reset(aside)
+        _display.reset(display_token)
+        _hidden.reset(hidden_token)
 
 
 def is_hidden() -> bool:
@@ -48,7 +49,7 @@ def is_hidden() -> bool:
 
 @contextmanager
 def bar(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes how much of `total` is done."""
+    """Show a bar during this block, and yield a function that takes how much of `total` is done."""
     display = _display.get()
     if display is None or display.disable:
         yield lambda done: None
@@ -64,7 +65,7 @@ def bar(description: str, total: float) -> Iterator[Callable[[float], None]]:
 
 
 def warn(message: str) -> None:
-    """A note that a program, which watches no bars, gets as a warning."""
+    """Give a message as a note if progress is being shown, and otherwise as a Python warning."""
     if _display.get() is None:
         warnings.warn(message, stacklevel=2)
     note(message)

@@ -4,7 +4,7 @@ import numbers
 import secrets
 import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from debolt.runtime.errors import InputError
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 
-_MASK = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
+Bits = TypeVar("Bits", int, Array)
+
+_MASK = 2**64 - 1  # It makes Python's integers wrap round as uint64 does.
+_GOLDEN = 0x9E3779B97F4A7C15  # SplitMix64's increment: 2⁶⁴ over the golden ratio.
 
 
-def _scramble(value: Any) -> Any:
-    """SplitMix64's finaliser, of an integer or an array of uint64."""
+def _scramble(value: Bits) -> Bits:
+    """Apply SplitMix64's finaliser to an integer, or to an array of uint64."""
     value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
     value = (value ^ (value >> 27)) * 0x94D049BB133111EB & _MASK
     return value ^ (value >> 31)
@@ -26,20 +28,34 @@ def _scramble(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Stream:
-    """A seed that splits: `stream["free"][step]` is independent of every other path."""
+    """A seed that splits by labels: `stream["free"][step]` is independent of every other path.
+
+    Attributes
+    ----------
+    seed : int
+
+    Examples
+    --------
+    >>> stream = Stream(0)
+    >>> stream["folds"][2] == stream["folds"][2], stream["folds"][2] == stream["folds"][3]
+    (True, False)
+    """
 
     seed: int
 
     def __getitem__(self, label: int | str) -> "Stream":
+        # Text goes in the upper half of the bits, apart from any small number.
         number = zlib.crc32(label.encode()) << 32 if isinstance(label, str) else int(label)
-        return Stream(_scramble((_scramble(self.seed & _MASK) + (number + 1) * _GOLDEN) & _MASK))
+        state = _scramble(self.seed & _MASK) + (number + 1) * _GOLDEN
+        return Stream(_scramble(state & _MASK))
 
     def keys(self, count: int) -> Array:
-        """One 64-bit key for each of `count` chains."""
+        """Give one 64-bit key for each of `count` chains."""
         counters = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_GOLDEN)
         return _scramble(counters + np.uint64(self["keys"].seed))
 
     def generator(self) -> np.random.Generator:
+        """Make a NumPy generator. Each call starts the same sequence again."""
         return np.random.default_rng(self.seed)
 
 
@@ -49,7 +65,10 @@ class RowStream(Stream):
 
     Identical rows get identical keys. That suits an estimate, but not draws, which must be independent.
 
-    fingerprints: (rows,), a 64-bit hash of each row.
+    Attributes
+    ----------
+    fingerprints : array of shape (rows,)
+        A 64-bit hash of each row.
     """
 
     fingerprints: Array
@@ -68,11 +87,11 @@ class RowStream(Stream):
         return RowStream(super().__getitem__(label).seed, self.fingerprints)
 
     def take(self, rows: Index) -> "RowStream":
-        """Return the stream of these rows alone."""
+        """Give the stream of these rows alone."""
         return RowStream(self.seed, self.fingerprints[rows])
 
     def keys(self, count: int) -> Array:
-        """Return one key for each of `count` chains, which are shared out evenly, in order, among the rows."""
+        """Give one key for each of `count` chains, which are shared out evenly, in order, among the rows."""
         chain_keys = Stream(self.seed).keys(count // len(self.fingerprints))
         return _scramble(self.fingerprints[:, None] + chain_keys).reshape(-1)
 
@@ -82,6 +101,7 @@ class RowStream(Stream):
 
 
 def seed_from(random_state: RandomState) -> int:
+    """Turn a user's `random_state` into a seed. None gives a fresh one, and a generator is advanced."""
     if random_state is None:
         return secrets.randbits(63)
     if isinstance(random_state, numbers.Integral):
