@@ -130,13 +130,13 @@ def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Arr
     is_white = noise[1] == 0 and noise[SIDE] == 0
     for group in groups:
         _centred_patches(noisy, pitch, group, residuals)
+        _centred_patches(pilot if len(pilot) else noisy, pitch, group, prior)
         variance = np.float32(0)
         for patch in group:
             variance += noise_variances[patch + (SIDE // 2) * (pitch + 1)] / size
 
         # Either way, `residual_scale` times a row of `residuals` becomes the estimate of that patch's noise.
         if len(pilot):
-            _centred_patches(pilot, pitch, group, prior)
             _multiply(prior, prior, size, WIDTH, gram)
             ridge = np.float32(size * variance)
             residual_scale = ridge
@@ -150,7 +150,6 @@ def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Arr
                 residuals, spare = spare, residuals
             _transpose(residuals, spare)
         else:
-            _centred_patches(noisy, pitch, group, prior)
             _transpose(prior, spare)
             _multiply(prior, prior, WIDTH, size, gram)
             ridge = np.float32(0.5 * WIDTH * variance)
@@ -228,11 +227,13 @@ def _solve(gram: Array, size: int, rows: Array, pivots: Array) -> float:
         gram[j * (WIDTH + 1)] += jitter
         pivots[j] += jitter
 
+    # The loops below each carry two vectors, which fill the registers. Starting those in separate statements changes
+    # how LLVM allocates them, and is slower.
+
     # Factorise, and substitute forward at the same time. Each pivot gives way to its inverse root.
     freedom = np.float32(0)
     for j in range(size):
-        factor = load(gram, j * WIDTH)
-        solved = load(rows, j * WIDTH)
+        factor, solved = load(gram, j * WIDTH), load(rows, j * WIDTH)
         for i in range(j):
             entry = repeat(gram[np.uint64(i * WIDTH + j)])
             factor = factor - entry * load(gram, i * WIDTH)
@@ -246,11 +247,8 @@ def _solve(gram: Array, size: int, rows: Array, pivots: Array) -> float:
 
     # Substitute back. Two sums take the terms in turn, so that no step waits for the one before.
     for j in range(size - 1, -1, -1):
-        solved = load(rows, j * WIDTH)
-        other = repeat(0)
+        solved, other = load(rows, j * WIDTH), repeat(0)
         for i in range(size - 1, j, -1):
-            updated = other - repeat(gram[np.uint64(j * WIDTH + i)]) * load(rows, i * WIDTH)
-            other = solved
-            solved = updated
+            solved, other = other - repeat(gram[np.uint64(j * WIDTH + i)]) * load(rows, i * WIDTH), solved
         store(rows, j * WIDTH, (solved + other) * repeat(pivots[j]))
     return float(freedom)
