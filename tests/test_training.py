@@ -379,6 +379,40 @@ def test_partial_fit_learns_from_batches():
     assert (model.denoise(noisy[:1000]) != clean[:1000]).mean() < 0.035
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_machine_that_goes_on_is_not_trained_on_outliers(method, monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(150, 2))
+    model = BoltzmannMachine((2,), n_steps=4, warm_start=True, random_state=0).fit(rows)
+    rows[:3, 0] = 1e4
+    largest_values = []
+    update = BoltzmannLearner.update
+
+    def noting_values(learner, tilt, *args):
+        largest_values.append(tilt.continuous.observed.max())
+        update(learner, tilt, *args)
+
+    monkeypatch.setattr(BoltzmannLearner, "update", noting_values)
+    getattr(model, method)(rows)
+    assert max(largest_values) < 10
+
+
+@pytest.mark.parametrize("source", ["warm start", "partial_fit", "callback"])
+def test_no_centroid_that_is_given_out_rests_on_few_rows(source):
+    rows = np.random.default_rng(0).integers(0, 2, (18, 12))
+    model = BoltzmannMachine((4,), visible="binary", n_steps=20, warm_start=True, random_state=0).fit(rows)
+    if source == "warm start":
+        model.fit(rows)
+    elif source == "partial_fit":
+        model.set_params(batch_size=2).partial_fit(rows)
+    else:
+        copies = []
+        model.set_params(callback=lambda copy, check: copies.append(copy)).fit(rows)
+        model = copies[-1]
+    centroids = model.prior_.centroids
+    _, distinct = np.unique(centroids.means, axis=0, return_inverse=True)
+    assert np.bincount(distinct, centroids.weights).min() * len(rows) >= 5
+
+
 def test_a_gaussian_source_stays_gaussian():
     rows = np.random.default_rng(0).normal(3, np.hypot(2, 1), (5000, 1))
     model, grid = BoltzmannMachine(noise=Gaussian(1.0), n_steps=700, random_state=0).fit(rows), np.linspace(-1, 7, 9)

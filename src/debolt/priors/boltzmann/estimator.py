@@ -188,7 +188,8 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     def partial_fit(self, X: Data, y: None = None, errors: Data = None) -> Self:
         """Take one pass over a batch of rows. The first batch sets the kind of machine and where it starts.
 
-        The rate falls with the steps taken so far. Nothing is held out, so only a blow-up is caught.
+        The rate falls with the steps taken so far. Nothing is held out, so only a blow-up is caught. A batch of 100
+        rows or more is screened for outliers on its own, as `fit` would screen it.
 
         Parameters
         ----------
@@ -488,7 +489,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
         def should_stop(history: list[Check]) -> bool:
             assert self.callback is not None
-            model = copy.copy(self).adopt(recoded(fit.learner.prior, code), schema, 0, fit.data.channel)
+            model = copy.copy(self).adopt(recoded(fit.current(), code), schema, 0, fit.data.channel)
             model.history_ = list(history)
             return bool(self.callback(model, history[-1]))
 

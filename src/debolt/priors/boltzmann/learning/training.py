@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -102,8 +103,8 @@ class Fit:
         data = data.repeated()
         split = Split.of(data, stream["split"], n_given)
         learner = new_learner(data.take(np.sort(split.training)), design, fitted, len(data), stream)
+        data = without_outliers(data, stream["blanks"]["outliers"])
         if fitted is None:
-            data = without_outliers(data, stream["blanks"]["outliers"])
             data = imputed_if_costly(data, learner.prior, learner.recipe.steps, stream["blanks"])
         had_starts = fitted is not None and fitted.starts is not None
         return cls(learner, data, split, stream, had_starts)
@@ -155,16 +156,23 @@ class Fit:
         _note_setbacks(training.validation)
         return history
 
+    @cached_property
+    def originals(self) -> Array:
+        """The positions of the rows that aren't copies of others."""
+        return screening.originals(self.data)
+
+    def current(self) -> Machine:
+        """Give the machine as it now stands, with no centroid that rests on few rows."""
+        return with_merged_centroids(self.learner.prior, len(self.originals), self.learner.recipe.batch_size)
+
     def finished(self) -> Machine:
-        """Give the machine to keep: with no centroid that rests on few rows, and with stored starts if it needs any."""
-        recipe = self.learner.recipe
-        originals = screening.originals(self.data)
-        machine = with_merged_centroids(self.learner.prior, len(originals), recipe.batch_size)
-        can_compare = min(len(self.data), recipe.steps) >= _MIN_TO_COMPARE
+        """Give the machine to keep: the current one, with stored starts if it needs any."""
+        machine = self.current()
+        can_compare = min(len(self.data), self.learner.recipe.steps) >= _MIN_TO_COMPARE
         if inference.is_cheap(machine.network) or not (can_compare or self.had_starts):
             return machine
         stream = self.stream["finish"]
-        rows = stream.generator().permutation(originals)[:MAX_STARTS]
+        rows = stream.generator().permutation(self.originals)[:MAX_STARTS]
         return with_starts_if_needed(machine, self._posterior_states(machine, rows, stream), stream)
 
     def _posterior_states(self, machine: Machine, rows: Array, stream: Stream) -> list[Array]:
