@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from debolt.priors.boltzmann.machine import Machine, Tilted
+from debolt.priors.boltzmann.energy import Tilted
+from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import Phase, neighbour_input
 from debolt.priors.boltzmann.units import gaussian
 from debolt.runtime.arrays import Array, like, namespace, to_numpy

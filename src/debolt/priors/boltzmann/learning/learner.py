@@ -10,11 +10,12 @@ from debolt.core.observations import Observations
 from debolt.core.queries import likelihood
 from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.centroids import Centroids
+from debolt.priors.boltzmann.energy import Tilted
 from debolt.priors.boltzmann.learning import gradient, optimiser
 from debolt.priors.boltzmann.learning.chains import PersistentChains, RowChains
 from debolt.priors.boltzmann.learning.damping import Damper
 from debolt.priors.boltzmann.learning.recipe import MIN_EFFORT, Recipe, validation_effort
-from debolt.priors.boltzmann.machine import Machine, Tilted
+from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.network import Phase
 from debolt.priors.boltzmann.units import gaussian
 from debolt.priors.gaussian.whitening import Whitening
