@@ -78,7 +78,13 @@ def mnist(folder):
     before, best, after = (
         fitted.likelihood(test[:2000], noise=None, effort=0.1).mean for fitted in (noisy, given, found)
     )
-    show("log-likelihood", noisy=before, given_noise=best, from_clean_rows=after, share=(after - before) / (best - before))
+    show(
+        "log-likelihood",
+        noisy=before,
+        given_noise=best,
+        from_clean_rows=after,
+        share=(after - before) / (best - before),
+    )
     show("told", bit_error=(given.denoise(noise.corrupt(test, 2)) != test).mean())
 
 

@@ -5,19 +5,26 @@ word, which is how the sampler stores 64 binary units. Indices are flat and unch
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context as TypingContext
+from numba.core.typing import Signature
 from numba.extending import models, overload, register_model
 
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE, WIDTH, kernel
 
 intrinsic: Any = extending.intrinsic  # Its annotations count the typing context as a caller's argument.
+
+Values = Sequence[ir.Value]
+Intrinsic = tuple[Signature, Callable[..., ir.Value | None]]  # Its types, and the function that emits its instructions.
 
 _LINE = ir.VectorType(ir.FloatType(), SIDE)
 
@@ -75,7 +82,7 @@ _VECTOR = _VectorType()
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
+    def __init__(self, manager: DataModelManager, numba_type: types.Type) -> None:
         super().__init__(manager, numba_type, _FLOATS)
 
 
@@ -87,19 +94,19 @@ def _integers(value: int) -> ir.Constant:
     return ir.Constant(_INTEGERS, [value] * WIDTH)
 
 
-def _repeat(builder: Any, value: Any) -> Any:
+def _repeat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
     return builder.shuffle_vector(builder.insert_element(empty, value, ir.IntType(32)(0)), empty, _integers(0))
 
 
-def _polynomial(builder: Any, coefficients: tuple[float, ...], x: Any) -> Any:
+def _polynomial(builder: ir.IRBuilder, coefficients: tuple[float, ...], x: ir.Value) -> ir.Value:
     total = _floats(coefficients[0])
     for coefficient in coefficients[1:]:
         total = builder.fadd(builder.fmul(total, x, flags=_FUSED), _floats(coefficient), flags=_FUSED)
     return total
 
 
-def _logarithm(builder: Any, x: Any) -> Any:
+def _logarithm(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     bits = builder.bitcast(x, _INTEGERS)
     exponent = builder.ashr(builder.sub(bits, _integers(0x3F3504F3)), _integers(23))  # the bits of √½
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, _integers(23))), _FLOATS)
@@ -108,7 +115,7 @@ def _logarithm(builder: Any, x: Any) -> Any:
     return builder.fadd(builder.fmul(_polynomial(builder, _LOG, excess), excess), whole, flags=_FUSED)
 
 
-def _exponential(builder: Any, x: Any) -> Any:
+def _exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """Held within 2^±40, which keeps later products clear of slow denormal numbers."""
     power = builder.fmul(x, _floats(1.4426950408889634))
     for comparison, limit in (("<", 40.0), (">", -40.0)):
@@ -119,88 +126,103 @@ def _exponential(builder: Any, x: Any) -> Any:
     return builder.fmul(whole, _polynomial(builder, _EXP2, rest))
 
 
-def _reduce(builder: Any, values: Any, combine: Callable[[Any, Any], Any]) -> Any:
+def _reduce(builder: ir.IRBuilder, values: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
     width = WIDTH
     while width > 1:
         width //= 2
-        picks = [ir.Constant(ir.VectorType(ir.IntType(32), width), [*range(at, at + width)]) for at in (0, width)]
+        picks = [
+            ir.Constant(ir.VectorType(ir.IntType(32), width), [*range(first, first + width)]) for first in (0, width)
+        ]
         values = combine(*(builder.shuffle_vector(values, values, pick) for pick in picks))
     return builder.extract_element(values, ir.IntType(32)(0))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value, index: ir.Value
+) -> ir.Value:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
 
 
 @intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def load(_: TypingContext, array: types.Type, index: types.Type) -> Intrinsic:
+    """Read the 64 values that start at an index."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         return builder.load(_address(context, builder, array, *args), typ=_FLOATS, align=4)
 
     return _VECTOR(array, types.intp), emit
 
 
 @intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def store(_: TypingContext, array: types.Type, index: types.Type, vector: types.Type) -> Intrinsic:
+    """Write them."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> None:
         builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
 
     return types.void(array, types.intp, _VECTOR), emit
 
 
 @intrinsic
-def repeat(_: Any, value: Any) -> Any:
+def repeat(_: TypingContext, value: types.Type) -> Intrinsic:
+    """Give a vector whose elements all have one value."""
     return _VECTOR(types.float32), lambda context, builder, signature, args: _repeat(builder, args[0])
 
 
 @intrinsic
-def greater(_: Any, left: Any, right: Any) -> Any:
+def greater(_: TypingContext, left: types.Type, right: types.Type) -> Intrinsic:
     """A word whose bit i says whether left[i] > right[i]."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         return builder.bitcast(builder.fcmp_ordered(">", *args), _WORD)
 
     return types.int64(_VECTOR, _VECTOR), emit
 
 
 @intrinsic
-def keep(_: Any, word: Any, vector: Any) -> Any:
+def keep(_: TypingContext, word: types.Type, vector: types.Type) -> Intrinsic:
     """The elements whose bit is set, and zero in the others."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         return builder.select(builder.bitcast(args[0], _FLAGS), args[1], _floats(0.0))
 
     return _VECTOR(types.int64, _VECTOR), emit
 
 
 @intrinsic
-def total(_: Any, vector: Any) -> Any:
+def total(_: TypingContext, vector: types.Type) -> Intrinsic:
+    """Sum a vector's elements."""
     return types.float32(_VECTOR), lambda context, builder, signature, args: _reduce(builder, args[0], builder.fadd)
 
 
 @intrinsic
-def largest(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def largest(_: TypingContext, vector: types.Type) -> Intrinsic:
+    """Give a vector's largest element."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         return _reduce(builder, args[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
     return types.float32(_VECTOR), emit
 
 
 @intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def lowest_bit(_: TypingContext, word: types.Type) -> Intrinsic:
+    """Give the position of a word's lowest set bit."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.int64(types.int64), emit
 
 
 @intrinsic
-def bit_count(_: Any, word: Any) -> Any:
+def bit_count(_: TypingContext, word: types.Type) -> Intrinsic:
+    """Count a word's set bits."""
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
-def _random_bits(builder: Any, key: Any) -> Any:
+def _random_bits(builder: ir.IRBuilder, key: ir.Value) -> ir.Value:
     low = _repeat(builder, builder.trunc(key, ir.IntType(32)))
     high = _repeat(builder, builder.trunc(builder.lshr(key, _WORD(32)), ir.IntType(32)))
     bits = builder.add(low, ir.Constant(_INTEGERS, [element * 0x9E3779B9 % 2**32 for element in range(WIDTH)]))
@@ -212,13 +234,13 @@ def _random_bits(builder: Any, key: Any) -> Any:
 
 
 @intrinsic
-def gumbel_noise(_: Any, key: Any) -> Any:
+def gumbel_noise(_: TypingContext, key: types.Type) -> Intrinsic:
     """Standard Gumbel variates. A Potts unit takes the state whose log-odds plus variate are largest.
 
     The upper tail reaches 16.6, a probability of 6e-8.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         steps = builder.sitofp(builder.lshr(_random_bits(builder, args[0]), _integers(9)), _FLOATS)
         uniform = builder.fmul(builder.fadd(steps, _floats(0.5)), _floats(2.0**-23))
         return builder.fneg(_logarithm(builder, builder.fneg(_logarithm(builder, uniform))))
@@ -227,13 +249,13 @@ def gumbel_noise(_: Any, key: Any) -> Any:
 
 
 @intrinsic
-def logistic_noise(_: Any, key: Any) -> Any:
+def logistic_noise(_: TypingContext, key: types.Type) -> Intrinsic:
     """Standard logistic variates, a pure function of a well-mixed 64-bit key.
 
     A unit is on when its log-odds exceed its variate. The tails reach ±22, a probability of 1e-10.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         bits = _random_bits(builder, args[0])
         # 31 bits give a uniform u in (0, ½), and the last one the sign of log(1/u − 1).
         scaled = builder.fadd(builder.sitofp(builder.and_(bits, _integers(2**31 - 1)), _FLOATS), _floats(0.5))
@@ -245,10 +267,10 @@ def logistic_noise(_: Any, key: Any) -> Any:
 
 
 @intrinsic
-def normal_noise(_: Any, key: Any) -> Any:
+def normal_noise(_: TypingContext, key: types.Type) -> Intrinsic:
     """Standard normal variates, by Giles's inverse of erf. The tails reach about ±6."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         bits = _random_bits(builder, args[0])
         steps = builder.fadd(builder.sitofp(builder.and_(bits, _integers(2**31 - 1)), _FLOATS), _floats(0.5))
         tail = builder.fmul(steps, _floats(2.0**-31))
@@ -259,10 +281,8 @@ def normal_noise(_: Any, key: Any) -> Any:
             ),
             [depth],
         )
-        near, far = (
-            _polynomial(builder, _ERF_NEAR, builder.fsub(depth, _floats(2.5))),
-            _polynomial(builder, _ERF_FAR, builder.fsub(root, _floats(3.0))),
-        )
+        near = _polynomial(builder, _ERF_NEAR, builder.fsub(depth, _floats(2.5)))
+        far = _polynomial(builder, _ERF_FAR, builder.fsub(root, _floats(3.0)))
         size = builder.select(builder.fcmp_ordered("<", depth, _floats(5.0)), near, far)
         size = builder.fmul(builder.fmul(size, builder.fsub(_floats(1.0), tail)), _floats(2**0.5))
         return builder.bitcast(
@@ -273,21 +293,30 @@ def normal_noise(_: Any, key: Any) -> Any:
 
 
 @intrinsic
-def sum_of_rows(_: Any, tiles: Any, tile: Any, offsets: Any, signs: Any, first: Any, last: Any) -> Any:
-    """Σ ± tiles[tile + offsets[at]] for `at` from first to last, in 16 bits, which the sum must fit.
+def sum_of_rows(
+    _: TypingContext,
+    tiles: types.Type,
+    tile: types.Type,
+    offsets: types.Type,
+    signs: types.Type,
+    first: types.Type,
+    last: types.Type,
+) -> Intrinsic:
+    """Σ ± tiles[tile + offsets[i]] for i from first to last, in 16 bits, which the sum must fit.
 
     signs: int32, each with its sign in both of its halves.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         rows, places, pairs = (
-            context.make_array(signature.args[at])(context, builder, args[at]).data for at in (0, 2, 3)
+            context.make_array(signature.args[place])(context, builder, args[place]).data for place in (0, 2, 3)
         )
-        rows, sums = builder.gep(rows, [args[1]]), cgutils.alloca_once(builder, _SHORTS)
+        rows = builder.gep(rows, [args[1]])
+        sums = cgutils.alloca_once(builder, _SHORTS)
         builder.store(ir.Constant(_SHORTS, None), sums)
         halves = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH // 2), None)
         with cgutils.for_range(builder, args[5], start=args[4]) as loop:
-            place, pair = (builder.load(builder.gep(own, [loop.index])) for own in (places, pairs))
+            place, pair = (builder.load(builder.gep(array, [loop.index])) for array in (places, pairs))
             sign = builder.shuffle_vector(builder.insert_element(halves, pair, ir.IntType(32)(0)), halves, halves)
             row = builder.load(builder.bitcast(builder.gep(rows, [place]), _SHORTS.as_pointer()), typ=_SHORTS, align=32)
             builder.store(builder.add(builder.load(sums), builder.mul(row, builder.bitcast(sign, _SHORTS))), sums)
@@ -297,28 +326,31 @@ def sum_of_rows(_: Any, tiles: Any, tile: Any, offsets: Any, signs: Any, first: 
 
 
 @intrinsic
-def exponential(_: Any, vector: Any) -> Any:
+def exponential(_: TypingContext, vector: types.Type) -> Intrinsic:
+    """Give exp of each element, held within 2^±40."""
     return _VECTOR(_VECTOR), lambda context, builder, signature, args: _exponential(builder, args[0])
 
 
 @intrinsic
-def sigmoid(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def sigmoid(_: TypingContext, vector: types.Type) -> Intrinsic:
+    """Give the logistic function of each element."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         return builder.fdiv(_floats(1.0), builder.fadd(_exponential(builder, builder.fneg(args[0])), _floats(1.0)))
 
     return _VECTOR(_VECTOR), emit
 
 
-def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
+def _define_operator(symbol: Callable[..., object], instruction: str) -> None:
     @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def apply(_: TypingContext, left: types.Type, right: types.Type) -> Intrinsic:
+        def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
             return getattr(builder, instruction)(*args, flags=_FUSED)
 
         return _VECTOR(_VECTOR, _VECTOR), emit
 
     @overload(symbol, inline="always", strict=False)
-    def implementation(left: Any, right: Any) -> Any:
+    def implementation(left: types.Type, right: types.Type) -> Callable[..., object] | None:
         return (lambda left, right: apply(left, right)) if left == right == _VECTOR else None
 
 
@@ -327,7 +359,14 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 
 
-def _lines(context: Any, builder: Any, array_type: Any, array: Any, index: Any, width: Any) -> list[Any]:
+def _lines(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    array_type: types.Array,
+    array: ir.Value,
+    index: ir.Value,
+    width: ir.Value,
+) -> list[ir.Value]:
     data = context.make_array(array_type)(context, builder, array).data
     starts = (builder.add(index, builder.mul(width, width.type(line))) for line in range(SIDE))
     return [builder.bitcast(builder.gep(data, [start]), _LINE.as_pointer()) for start in starts]
@@ -338,10 +377,10 @@ def _elements(first: int, count: int) -> ir.Constant:
 
 
 @intrinsic
-def load_patch(_: Any, array: Any, index: Any, width: Any) -> Any:
-    """From an image whose lines are `width` apart."""
+def load_patch(_: TypingContext, array: types.Type, index: types.Type, width: types.Type) -> Intrinsic:
+    """Read a patch from an image whose lines are `width` apart."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         parts = [builder.load(line, typ=_LINE, align=4) for line in _lines(context, builder, array, *args)]
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -352,22 +391,28 @@ def load_patch(_: Any, array: Any, index: Any, width: Any) -> Any:
 
 
 @intrinsic
-def add_patch(_: Any, array: Any, index: Any, width: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for at, line in enumerate(_lines(context, builder, array, *args[:3])):
-            part = builder.shuffle_vector(args[3], args[3], _elements(at * SIDE, SIDE))
+def add_patch(
+    _: TypingContext, array: types.Type, index: types.Type, width: types.Type, vector: types.Type
+) -> Intrinsic:
+    """Add a vector to a patch of an image whose lines are `width` apart."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> None:
+        for number, line in enumerate(_lines(context, builder, array, *args[:3])):
+            part = builder.shuffle_vector(args[3], args[3], _elements(number * SIDE, SIDE))
             builder.store(builder.fadd(builder.load(line, typ=_LINE, align=4), part), line, align=4)
 
     return types.void(array, types.intp, types.intp, _VECTOR), emit
 
 
 @intrinsic
-def interleaved(_: Any, first: Any, second: Any) -> Any:
+def interleaved(_: TypingContext, first: types.Type, second: types.Type) -> Intrinsic:
     """Their elements in turn, as two vectors."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        order = [half + at // 2 + at % 2 * WIDTH for half in (0, WIDTH // 2) for at in range(WIDTH)]
-        halves = [builder.shuffle_vector(*args, ir.Constant(_INTEGERS, own)) for own in (order[:WIDTH], order[WIDTH:])]
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        order = [half + lane // 2 + lane % 2 * WIDTH for half in (0, WIDTH // 2) for lane in range(WIDTH)]
+        halves = [
+            builder.shuffle_vector(*args, ir.Constant(_INTEGERS, lanes)) for lanes in (order[:WIDTH], order[WIDTH:])
+        ]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(_VECTOR, 2)(_VECTOR, _VECTOR), emit
