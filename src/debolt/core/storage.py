@@ -116,7 +116,8 @@ def _read_one_of(
             return _read(hint, arrays, name, kinds)
         except KeyError:
             continue
-    if NoneType in hints:
+    is_absent = not name or not _has(arrays, name)  # A part of one is damage.
+    if NoneType in hints and is_absent:
         return None
     raise KeyError(name)
 

@@ -20,7 +20,7 @@ from debolt.priors.boltzmann.units import gaussian
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.gaussian.whitening import Conditioned, Whitening
-from debolt.runtime.arrays import Array, blocks, flattened, like, to_numpy, under
+from debolt.runtime.arrays import Array, blocks, flattened, like, to_numpy
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import RowStream, Stream
 
@@ -290,8 +290,6 @@ class Machine(Energy, Prior):
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         """Read what `to_arrays` gave. It raises ValueError or KeyError if they don't make a machine."""
         stored = storage.from_arrays(StoredLayers, arrays, kinds)
-        if stored.centroids is None and under("centroids", arrays):
-            raise ValueError("its centroids are incomplete")
         whitening = None
         if kinds.is_continuous.any():
             whitening = Whitening.from_arrays(arrays)
