@@ -107,8 +107,8 @@ def print_shares(shares: list[Share]) -> None:
         value = _to_its_error(share.value, share)
         rows.append([share.name, share.group, value, f"{share.standard_error:.2g}", interval, share.rows])
     if all(share.group is None for share in shares):
-        for line in (header, *rows):
-            del line[1]
+        del header[1]
+        rows = [[name, *figures] for name, _, *figures in rows]
     print_table(header, rows)
 
 

@@ -49,7 +49,7 @@ def _describe_noise(model: PriorEstimator) -> str:
     if model.noise_ is not None:
         return model.noise_.describe()
     if model.needs_noise_:
-        return "error bars that belong to the data, or a custom law, which must be given again"
+        return "error bars that belong to the data, or a custom noise, which must be given again"
     return "none"
 
 
@@ -57,9 +57,9 @@ def _draw(model: PriorEstimator, out: Path, path: Path) -> None:
     from debolt.tasks import plots
 
     check_output(out, [path])
-    if not hasattr(model, "components_") or out.suffix.lower() not in plots.SUFFIXES:
+    if not isinstance(model, plots.HasFilters) or out.suffix.lower() not in plots.SUFFIXES:
         raise InputError(
             f"--plot draws a Boltzmann machine, as {', '.join(plots.SUFFIXES)}. {path} holds a {model.name}."
         )
     with replacing(out) as draft:
-        plots.machine_figure(model).savefig(draft, dpi=110)  # type: ignore[arg-type, unused-ignore]
+        plots.machine_figure(model).savefig(draft, dpi=110)

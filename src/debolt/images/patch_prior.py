@@ -6,7 +6,6 @@ from typing import Literal, Self
 import numpy as np
 
 from debolt.channels import Channel, Gaussian, observe
-from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.core.prior import Prior
 from debolt.core.schema import Schema
@@ -16,8 +15,8 @@ from debolt.images.patches import PatchPool, as_images, check_images, split_chan
 from debolt.io.options import ReadOptions
 from debolt.io.rows import read_rows
 from debolt.priors.estimator import PriorEstimator
-from debolt.priors.mixture import growth
 from debolt.priors.mixture.estimator import Mixture
+from debolt.priors.patches import LearnsPatches
 from debolt.runtime.arguments import is_auto, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
@@ -26,7 +25,6 @@ from debolt.runtime.working import working
 _TRAINING_PATCHES = 260_000  # More make a better prior, and take longer. Large images get up to three times as many.
 _MAX_TRAINING_CELLS = 2**26  # It bounds the memory that they take.
 _MAX_INFLUENTIAL_CELLS = 1_600_000  # In more than this, no pixel's noise moves the prior enough to matter.
-_LAST_EPOCHS = 4  # They are run twice, with and without a perturbation, to measure how the prior follows the noise.
 _MAX_CHANNELS = 4  # With more, a patch is of one channel, since its covariance grows as their square.
 
 
@@ -86,14 +84,14 @@ class TrainingImages:
         With `with_perturbed`, it gives the prior that is learnt once `sure.perturbations` are added to the images, if
         that can matter. Monte Carlo SURE needs it, since the prior too follows the noise.
         """
-        if isinstance(model, Mixture):
-            return self._grow_mixture(model, seed, with_perturbed)
+        if isinstance(model, LearnsPatches):
+            return self._grow(model, seed, with_perturbed)
         patches = PatchPool(self.images, self.side).draw(_TRAINING_PATCHES, Stream(seed)["patches"])
         model.fit(patches.reshape(-1, *self.patch_shape))
         return None
 
-    def _grow_mixture(self, model: Mixture, seed: int, with_perturbed: bool) -> Prior | None:
-        """Do as `fit` does, with components of low rank and a fixed number of epochs."""
+    def _grow(self, model: LearnsPatches, seed: int, with_perturbed: bool) -> Prior | None:
+        """Do as `fit` does, by the estimator's own method for patches."""
         stream = Stream(seed)
         pool = PatchPool(self.images, self.side)
         n_patches = self._n_training_patches(len(pool))
@@ -101,14 +99,10 @@ class TrainingImages:
         kinds = read_rows(patches, ReadOptions.plain(self.noise, model.visible)).schema.kinds
         data = observe(patches, self.noise, kinds)
         data.channel.check_for_fitting(patches, kinds)
-        if is_auto(model.n_components):
-            n_components = _n_components(len(pool), kinds)
-        else:
-            n_components = positive_integer(model.n_components, "n_components")
 
         with working(model):
-            nearly_fitted = growth.grown(data, n_components, stream)
-            prior = growth.after(nearly_fitted, data, _LAST_EPOCHS)
+            nearly_fitted = model.start_on_patches(data, len(pool), stream)
+            prior = model.finish_on_patches(nearly_fitted, data)
             model.adopt(prior, Schema(self.patch_shape, kinds), seed, self.noise)
 
             sigma = data.channel.white_level
@@ -119,16 +113,9 @@ class TrainingImages:
             perturbations = PatchPool(sure.perturbations(self.images, sigma), self.side)
             perturbed = patches + perturbations.draw(n_patches, stream["patches"])
             perturbed_data = Observations(perturbed, sure.perturbed_noise(sigma), kinds)
-            return growth.after(nearly_fitted, perturbed_data, _LAST_EPOCHS)
+            return model.finish_on_patches(nearly_fitted, perturbed_data)
 
     def _n_training_patches(self, n_available: int) -> int:
         wanted = max(_TRAINING_PATCHES, n_available // 8)
         affordable = _MAX_TRAINING_CELLS // int(np.prod(self.patch_shape))
         return min(wanted, affordable, 3 * _TRAINING_PATCHES)
-
-
-def _n_components(n_patches: int, kinds: ColumnKinds) -> int:
-    """Size a mixture by rule. Overlapping patches share their noise, so held-out ones would always ask for more."""
-    if kinds.is_discrete.any():
-        return int(np.clip(n_patches / 60, 1, 256))
-    return int(np.clip(np.sqrt(n_patches) / 8, 1, 160))

@@ -1,7 +1,7 @@
 """The mixture prior as a scikit-learn estimator."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -14,21 +14,22 @@ from debolt.core.schema import Schema
 from debolt.io.options import Noise, Visible
 from debolt.priors.codes import search
 from debolt.priors.codes.recoded import inner_and_code, recoded
-from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.patches import LearnsPatches
 from debolt.runtime.arguments import is_auto, is_diagonal, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import RandomState, Stream
 
+_LAST_PATCH_EPOCHS = 4  # They are run twice, so more would measure the prior's sensitivity better and take longer.
 _LINKING_COMPONENTS = 4  # Only the components link a discrete column to the others.
 _ROWS_A_LINKING_COMPONENT = 50  # With fewer, the links would be mostly sampling error.
 _MIN_FOLDS = 5  # Fewer folds mean fewer than five distinct rows, which can't support a second component.
 
 
-class Mixture(PriorEstimator):
+class Mixture(LearnsPatches):
     """A finite mixture for the clean rows behind noisy ones, learnt by expectation-maximisation (EM).
 
     Within a component, continuous columns are jointly Gaussian and the others are independent. So it is a Gaussian
@@ -163,6 +164,20 @@ class Mixture(PriorEstimator):
         if self.visible != "binary":
             code = search.exclusive_bits(data, stream["code"])
         return recoded(self.learn(data.recoded(code), stream), code)
+
+    def start_on_patches(self, data: Observations, n_available: int, stream: Stream) -> FiniteMixture:
+        """Size it by rule. Overlapping patches share their noise, so held-out ones would always ask for more."""
+        if not is_auto(self.n_components):
+            n_components = positive_integer(self.n_components, "n_components")
+        elif data.kinds.is_discrete.any():
+            n_components = int(np.clip(n_available / 60, 1, 256))
+        else:
+            n_components = int(np.clip(np.sqrt(n_available) / 8, 1, 160))
+        return growth.grown(data, n_components, stream)
+
+    def finish_on_patches(self, prior: Prior, data: Observations) -> FiniteMixture:
+        """Take a fixed number of epochs."""
+        return growth.after(cast(FiniteMixture, prior), data, _LAST_PATCH_EPOCHS)
 
     def learn_more(self, prior: Prior, data: Observations, stream: Stream) -> FiniteMixture:
         """Go on from a fitted mixture, and let it keep links between columns that the rows don't prove.
