@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal
 
 from debolt import Hamming, InputError, ProbabilityTable, blahut_arimoto, rate_distortion
 from debolt.core.kinds import ColumnKinds
-from debolt.tasks.curves import code_distortion
+from debolt.tasks.curve_points import code_distortion
 from oracles import bits, entropy, frequencies, least_free_energy
 
 

@@ -27,7 +27,9 @@ from debolt.channels.limits import Limits
 from debolt.core import queries
 from debolt.core.kinds import ColumnKinds
 from debolt.priors.boltzmann.sampling import inference
-from debolt.priors.codes.recoded import Levels, OneHot, Recoded
+from debolt.priors.codes.levels import Levels
+from debolt.priors.codes.one_hot import OneHot
+from debolt.priors.codes.recoded import Recoded
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning.screening import fences_of
 from debolt.priors.stacking.stack import Pool

@@ -7,8 +7,9 @@ from scipy.stats import norm
 from conftest import clustered_bits, clustered_points
 from debolt import BoltzmannMachine, Gaussian, Mixture, ProbabilityTable
 from debolt.channels import Channel
+from debolt.core.factors import BinaryTilt, ContinuousTilt
 from debolt.core.kinds import Kind
-from debolt.core.tilt import BinaryTilt, ContinuousTilt, Tilt
+from debolt.core.tilt import Tilt
 
 
 class Gain(Channel):

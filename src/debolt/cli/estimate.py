@@ -17,7 +17,8 @@ from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
 from debolt.tasks.denoising.reading import note_noise, read_rows_job
-from debolt.tasks.shares import Share, estimate_rows
+from debolt.tasks.estimation.share import Share
+from debolt.tasks.shares import estimate_rows
 
 if TYPE_CHECKING:
     import pandas as pd

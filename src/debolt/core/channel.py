@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.moments import Moments
 from debolt.core.schema import Label
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RandomState

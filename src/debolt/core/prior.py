@@ -9,7 +9,8 @@ import numpy as np
 
 from debolt.core import storage
 from debolt.core.kinds import ColumnKinds
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RowStream, Stream

@@ -15,8 +15,6 @@ from debolt.core.kinds import Kind
 from debolt.core.moments import Moments
 from debolt.runtime.arrays import Array, Index
 
-__all__ = ["BinaryTilt", "CategoricalTilt", "ContinuousTilt", "Factor", "Moments", "Tilt", "moments_by_group"]
-
 FactorOfKind = Any  # A `Factor` whose class follows from the kind that it is kept under, which types can't express.
 
 

@@ -12,7 +12,7 @@ from scipy import fft, ndimage
 
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds
-from debolt.core.tilt import Moments
+from debolt.core.moments import Moments
 from debolt.images.clipping import Clipping
 from debolt.images.impulses import is_detail
 from debolt.images.levels import grid_step

@@ -17,9 +17,9 @@ from debolt.core.channel import Channel
 from debolt.core.kinds import Kind
 from debolt.core.prior import Prior
 from debolt.images import averaging, grouping
-from debolt.images.methods import is_uniform, one_level, or_estimated, patch_side, suits_groups
+from debolt.images.methods import is_uniform, or_estimated, suits_groups
 from debolt.images.patch_prior import TrainingImages, default_estimator, with_uniform_noise
-from debolt.images.patches import Images, as_stacks, check_images
+from debolt.images.patches import Images, as_stacks
 from debolt.images.results import Denoised, Restoration
 from debolt.io.noise.syntax import as_channel
 from debolt.io.options import MODEL_NOISE
@@ -30,8 +30,6 @@ from debolt.runtime.arguments import is_auto
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import RandomState, seed_from
 from debolt.runtime.working import working
-
-__all__ = ["GROUPS", "Denoised", "PatchDenoiser", "check_images", "one_level", "patch_side", "suits_groups"]
 
 PatchSide: TypeAlias = Any  # An int or "auto". `is_auto` tells them apart, which a type checker can't follow.
 

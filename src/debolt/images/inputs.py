@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from debolt.channels import Gaussian
-from debolt.images.denoiser import check_images, suits_groups
+from debolt.images.methods import suits_groups
 from debolt.images.noise import for_pixels
-from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, as_images, as_stacks
+from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, as_images, as_stacks, check_images
 from debolt.io import missing_codes
 from debolt.io.cells import array_cells
 from debolt.io.files import numpy_files

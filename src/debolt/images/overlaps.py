@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 from debolt.channels.gaussian import stein_losses
 from debolt.core.channel import Channel
 from debolt.core.kinds import Kind
+from debolt.core.moments import Moments
 from debolt.core.prior import Prior
-from debolt.core.tilt import Moments
 from debolt.images import sure
 from debolt.images.clipping import Clipping
 from debolt.images.patches import overlaid, tiles, windows

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from debolt.core.moments import Moments
 from debolt.core.schema import Label, Schema
-from debolt.core.tilt import Moments
 from debolt.io.conventions import spelt, with_symbols
 from debolt.io.frames import like_frame
 from debolt.io.options import Data

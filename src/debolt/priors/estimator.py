@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from debolt.core import queries
 from debolt.core.channel import Channel
+from debolt.core.moments import Moments
 from debolt.core.observations import Observations
 from debolt.core.prior import Prior
 from debolt.core.queries import Likelihood
 from debolt.core.schema import Schema
-from debolt.core.tilt import Moments
 from debolt.io import results
 from debolt.io.noise.labelled import with_names
 from debolt.io.options import MODEL_NOISE, Data, Noise, ReadOptions, Visible, noise_or_errors

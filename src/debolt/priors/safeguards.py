@@ -7,9 +7,9 @@ import numpy as np
 
 from debolt.core import storage
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.moments import Moments
 from debolt.core.observations import Observations
 from debolt.core.prior import Prior
-from debolt.core.tilt import Moments
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.arrays import Array
 

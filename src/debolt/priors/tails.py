@@ -7,9 +7,11 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
+from debolt.core.factors import ContinuousTilt
+from debolt.core.moments import Moments
 from debolt.core.prior import LogPartition, Prior
 from debolt.core.privacy import FEWEST_ROWS, inner_rank
-from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
+from debolt.core.tilt import Tilt, moments_by_group
 from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from debolt.core.kinds import ColumnKinds
+from debolt.core.moments import Moments
 from debolt.core.prior import LogPartition, Prior
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from debolt.core.channel import Losses
 from debolt.core.kinds import Kind
+from debolt.core.moments import Moments
 from debolt.core.observations import Observations
-from debolt.core.tilt import Moments
 from debolt.priors.safeguards import Safeguards, as_observed
 from debolt.runtime.arrays import Array
 from debolt.selection.remaining_error import RemainingError

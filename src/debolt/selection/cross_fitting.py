@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from debolt.core import queries
+from debolt.core.moments import Moments
 from debolt.core.observations import Observations
 from debolt.core.prior import Prior
-from debolt.core.tilt import Moments
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
 from debolt.priors.tails import outlier_share, residual_squares

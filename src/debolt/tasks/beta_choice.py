@@ -8,8 +8,8 @@ from scipy.special import stdtrit
 
 from debolt.channels import Channel, observe
 from debolt.core.kinds import ColumnKinds
+from debolt.core.moments import Moments
 from debolt.core.queries import Likelihood, likelihood
-from debolt.core.tilt import Moments
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.splitting import hold_out
 from debolt.runtime.arrays import Array

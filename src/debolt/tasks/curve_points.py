@@ -7,8 +7,8 @@ import numpy as np
 from debolt.channels import Distortion, observe
 from debolt.core import queries
 from debolt.core.kinds import ColumnKinds
+from debolt.core.moments import Moments
 from debolt.core.prior import Prior
-from debolt.core.tilt import Moments
 from debolt.priors.estimator import PriorEstimator
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream

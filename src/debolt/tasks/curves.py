@@ -16,10 +16,8 @@ from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RandomState, seed_from
-from debolt.tasks.curve_points import Point, code_distortion
+from debolt.tasks.curve_points import Point
 from debolt.tasks.curve_priors import PriorSearch, split_rows
-
-__all__ = ["Curve", "Point", "code_distortion", "curve_of_rows", "rate_distortion", "slope_for"]
 
 Reference = Callable[[float], tuple[float, float]]  # From β to the distortion and the rate of a simple source.
 

@@ -7,7 +7,7 @@ from typing import Self, cast
 import numpy as np
 
 from debolt.channels import Channel, Distortion, Gaussian, Hamming, SquaredError, observe
-from debolt.core.tilt import Moments
+from debolt.core.moments import Moments
 from debolt.io.encoding import observe_codes
 from debolt.priors.estimator import PriorEstimator
 from debolt.runtime.arguments import is_auto, positive_integer

@@ -8,12 +8,14 @@ from typing import Self
 import numpy as np
 
 from debolt.core import storage
+from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.moments import Moments
 from debolt.core.prior import LogPartition, Prior
-from debolt.core.tilt import ContinuousTilt, Moments, Tilt, moments_by_group
+from debolt.core.tilt import Tilt, moments_by_group
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.backends.base import Sampler
-from debolt.priors.boltzmann.energy import Energy, Tilted
+from debolt.priors.boltzmann.energy import Energy
 from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.stored import StoredLayers
 from debolt.priors.boltzmann.units import gaussian
@@ -23,8 +25,6 @@ from debolt.priors.gaussian.whitening import Conditioned, Whitening
 from debolt.runtime.arrays import Array, blocks, flattened, like, to_numpy
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import RowStream, Stream
-
-__all__ = ["Machine", "Tilted"]
 
 _SWEEPS_FROM_A_START = 100  # More would part chains that share a start further, and take longer.
 _CHAINS_A_CALL = 2048  # Kernels can't be interrupted, so each call is kept short.

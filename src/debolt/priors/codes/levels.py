@@ -5,8 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from debolt.core.factors import CategoricalTilt
 from debolt.core.kinds import ColumnKinds
-from debolt.core.tilt import CategoricalTilt, Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array
 
 _MIN_LOG_WEIGHT = -20  # below a cell's likeliest level. No level is then ruled out, so no cell counts as exact.

@@ -6,8 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from debolt.core.factors import BinaryTilt, CategoricalTilt, Factor
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import BinaryTilt, CategoricalTilt, Factor, Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array
 
 

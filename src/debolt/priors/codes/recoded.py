@@ -8,9 +8,10 @@ import numpy as np
 
 from debolt.core import storage
 from debolt.core.kinds import ColumnKinds
+from debolt.core.moments import Moments
 from debolt.core.observations import TiltCode
 from debolt.core.prior import LogPartition, Prior
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import Tilt
 from debolt.priors.codes.levels import Levels
 from debolt.priors.codes.one_hot import OneHot
 from debolt.priors.wrapper import Wrapper

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debolt.core.tilt import ContinuousTilt
+from debolt.core.factors import ContinuousTilt
 from debolt.runtime.arrays import Array
 
 _MAX_ROUNDS = 6  # Each costs a posterior.

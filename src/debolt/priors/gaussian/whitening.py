@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from debolt.core.tilt import ContinuousTilt
+from debolt.core.factors import ContinuousTilt
 from debolt.priors.gaussian.solvers import solver_for
 from debolt.runtime.arrays import Array, like, namespace, to_numpy
 from debolt.runtime.parallel import matmul

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import betaincinv
 
+from debolt.core.factors import ContinuousTilt
 from debolt.core.observations import Observations
 from debolt.core.privacy import FEWEST_ROWS
-from debolt.core.tilt import ContinuousTilt
 from debolt.priors.learning import screening
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.one_component import rounding_variances

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import softmax
 
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.moments import Moments
 from debolt.core.prior import LogPartition, Prior
 from debolt.core.storage import stored_as
-from debolt.core.tilt import Moments, Tilt, moments_by_group
+from debolt.core.tilt import Tilt, moments_by_group
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals
 from debolt.priors.mixture.family import Family, LearnableFamily, Posteriors
 from debolt.priors.mixture.gaussians import Gaussians

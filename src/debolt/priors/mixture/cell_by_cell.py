@@ -9,7 +9,7 @@ Their arrays are `prior` (columns, categories, components), `sizes` (columns,), 
 
 import numpy as np
 
-from debolt.core.tilt import Moments
+from debolt.core.moments import Moments
 from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import kernel
 

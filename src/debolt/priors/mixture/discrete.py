@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.priors.mixture.cell_by_cell import BitByBit, CellByCell
 from debolt.priors.mixture.family import LearnablePosteriors
 from debolt.runtime import parallel

@@ -8,7 +8,8 @@ from typing import ClassVar, Protocol, Self
 import numpy as np
 
 from debolt.core.kinds import Kind
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array
 
 

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from debolt.core.tilt import ContinuousTilt, Moments
+from debolt.core.factors import ContinuousTilt
+from debolt.core.moments import Moments
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.solvers import Solver, cells_a_row, solver_for

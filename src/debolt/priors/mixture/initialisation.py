@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
-from debolt.core.tilt import ContinuousTilt, Tilt
+from debolt.core.tilt import Tilt
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning.em import StoppingRule

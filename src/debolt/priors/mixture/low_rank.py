@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from debolt.core.kinds import Kind
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.priors.mixture.base import BaseMixture
 from debolt.priors.mixture.family import Posteriors
 from debolt.runtime.arrays import Array, blocks

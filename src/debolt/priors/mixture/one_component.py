@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, softmax
 
+from debolt.core.factors import BinaryTilt, CategoricalTilt, ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import BinaryTilt, CategoricalTilt, ContinuousTilt, Tilt
+from debolt.core.tilt import Tilt
 from debolt.io.tally import Tally
 from debolt.priors.gaussian.sketch import has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening

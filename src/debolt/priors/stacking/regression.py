@@ -8,8 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import ContinuousTilt, Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul

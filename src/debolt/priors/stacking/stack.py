@@ -9,8 +9,10 @@ from typing import Self
 import numpy as np
 
 from debolt.core import storage
+from debolt.core.factors import BinaryTilt, CategoricalTilt
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import BinaryTilt, CategoricalTilt, Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking.regression import Regression
 from debolt.priors.wrapper import Wrapper

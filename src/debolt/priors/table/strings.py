@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from debolt.core.kinds import Kind
+from debolt.core.moments import Moments
 from debolt.core.storage import stored_as
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.tilt import Tilt
 from debolt.priors.mixture.base import BaseMixture
 from debolt.priors.mixture.discrete import log_weights, tilted_means
 from debolt.priors.mixture.family import Posteriors

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from debolt.core.queries import Likelihood
-from debolt.images.denoiser import Denoised, PatchDenoiser, check_images, one_level, patch_side, suits_groups
+from debolt.images.denoiser import PatchDenoiser
 from debolt.images.inputs import ImageSet
-from debolt.images.patches import as_images, as_stacks, windows
+from debolt.images.methods import one_level, patch_side, suits_groups
+from debolt.images.patches import as_images, as_stacks, check_images, windows
+from debolt.images.results import Denoised
 from debolt.io.noise.resolution import ResolvedNoise
 from debolt.io.options import Data
 from debolt.priors.estimator import PriorEstimator

@@ -9,9 +9,9 @@ import joblib
 import numpy as np
 
 from debolt.core import queries
+from debolt.core.moments import Moments
 from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
-from debolt.core.tilt import Moments
 from debolt.images.inputs import ImageSet
 from debolt.io import results
 from debolt.io.cells import has_missing

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import Kind
 from debolt.core.loop import Schedule
-from debolt.core.tilt import ContinuousTilt, Tilt
+from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.solvers import cells_a_row
 

@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.tilt import Moments, Tilt
+from debolt.core.moments import Moments
+from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.layer import Layer
 from debolt.priors.boltzmann.network import CERTAIN, DeviceArray
 from debolt.runtime.arrays import Array, like, namespace
