@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from debolt.core.observations import Observations
 from debolt.priors.learning import screening
-from debolt.priors.learning.outliers import lone_rows, most_left_out
 from debolt.priors.mixture import em
 from debolt.priors.mixture.base import FiniteMixture
+from debolt.priors.mixture.outliers import lone_rows, most_left_out
 
 Fit = Callable[[Observations], FiniteMixture]
 Refit = Callable[[FiniteMixture, Observations], FiniteMixture]

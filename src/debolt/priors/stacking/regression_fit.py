@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.privacy import FEWEST_ROWS
 from debolt.core.tilt import Tilt
-from debolt.priors.learning.outliers import stretching
 from debolt.priors.mixture.initialisation import unit_shares
+from debolt.priors.mixture.outliers import stretching
 from debolt.priors.stacking.regression import Regression
 from debolt.priors.tails import Bulk
 from debolt.runtime.arrays import Array

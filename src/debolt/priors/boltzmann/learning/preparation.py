@@ -10,9 +10,9 @@ from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning import screening
-from debolt.priors.learning.outliers import lone_rows, most_left_out
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.priors.mixture.initialisation import MOST_CELLS
+from debolt.priors.mixture.outliers import lone_rows, most_left_out
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
