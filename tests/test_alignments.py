@@ -168,7 +168,7 @@ def test_what_an_output_cannot_hold_is_noted_or_refused(tmp_path, monkeypatch):
     ]
     with pytest.raises(InputError, match="2 sequences are 'a'"):
         twins.check_output(tmp_path / "out.sto")
-    monkeypatch.setattr(formats, "MOST_BYTES", 11)
+    monkeypatch.setattr(formats, "MAX_BYTES", 11)
     with pytest.raises(InputError, match="inserts padded"):
         twins.check_output(tmp_path / "out.a2m")
 

@@ -31,8 +31,8 @@ from debolt.priors.codes.levels import Levels
 from debolt.priors.codes.one_hot import OneHot
 from debolt.priors.codes.recoded import Recoded
 from debolt.priors.gaussian.whitening import Whitening
-from debolt.priors.learning.screening import fences_of
-from debolt.priors.stacking.stack import Pool
+from debolt.priors.learning.screening import outlier_bounds_of
+from debolt.priors.stacking.stack import Stack
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime.randomness import RowStream, Stream
 from oracles import bits
@@ -91,13 +91,13 @@ def fitted_mixture(states):
 
 def pooled(states):
     model = random_machine(states, (20,))
-    model.pool_ = Pool([fitted_mixture(states).prior_], np.full((2, len(states)), 0.5))
+    model.pool_ = Stack([fitted_mixture(states).prior_], np.full((2, len(states)), 0.5))
     return model
 
 
 def fenced():
     model = random_machine(REALS, (20,))
-    model.fences_ = fences_of(observe(model.sample(100), None, ColumnKinds(REALS)))
+    model.fences_ = outlier_bounds_of(observe(model.sample(100), None, ColumnKinds(REALS)))
     return model
 
 

@@ -14,7 +14,7 @@ from debolt.io.column_kinds import of_exact
 from debolt.io.tally import Tally
 from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.learning.starts import blended_starts
-from debolt.priors.learning.screening import fences_of
+from debolt.priors.learning.screening import outlier_bounds_of
 from debolt.priors.mixture import growth
 from debolt.priors.stacking import regression_fit
 from debolt.runtime.randomness import Stream
@@ -182,7 +182,7 @@ def test_fences_and_bounds_say_nothing_of_the_extremes(seed):
     moved = values.copy()
     moved[-4:] *= 50
     np.testing.assert_equal(
-        vars(fences_of(observations(values[:, None]))), vars(fences_of(observations(moved[:, None])))
+        vars(outlier_bounds_of(observations(values[:, None]))), vars(outlier_bounds_of(observations(moved[:, None])))
     )
 
     for column in (values, values.round(), np.append(np.zeros(20), values)):

@@ -204,7 +204,7 @@ def _write_images(result: ImagesResult, request: Request) -> None:
     if request.probabilities:
         write(request.out, [image.mean for image in result.images], Quantity.MEAN)
     else:
-        write(request.out, [image.best_guess for image in result.images], Quantity.ESTIMATE)
+        write(request.out, [image.estimate for image in result.images], Quantity.ESTIMATE)
     if request.uncertainty is not None:
         write(request.uncertainty, [image.variance**0.5 for image in result.images], Quantity.STD)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from debolt.runtime.arrays import Array
 
-_MOST_DIGITS = 12  # Numbers with more were worked out by a program, and have no precision of their own.
+_MAX_DIGITS = 12  # Numbers with more were worked out by a program, and have no precision of their own.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Precision:
             length = len(mantissa.replace(".", ""))
             digits = max(digits, length)
             decimals = max(decimals, length - 1 - int(exponent))
-            if digits > _MOST_DIGITS:
+            if digits > _MAX_DIGITS:
                 return None
         return cls(decimals, digits)
 

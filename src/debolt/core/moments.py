@@ -29,7 +29,7 @@ class Moments:
     probabilities: Array | None = None
 
     @classmethod
-    def of_bits(cls, mean: Array, with_variance: bool) -> Self:
+    def of_binary(cls, mean: Array, with_variance: bool) -> Self:
         """Make the moments of binary columns from P(y = 1)."""
         if not with_variance:
             return cls(mean)
@@ -56,7 +56,7 @@ class Moments:
         return cls(mean, variance, categories.probabilities)
 
     @classmethod
-    def woven(cls, parts: Mapping[Kind, "Moments"], kinds: ColumnKinds) -> Self:
+    def interleaved(cls, parts: Mapping[Kind, "Moments"], kinds: ColumnKinds) -> Self:
         """Interleave the moments of each kind's columns into those of whole rows."""
         mean = kinds.interleave({kind: part.mean for kind, part in parts.items()})
         variances = {kind: part.variance for kind, part in parts.items() if part.variance is not None}

@@ -4,7 +4,7 @@ import numpy as np
 
 from debolt.runtime.arrays import Array
 
-FEWEST_ROWS = 5  # The usual least cell count in official statistics.
+MIN_ROWS = 5  # The usual least cell count in official statistics.
 
 
 def inner_rank(count: Array) -> Array:
@@ -12,8 +12,8 @@ def inner_rank(count: Array) -> Array:
 
     It is the fifth. A short column would have no range left, so it gives up a fifth of its values at each end.
     """
-    rank = np.clip(count // FEWEST_ROWS, 2, FEWEST_ROWS)
-    return np.where(count < FEWEST_ROWS, 1, rank)
+    rank = np.clip(count // MIN_ROWS, 2, MIN_ROWS)
+    return np.where(count < MIN_ROWS, 1, rank)
 
 
 def round_number_below(value: float) -> float:

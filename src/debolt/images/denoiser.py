@@ -298,7 +298,7 @@ class PatchDenoiser(BaseEstimator):
 
 
 def _estimates(X: Images, results: list[Denoised]) -> list[Array] | Array:
-    estimates = [result.best_guess for result in results]
+    estimates = [result.estimate for result in results]
     if isinstance(X, np.ndarray):
         return np.stack(estimates)
     return estimates

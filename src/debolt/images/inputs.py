@@ -10,7 +10,7 @@ import numpy as np
 from debolt.channels import Gaussian
 from debolt.images.methods import suits_groups
 from debolt.images.noise import for_pixels
-from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL, as_images, as_stacks, check_images
+from debolt.images.patches import MAX_SMALL_PIXELS, MIN_WHOLE_IMAGES, as_images, as_stacks, check_images
 from debolt.io import missing_codes
 from debolt.io.cells import array_cells
 from debolt.io.files import numpy_files
@@ -58,7 +58,7 @@ class ImageSet:
     def are_few_or_large(self) -> bool:
         """Whether a list of them is too short, or any of them too large, to be modelled whole."""
         sizes = [image.shape[0] * image.shape[1] if image.ndim < 4 else np.inf for image in self.pixels]
-        return len(sizes) < FEWEST_WHOLE or max(sizes) > LARGEST_SMALL
+        return len(sizes) < MIN_WHOLE_IMAGES or max(sizes) > MAX_SMALL_PIXELS
 
     def usable(self, side: int, channels: int | None = None) -> list[Array] | Array:
         """Give the pixels, once any image in a folder that doesn't suit such patches has joined the failures."""
@@ -126,7 +126,7 @@ def is_image_shaped(data: object) -> bool:
     shape: tuple[int, ...] = getattr(data, "shape", ())[1:]
     if len(shape) not in (2, 3) or min(shape[:2]) < _SMALLEST_IMAGE:
         return False
-    is_large = shape[0] * shape[1] > LARGEST_SMALL
+    is_large = shape[0] * shape[1] > MAX_SMALL_PIXELS
     return shape[2:] in ((), (1,), (3,)) or (is_large and shape[2] < min(shape[:2]))
 
 

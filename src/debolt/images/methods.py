@@ -6,7 +6,7 @@ from debolt.channels import Channel, Gaussian, observe
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.images.levels import image_noise_level
 from debolt.images.noise import is_to_be_estimated
-from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL
+from debolt.images.patches import MAX_SMALL_PIXELS, MIN_WHOLE_IMAGES
 from debolt.io.noise.level import NoiseLevel
 from debolt.runtime.arrays import Array, first_non_binary
 from debolt.runtime.compilation import SIDE
@@ -34,10 +34,10 @@ def suits_groups(stacks: list[Array], noise: Channel | None, with_prior: bool) -
         return False
     if not is_uniform(noise) and not is_to_be_estimated(noise):  # Only groups can take such a noise.
         return True
-    has_shared_prior = with_prior or sum(map(len, stacks)) >= FEWEST_WHOLE
+    has_shared_prior = with_prior or sum(map(len, stacks)) >= MIN_WHOLE_IMAGES
     for stack in stacks:
         height, width = stack.shape[1:3]
-        is_left_to_prior = has_shared_prior and height * width <= LARGEST_SMALL
+        is_left_to_prior = has_shared_prior and height * width <= MAX_SMALL_PIXELS
         if min(height, width) >= 2 * SIDE and not is_left_to_prior:
             return True
     return False

@@ -14,8 +14,8 @@ from debolt.runtime.randomness import Stream
 Images: TypeAlias = Sequence[Array] | Array  # A list of images or stacks, or an array whose first axis counts images.
 Window: TypeAlias = tuple[slice, ...]  # A part of a stack: its slices, lines and columns.
 
-LARGEST_SMALL = 4096  # An image of at most this many pixels is small: it has few repeats of its own patches.
-FEWEST_WHOLE = 50  # Fewer images than this can't be modelled whole, and gain little from a shared prior.
+MAX_SMALL_PIXELS = 4096  # An image of at most this many pixels is small: it has few repeats of its own patches.
+MIN_WHOLE_IMAGES = 50  # Fewer images than this can't be modelled whole, and gain little from a shared prior.
 _MAX_PIXEL = np.float64(1e15)  # Sums of squares of such values stay finite in float32.
 
 

@@ -29,7 +29,7 @@ class Denoised:
     kind: Kind
 
     @property
-    def best_guess(self) -> Array:
+    def estimate(self) -> Array:
         """The estimate of the clean image: the posterior mean, or each binary pixel's likelier value."""
         if self.kind is Kind.BINARY:
             return (self.mean > 0.5).astype(np.uint8)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from debolt.core.privacy import FEWEST_ROWS, round_number_below
+from debolt.core.privacy import MIN_ROWS, round_number_below
 from debolt.io.tally import Tally
 
 _PILE = 0.02  # An end with less of a column's values than this may repeat through rounding alone.
@@ -35,13 +35,13 @@ def whole_range(tally: Tally, step: float) -> tuple[float, float]:
     # The grid has four to ten steps in the range, so a short scale of ratings keeps its true ends.
     grid = max(round_number_below(reach / 4), 1.0)
     low = least
-    if tally.counts[0] < FEWEST_ROWS:
+    if tally.counts[0] < MIN_ROWS:
         rounded = grid * np.floor(max(least, inner_low - reach) / grid)
         if least > 0:
             rounded = max(rounded, 1.0)
         low = inner_low - step * ((inner_low - rounded) // step)
     high = most
-    if tally.counts[-1] < FEWEST_ROWS:
+    if tally.counts[-1] < MIN_ROWS:
         rounded = grid * np.ceil(min(most, inner_high + reach) / grid)
         if most <= _WHITE:
             rounded = min(rounded, _WHITE)
@@ -52,7 +52,7 @@ def whole_range(tally: Tally, step: float) -> tuple[float, float]:
 def _is_pile(tally: Tally, end: int, beside: int) -> bool:
     if len(tally.counts) < 3:
         return False
-    return bool(tally.counts[end] >= max(_PILE * tally.total, 2 * tally.counts[beside], FEWEST_ROWS))
+    return bool(tally.counts[end] >= max(_PILE * tally.total, 2 * tally.counts[beside], MIN_ROWS))
 
 
 def _gap(tally: Tally, end: int, beside: int) -> float:
@@ -60,7 +60,7 @@ def _gap(tally: Tally, end: int, beside: int) -> float:
     if not _is_pile(tally, end, beside):
         return 0.0
     gap = float(abs(tally.values[beside] - tally.values[end]))
-    if tally.counts[beside] >= FEWEST_ROWS:
+    if tally.counts[beside] >= MIN_ROWS:
         return gap
     return round_number_below(gap)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.core.schema import Bounds, Label, Schema, label_key
 from debolt.io import column_kinds
 from debolt.io.cells import Cells, empty_columns
@@ -36,7 +36,7 @@ def infer_schema(cells: Cells, channel: Channel | None, stated: dict[int, Stated
         raise InputError("every cell of the data is missing")
     schema = Schema(cells.row_shape, ColumnKinds([]), cells.names, empty=is_empty if is_empty.any() else None)
 
-    if len(cells.values) < FEWEST_ROWS:
+    if len(cells.values) < MIN_ROWS:
         schema = replace(schema, thin=~is_empty)
     if not (stated or cells.labels or cells.limits is not None):
         kind = _one_kind(cells, channel, visible)
@@ -191,8 +191,8 @@ def _thin_columns(cells: Cells) -> Array | None:
     values = np.asarray(cells.values[:: -(-cells.values.size // _MAX_TALLIED_CELLS)])
     n_values = np.count_nonzero(values == values, axis=0)
     for column in cells.labels:
-        is_thin[column] = (Tally.of(values[:, column]).counts < FEWEST_ROWS).any()
-    is_thin |= (n_values > 0) & (n_values < FEWEST_ROWS)
+        is_thin[column] = (Tally.of(values[:, column]).counts < MIN_ROWS).any()
+    is_thin |= (n_values > 0) & (n_values < MIN_ROWS)
     return is_thin if is_thin.any() else None
 
 

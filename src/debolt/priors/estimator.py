@@ -31,8 +31,8 @@ from debolt.priors.codes.recoded import inner_and_code, recoded
 from debolt.priors.learning import screening
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.safeguards import Safeguards
-from debolt.priors.stacking.stack import Pool, Pooled
-from debolt.priors.tails import Fences, HeavyTailed
+from debolt.priors.stacking.stack import Stack, Stacked
+from debolt.priors.tails import HeavyTailed, OutlierBounds
 from debolt.runtime.arguments import positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError, finite
@@ -74,9 +74,9 @@ class PriorEstimator(BaseEstimator, ABC):
         The noise that it remembers.
     needs_noise_ : bool
         Whether it was fitted with a noise that it can't remember, such as error bars for each cell.
-    fences_ : Fences or None
+    fences_ : OutlierBounds or None
         The outlier bounds of the continuous columns, beyond which the prior gives way to a heavy tail.
-    pool_ : Pool or None
+    pool_ : Stack or None
         The base models that are stacked with it for imputation, if a `Denoiser` has given it any.
     safeguards_ : Safeguards or None
         Which observed cells it leaves as they are, if a `Denoiser` has checked it on held-out rows.
@@ -501,7 +501,7 @@ class PriorEstimator(BaseEstimator, ABC):
                 saved = Checkpoint.at(Path(checkpoint), resume, data, model_file.stored_options(self), seed)
                 seed = saved.identity["seed"]
             prior = self.learn_all(data, schema, Stream(seed)["fit"], saved)
-        return self.adopt(prior, schema, seed, data.channel, screening.fences_of(data))
+        return self.adopt(prior, schema, seed, data.channel, screening.outlier_bounds_of(data))
 
     def adopt(
         self,
@@ -509,8 +509,8 @@ class PriorEstimator(BaseEstimator, ABC):
         schema: Schema,
         seed: int,
         channel: Channel | None,
-        fences: Fences | None = None,
-        pool: Pool | None = None,
+        fences: OutlierBounds | None = None,
+        pool: Stack | None = None,
     ) -> Self:
         """Become fitted, with this prior. `channel` goes by the positions of the schema's columns."""
         finite("the model", np.zeros(1), *prior.to_arrays().values())
@@ -533,7 +533,7 @@ class PriorEstimator(BaseEstimator, ABC):
         """The prior that answers questions: `prior_`, with any stacked base models and heavy tails."""
         if self.pool_ is None:
             return self._with_tails(self.placed_prior)
-        return self._with_tails(Pooled(self.placed_prior, self.pool_))
+        return self._with_tails(Stacked(self.placed_prior, self.pool_))
 
     @property
     def stream(self) -> Stream:

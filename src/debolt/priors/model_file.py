@@ -12,7 +12,7 @@ import numpy as np
 from debolt.core import storage
 from debolt.core.conventions import Conventions
 from debolt.core.kinds import ColumnKinds
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.core.schema import Bounds, Schema
 from debolt.io.files.archive import read_archive, write_archive
 from debolt.io.noise import labelled, stored
@@ -20,8 +20,8 @@ from debolt.priors.codes import recoded
 from debolt.priors.learning.validation import Check
 from debolt.priors.migrations import Facts, migrated
 from debolt.priors.safeguards import Safeguards
-from debolt.priors.stacking.stack import Pool
-from debolt.priors.tails import Fences
+from debolt.priors.stacking.stack import Stack
+from debolt.priors.tails import OutlierBounds
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, flattened, under
 from debolt.runtime.errors import InputError
@@ -57,7 +57,7 @@ def save(model: "PriorEstimator", path: Path, patches: bool = False) -> None:
         progress.warn(f"{path} lists rows of the data, as a table prior must. Share it only as you would the data.")
     elif model.schema_.thin is not None:
         names = model.schema_.join_names(model.schema_.thin)
-        progress.warn(f"{path} shows labels or values that under {FEWEST_ROWS} rows have, in the columns {names}.")
+        progress.warn(f"{path} shows labels or values that under {MIN_ROWS} rows have, in the columns {names}.")
 
 
 def load(path: Path, estimators: Mapping[str, type["PriorEstimator"]]) -> tuple["PriorEstimator", bool]:
@@ -118,10 +118,10 @@ def _read_schema(facts: Facts, arrays: dict[str, Array]) -> Schema:
     )
 
 
-def _read_fences(arrays: dict[str, Array], kinds: ColumnKinds) -> Fences | None:
+def _read_fences(arrays: dict[str, Array], kinds: ColumnKinds) -> OutlierBounds | None:
     if not under("fences", arrays):
         return None
-    fences = storage.from_arrays(Fences, arrays, name="fences")
+    fences = storage.from_arrays(OutlierBounds, arrays, name="fences")
     if {fences.low.shape, fences.high.shape, fences.width.shape} != {(np.sum(kinds.is_continuous),)}:
         raise ValueError("its outlier bounds don't match its columns")
     return fences
@@ -146,7 +146,7 @@ def _read_model(estimator: type["PriorEstimator"], facts: Facts, arrays: dict[st
 
     prior = recoded.from_arrays(model.prior_type, arrays, schema.kinds)
     channel = None if noise is None else labelled.by_position(noise, schema.names)
-    pool = Pool.from_arrays(under("pool", arrays), schema.kinds) if under("pool", arrays) else None
+    pool = Stack.from_arrays(under("pool", arrays), schema.kinds) if under("pool", arrays) else None
     model.adopt(prior, schema, int(facts["seed"]), channel, _read_fences(arrays, schema.kinds), pool)
     if under("safeguards", arrays):
         model.safeguards_ = Safeguards.from_arrays(under("safeguards", arrays), schema.kinds)

@@ -9,7 +9,7 @@ from debolt.runtime.randomness import Stream
 
 
 class LearnsPatches(PriorEstimator):
-    """It learns in two steps. Monte Carlo SURE takes the second again on perturbed images, to see how it follows noise."""
+    """It learns in two steps. Monte Carlo SURE repeats the second on perturbed images."""
 
     @abstractmethod
     def start_on_patches(self, data: Observations, n_available: int, stream: Stream) -> Prior:

@@ -10,7 +10,7 @@ from scipy.special import expit
 from debolt.core.factors import ContinuousTilt
 from debolt.core.moments import Moments
 from debolt.core.prior import LogPartition, Prior
-from debolt.core.privacy import FEWEST_ROWS, inner_rank
+from debolt.core.privacy import MIN_ROWS, inner_rank
 from debolt.core.tilt import Tilt, moments_by_group
 from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array
@@ -71,7 +71,7 @@ class Bulk:
 
     def winsorised(self, tilt: ContinuousTilt) -> ContinuousTilt:
         """Return the tilt with each cell that is past its outlier bound moved to the nearer end of this range."""
-        beyond = Fences.around(self, 0).beyond(tilt) > 0
+        beyond = OutlierBounds.around(self, 0).beyond(tilt) > 0
         if not beyond.any():
             return tilt
         observed = np.where(beyond, tilt.observed.clip(self.low, self.high), tilt.observed)
@@ -80,15 +80,15 @@ class Bulk:
 
 def _smallest(values: Array) -> Array:
     """Return each column's few smallest values. NaN counts as the largest."""
-    if len(values) <= FEWEST_ROWS:
+    if len(values) <= MIN_ROWS:
         return values
     columns = np.array(values.T, order="C")
-    columns.partition(FEWEST_ROWS - 1, axis=1)
-    return columns[:, :FEWEST_ROWS].T.copy()
+    columns.partition(MIN_ROWS - 1, axis=1)
+    return columns[:, :MIN_ROWS].T.copy()
 
 
 @dataclass(frozen=True)
-class Fences:
+class OutlierBounds:
     """Outlier bounds: the values between which the prior is believed, and a Cauchy tail beyond them.
 
     Attributes
@@ -140,14 +140,14 @@ class HeavyTailed(Wrapper):
     Attributes
     ----------
     prior : Prior
-    fences : Fences or None
+    fences : OutlierBounds or None
         A cell beyond these is an outlier, whatever the rest of its row holds.
     outliers : float
         The share of noisy cells whose clean value has nothing to do with the rest of its row. If it is above zero,
         `posterior` looks for them by their residuals.
     """
 
-    fences: Fences | None
+    fences: OutlierBounds | None
     outliers: float = 0.0
 
     @classmethod

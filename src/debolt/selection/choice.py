@@ -16,7 +16,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError
 from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
-from debolt.selection.stacking import Quiz
+from debolt.selection.stacking import HeldOutCells
 
 _DESCRIPTIONS = {
     "independent": "independent columns",
@@ -102,14 +102,16 @@ def description_of(prior_name: str) -> str:
     return f"a {prior_name}"
 
 
-def candidates(quiz: Quiz, schema: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def candidates(
+    held_out_cells: HeldOutCells, schema: Schema, machine: BoltzmannMachine, stream: Stream
+) -> list[Candidate]:
     """Score priors on held-out rows, from the simplest.
 
     Each is tried only as far as it keeps gaining, since the later ones cost far more.
     """
-    folds = quiz.folds
+    folds = held_out_cells.folds
     kinds = folds.data.kinds
-    if not growth.most_components(folds.data):
+    if not growth.component_limit(folds.data):
         remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
         raise InputError(f"{len(kinds):,} continuous columns are too many to choose a prior for. Use {remedy}.")
 
@@ -119,7 +121,7 @@ def candidates(quiz: Quiz, schema: Schema, machine: BoltzmannMachine, stream: St
         one_component = growth.first_trial(folds, False, stream)
         tried.append(Candidate("gaussian", Mixture(1), one_component.scores, one_component.priors))
 
-    cell_scores = quiz.scores if quiz.is_the_task else None
+    cell_scores = held_out_cells.scores if held_out_cells.is_the_task else None
     larger = growth.search(folds, one_component, stream, cell_scores)[1:]
     if not larger:
         return tried
@@ -130,7 +132,7 @@ def candidates(quiz: Quiz, schema: Schema, machine: BoltzmannMachine, stream: St
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     leader, _ = winner(tried)
     wants_more = leader is mixture and (best.size >= _MANY_COMPONENTS or best is larger[-1])
-    if wants_more and _suits_machine(quiz):
+    if wants_more and _suits_machine(held_out_cells):
         tried += _machine_trial(folds, schema, machine, stream)
     return tried
 
@@ -149,17 +151,17 @@ def winner(tried: list[Candidate]) -> tuple[Candidate, Choice]:
     return best, Choice(best.name, runner_up.name, gain, standard_error)
 
 
-def _suits_machine(quiz: Quiz) -> bool:
+def _suits_machine(held_out_cells: HeldOutCells) -> bool:
     """Tell whether a Boltzmann machine is worth a trial on these rows.
 
     Where predicting single cells is the whole task, stacking is far quicker, and gains more unless the rows are wide
     and of one sort.
     """
-    kinds = quiz.folds.data.kinds
-    if len(quiz.folds.rows) < _MIN_MACHINE_ROWS:
+    kinds = held_out_cells.folds.data.kinds
+    if len(held_out_cells.folds.rows) < _MIN_MACHINE_ROWS:
         return False
     is_wide = len(kinds) > _FEW_COLUMNS
-    if quiz.is_the_task:
+    if held_out_cells.is_the_task:
         return is_wide and bool(kinds.is_discrete.all() or kinds.is_continuous.all())
     return is_wide or bool(kinds.is_discrete.all())
 

@@ -18,7 +18,7 @@ from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, log_weights
 from debolt.priors.mixture.estimator import Mixture
 from debolt.priors.table.estimator import ProbabilityTable
-from debolt.priors.table.learning import MOST_LISTED_BITS, MOST_STRINGS, fitted_table
+from debolt.priors.table.learning import MAX_LISTED_BITS, MAX_STRINGS, fitted_table
 from debolt.priors.table.strings import all_strings
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, distinct_rows
@@ -79,7 +79,7 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[PriorEstimator, Pr
         scores = best.scores
 
     choice = Choice("mixture")
-    if len(data) <= MOST_STRINGS:
+    if len(data) <= MAX_STRINGS:
         with progress.hidden():
             table = fitted_table(folds.training(0).loaded())
             gain, standard_error = lead(scores, folds.scores([table], stream))
@@ -137,7 +137,7 @@ def _listed_distribution(prior: Prior, data: Observations, stream: Stream) -> tu
     if isinstance(prior, ListsStrings):
         return prior.strings, prior.weights[:-1]
     n_bits = len(data.kinds)
-    if n_bits <= MOST_LISTED_BITS:
+    if n_bits <= MAX_LISTED_BITS:
         strings = all_strings(n_bits)
     else:
         strings = np.vstack([data.values, prior.sample(_PRIOR_DRAWS, stream)])

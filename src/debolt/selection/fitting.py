@@ -19,14 +19,14 @@ from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.estimator import Mixture
 from debolt.priors.registry import estimators
-from debolt.priors.stacking.stack import Pool, Pooled
+from debolt.priors.stacking.stack import Stack, Stacked
 from debolt.priors.tails import HeavyTailed
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 from debolt.selection import choice, counts
 from debolt.selection.choice import Choice
-from debolt.selection.stacking import Pooling, Quiz
+from debolt.selection.stacking import HeldOutCells, Stacking
 
 _SIMPLE: dict[str, Callable[[], PriorEstimator]] = {
     "independent": lambda: Mixture(1, covariance="diagonal"),
@@ -69,14 +69,14 @@ class RowFit:
     folds : Folds
     trial_priors : list
         The first folds' mixtures, where choosing left them, so that they needn't be fitted again.
-    pooling : Pooling or None
+    stacking : Stacking or None
     """
 
     model: PriorEstimator
     choice: Choice
     folds: Folds
     trial_priors: list[FiniteMixture] = field(default_factory=list)
-    pooling: Pooling | None = None
+    stacking: Stacking | None = None
 
     def prior_without(self, fold: int) -> Prior:
         """Learn a prior like the model's running one, from the rows that aren't in this fold."""
@@ -88,12 +88,12 @@ class RowFit:
             prior = growth.finished(self.trial_priors[fold], training, n_components, stream)
         else:
             prior = self.model.for_folds(len(self.folds.rows)).learn(training, stream)
-        pool = None if self.pooling is None else self.pooling.without(fold)
+        pool = None if self.stacking is None else self.stacking.without(fold)
         if pool is not None:
-            prior = Pooled(prior, pool)
+            prior = Stacked(prior, pool)
         if self.model.fences_ is None:
             return prior
-        return HeavyTailed(prior, screening.fences_of(training))
+        return HeavyTailed(prior, screening.outlier_bounds_of(training))
 
 
 def estimator_for(prior: str | PriorEstimator) -> PriorEstimator | None:
@@ -117,22 +117,22 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
     if folds.count < _MIN_FOLDS_TO_CHOOSE:
         return _fit_named(_SIMPLE["independent"](), data, schema, folds, settings)
 
-    quiz = Quiz(folds, settings.stream["quiz"])
-    candidates = choice.candidates(quiz, schema, BoltzmannMachine(n_jobs=settings.n_jobs), settings.stream)
+    held_out_cells = HeldOutCells(folds, settings.stream["quiz"])
+    candidates = choice.candidates(held_out_cells, schema, BoltzmannMachine(n_jobs=settings.n_jobs), settings.stream)
     best, chosen = choice.winner(candidates)
     progress.note(chosen.describe())
     if not best.priors:
         return RowFit(_fit_named(best.estimator, data, schema, folds, settings).model, chosen, folds)
 
-    pooling = None
-    if quiz.is_wanted:
+    stacking = None
+    if held_out_cells.is_wanted:
         others = [priors for candidate in candidates for priors in candidate.sizes or [candidate.priors] if priors]
-        pooling = Pooling(quiz, best.priors, others, settings.stream["pool"])
+        stacking = Stacking(held_out_cells, best.priors, others, settings.stream["pool"])
     whole = folds.whole if data.counts is None else data.recoded(code).repeated()
     mixture = growth.finished(best.priors[0], whole, len(best.priors[0].weights), settings.stream)
-    pool = None if pooling is None else pooling.whole
+    pool = None if stacking is None else stacking.whole
     model = _adopted(best.estimator, recoded(mixture, code), data, schema, settings, pool)
-    return RowFit(model, chosen, folds, best.priors, pooling)
+    return RowFit(model, chosen, folds, best.priors, stacking)
 
 
 def fit_counts(data: Observations, schema: Schema, settings: Settings) -> tuple[PriorEstimator, Choice]:
@@ -162,7 +162,7 @@ def _adopted(
     data: Observations,
     schema: Schema,
     settings: Settings,
-    pool: Pool | None = None,
+    pool: Stack | None = None,
 ) -> PriorEstimator:
-    model.adopt(prior, schema, settings.seed, data.channel, screening.fences_of(data), pool)
+    model.adopt(prior, schema, settings.seed, data.channel, screening.outlier_bounds_of(data), pool)
     return model.set_params(noise=model.noise_, random_state=settings.seed, n_jobs=settings.n_jobs)

@@ -19,7 +19,7 @@ from debolt.priors.mixture import growth
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.stacking import regression_fit
 from debolt.priors.stacking.regression import Regression
-from debolt.priors.stacking.stack import BaseModel, Pool, category_probabilities
+from debolt.priors.stacking.stack import BaseModel, Stack, category_probabilities
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
@@ -48,7 +48,7 @@ _MAX_BASE_COMPONENTS = 48
 _REFIT_EPOCHS = 3  # of a fold's mixture, on all the rows
 
 
-class Quiz:
+class HeldOutCells:
     """The cells of held-out rows that are hidden, for models to predict.
 
     Under noise they are in the noisy discrete columns and in those with missing values, and otherwise in all. Noisy
@@ -148,12 +148,12 @@ class Quiz:
         return self._answers[model]
 
 
-class Pooling:
-    """The base models that earn a weight beside a prior, from which a `Pool` is made for any fold.
+class Stacking:
+    """The base models that earn a weight beside a prior, from which a `Stack` is made for any fold.
 
     Parameters
     ----------
-    quiz : Quiz
+    held_out_cells : HeldOutCells
     priors : list of FiniteMixture
         The chosen prior of each scored fold.
     others : list of lists
@@ -162,15 +162,19 @@ class Pooling:
     """
 
     def __init__(
-        self, quiz: Quiz, priors: list[FiniteMixture], others: list[list[FiniteMixture]], stream: Stream
+        self,
+        held_out_cells: HeldOutCells,
+        priors: list[FiniteMixture],
+        others: list[list[FiniteMixture]],
+        stream: Stream,
     ) -> None:
-        self._folds = quiz.folds
+        self._folds = held_out_cells.folds
         self._stream = stream
         kinds = self._folds.data.kinds
         # A mixture would have to be fitted again for each fold, to help with a noisy cell that it has seen.
-        is_noisy_discrete = quiz.noisy & kinds.is_discrete
+        is_noisy_discrete = held_out_cells.noisy & kinds.is_discrete
         mixtures = []
-        if (quiz.asked & ~is_noisy_discrete).any():
+        if (held_out_cells.asked & ~is_noisy_discrete).any():
             mixtures = [
                 by_fold
                 for by_fold in others
@@ -187,8 +191,8 @@ class Pooling:
         members: list[Sequence[BaseModel]] = [priors, *mixtures, *regressions.values()]
         allowed = np.ones((len(members), len(kinds)), bool)
         allowed[1 : 1 + len(mixtures), is_noisy_discrete] = False
-        allowed[1:, ~quiz.asked] = False
-        answers = np.array([quiz.answers(by_fold[:n_folds]) for by_fold in members])
+        allowed[1:, ~held_out_cells.asked] = False
+        answers = np.array([held_out_cells.answers(by_fold[:n_folds]) for by_fold in members])
         weights = _weights(answers, kinds.is_discrete, allowed)
 
         is_kept = np.append(True, weights[1:].max(axis=1) > 0)
@@ -197,16 +201,16 @@ class Pooling:
         self._fold_regressions = dict(compress(regressions.items(), is_kept[1 + len(mixtures) :]))
 
     @cached_property
-    def whole(self) -> Pool | None:
+    def whole(self) -> Stack | None:
         """The pool that is fitted to all the rows, or None if no base model earned a weight."""
         if len(self._weights) == 1:
             return None
         regressions = []
         for setting, by_fold in self._fold_regressions.items():
             regressions.append(self._regression(self._folds.used, setting, start=by_fold[0]))
-        return Pool([*self._mixtures, *regressions], self._weights)
+        return Stack([*self._mixtures, *regressions], self._weights)
 
-    def without(self, fold: int) -> Pool | None:
+    def without(self, fold: int) -> Stack | None:
         """Give a pool whose regressions never saw this fold's rows."""
         if self.whole is None:
             return None
@@ -216,7 +220,7 @@ class Pooling:
                 regressions.append(by_fold[fold])
             else:
                 regressions.append(self._regression(self._folds.training(fold), setting))
-        return Pool([*self._mixtures, *regressions], self._weights)
+        return Stack([*self._mixtures, *regressions], self._weights)
 
     @cached_property
     def _mixtures(self) -> list[FiniteMixture]:

@@ -12,9 +12,9 @@ from debolt.core import queries
 from debolt.core.kinds import ColumnKinds
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.splitting import hold_out
-from debolt.priors.mixture.low_rank_learner import MOST_COLUMNS, LowRankLearner
+from debolt.priors.mixture.low_rank_learner import MAX_COLUMNS, LowRankLearner
 from debolt.priors.registry import estimators
-from debolt.priors.table.learning import MOST_LISTED_BITS
+from debolt.priors.table.learning import MAX_LISTED_BITS
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 from debolt.tasks.capabilities import StartsWarm
@@ -69,7 +69,7 @@ class PriorSearch:
         n_validation = min(int(_VALIDATION_SHARE * len(rows)), _MAX_VALIDATION_ROWS)
         training, validation = split_rows(rows, n_validation, stream["judges"].generator())
         low_rank = None
-        if kinds.is_continuous.all() and len(kinds) <= MOST_COLUMNS:
+        if kinds.is_continuous.all() and len(kinds) <= MAX_COLUMNS:
             low_rank = LowRankLearner(training, stream["low rank"])
         return cls(templates, low_rank, training, validation, kinds, stream)
 
@@ -137,7 +137,7 @@ def _suitable_priors(kinds: ColumnKinds) -> list[str]:
     max_mixture_columns = _MAX_MIXTURE_COLUMNS if kinds.is_discrete.any() else _MAX_CONTINUOUS_MIXTURE_COLUMNS
     if len(kinds) <= max_mixture_columns:
         names.append("mixture")
-    if kinds.is_binary.all() and len(kinds) <= MOST_LISTED_BITS:
+    if kinds.is_binary.all() and len(kinds) <= MAX_LISTED_BITS:
         names.append("table")
     return names
 

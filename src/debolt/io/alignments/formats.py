@@ -10,7 +10,7 @@ import numpy as np
 
 from debolt.io.alignments import fasta, stockholm
 from debolt.io.alignments.alignment import Alignment
-from debolt.io.files.text import MOST_BYTES, Encoding, read_text, suffix_of, write_text
+from debolt.io.files.text import MAX_BYTES, Encoding, read_text, suffix_of, write_text
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -81,8 +81,8 @@ class AlignmentFile:
             return
         if target is Format.STOCKHOLM:
             stockholm.check_names(self.alignment.titles, str(path))
-        if len(self.alignment.titles) * self.alignment.padded_width() > MOST_BYTES:
-            raise InputError(f"with its inserts padded, {path} would hold over {MOST_BYTES:,} bytes: write .a3m")
+        if len(self.alignment.titles) * self.alignment.padded_width() > MAX_BYTES:
+            raise InputError(f"with its inserts padded, {path} would hold over {MAX_BYTES:,} bytes: write .a3m")
 
     def losses(self, path: Path) -> list[str]:
         """Name what this file has that one at this path would lack. The path may be a table's or an array's."""

@@ -14,7 +14,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
 FORMAT_VERSION = 3
-MOST_HEADER_BYTES = 2**24
+MAX_HEADER_BYTES = 2**24
 
 
 def write_archive(path: Path, content: str, facts: dict[str, Any], arrays: dict[str, Array]) -> None:
@@ -32,8 +32,8 @@ def read_archive(path: Path, content: str) -> tuple[dict[str, Any], dict[str, Ar
     foreign = InputError(f"{path} isn't a debolt {content} file")
     if header_bytes > path.stat().st_size:
         raise InputError(f"{path} isn't a debolt {content} file, or it is damaged")
-    if header_bytes > MOST_HEADER_BYTES:
-        raise InputError(f"{path} has a header of {header_bytes:,} bytes, and the limit is {MOST_HEADER_BYTES:,}")
+    if header_bytes > MAX_HEADER_BYTES:
+        raise InputError(f"{path} has a header of {header_bytes:,} bytes, and the limit is {MAX_HEADER_BYTES:,}")
     try:
         with safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {}).get("debolt", "null"))

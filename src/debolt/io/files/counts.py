@@ -18,9 +18,9 @@ from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names, option
 
 # Far more qubits than any device has. It stops one huge key from filling the memory.
-_MOST_BITS = 2**16
+_MAX_BITS = 2**16
 # Shots are summed as floats, which hold whole numbers exactly up to here.
-_MOST_SHOTS = 2**53
+_MAX_SHOTS = 2**53
 # Python converts no more than 4,300 decimal digits to an integer.
 _DECIMAL_KEY = re.compile(r"0|[1-9][0-9]{0,3999}")
 _PREFIXED_KEYS = {"x": re.compile(r"0[xX][0-9a-fA-F]+"), "b": re.compile(r"0[bB][01]+")}
@@ -305,9 +305,9 @@ def _padded_strings(keys: list[object], numerals: Numerals, bits: int | None, pa
     needed_bits = max(max(numbers).bit_length(), 1)
     if numerals.code == "b":
         needed_bits = max(needed_bits, numerals.width)
-    most_bits = min(bits or _MOST_BITS, _MOST_BITS)
-    if max(needed_bits, bits or 0) > most_bits:
-        raise InputError(f"{path} has a key of {needed_bits} bits, and the most there can be is {most_bits}")
+    max_bits = min(bits or _MAX_BITS, _MAX_BITS)
+    if max(needed_bits, bits or 0) > max_bits:
+        raise InputError(f"{path} has a key of {needed_bits} bits, and the most there can be is {max_bits}")
     bits = bits or needed_bits
     if not numerals.prefix:  # Nothing in the keys says what they are.
         base = {"b": "binary", "d": "decimal"}[numerals.code]
@@ -317,7 +317,7 @@ def _padded_strings(keys: list[object], numerals: Numerals, bits: int | None, pa
 
 def _shots(count: object, key: object, path: str) -> int:
     problem = f"{path}: the count of {key!r} is {count!r}, and should be a whole number of shots"
-    if not isinstance(count, Real) or isinstance(count, bool) or count < 0 or not count < _MOST_SHOTS:
+    if not isinstance(count, Real) or isinstance(count, bool) or count < 0 or not count < _MAX_SHOTS:
         raise InputError(problem)
     if count % 1:
         raise InputError(f"{problem}. Multiply probabilities by the number of shots, and round them.")

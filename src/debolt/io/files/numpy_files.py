@@ -12,7 +12,7 @@ from debolt.runtime.errors import InputError
 
 SUFFIXES = (".npy", ".npz")
 # An array in an archive can't be memory-mapped, so all of it has to fit in memory.
-MOST_NPZ_BYTES = 2**33
+MAX_NPZ_BYTES = 2**33
 
 
 def read_array(path: Path, name: str | None) -> Array:
@@ -73,6 +73,6 @@ def _read_member(archive: np.lib.npyio.NpzFile, path: Path, name: str | None) ->
     if name not in archive.files:
         raise InputError(f"{path} holds the arrays {', '.join(archive.files)}: pick one, as in {path.name}:NAME")
     assert archive.zip is not None  # It is None only once it is closed.
-    if archive.zip.getinfo(f"{name}.npy").file_size > MOST_NPZ_BYTES:
-        raise InputError(f"{path}:{name} unpacks to over {MOST_NPZ_BYTES:,} bytes: save it as .npy, which is streamed")
+    if archive.zip.getinfo(f"{name}.npy").file_size > MAX_NPZ_BYTES:
+        raise InputError(f"{path}:{name} unpacks to over {MAX_NPZ_BYTES:,} bytes: save it as .npy, which is streamed")
     return archive[name]

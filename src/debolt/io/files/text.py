@@ -13,7 +13,7 @@ from typing import BinaryIO, Literal
 
 from debolt.runtime.errors import InputError
 
-MOST_BYTES = 10**9  # Text is held in memory several times over while it is parsed.
+MAX_BYTES = 10**9  # Text is held in memory several times over while it is parsed.
 COMPRESSIONS: dict[str, ModuleType] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 DECOMPRESSION_ERRORS = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
 
@@ -67,14 +67,14 @@ def write_text(path: Path, pieces: Iterable[str], encoding: Encoding) -> None:
 
 
 def _read_bytes(path: Path) -> bytes:
-    too_large = f"{path} holds over {MOST_BYTES:,} bytes, the limit for text: use Parquet or .npy"
-    if path.stat().st_size > MOST_BYTES:
+    too_large = f"{path} holds over {MAX_BYTES:,} bytes, the limit for text: use Parquet or .npy"
+    if path.stat().st_size > MAX_BYTES:
         raise InputError(too_large)
     try:
         with open_binary(path, "rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            content = file.read(MAX_BYTES + 1)
     except DECOMPRESSION_ERRORS as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    if len(content) > MOST_BYTES:
+    if len(content) > MAX_BYTES:
         raise InputError(too_large)
     return content

@@ -26,7 +26,7 @@ FITS_SUFFIXES = (".fits", ".fit")
 SUFFIXES = (*FITS_SUFFIXES, ".ecsv")
 
 _FITS_VECTOR_TYPES = ("u1", "i2", "i4", "i8", "f4", "f8")
-_MOST_FITS_COLUMNS = 999  # A keyword such as TTYPE999 has room for three digits.
+_MAX_FITS_COLUMNS = 999  # A keyword such as TTYPE999 has room for three digits.
 
 
 class AstropyTable(TypedTable):
@@ -137,7 +137,7 @@ def check_writable(path: Path, names: list[str], columns: list[pa.Array]) -> Non
         return
     texts = [pa.array(names), *filter(is_string, columns)]
     is_ascii = all(pc.all(pc.string_is_ascii(text), min_count=0).as_py() for text in texts)
-    if len(names) > _MOST_FITS_COLUMNS or not is_ascii:
+    if len(names) > _MAX_FITS_COLUMNS or not is_ascii:
         raise InputError(f"FITS holds only ASCII text and 999 columns, so {path} can't be written: use .ecsv")
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DRAW = "draw"  # The name of the column that numbers posterior draws.
-MOST_CELLS = 4 * 10**7  # A table is held in memory several times over, while arrays are read in blocks.
+MAX_CELLS = 4 * 10**7  # A table is held in memory several times over, while arrays are read in blocks.
 
 Edits = dict[int, pa.Array]  # Whole new columns, by their indices.
 # The columns whose 0 and 1 stand for two values of their own, each with those that a model's training data had.
@@ -335,8 +335,8 @@ class Table(ABC):
 
 def check_size(source: str | Path, rows: int, columns: int) -> None:
     """Refuse a table that is too large to hold."""
-    if rows * columns > MOST_CELLS:
-        raise InputError(f"{source} has over {MOST_CELLS:,} cells, the limit for a table: use .npy")
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{source} has over {MAX_CELLS:,} cells, the limit for a table: use .npy")
 
 
 def each_column(values: "list[Array] | Array | pd.DataFrame") -> list[Array]:

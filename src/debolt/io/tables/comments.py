@@ -14,7 +14,7 @@ from debolt.runtime.arrays import Array
 _EXCEL_ERROR = r"^#(N/A|NA\b|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 _QUOTED = r'"(?:[^"]|"")*"'
 _PLAIN_NUMBER = r"^\s*[+-]?[\d.]+\s*$"
-_MOST_COMPARED = 5  # A few columns of numbers are enough to tell prose from a row.
+_MAX_COMPARED = 5  # A few columns of numbers are enough to tell prose from a row.
 
 
 def marked_lines(lines: pa.Array) -> Array:
@@ -100,7 +100,7 @@ def _numeric_columns(rows: list[list[str]]) -> list[int]:
     for column, texts in enumerate(zip(*body, strict=True)):
         if cells.are_mostly_values(texts):
             numeric_columns.append(column)
-    return numeric_columns[:_MOST_COMPARED]
+    return numeric_columns[:_MAX_COMPARED]
 
 
 def _is_word(text: str) -> bool:

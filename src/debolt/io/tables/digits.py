@@ -5,8 +5,8 @@ import numpy as np
 from debolt.runtime.arrays import Array
 
 _LEAST_DIGITS = 7  # About what float32 holds, and more than most measurements have.
-_MOST_DIGITS = 15  # All that float64 and spreadsheets are sure to hold.
-_MOST_ROUNDING = 1e-3  # As a share of the column's scale. Its square, the added error, is negligible.
+_MAX_DIGITS = 15  # All that float64 and spreadsheets are sure to hold.
+_MAX_ROUNDING = 1e-3  # As a share of the column's scale. Its square, the added error, is negligible.
 _LARGEST_EXACT_POWER = 22  # Larger powers of ten aren't exact in float64.
 
 
@@ -15,9 +15,9 @@ def rounded(values: Array, before: Array | None = None) -> Array:
 
     That scale is the values' standard deviation or, if they are smaller, the changes from the values `before`.
     """
-    wanted_decimals = -np.floor(np.log10(_MOST_ROUNDING * _finest_scale(values, before)))
+    wanted_decimals = -np.floor(np.log10(_MAX_ROUNDING * _finest_scale(values, before)))
     exponents = np.floor(np.log10(np.abs(values) + (values == 0)))
-    decimals = np.clip(wanted_decimals, _LEAST_DIGITS - 1 - exponents, _MOST_DIGITS - 1 - exponents)
+    decimals = np.clip(wanted_decimals, _LEAST_DIGITS - 1 - exponents, _MAX_DIGITS - 1 - exponents)
 
     powers = 10.0 ** np.minimum(np.abs(decimals), _LARGEST_EXACT_POWER)
     result = np.where(decimals < 0, np.round(values / powers) * powers, np.round(values * powers) / powers)

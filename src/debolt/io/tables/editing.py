@@ -18,7 +18,7 @@ from debolt.runtime.arrays import Array
 BinaryValues = tuple[str, str] | tuple[int, int]  # for 0 and for 1
 
 _LONGEST_WHOLE = 1e15  # Every larger float is whole, or nearly, whatever it measures.
-_MOST_LOST = 0.02  # A column keeps its type if that rounds away no more than this share of the changes.
+_MAX_LOST = 0.02  # A column keeps its type if that rounds away no more than this share of the changes.
 
 
 def with_labels(column: Column, old: Array, new: Array) -> pa.Array:
@@ -165,7 +165,7 @@ def _in_fitting_type(array: pa.Array, old: Array, new: Array, changed: Array) ->
     elif pa.types.is_decimal(array.type) and np.isnan(old[changed]).all():
         type_suits = True  # An imputed value needs no more places than the observed ones have.
     else:
-        type_suits = lost <= _MOST_LOST * np.nansum(np.abs(np.nan_to_num(old[changed]) - values))
+        type_suits = lost <= _MAX_LOST * np.nansum(np.abs(np.nan_to_num(old[changed]) - values))
     if type_suits or not _survive_as_floats(pc.filter(array, ~changed), old[~changed]):
         return _replaced(array, changed, nearest)
     return pa.array(new, from_pandas=True)

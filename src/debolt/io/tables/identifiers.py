@@ -33,7 +33,7 @@ _LEAST_ROWS = 8  # Fewer numbers fall into a pattern by chance.
 _YEARS = (1500, 2100)
 _CODE_DIGITS = 5  # Shorter numbers of one width are common among quantities.
 _PHONE_DIGITS = 9  # With no name to go by, only numbers as long as a telephone's or an account's are suspected.
-_MOST_COMPARED = 1000  # This many rows show a pattern in the digits, or a correlation.
+_MAX_COMPARED = 1000  # This many rows show a pattern in the digits, or a correlation.
 
 
 class Hint(Enum):
@@ -123,7 +123,7 @@ class WholeNumbers:
         """Nothing is measured to more digits than a float holds, except the time."""
         if not self.has_all_digits or np.median(np.abs(self.distinct)) < 2**53 or are_unix_times(self.distinct):
             return False
-        sample = self.distinct[:_MOST_COMPARED]
+        sample = self.distinct[:_MAX_COMPARED]
         rounded_count = sum(float(f"{value:.11e}") == value for value in sample)
         return 2 * rounded_count < len(sample)
 
@@ -174,7 +174,7 @@ class WholeNumbers:
             return False
         if self._are_round:
             return False
-        digits = self.distinct[:_MOST_COMPARED, None].astype(np.int64) // 10 ** np.arange(16) % 10
+        digits = self.distinct[:_MAX_COMPARED, None].astype(np.int64) // 10 ** np.arange(16) % 10
         plain_sums = digits[:, 0::2].sum(axis=1)
         weighted = digits[:, 1::2]
         luhn = plain_sums + (2 * weighted - 9 * (weighted > 4)).sum(axis=1)
@@ -193,7 +193,7 @@ class WholeNumbers:
 
     def _correlate_with(self, other: Array) -> bool:
         """Return whether their ranks correlate with another column's by more than 3.5 standard errors."""
-        rows = np.flatnonzero(~np.isnan(self.cells) & np.isfinite(other))[:_MOST_COMPARED]
+        rows = np.flatnonzero(~np.isnan(self.cells) & np.isfinite(other))[:_MAX_COMPARED]
         if len(rows) < _LEAST_ROWS or np.ptp(other[rows]) == 0 or np.ptp(self.cells[rows]) == 0:
             return False
         correlation = np.corrcoef(_ranks(self.cells[rows]), _ranks(other[rows]))[0, 1]

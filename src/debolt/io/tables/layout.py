@@ -14,7 +14,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import option
 
-_MOST_HEADINGS = 4  # Groups, names, descriptions and units.
+_MAX_HEADINGS = 4  # Groups, names, descriptions and units.
 _WITHHELD = re.compile(r"[*#†‡…._:~]+")  # These stand for withheld values, and are no units.
 _UNIT_SYMBOLS = "$€£¥₹%°"
 _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
@@ -167,7 +167,7 @@ class _Finder:
                 return [], 0
 
         count = 1
-        while count < min(_MOST_HEADINGS, len(rows)) and self._is_subheading(rows[count]):
+        while count < min(_MAX_HEADINGS, len(rows)) and self._is_subheading(rows[count]):
             count += 1
         names = self._names(max(rows[:count], key=self._count_names))
         if count > 1:
@@ -277,7 +277,7 @@ class _Finder:
     def _is_in_lower_rows(self, row: int, column: int) -> bool:
         """Return whether a cell comes again, other than in a copy of the file's first lines."""
         cells = self._grid.columns[column]
-        below_headings = cells[int(row) + _MOST_HEADINGS :]
+        below_headings = cells[int(row) + _MAX_HEADINGS :]
         is_repeated = pc.any(pc.equal(below_headings, cells[int(row)])).as_py()
         return bool(is_repeated) and not pc.any(pc.equal(below_headings, cells[int(row) - 1])).as_py()
 

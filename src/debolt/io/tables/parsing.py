@@ -15,7 +15,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
 _BLOCK_BYTES = 2**24  # Arrow refuses a row that is longer than a block.
-_MOST_RAGGED_CHARACTERS = 100_000  # The csv module refuses a cell that is much longer.
+_MAX_RAGGED_CHARACTERS = 100_000  # The csv module refuses a cell that is much longer.
 _LINES_SAMPLED = 50  # These show whether a file puts a space before its quotes.
 
 
@@ -120,7 +120,7 @@ def _line_spans(columns: list[pa.ChunkedArray], regular_rows: Array, ragged: dic
 
 def _split_ragged(text: str, separator: str, width: int) -> list[str]:
     """Split a title, a note, or a row that has cells to spare, which are dropped if they are empty."""
-    line = text[:_MOST_RAGGED_CHARACTERS].replace("\r", " ").replace("\n", " ")
+    line = text[:_MAX_RAGGED_CHARACTERS].replace("\r", " ").replace("\n", " ")
     cells = next(csv.reader([line], delimiter=separator), [])
     if any(map(str.strip, cells[width:])):
         return cells

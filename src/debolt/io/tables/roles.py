@@ -13,9 +13,9 @@ from debolt.io.tables.column import Column, is_number, is_string
 from debolt.runtime.arrays import Array
 
 _CODE = r"^\s*(0\d{2,}|\+\d{10,})\s*$"  # As 007 or +4930123456. Months and hours have two digits.
-_MOST_DISTINCT = 2000  # A column of more different texts than this is judged by a sample, to save time.
+_MAX_DISTINCT = 2000  # A column of more different texts than this is judged by a sample, to save time.
 _LEAST_POSTCODE_DIGITS = 4  # Shorter padded numbers are mostly row numbers, and no categories.
-_MOST_SLIPS = 2  # With more other words than this, yes and no are two categories among several.
+_MAX_SLIPS = 2  # With more other words than this, yes and no are two categories among several.
 _SITES_SAMPLED = 20  # This many columns show whether a table is of sequences.
 
 
@@ -80,7 +80,7 @@ class Roles:
         if identifiers.labels_identify(self._hint(index), list(set(column.some) - cells.BLANKS)):
             return "an identifier"
         distinct_count = len(column.coded[0])
-        if distinct_count > _MOST_DISTINCT:
+        if distinct_count > _MAX_DISTINCT:
             return why_not_categories(distinct_count, len(column.array))
         labels = [label for label in labels_at(index) if label is not None]
         return why_not_categories(len(set(labels)), len(labels))
@@ -105,7 +105,7 @@ class Roles:
 
     def _has_words(self, column: Column) -> bool:
         distinct, codes = column.coded
-        if len(distinct) > _MOST_DISTINCT:
+        if len(distinct) > _MAX_DISTINCT:
             return 2 * sum(map(cells.is_value, column.some)) < len(column.some)
 
         observed = [text for text in column.plain if text not in cells.BLANKS]
@@ -134,7 +134,7 @@ class Roles:
         if not words:
             return False
         is_slip = np.array([text not in words and text not in cells.BLANKS for text in column.plain])
-        if counts[is_slip].sum() > min(_MOST_SLIPS, len(column.array) // 4):
+        if counts[is_slip].sum() > min(_MAX_SLIPS, len(column.array) // 4):
             return False
         return max(map(len, words)) > 1 or not self._is_of_sequences
 

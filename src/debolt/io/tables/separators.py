@@ -13,16 +13,16 @@ WORD = r'(?:"(?:[^"]|"")*"|\S)+'  # A cell of a table whose separator is white s
 _FIRST_LINES = 300
 _LAST_LINES = 20
 _LEAST_LINES = 5
-_MOST_LINE_CHARACTERS = 1_000_000
-_MOST_SAMPLE_CHARACTERS = 2_000_000
+_MAX_LINE_CHARACTERS = 1_000_000
+_MAX_SAMPLE_CHARACTERS = 2_000_000
 
 
 def sample_of(lines: pa.Array) -> list[str]:
     """Return some lines from the start and the end of a file, without the empty ones."""
     ends = lines[:_FIRST_LINES].to_pylist() + lines[_FIRST_LINES:][-_LAST_LINES:].to_pylist()
-    ends = [line[:_MOST_LINE_CHARACTERS] for line in ends]
+    ends = [line[:_MAX_LINE_CHARACTERS] for line in ends]
     longest = max(map(len, ends), default=0)
-    count = max(_MOST_SAMPLE_CHARACTERS // (longest + 1), _LEAST_LINES)
+    count = max(_MAX_SAMPLE_CHARACTERS // (longest + 1), _LEAST_LINES)
     return [line for line in ends[:count] if line.strip()]
 
 

@@ -12,7 +12,7 @@ _MICROSECONDS = {"ms": 1_000, "s": 1_000_000, "day": 86_400_000_000}
 _EPOCHS = {"stata": "1960-01-01", "sas": "1960-01-01", "spss": "1582-10-14"}
 _MONTHS = {"month": 1, "quarter": 3, "half": 6}
 _WEEKS_IN_YEAR = 52  # In Stata's calendar the last week takes the days that are left over.
-_MOST_MICROSECONDS = 3 * 10**17  # about 9,500 years, which is past any date that these programs show
+_MAX_MICROSECONDS = 3 * 10**17  # about 9,500 years, which is past any date that these programs show
 
 # For each program: a pattern of formats, what they show, and the unit that the numbers count.
 _FORMATS = {
@@ -113,7 +113,7 @@ def _first_days(periods: Array, unit: str) -> Array:
 
 def _times(numbers: pa.Array, shown: str, unit: str, program: str) -> pa.Array | None:
     values = np.asarray(numbers.cast(pa.float64()).fill_null(0))
-    if np.abs(values).max() > _MOST_MICROSECONDS / _MICROSECONDS.get(unit, _MICROSECONDS["day"]):
+    if np.abs(values).max() > _MAX_MICROSECONDS / _MICROSECONDS.get(unit, _MICROSECONDS["day"]):
         return None
     if unit not in _MICROSECONDS:
         values = _first_days(values, unit)

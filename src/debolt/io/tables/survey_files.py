@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from debolt.io.tables.base import MOST_CELLS, check_size
+from debolt.io.tables.base import MAX_CELLS, check_size
 from debolt.io.tables.casts import has_spaces
 from debolt.io.tables.column import is_string
 from debolt.io.tables.extras import require
@@ -177,7 +177,7 @@ def _read_frame(path: Path) -> "tuple[pd.DataFrame, metadata_container]":
     n_columns = metadata.number_columns or 1
     check_size(path, metadata.number_rows or 0, n_columns)
     # Some files don't say how many rows they have.
-    frame, metadata = _call_reader(path, row_limit=MOST_CELLS // n_columns + 1)
+    frame, metadata = _call_reader(path, row_limit=MAX_CELLS // n_columns + 1)
     check_size(path, len(frame), n_columns)
     return frame, metadata
 

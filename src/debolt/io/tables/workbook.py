@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 SUFFIXES = (".xlsx", ".xlsm", ".xls")
 
 # Excel's limits
-_MOST_ROWS = 2**20
-_MOST_COLUMNS = 2**14
-_MOST_CHARACTERS = 2**15 - 1
+_MAX_ROWS = 2**20
+_MAX_COLUMNS = 2**14
+_MAX_CHARACTERS = 2**15 - 1
 
 # Numbers as Arrow spells them. A code such as 007 isn't one.
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
@@ -208,9 +208,9 @@ def check_writable(path: Path, rows: int, columns: list[pa.Array]) -> None:
     """Refuse a new workbook that can't have this name, this many rows or these columns."""
     if path.suffix.lower() != ".xlsx":
         raise InputError(f"{path} can't be written as {path.suffix}: name it .xlsx")
-    if rows > _MOST_ROWS or len(columns) > _MOST_COLUMNS:
+    if rows > _MAX_ROWS or len(columns) > _MAX_COLUMNS:
         raise InputError(
-            f"{path} would pass Excel's {_MOST_ROWS:,} rows or {_MOST_COLUMNS:,} columns: write CSV or Parquet"
+            f"{path} would pass Excel's {_MAX_ROWS:,} rows or {_MAX_COLUMNS:,} columns: write CSV or Parquet"
         )
     for column in columns:
         texts = as_array(column)
@@ -220,9 +220,9 @@ def check_writable(path: Path, rows: int, columns: list[pa.Array]) -> None:
         if len(unspellable):
             text = unspellable[0].as_py()
             raise InputError(f"Excel can't hold {text!r}, so {path} can't be written: write CSV or Parquet")
-        if (pc.max(pc.utf8_length(texts)).as_py() or 0) > _MOST_CHARACTERS:
+        if (pc.max(pc.utf8_length(texts)).as_py() or 0) > _MAX_CHARACTERS:
             raise InputError(
-                f"{path} would have a cell that passes Excel's {_MOST_CHARACTERS:,} characters: write CSV or Parquet"
+                f"{path} would have a cell that passes Excel's {_MAX_CHARACTERS:,} characters: write CSV or Parquet"
             )
 
 

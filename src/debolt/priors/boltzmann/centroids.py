@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.runtime.arrays import Array
 
 COUNT = 32  # Model files hold this many, and the kernels have room for up to 64.
@@ -76,7 +76,7 @@ class Centroids:
         remembered = min(rows, batch_size / _RATE)  # A running mean has forgotten the earlier rows.
         means = self.means.astype(np.float64)
         weights = self.weights / self.weights.sum()
-        while len(weights) > 1 and weights.min() * remembered < FEWEST_ROWS:
+        while len(weights) > 1 and weights.min() * remembered < MIN_ROWS:
             lightest = weights.argmin()
             distances = np.square(means - means[lightest]).sum(axis=1)
             distances[lightest] = np.inf

@@ -210,7 +210,7 @@ class Machine(Energy, Prior):
             if with_variance:
                 variance = _total_variance(tilted.reals, machine.real_weights, sampler, hidden_means, mean, stream)
             parts[Kind.CONTINUOUS] = Moments(mean, variance)
-        return Moments.woven(parts, self.kinds)
+        return Moments.interleaved(parts, self.kinds)
 
     def _for_posteriors(self) -> Self:
         """Give the machine in float64 if it has Gaussian units, whose tilted couplings are a small difference."""

@@ -87,7 +87,7 @@ class OneHot:
         mean = np.empty(tilt.binary.field.shape)
         mean[:, self._is_ungrouped] = inner.mean[:, :-n_groups]
         mean[:, self._bits[self._has_bit]] = (probabilities * unleaked)[:, self._has_bit]
-        return Moments.of_bits(np.where(tilt.binary.exact, tilt.binary.value, mean), with_variance)
+        return Moments.of_binary(np.where(tilt.binary.exact, tilt.binary.value, mean), with_variance)
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         """Spell inner rows of shape (..., rows, inner columns) as bits, which agree with any tilt's exact cells."""

@@ -16,7 +16,7 @@ _MAX_ITERATIONS = 50  # A row that needs more is solved exactly.
 _TOLERANCE = 5e-3  # of a missing value's squared residual, in units of its variance given the rest of the row
 
 
-def has_costly_blanks(noise: Array, seen: Array) -> bool:
+def has_costly_missing_values(noise: Array, seen: Array) -> bool:
     """Tell whether the rows share their noise, and miss so many values that a `Sketch` is the quicker solver."""
     if noise.ndim != 1:
         return False

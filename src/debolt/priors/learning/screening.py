@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from debolt.core.observations import Observations
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.core.tilt import Tilt
-from debolt.priors.tails import Bulk, Fences
+from debolt.priors.tails import Bulk, OutlierBounds
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
@@ -16,11 +16,11 @@ _CELLS_A_BATCH = 2**20  # Eight megabytes, so that data on disk needs little mem
 _CELLS_INSPECTED = 2**16  # Enough to tell whether most rows have a decimal.
 
 
-def fences_of(data: Observations) -> Fences | None:
+def outlier_bounds_of(data: Observations) -> OutlierBounds | None:
     """Find the outlier bounds of the continuous columns, if there are any."""
     if data.kinds.is_discrete.all():
         return None
-    return Fences.around(Bulk.of(_continuous_batches(data)), data.total)
+    return OutlierBounds.around(Bulk.of(_continuous_batches(data)), data.total)
 
 
 def winsorised(data: Observations) -> Observations:
@@ -35,7 +35,7 @@ def winsorised(data: Observations) -> Observations:
             yield values
 
     bulk = Bulk.of(noting_extremes())
-    fences = Fences.around(bulk, data.total)
+    fences = OutlierBounds.around(bulk, data.total)
     if np.any(extremes < fences.low) or np.any(extremes > fences.high):
         return replace(data, screen=bulk.screen)
     return replace(data, screen=_unchanged)
@@ -80,7 +80,7 @@ def _unchanged(tilt: Tilt) -> Tilt:
 def _continuous_batches(data: Observations) -> Iterator[Array]:
     """Yield each person's continuous values, with NaN where they are missing. A count gives only its first few."""
     people = data
-    max_repeats = FEWEST_ROWS
+    max_repeats = MIN_ROWS
     if data.counts is not None:
         people = data.take(np.flatnonzero(data.row_counts))
     if never_repeats(people):

@@ -72,7 +72,7 @@ class BaseMixture(Prior, Generic[FamilyType]):
             posteriors = {kind: family.given(block) for kind, family in self.families.items()}
             responsibilities = _Assignment.of(self.weights, posteriors.values(), block).responsibilities
             moments = {kind: part.moments(responsibilities, with_variance) for kind, part in posteriors.items()}
-            return Moments.woven(moments, self.kinds)
+            return Moments.interleaved(moments, self.kinds)
 
         return moments_by_group(tilt, lambda group: Moments.joined(self._map_blocks(group, of_block)))
 

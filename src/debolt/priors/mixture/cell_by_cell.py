@@ -45,7 +45,7 @@ class BitByBit(CellByCell):
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         """Give each cell's posterior P(1)."""
-        return Moments.of_bits(self._probabilities(responsibilities)[:, :, 1].clip(0, 1), with_variance)
+        return Moments.of_binary(self._probabilities(responsibilities)[:, :, 1].clip(0, 1), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         """Give the (components, columns) expected ones."""

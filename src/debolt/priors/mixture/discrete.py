@@ -205,7 +205,7 @@ class _CaseByCase:
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         terms = (indicator * parallel.matmul(responsibilities.T, means) for indicator, means in self._posterior_means)
-        return Moments.of_bits(reduce(np.add, terms).clip(0, 1), with_variance)
+        return Moments.of_binary(reduce(np.add, terms).clip(0, 1), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         terms = (parallel.matmul(responsibilities, indicator) * means for indicator, means in self._posterior_means)

@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.core.tilt import Tilt
 from debolt.priors.gaussian.solvers import cells_a_row
 from debolt.priors.learning import screening
@@ -18,7 +18,7 @@ from debolt.runtime.arrays import Array, blocks
 
 _CELLS_A_BATCH = 2**21  # Sixteen megabytes, so that data on disk needs little memory.
 _MAX_CACHED_CELLS = 2**23  # The tilts of up to this many are made only once, which trades memory for time.
-_MIN_SUPPORT = FEWEST_ROWS - 0.1  # A cluster of just enough rows always shares a little of them with other components.
+_MIN_SUPPORT = MIN_ROWS - 0.1  # A cluster of just enough rows always shares a little of them with other components.
 _QUADRATURE_COST = 3000  # About what refining a cell costs, in the units of a row's linear system.
 
 

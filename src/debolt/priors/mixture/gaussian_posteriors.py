@@ -19,7 +19,7 @@ import numpy as np
 from debolt.core.factors import ContinuousTilt
 from debolt.core.moments import Moments
 from debolt.priors.gaussian import propagation
-from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
+from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_missing_values
 from debolt.priors.gaussian.solvers import Solver, cells_a_row, solver_for
 from debolt.priors.mixture.wiener import Filtered, WienerFilters
 from debolt.runtime.arrays import Array
@@ -38,7 +38,7 @@ def block_size(family: "Gaussians", tilt: ContinuousTilt) -> int:
     if tilt.alike:
         _filters(family, tilt.variance.tobytes())  # They are made here once, before the threads ask for them.
         return _FILTERED_ROWS_A_BLOCK
-    if family.may_sketch and has_costly_blanks(tilt.variance, tilt.seen):
+    if family.may_sketch and has_costly_missing_values(tilt.variance, tilt.seen):
         return ROWS_A_SKETCH
     cells = len(family.means) * cells_a_row(tilt.variance, tilt.seen)
     return int(np.clip(_CELLS_A_BLOCK // cells, 8, 4096))
@@ -159,7 +159,7 @@ class _Solved:
         self._noise = noise
         self._seen = seen
         self._solver: Solver | Sketch
-        if family.may_sketch and has_costly_blanks(noise, seen):
+        if family.may_sketch and has_costly_missing_values(noise, seen):
             self._solver = Sketch(family.covariances, noise, seen)
         else:
             self._solver = solver_for(family.covariances, noise, seen)

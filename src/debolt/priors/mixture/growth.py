@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from debolt.core.observations import Observations
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.priors.learning import screening
 from debolt.priors.learning.em import StoppingRule
 from debolt.priors.learning.folds import Folds, is_ahead
@@ -76,7 +76,7 @@ class Trial:
         return len(self.priors[0].weights)
 
 
-def most_components(data: Observations) -> int:
+def component_limit(data: Observations) -> int:
     """Say how many components these rows, and memory, allow."""
     parameters_a_component = np.sum(data.kinds.is_continuous) ** 2 + data.kinds.n_categories.sum()
     return int(min(_MAX_PARAMETERS // parameters_a_component, len(data)))
@@ -95,7 +95,7 @@ def search(folds: Folds, first: Trial, stream: Stream, gauge: Gauge | None = Non
 
     With a `gauge`, its scores decide when to stop. The trials that are returned still hold log-likelihoods.
     """
-    max_size = min(most_components(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT)
+    max_size = min(component_limit(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT)
     if gauge is not None:
         max_size = min(max_size, _MAX_GAUGED_SIZE)
     sizes = [size for size in _SIZES[1:] if size <= max_size]
@@ -151,7 +151,7 @@ def of_size(data: Observations, components: int, diagonal: bool, stream: Stream)
     if len(mixture.weights) < components:
         progress.note(
             f"The mixture has {len(mixture.weights):,} of the {components:,} components that were asked for. "
-            f"Each of the others would have rested on fewer than {FEWEST_ROWS} rows."
+            f"Each of the others would have rested on fewer than {MIN_ROWS} rows."
         )
     return mixture
 
@@ -191,7 +191,7 @@ def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
 
 
 def _check_size(data: Observations, n_components: int) -> None:
-    max_components = most_components(data)
+    max_components = component_limit(data)
     if n_components > max_components:
         n_rows, n_columns = data.shape
         raise InputError(f"{n_rows:,} rows of {n_columns:,} columns allow at most {max_components:,} components")
@@ -237,7 +237,7 @@ def converged(
     stopping = _stopping_rule(data, components, rough, max_epochs)
     if components > len(prior.weights):
         # Halves of a component with under ten rows would be dropped at once.
-        prior = prior.grown(components, stream["grow"].generator(), light_weight=2 * FEWEST_ROWS / data.total)
+        prior = prior.grown(components, stream["grow"].generator(), light_weight=2 * MIN_ROWS / data.total)
         # Twins part slowly at first, which mustn't be taken for convergence. More columns part them sooner.
         parting_epochs = int(np.clip(200 // data.shape[1], 3, 8)) + 1
         if _needs_refining(data):

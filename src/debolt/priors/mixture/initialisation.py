@@ -9,7 +9,7 @@ from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
 from debolt.core.tilt import Tilt
-from debolt.priors.gaussian.sketch import has_costly_blanks
+from debolt.priors.gaussian.sketch import has_costly_missing_values
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning.em import StoppingRule
 from debolt.priors.mixture import em
@@ -26,7 +26,7 @@ from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
-MOST_CELLS = 6e7  # Rows past this many cells add little to a covariance.
+MAX_CELLS = 6e7  # Rows past this many cells add little to a covariance.
 _MIN_SAMPLE_ROWS = 1000  # However wide the rows are, fewer would say too little of them.
 
 _FOLDS = 10  # Each fold's axes then come from nearly all the rows.
@@ -75,7 +75,7 @@ def unit_shares(tilt: Tilt, kinds: ColumnKinds) -> Array:
 
 def gaussian_start(data: Observations, full: bool, stream: Stream) -> Start:
     """Fit the clean rows' Gaussian, with a `full` or a diagonal covariance. Its posterior mean is the Wiener filter."""
-    data = some_rows(data, MOST_CELLS, stream)
+    data = some_rows(data, MAX_CELLS, stream)
     tilt = data.tilt().continuous
     if full and not tilt.alike:
         return _by_em(data, tilt, stream)
@@ -171,7 +171,7 @@ def _by_em(data: Observations, tilt: ContinuousTilt, stream: Stream) -> Start:
 def _affordable_rows_and_epochs(tilt: ContinuousTilt) -> tuple[int, int]:
     """Share the budget out. It takes the rows that leave room for six epochs, and at least two for each column."""
     n_columns = tilt.seen.shape[1]
-    if has_costly_blanks(tilt.variance, tilt.seen):
+    if has_costly_missing_values(tilt.variance, tilt.seen):
         solving = 10 * n_columns**2
     elif tilt.variance.ndim > 1:
         solving = 4 * n_columns**3

@@ -13,7 +13,7 @@ from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
 # These four bound its time and memory.
-MOST_COLUMNS = 2**13
+MAX_COLUMNS = 2**13
 _MAX_CELLS = 10**8
 _MAX_COMPONENTS = 1600
 _MAX_RANK = 160

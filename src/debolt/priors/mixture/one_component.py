@@ -10,7 +10,7 @@ from debolt.core.factors import BinaryTilt, CategoricalTilt, ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.tilt import Tilt
 from debolt.io.tally import Tally
-from debolt.priors.gaussian.sketch import has_costly_blanks
+from debolt.priors.gaussian.sketch import has_costly_missing_values
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.mixture.base import FiniteMixture, StandardFamily
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
@@ -126,7 +126,7 @@ def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool) -> Gauss
         min_variances=np.minimum(rounding_variances(tilt) / squared_units, variances),
         max_variances=4 * np.maximum(largest_squares / squared_units, variances),
         # Where missing values hide most of what the minor axes show, each step's shrinkage would compound the last's.
-        unshrunk=not diagonal and has_costly_blanks(tilt.variance, tilt.seen),
+        unshrunk=not diagonal and has_costly_missing_values(tilt.variance, tilt.seen),
     )
 
 

@@ -5,7 +5,7 @@ from scipy.special import betaincinv
 
 from debolt.core.factors import ContinuousTilt
 from debolt.core.observations import Observations
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.priors.learning import screening
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.one_component import rounding_variances
@@ -19,12 +19,12 @@ _FALSE_ALARMS = 0.005  # The chance that a test finds an outlier in a Gaussian g
 _RIDGE = 1e-6  # As a share of a column's variance. Along an axis with less than this, there is only rounding error.
 
 
-def most_left_out(rows: int) -> int:
+def outlier_allowance(rows: int) -> int:
     """Give how many of this many rows may be left out. Past a tenth, they would be the data and not its outliers."""
     return max(rows // 10, 1)
 
 
-def lone_rows(data: Observations, mixture: FiniteMixture | None, most: int) -> Array:
+def outlying_rows(data: Observations, mixture: FiniteMixture | None, most: int) -> Array:
     """Give a mask of the rows that stretch the covariance of all the rows, or that of a component of `mixture`.
 
     Such a row gives over a fifth of the variance along some direction, and more than sampling error can explain.
@@ -58,7 +58,7 @@ def stretching(reals: ContinuousTilt) -> Array:
     if len(reals) > _MAX_ROWS:
         return np.zeros(0, int)
     excess = _LeverageTest(reals).excess(reals, np.ones(len(reals)))
-    return _worst(excess, most_left_out(len(reals)))
+    return _worst(excess, outlier_allowance(len(reals)))
 
 
 def _worst(excess: Array, max_rows: int) -> Array:
@@ -102,10 +102,10 @@ class _LeverageTest:
         seen = group.seen[:, self._is_tested]
         excess = _excess_in_columns(values, seen * weights[:, None], self._rounding)
         is_complete = seen.all(axis=1)
-        if values.shape[1] > 1 and weights[is_complete].sum() >= FEWEST_ROWS:
+        if values.shape[1] > 1 and weights[is_complete].sum() >= MIN_ROWS:
             along_axes = _excess_along_axes(values[is_complete], weights[is_complete], self._rounding)
             excess[is_complete] = np.maximum(excess[is_complete], along_axes)
-        worst = _worst(excess, FEWEST_ROWS - 1)
+        worst = _worst(excess, MIN_ROWS - 1)
         result[worst] = excess[worst]
         return result
 
@@ -155,7 +155,7 @@ def _leading_axes(rows: Array, rank: int) -> tuple[Array, Array]:
 def _has_company(positions: Array, row: int, weights: Array) -> bool:
     """Tell whether five rows are at least half as far along a line as this one is."""
     is_far_out = positions / positions[row] >= 0.5
-    return bool(weights[is_far_out].sum().round() >= FEWEST_ROWS)
+    return bool(weights[is_far_out].sum().round() >= MIN_ROWS)
 
 
 def _scatter(squares: Array, counts: Array, means: Array, rounding: Array) -> Array:
@@ -171,5 +171,5 @@ def _leverage_limit(counts: Array, rank: int, n_tests: int) -> Array:
     """
     rows = np.maximum(counts, rank + 2)
     quantile = betaincinv(rank / 2, (rows - rank - 1) / 2, 1 - _FALSE_ALARMS / (rows * n_tests))
-    limit = np.maximum(quantile * (rows - 1) / rows, 1 / FEWEST_ROWS)
+    limit = np.maximum(quantile * (rows - 1) / rows, 1 / MIN_ROWS)
     return np.where(counts >= rank + 4, limit, 1.0)

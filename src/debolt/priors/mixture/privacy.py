@@ -6,7 +6,7 @@ from debolt.core.observations import Observations
 from debolt.priors.learning import screening
 from debolt.priors.mixture import em
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.priors.mixture.outliers import lone_rows, most_left_out
+from debolt.priors.mixture.outliers import outlier_allowance, outlying_rows
 
 Fit = Callable[[Observations], FiniteMixture]
 Refit = Callable[[FiniteMixture, Observations], FiniteMixture]
@@ -21,15 +21,15 @@ def fit_privately(data: Observations, fit: Fit, refit: Refit) -> FiniteMixture:
     `fit` makes the first mixture. `refit` adapts one that has lost some rows or components.
     """
     data = screening.winsorised(data)
-    allowance = most_left_out(len(data))
+    allowance = outlier_allowance(len(data))
     # A component of a few rows can't tell its outlier from the rest, so the whole table goes first.
-    is_outlier = lone_rows(data, None, allowance)
+    is_outlier = outlying_rows(data, None, allowance)
     if is_outlier.any():
         data = data.take(~is_outlier)
     mixture = _without_thin_components(fit(data), data, refit)
     for _ in range(_OUTLIER_ROUNDS):
         allowance -= is_outlier.sum()
-        is_outlier = lone_rows(data, mixture, allowance)
+        is_outlier = outlying_rows(data, mixture, allowance)
         if not is_outlier.any():
             break
         data = data.take(~is_outlier)

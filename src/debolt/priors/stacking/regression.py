@@ -107,7 +107,7 @@ class Regression:
             z_scores = outputs[:, n_units:]
             variances = np.broadcast_to(self.variances, z_scores.shape)
             parts[Kind.CONTINUOUS] = Moments(self.centres + self.scales * z_scores, variances)
-        return Moments.woven(parts, self.kinds)
+        return Moments.interleaved(parts, self.kinds)
 
     def check_stored(self) -> None:
         """Raise ValueError unless it has a weight for each feature and output."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.core.tilt import Tilt
 from debolt.priors.mixture.initialisation import unit_shares
 from debolt.priors.mixture.outliers import stretching
@@ -80,13 +80,13 @@ def _common_features(regression: Regression, tilt: Tilt, features: Array) -> Arr
         continuous = features[:, len(regression.log_shares) : -1].reshape(len(tilt), *regression.offsets.shape)
         nonzero = np.abs(continuous + regression.offsets) > 1e-9
         rows.append(np.sum(nonzero & tilt.continuous.seen[:, :, None], axis=0).ravel())
-    return np.append(np.concatenate(rows).round() >= FEWEST_ROWS, True)
+    return np.append(np.concatenate(rows).round() >= MIN_ROWS, True)
 
 
 def _knots(values: Array, tents: int) -> Array:
     """Return evenly spaced quantiles, each as the mean of a run of five sorted values. No two runs overlap."""
     ordered = np.sort(values)
-    runs = max(len(ordered) // FEWEST_ROWS, 1)
+    runs = max(len(ordered) // MIN_ROWS, 1)
     knots = np.empty(tents)
     for tent, place in enumerate(np.linspace(0, runs - 1, tents).round().astype(int)):
         run = ordered[len(ordered) * place // runs : len(ordered) * (place + 1) // runs]

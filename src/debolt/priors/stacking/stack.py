@@ -23,7 +23,7 @@ BaseModel = Regression | FiniteMixture
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class Stack:
     """The base models that are stacked with a prior, and the weights of them all.
 
     Attributes
@@ -55,16 +55,16 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Pooled(Wrapper):
+class Stacked(Wrapper):
     """A prior with a stacked posterior. Its samples, draws and scores are the inner prior's alone.
 
     Attributes
     ----------
     prior : Prior
-    pool : Pool
+    pool : Stack
     """
 
-    pool: Pool
+    pool: Stack
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """Give each column a weighted mean of the prior's and the base models' predictions."""
@@ -80,10 +80,10 @@ class Pooled(Wrapper):
             if kind is Kind.CONTINUOUS:
                 parts[kind] = _stacked_continuous(members, weights, factor.seen)
             elif kind is Kind.BINARY:
-                parts[kind] = Moments.of_bits(_stacked_discrete(members, weights, factor)[:, :, 1], with_variance)
+                parts[kind] = Moments.of_binary(_stacked_discrete(members, weights, factor)[:, :, 1], with_variance)
             else:
                 parts[kind] = Moments.of_categories(_stacked_discrete(members, weights, factor))
-        return Moments.woven(parts, self.kinds)
+        return Moments.interleaved(parts, self.kinds)
 
 
 def category_probabilities(posterior: Moments) -> Array:

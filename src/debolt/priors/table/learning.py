@@ -16,8 +16,8 @@ from debolt.runtime.arrays import Array, blocks, distinct_rows
 from debolt.runtime.errors import InputError
 
 # These three bound the time and memory of a step.
-MOST_LISTED_BITS = 16
-MOST_STRINGS = 100_000
+MAX_LISTED_BITS = 16
+MAX_STRINGS = 100_000
 _MAX_PAIRS = 10**8
 
 _MAX_STEPS = 2000  # It bounds the time of a fit whose likelihood is nearly flat.
@@ -39,7 +39,7 @@ def fitted_table(data: Observations) -> StringTable:
     n_shots = counts.sum()
     n_bits = log_odds.shape[1]
     background = (counts @ (log_odds > 0) + 1) / (counts @ (log_odds != 0) + 2)
-    if n_bits <= MOST_LISTED_BITS:
+    if n_bits <= MAX_LISTED_BITS:
         strings = all_strings(n_bits)
         evaluate = _over_every_string(log_odds, counts / n_shots)
     else:
@@ -48,7 +48,7 @@ def fitted_table(data: Observations) -> StringTable:
     weights = _converged(evaluate, len(strings), _TOLERANCE / n_shots)
 
     unseen_share = 0.5 / (n_shots + 1)
-    if n_bits > MOST_LISTED_BITS:
+    if n_bits > MAX_LISTED_BITS:
         # By the Good-Turing estimate, new strings have the share of those that were seen once.
         singleton_share = float(weights[weights < 1.5 / n_shots].sum())
         unseen_share = max(unseen_share, min(singleton_share, _MAX_UNSEEN_SHARE))
@@ -127,10 +127,10 @@ def _over_listed_strings(log_odds: Array, row_shares: Array, strings: Array) -> 
 def _sparse_weights(log_odds: Array, strings: Array, min_weight: float) -> sparse.csr_array:
     """Give the (rows, strings) weights that are above `min_weight`, or raise InputError if they are too many."""
     too_many = InputError(
-        f"a table prior is limited to {MOST_STRINGS:,} distinct rows and {_MAX_PAIRS:,} likely pairs of them, "
+        f"a table prior is limited to {MAX_STRINGS:,} distinct rows and {_MAX_PAIRS:,} likely pairs of them, "
         "and this data has more: use a mixture or a Boltzmann machine"
     )
-    if len(log_odds) > MOST_STRINGS:
+    if len(log_odds) > MAX_STRINGS:
         raise too_many
     pieces = []
     n_pairs = 0

@@ -88,7 +88,7 @@ class _StringPosteriors:
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         from_strings = responsibilities[:-1].T @ self._family.strings
         from_background = responsibilities[-1][:, None] * tilted_means(self._family.background, self._log_odds)
-        return Moments.of_bits((from_strings + from_background).clip(0, 1), with_variance)
+        return Moments.of_binary((from_strings + from_background).clip(0, 1), with_variance)
 
 
 def all_strings(bits: int) -> Array:

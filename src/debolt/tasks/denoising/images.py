@@ -121,7 +121,7 @@ class ImagesResult(Result):
 
     def estimates(self) -> Data:
         """Give the estimate of each clean image."""
-        return self.job.images.like_input([image.best_guess for image in self.images], is_estimate=True)
+        return self.job.images.like_input([image.estimate for image in self.images], is_estimate=True)
 
     def means_and_stds(self) -> tuple[Data, Data]:
         """Give each pixel's posterior mean and standard deviation."""

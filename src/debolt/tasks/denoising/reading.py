@@ -11,7 +11,7 @@ from debolt.core.schema import Schema
 from debolt.images import given_noise
 from debolt.images.inputs import ImageSet, holds_separate_images, is_image_shaped, read_images
 from debolt.images.noise import is_camera_noise
-from debolt.images.patches import FEWEST_WHOLE, LARGEST_SMALL
+from debolt.images.patches import MAX_SMALL_PIXELS, MIN_WHOLE_IMAGES
 from debolt.io.files.counts import Counts
 from debolt.io.noise.resolution import ResolvedNoise
 from debolt.io.noise.syntax import parse_noises
@@ -139,8 +139,8 @@ def _needs_patches(images: ImageSet, noise: Channel | None) -> bool:
     pixels = images.pixels
     if isinstance(pixels, list):
         return images.are_few_or_large
-    is_large = is_image_shaped(pixels) and pixels.shape[1] * pixels.shape[2] > LARGEST_SMALL
-    return is_large and (len(pixels) < FEWEST_WHOLE or is_camera_noise(noise))
+    is_large = is_image_shaped(pixels) and pixels.shape[1] * pixels.shape[2] > MAX_SMALL_PIXELS
+    return is_large and (len(pixels) < MIN_WHOLE_IMAGES or is_camera_noise(noise))
 
 
 def _suits_patches(images: ImageSet, noise: Channel | None, patches: Patches) -> bool:
@@ -151,14 +151,14 @@ def _suits_patches(images: ImageSet, noise: Channel | None, patches: Patches) ->
     is_continuous = noise is not None and Kind.CONTINUOUS in noise.kinds
     if isinstance(pixels, list):
         shapes = {image.shape for image in pixels}
-        are_small_and_many = len(shapes) == 1 and pixels[0].size <= LARGEST_SMALL and len(pixels) >= FEWEST_WHOLE
+        are_small_and_many = len(shapes) == 1 and pixels[0].size <= MAX_SMALL_PIXELS and len(pixels) >= MIN_WHOLE_IMAGES
         return not are_small_and_many or (is_continuous and patches is Patches.WHERE_BETTER)
     if patches is Patches.WHERE_NEEDED or not is_image_shaped(pixels):
         return False
-    if _needs_patches(images, noise) and (is_continuous or len(pixels) < FEWEST_WHOLE):
+    if _needs_patches(images, noise) and (is_continuous or len(pixels) < MIN_WHOLE_IMAGES):
         return True
     if noise is None or noise.ndim:
         return False
     if is_continuous:
         return noise.white_level > 0 and not np.isnan(pixels).any()
-    return len(pixels) < _ENOUGH_BINARY_IMAGES or pixels[0].size > LARGEST_SMALL
+    return len(pixels) < _ENOUGH_BINARY_IMAGES or pixels[0].size > MAX_SMALL_PIXELS

@@ -7,12 +7,12 @@ import numpy as np
 from debolt.core.observations import Observations
 from debolt.priors.boltzmann.learning.recipe import MIN_STEPS, ROWS_INSPECTED
 from debolt.priors.boltzmann.machine import Machine
-from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_blanks
+from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_missing_values
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning import screening
 from debolt.priors.mixture.gaussians import Gaussians
-from debolt.priors.mixture.initialisation import MOST_CELLS
-from debolt.priors.mixture.outliers import lone_rows, most_left_out
+from debolt.priors.mixture.initialisation import MAX_CELLS
+from debolt.priors.mixture.outliers import outlier_allowance, outlying_rows
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
@@ -23,7 +23,7 @@ def without_outliers(data: Observations, stream: Stream) -> Observations:
     The rest keep their positions, by which their chains and the held-out rows are known.
     """
     data = screening.winsorised(data)
-    is_outlier = lone_rows(data, None, most_left_out(len(data)))
+    is_outlier = outlying_rows(data, None, outlier_allowance(len(data)))
     if not is_outlier.any():
         return data
     rows = np.arange(len(data))
@@ -39,10 +39,10 @@ def imputed_if_costly(data: Observations, machine: Machine, n_steps: int, stream
     whitening = machine.whitening
     if whitening is None or whitening.axes is None or n_steps > MIN_STEPS:
         return data
-    if data.kinds.is_discrete.any() or data.code or data.values.size > MOST_CELLS:
+    if data.kinds.is_discrete.any() or data.code or data.values.size > MAX_CELLS:
         return data
     tilt = data.tilt(slice(0, ROWS_INSPECTED)).continuous
-    if tilt.likelihoods or not has_costly_blanks(tilt.variance, tilt.seen):
+    if tilt.likelihoods or not has_costly_missing_values(tilt.variance, tilt.seen):
         return data
     return replace(data, values=_with_conditional_draws(data.values, whitening, tilt.variance, stream.generator()))
 

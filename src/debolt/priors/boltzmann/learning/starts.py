@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from debolt.core.privacy import FEWEST_ROWS
+from debolt.core.privacy import MIN_ROWS
 from debolt.priors.boltzmann.machine import Machine
 from debolt.priors.boltzmann.sampling import inference
 from debolt.runtime.arrays import Array
@@ -57,7 +57,7 @@ def blended_starts(machine: Machine, layers: list[Array], stream: Stream) -> Arr
     signs = 2 * states.astype(np.float32) - 1
     agreements = matmul(signs, signs.T)
     np.fill_diagonal(agreements, -np.inf)
-    n_neighbours = int(np.clip(len(states) - 1, 1, FEWEST_ROWS))
+    n_neighbours = int(np.clip(len(states) - 1, 1, MIN_ROWS))
     neighbours = np.argpartition(-agreements, n_neighbours - 1, axis=1)[:, :n_neighbours]
 
     # A categorical unit's states all come from the same neighbour, so that exactly one is on.

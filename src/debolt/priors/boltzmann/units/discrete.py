@@ -173,7 +173,7 @@ class DiscreteUnits:
         parts = {}
         if self.bits:
             probabilities = np.where(tilt.binary.exact, tilt.binary.value, means[:, : self.bits].clip(0, 1))
-            parts[Kind.BINARY] = Moments.of_bits(probabilities, with_variance)
+            parts[Kind.BINARY] = Moments.of_binary(probabilities, with_variance)
         if len(self.sizes):
             weights = np.zeros(tilt.categorical.weights.shape)
             weights[:, self._is_category] = means[:, self.bits :]
