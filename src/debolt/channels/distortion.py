@@ -19,6 +19,11 @@ class Distortion(Channel):
     beta: float
     reference_name: ClassVar[str]
 
+    @property
+    def is_distortion(self) -> bool:
+        """It is."""
+        return True
+
     def with_beta(self, beta: float) -> Self:
         """Give the same distortion at another slope."""
         return clone(self).set_params(beta=checked_beta(beta))

@@ -156,6 +156,11 @@ class Channel(BaseEstimator, ABC):
         return True
 
     @property
+    def is_distortion(self) -> bool:
+        """Whether it is a cost of coding rows, and not a way in which they were corrupted."""
+        return False
+
+    @property
     def is_approximated(self) -> bool:
         """Whether its tilts are Gaussian stand-ins for other likelihoods, which a prior refines."""
         return False

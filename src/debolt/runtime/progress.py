@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
-_hidden: ContextVar[bool] = ContextVar("hidden", default=False)
 
 
 @contextmanager
@@ -34,17 +33,10 @@ def shown(wanted: bool = True) -> Iterator[None]:
 def hidden() -> Iterator[None]:
     """Draw nothing for the work done inside this block."""
     display_token = _display.set(None)
-    hidden_token = _hidden.set(True)
     try:
         yield
     finally:
         _display.reset(display_token)
-        _hidden.reset(hidden_token)
-
-
-def is_hidden() -> bool:
-    """Whether the work is only a step of some other, which nobody will look into."""
-    return _hidden.get()
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from debolt.channels import Distortion
 from debolt.core.observations import Observations
 from debolt.core.prior import Prior
 from debolt.core.queries import likelihood
@@ -73,7 +72,7 @@ def _levels_if_better(data: Observations, design: Design, stream: Stream) -> Cod
     n_rows, n_columns = data.shape
     if n_columns < _MIN_COLUMNS_FOR_LEVELS or n_rows < _MIN_ROWS_FOR_LEVELS:
         return None
-    if isinstance(data.channel.reusable, Distortion):
+    if data.channel.is_distortion:
         return None
     levels = search.levels(data, stream)
     if levels is None:
