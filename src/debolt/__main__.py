@@ -1,3 +1,5 @@
+"""`python -m debolt`."""
+
 from debolt.cli import main
 
 main()

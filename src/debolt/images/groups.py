@@ -25,13 +25,13 @@ from debolt.runtime.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "92262e11164c"
+SIMD_CHECKSUM = "27f756528303"
 
 _BISECTIONS = 14  # Of the logarithm of a distance. Patches that are still tied after these are as good as each other.
 
 
 @kernel
-def match(  # noqa: C901, RUF100 - Left whole, since Numba counts references to arrays across calls.
+def match(  # noqa: C901 - Left whole, since Numba counts references to arrays across calls.
     plane: Array, shape: tuple, references: Array, radius: int, depth: int, groups: Array
 ) -> None:
     """Fill each row of `groups` with the patches that are nearest to a reference, which is one of them.

@@ -138,7 +138,7 @@ def _reduce(builder: ir.IRBuilder, values: ir.Value, combine: Callable[[ir.Value
 
 
 def _address(
-    context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value, index: ir.Value
+    context: BaseContext, builder: ir.IRBuilder, array_type: types.Type, array: ir.Value, index: ir.Value
 ) -> ir.Value:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
@@ -362,7 +362,7 @@ _define_operator(operator.mul, "fmul")
 def _lines(
     context: BaseContext,
     builder: ir.IRBuilder,
-    array_type: types.Array,
+    array_type: types.Type,
     array: ir.Value,
     index: ir.Value,
     width: ir.Value,

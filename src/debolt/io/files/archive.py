@@ -18,6 +18,7 @@ MAX_HEADER_BYTES = 2**24
 
 
 def write_archive(path: Path, content: str, facts: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Write facts and arrays as one safetensors file, with a checksum."""
     """`content` says what the file is: "model" or "checkpoint"."""
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}  # or safetensors writes nonsense
     header = {"format_version": FORMAT_VERSION, "content": content, **facts}
@@ -27,6 +28,7 @@ def write_archive(path: Path, content: str, facts: dict[str, Any], arrays: dict[
 
 
 def read_archive(path: Path, content: str) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Read the facts and arrays of a file of this content, and refuse one that is damaged or from a later version."""
     with path.open("rb") as file:
         header_bytes = int.from_bytes(file.read(8), "little")
     foreign = InputError(f"{path} isn't a debolt {content} file")

@@ -37,7 +37,7 @@ from debolt.runtime.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "92262e11164c"
+SIMD_CHECKSUM = "27f756528303"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
@@ -238,7 +238,7 @@ def _add_short_rows(field: Array, word: int, layout: Layout, tile: int, flips: _
 
 
 @kernel
-def _update_fields(  # noqa: C901, RUF100 - Left whole, since Numba counts references to arrays across calls.
+def _update_fields(  # noqa: C901 - Left whole, since Numba counts references to arrays across calls.
     layout: Layout,
     layer: int,
     state: Array,
@@ -434,7 +434,7 @@ def _swap(
 
 
 @kernel
-def advance(  # noqa: C901, RUF100 - Left whole, since Numba counts references to arrays across calls.
+def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays across calls.
     layout: Layout,
     state: Array,
     rows: Array,
