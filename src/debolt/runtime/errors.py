@@ -1,6 +1,9 @@
 """Errors whose message is meant for the user."""
 
-from debolt.runtime.arrays import Tensor
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `debolt --help` imports this module, and shouldn't wait for NumPy.
+    from debolt.runtime.arrays import Tensor
 
 
 class DeboltError(Exception):
@@ -22,7 +25,7 @@ class DivergenceError(DeboltError, RuntimeError):
     """Training blew up and lowering the learning rate didn't mend it, or a result overflowed."""
 
 
-def finite(what: str, *arrays: Tensor | None) -> Tensor:
+def finite(what: str, *arrays: "Tensor | None") -> "Tensor":
     """Give the first array, or raise DivergenceError about `what` unless all are finite. Any that is None is skipped.
 
     Every result passes through here.

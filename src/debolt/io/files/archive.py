@@ -18,8 +18,7 @@ MAX_HEADER_BYTES = 2**24
 
 
 def write_archive(path: Path, content: str, facts: dict[str, Any], arrays: dict[str, Array]) -> None:
-    """Write facts and arrays as one safetensors file, with a checksum."""
-    """`content` says what the file is: "model" or "checkpoint"."""
+    """Write facts and arrays as one safetensors file, with a checksum. `content` is "model" or "checkpoint"."""
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}  # or safetensors writes nonsense
     header = {"format_version": FORMAT_VERSION, "content": content, **facts}
     text = json.dumps(header | {"sha256": _checksum(header, arrays)}, sort_keys=True)
