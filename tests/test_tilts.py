@@ -8,6 +8,8 @@ from scipy.stats import norm
 
 from conftest import machine
 from debolt import BoltzmannMachine, Flip, Gaussian, Hamming, Mixture, SquaredError
+from debolt.core.kinds import ColumnKinds
+from debolt.core.observations import Observations
 from oracles import Reference, flip_likelihood, gaussian_posterior
 
 BITS = np.array([[0, 1, 1, 0], [1, 1, 1, 1], [np.nan, 0, np.nan, 1], [np.nan] * 4])
@@ -121,3 +123,8 @@ def test_any_small_machine_scores_rightly_even_with_huge_weights(seed, sizes, sc
     np.testing.assert_allclose(
         np.exp(result.rows), [shares @ flip_likelihood(row, points, up, down) for row in points], atol=1e-7
     )
+
+
+def test_some_rows_are_repeated_by_their_own_counts():
+    data = Observations(np.array([[0], [1], [1]]), Flip(0.1), ColumnKinds([2]), counts=np.array([2, 3, 4]))
+    assert data.take(np.array([2, 0])).repeated().rows.tolist() == [2, 2, 2, 2, 0, 0]

@@ -14,7 +14,10 @@ from debolt.runtime.randomness import Stream
 
 
 class TiltCode(Protocol):
-    """A way to model the data's columns, the outer ones, by a prior over other columns, the inner ones."""
+    """A way to model the data's columns, the outer ones, by a prior over other columns, the inner ones.
+
+    It is a code in information theory's sense, and has nothing to do with the number that stands for a category.
+    """
 
     @property
     def outer_kinds(self) -> ColumnKinds:
@@ -46,7 +49,8 @@ class Observations:
     code : TiltCode or None
         What puts its tilts on other columns than those of `values`.
     screen : function or None
-        What a learner does to each tilt first, to keep outliers from moving the prior.
+        What a learner does to each tilt first, to keep outliers from moving the prior. A `code` gives only discrete
+        columns, which need none.
 
     Examples
     --------
@@ -128,12 +132,12 @@ class Observations:
 
     def repeated(self, max_rows: int | None = None, stream: Stream | None = None) -> Self:
         """Give each row as many times as it was observed, or `max_rows` of those repeats at random."""
-        counts = self.counts
-        if counts is None:
+        if self.counts is None:
             return self
+        counts = self.row_counts
         if max_rows is not None and stream is not None and counts.sum() > max_rows:
             counts = stream.generator().multivariate_hypergeometric(counts, max_rows)
-        rows = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        rows = np.repeat(np.arange(len(counts), dtype=np.int32) if self.rows is None else self.rows, counts)
         return replace(self, counts=None, rows=rows)
 
     def recoded(self, code: TiltCode | None) -> Self:

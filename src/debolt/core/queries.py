@@ -65,7 +65,7 @@ class Likelihood:
 
     def shifted(self, gains: Array) -> "Likelihood":
         """Add a gain to each row's log-likelihood."""
-        mean_gain = gains.mean()
+        mean_gain = float(np.average(gains, weights=self.counts))
         return replace(self, rows=self.rows + gains, low=self.low + mean_gain, high=self.high + mean_gain)
 
     def counted(self, counts: Array | None) -> "Likelihood":
