@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from oracles import KINDS, Reference
 os.environ["OMP_NUM_THREADS"] = "1"  # On tiny tensors PyTorch's threads only wait for each other.
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # The workers fill the cores. Tests of threads ask for their own.
 os.environ["DEBOLT_TRACEBACK"] = "1"
+gc.set_threshold(200_000)  # Imports and compilation make many objects, and little garbage.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -15,11 +15,14 @@ from debolt import (
     Gaussian,
     InputError,
     Laplace,
+    Mixture,
     Poisson,
     load,
 )
 from debolt.channels import Distortion
 from debolt.channels.density import Density
+from debolt.channels.swaps import Swaps
+from debolt.core import storage
 from debolt.core.channel import CHANNELS
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.prior import Prior
@@ -144,12 +147,14 @@ def test_every_noise_has_a_case():
 
 @pytest.mark.filterwarnings("ignore:.*lists rows of the data")
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("prior", sorted(estimators()))
+@pytest.mark.parametrize(
+    "prior", sorted(name for name, cls in estimators().items() if cls.__module__.startswith(("debolt", __name__)))
+)
 def test_a_prior_and_a_channel_denoise_are_saved_and_are_described(debolt, prior, case):
     noise, prototypes = CASES[case]
     clean, noisy = tables(case)
-    estimator = BoltzmannMachine((4,), n_steps=150, learning_rate=0.05) if prior == "boltzmann" else prior
-    denoiser = Denoiser(noise, estimator, random_state=0)
+    small = {"boltzmann": BoltzmannMachine((4,), n_steps=150, learning_rate=0.05), "mixture": Mixture(2)}
+    denoiser = Denoiser(noise, small.get(prior, prior), random_state=0)
     if prior == "table" and prototypes is not BINARY:
         with pytest.raises(InputError, match="all 0 and 1"):
             denoiser.fit(noisy)
@@ -171,7 +176,7 @@ def test_the_command_line_knows_a_new_noise_and_a_new_prior_by_name(debolt):
     clean, noisy = tables("logistic")
     noisy.to_csv("in.csv", index=False)
     result = debolt("denoise", "in.csv", "-o", "out.csv", "--noise", "logistic:0.8", "--prior", "medoids")
-    assert "Model: Gaussian medoids." in result.stderr
+    assert "Model: continuous medoids." in result.stderr
     assert error(pd.read_csv("out.csv"), clean, "logistic") < 0.8 * error(noisy, clean, "logistic")
 
 
@@ -179,3 +184,30 @@ def test_a_prior_with_no_likelihood_says_so():
     _, noisy = tables("flip")
     with pytest.raises(InputError, match="has no likelihood"):
         Medoids(Flip(0.08)).fit(noisy).score(noisy)
+
+
+def test_a_name_that_is_taken_is_refused():
+    with pytest.raises(TypeError, match="can't be named 'gaussian'"):
+        type("Impostor", (Logistic,), {"name": "gaussian"})
+    assert CHANNELS["gaussian"] is Gaussian
+
+
+def test_a_matrix_the_wrong_way_round_is_refused():
+    class Turned(Swaps):
+        def confusion(self, kinds):
+            return np.tile([[1, 0], [0.2, 0.8]], (len(kinds), 1, 1))
+
+    with pytest.raises(InputError, match="must sum to 1"):
+        Mixture(1, Turned()).fit(tables("flip")[1])
+
+
+def test_a_record_is_stored_whole_or_refused():
+    @dataclass
+    class Parts:
+        arrays: dict[str, Array]
+        title: object = None
+
+    stored = storage.to_arrays(Parts({"low": np.zeros(2), "high": np.ones(2)}))
+    np.testing.assert_equal(storage.from_arrays(Parts, stored).arrays, {"low": np.zeros(2), "high": np.ones(2)})
+    with pytest.raises(TypeError, match="'title' can't be stored"):
+        storage.to_arrays(Parts({}, "text"))

@@ -71,11 +71,11 @@ class CustomNoise(Density):
             log_likelihoods[seen] = self.log_probability(observed[seen], clean[seen])
         except (TypeError, ValueError):
             pairs = zip(observed[seen], clean[seen], strict=True)
-            log_likelihoods[seen] = [self._log_probability_of_one(*pair) for pair in pairs]
+            log_likelihoods[seen] = [self._log_probability_of_cell(*pair) for pair in pairs]
         return log_likelihoods
 
     def mixes(self, labels: Sequence[Label]) -> bool:
-        """Tell whether the labels are text, or the function is a confusion matrix among them."""
+        """Tell whether to take the column as categorical: its labels are text, or the function sums to 1 among them."""
         if any(isinstance(label, str) for label in labels):
             return True
         return np.allclose(self._table(labels).sum(axis=1), 1)
@@ -101,10 +101,10 @@ class CustomNoise(Density):
         log_table = []
         with np.errstate(all="ignore"):
             for clean in labels:
-                log_table.append([self._log_probability_of_one(observed, clean) for observed in labels])
+                log_table.append([self._log_probability_of_cell(observed, clean) for observed in labels])
             return np.nan_to_num(np.exp(log_table))
 
-    def _log_probability_of_one(self, observed: Label, clean: Label) -> float:
+    def _log_probability_of_cell(self, observed: Label, clean: Label) -> float:
         try:
             return float(self.log_probability(observed, clean))
         except (ValueError, ZeroDivisionError):  # as from math.log(0)

@@ -33,8 +33,8 @@ class Density(Channel):
     - `describe`. The default gives its class and its parameters.
     - `unbiased`, which `estimate` needs: see `debolt.channels.inversion`.
 
-    On a column of a few levels, its tilt is exact. On a continuous one it is the Gaussian from `rough`, which the prior
-    refines by expectation propagation. There the likelihood should have one peak in the clean value.
+    On a column of a few levels, its tilt is exact. On a continuous one it is the Gaussian from `rough`, which mixtures
+    and machines refine by expectation propagation. There the likelihood should have one peak in the clean value.
 
     Examples
     --------

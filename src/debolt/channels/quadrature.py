@@ -92,7 +92,8 @@ def _search_for_peak(log_likelihood: LogLikelihood, observed: Array) -> Array:
     peak_height = heights.max(axis=0)
     is_impossible = np.isinf(peak_height)
     if is_impossible.any():
-        raise InputError(f"this noise gives {observed[is_impossible][0]:g} no probability at any clean value")
+        value = observed[is_impossible][0]
+        raise InputError(f"this noise gives {value:g} no probability at any clean value: check its parameters")
 
     peak_index = (heights - _TIE_BREAK * np.abs(_OFFSETS)).argmax(axis=0)
     peak = _OFFSETS.ravel()[peak_index]

@@ -7,7 +7,7 @@ from scipy.special import bdtr, logit, ndtri
 
 from debolt.channels.lookup import Lookup, as_codes, category_mask, category_pair_mask
 from debolt.channels.parameters import FALSE_ALARMS, describe_parameters
-from debolt.core.channel import Losses
+from debolt.core.channel import Losses, Usage
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.moments import Moments
 from debolt.runtime.arrays import TINY, Array, choose, is_seen
@@ -47,6 +47,7 @@ class Swaps(Lookup):
     """
 
     kinds = (Kind.BINARY, Kind.CATEGORICAL)
+    usage = Usage(suits_every_column=True)
 
     @abstractmethod
     def confusion(self, kinds: ColumnKinds) -> Array:
@@ -56,6 +57,19 @@ class Swaps(Lookup):
         Where a column has fewer categories, none of them may lead to a spare code, and the matrix must stay invertible:
         pad it with the identity.
         """
+
+    def check(self, observed: Array, kinds: ColumnKinds) -> None:
+        """Refuse a `confusion` that isn't a distribution over each column's own categories."""
+        confusion = self.confusion(kinds)
+        size = kinds.max_categories
+        problem = f"{self.describe()} gives no confusion matrix"
+        if confusion.shape != (len(kinds), size, size):
+            raise InputError(f"{problem}: its shape is {confusion.shape}, not {(len(kinds), size, size)}")
+        is_category = np.arange(size) < kinds.n_categories[:, None]
+        totals = np.sum(confusion, axis=1, where=is_category[:, :, None])
+        if confusion.min() < 0 or not np.allclose(totals[is_category], 1):
+            raise InputError(f"{problem}: for each clean code, the observed codes' probabilities must sum to 1")
+        super().check(observed, kinds)
 
     def describe(self) -> str:
         """Give its class and its parameters."""

@@ -38,7 +38,9 @@ def summary(denoiser: Denoiser) -> str:
     fit = denoiser.fit_
     if fit.schema is None:
         return description_of(fit.choice.prior)
-    text = f"{fit.schema.visible.replace('gaussian', 'Gaussian')} {fit.row_model().summary()}"
+    model = fit.row_model()
+    adjective = model.continuous_adjective if fit.schema.kinds.is_continuous.all() else fit.schema.visible
+    text = f"{adjective} {model.summary()}"
     if fit.is_of_patches:
         side = fit.schema.shape[0]
         text += f", on {side}×{side} patches"

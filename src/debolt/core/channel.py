@@ -16,6 +16,7 @@ from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, Index
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RandomState
+from debolt.runtime.registries import register
 
 CHANNELS: dict[str, type["Channel"]] = {}  # Every subclass that sets a `name` adds itself.
 
@@ -69,7 +70,8 @@ class Channel(BaseEstimator, ABC):
     """The distribution of observed rows x given clean rows y. NaN in an observed row is a missing value.
 
     A subclass sets `kinds` and defines `check`, `tilt` and `describe`. The rest is optional. As in scikit-learn, its
-    constructor only stores its parameters. Each is a number, or an array for the columns or for the cells.
+    constructor only stores its parameters. Each is a number, or an array for the columns or for the cells, unless it
+    overrides `ndim` and `map_parameters`.
 
     Attributes
     ----------
@@ -90,7 +92,7 @@ class Channel(BaseEstimator, ABC):
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if "name" in vars(cls):
-            CHANNELS[cls.name] = cls
+            register(CHANNELS, cls.name, cls)
 
     @abstractmethod
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
@@ -183,7 +185,7 @@ class Channel(BaseEstimator, ABC):
         return None
 
     def mixes(self, labels: Sequence[Label]) -> bool:
-        """Tell whether it turns each of these values into one of them."""
+        """Tell whether it would turn each of these values into one of them, which makes their column categorical."""
         return Kind.CATEGORICAL in self.kinds
 
     def for_labels(self, labels: Sequence[Label]) -> "Channel":

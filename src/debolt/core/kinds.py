@@ -59,7 +59,7 @@ class ColumnKinds:
         return cls(np.zeros(n_columns))
 
     @classmethod
-    def all_of(cls, kind: Kind, n_columns: int) -> Self:
+    def binary_or_continuous(cls, kind: Kind, n_columns: int) -> Self:
         """Describe rows whose columns are all continuous if `kind` is, and otherwise all binary."""
         if kind is Kind.CONTINUOUS:
             return cls.all_continuous(n_columns)

@@ -75,7 +75,7 @@ class LogPartition:
 
     @property
     def converged(self) -> bool:
-        """Whether the error came near enough to the tolerance to be believed."""
+        """Whether the error came near the tolerance. It is itself estimated, so a few times that is allowed."""
         return self.error <= 4 * self.tolerance
 
 
@@ -105,6 +105,11 @@ class Prior(ABC):
         moments = []
         for row, key in enumerate(keys.tolist()):
             draws = self.sample_posterior(tilt.take(slice(row, row + 1)), Stream(key), _DRAWS_A_ROW)
+            expected_shape = (_DRAWS_A_ROW, 1, len(self.kinds))
+            if draws.shape != expected_shape:
+                raise ValueError(
+                    f"{type(self).__name__}.sample_posterior gave shape {draws.shape}, not {expected_shape}"
+                )
             moments.append(Moments.of_draws(draws, self.kinds))
         return Moments.joined(moments)
 

@@ -5,7 +5,7 @@
 | An array, a number or a boolean | One, under the field's name |
 | A dataclass | Its own, under `name.` |
 | A tuple or a list | Its items', under `name.0`, `name.1`, ... |
-| A dictionary by `Kind` | Its values', under `name.binary`, ... |
+| A dictionary by `Kind` or by text | Its values', under `name.key` |
 | None, or `ColumnKinds` | None. A model file holds its columns' kinds once |
 
 A record may define `check_stored()`, which is called once it is read, and raises ValueError if its parts don't fit.
@@ -19,7 +19,7 @@ from typing import TypeVar, Union, cast, get_args, get_origin, get_type_hints
 import numpy as np
 
 from debolt.core.kinds import ColumnKinds, Kind
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import Array, under
 
 Record = TypeVar("Record")
 
@@ -53,7 +53,10 @@ def to_arrays(record: object, name: str = "") -> dict[str, Array]:
     elif isinstance(record, tuple | list):
         parts = [(str(number), item) for number, item in enumerate(record)]
     else:
-        return {name: np.atleast_1d(np.asarray(record))}
+        array = np.atleast_1d(np.asarray(record))
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"the field {name!r} can't be stored, since it isn't numbers: mark it NOT_STORED")
+        return {name: array}
     arrays: dict[str, Array] = {}
     for key, part in parts:
         arrays |= to_arrays(part, _joined(name, key))
@@ -79,13 +82,16 @@ def _read(hint: object, arrays: Mapping[str, Array], name: str, kinds: ColumnKin
     if origin in (Union, UnionType):
         return _read_one_of(get_args(hint), arrays, name, kinds)
     if origin is dict:
-        present = [kind for kind in Kind if _has(arrays, _joined(name, kind))]
-        return {kind: _read(get_args(hint)[1], arrays, _joined(name, kind), kinds) for kind in present}
+        key_type, value_type = get_args(hint)
+        keys = _keys(key_type, arrays, name)
+        return {key: _read(value_type, arrays, _joined(name, key), kinds) for key in keys}
     if origin in (tuple, list):
         items: list[object] = []
         while _has(arrays, _joined(name, str(len(items)))):
             items.append(_read(get_args(hint)[0], arrays, _joined(name, str(len(items))), kinds))
         return origin(items)
+    if hint in (dict, list, tuple):
+        raise TypeError(f"the field {name!r} can't be stored, unless its type says what it holds")
     if hint in (bool, int, float):
         return cast(type, hint)(arrays[name].item())
     return arrays[name]
@@ -120,6 +126,15 @@ def _read_one_of(
     if NoneType in hints and is_absent:
         return None
     raise KeyError(name)
+
+
+def _keys(key_type: object, arrays: Mapping[str, Array], name: str) -> list[str]:
+    """Find the keys of a stored dictionary."""
+    if key_type is Kind:
+        return [kind for kind in Kind if _has(arrays, _joined(name, kind))]
+    if key_type is not str:
+        raise TypeError(f"the field {name!r} can't be stored, since its keys aren't text")
+    return sorted({rest.partition(".")[0] for rest in under(name, dict(arrays))})
 
 
 def _stored_fields(record_type: type) -> Iterator[tuple[Field[object], str]]:

@@ -63,7 +63,7 @@ def _checked_channel(model: PriorEstimator, noise: Channel | None, images: list[
     channel = model.read(one_patch, noise).observations.channel
     for image in images:
         lines = image.reshape(len(image), -1)
-        channel.check(lines, ColumnKinds.all_of(kind, lines.shape[1]))
+        channel.check(lines, ColumnKinds.binary_or_continuous(kind, lines.shape[1]))
     return channel
 
 

@@ -68,7 +68,9 @@ def one_level(images: list[Array], noise: Channel | None) -> tuple[Channel | Non
         return Gaussian(level.sigma), level
     if not is_uniform(noise):
         raise InputError("a prior on patches takes one Gaussian level, or one pair of flip rates, for every pixel")
-    one_pixel = observe(np.zeros((1, 1)), noise, ColumnKinds.all_of(noise.kinds[0], 1))  # It checks the parameters.
+    one_pixel = observe(
+        np.zeros((1, 1)), noise, ColumnKinds.binary_or_continuous(noise.kinds[0], 1)
+    )  # It checks the parameters.
     return one_pixel.channel, None
 
 

@@ -37,6 +37,7 @@ from debolt.runtime.arguments import positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError, finite
 from debolt.runtime.randomness import RandomState, Stream, seed_from
+from debolt.runtime.registries import register
 from debolt.runtime.working import working
 
 ESTIMATORS: dict[str, type["PriorEstimator"]] = {}  # Every subclass that sets a `name` adds itself.
@@ -60,6 +61,8 @@ class PriorEstimator(BaseEstimator, ABC):
         What `Denoiser(prior=)`, the command line and model files call it.
     description : str
         What to call it in a sentence, if not by its name.
+    continuous_adjective : str
+        What stands before that if all its columns are continuous.
     prior_type : type
         The class of what `learn` gives.
     holds_rows : bool
@@ -88,6 +91,7 @@ class PriorEstimator(BaseEstimator, ABC):
 
     name: ClassVar[str] = ""
     description: ClassVar[str] = ""
+    continuous_adjective: ClassVar[str] = "continuous"
     prior_type: ClassVar[type[Prior]]
     holds_rows: ClassVar[bool] = False
     models_whole_images: ClassVar[bool] = False
@@ -110,7 +114,7 @@ class PriorEstimator(BaseEstimator, ABC):
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if "name" in vars(cls):
-            ESTIMATORS[cls.name] = cls
+            register(ESTIMATORS, cls.name, cls)
 
     @abstractmethod
     def learn(self, data: Observations, stream: Stream) -> Prior:

@@ -109,9 +109,9 @@ class Counts:
 
 
 def read_counts(path: Path, circuit: str | None = None) -> tuple[object, int | None]:
-    """Read one circuit's counts, and its number of bits if the file gives that.
+    """Read one circuit's unchecked (key, shots) pairs for `counts_of`, and its number of bits if the file gives that.
 
-    `circuit` is a name or a number from 1. A file of several circuits needs it.
+    `circuit` is a name or, failing that, a number from 1. A file of several circuits needs it.
     """
     circuits = _read_circuits(path)
     names = list(circuits)

@@ -15,7 +15,7 @@ from debolt.io.tables.base import BinaryColumns, Edits, check_size
 from debolt.io.tables.casts import has_spaces, substitute
 from debolt.io.tables.column import Reading, is_string
 from debolt.io.tables.extras import require
-from debolt.io.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
+from debolt.io.tables.metadata import ColumnMetadata, Contents, Omissions, TypedTable
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -54,7 +54,7 @@ class AstropyTable(TypedTable):
         """Return the table's `meta`."""
         return dict(self._table.meta)
 
-    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+    def add_conversion_losses(self, losses: Omissions, edits: Edits) -> None:
         """Record the columns of objects, such as times and coordinates, which are written as text."""
         for column in self._table.itercols():
             if not isinstance(column, np.ndarray):
@@ -91,7 +91,7 @@ class AstropyTable(TypedTable):
 
     def write(self, path: Path, edits: Edits) -> None:
         """Write the table with new values."""
-        losses = Losses()
+        losses = Omissions()
         _write_table(path, self.edited(edits), losses, self._delimiter)
         losses.report(path)
 
@@ -141,7 +141,7 @@ def check_writable(path: Path, names: list[str], columns: list[pa.Array]) -> Non
         raise InputError(f"FITS holds only ASCII text and 999 columns, so {path} can't be written: use .ecsv")
 
 
-def write(path: Path, contents: Contents, losses: Losses) -> None:
+def write(path: Path, contents: Contents, losses: Omissions) -> None:
     """Write a new ECSV or FITS file."""
     from astropy.table import Table
     from astropy.units import Unit
@@ -267,7 +267,7 @@ def unused_integer(values: Array) -> int | None:
     return None
 
 
-def _write_table(path: Path, table: "astropy.table.Table", losses: Losses, delimiter: str = " ") -> None:
+def _write_table(path: Path, table: "astropy.table.Table", losses: Omissions, delimiter: str = " ") -> None:
     with warnings.catch_warnings(action="ignore"):
         if suffix_of(path) in FITS_SUFFIXES:
             _write_fits(path, table, losses)
@@ -291,7 +291,7 @@ def _as_ecsv(table: "astropy.table.Table", delimiter: str) -> str:
     return text[:body_start] + re.sub(cells, quoted, text[body_start:])
 
 
-def _write_fits(path: Path, table: "astropy.table.Table", losses: Losses) -> None:
+def _write_fits(path: Path, table: "astropy.table.Table", losses: Omissions) -> None:
     from astropy.io import fits
 
     for name in table.colnames:
@@ -344,7 +344,7 @@ def _is_fits_vector(cell: object) -> bool:
     return type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype.str[1:] in _FITS_VECTOR_TYPES
 
 
-def _adapt_to_fits(table: "astropy.table.Table", name: str, losses: Losses) -> None:
+def _adapt_to_fits(table: "astropy.table.Table", name: str, losses: Omissions) -> None:
     """Give a column a type that astropy writes faithfully, and a mark for missing values that no cell has.
 
     Left alone, it writes bytes as logical values, missing logical values as true, and 999999 as missing.

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from debolt.io.tables.column import as_strings, is_string
-from debolt.io.tables.metadata import Losses
+from debolt.io.tables.metadata import Omissions
 
 
 def exact_cast(array: pa.Array, new_type: pa.DataType) -> pa.Array | None:
@@ -27,7 +27,7 @@ def exact_cast(array: pa.Array, new_type: pa.DataType) -> pa.Array | None:
     return None
 
 
-def substitute(name: str, array: pa.Array, choices: list[pa.DataType], losses: Losses) -> pa.Array:
+def substitute(name: str, array: pa.Array, choices: list[pa.DataType], losses: Omissions) -> pa.Array:
     """Return a column in the first of these types that holds its values, or else as text, and record the change."""
     for new_type in choices:
         converted = exact_cast(array, new_type)

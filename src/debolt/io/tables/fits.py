@@ -18,7 +18,7 @@ from debolt.io.tables.astronomy import FITS_SUFFIXES, from_numpy, unused_integer
 from debolt.io.tables.base import Edits, check_size
 from debolt.io.tables.column import Reading, as_strings, is_string
 from debolt.io.tables.extras import require
-from debolt.io.tables.metadata import ColumnMetadata, Losses, TypedTable
+from debolt.io.tables.metadata import ColumnMetadata, Omissions, TypedTable
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -97,7 +97,7 @@ class FitsTable(TypedTable):
             keywords["HISTORY"] = list(self._header["HISTORY"])
         return keywords
 
-    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+    def add_conversion_losses(self, losses: Omissions, edits: Edits) -> None:
         """Record the rest of the file, and the comments beside the header's values."""
         if self._other_hdus:
             losses.add("the file's other parts", *self._other_hdus)

@@ -15,7 +15,7 @@ from debolt.io.tables.column import Reading, is_string
 from debolt.io.tables.delimited import DelimitedTable, Style
 from debolt.io.tables.fits import FitsTable
 from debolt.io.tables.layout import Grid
-from debolt.io.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
+from debolt.io.tables.metadata import ColumnMetadata, Contents, Omissions, TypedTable
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import option
@@ -145,7 +145,7 @@ def write_new(path: Path, names: list[str] | None, columns: list[pa.Array], from
     else:
         names = [str(index + 1) for index in range(len(columns))]
     contents = Contents(names, columns, [ColumnMetadata()] * len(columns))
-    _write_contents(path, contents, above, [], Losses(), _default_style(path) if from_text else None)
+    _write_contents(path, contents, above, [], Omissions(), _default_style(path) if from_text else None)
 
 
 def _has_cells(lines: Lines) -> bool:
@@ -173,8 +173,8 @@ def _contents(table: Table, columns: list[pa.Array]) -> Contents:
     return Contents(table.names, columns, metadata, table.keywords())
 
 
-def _conversion_losses(table: Table, edits: Edits) -> Losses:
-    losses = Losses()
+def _conversion_losses(table: Table, edits: Edits) -> Omissions:
+    losses = Omissions()
     if isinstance(table, TypedTable):
         table.add_conversion_losses(losses, edits)
     if isinstance(table, workbook.WorkbookTable):
@@ -201,7 +201,7 @@ def _default_style(path: Path) -> Style:
 
 
 def _write_contents(
-    path: Path, contents: Contents, above: Lines, below: Lines, losses: Losses, style: Style | None
+    path: Path, contents: Contents, above: Lines, below: Lines, losses: Omissions, style: Style | None
 ) -> None:
     check_new(path, contents.names, contents.columns, len(above) + len(contents.columns[0]))
     suffix = suffix_of(path)

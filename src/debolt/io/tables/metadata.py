@@ -47,7 +47,7 @@ class Contents:
     keywords: dict[str, object] = field(default_factory=dict)
 
 
-class Losses:
+class Omissions:
     """What an output leaves out, gathered so that one note can name it all."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class TypedTable(Table):
         """Return what the file says about the table as a whole."""
         return {}
 
-    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+    def add_conversion_losses(self, losses: Omissions, edits: Edits) -> None:
         """Record what only the table's own format can hold."""
 
     def unit(self, column: int) -> str:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from debolt.io.tables.base import Edits, check_size
 from debolt.io.tables.casts import exact_cast
 from debolt.io.tables.column import Reading, as_array, is_string
-from debolt.io.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
+from debolt.io.tables.metadata import ColumnMetadata, Contents, Omissions, TypedTable
 from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class ParquetTable(TypedTable):
         """Return the schema's metadata."""
         return _decoded(self._table.schema.metadata)
 
-    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+    def add_conversion_losses(self, losses: Omissions, edits: Edits) -> None:
         """Record the order of ordered categories, and nanoseconds that weren't read."""
         for field in self._table.schema:
             if pa.types.is_dictionary(field.type) and field.type.ordered:
@@ -99,7 +99,7 @@ class ParquetTable(TypedTable):
 
     def write(self, path: Path, edits: Edits) -> None:
         """Write the table with new values, as one file or with each row in the file that it came from."""
-        losses = Losses()
+        losses = Omissions()
         self._add_rounded_times(losses)
         changes = {self._table.field(column).name: array for column, array in edits.items()}
         if self._writes_folder(path):
@@ -111,7 +111,7 @@ class ParquetTable(TypedTable):
     def _writes_folder(self, path: Path) -> bool:
         return self._path.is_dir() and path.suffix in ("", self._path.suffix)
 
-    def _write_folder(self, folder: Path, changes: dict[str, pa.Array], losses: Losses) -> None:
+    def _write_folder(self, folder: Path, changes: dict[str, pa.Array], losses: Omissions) -> None:
         folder.unlink(missing_ok=True)
         start = 0
         for part in self._parts:
@@ -126,7 +126,7 @@ class ParquetTable(TypedTable):
             _write_like(target, _edited(part.table, part_changes), [part], losses)
             start += len(part.table)
 
-    def _add_rounded_times(self, losses: Losses) -> None:
+    def _add_rounded_times(self, losses: Omissions) -> None:
         for part in self._parts:
             for name in part.rounded_times:
                 losses.add("nanoseconds", name)
@@ -340,7 +340,7 @@ def _with_declared_type(table: pa.Table, name: str) -> pa.Table:
     return table.replace_schema_metadata(metadata or None)
 
 
-def _write_like(path: Path, table: pa.Table, parts: list[_Part], losses: Losses) -> None:
+def _write_like(path: Path, table: pa.Table, parts: list[_Part], losses: Omissions) -> None:
     """Write a table with the row groups, compression and encoding of times that these files had."""
     from pyarrow.parquet import ParquetWriter, read_metadata
 

@@ -14,7 +14,7 @@ from debolt.io.tables.base import MAX_CELLS, check_size
 from debolt.io.tables.casts import has_spaces
 from debolt.io.tables.column import is_string
 from debolt.io.tables.extras import require
-from debolt.io.tables.metadata import Code, Losses
+from debolt.io.tables.metadata import Code, Omissions
 from debolt.io.tables.survey_variables import Variable, fits_stata_integers
 from debolt.runtime.errors import InputError
 
@@ -53,7 +53,7 @@ class Survey:
     response_sets: list[str] = field(default_factory=list)
     unread_codes: list[str] = field(default_factory=list)
 
-    def add_losses(self, losses: Losses) -> None:
+    def add_losses(self, losses: Omissions) -> None:
         """Record what the file had that no output is given."""
         if self.response_sets:
             losses.add("sets of multiple responses", *self.response_sets)
@@ -122,7 +122,7 @@ def check_writable(path: Path, names: list[str]) -> None:
     raise InputError(f"{path} can't hold these columns: {refusal(names)}")
 
 
-def write(path: Path, survey: Survey, losses: Losses) -> None:
+def write(path: Path, survey: Survey, losses: Omissions) -> None:
     """Write variables that follow the conventions of the path's program, and record what the file lacks."""
     import pyreadstat
 

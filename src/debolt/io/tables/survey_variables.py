@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from debolt.io.tables import survey_dates
 from debolt.io.tables.casts import exact_cast, substitute
 from debolt.io.tables.column import is_string
-from debolt.io.tables.metadata import Code, ColumnMetadata, Losses
+from debolt.io.tables.metadata import Code, ColumnMetadata, Omissions
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -125,7 +125,7 @@ class Variable:
             return Variable(self.name, self.program, cells, label=self.label)
         return self._with_values(cells)
 
-    def for_program(self, program: str, losses: Losses) -> "Variable":
+    def for_program(self, program: str, losses: Omissions) -> "Variable":
         """Return it as this program's files can hold it, and record what they can't."""
         variable = self
         if program != self.program:
@@ -177,7 +177,7 @@ class Variable:
             display_format = ""  # One for whole numbers would hide the new decimals.
         return replace(self, values=values, tags=tags, display_format=display_format)
 
-    def _translated(self, program: str, losses: Losses) -> "Variable":
+    def _translated(self, program: str, losses: Omissions) -> "Variable":
         if self.missing_ranges:
             losses.add("the codes of missing values", self.name)
         values = self.observed
@@ -201,7 +201,7 @@ class Variable:
         return Variable(self.name, program, values, tags, self.label, display_format, value_labels)
 
 
-def new_variable(name: str, cells: pa.Array, metadata: ColumnMetadata, program: str, losses: Losses) -> Variable:
+def new_variable(name: str, cells: pa.Array, metadata: ColumnMetadata, program: str, losses: Omissions) -> Variable:
     """Return a column of any table as a program's variable, and record any change of its type."""
     stored_times = survey_dates.to_numbers(cells, program)
     if stored_times is not None:
@@ -253,7 +253,7 @@ def _lowered(code: Code) -> Code:
     return code
 
 
-def _storable(name: str, cells: pa.Array, losses: Losses) -> pa.Array:
+def _storable(name: str, cells: pa.Array, losses: Omissions) -> pa.Array:
     """These programs have text, and numbers that a double holds."""
     if is_string(cells) or pa.types.is_floating(cells.type):
         return cells

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from debolt.io.tables import cells, survey_files
 from debolt.io.tables.base import DRAW, Edits
 from debolt.io.tables.column import Reading
-from debolt.io.tables.metadata import ColumnMetadata, Contents, Losses, TypedTable
+from debolt.io.tables.metadata import ColumnMetadata, Contents, Omissions, TypedTable
 from debolt.io.tables.survey_files import PROGRAMS, Survey
 from debolt.io.tables.survey_variables import Variable, new_variable, spelt, stacked
 from debolt.runtime import progress
@@ -46,7 +46,7 @@ class SurveyTable(TypedTable):
         keywords = {"label": self._survey.label, "comments": self._survey.notes}
         return {key: value for key, value in keywords.items() if value}
 
-    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+    def add_conversion_losses(self, losses: Omissions, edits: Edits) -> None:
         """Record the reasons for missing values, and display formats."""
         for column, variable in enumerate(self._variables):
             if variable.has_missing_codes and (column not in edits or edits[column].null_count):
@@ -122,7 +122,7 @@ class SurveyTable(TypedTable):
         return variables
 
     def _write(self, path: Path, variables: list[Variable]) -> None:
-        losses = Losses()
+        losses = Omissions()
         program = PROGRAMS[path.suffix.lower()]
         variables = [variable.for_program(program, losses) for variable in variables]
         for variable in variables:
@@ -135,7 +135,7 @@ class SurveyTable(TypedTable):
         return self._variables[column].shown
 
 
-def write(path: Path, contents: Contents, losses: Losses) -> None:
+def write(path: Path, contents: Contents, losses: Omissions) -> None:
     """Write a new file from any table."""
     keywords = dict(contents.keywords)
     label = str(keywords.pop("label", ""))

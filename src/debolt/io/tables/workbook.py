@@ -15,7 +15,7 @@ from debolt.io.tables.base import Edits, check_size
 from debolt.io.tables.column import Reading, as_array, as_strings, is_string
 from debolt.io.tables.grid import GridTable
 from debolt.io.tables.layout import Grid
-from debolt.io.tables.metadata import Losses, TypedTable
+from debolt.io.tables.metadata import Omissions, TypedTable
 from debolt.io.workbooks.cells import UNSPELLABLE, CellValue, Change, Place, as_typed_array
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
@@ -68,7 +68,7 @@ class WorkbookTable(GridTable, TypedTable):
             return super().typed(column, edits)
         return array
 
-    def add_conversion_losses(self, losses: Losses, edits: Edits) -> None:
+    def add_conversion_losses(self, losses: Omissions, edits: Edits) -> None:
         """Record what only a copy of the workbook can hold."""
         losses.add("the workbook's formatting")
         for column, name in enumerate(self.names):

@@ -100,6 +100,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     name = "boltzmann"
     description = "Boltzmann machine"
+    continuous_adjective = "Gaussian"
     prior_type = Machine
     models_whole_images = True
     prior_: Machine | Recoded
@@ -378,7 +379,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     # What every estimator gives the rest of debolt.
 
     def learn(self, data: Observations, stream: Stream) -> Machine:
-        """Train a new machine with plain units, checking it no more often than its validation needs."""
+        """Train a new machine with a unit for each column as it is. Held-out rows are scored only to steer training."""
         fit = training.Fit.prepare(data, self._design(), stream)
         fit.run(min_checks=0)
         return fit.finished()

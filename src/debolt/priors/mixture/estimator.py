@@ -70,6 +70,7 @@ class Mixture(LearnsPatches):
     """
 
     name = "mixture"
+    continuous_adjective = "Gaussian"
     prior_type = FiniteMixture
 
     def __init__(
