@@ -37,7 +37,7 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class State:
-    """What a step starts from. Only the prior is learnt so far, and a step that learnt the noise would change `channel`.
+    """What a step starts from. `take_step` learns the prior. A step that learnt the noise would change `channel`.
 
     Attributes
     ----------
