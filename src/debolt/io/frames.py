@@ -54,7 +54,12 @@ def to_pandas(data: Data) -> Data:
         # pandas' own Categorical keeps a dictionary's order.
         return None if pa.types.is_dictionary(arrow_type) else pd.ArrowDtype(arrow_type)
 
-    return frame.to_arrow().to_pandas(types_mapper=pandas_type, ignore_metadata=True)
+    table = frame.to_arrow()
+    for position, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):  # polars' codes are unsigned, which pandas can't take.
+            signed = pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
+            table = table.set_column(position, field.name, table[position].cast(signed))
+    return table.to_pandas(types_mapper=pandas_type, ignore_metadata=True)
 
 
 def like_frame(original: Data, result: "pd.DataFrame") -> Data:

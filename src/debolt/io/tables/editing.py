@@ -111,6 +111,8 @@ def _replaced(array: pa.Array, changed: Array, replacements: pa.Array) -> pa.Arr
     """Put one replacement in each changed cell. Unlike Arrow's own kernels, this takes every type."""
     if changed.all():
         return replacements
+    if not changed.any():
+        return array
     order = np.arange(len(array))
     order[changed] = len(array) + np.arange(len(replacements))
     return pa.concat_arrays([array, replacements]).take(order)
