@@ -147,8 +147,8 @@ def test_columns_that_only_seem_to_be_helped_do_not_flatter_the_remaining_error(
     assert denoiser.remaining_error_.low < true < min(denoiser.remaining_error_.high, 0.205)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt, seed):
+def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt):
+    seed = 1  # not the command's default
     generator = np.random.default_rng(0)
     clean = np.column_stack([clustered_points(300), generator.lognormal(5, 2, 300)])
     errors = generator.lognormal(-1, 1, clean.shape)

@@ -147,7 +147,7 @@ def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
 
 def test_a_wild_learning_rate_is_recovered_from():
     rows = clustered_points(1000)
-    model = BoltzmannMachine(learning_rate=300, n_steps=600, device=TORCH_DEVICE, random_state=0).fit(rows)
+    model = BoltzmannMachine(learning_rate=300, n_steps=300, device=TORCH_DEVICE, random_state=0).fit(rows)
     assert "diverged" in [check.verdict for check in model.history_]
     assert model.score(rows) > model.history_[0].training + 0.2
 

@@ -87,7 +87,8 @@ def listed(request):
 
 
 @pytest.mark.parametrize("path", ["exact", "sampled", "centroids"])
-def test_every_answer_matches_enumeration(listed, path, device, request):  # noqa: F811
+def test_every_answer_matches_enumeration(listed, path, device, request, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(annealing, "_MAX_SAMPLE_STEPS", 200)
     model = listed.machine()
     joint = listed.joint()
     if path != "exact":

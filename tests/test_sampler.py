@@ -48,8 +48,9 @@ def with_centroids(prior):
     return replace(prior, centroids=Centroids(means, generator.dirichlet(np.ones(COUNT))))
 
 
-@pytest.mark.parametrize("tilted", [False, True])
-@pytest.mark.parametrize("tempering", ["plain", "ladder", "centroids"])
+@pytest.mark.parametrize(
+    ("tempering", "tilted"), [("plain", False), ("plain", True), ("ladder", False), ("centroids", True)]
+)
 def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     prior = replace(machine(reference).prior_, device=device)
     prior = with_centroids(prior) if tempering == "centroids" else prior

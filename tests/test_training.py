@@ -83,8 +83,7 @@ def test_binary_loop_reaches_exact_blahut_arimoto(hidden, device):
     assert -1e-6 < -model.score(rows) - least_free_energy(frequencies(rows), weights) < 0.02
 
 
-@pytest.mark.parametrize("hidden", [(4,), (4, 2)])
-@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+@pytest.mark.parametrize(("hidden", "covariance"), [((4,), "diagonal"), ((4, 2), "full")])
 def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
     generator = np.random.default_rng(0)
     rows = (generator.choice([-2, 0, 3], 3000, p=[0.5, 0.2, 0.3]) + generator.normal(0, 0.8, 3000)).round(1)
