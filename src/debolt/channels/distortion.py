@@ -16,13 +16,9 @@ from debolt.runtime.arrays import Array
 class Distortion(Channel):
     """A cost φ(x, y) of coding x as y, at slope `beta` in nats a unit. Its tilt is exp(−β φ)."""
 
+    is_distortion = True
     beta: float
     reference_name: ClassVar[str]
-
-    @property
-    def is_distortion(self) -> bool:
-        """It is."""
-        return True
 
     def with_beta(self, beta: float) -> Self:
         """Give the same distortion at another slope."""

@@ -82,12 +82,15 @@ class Channel(BaseEstimator, ABC):
     usage : Usage
     reads_codes : bool
         Whether an observed cell of a discrete column is a category's code, and not a number of its own.
+    is_distortion : bool
+        Whether it is a cost of coding rows, and not a way in which they were corrupted.
     """
 
     kinds: ClassVar[tuple[Kind, ...]]
     name: ClassVar[str] = ""
     usage: ClassVar[Usage] = Usage()
     reads_codes: ClassVar[bool] = True
+    is_distortion: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
@@ -156,11 +159,6 @@ class Channel(BaseEstimator, ABC):
     def is_noise(self) -> bool:
         """Whether it changes any value."""
         return True
-
-    @property
-    def is_distortion(self) -> bool:
-        """Whether it is a cost of coding rows, and not a way in which they were corrupted."""
-        return False
 
     @property
     def is_approximated(self) -> bool:

@@ -61,11 +61,13 @@ def correlation_columns(table: Table, columns: list[int]) -> list[Link]:
     return list(links.values())
 
 
-def read_rates(law: type[Channel], patterns: str, cells: Cells) -> Channel:
+def read_rates(channel_type: type[Channel], patterns: str, cells: Cells) -> Channel:
     """Make flips from the columns that the patterns name: one of rates, or those of P(0→1) and P(1→0)."""
-    table = _table_of(cells, law, patterns)
+    table = _table_of(cells, channel_type, patterns)
     if patterns.count(",") > 1:
-        raise InputError(f"{law.name}:{patterns} should name one column of rates, or those of P(0→1) and P(1→0)")
+        raise InputError(
+            f"{channel_type.name}:{patterns} should name one column of rates, or those of P(0→1) and P(1→0)"
+        )
     is_missing = np.isnan(cells.values)
     parameters = []
     for pattern in patterns.split(","):
@@ -77,12 +79,12 @@ def read_rates(law: type[Channel], patterns: str, cells: Cells) -> Channel:
             row, position = np.argwhere(is_wrong)[0]
             raise InputError(f"{table.place(row, columns[position])} isn't a rate from 0 to 1")
         parameters.append(rates)
-    return law(*parameters)
+    return channel_type(*parameters)
 
 
-def read_error_bars(law: type[Channel], patterns: str, cells: Cells) -> tuple[Array, Array | None]:
+def read_error_bars(channel_type: type[Channel], patterns: str, cells: Cells) -> tuple[Array, Array | None]:
     """Read each cell's error bar, from the first column that a pattern names, and each row's correlations if any."""
-    table = _table_of(cells, law, patterns)
+    table = _table_of(cells, channel_type, patterns)
     paired = partners(table, cells.table_columns, patterns)
     error_columns = []
     for column in cells.table_columns:
@@ -95,7 +97,7 @@ def read_error_bars(law: type[Channel], patterns: str, cells: Cells) -> tuple[Ar
     table.check_stand_ins(error_columns, errors)
 
     correlations = None
-    if law.usage.takes_covariances:
+    if channel_type.usage.takes_covariances:
         correlations = _read_correlations(table, cells.table_columns, errors)
     ratios = np.array([table.unit_ratio(*pair) for pair in zip(cells.table_columns, error_columns, strict=True)])
     converted = [table.names[column] for column, ratio in zip(error_columns, ratios, strict=True) if ratio != 1]
@@ -104,9 +106,11 @@ def read_error_bars(law: type[Channel], patterns: str, cells: Cells) -> tuple[Ar
     return errors * ratios, correlations
 
 
-def _table_of(cells: Cells, law: type[Channel], patterns: str) -> Table:
+def _table_of(cells: Cells, channel_type: type[Channel], patterns: str) -> Table:
     if cells.table is None:
-        raise InputError(f"{law.name}:{patterns} reads the data's own columns, so it needs a table with a header")
+        raise InputError(
+            f"{channel_type.name}:{patterns} reads the data's own columns, so it needs a table with a header"
+        )
     return cells.table
 
 

@@ -51,19 +51,19 @@ def bits_with_rates(noise: Channel) -> int | None:
 
 def read_noise(noise: Channel, path: Path, part: str | None, cells: Cells, options: ReadOptions) -> Channel:
     """Give a noise the values in its file, for these cells."""
-    law = type(noise)
-    if law.usage.file_layout == "matrix":
-        return _read_matrix(law, path, part, options.decimal)
+    channel_type = type(noise)
+    if channel_type.usage.file_layout == "matrix":
+        return _read_matrix(channel_type, path, part, options.decimal)
     if is_calibration(noise):
-        return law(*read_calibration(path, options.qubits, cells.n_columns))
+        return channel_type(*read_calibration(path, options.qubits, cells.n_columns))
     content = _read_content(path, part, options.decimal)
     table = cells.table
     if table is None:
-        return _for_shape(law, path, content, (len(cells.values), *cells.row_shape), cells.names)
+        return _for_shape(channel_type, path, content, (len(cells.values), *cells.row_shape), cells.names)
 
     def for_columns(columns: list[int]) -> Channel:
         names = [table.names[column] for column in columns] if table.has_header else None
-        whole = _for_shape(law, path, content, (table.rows, len(columns)), names)
+        whole = _for_shape(channel_type, path, content, (table.rows, len(columns)), names)
         return whole.of_columns(np.array([columns.index(column) for column in cells.table_columns]), len(columns))
 
     # A file that names no columns follows the table's own order, for the columns used or for all its data.
@@ -88,17 +88,17 @@ def _read_content(path: Path, part: str | None, decimal: str | None) -> Array | 
 
 
 def _for_shape(
-    law: type[Channel], path: Path, content: Array | Table, shape: tuple[int, ...], names: list[str] | None
+    channel_type: type[Channel], path: Path, content: Array | Table, shape: tuple[int, ...], names: list[str] | None
 ) -> Channel:
     """Make a noise from a file's content, for data of this (rows, ...) shape."""
-    has_rates = law.usage.file_layout == "rates"
+    has_rates = channel_type.usage.file_layout == "rates"
     header = None
     if isinstance(content, Table):
         content, header = _table_values(content, names, has_rates)
     try:
         if has_rates:
-            return law(*_as_rates(content, int(np.prod(shape[1:])), header))
-        return law(_as_levels(content, shape))
+            return channel_type(*_as_rates(content, int(np.prod(shape[1:])), header))
+        return channel_type(_as_levels(content, shape))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -176,7 +176,7 @@ def _column_of_levels(table: Table, name: str) -> int:
     return table.column(name)
 
 
-def _read_matrix(law: type[Channel], path: Path, part: str | None, decimal: str | None) -> Channel:
+def _read_matrix(channel_type: type[Channel], path: Path, part: str | None, decimal: str | None) -> Channel:
     """Read a header of the observed categories, and under it a line for each true one, which begins with its name."""
     import pandas as pd
 
@@ -191,7 +191,7 @@ def _read_matrix(law: type[Channel], path: Path, part: str | None, decimal: str 
     mark = decimal or spellings.decimal_mark((text for line in lines for text in line), ",")[0] or "."
     try:
         entries = [[_probability(text, mark) for text in line] for line in lines]
-        return law(pd.DataFrame(entries, [row[0] for row in rows[1:]], header)).reusable
+        return channel_type(pd.DataFrame(entries, [row[0] for row in rows[1:]], header)).reusable
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

@@ -130,26 +130,28 @@ def _for_flat_rows(noise: Channel, cells: Cells) -> Channel:
 
 def _look_up(noise: Channel, cells: Cells, options: ReadOptions, usual_errors: Mapping[int, float]) -> ResolvedNoise:
     """Find the values that a noise refers to: in a file, in the table's own columns, or by estimating them."""
-    law = type(noise)
+    channel_type = type(noise)
     reference = reference_of(noise)
     file = files.file_of(noise)
     if file is not None:
         noise = _in_the_table_s_words(files.read_noise(noise, *file, cells, options), cells)
         resolved = _with_every_error_bar(labelled.by_position(noise, None), cells, usual_errors)
         return replace(resolved, files=[file[0]])
-    if reference == ESTIMATED and law.usage.can_be_estimated:
+    if reference == ESTIMATED and channel_type.usage.can_be_estimated:
         level = table_noise_level(cells.values)
         return ResolvedNoise(estimated_noise(noise, level), level=level)
     if not pattern_of(noise):
-        raise InputError(f"{law.name} takes numbers, @file or a pattern such as {{}}_err, and not {reference!r}")
-    if Kind.BINARY in law.kinds:
-        return ResolvedNoise(error_bars.read_rates(law, reference, cells))
-    errors, correlations = error_bars.read_error_bars(law, reference, cells)
-    resolved = _with_every_error_bar(law(errors), cells, usual_errors)
+        raise InputError(
+            f"{channel_type.name} takes numbers, @file or a pattern such as {{}}_err, and not {reference!r}"
+        )
+    if Kind.BINARY in channel_type.kinds:
+        return ResolvedNoise(error_bars.read_rates(channel_type, reference, cells))
+    errors, correlations = error_bars.read_error_bars(channel_type, reference, cells)
+    resolved = _with_every_error_bar(channel_type(errors), cells, usual_errors)
     if correlations is None:
         return resolved
     (errors,) = vars(resolved.channel).values()
-    return replace(resolved, channel=law(correlations * errors[:, None] * errors[:, :, None]))
+    return replace(resolved, channel=channel_type(correlations * errors[:, None] * errors[:, :, None]))
 
 
 def _in_order_of_cells(noise: Channel, table_columns: list[int], table_width: int) -> Channel:

@@ -92,7 +92,7 @@ def parse_kinds(kind: Kinds) -> list[Assignment[StatedKind]]:
 def as_channel(noise: object) -> Channel | None:
     """Take one noise, or its syntax, or None."""
     if isinstance(noise, str):
-        return _parse_channel(noise, _laws(distortions=False))
+        return _parse_channel(noise, _channel_types(distortions=False))
     if noise is not None and not isinstance(noise, Channel):
         raise InputError(f"noise must be an object such as Flip(0.1) or Gaussian(25), not {noise!r}")
     return noise
@@ -101,7 +101,7 @@ def as_channel(noise: object) -> Channel | None:
 def as_distortion(distortion: object) -> Distortion:
     """Take one distortion, or its syntax."""
     if isinstance(distortion, str):
-        distortion = _parse_channel(distortion, _laws(distortions=True))
+        distortion = _parse_channel(distortion, _channel_types(distortions=True))
     if not isinstance(distortion, Distortion):
         raise InputError(f"the distortion must be 'hamming', 'squared' or Hamming(up=…, down=…), not {distortion!r}")
     return distortion
@@ -132,15 +132,15 @@ def joined_patterns(noises: list[Assignment[Channel]]) -> list[Assignment[Channe
     return [replace(first, value=type(first.value)(patterns)), *others]
 
 
-def syntax_of(law: type[Channel]) -> str:
+def syntax_of(channel_type: type[Channel]) -> str:
     """Show how a channel is typed."""
-    if law.usage.syntax:
-        return law.usage.syntax
-    return f"{law.name}:{','.join(inspect.signature(law).parameters).upper()}"
+    if channel_type.usage.syntax:
+        return channel_type.usage.syntax
+    return f"{channel_type.name}:{','.join(inspect.signature(channel_type).parameters).upper()}"
 
 
-def _laws(distortions: bool) -> dict[str, type[Channel]]:
-    return {name: law for name, law in CHANNELS.items() if issubclass(law, Distortion) == distortions}
+def _channel_types(distortions: bool) -> dict[str, type[Channel]]:
+    return {name: channel_type for name, channel_type in CHANNELS.items() if channel_type.is_distortion == distortions}
 
 
 def _columns_of_key(key: object) -> ColumnNames:
@@ -159,28 +159,28 @@ def _stated_kind(value: str | Sequence[str]) -> StatedKind:
 
 def _parse_assigned_noise(text: str) -> Assignment[Channel]:
     """Both a column's name and a file's may hold "=", so the split is at the first that a noise's name follows."""
-    laws = _laws(distortions=False)
-    names = "|".join(map(re.escape, laws))
+    channel_types = _channel_types(distortions=False)
+    names = "|".join(map(re.escape, channel_types))
     if "=" not in text or re.match(rf"\s*({names})\s*:", text, re.IGNORECASE):
-        return Assignment(_parse_channel(text, laws))
+        return Assignment(_parse_channel(text, channel_types))
     match = re.fullmatch(rf"(.*?)=\s*((?:{names})\s*(?::.*)?)", text, re.IGNORECASE | re.DOTALL)
     columns, noise = match.groups() if match else text.split("=", 1)
-    return Assignment(_parse_channel(noise, laws), columns.strip())
+    return Assignment(_parse_channel(noise, channel_types), columns.strip())
 
 
-def _parse_channel(text: str, laws: dict[str, type[Channel]]) -> Channel:
+def _parse_channel(text: str, channel_types: dict[str, type[Channel]]) -> Channel:
     name, _, arguments = (part.strip() for part in text.partition(":"))
-    law = laws.get(name.lower())
-    if law is None:
-        raise InputError(f"{text!r} isn't one of {', '.join(map(syntax_of, laws.values()))}")
+    channel_type = channel_types.get(name.lower())
+    if channel_type is None:
+        raise InputError(f"{text!r} isn't one of {', '.join(map(syntax_of, channel_types.values()))}")
     try:
-        if _is_reference(arguments) and not issubclass(law, Distortion):
-            return law(ESTIMATED if arguments.lower() == ESTIMATED else arguments)
-        return law.from_numbers(_numbers(arguments, law))
+        if _is_reference(arguments) and not channel_type.is_distortion:
+            return channel_type(ESTIMATED if arguments.lower() == ESTIMATED else arguments)
+        return channel_type.from_numbers(_numbers(arguments, channel_type))
     except (TypeError, ValueError, ZeroDivisionError):
         raise InputError(
-            f"{law.name}:{arguments} isn't of the form {syntax_of(law)}. Decimals take a point, and a value for each "
-            "column goes in a file, after @."
+            f"{channel_type.name}:{arguments} isn't of the form {syntax_of(channel_type)}. "
+            "Decimals take a point, and a value for each column goes in a file, after @."
         ) from None
 
 
@@ -190,10 +190,10 @@ def _is_reference(arguments: str) -> bool:
     return arguments.startswith("@") or "{}" in arguments or arguments.lower() == ESTIMATED
 
 
-def _numbers(arguments: str, law: type[Channel]) -> list[float]:
-    if not arguments and issubclass(law, Distortion):
+def _numbers(arguments: str, channel_type: type[Channel]) -> list[float]:
+    if not arguments and channel_type.is_distortion:
         return []
-    takes_one_parameter = len(inspect.signature(law).parameters) == 1
+    takes_one_parameter = len(inspect.signature(channel_type).parameters) == 1
     if takes_one_parameter and re.fullmatch(r"\d+,\d+", arguments):
         raise ValueError("two whole numbers may be one with a decimal comma")
     numbers = []

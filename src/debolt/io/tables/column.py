@@ -122,7 +122,7 @@ class Column:
             _, number_text = cells.limit(text)
             value = cells.number(number_text, self.mark)
             if value is None:
-                raise self._refusal(code, "isn't a number, a limit such as <0.3, a bit or a blank")
+                raise self._refusal(code, "isn't a number, a limit such as <0.3, yes or no, or a missing value")
             if np.isinf(value):
                 raise self._refusal(code, "is infinite")
             values[code] = value
@@ -191,7 +191,7 @@ class Column:
 
     def _refusal(self, code: int, problem: str) -> InputError:
         return InputError(
-            f"{self._first_place(code)} {problem}. Mend it, name it with {option('blank')}, "
+            f"{self._first_place(code)} {problem}. Mend it, name it as missing with {option('blank')}, "
             f"or leave the column out with {option('columns')}."
         )
 
