@@ -80,7 +80,7 @@ def test_gradients_agree_with_a_full_covariance(orthonormal, errors):
 def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):
     clean = clustered_points(1500)
     noisy = Gaussian(1.0).corrupt(clean, 1)
-    model = BoltzmannMachine(noise=Gaussian(1.0), n_steps=600, random_state=0)
+    model = BoltzmannMachine((6,), Gaussian(1.0), n_steps=600, random_state=0)
     wanted = np.mean((model.fit(noisy).denoise(noisy) - clean) ** 2)
     model.set_params(device=TORCH_DEVICE).fit(noisy).save(tmp_path / "model")
     assert np.mean((model.denoise(noisy) - clean) ** 2) < 1.1 * wanted
@@ -147,7 +147,7 @@ def test_a_snapshot_carries_training_on_exactly_and_suits_either_back_end():
 
 def test_a_wild_learning_rate_is_recovered_from():
     rows = clustered_points(1000)
-    model = BoltzmannMachine(learning_rate=300, n_steps=300, device=TORCH_DEVICE, random_state=0).fit(rows)
+    model = BoltzmannMachine((6,), learning_rate=300, n_steps=300, device=TORCH_DEVICE, random_state=0).fit(rows)
     assert "diverged" in [check.verdict for check in model.history_]
     assert model.score(rows) > model.history_[0].training + 0.2
 

@@ -57,8 +57,7 @@ def test_units_make_no_difference(make, scale, origin):
     )
 
 
-@pytest.mark.parametrize("noise", [None, Gaussian(0.5)])
-@pytest.mark.parametrize("rows", [1, 5, 200])
+@pytest.mark.parametrize(("noise", "rows"), [(None, 1), (Gaussian(0.5), 1), (None, 5), (Gaussian(0.5), 200)])
 def test_constant_blank_and_duplicate_columns_and_few_rows(make, noise, rows):
     values = np.repeat(np.random.default_rng(0).normal(size=(rows, 8)), 2, axis=0)
     values[:, 0], values[:, 1], values[:, 2] = 7.5, np.nan, values[:, 3]

@@ -1,5 +1,7 @@
 """Channels that debolt doesn't know work with every prior that suits them, with no change to the package."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -46,7 +48,7 @@ class Analogue(Channel):
         return "an analogue readout"
 
 
-@pytest.mark.parametrize("kind", [BoltzmannMachine, Mixture])
+@pytest.mark.parametrize("kind", [partial(BoltzmannMachine, (6,)), Mixture], ids=["machine", "mixture"])
 def test_a_channel_for_real_values(kind):
     clean = clustered_points(1000)
     observed = 3 * Gaussian(1.0).corrupt(clean, 0)

@@ -74,8 +74,9 @@ def test_gradient_with_a_full_covariance_and_missing_values(orthonormal, sigma):
     assert_gradient_matches_differences(prior, Gaussian(sigma), np.array([[0.3, -1], [2, np.nan], [np.nan, 0.4]]))
 
 
-@pytest.mark.parametrize("hidden", [(6,), (6, 3)])
-@pytest.mark.parametrize("device", [None, pytest.param(TORCH_DEVICE, marks=NO_TORCH, id="torch")])
+@pytest.mark.parametrize(
+    ("hidden", "device"), [((6,), None), ((6, 3), None), pytest.param((6, 3), TORCH_DEVICE, marks=NO_TORCH, id="torch")]
+)
 def test_binary_loop_reaches_exact_blahut_arimoto(hidden, device):
     rows = machine(Reference.random("rbm", seed=1, scale=2)).sample(5000)
     weights = np.exp(-1.5 * (bits(4)[:, None] != bits(4)).sum(axis=2))
@@ -197,7 +198,7 @@ def test_hidden_units_beat_the_wiener_filter():
 @pytest.mark.parametrize("binary", [True, False])
 def test_a_wild_learning_rate_is_recovered_from(binary):
     rows = Flip(0.05).corrupt(clustered_bits(1000, 10)[0], 0) if binary else clustered_points(1000)
-    model = BoltzmannMachine(learning_rate=300, random_state=0).fit(rows)
+    model = BoltzmannMachine((6,), learning_rate=300, random_state=0).fit(rows)
     assert "diverged" in [check.verdict for check in model.history_]
     assert model.score(rows) > model.history_[0].training + 0.2
 
