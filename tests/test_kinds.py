@@ -374,3 +374,8 @@ def test_new_rows_widen_the_range_of_whole_numbers():
     rows = pd.DataFrame({"age": ages, "pay": 2.0 * ages + np.random.default_rng(1).normal(size=200)})
     model = Denoiser(prior="gaussian", random_state=0).fit(rows)
     assert model.denoise(pd.DataFrame({"age": [90, np.nan], "pay": [180, 160.0]}))["age"].tolist() == [90, 80]
+
+
+def test_a_stated_kind_makes_an_odd_cell_a_category():
+    frame = pd.DataFrame({"said": ["y", "n"] * 30 + ["z"], "other": [0, 1] * 30 + [1]})
+    assert read_rows(frame, ReadOptions("said=flip:0.1", kind="said=category")).schema.labels(0) == ["n", "y", "z"]

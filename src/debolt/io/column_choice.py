@@ -76,6 +76,9 @@ class _TablePlanner:
         kinds = {
             column: kind.value for kind in given_kinds if kind.is_named for column in self.table.columns(kind.columns)
         }
+        for column, kind in kinds.items():
+            if kind is GivenKind.CATEGORY:
+                self.table.take_as_categories(column)
 
         auxiliary = self._auxiliary_columns(placements, unnamed_noises)
         columns = self._candidates(placement.covered(placements), set(kinds), auxiliary)

@@ -200,6 +200,13 @@ class Table(ABC):
             self._texts[column] = self._roles.is_text(column)
         return self._texts[column]
 
+    def take_as_categories(self, column: int) -> None:
+        """Take a column that the user calls categorical for text, if any of its cells isn't a number."""
+        try:
+            _ = self.cells(column).numbers
+        except InputError:
+            self._texts[column] = True
+
     def why_not_data(self, column: int) -> str | None:
         """Return why a column is passed through unless it is asked for, or None if it holds a quantity."""
         reason = why_unusable(self.cells(column).array)
