@@ -56,6 +56,9 @@ class Swaps(Lookup):
         Its shape is (len(kinds), kinds.max_categories, kinds.max_categories), and it sums to 1 over the observed codes.
         Where a column has fewer categories, none of them may lead to a spare code, and the matrix must stay invertible:
         pad it with the identity.
+
+        Codes follow the sorted labels, unless the user lists a column's categories or gives an ordered `Categorical`.
+        A parameter from "name:@file" is an array for the columns, which `channels.parameters.per_column` checks.
         """
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:

@@ -119,7 +119,10 @@ class Prior(ABC):
         return False
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
-        """Give each row's log Σ P(y) tilt(y), plus `log_partition`. An `effort` of 1 suits a reported figure."""
+        """Give each row's log Σ P(y) tilt(y), plus `log_partition`, as `LogPartition.exactly(values)` or an estimate.
+
+        A tilt is its factors times exp(`tilt.log_constant`), so add that. An `effort` of 1 suits a reported figure.
+        """
         raise InputError("this prior has no likelihood, so it can't score rows")
 
     def log_partition(self, stream: Stream, effort: float = 1.0) -> LogPartition:

@@ -69,7 +69,7 @@ class Likelihood:
         return replace(self, rows=self.rows + gains, low=self.low + mean_gain, high=self.high + mean_gain)
 
     def counted(self, counts: Array | None) -> "Likelihood":
-        """Weight each row by how many times it was observed."""
+        """Weight each row by how many times it was observed. `low` and `high` keep their distances from the mean."""
         shift = float(np.average(self.rows, weights=counts)) - self.mean
         return replace(self, counts=counts, low=self.low + shift, high=self.high + shift)
 

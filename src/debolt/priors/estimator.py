@@ -48,7 +48,8 @@ _UNSEEN = 1e-6  # The probability that a score gives to a category which the mod
 class PriorEstimator(BaseEstimator, ABC):
     """A prior and its learner, as a scikit-learn estimator.
 
-    A subclass sets `name` and `prior_type`, and defines `learn`. The rest is optional.
+    A subclass sets `name` and `prior_type`, and defines `learn`. It may override `learn_all`, `learn_more`,
+    `for_folds`, `student`, `unseen_rows`, `parameters_per_column`, `prior_name`, `summary` and `placed_prior`.
 
     Parameters
     ----------

@@ -478,6 +478,7 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
 
     @property
     def _may_recode(self) -> bool:
+        """Whether columns may be grouped or given levels. "binary" and "gaussian" ask for a unit for each."""
         return self.visible not in ("binary", "gaussian")
 
     def _design(self) -> Design:
