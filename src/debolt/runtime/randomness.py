@@ -100,6 +100,14 @@ class RowStream(Stream):
         raise TypeError("a stream that is keyed by rows has no generator")
 
 
+def row_hashes(values: Array) -> Array:
+    """Give a 64-bit hash of each row of (rows, columns), which is the same for any type of number and any NaN."""
+    numbers = np.asarray(values, np.float64)
+    words = np.where(np.isnan(numbers), np.inf, numbers).view(np.uint64)
+    multipliers = Stream(0).keys(words.shape[1]) | np.uint64(1)
+    return (words ^ (words >> np.uint64(32))) @ multipliers
+
+
 def seed_from(random_state: RandomState) -> int:
     """Turn a user's `random_state` into a seed. None gives a fresh one, and a generator is advanced."""
     if random_state is None:

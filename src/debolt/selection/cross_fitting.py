@@ -18,7 +18,7 @@ from debolt.priors.safeguards import FarTail, Safeguards, as_observed
 from debolt.priors.tails import outlier_share, residual_squares
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
-from debolt.runtime.randomness import Stream
+from debolt.runtime.randomness import row_hashes
 from debolt.selection.assessment import Assessment, assess
 from debolt.selection.fitting import RowFit
 
@@ -163,7 +163,5 @@ def _learn_safeguards(
 
 
 def _keys(values: Array) -> Array:
-    """Give a 64-bit hash of each row, which is the same for any type of number and any NaN."""
-    words = (np.nan_to_num(np.asarray(values, np.float64), nan=-1e300) + 0.0).view(np.uint64)
-    multipliers = Stream(0).keys(words.shape[1]) | np.uint64(1)
-    return ((words ^ (words >> np.uint64(32))) * multipliers).sum(axis=1, dtype=np.uint64)
+    """Give a key by which each row is known again."""
+    return row_hashes(values + 0.0)  # Adding zero turns −0.0 into 0.0.

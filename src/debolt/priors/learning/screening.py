@@ -10,7 +10,7 @@ from debolt.core.privacy import MIN_ROWS
 from debolt.core.tilt import Tilt
 from debolt.priors.tails import Bulk, OutlierBounds
 from debolt.runtime.arrays import Array, blocks
-from debolt.runtime.randomness import Stream
+from debolt.runtime.randomness import row_hashes
 
 _CELLS_A_BATCH = 2**20  # Eight megabytes, so that data on disk needs little memory.
 _CELLS_INSPECTED = 2**16  # Enough to tell whether most rows have a decimal.
@@ -57,12 +57,8 @@ def first_copies(data: Observations) -> Array:
     """
     if not never_repeats(data):
         return np.arange(len(data))
-    multipliers = Stream(0).keys(data.shape[1]) | np.uint64(1)
-    hashes = []
-    for part in blocks(len(data), _CELLS_A_BATCH // data.shape[1]):
-        values = data.loaded(part).values.astype(np.float64)
-        words = np.where(np.isnan(values), np.inf, values).view(np.uint64)
-        hashes.append((words ^ (words >> np.uint64(32))) @ multipliers)
+    parts = blocks(len(data), _CELLS_A_BATCH // data.shape[1])
+    hashes = [row_hashes(data.loaded(part).values) for part in parts]
     _, first, which = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
     return first[which]
 
