@@ -146,6 +146,9 @@ def denoise(
     draws: Annotated[
         int | None, Option(min=1, help="Write this many posterior draws, for multiple imputation.")
     ] = None,
+    strength: Annotated[
+        float, Option(help="For images: multiplies the noise's standard deviation. Above 1 is smoother.")
+    ] = 1.0,
     kind: Kinds = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
@@ -170,7 +173,7 @@ def denoise(
     with _running(threads, scheduler):
         from debolt.cli.denoise import Request, run
 
-        options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
+        options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device, strength)
         run(
             DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
             options,

@@ -15,14 +15,19 @@ def new_denoiser(data: DataOptions, options: ModelOptions) -> Denoiser:
     name, parameters = options.named_prior
     prior = estimators()[name](**parameters) if name and parameters else name or "auto"
     return Denoiser(
-        prior=prior, patch=options.patch, random_state=options.seed, n_jobs=options.threads, **data.arguments
+        prior=prior,
+        patch=options.patch,
+        strength=options.strength,
+        random_state=options.seed,
+        n_jobs=options.threads,
+        **data.arguments,
     )
 
 
 def saved_denoiser(path: Path, options: ModelOptions, data: DataOptions | None = None) -> Denoiser:
     """Open a model file, and set it to run as the options ask."""
     arguments = {} if data is None else data.arguments
-    denoiser = Denoiser.around(load(path), n_jobs=options.threads, **arguments)
+    denoiser = Denoiser.around(load(path), strength=options.strength, n_jobs=options.threads, **arguments)
     model = denoiser.fit_.row_model()
     for estimator in (denoiser.model_, model):
         estimator.set_params(n_jobs=options.threads, random_state=options.seed)

@@ -54,6 +54,7 @@ class ModelOptions:
     seed: int = 0
     threads: int | None = None
     device: str | None = None
+    strength: float = 1.0
 
     @property
     def named_prior(self) -> tuple[str | None, Arguments]:

@@ -51,7 +51,9 @@ def print_images_report(result: ImagesResult) -> None:
     """Print the error that remains in images, and what that figure leaves out."""
     print_diagnostics(result.diagnostics)
     if result.diagnostics.remaining_error is None:
-        if result.had_noise and not result.diagnostics.contradiction:
+        if result.job.strength != 1:
+            print("The error that remains is estimated only at a strength of 1.")
+        elif result.had_noise and not result.diagnostics.contradiction:
             print("Under this noise, the error that remains can't be estimated well enough to give a figure.")
         return
     noise = result.job.noise.channel

@@ -5,6 +5,7 @@ similar patches. `averaging` averages the overlapping patches' posterior means u
 learns.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -17,10 +18,11 @@ from debolt.core.channel import Channel
 from debolt.core.kinds import Kind
 from debolt.core.prior import Prior
 from debolt.images import averaging, grouping
-from debolt.images.methods import is_uniform, or_estimated, suits_groups
+from debolt.images.methods import is_uniform, one_level, or_estimated, suits_groups
 from debolt.images.patch_prior import TrainingImages, default_estimator, with_uniform_noise
-from debolt.images.patches import Images, as_stacks
+from debolt.images.patches import Images, as_images, as_stacks
 from debolt.images.results import Denoised, Restoration
+from debolt.images.strength import check_strength, strengthened
 from debolt.io.noise.syntax import as_channel
 from debolt.io.options import MODEL_NOISE
 from debolt.priors import model_file
@@ -52,6 +54,9 @@ class PatchDenoiser(BaseEstimator):
         The side of the prior's patches. "auto" goes by the colours, and by the ratio of the noise to the detail.
     prior : estimator or None
         What learns the prior on patches. None is a `Mixture` that is sized by the number of pixels.
+    strength : float
+        It multiplies the noise's standard deviation in denoising, though not in learning. Unless it is 1, the noise
+        isn't checked, and no remaining error is claimed.
     random_state, n_jobs, verbose
         As for `BoltzmannMachine`.
 
@@ -87,6 +92,7 @@ class PatchDenoiser(BaseEstimator):
         patch: PatchSide = "auto",
         prior: PriorEstimator | None = None,
         *,
+        strength: float = 1.0,
         random_state: RandomState = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -94,6 +100,7 @@ class PatchDenoiser(BaseEstimator):
         self.noise = noise
         self.patch = patch
         self.prior = prior
+        self.strength = strength
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -251,6 +258,7 @@ class PatchDenoiser(BaseEstimator):
 
     def _start_fit(self, X: Images) -> list[Array]:
         """Forget any earlier fit, and remember these images."""
+        check_strength(self.strength)
         stacks = as_stacks(X)
         self.model_ = None
         self._training_stacks = stacks
@@ -276,7 +284,7 @@ class PatchDenoiser(BaseEstimator):
     def _by_grouping(self, X: Images, stacks: list[Array], noise: Channel | None, with_prior: bool) -> list[Denoised]:
         model = self.learn_patch_model() if with_prior else None
         with working(self):
-            restoration = grouping.denoise(stacks, noise, model)
+            restoration = grouping.denoise(stacks, strengthened(noise, self.strength), model)
         return self._report(X, restoration)
 
     def _by_averaging(
@@ -284,11 +292,15 @@ class PatchDenoiser(BaseEstimator):
     ) -> list[Denoised]:
         model = self.learn_patch_model()
         with working(self):
-            restoration = averaging.denoise(stacks, noise, model, perturbed_prior)
+            if self.strength != 1:
+                noise, _ = one_level(as_images(stacks), or_estimated(stacks, noise))
+            restoration = averaging.denoise(stacks, strengthened(noise, self.strength), model, perturbed_prior)
         return self._report(X, restoration)
 
     def _report(self, X: Images, restoration: Restoration) -> list[Denoised]:
         """Set the diagnostics, and give each image's result. No error is claimed under a contradicted noise."""
+        if self.strength != 1:  # Both would be worked out for a noise that the images aren't said to have.
+            restoration = replace(restoration, error=None, contradiction=None)
         self.found_ = restoration.noise_descriptions
         self.contradiction_ = restoration.contradiction
         self.remaining_error_ = None

@@ -42,6 +42,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         "auto" chooses by the likelihood of held-out rows.
     patch : int or None
         Learn on patches of this side. By default images are denoised by patches, and other data by rows.
+    strength : float
+        For images, it multiplies the noise's standard deviation. Above 1 they come out smoother.
     kind : a dictionary of "category", "ordered" or "real" by column, or the command line's syntax
         By default each column's is inferred from its values.
     columns, blank, decimal, qubits, header, transpose, bit_order
@@ -75,6 +77,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         prior: str | PriorEstimator = "auto",
         *,
         patch: int | None = None,
+        strength: float = 1.0,
         kind: Kinds = None,
         columns: ColumnNames | None = None,
         blank: Data = None,
@@ -90,6 +93,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self.noise = noise
         self.prior = prior
         self.patch = patch
+        self.strength = strength
         self.kind = kind
         self.columns = columns
         self.blank = blank
@@ -407,7 +411,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         if self.patch is not None:
             patches = Patches.ALWAYS
         with working(self):
-            job = read_job(X, options, Target(None, patches, self.patch))
+            job = read_job(X, options, Target(None, patches, self.patch, self.strength))
             note_noise(job)
         return job
 
@@ -420,9 +424,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         else:
             options = self._options(noise_or_errors(None if noise is MODEL_NOISE else noise, errors))
         if fit.is_of_patches:
-            job = read_job(X, options, Target(fit.schema, Patches.ALWAYS))
+            job = read_job(X, options, Target(fit.schema, Patches.ALWAYS, strength=self.strength))
         else:
-            job = read_job(X, options.with_visible(fit.row_model().visible), Target(fit.schema))
+            job = read_job(X, options.with_visible(fit.row_model().visible), Target(fit.schema, strength=self.strength))
         note_noise(job, is_stored=options.stored_noise is not None)
         return job
 

@@ -30,6 +30,7 @@ class PatchJob(Job):
     images: ImageSet
     noise: ResolvedNoise
     patch: int | None = None
+    strength: float = 1.0
 
     @property
     def files(self) -> list[Path]:
@@ -65,6 +66,7 @@ class PatchJob(Job):
         """Denoise each image."""
         model = fit.model
         assert isinstance(model, PatchDenoiser)
+        model.set_params(strength=self.strength)
         return self._result(model, model.posterior(self._usable(model), self.noise.channel))
 
     def likelihood(self, fit: Fit, effort: float) -> Likelihood:
@@ -84,7 +86,12 @@ class PatchJob(Job):
     def _new_model(self, settings: Settings) -> PatchDenoiser:
         patch = self.patch or "auto"
         return PatchDenoiser(
-            self.noise.channel, patch, settings.estimator, random_state=settings.seed, n_jobs=settings.n_jobs
+            self.noise.channel,
+            patch,
+            settings.estimator,
+            strength=self.strength,
+            random_state=settings.seed,
+            n_jobs=settings.n_jobs,
         )
 
     def _as_fit(self, model: PatchDenoiser) -> Fit:

@@ -12,6 +12,7 @@ from debolt.images import given_noise
 from debolt.images.inputs import ImageSet, holds_separate_images, is_image_shaped, read_images
 from debolt.images.noise import is_camera_noise
 from debolt.images.patches import MAX_SMALL_PIXELS, MIN_WHOLE_IMAGES
+from debolt.images.strength import check_strength
 from debolt.io.files.counts import Counts
 from debolt.io.noise.resolution import ResolvedNoise
 from debolt.io.noise.syntax import parse_noises
@@ -50,19 +51,24 @@ class Target:
     patches : Patches
     patch : int or None
         The side of patches that the user asked for.
+    strength : float
+        What multiplies the standard deviation of images' noise.
     """
 
     schema: Schema | None = None
     patches: Patches = Patches.NEVER
     patch: int | None = None
+    strength: float = 1.0
 
 
 def read_job(data: Data, options: ReadOptions, target: Target) -> RowsJob | PatchJob:
     """Read data with its noise."""
+    check_strength(target.strength)
     options = with_stored_codes(options, target.schema)
     source = open_source(data, options, target.schema)
     if _may_be_images(source, options, target):
         return _images_job(source, options, target)
+    _refuse_strength(target)
     rows = read_rows(source, options, target.schema, "Denoiser")
     if isinstance(source.content, Counts):
         return CountsJob(rows, source.content.spelling)
@@ -82,6 +88,14 @@ def note_noise(job: Job, is_stored: bool = False) -> None:
     if description is not None:
         source = ", as the model remembers it" if is_stored else ""
         progress.note(f"Noise{source}: {description}.")
+
+
+def _refuse_strength(target: Target) -> None:
+    if target.strength != 1:
+        raise InputError(
+            f"{option('strength')} is for images that are denoised by patches, and this data is modelled as rows. "
+            f"For more or less denoising, change {option('noise')}."
+        )
 
 
 def _may_be_images(source: Source, options: ReadOptions, target: Target) -> bool:
@@ -116,7 +130,8 @@ def _images_job(source: Source, options: ReadOptions, target: Target) -> RowsJob
 
     noise = _resolved(given, images, options, target)
     if _suits_patches(images, noise.channel, target.patches):
-        return PatchJob(images, noise, target.patch)
+        return PatchJob(images, noise, target.patch, target.strength)
+    _refuse_strength(target)
     row_options = replace(options, noise=noise.channel if given else None, blank="none")
     rows = read_rows(Source(images.stacked(), path=source.path, part=source.part), row_options, target.schema)
     rows = replace(rows, noise=replace(rows.noise, files=images.files + noise.files, level=noise.level))
