@@ -36,7 +36,7 @@ class ImageSet:
     pixels : list of arrays, or one array whose first axis counts images
         NaN marks a missing value.
     stored : dict
-        Each image as its file has it, if they came from image files.
+        Each image as its file has it, if they came from image files. One of several in a file is named file:part.
     files : list of Path
         Every file that was read.
     failures : list of str
@@ -110,7 +110,7 @@ class ImageSet:
             return numpy_files.read_array(path, part)
         if not image_files.is_image(path):
             raise InputError(f"values for an image's pixels come in an image, .npy or .npz, and not in {path}")
-        return image_files.read_image(path).pixels
+        return image_files.read_image(path, part).pixels
 
 
 def holds_separate_images(source: Source) -> bool:
@@ -164,20 +164,24 @@ def _read_files(images: ImageSet, path: Path, bilevel: bool) -> None:
     if path.is_dir():
         _read_folder(images, path, bilevel)
     else:
-        _read_file(images, path, bilevel)
+        _read_file(images, path, images.source.part, bilevel)
     images.pixels = [stored_image.pixels for stored_image in images.stored.values()]
     _leave_out_unsuited_depths(images)
 
 
-def _read_file(images: ImageSet, file: Path, bilevel: bool) -> None:
-    stored_image = image_files.read_image(file)
-    images.files += stored_image.companions
-    if stored_image.companions:
-        names = ", ".join(companion.name for companion in stored_image.companions)
+def _read_file(images: ImageSet, file: Path, part: str | None, bilevel: bool) -> list[Path]:
+    """Add a file's images, and give the other files that they were read from."""
+    companions: list[Path] = []
+    for name, stored_image in image_files.read_images(file, part).items():
+        companions += stored_image.companions
+        if bilevel:
+            stored_image = image_files.as_bilevel(stored_image, name)
+        images.stored[name] = stored_image
+    images.files += companions
+    if companions:
+        names = ", ".join(companion.name for companion in companions)
         progress.note(f"{file} is one image with {names}. Its output holds all their planes.")
-    if bilevel:
-        stored_image = image_files.as_bilevel(stored_image, file)
-    images.stored[file] = stored_image
+    return companions
 
 
 def _read_folder(images: ImageSet, folder: Path, bilevel: bool) -> None:
@@ -188,11 +192,11 @@ def _read_folder(images: ImageSet, folder: Path, bilevel: bool) -> None:
         if file.resolve() in already_read:
             continue
         try:
-            _read_file(images, file, bilevel)
+            companions = _read_file(images, file, None, bilevel)
         except (InputError, OSError) as error:
             images.failures.append(str(error))
         else:
-            already_read.update(companion.resolve() for companion in images.stored[file].companions)
+            already_read.update(companion.resolve() for companion in companions)
     if not images.stored:
         raise InputError("; ".join([f"{folder} has no image that can be read", *images.failures]))
 

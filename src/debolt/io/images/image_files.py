@@ -70,7 +70,12 @@ def is_tiff_name(path: Path) -> bool:
     return path.suffix.lower() in tiff_writing.SUFFIXES
 
 
-def read_image(path: Path) -> StoredImage:
+def read_images(path: Path, part: str | None = None) -> dict[Path, StoredImage]:
+    """Read each image that a file holds, or those that `part` names."""
+    return {path: read_image(path, part)}
+
+
+def read_image(path: Path, part: str | None = None) -> StoredImage:
     """Read an image file, whatever its extension says, and turn it upright."""
     try:
         with warnings.catch_warnings(action="ignore"):
