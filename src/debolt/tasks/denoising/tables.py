@@ -8,7 +8,6 @@ from typing import Self
 import joblib
 import numpy as np
 
-from debolt.core import queries
 from debolt.core.moments import Moments
 from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
@@ -19,14 +18,12 @@ from debolt.io.labels import in_column_order
 from debolt.io.options import Data
 from debolt.io.results import Quantity
 from debolt.io.rows import Rows
-from debolt.io.tables.base import DRAW
 from debolt.runtime import progress
-from debolt.runtime.arguments import positive_integer
 from debolt.runtime.arrays import Array
-from debolt.runtime.errors import InputError
 from debolt.selection.assessment import Assessment
 from debolt.selection.cross_fitting import RowDenoiser, cross_fit
 from debolt.selection.fitting import Settings, fit_rows
+from debolt.tasks.denoising.draws import drawn_codes
 from debolt.tasks.denoising.job import Diagnostics, Fit, Job, Result, Training
 
 _CELLS_A_FINGERPRINT = 10**6  # Evenly spaced rows with this many cells tell one data set from another.
@@ -118,24 +115,8 @@ class TableJob(RowsJob):
         return map(self.like_input, self.drawn_codes(fit, count))
 
     def drawn_codes(self, fit: Fit, count: int) -> Iterator[Array]:
-        """Yield them as flat rows of codes. The training rows get each from a prior fitted to a bootstrap sample."""
-        table = self.rows.cells.table
-        if table is not None and DRAW in table.names:
-            raise InputError(f"the draws are numbered in a column named {DRAW}, and the data has one already")
-        self.rows.warn_of_unseen()
-        model = fit.row_model()
-        data = self.rows.observations
-        is_training_data = self.training_of(fit) is not None
-        with progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
-            for number in range(count):
-                stream = model.stream["draws"][number]
-                with progress.hidden():
-                    prior = model.bootstrap_prior(data, stream) if is_training_data else model.running_prior
-                    draw = queries.posterior_draws(prior, data, stream, 1)[0]
-                if self.rows.noise.unmeasured is not None:
-                    draw = np.where(self.rows.noise.unmeasured, data.values, draw)
-                yield results.settled(self.rows, draw)
-                report(number + 1)
+        """Yield them as flat rows of codes."""
+        return drawn_codes(self.rows, fit, count, is_training_data=self.training_of(fit) is not None)
 
     def _diagnostics(self, assessment: Assessment) -> Diagnostics:
         error = None if assessment.error is None else assessment.error.as_range(assessment.blanks)
