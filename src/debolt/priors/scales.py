@@ -1,0 +1,264 @@
+"""Each continuous column on its own scale: a logarithm, a power or none, chosen by likelihood.
+
+The transforms are John and Draper's (1980): Box-Cox of 1 + |x| / offset, with the sign of x. They are smooth and
+increasing on the whole line. Well above its offset, a value is on a plain logarithmic or power scale.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import boxcox1p, inv_boxcox1p, roots_hermitenorm
+
+from debolt.core.privacy import MIN_ROWS, round_number_below
+from debolt.runtime.arrays import LARGEST_VALUE, TINY, Array, blocks
+
+# The candidates: none, then logarithms, then roots. Offsets are in units of a column's typical magnitude.
+_POWERS = np.array([1, 0, 0, 0, 0, 1 / 3, 1 / 3, 1 / 2, 1 / 2])
+_OFFSETS = np.array([1, 1e-4, 1e-2, 1e-1, 1, 1e-4, 1e-1, 1e-4, 1e-1])
+
+_MAX_ROWS = 2000  # They tell the candidates apart wherever the difference matters.
+_MIN_VALUES = 2 * MIN_ROWS  # distinct ones. With fewer, a column has no shape to speak of.
+_SIGNIFICANT_GAIN = 5.0  # nats. Sampling error gives the best candidate this much under one time in a hundred.
+_WORTHWHILE_GAIN = 0.02  # nats a row, which is 2% of a standard deviation
+_SKEWED = 3.0  # standard errors of the skewness or kurtosis of a Gaussian sample
+_WILD = 6.0  # half-widths of a column's middle 80%. That is nearly eight standard deviations of a Gaussian.
+_ROWS_A_COLUMN = 5  # complete ones, for a joint likelihood
+_MIN_COMPLETE_SHARE = 0.2  # A joint likelihood isn't worth more of the evidence than the rest of the rows.
+_MAX_GROUP = 24  # columns in a joint likelihood. Its search takes the fourth power of this.
+_MAX_RELATED = 256  # columns among which groups are looked for at once
+_EXACT = 1e-6  # A relation that leaves this share of a column's variance is exact, and can gain no more.
+_NODES = 32  # of Gauss-Hermite quadrature. They hold a lognormal's variance to 1% up to a standard deviation of 3.5.
+
+
+@dataclass(frozen=True)
+class Scales:
+    """A monotone transform for each continuous column. Methods take arrays whose last axis is the columns.
+
+    Attributes
+    ----------
+    powers : array of shape (columns,)
+        0 is the logarithm, and 1 leaves a column exactly as it is.
+    offsets : array of shape (columns,)
+        Round numbers. A transform is about linear for values that are nearer than this to zero.
+
+    Examples
+    --------
+    >>> normal = np.random.default_rng(0).normal(size=(500, 2))
+    >>> values = np.column_stack([normal[:, 0], np.exp(normal[:, 1])])
+    >>> scales = Scales.learnt(values)
+    >>> scales.powers
+    array([1., 0.])
+    >>> np.allclose(scales.inverse(scales.forward(values)), values)
+    True
+    """
+
+    powers: Array
+    offsets: Array
+
+    @classmethod
+    def identity(cls, n_columns: int) -> Self:
+        """Give the scales that leave every column as it is."""
+        return cls(np.ones(n_columns), np.ones(n_columns))
+
+    @classmethod
+    def learnt(cls, values: Array) -> Self:
+        """Choose scales for (rows, columns) values, in which NaN marks a missing value.
+
+        Related columns are chosen together, by their joint Gaussian likelihood with the Jacobian. So those that are
+        linear in each other as they come stay so. A column is left as it is, unless the gain is significant.
+        """
+        scales = cls.identity(values.shape[1])
+        if len(values) < _MIN_VALUES:
+            return scales
+        rows = np.random.default_rng(0).permutation(len(values))[:_MAX_ROWS]
+        for part in blocks(values.shape[1], _MAX_RELATED):
+            sample = np.asarray(values[rows, part], np.float64)
+            for group in _groups_with_a_skewed_column(sample):
+                chosen = _chosen_together(sample[:, group])
+                scales.powers[part][group] = chosen.powers
+                scales.offsets[part][group] = chosen.offsets
+        return scales
+
+    @property
+    def is_scaled(self) -> Array:
+        """A mask of the columns that are transformed."""
+        return self.powers != 1
+
+    def take(self, columns: Array | slice | list[int]) -> Self:
+        """Give the scales of these columns."""
+        return type(self)(self.powers[columns], self.offsets[columns])
+
+    def forward(self, values: Array) -> Array:
+        """Put values on their columns' scales. NaN stays NaN."""
+        scaled = np.array(values, np.float64)
+        columns = self.is_scaled
+        original = scaled[..., columns]
+        magnitudes = boxcox1p(np.abs(original) / self.offsets[columns], self.powers[columns])
+        scaled[..., columns] = np.copysign(magnitudes, original)
+        return scaled
+
+    def inverse(self, scaled: Array) -> Array:
+        """Give the values that `forward` turns into these. Their magnitudes are capped, so that squares are finite."""
+        values = np.array(scaled, np.float64)
+        columns = self.is_scaled
+        transformed = values[..., columns]
+        with np.errstate(over="ignore"):
+            magnitudes = self.offsets[columns] * inv_boxcox1p(np.abs(transformed), self.powers[columns])
+        values[..., columns] = np.copysign(np.minimum(magnitudes, LARGEST_VALUE), transformed)
+        return values
+
+    def log_slope(self, values: Array) -> Array:
+        """Give the log of the derivative of `forward` at each value. It is the Jacobian's term in a log density."""
+        return (self.powers - 1) * np.log1p(np.abs(values) / self.offsets) - np.log(self.offsets) * self.is_scaled
+
+    def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Give the mean and variance, in the data's units, of values that are Gaussian on these scales."""
+        mean, variance = np.broadcast_arrays(mean, variance)
+        columns = self.is_scaled
+        scales = self.take(columns)
+        centre = mean[..., columns]
+        deviation = np.sqrt(variance[..., columns])
+        median = scales.inverse(centre)
+
+        # Sums are taken about the median, so that a small variance isn't lost to rounding.
+        shift = np.zeros_like(median)
+        square = np.zeros_like(median)
+        nodes, weights = roots_hermitenorm(_NODES)
+        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+            gap = scales.inverse(centre + node * deviation) - median
+            shift += weight * gap
+            square += weight * gap**2
+
+        new_mean = mean.astype(np.float64)
+        new_mean[..., columns] = median + shift
+        new_variance = variance.astype(np.float64)
+        new_variance[..., columns] = np.maximum(square - shift**2, 0)
+        return new_mean, new_variance
+
+    def check_stored(self) -> None:
+        """Raise ValueError unless every transform is increasing and onto."""
+        if self.powers.shape != self.offsets.shape or not np.all((self.powers >= 0) & (self.offsets > 0)):
+            raise ValueError("its columns' scales aren't valid")
+
+
+def _groups_with_a_skewed_column(values: Array) -> list[list[int]]:
+    """Group the most correlated columns first, as far as the complete rows support their joint likelihood."""
+    is_seen = np.isfinite(values)
+    counts = is_seen.sum(axis=0).clip(1)
+    scores = _standardised(values, is_seen)
+    squares = scores**2
+    skewness = np.sum(squares * scores, axis=0) / counts
+    kurtosis = np.sum(squares**2, axis=0) / counts - 3
+    is_skewed = np.maximum(np.abs(skewness) / np.sqrt(6), kurtosis / np.sqrt(24)) * np.sqrt(counts) > _SKEWED
+    if not is_skewed.any():
+        return []
+
+    # A few extreme rows mustn't decide which columns are related.
+    scores = _standardised(scores.clip(-2, 2), is_seen)
+    z_scores = np.triu(np.abs(scores.T @ scores) / np.sqrt(np.minimum.outer(counts, counts)), 1)
+    pairs = np.argwhere(z_scores > _SKEWED)
+    pairs = pairs[np.argsort(-z_scores[z_scores > _SKEWED])][: _MAX_GROUP * len(counts)]
+    group_of = [[column] for column in range(len(counts))]
+    for first, second in pairs:
+        merged = group_of[first] + group_of[second]
+        if group_of[first] is group_of[second] or len(merged) > _MAX_GROUP:
+            continue
+        n_complete = is_seen[:, merged].all(axis=1).sum()
+        if n_complete >= max(_ROWS_A_COLUMN * len(merged), _MIN_COMPLETE_SHARE * counts[merged].max()):
+            for column in merged:
+                group_of[column] = merged
+    return [group for column, group in enumerate(group_of) if group[0] == column and is_skewed[group].any()]
+
+
+def _standardised(values: Array, is_seen: Array) -> Array:
+    """Give each column a mean of zero and a variance of one, with zero for a missing value."""
+    counts = is_seen.sum(axis=0).clip(1)
+    centred = np.where(is_seen, values - np.sum(values, axis=0, where=is_seen) / counts, 0)
+    return centred / (np.sqrt(np.sum(centred**2, axis=0) / counts) + TINY)
+
+
+def _chosen_together(values: Array) -> Scales:
+    """Choose the scales of a few columns by the joint Gaussian likelihood of their complete rows."""
+    n_columns = values.shape[1]
+    candidates = [_candidates(column[np.isfinite(column)]) for column in values.T]
+    values = values[np.isfinite(values).all(axis=1)]
+    scaled = []
+    is_wild = np.zeros(len(values), bool)
+    for column, scales in zip(values.T, candidates, strict=True):
+        scaled.append(scales.forward(np.repeat(column[:, None], len(scales.powers), axis=1)))
+        is_wild |= _is_wild(scaled[-1])
+    values = values[~is_wild]
+    if len(values) < _MIN_VALUES:
+        return Scales.identity(n_columns)
+
+    # The log-likelihood a row is the sum of the columns' own, less half the log determinant of their correlations.
+    every_scale = np.hstack(scaled)[~is_wild]
+    slopes = [_mean_log_slopes(column, scales) for column, scales in zip(values.T, candidates, strict=True)]
+    powers = np.concatenate([scales.powers for scales in candidates])
+    offsets = np.concatenate([scales.offsets for scales in candidates])
+    penalty = (_SIGNIFICANT_GAIN / len(values) + _WORTHWHILE_GAIN) * (powers != 1)
+    marginal = np.concatenate(slopes) - np.log(every_scale.std(axis=0) + TINY) - penalty
+    scores = _standardised(every_scale, np.ones(every_scale.shape, bool))
+    correlations = scores.T @ scores / len(values) + _EXACT * np.eye(len(powers))
+    ends = np.cumsum([len(scales.powers) for scales in candidates])
+    chosen = _best_combination(marginal, correlations, np.split(np.arange(len(powers)), ends[:-1]))
+    return Scales(powers[chosen], offsets[chosen])
+
+
+def _candidates(column: Array) -> Scales:
+    """Give the scales that a column may take: none first, and then the plainest logarithm that it allows."""
+    if len(np.unique(column)) < _MIN_VALUES:
+        return Scales.identity(1)
+    magnitudes = np.abs(column[column != 0])
+    offsets = _OFFSETS * round_number_below(float(np.median(magnitudes)))
+    is_allowed = offsets > 1 / LARGEST_VALUE
+    if len(magnitudes) < len(column):
+        # A zero stands for all that rounds to it. A smaller offset would give it a density without limit.
+        is_allowed &= offsets >= magnitudes.min() / 2
+    is_allowed[0] = True
+    offsets[0] = 1
+    return Scales(_POWERS[is_allowed], offsets[is_allowed])
+
+
+def _is_wild(scaled: Array) -> Array:
+    """Mark the rows that are outliers on every one of a column's scales. They are no evidence of its shape."""
+    low, high = np.quantile(scaled, [0.1, 0.9], axis=0)
+    is_far = np.abs(scaled - (low + high) / 2) > _WILD * (high - low) / 2
+    return np.all(is_far & (high > low), axis=1)
+
+
+def _mean_log_slopes(column: Array, scales: Scales) -> Array:
+    """Average each scale's Jacobian term over a column.
+
+    A pile has a probability and no density, so stretching it is no gain. Where that would raise the average, a value
+    counts at most twice as often as its commoner neighbour.
+    """
+    distinct, counts = np.unique(column, return_counts=True)
+    padded = np.pad(counts, 1, constant_values=1)
+    weights = np.minimum(counts, 2 * np.maximum(padded[:-2], padded[2:]))
+    log_slopes = scales.log_slope(distinct[:, None])
+    return np.minimum(np.average(log_slopes, 0, weights), np.average(log_slopes, 0, counts))
+
+
+def _best_combination(marginal: Array, correlations: Array, options: list[Array]) -> Array:
+    """Pick one of each column's options by coordinate ascent.
+
+    A relation holds only if all its columns move at once, so there are three starts: no transforms, logarithms, and
+    what each column would choose alone.
+    """
+
+    def log_likelihoods(combinations: Array) -> Array:
+        _, log_determinants = np.linalg.slogdet(correlations[combinations[:, :, None], combinations[:, None, :]])
+        return marginal[combinations].sum(axis=1) - log_determinants / 2
+
+    untransformed = [option[0] for option in options]
+    logarithms = [option[:2][-1] for option in options]
+    alone = [option[marginal[option].argmax()] for option in options]
+    ends = np.array([untransformed, logarithms, alone])
+    for combination in ends:
+        for column in 2 * list(range(len(options))):
+            trials = np.tile(combination, (len(options[column]), 1))
+            trials[:, column] = options[column]
+            combination[:] = trials[log_likelihoods(trials).argmax()]
+    return ends[log_likelihoods(ends).argmax()]
