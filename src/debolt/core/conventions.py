@@ -50,6 +50,40 @@ class Precision:
 
 
 @dataclass(frozen=True)
+class DateLayout:
+    """How a column of dates or times is written, and how they are counted.
+
+    Attributes
+    ----------
+    storage : str
+        "text", "number", or Arrow's name for their type, without its time zone.
+    order : str
+        For text and numbers, the order of the fields, such as "d/m/Y".
+    pattern : str
+        For text and numbers, a format string that spells one date.
+    zone : str
+        The name of a type's time zone, or the commonest offset in text, as it is spelt.
+    first_year : int
+        Where years have two digits, the first of the hundred that they stand for.
+    in_days : bool
+        Whether they are counted in days from 1970, and not in seconds.
+    decimals : int
+        The number of decimal places in their seconds.
+    monthly : tuple of int
+        If they are whole months apart: how many, the first such month of 1970 from 0, and the day. 31 is the last.
+    """
+
+    storage: str
+    order: str = ""
+    pattern: str = ""
+    zone: str = ""
+    first_year: int = 0
+    in_days: bool = False
+    decimals: int = 0
+    monthly: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Conventions:
     """What a model remembers of how its data was written. Dictionaries go by the model's columns.
 

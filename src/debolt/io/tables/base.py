@@ -16,6 +16,7 @@ from debolt.io import missing_codes
 from debolt.io.tables import cells, editing
 from debolt.io.tables.column import Column, Reading, as_strings, is_string
 from debolt.io.tables.conversion import as_numbers
+from debolt.io.tables.date_reading import Dates, read_dates
 from debolt.io.tables.roles import Roles, why_unusable
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -80,6 +81,7 @@ class Table(ABC):
         self._roles = Roles(self.cells, header, width)
         self._columns: dict[int, Column] = {}
         self._texts: dict[int, bool] = {}
+        self._dates: dict[int, Dates | None] = {}
 
     @abstractmethod
     def _line(self, row: int) -> str:
@@ -141,6 +143,12 @@ class Table(ABC):
     def labels(self, column: int) -> Array:
         """Return a column's cells as categories, with None for the missing ones."""
         return self.cells(column).labels
+
+    def dates(self, column: int) -> Dates | None:
+        """Return a column's cells as dates or times, or None if it holds something else."""
+        if column not in self._dates:
+            self._dates[column] = read_dates(self.cells(column))
+        return self._dates[column]
 
     def in_order(self, column: int, labels: Array) -> "pd.Categorical":
         """Return `labels` as categories in the column's own order, if it has one."""

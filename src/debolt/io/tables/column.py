@@ -78,14 +78,21 @@ class Column:
         return self._in_plain_spelling(self.coded[0])
 
     @cached_property
+    def sample(self) -> list[str]:
+        """Some of its distinct cells as text, from all over the column."""
+        step = len(self.array) // _SAMPLE_SIZE + 1
+        sample = self.array.take(np.arange(0, len(self.array), step))
+        return as_strings(sample).unique().to_pylist()
+
+    @cached_property
     def some(self) -> list[str]:
-        """A sample of those, from all over the column."""
-        return self._in_plain_spelling(self._sample)
+        """That sample in plain spelling."""
+        return self._in_plain_spelling(self.sample)
 
     @cached_property
     def symbols(self) -> tuple[str, str]:
         """The currency or percent sign that stands before its numbers, and the one that stands after."""
-        return cells.symbols(text for text in self._sample if text.strip() not in self.reading.blanks)
+        return cells.symbols(text for text in self.sample if text.strip() not in self.reading.blanks)
 
     @property
     def symbol(self) -> str:
@@ -194,12 +201,6 @@ class Column:
             f"{self._first_place(code)} {problem}. Mend it, name it as missing with {option('blank')}, "
             f"or leave the column out with {option('columns')}."
         )
-
-    @cached_property
-    def _sample(self) -> list[str]:
-        step = len(self.array) // _SAMPLE_SIZE + 1
-        sample = self.array.take(np.arange(0, len(self.array), step))
-        return as_strings(sample).unique().to_pylist()
 
     def _in_plain_spelling(self, texts: list[str]) -> list[str]:
         if self.symbol:

@@ -66,7 +66,7 @@ class Roles:
             return None
 
         numbers = identifiers.WholeNumbers(values, is_first=index == 0, has_all_digits=_has_all_digits(column))
-        if dates.are_dates(numbers.distinct):
+        if dates.date_orders(numbers.distinct):
             return "dates"
         if numbers.distinct[0] >= 0 and _has_codes(column):
             return "an identifier"
