@@ -50,6 +50,9 @@ Prior = Annotated[
     str | None,
     Option(help="independent, gaussian, mixture, boltzmann or table. By default, chosen by held-out likelihood."),
 ]
+AsImage = Annotated[
+    bool, Option("--image", help="A .npy or .npz array is one image or stack. A FITS file's images, and not its table.")
+]
 Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of images.")]
 Components = Annotated[int | None, Option(min=1, help="A mixture's size. By default, chosen from the data.")]
 Steps = Annotated[int | None, Option(min=1, help="A Boltzmann machine's training steps.")]
@@ -105,6 +108,7 @@ def fit(
     covariance: Covariance = None,
     prior: Prior = None,
     patch: Patch = None,
+    image: AsImage = False,
     components: Components = None,
     steps: Steps = None,
     columns: Columns = None,
@@ -126,7 +130,7 @@ def fit(
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device)
         run(
-            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
+            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order, image),
             options,
             out,
             resume,
@@ -154,6 +158,7 @@ def denoise(
     covariance: Covariance = None,
     prior: Prior = None,
     patch: Patch = None,
+    image: AsImage = False,
     components: Components = None,
     steps: Steps = None,
     columns: Columns = None,
@@ -175,7 +180,7 @@ def denoise(
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device, strength)
         run(
-            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
+            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order, image),
             options,
             Request(out, model, uncertainty, probabilities, json, draws),
         )
@@ -193,6 +198,7 @@ def denoise_model(
     data: Annotated[
         str | None, Option(help="Clean rows: the noise is what the model's samples have and they lack.")
     ] = None,
+    image: AsImage = False,
     covariance: Covariance = None,
     samples: Annotated[int | None, Option(min=1, help="How many of the model's samples to learn from.")] = None,
     steps: Steps = None,
@@ -205,7 +211,7 @@ def denoise_model(
         from debolt.cli.denoise_model import Strength, run
 
         options = ModelOptions(covariance=covariance, steps=steps, seed=seed, threads=threads, device=device)
-        run(model, out, Strength(noise, beta, distortion_level, data), samples, options)
+        run(model, out, Strength(noise, beta, distortion_level, data), samples, options, image)
 
 
 @app.command()
@@ -230,6 +236,7 @@ def score(
     data: Data,
     noise: Noise = None,
     effort: Annotated[float, Option(min=0.01, help="Scales the work of annealed importance sampling.")] = 1.0,
+    image: AsImage = False,
     columns: Columns = None,
     blank: Blank = None,
     decimal: Decimal = None,
@@ -250,7 +257,7 @@ def score(
         options = ModelOptions(seed=seed, threads=threads, device=device)
         run(
             model,
-            DataOptions(data, noise, columns, blank, decimal, qubits, None, header, transpose, bit_order),
+            DataOptions(data, noise, columns, blank, decimal, qubits, None, header, transpose, bit_order, image),
             options,
             effort,
             json,

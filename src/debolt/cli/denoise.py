@@ -22,7 +22,7 @@ from debolt.runtime.errors import InputError
 from debolt.tasks.denoising.counts import CountsJob
 from debolt.tasks.denoising.denoiser import Denoiser
 from debolt.tasks.denoising.images import ImagesResult, PatchJob
-from debolt.tasks.denoising.job import Job, Result
+from debolt.tasks.denoising.job import NO_DRAWS, Job, Result
 from debolt.tasks.denoising.tables import TableJob, TableResult, WholeImagesJob
 
 _NO_PROBABILITIES = "--probabilities is for binary columns, and the data has none: use --uncertainty"
@@ -101,11 +101,11 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
     job: Job
     if request.model is not None:
         denoiser = saved_denoiser(request.model, options, data)
-        job = denoiser.read(data.data, data.noise or MODEL_NOISE)
+        job = denoiser.read(data.source, data.noise or MODEL_NOISE)
         _check_outputs(job, request, [*job.files, request.model])
         return denoiser, job
     denoiser = new_denoiser(data, options)
-    job = denoiser.read_for_fitting(data.data)
+    job = denoiser.read_for_fitting(data.source)
     if job.is_clean:
         example = ", as in flip:0.02" if _image_files(job) else ""
         raise InputError(
@@ -123,11 +123,13 @@ def _image_files(job: Job) -> ImageSet | None:
 
 
 def _check_outputs(job: Job, request: Request, inputs: list[Path]) -> None:
+    if request.draws and not isinstance(job, TableJob):
+        raise InputError(NO_DRAWS)
     images = _image_files(job)
     if images is not None:
         image_outputs.check_outputs(images, request.outputs, inputs)
     elif isinstance(job, CountsJob):
-        if request.out.suffix.lower() != ".json" or request.needs_moments or request.draws:
+        if request.out.suffix.lower() != ".json" or request.needs_moments:
             raise InputError("counts give a corrected distribution: write it to a .json file, with no other output")
         check_output(request.out, inputs)
     elif isinstance(job, TableJob):
@@ -188,8 +190,6 @@ def _write_rows(result: TableResult, request: Request) -> None:
 
 def _write_images(result: ImagesResult, request: Request) -> None:
     images = result.job.images
-    if request.draws:
-        raise InputError("draws are for rows, and not for counts or for images that are denoised by patches")
     if request.probabilities and result.images[0].kind is not Kind.BINARY:
         raise InputError(_NO_PROBABILITIES)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from debolt.cli.denoisers import saved_denoiser, summary
-from debolt.cli.options import ModelOptions
+from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, keeping
 from debolt.cli.printing import table_text
 from debolt.images.denoiser import PatchDenoiser
@@ -29,7 +29,7 @@ class Strength:
     data: str | None
 
 
-def run(path: Path, out: Path, strength: Strength, samples: int | None, options: ModelOptions) -> None:
+def run(path: Path, out: Path, strength: Strength, samples: int | None, options: ModelOptions, image: bool) -> None:
     """Denoise the model in one file, and write the result to another."""
     if sum(value is not None for value in vars(strength).values()) != 1:
         raise InputError("give exactly one of --noise, --beta, --distortion-level and --data")
@@ -43,7 +43,7 @@ def run(path: Path, out: Path, strength: Strength, samples: int | None, options:
     noise = noise_for_schema(strength.noise, model.schema_)
     if noise.channel is not None:
         progress.note(f"Noise: {with_names(noise.channel, model.schema_.names).describe()}.")
-    clean, clean_files = _clean_rows(denoiser, strength.data)
+    clean, clean_files = _clean_rows(denoiser, strength.data, image)
     check_model_output(out, [path, *noise.files, *clean_files])
 
     result = denoise_model(
@@ -75,11 +75,11 @@ def choice_text(choice: BetaChoice) -> str:
     return "\n".join(lines)
 
 
-def _clean_rows(denoiser: Denoiser, data: str | None) -> tuple[Data, list[Path]]:
+def _clean_rows(denoiser: Denoiser, data: str | None, image: bool) -> tuple[Data, list[Path]]:
     """Read any clean data as the model's rows, and give the files that it came from."""
     if data is None:
         return None, []
-    job = denoiser.read(data, None)
+    job = denoiser.read(DataOptions(data, image=image).source, None)
     rows = job.tiles(denoiser.fit_.row_model()) if isinstance(job, PatchJob) else job.rows
     for failure in job.failures:
         progress.note(f"Left out: {failure}")

@@ -12,7 +12,7 @@ def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> No
     """Learn a model of a file's clean data, and write it."""
     denoiser = new_denoiser(data, options)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    job = denoiser.read_for_fitting(data.data)
+    job = denoiser.read_for_fitting(data.source)
     check_model_output(out, job.files)
     try:
         denoiser.fit(job, checkpoint=checkpoint, resume=resume)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from debolt.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from debolt.tasks.denoising.reading import ImageFile
 
 Value = TypeVar("Value")
 Arguments = dict[str, Any]  # Keyword arguments, each of its own type.
@@ -24,6 +27,16 @@ class DataOptions:
     header: str | None = None
     transpose: bool = False
     bit_order: str = "right"
+    image: bool = False
+
+    @property
+    def source(self) -> "str | ImageFile":
+        """The data, as `Denoiser` takes it."""
+        from debolt.tasks.denoising.reading import ImageFile
+
+        if self.image:
+            return ImageFile(self.data)
+        return self.data
 
     @property
     def arguments(self) -> Arguments:

@@ -30,7 +30,7 @@ _DATA_SUFFIXES = (*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, *im
 def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse to write a model over an input, or under a name that is for data."""
     check_output(path, inputs)
-    if path.suffix.lower() in _DATA_SUFFIXES:
+    if path.suffix.lower() in _DATA_SUFFIXES or image_files.container_of(path):
         raise InputError(
             f"a model is a safetensors file, and {path} is named like data: end its name with .safetensors"
         )

@@ -12,7 +12,7 @@ from debolt.runtime import progress
 def run(path: Path, data: DataOptions, options: ModelOptions, effort: float, as_json: bool) -> None:
     """Print the mean log-likelihood of a file's rows under a model."""
     denoiser = saved_denoiser(path, options, data)
-    job = denoiser.read(data.data, data.noise or None)
+    job = denoiser.read(data.source, data.noise or None)
     model = denoiser.fit_.row_model()
     learnt_through_noise = not model.denoised_ and (model.noise_ is not None or model.needs_noise_)
     if learnt_through_noise and not data.noise:

@@ -1,14 +1,18 @@
-"""Image files: any still image that Pillow opens, and TIFF stacks, read and written in their own depth and units."""
+"""Image files: any still image that Pillow opens, TIFF stacks, FITS and NIfTI, in their own depth and units."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from PIL import Image
 
-from debolt.io.images import avif, jpeg, jpeg2000, netpbm, pillow, png, tiff_reading, tiff_writing
+from debolt.io.files import numpy_files
+from debolt.io.files.text import suffix_of
+from debolt.io.images import arrays, avif, fits, jpeg, jpeg2000, netpbm, nifti, pillow, png, tiff_reading, tiff_writing
 from debolt.io.images.orientation import upright
 from debolt.io.images.stored_image import MAX_PIXELS, StoredImage, TwoTones, check_size
 from debolt.runtime.arrays import Array
@@ -45,6 +49,7 @@ _FORMATS = {
 }
 _PNG_GREY_WHITES = (3, 15)  # Grey with no alpha can also have 2 or 4 bits.
 SUFFIXES = (*_FORMATS, *tiff_writing.SUFFIXES)
+_CONTAINERS: dict[str, ModuleType] = dict.fromkeys(fits.SUFFIXES, fits) | dict.fromkeys(nifti.SUFFIXES, nifti)
 
 # By Pillow's name for the format. It reads the others unaided.
 _READERS = {
@@ -60,9 +65,26 @@ _STILLS_WITH_FRAMES = ("MPO", "PSD")  # Their other frames are previews or layer
 
 
 def is_image(path: Path) -> bool:
-    """Tell whether a file's extension is that of an image which can be read."""
+    """Tell whether a file is an image which can be read, by its extension. A FITS file is looked into."""
     suffix = path.suffix.lower()
-    return suffix in SUFFIXES or Image.registered_extensions().get(suffix) in _pillow_formats()
+    container = container_of(path)
+    if container is fits:
+        with suppress(InputError):  # Reading it says what is wrong.
+            return is_fits_of_images(path, None, despite_tables=True)
+    return container is not None or suffix in SUFFIXES or Image.registered_extensions().get(suffix) in _pillow_formats()
+
+
+def is_fits_of_images(path: Path, part: str | None, despite_tables: bool) -> bool:
+    """Tell whether a name stands for a FITS file's images. Its table comes first, unless `despite_tables`."""
+    if container_of(path) is not fits or not path.is_file():
+        return False
+    with _decoding(path, "can't be read as FITS"):
+        return fits.holds_images(path, part, despite_tables)
+
+
+def container_of(path: Path) -> ModuleType | None:
+    """Give the module for a name's format, if that is one which is written as a copy of its input."""
+    return _CONTAINERS.get(suffix_of(path))
 
 
 def is_tiff_name(path: Path) -> bool:
@@ -71,22 +93,24 @@ def is_tiff_name(path: Path) -> bool:
 
 
 def read_images(path: Path, part: str | None = None) -> dict[Path, StoredImage]:
-    """Read each image that a file holds, or those that `part` names."""
-    return {path: read_image(path, part)}
+    """Read each image that a file holds, or those that `part` names. An ordinary image is turned upright."""
+    if path.suffix.lower() in numpy_files.SUFFIXES:
+        return {path: arrays.read(path, part)}
+    container = container_of(path)
+    with _decoding(path, "is damaged, or isn't an image"):
+        if container is not None:
+            return container.read(path, part)
+        stored_image = _decode(path)
+    return {path: upright(stored_image)}
 
 
 def read_image(path: Path, part: str | None = None) -> StoredImage:
-    """Read an image file, whatever its extension says, and turn it upright."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            stored_image = _decode(path)
-    except (InputError, FileNotFoundError, PermissionError):
-        raise
-    except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit") from None
-    except Exception as error:  # Each decoder has its own errors, and documents few of them.
-        raise InputError(f"{path} is damaged, or isn't an image ({error})") from None
-    return upright(stored_image)
+    """Read a file, or a part of one, that is a single image or stack."""
+    first, *others = read_images(path, part).items()
+    name, stored_image = first
+    if others:
+        raise InputError(f"{path} has {1 + len(others)} such images: pick one by its number, as in {name}")
+    return stored_image
 
 
 def as_bilevel(stored_image: StoredImage, path: Path) -> StoredImage:
@@ -146,6 +170,29 @@ def write_image(path: Path, like: StoredImage, values: Array) -> list[str]:
     if white != stored_image.white:
         lost.append(f"the units (white is {white}, and was {stored_image.white})")
     return list(dict.fromkeys(lost))
+
+
+def exact_values(like: StoredImage, values: Array) -> Array:
+    """Give new values for an image's pixels in its file's units, with no rounding. Those with no data stay."""
+    if like.two_tones is not None:
+        return _with_values(like, values).pixels
+    if like.no_data is None:
+        return values
+    return np.where(like.no_data, like.pixels, values)
+
+
+@contextmanager
+def _decoding(path: Path, complaint: str) -> Iterator[None]:
+    """Silence a decoder's warnings, and turn its errors into one that names the file."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit") from None
+    except Exception as error:  # Each decoder has its own errors, and documents few of them.
+        raise InputError(f"{path} {complaint} ({error})") from None
 
 
 def _pillow_formats() -> list[str]:

@@ -15,6 +15,24 @@ MAX_PIXELS = 150_000_000  # Below the size at which Pillow refuses a file, so th
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where an array lay in a FITS, NIfTI or NumPy file.
+
+    Attributes
+    ----------
+    path : Path
+    index : int
+        The position of a FITS file's HDU.
+    shape : tuple of int, or None
+        A bare array's own.
+    """
+
+    path: Path
+    index: int = 0
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
 class StoredImage:
     """An image, or a stack of them, in its file's own units.
 
@@ -35,6 +53,7 @@ class StoredImage:
         For a binary image that was stored as grey or colour.
     companions : tuple of Path
         The other files from which pixels were read.
+    origin : Origin or None
     """
 
     pixels: Array
@@ -46,6 +65,7 @@ class StoredImage:
     no_data: Array | None = None
     two_tones: "TwoTones | None" = None
     companions: tuple[Path, ...] = ()
+    origin: Origin | None = None
 
     @classmethod
     def from_samples(

@@ -1,10 +1,8 @@
 """Tables in FITS files. One is written back by changing its cells' bytes, which leaves all else as it was."""
 
-import io
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +11,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from debolt.io.files import fits_files
 from debolt.io.files.text import DECOMPRESSION_ERRORS, open_binary, suffix_of
 from debolt.io.tables.astronomy import FITS_SUFFIXES, from_numpy, unused_integer
 from debolt.io.tables.base import Edits, check_size
 from debolt.io.tables.column import Reading, as_strings, is_string
 from debolt.io.tables.extras import require
 from debolt.io.tables.metadata import ColumnMetadata, Omissions, TypedTable
+from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from astropy.io import fits
 
-_BLOCK_BYTES = 2880  # Every header and every data section fills whole blocks.
 _INTEGER_TYPES = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}
 _FLOAT_TYPES = {"E": ">f4", "D": ">f8"}
 _ASTROPY_NULL = 999_999  # It wraps round in a type that is too narrow for it.
@@ -64,7 +63,7 @@ class FitsTable(TypedTable):
 
         self._path = path
         try:
-            with _opened(path) as hdus:
+            with fits_files.opened(path) as hdus:
                 self._read(hdus, _find_table(path, hdus, part))
         except InputError:
             raise
@@ -110,7 +109,7 @@ class FitsTable(TypedTable):
 
     def write(self, path: Path, edits: Edits) -> None:
         """Copy the file, with new bytes for the cells that changed."""
-        with _opened(self._path) as hdus:
+        with fits_files.opened(self._path) as hdus:
             file = hdus.fileinfo(0)["file"]
             file.seek(0)
             before = file.read(self._place["hdrLoc"])
@@ -125,8 +124,8 @@ class FitsTable(TypedTable):
             padding = b"\0"
             if self._is_ascii:
                 padding = b" "
-            data += padding * (-len(data) % _BLOCK_BYTES)
-            header_bytes = _with_checksums(header, data)
+            data += padding * (-len(data) % fits_files.BLOCK_BYTES)
+            header_bytes = fits_files.with_checksums(header, data)
         with open_binary(path, "wb") as file:
             file.writelines([before, header_bytes, data, after])
 
@@ -327,23 +326,14 @@ class FitsTable(TypedTable):
         return self._arrays[column]
 
 
-@contextmanager
-def _opened(path: Path) -> "Iterator[fits.HDUList]":
-    from astropy.io import fits
-
-    with warnings.catch_warnings(action="ignore"), open_binary(path, "rb") as file:
-        yield fits.open(file, memmap=False, character_as_bytes=True)
-
-
 def _find_table(path: Path, hdus: "fits.HDUList", part: str | None) -> int:
-    from astropy.io import fits
-
-    tables = {}
-    for index, hdu in enumerate(hdus):
-        # A compressed image is stored as a table.
-        if isinstance(hdu, fits.BinTableHDU | fits.TableHDU) and not isinstance(hdu, fits.CompImageHDU):
-            tables[index] = hdu.name
-    chosen = [index for index, name in tables.items() if part is None or part.upper() in (str(index), name.upper())]
+    tables = fits_files.table_names(hdus)
+    has_images = bool(fits_files.image_names(hdus))
+    if has_images and not tables:
+        raise InputError(f"{path} holds images and no table: give it to a Denoiser")
+    chosen = list(tables) if part is None else fits_files.named(tables, part)
+    if has_images and part is None:
+        progress.note(f"{path} holds images too. To denoise those, give --image, or name one as in {path.name}:NAME.")
     if len(chosen) != 1:
         listed = ", ".join(name or str(index) for index, name in tables.items()) or "none"
         raise InputError(f"{path} has these tables: {listed}. Name one, as in {path.name}:NAME.")
@@ -401,25 +391,3 @@ def _set_form(header: "fits.Header", number: int, form: str) -> None:
     display = str(header.get(f"TDISP{number}", ""))
     if form.startswith("D") and not display.startswith(("F", "E", "G", "D")):
         header.remove(f"TDISP{number}", ignore_missing=True)
-
-
-def _with_checksums(header: "fits.Header", data: bytes) -> bytes:
-    """Return a header's bytes, with any checksums that it has made true for this data."""
-    from astropy.io import fits
-
-    header_bytes = header.tostring().encode("ascii")
-    if "CHECKSUM" not in header and "DATASUM" not in header:
-        return header_bytes
-    primary_bytes = fits.PrimaryHDU().header.tostring().encode("ascii")
-    with fits.open(io.BytesIO(primary_bytes + header_bytes + data), checksum=False) as hdus:
-        hdu = hdus[1]
-        hdu.add_datasum(when=_comment_of(header, "DATASUM"))
-        if "CHECKSUM" in header:
-            hdu.add_checksum(when=_comment_of(header, "CHECKSUM"), override_datasum=True)
-        return hdu.header.tostring().encode("ascii")
-
-
-def _comment_of(header: "fits.Header", keyword: str) -> str:
-    if keyword in header:
-        return header.comments[keyword]
-    return ""

@@ -107,7 +107,8 @@ class PatchJob(Job):
 
     def _result(self, model: PatchDenoiser, denoised: list[Denoised]) -> "ImagesResult":
         places = [""] * len(model.found_)
-        if self.images.is_folder and len(self.images.stored) == len(model.found_):
+        has_several = self.images.is_folder or len(self.images.stored) > 1
+        if has_several and len(self.images.stored) == len(model.found_):
             places = [f" in {file.name}" for file in self.images.stored]
         for place, words in zip(places, model.found_, strict=True):
             if words:

@@ -18,6 +18,8 @@ from debolt.selection.cross_fitting import FoldPriors
 from debolt.selection.fitting import Settings
 from debolt.selection.remaining_error import ErrorRange
 
+NO_DRAWS = "draws are for rows, and not for counts or for images that are denoised by patches"
+
 
 @dataclass(frozen=True)
 class Diagnostics:
@@ -165,7 +167,7 @@ class Job(ABC):
 
     def draws(self, fit: Fit, count: int) -> Iterator[Data]:
         """Yield draws from the posterior, each in the form that the data came in."""
-        raise InputError("draws are for rows, and not for counts or for images that are denoised by patches")
+        raise InputError(NO_DRAWS)
 
     def weighted(self, sample_weight: Data) -> "Job":
         """Take each row to have been observed this many times. None leaves the job as it is."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from os import PathLike, fspath
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from debolt.images.inputs import ImageSet, holds_separate_images, is_image_shape
 from debolt.images.noise import is_camera_noise
 from debolt.images.patches import MAX_SMALL_PIXELS, MIN_WHOLE_IMAGES
 from debolt.images.strength import check_strength
+from debolt.io.files import numpy_files
 from debolt.io.files.counts import Counts
+from debolt.io.files.names import split_name
+from debolt.io.images import image_files
 from debolt.io.noise.resolution import ResolvedNoise
 from debolt.io.noise.syntax import parse_noises
 from debolt.io.options import Data, ReadOptions
@@ -61,11 +65,18 @@ class Target:
     strength: float = 1.0
 
 
+@dataclass(frozen=True)
+class ImageFile:
+    """The name of a file that is to be read as images, though it could pass for a table."""
+
+    name: str
+
+
 def read_job(data: Data, options: ReadOptions, target: Target) -> RowsJob | PatchJob:
     """Read data with its noise."""
     check_strength(target.strength)
     options = with_stored_codes(options, target.schema)
-    source = open_source(data, options, target.schema)
+    source = _open(data, options, target.schema)
     if _may_be_images(source, options, target):
         return _images_job(source, options, target)
     _refuse_strength(target)
@@ -90,6 +101,24 @@ def note_noise(job: Job, is_stored: bool = False) -> None:
         progress.note(f"Noise{source}: {description}.")
 
 
+def _open(data: Data, options: ReadOptions, schema: Schema | None) -> Source:
+    """Open data. An array's file, or a FITS file, is left for the reader of images if that is what it holds."""
+    wants_images = isinstance(data, ImageFile)
+    name = data.name if wants_images else data
+    if not isinstance(name, str | PathLike):
+        return open_source(name, options, schema)
+    path, part = split_name(fspath(name))
+    is_bare_array = wants_images and path.suffix.lower() in numpy_files.SUFFIXES
+    if is_bare_array or image_files.is_fits_of_images(path, part, despite_tables=wants_images):
+        if options.transpose:
+            raise InputError(f"{option('transpose')} is for tables, and {path} is read as an image")
+        return Source(path, name, path, part)
+    source = open_source(name, options, schema)
+    if wants_images and not holds_separate_images(source):
+        raise InputError(f"--image is for an array in .npy or .npz, or a FITS file's images, and {name} is neither")
+    return source
+
+
 def _refuse_strength(target: Target) -> None:
     if target.strength != 1:
         raise InputError(
@@ -101,9 +130,9 @@ def _refuse_strength(target: Target) -> None:
 def _may_be_images(source: Source, options: ReadOptions, target: Target) -> bool:
     if isinstance(source.content, Table | Counts):
         if target.patches is Patches.ALWAYS:
-            raise InputError(
-                "patches need images, and this is a table. For one image, give an array with a first axis of 1."
-            )
+            raise InputError("patches need images, and this is a table. Give --image, or in Python a list of images.")
+        return False
+    if options.columns is not None:  # It is for tables, as reading rows then says.
         return False
     has_mask = any(code.startswith("@") for code in options.missing_codes)
     if holds_separate_images(source) or has_mask or target.patches is Patches.ALWAYS:
@@ -119,8 +148,6 @@ def _is_for_every_pixel(options: ReadOptions) -> bool:
 def _images_job(source: Source, options: ReadOptions, target: Target) -> RowsJob | PatchJob:
     if not _is_for_every_pixel(options):
         raise InputError("images take one noise for all their values, and no kinds")
-    if options.columns is not None:
-        raise InputError(f"{option('columns')} is for tables. Only `estimate` picks other data's columns.")
     given = next((assignment.value for assignment in parse_noises(options.noise)), None)
     if given is None:
         bilevel = target.schema is not None and bool(target.schema.kinds.is_binary.all())
