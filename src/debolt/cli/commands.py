@@ -153,6 +153,9 @@ def denoise(
     strength: Annotated[
         float, Option(help="For images: multiplies the noise's standard deviation. Above 1 is smoother.")
     ] = 1.0,
+    compare: Annotated[
+        Path | None, Option(help="For images: draw the input, the output and what was removed (.png, .pdf, .svg).")
+    ] = None,
     kind: Kinds = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
@@ -182,7 +185,7 @@ def denoise(
         run(
             DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order, image),
             options,
-            Request(out, model, uncertainty, probabilities, json, draws),
+            Request(out, model, uncertainty, probabilities, json, draws, compare),
         )
 
 

@@ -38,10 +38,11 @@ class Request:
     probabilities: bool
     json: bool
     draws: int | None = None
+    compare: Path | None = None
 
     @property
     def outputs(self) -> list[Path]:
-        """Every file that is asked for."""
+        """Every file of values that is asked for."""
         return [path for path in (self.out, self.uncertainty) if path is not None]
 
     @property
@@ -61,8 +62,14 @@ def run(data: DataOptions, options: ModelOptions, request: Request) -> None:
     result = _denoised(denoiser, job, request)
     progress.note(f"Model: {summary(denoiser)}.")
     is_worth_keeping = request.model is None and not denoiser.fit_.is_of_patches
+    if request.compare is not None and isinstance(result, TableResult):
+        result.batches = list(result.batches)  # They are needed twice.
     with keeping(denoiser if is_worth_keeping else None):
         _write(denoiser, result, request)
+        if request.compare is not None:
+            from debolt.cli import compare
+
+            compare.draw(result, request.compare)
     _report(denoiser, result, request)
     job.report_failures()
 
@@ -73,6 +80,10 @@ def _check_options(options: ModelOptions, request: Request) -> None:
         raise InputError("--model is already fitted, so it takes none of the options that shape a new model")
     if request.uncertainty and request.uncertainty.resolve() == request.out.resolve():
         raise InputError("--uncertainty and -o name the same file")
+    if request.compare and request.compare.resolve() in [path.resolve() for path in request.outputs]:
+        raise InputError("--compare names the same file as another output")
+    if request.compare and request.draws:
+        raise InputError("--compare shows one estimate of each image, so it doesn't go with --draws")
     if request.draws and request.needs_moments:
         raise InputError("--draws shows the uncertainty itself, so it takes neither --uncertainty nor --probabilities")
 
@@ -123,8 +134,17 @@ def _image_files(job: Job) -> ImageSet | None:
 
 
 def _check_outputs(job: Job, request: Request, inputs: list[Path]) -> None:
+    """Refuse, before any work, whatever is asked for and can't be written."""
     if request.draws and not isinstance(job, TableJob):
         raise InputError(NO_DRAWS)
+    if request.compare is not None:
+        from debolt.cli import compare  # Matplotlib is slow to load.
+
+        compare.check(job, request.compare, inputs, request.out)
+    _check_files_of_values(job, request, inputs)
+
+
+def _check_files_of_values(job: Job, request: Request, inputs: list[Path]) -> None:
     images = _image_files(job)
     if images is not None:
         image_outputs.check_outputs(images, request.outputs, inputs)
@@ -219,7 +239,8 @@ def _report(denoiser: Denoiser, result: Result, request: Request) -> None:
         facts = {"prior": denoiser.prior_name_, "runner_up": denoiser.choice_.runner_up}
         print_json(facts | {"noise_fits": denoiser.noise_fits_, "remaining_error": figures})
         return
-    print(f"Wrote {' and '.join(map(str, request.outputs))}.")
+    written = [str(path) for path in (*request.outputs, request.compare) if path is not None]
+    print(f"Wrote {' and '.join(written)}.")
     if isinstance(result, TableResult):
         reports.print_table_report(result)
     elif isinstance(result, ImagesResult):
