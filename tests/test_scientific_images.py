@@ -146,6 +146,14 @@ def test_a_nifti_file_keeps_every_byte_before_its_voxels(debolt, name, image_typ
     assert np.array_equal(std.affine, image.affine) and 1 < std.get_fdata().mean() < SIGMA
 
 
+def test_voxels_follow_the_header_if_it_gives_no_offset(debolt):
+    content = bytearray(nibabel.Nifti1Image(noisy().T, np.eye(4)).to_bytes())
+    content[108:112] = bytes(4)
+    Path("a.nii").write_bytes(content)
+    debolt("denoise", "a.nii", "-o", "b.nii", *NOISE)
+    assert is_denoised(np.fromfile("b.nii", offset=352).reshape(CLEAN.shape))
+
+
 def test_a_masked_background_stays_zero_and_hides_no_noise(debolt):
     volume = np.pad(noisy(2), [(1, 0), (10, 10), (10, 10)]).astype("i2")
     nibabel.Nifti1Image(volume.T, np.eye(4)).to_filename("a.nii")

@@ -52,7 +52,7 @@ def write(path: Path, original: Path, values: dict[int, Array], as_floats: bool)
         header["cal_min"] = 0
         header["cal_max"] = 0
     with open_binary(original, "rb") as source, open_binary(path, "wb") as file:
-        extensions = source.read(header.get_data_offset())[len(header.binaryblock) :]
+        extensions = source.read(_start_of_voxels(header))[len(header.binaryblock) :]
         file.writelines([header.binaryblock, extensions, stored.astype(header.get_data_dtype()).tobytes()])
     return is_converted
 
@@ -69,6 +69,11 @@ def _read_header(path: Path) -> "Nifti1Header":
     raise InputError(f"{path} has no NIfTI header")
 
 
+def _start_of_voxels(header: "Nifti1Header") -> int:
+    """Some writers leave the offset at zero, and put the voxels straight after the header."""
+    return max(header.get_data_offset(), header.single_vox_offset)
+
+
 def _scaled_array(path: Path, header: "Nifti1Header") -> ScaledArray:
     shape = header.get_data_shape()
     if header["intent_code"] in _LABEL_INTENTS or int(header["intent_code"]) in _CIFTI_INTENTS:
@@ -77,11 +82,9 @@ def _scaled_array(path: Path, header: "Nifti1Header") -> ScaledArray:
         raise InputError(f"{path} has voxels of type {header.get_value_label('datatype')}: save each part on its own")
     if sum(size > 1 for size in shape) < 2:
         raise InputError(f"{path} has the shape {shape}, and an image has two or more axes")
-    if header.get_data_offset() < header.sizeof_hdr:
-        raise InputError(f"{path} is damaged: its header doesn't say where its voxels start")
     check_size(path, int(np.prod(shape)))
     with open_binary(path, "rb") as file:
-        file.seek(header.get_data_offset())
+        file.seek(_start_of_voxels(header))
         stored = np.frombuffer(file.read(), header.get_data_dtype(), int(np.prod(shape))).reshape(shape[::-1])
     scale, offset = header.get_slope_inter()
     return ScaledArray(stored, scale or 1, offset or 0)
