@@ -3,6 +3,7 @@
 | Tilt | Method |
 |---|---|
 | One Gaussian noise, and nothing missing | A Wiener filter for each component, which all rows share |
+| One Gaussian noise, and missing values | For each component and row, a linear system in its missing cells |
 | Gaussian, but different from row to row | A linear system for each component and row |
 | Any other likelihood | Expectation propagation, which finds a Gaussian tilt for each component and row |
 
@@ -21,6 +22,7 @@ from debolt.core.moments import Moments
 from debolt.priors.gaussian import propagation
 from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_missing_values
 from debolt.priors.gaussian.solvers import Solver, cells_a_row, solver_for
+from debolt.priors.mixture.completion import Completed
 from debolt.priors.mixture.wiener import Filtered, WienerFilters
 from debolt.runtime.arrays import Array
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 _CELLS_A_BLOCK = 2**23  # It bounds the memory of the rows' linear systems.
 _FILTERED_ROWS_A_BLOCK = 2048  # Enough to hide Python's overhead, and few enough to share among threads.
+_MAX_COMPLETED_COLUMNS = 128  # With more, BLAS is quicker than the kernels.
 _REACH = 40.0  # Nats under Gaussian tilts. Where tails are exponential, as for counts, that is about 9.
 _OUT_OF_REACH = -1e30  # A log-likelihood that stands for −∞, and gives no NaN when it is subtracted from itself.
 
@@ -37,6 +40,8 @@ def block_size(family: "Gaussians", tilt: ContinuousTilt) -> int:
     """Say how many rows like these to condition the family on at once."""
     if tilt.alike:
         _filters(family, tilt.variance.tobytes())  # They are made here once, before the threads ask for them.
+        return _FILTERED_ROWS_A_BLOCK
+    if _is_completed(tilt):
         return _FILTERED_ROWS_A_BLOCK
     if family.may_sketch and has_costly_missing_values(tilt.variance, tilt.seen):
         return ROWS_A_SKETCH
@@ -54,6 +59,10 @@ def refined(component: "Gaussians", tilt: ContinuousTilt) -> tuple[ContinuousTil
     return propagation.refined(tilt, posterior)
 
 
+def _is_completed(tilt: ContinuousTilt) -> bool:
+    return tilt.variance.ndim == 1 and not tilt.likelihoods and len(tilt.variance) <= _MAX_COMPLETED_COLUMNS
+
+
 @lru_cache(maxsize=4)
 def _filters(family: "Gaussians", noise_variances: bytes) -> WienerFilters:
     return WienerFilters(family.means, family.covariances, np.frombuffer(noise_variances) / family.units**2)
@@ -67,10 +76,13 @@ class GaussianPosteriors:
         self._tilt = tilt
         units = family.units
         rows = (tilt.observed - family.centre) / units
-        self._in_units: Filtered | _Solved
+        self._in_units: Filtered | Completed | _Solved
         if tilt.alike:
             self._in_units = Filtered(_filters(family, tilt.variance.tobytes()), rows)
             log_jacobian = np.log(units).sum()
+        elif _is_completed(tilt):
+            self._in_units = Completed(family.means, family.covariances, rows, tilt.variance / units**2, tilt.seen)
+            log_jacobian = tilt.seen @ np.log(units)
         else:
             variance_units = np.outer(units, units) if tilt.variance.ndim == 3 else units**2
             self._in_units = _Solved(family, rows, tilt.variance / variance_units, tilt.seen)
