@@ -274,7 +274,7 @@ Factor = BinaryTilt | CategoricalTilt | ContinuousTilt
 
 
 def _side_by_side(arrays: Sequence[Array], order: Array) -> Array:
-    return np.hstack(arrays)[:, order]
+    return np.hstack(arrays).take(order, axis=1)  # Indexing would leave it out of C order.
 
 
 def _diagonal_matrices(diagonals: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from debolt.core.channel import Channel
+from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import ColumnKinds
 from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, Index
@@ -108,6 +109,10 @@ class Observations:
         if self.screen is not None:
             tilt = self.screen(tilt)
         return tilt
+
+    def continuous_tilt(self, rows: Index = slice(None)) -> ContinuousTilt:
+        """Give the continuous factor of these rows' tilt, without the work of the others."""
+        return replace(self.loaded(rows).of_columns(self.kinds.is_continuous), screen=self.screen).tilt().continuous
 
     def take(self, rows: Index) -> Self:
         """Select rows, without copying them."""

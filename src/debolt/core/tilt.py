@@ -54,7 +54,9 @@ class Tilt:
         for kind in Kind:
             positions = [columns for columns, tilt in parts if kind in tilt.factors]
             pieces = [tilt.factors[kind] for _, tilt in parts if kind in tilt.factors]
-            if pieces:
+            if len(pieces) == 1 and (np.diff(positions[0]) > 0).all():
+                factors[kind] = pieces[0]
+            elif pieces:
                 order = np.concatenate(positions).argsort()
                 factors[kind] = type(pieces[0]).beside(pieces, order)
         log_constant = np.sum([tilt.log_constant for _, tilt in parts], axis=0)

@@ -84,7 +84,7 @@ def _continuous_batches(data: Observations) -> Iterator[Array]:
         max_repeats = 1
     for part in blocks(len(people), _CELLS_A_BATCH // data.shape[1]):
         batch = people.loaded(part)
-        tilt = batch.tilt().continuous
+        tilt = batch.continuous_tilt()
         values = np.where(tilt.seen, tilt.observed, np.nan)
         if batch.counts is not None:
             values = np.repeat(values, np.minimum(batch.counts, max_repeats), axis=0)

@@ -96,7 +96,7 @@ def epoch_cost(data: Observations, n_components: int) -> float:
     n_continuous = float(np.sum(data.kinds.is_continuous))
     solving = 0.0
     if n_continuous:
-        tilt = data.tilt(slice(0, 256)).continuous
+        tilt = data.continuous_tilt(slice(0, 256))
         if not tilt.alike:
             solving += cells_a_row(tilt.variance, tilt.seen) ** 1.5
         if tilt.likelihoods:

@@ -45,10 +45,10 @@ def outlying_rows(data: Observations, mixture: FiniteMixture | None, most: int) 
     originals = np.unique(first_copies)
     people = data.take(originals)
     stride = -(-len(people) // max_rows)
-    test = _LeverageTest(people.tilt(slice(None, None, stride)).continuous)
+    test = _LeverageTest(people.continuous_tilt(slice(None, None, stride)))
     excess = np.zeros(len(people))
     for members, responsibilities in _groups(people, mixture, small_components):
-        in_group = test.excess(people.tilt(members).continuous, responsibilities)
+        in_group = test.excess(people.continuous_tilt(members), responsibilities)
         excess[members] = np.maximum(excess[members], in_group)
     return np.isin(first_copies, originals[_worst(excess, most)])
 

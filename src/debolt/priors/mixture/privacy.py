@@ -51,6 +51,6 @@ def _standardised(mixture: FiniteMixture, data: Observations) -> FiniteMixture:
     """Replace the centre and units. They came from other rows than these, and the difference could be one row."""
     if data.kinds.is_discrete.all():
         return mixture
-    noise = data.tilt(slice(0, 1)).continuous.variance
+    noise = data.continuous_tilt(slice(0, 1)).variance
     units_follow_noise = noise.ndim == 1 and bool(noise.all())
     return mixture.with_family(mixture.gaussians.standardised(mixture.weights, keep_units=units_follow_noise))
