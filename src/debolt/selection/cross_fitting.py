@@ -85,6 +85,8 @@ class RowDenoiser:
 
     def assess(self, data: Observations, unmeasured: Array | None) -> Assessment:
         """Assess rows that the model wasn't fitted to, or evenly spaced ones if they are many."""
+        if not data.channel.is_noise:
+            return Assessment(None, None)
         rows = np.arange(0, len(data), -(-len(data) * data.shape[1] // _MAX_CELLS))
         sample = data.loaded(rows)
         with progress.hidden():
