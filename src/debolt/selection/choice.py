@@ -8,7 +8,7 @@ from debolt.core.schema import Schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.priors.estimator import ESTIMATORS, PriorEstimator
 from debolt.priors.learning.folds import Folds, is_ahead, lead
-from debolt.priors.mixture import growth
+from debolt.priors.mixture import growth, sizes
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
@@ -16,7 +16,6 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError
 from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
-from debolt.selection.stacking import HeldOutCells
 
 _DESCRIPTIONS = {
     "independent": "independent columns",
@@ -46,8 +45,8 @@ class Candidate:
         The log-likelihood of each held-out row.
     priors : list of FiniteMixture
         The priors of the folds that were scored, if they are good enough to use again.
-    sizes : list of lists
-        For a mixture, the `priors` of every size that was tried.
+    effort : Effort
+        That which they were fitted with.
     margin : float
         The standard errors by which it must lead a simpler candidate.
     """
@@ -56,7 +55,7 @@ class Candidate:
     estimator: PriorEstimator
     scores: Array
     priors: list[FiniteMixture] = field(default_factory=list)
-    sizes: list[list[FiniteMixture]] = field(default_factory=list)
+    effort: growth.Effort = growth.THOROUGH
     margin: float = _SIGNIFICANT_LEAD
 
 
@@ -103,36 +102,38 @@ def description_of(prior_name: str) -> str:
 
 
 def candidates(
-    held_out_cells: HeldOutCells, schema: Schema, machine: BoltzmannMachine, stream: Stream
+    folds: Folds, is_stacked: bool, schema: Schema, machine: BoltzmannMachine, stream: Stream
 ) -> list[Candidate]:
     """Score priors on held-out rows, from the simplest.
 
-    Each is tried only as far as it keeps gaining, since the later ones cost far more.
+    Each is tried only as far as it keeps gaining, since the later ones cost far more. `is_stacked` says that
+    predicting single cells is the whole task, and that stacking will do most of it. The search is then a quick one.
     """
-    folds = held_out_cells.folds
+    effort = growth.QUICK if is_stacked else growth.THOROUGH
     kinds = folds.data.kinds
     if not growth.component_limit(folds.data):
         remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
         raise InputError(f"{len(kinds):,} continuous columns are too many to choose a prior for. Use {remedy}.")
 
-    one_component = growth.first_trial(folds, True, stream)
-    tried = [Candidate("independent", Mixture(1, covariance="diagonal"), one_component.scores, one_component.priors)]
+    one_component = sizes.first_trial(folds, True, stream, effort)
+    tried = [
+        Candidate("independent", Mixture(1, covariance="diagonal"), one_component.scores, one_component.priors, effort)
+    ]
     if np.sum(kinds.is_continuous) > 1:
-        one_component = growth.first_trial(folds, False, stream)
-        tried.append(Candidate("gaussian", Mixture(1), one_component.scores, one_component.priors))
+        one_component = sizes.first_trial(folds, False, stream, effort)
+        tried.append(Candidate("gaussian", Mixture(1), one_component.scores, one_component.priors, effort))
 
-    cell_scores = held_out_cells.scores if held_out_cells.is_the_task else None
-    larger = growth.search(folds, one_component, stream, cell_scores)[1:]
+    larger = sizes.search(folds, one_component, stream, effort)[1:]
     if not larger:
         return tried
-    best = growth.best(larger)
-    mixture = Candidate("mixture", Mixture(best.size), best.scores, best.priors, [trial.priors for trial in larger])
+    best = sizes.best(larger)
+    mixture = Candidate("mixture", Mixture(best.size), best.scores, best.priors, effort)
     tried.append(mixture)
 
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     leader, _ = winner(tried)
     wants_more = leader is mixture and (best.size >= _MANY_COMPONENTS or best is larger[-1])
-    if wants_more and _suits_machine(held_out_cells):
+    if wants_more and _suits_machine(folds, is_stacked):
         tried += _machine_trial(folds, schema, machine, stream)
     return tried
 
@@ -151,17 +152,17 @@ def winner(tried: list[Candidate]) -> tuple[Candidate, Choice]:
     return best, Choice(best.name, runner_up.name, gain, standard_error)
 
 
-def _suits_machine(held_out_cells: HeldOutCells) -> bool:
+def _suits_machine(folds: Folds, is_stacked: bool) -> bool:
     """Tell whether a Boltzmann machine is worth a trial on these rows.
 
     Where predicting single cells is the whole task, stacking is far quicker, and gains more unless the rows are wide
     and of one sort.
     """
-    kinds = held_out_cells.folds.data.kinds
-    if len(held_out_cells.folds.rows) < _MIN_MACHINE_ROWS:
+    kinds = folds.data.kinds
+    if len(folds.rows) < _MIN_MACHINE_ROWS:
         return False
     is_wide = len(kinds) > _FEW_COLUMNS
-    if held_out_cells.is_the_task:
+    if is_stacked:
         return is_wide and bool(kinds.is_discrete.all() or kinds.is_continuous.all())
     return is_wide or bool(kinds.is_discrete.all())
 

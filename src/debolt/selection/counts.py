@@ -13,7 +13,7 @@ from debolt.core.prior import Prior
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.learning.splitting import hold_out
-from debolt.priors.mixture import growth
+from debolt.priors.mixture import growth, sizes
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.discrete import Bernoullis, log_weights
 from debolt.priors.mixture.estimator import Mixture
@@ -69,8 +69,8 @@ def chosen_prior(data: Observations, stream: Stream) -> tuple[PriorEstimator, Pr
     if len(shots) < _MIN_SHOTS:
         return ProbabilityTable(), fitted_table(data), Choice("table")
 
-    one_component = growth.first_trial(folds, False, stream)
-    best = growth.best(growth.search(folds, one_component, stream))
+    one_component = sizes.first_trial(folds, False, stream)
+    best = sizes.best(sizes.search(folds, one_component, stream))
     mixture = with_certain_bits(best.priors[0], folds.training(0), stream)
     scores = folds.scores([mixture], stream)
     keeps_uncertain_bits = is_ahead(best.scores, scores)

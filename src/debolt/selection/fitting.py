@@ -70,6 +70,7 @@ class RowFit:
     trial_priors : list
         The first folds' mixtures, where choosing left them, so that they needn't be fitted again.
     stacking : Stacking or None
+    effort : Effort
     """
 
     model: PriorEstimator
@@ -77,6 +78,7 @@ class RowFit:
     folds: Folds
     trial_priors: list[FiniteMixture] = field(default_factory=list)
     stacking: Stacking | None = None
+    effort: growth.Effort = growth.THOROUGH
 
     def prior_without(self, fold: int) -> Prior:
         """Learn a prior like the model's running one, from the rows that aren't in this fold."""
@@ -85,7 +87,7 @@ class RowFit:
         prior: Prior
         if fold < len(self.trial_priors):
             n_components = len(inner_and_code(self.model.prior_)[0].weights)
-            prior = growth.finished(self.trial_priors[fold], training, n_components, stream)
+            prior = growth.finished(self.trial_priors[fold], training, n_components, stream, self.effort)
         else:
             prior = self.model.for_folds(len(self.folds.rows)).learn(training, stream)
         pool = None if self.stacking is None else self.stacking.without(fold)
@@ -118,7 +120,8 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
         return _fit_named(_SIMPLE["independent"](), data, schema, folds, settings)
 
     held_out_cells = HeldOutCells(folds, settings.stream["quiz"])
-    candidates = choice.candidates(held_out_cells, schema, BoltzmannMachine(n_jobs=settings.n_jobs), settings.stream)
+    machine = BoltzmannMachine(n_jobs=settings.n_jobs)
+    candidates = choice.candidates(folds, held_out_cells.is_the_task, schema, machine, settings.stream)
     best, chosen = choice.winner(candidates)
     progress.note(chosen.describe())
     if not best.priors:
@@ -126,13 +129,12 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
 
     stacking = None
     if held_out_cells.is_wanted:
-        others = [priors for candidate in candidates for priors in candidate.sizes or [candidate.priors] if priors]
-        stacking = Stacking(held_out_cells, best.priors, others, settings.stream["pool"])
+        stacking = Stacking(held_out_cells, best.priors, [], settings.stream["pool"])
     whole = folds.whole if data.counts is None else data.recoded(code).repeated()
-    mixture = growth.finished(best.priors[0], whole, len(best.priors[0].weights), settings.stream)
+    mixture = growth.finished(best.priors[0], whole, len(best.priors[0].weights), settings.stream, best.effort)
     pool = None if stacking is None else stacking.whole
     model = _adopted(best.estimator, recoded(mixture, code), data, schema, settings, pool)
-    return RowFit(model, chosen, folds, best.priors, stacking)
+    return RowFit(model, chosen, folds, best.priors, stacking, best.effort)
 
 
 def fit_counts(data: Observations, schema: Schema, settings: Settings) -> tuple[PriorEstimator, Choice]:

@@ -68,9 +68,12 @@ class Folds:
         is_original = first_copies == np.arange(len(rows))
         return cls(data, rows, fold_of_row, is_original, n_folds, n_scored)
 
-    def training(self, fold: int) -> Observations:
-        """Give the rows of all the other folds."""
-        return self.data.take(self.rows[(self.of_row != fold) & self.originals])
+    def training(self, fold: int, max_rows: int = _MAX_ROWS) -> Observations:
+        """Give the rows of all the other folds, or `max_rows` of them at random."""
+        rows = self.rows[(self.of_row != fold) & self.originals]
+        if len(rows) > max_rows:
+            rows = np.sort(np.random.default_rng(fold).permutation(rows)[:max_rows])
+        return self.data.take(rows)
 
     def held_out(self, fold: int) -> Array:
         """Give the row numbers of this fold."""

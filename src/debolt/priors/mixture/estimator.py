@@ -16,7 +16,7 @@ from debolt.priors.codes import search
 from debolt.priors.codes.recoded import inner_and_code, recoded
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.folds import Folds
-from debolt.priors.mixture import growth
+from debolt.priors.mixture import growth, sizes
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.patches import LearnsPatches
 from debolt.runtime.arguments import is_auto, is_diagonal, positive_integer
@@ -154,9 +154,9 @@ class Mixture(LearnsPatches):
         folds = Folds.of(data, stream["folds"])
         if folds.count < _MIN_FOLDS:
             return growth.of_size(data, 1, diagonal, stream)
-        trials = growth.search(folds, growth.first_trial(folds, diagonal, stream), stream)
+        trials = sizes.search(folds, sizes.first_trial(folds, diagonal, stream), stream)
         self.history_ = [(trial.size, float(trial.scores.mean())) for trial in trials]
-        best = growth.best(trials)
+        best = sizes.best(trials)
         return growth.finished(best.priors[0], data, best.size, stream)
 
     def learn_all(self, data: Observations, schema: Schema, stream: Stream, checkpoint: Checkpoint | None) -> Prior:

@@ -1,7 +1,7 @@
-"""Growing a mixture by splitting its components, to a given size or to the one that held-out rows choose."""
+"""Growing a mixture by splitting its components, and fitting it by EM."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -12,31 +12,22 @@ from debolt.core.observations import Observations
 from debolt.core.privacy import MIN_ROWS
 from debolt.priors.learning import screening
 from debolt.priors.learning.em import StoppingRule
-from debolt.priors.learning.folds import Folds, is_ahead
 from debolt.priors.mixture import em
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.initialisation import some_rows
 from debolt.priors.mixture.one_component import MAX_POOLED_ROWS, one_component, pooled_bits
 from debolt.priors.mixture.privacy import fit_privately
 from debolt.runtime import progress
-from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 
 Item = TypeVar("Item")
-Gauge = Callable[[list[FiniteMixture]], Array]  # It takes each fold's prior, and scores the held-out rows.
 
-_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)  # Each is one round of splits from the one before.
-_MAX_GAUGED_SIZE = 32  # Scores other than the likelihood gain little past a few dozen components.
 _MAX_PARAMETERS = 2**26  # They take half a gigabyte.
-_ROWS_A_COMPONENT = 6  # With fewer, most components would be dropped for resting on too few.
-_PATIENCE = 3  # The search ends when this many sizes in a row have gained nothing. One or two may only be a dip.
-_HOPELESS_ERRORS = 4  # A size that is behind by this many standard errors is no dip.
 _MAX_GROWTH_CELLS = 5e6  # The smaller sizes only give the last one its start, so a sample of the rows will do.
 
 # Limits on time. Costs are in multiplications.
-_CHEAP_COST = 2e8  # for an epoch of every fold in a search
-_MAX_COST = 2e12  # for one size of mixture
+MAX_COST = 2e12  # for one size of mixture
 _MAX_EPOCHS = 200
 # Where tilts need refining, an epoch is costly. This many undo nearly all that a left-out row added to a variance.
 _REFINED_REFIT_EPOCHS = 3
@@ -52,28 +43,59 @@ _PATCH_EPOCHS_A_SIZE = 4
 _LAST_PATCH_EPOCHS = 8
 
 
-# Choosing the size.
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One size of mixture in a cross-validation.
+@dataclass(frozen=True)
+class Effort:
+    """How hard to work at a mixture.
 
     Attributes
     ----------
-    priors : list of FiniteMixture
-        One for each of the first folds, fitted without it.
-    scores : array
-        The log-likelihoods of those folds' rows.
+    sizes : tuple of int
+        The numbers of components that it grows through.
+    patience : int
+        A search ends when this many sizes in a row have gained nothing. Fewer may only be a dip.
+    max_folds : int
+        On which a search scores each size.
+    min_rows, max_rows : int
+        For each component. A search stops short of sizes that would have fewer, and samples the rows if there are more.
+    max_epochs, max_refit_epochs : int
+        For each size, and for a mixture that has since lost a few rows or components.
+    is_rough : bool
+        Whether even the last fit stops as soon as those of a search do.
     """
 
-    priors: list[FiniteMixture]
-    scores: Array
+    sizes: tuple[int, ...]
+    patience: int
+    max_folds: int
+    min_rows: int
+    max_rows: int
+    max_epochs: int
+    max_refit_epochs: int
+    is_rough: bool
 
-    @property
-    def size(self) -> int:
-        """The first fold's number of components."""
-        return len(self.priors[0].weights)
+
+# For a mixture that is itself the product. Each size is one round of splits from the one before.
+THOROUGH = Effort(
+    sizes=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128),
+    patience=3,
+    max_folds=10,
+    min_rows=6,  # With fewer, most components would be dropped for resting on too few.
+    max_rows=1000,
+    max_epochs=_MAX_EPOCHS,
+    max_refit_epochs=_MAX_EPOCHS,
+    is_rough=False,
+)
+
+# For one that will be stacked to predict single cells. Those predictions stop gaining long before the likelihood does.
+QUICK = Effort(
+    sizes=(1, 2, 4, 8, 16, 32),
+    patience=2,
+    max_folds=2,
+    min_rows=25,
+    max_rows=200,
+    max_epochs=8,
+    max_refit_epochs=2,
+    is_rough=True,
+)
 
 
 def component_limit(data: Observations) -> int:
@@ -82,72 +104,16 @@ def component_limit(data: Observations) -> int:
     return int(min(_MAX_PARAMETERS // parameters_a_component, len(data)))
 
 
-def first_trial(folds: Folds, diagonal: bool, stream: Stream) -> Trial:
-    """Cross-validate the mixture of one component."""
-    _check_size(folds.data, 1)
-    winsorised = replace(folds, data=screening.winsorised(folds.data))
-    priors = [_from_scratch(winsorised.training(fold), 1, diagonal, stream) for fold in range(folds.scored)]
-    return Trial(priors, folds.scores(priors, stream))
-
-
-def search(folds: Folds, first: Trial, stream: Stream, gauge: Gauge | None = None) -> list[Trial]:
-    """Cross-validate ever larger mixtures, each grown from the last, until they stop gaining.
-
-    With a `gauge`, its scores decide when to stop. The trials that are returned still hold log-likelihoods.
-    """
-    max_size = min(component_limit(folds.data), folds.originals.sum() // _ROWS_A_COMPONENT)
-    if gauge is not None:
-        max_size = min(max_size, _MAX_GAUGED_SIZE)
-    sizes = [size for size in _SIZES[1:] if size <= max_size]
-    winsorised = replace(folds, data=screening.winsorised(folds.data))
-    trials = [first]
-    with progress.bar("Trying mixtures", len(sizes)) as report:
-        for n_done, size in enumerate(sizes, start=1):
-            cost = em.epoch_cost(folds.training(0), size)
-            if not _is_worth_growing(trials, gauge, cost):
-                break
-            # Costly rows are wide, and a few folds of those are evidence enough.
-            smaller = trials[-1].priors[: max(int(_CHEAP_COST / cost), 2)]
-            larger = []
-            for fold, prior in enumerate(smaller):
-                larger.append(converged(prior, winsorised.training(fold), size, stream[size], rough=True))
-            if all(len(new.weights) <= len(old.weights) for new, old in zip(larger, smaller, strict=True)):
-                break  # The rows can't support more components.
-            trials.append(Trial(larger, folds.scores(larger, stream)))
-            report(n_done)
-    return trials
-
-
-def _is_worth_growing(trials: list[Trial], gauge: Gauge | None, epoch_cost: float) -> bool:
-    """Tell whether to try the next size. A costly search is given up sooner than a cheap one."""
-    if gauge is not None:
-        trials = [Trial(trial.priors, gauge(trial.priors)) for trial in trials]
-    leader = best(trials)
-    n_without_gain = len(trials) - 1 - trials.index(leader)
-    if epoch_cost > _MAX_COST / 10 or n_without_gain >= _PATIENCE:
-        return False
-    if epoch_cost <= _CHEAP_COST or len(trials) <= 2:
-        return True
-    return not all(is_ahead(leader.scores, trial.scores, _HOPELESS_ERRORS) for trial in trials[-2:])
-
-
-def best(trials: list[Trial]) -> Trial:
-    """Choose the smallest mixture that is within one standard error of the highest."""
-    highest = trials[0]
-    for trial in trials[1:]:
-        if is_ahead(trial.scores, highest.scores, 0):
-            highest = trial
-    return next(trial for trial in trials if not is_ahead(highest.scores, trial.scores))
-
-
 # Mixtures that may be stored.
 
 
-def of_size(data: Observations, components: int, diagonal: bool, stream: Stream) -> FiniteMixture:
+def of_size(
+    data: Observations, components: int, diagonal: bool, stream: Stream, effort: Effort = THOROUGH
+) -> FiniteMixture:
     """Fit a mixture with this many components, or with as many as can each rest on five rows."""
-    _check_size(data, components)
-    fit = partial(_from_scratch, n_components=components, diagonal=diagonal, stream=stream)
-    mixture = fit_privately(data, fit, partial(_refitted, stream=stream))
+    check_size(data, components)
+    fit = partial(from_scratch, n_components=components, diagonal=diagonal, stream=stream, effort=effort)
+    mixture = fit_privately(data, fit, partial(_refitted, stream=stream, effort=effort))
     if len(mixture.weights) < components:
         progress.note(
             f"The mixture has {len(mixture.weights):,} of the {components:,} components that were asked for. "
@@ -156,10 +122,12 @@ def of_size(data: Observations, components: int, diagonal: bool, stream: Stream)
     return mixture
 
 
-def finished(prior: FiniteMixture, data: Observations, components: int, stream: Stream) -> FiniteMixture:
+def finished(
+    prior: FiniteMixture, data: Observations, components: int, stream: Stream, effort: Effort = THOROUGH
+) -> FiniteMixture:
     """Grow a mixture to this many components, and fit it to the end."""
-    fit = partial(_last_growth, prior, n_components=components, stream=stream)
-    return fit_privately(data, fit, partial(_refitted, stream=stream))
+    fit = partial(_last_growth, prior, n_components=components, stream=stream, effort=effort)
+    return fit_privately(data, fit, partial(_refitted, stream=stream, effort=effort))
 
 
 def after(prior: FiniteMixture, data: Observations, epochs: int) -> FiniteMixture:
@@ -190,35 +158,40 @@ def grown(data: Observations, components: int, stream: Stream) -> FiniteMixture:
         return after(prior, data, _LAST_PATCH_EPOCHS)
 
 
-def _check_size(data: Observations, n_components: int) -> None:
+def check_size(data: Observations, n_components: int) -> None:
+    """Raise InputError if the rows, or memory, don't allow this many components."""
     max_components = component_limit(data)
     if n_components > max_components:
         n_rows, n_columns = data.shape
         raise InputError(f"{n_rows:,} rows of {n_columns:,} columns allow at most {max_components:,} components")
 
 
-def _from_scratch(data: Observations, n_components: int, diagonal: bool, stream: Stream) -> FiniteMixture:
+def from_scratch(
+    data: Observations, n_components: int, diagonal: bool, stream: Stream, effort: Effort
+) -> FiniteMixture:
     """Grow a mixture through the smaller sizes on a sample of the rows, and to its full size on them all."""
     sample = some_rows(data, _MAX_GROWTH_CELLS, stream["rows"])
     prior = one_component(sample.tilt(), data.kinds, diagonal)
-    for size in _SIZES:
+    for size in effort.sizes:
         if size < n_components:
-            prior = converged(prior, sample, size, stream[size], rough=True)
-    return _last_growth(prior, data, n_components, stream)
+            prior = converged(prior, sample, size, stream[size], True, effort.max_epochs)
+    return _last_growth(prior, data, n_components, stream, effort)
 
 
-def _last_growth(prior: FiniteMixture, data: Observations, n_components: int, stream: Stream) -> FiniteMixture:
+def _last_growth(
+    prior: FiniteMixture, data: Observations, n_components: int, stream: Stream, effort: Effort
+) -> FiniteMixture:
     if n_components == 1 and data.kinds.is_binary.all() and len(data) <= MAX_POOLED_ROWS:
         return pooled_bits(data.tilt().binary)
-    return converged(prior, data, n_components, stream["all"], rough=False)
+    return converged(prior, data, n_components, stream["all"], effort.is_rough, effort.max_epochs)
 
 
-def _refitted(prior: FiniteMixture, data: Observations, stream: Stream) -> FiniteMixture:
+def _refitted(prior: FiniteMixture, data: Observations, stream: Stream, effort: Effort) -> FiniteMixture:
     """Fit a converged mixture again, now that it has lost a few rows or components."""
-    max_epochs = _MAX_EPOCHS
+    max_epochs = effort.max_refit_epochs
     if _needs_refining(data):
-        max_epochs = _REFINED_REFIT_EPOCHS
-    return converged(prior, data, len(prior.weights), stream["all"], rough=False, max_epochs=max_epochs)
+        max_epochs = min(max_epochs, _REFINED_REFIT_EPOCHS)
+    return converged(prior, data, len(prior.weights), stream["all"], effort.is_rough, max_epochs)
 
 
 # One size.
@@ -260,7 +233,7 @@ def converged(
 def _stopping_rule(data: Observations, n_components: int, rough: bool, max_epochs: int) -> StoppingRule:
     tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
     negligible_gain = 0.1 / len(data)  # A tenth of a nat over all the rows is far below their sampling error.
-    affordable_epochs = int(max(_MAX_COST / em.epoch_cost(data, n_components), 4))
+    affordable_epochs = int(max(MAX_COST / em.epoch_cost(data, n_components), 4))
     return StoppingRule(
         tolerance=max(tolerance * np.sqrt(data.shape[1]), negligible_gain),
         max_steps=min(affordable_epochs, max_epochs),
