@@ -21,6 +21,14 @@ def test_strength_multiplies_a_given_standard_deviation(noise, doubled):
     assert denoiser.noise_fits_ and denoiser.remaining_error_ is None
 
 
+@pytest.mark.parametrize("strength", [0.5, 2])
+def test_strength_multiplies_an_estimated_standard_deviation(strength):
+    (estimate,) = Denoiser(strength=strength).fit_denoise([NOISY])
+    levels = [5, 10, 20]
+    distances = [np.std(estimate - Denoiser(Gaussian(level)).fit_denoise([NOISY])[0]) for level in levels]
+    assert levels[np.argmin(distances)] == 10 * strength
+
+
 def test_strength_applies_to_a_saved_model(debolt):
     Image.fromarray(NOISY.round().astype(np.uint8)).save("in.png")
     PatchDenoiser(Gaussian(10), patch=3, random_state=0).fit([NOISY]).save("m")

@@ -191,6 +191,7 @@ class PatchDenoiser(BaseEstimator):
         (5, 5)
         """
         check_is_fitted(self)
+        check_strength(self.strength)
         stacks = as_stacks(X)
         channel = as_channel(self.noise if noise is MODEL_NOISE else noise)
         # A prior that nobody asked for is no help to the groups of the images that it was learnt from.
@@ -284,7 +285,7 @@ class PatchDenoiser(BaseEstimator):
     def _by_grouping(self, X: Images, stacks: list[Array], noise: Channel | None, with_prior: bool) -> list[Denoised]:
         model = self.learn_patch_model() if with_prior else None
         with working(self):
-            restoration = grouping.denoise(stacks, strengthened(noise, self.strength), model)
+            restoration = grouping.denoise(stacks, noise, model, self.strength)
         return self._report(X, restoration)
 
     def _by_averaging(

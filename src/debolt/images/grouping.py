@@ -15,11 +15,11 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.compilation import SIDE
 
 
-def denoise(stacks: list[Array], noise: Channel | None, model: PriorEstimator | None) -> Restoration:
+def denoise(stacks: list[Array], noise: Channel | None, model: PriorEstimator | None, strength: float) -> Restoration:
     """Denoise each stack on its own. Any `model` is fitted to patches, and gives the groups their pilot estimate."""
     check_images([stack[0] for stack in stacks], SIDE, 1)
     pilot = None if model is None else partial(_pilot_estimate, model)
-    results = [volumes.denoise(stack, noise, pilot) for stack in stacks]
+    results = [volumes.denoise(stack, noise, pilot, strength) for stack in stacks]
     losses = []
     for result in results:
         losses += result.losses

@@ -2,10 +2,7 @@
 
 from numbers import Real
 
-import numpy as np
-
-from debolt.channels import Channel, Gaussian, Laplace, Poisson
-from debolt.images.noise import is_to_be_estimated
+from debolt.channels import Channel, Gaussian
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import option
 
@@ -23,16 +20,9 @@ def check_strength(strength: object) -> None:
 
 
 def strengthened(noise: Channel | None, strength: float) -> Channel | None:
-    """Give a noise whose standard deviation is `strength` times this one's, at every brightness."""
-    check_strength(strength)
-    if strength == 1:
+    """Multiply the one level that a prior on patches takes."""
+    if strength == 1 or noise is None:
         return noise
-    if noise is None or is_to_be_estimated(noise):
-        raise InputError(
-            f"{option('strength')} needs the noise's level: give it, as in {option('noise', 'gaussian:10')}"
-        )
-    if isinstance(noise, Poisson):  # Its variance is gain × light + read².
-        return Poisson(np.multiply(noise.gain, strength**2), np.multiply(noise.read, strength), noise.offset)
-    if isinstance(noise, Gaussian | Laplace):
-        return noise.map_parameters(lambda scale: np.multiply(scale, strength))
-    raise InputError(f"{option('strength')} multiplies a standard deviation, and a {noise.name} noise has none")
+    if not noise.white_level:
+        raise InputError(f"{option('strength')} multiplies a standard deviation, and a {noise.name} noise has none")
+    return Gaussian(strength * noise.white_level)

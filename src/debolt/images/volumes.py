@@ -50,24 +50,24 @@ class VolumeResult:
     contradiction: str | None = None
 
 
-def denoise(volume: Array, noise: Channel | None, pilot: Pilot | None = None) -> VolumeResult:
+def denoise(volume: Array, noise: Channel | None, pilot: Pilot | None = None, strength: float = 1.0) -> VolumeResult:
     """Denoise a volume. With no noise it estimates one or, if there are missing values, imputes those alone."""
     channels = volume.shape[3]
     if channels == 3 and (noise is None or not noise.ndim) and _is_grey(volume):
-        grey = _denoise_together(volume[..., :1], noise, pilot)
+        grey = _denoise_together(volume[..., :1], noise, pilot, strength)
         return replace(grey, mean=grey.mean.repeat(3, axis=3), variance=grey.variance.repeat(3, axis=3))
     if channels > 1 and not _are_colours(volume):
-        return _denoise_each_channel(volume, noise, pilot)
-    return _denoise_together(volume, noise, pilot)
+        return _denoise_each_channel(volume, noise, pilot, strength)
+    return _denoise_together(volume, noise, pilot, strength)
 
 
-def _denoise_each_channel(volume: Array, noise: Channel | None, pilot: Pilot | None) -> VolumeResult:
+def _denoise_each_channel(volume: Array, noise: Channel | None, pilot: Pilot | None, strength: float) -> VolumeResult:
     results = []
     losses = []
     descriptions = []
     contradictions = []
     for channel in range(volume.shape[3]):
-        result = _denoise_together(volume[..., [channel]], _of_channel(noise, volume.shape, channel), pilot)
+        result = _denoise_together(volume[..., [channel]], _of_channel(noise, volume.shape, channel), pilot, strength)
         results.append(result)
         losses += result.losses
         if result.noise_description:
@@ -83,7 +83,7 @@ def _denoise_each_channel(volume: Array, noise: Channel | None, pilot: Pilot | N
     )
 
 
-def _denoise_together(volume: Array, given: Channel | None, pilot: Pilot | None) -> VolumeResult:
+def _denoise_together(volume: Array, given: Channel | None, pilot: Pilot | None, strength: float) -> VolumeResult:
     """Denoise one channel, or three colours."""
     is_missing = _missing_mask(volume, given)
     filled = volume
@@ -92,11 +92,11 @@ def _denoise_together(volume: Array, given: Channel | None, pilot: Pilot | None)
 
     if is_to_be_estimated(given) or (given is None and not is_missing.any()):
         noise, is_missing, filled = _estimate_noise(filled, is_missing)
-        result = _restore(filled, is_missing, noise, pilot, is_estimated=True)
+        result = _restore(filled, is_missing, noise, pilot, strength, is_estimated=True)
         return replace(result, noise_description=noise.description)
     if given is None:
-        return _restore(filled, is_missing, ImageNoise.none(volume.shape[3]), pilot)
-    return _restore(filled, is_missing, image_noise_of(given, volume), pilot, to_check=volume)
+        return _restore(filled, is_missing, ImageNoise.none(volume.shape[3]), pilot, strength)
+    return _restore(filled, is_missing, image_noise_of(given, volume), pilot, strength, to_check=volume)
 
 
 def _restore(
@@ -104,6 +104,7 @@ def _restore(
     is_missing: Array,
     noise: ImageNoise,
     pilot: Pilot | None,
+    strength: float,
     is_estimated: bool = False,
     to_check: Array | None = None,
 ) -> VolumeResult:
@@ -111,6 +112,7 @@ def _restore(
 
     `to_check` is the volume as it was observed, if the noise is to be checked against it.
     """
+    noise = replace(noise, levels=noise.levels * strength**2)
     has_missing = is_missing.any()
     has_noise = noise.levels.any()
     inpainting_variance = np.zeros(filled.shape, np.float32)
