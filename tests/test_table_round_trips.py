@@ -272,8 +272,10 @@ def test_the_command_imputes_quantities_and_nothing_else(debolt):
 
     after = load(debolt.folder / "out.parquet", "parquet")
     imputed = after["hours"][4]
+    assert 20200101 <= after["opened"][4] <= 20200131
     after["hours"][4] = None
+    after["opened"][4] = None
     assert 4 < imputed < 6
     assert [cell or None for cell in after["ticket"]] == labels
     assert all(after[column.name] == column.cells for column in columns[1:])
-    assert "opened (dates), nothing (all missing)" in result.stderr
+    assert "customer (an identifier), nothing (all missing)" in result.stderr

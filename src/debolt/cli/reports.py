@@ -66,7 +66,8 @@ def _count_imputed(rows: Rows) -> int:
     is_imputed = rows.cells.values != rows.cells.values
     if rows.schema.empty is not None:
         is_imputed &= ~rows.schema.empty
-    return int(is_imputed.sum())
+    n_odd_dates = sum(dates.is_odd.sum() for dates in rows.cells.dates.values())
+    return int(is_imputed.sum() - n_odd_dates)
 
 
 def _in_words(error: ErrorRange) -> str:

@@ -82,6 +82,11 @@ class DateLayout:
     decimals: int = 0
     monthly: tuple[int, ...] = ()
 
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any]) -> Self:
+        """Read its stored form, in which a tuple is a list."""
+        return cls(**facts | {"monthly": tuple(facts["monthly"])})
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -103,6 +108,8 @@ class Conventions:
         The precision of each column of decimals.
     usual_errors : dict
         The median error bar of each column that had them.
+    dates : dict
+        The layout of each column of dates or times.
     """
 
     table_names: list[str] | None = None
@@ -112,6 +119,7 @@ class Conventions:
     symbols: dict[int, tuple[str, str]] = field(default_factory=dict)
     precisions: dict[int, Precision] = field(default_factory=dict)
     usual_errors: dict[int, float] = field(default_factory=dict)
+    dates: dict[int, DateLayout] = field(default_factory=dict)
 
     def to_facts(self) -> dict[str, Any]:
         """Give its stored form. Dictionaries become pairs, since JSON's keys are text."""
@@ -132,4 +140,5 @@ class Conventions:
             symbols={column: tuple(pair) for column, pair in facts["symbols"]},
             precisions={column: Precision(**precision) for column, precision in facts["precisions"]},
             usual_errors=dict(facts["usual_errors"]),
+            dates={column: DateLayout.from_facts(layout) for column, layout in facts.get("dates", ())},
         )

@@ -165,6 +165,7 @@ class Schema:
             words[self.ordered] = "ordered"
         if self.bounds is not None:
             words[self.bounds.step > 0] = "ordered"
+        words[list(self.conventions.dates)] = "dates"
         if len(set(words)) == 1 and not self.given_names:
             return f"{len(self):,} {words[0]}"
         return "; ".join(f"{word}: {self.join_names(words == word)}" for word in sorted(set(words)))

@@ -13,6 +13,7 @@ from debolt.io.frames import to_pandas
 from debolt.io.options import Data
 from debolt.io.tables.base import Table
 from debolt.io.tables.cells import BLANKS, plain
+from debolt.io.tables.date_reading import Dates
 from debolt.runtime.arrays import LARGEST_VALUE, Array, scan
 from debolt.runtime.errors import InputError
 
@@ -40,6 +41,8 @@ class Cells:
         The table that they are from, if any, and where each column is in it.
     index : pandas.Index or None
         The rows' labels, if they are a data frame's.
+    dates : dict
+        Each column of dates or times, whose values count days or seconds.
     """
 
     values: Array
@@ -50,6 +53,7 @@ class Cells:
     table: Table | None = None
     table_columns: list[int] = field(default_factory=list)
     index: "pd.Index | None" = None
+    dates: dict[int, Dates] = field(default_factory=dict)
 
     @property
     def n_columns(self) -> int:
@@ -76,6 +80,7 @@ class Cells:
             labels={new: self.labels[old] for new, old in enumerate(columns) if old in self.labels},
             limits=None if self.limits is None else self.limits[:, columns],
             table_columns=self.table_columns and [self.table_columns[column] for column in columns],
+            dates={new: self.dates[old] for new, old in enumerate(columns) if old in self.dates},
         )
 
 
@@ -89,7 +94,9 @@ def array_cells(data: Data, codes: tuple[str, ...] = ("none",)) -> Cells:
     return Cells(missing_codes.blanked(values, codes), array.shape[1:])
 
 
-def table_cells(table: Table, columns: list[int], may_be_binary: set[int], schema: Schema | None) -> Cells:
+def table_cells(
+    table: Table, columns: list[int], may_be_binary: set[int], schema: Schema | None, dates: dict[int, Dates]
+) -> Cells:
     """Read these columns of a table. In those that `may_be_binary`, −1 and 1 are read as 0 and 1.
 
     A model's `schema` says which are text, since a few new rows may not show it.
@@ -98,6 +105,9 @@ def table_cells(table: Table, columns: list[int], may_be_binary: set[int], schem
     limits = np.zeros(values.shape, np.int8, order="F")
     labels = {}
     for position, column in enumerate(columns):
+        if column in dates:
+            values[:, position] = dates[column].values
+            continue
         is_text = table.is_text(column) if schema is None else schema.is_text(position)
         if is_text:
             known = [] if schema is None else schema.categories[position]
@@ -115,6 +125,7 @@ def table_cells(table: Table, columns: list[int], may_be_binary: set[int], schem
         table=table,
         table_columns=columns,
         index=table.index,
+        dates={position: dates[column] for position, column in enumerate(columns) if column in dates},
     )
 
 

@@ -1,12 +1,13 @@
 """Which of a table's columns are modelled, and which of those each noise falls on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from debolt.core.channel import Channel
 from debolt.core.kinds import Kind
 from debolt.core.schema import Schema, is_numbering
+from debolt.io import date_choice
 from debolt.io.column_kinds import GivenKind, StatedKind
 from debolt.io.noise import placement
 from debolt.io.noise.error_bars import correlation_columns, partners
@@ -14,6 +15,7 @@ from debolt.io.noise.placement import Placement
 from debolt.io.noise.syntax import Assignment, joined_patterns, parse_kinds, parse_noises, pattern_of
 from debolt.io.options import ReadOptions, Scope
 from debolt.io.tables.base import Table, name_key
+from debolt.io.tables.date_reading import Dates
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import MAX_LISTED, join_names, option
@@ -35,11 +37,14 @@ class Plan:
     placements : list of Placement
     kinds : dict
         What the user, or the table itself, says of a column's kind.
+    dates : dict
+        The columns that are modelled as dates.
     """
 
     columns: list[int]
     placements: list[Placement]
     kinds: dict[int, StatedKind]
+    dates: dict[int, Dates] = field(default_factory=dict)
 
 
 def plan_array(n_columns: int, options: ReadOptions, names: list[str] | None) -> Plan:
@@ -82,14 +87,15 @@ class _TablePlanner:
 
         auxiliary = self._auxiliary_columns(placements, unnamed_noises)
         columns = self._candidates(placement.covered(placements), set(kinds), auxiliary)
+        dates = self._dates(columns, placements, kinds)
         kinds = self._with_general_kinds(kinds, given_kinds, columns)
         # Flips go first, so that a noise on numbers doesn't take the binary columns.
         for noise in sorted(unnamed_noises, key=lambda noise: Kind.BINARY not in noise.value.kinds):
-            placements.append(self._place(noise, columns, placement.covered(placements), kinds))
+            placements.append(self._place(noise, columns, placement.covered(placements) | dates.keys(), kinds))
         if self.schema is None and self.options.scope is not Scope.ALL:
             placement.check_flipped_columns(self.table, placements, kinds)
         if noises and self.is_free_choice:
-            self._leave_out_unhelpful(columns, placements)
+            self._leave_out_unhelpful(columns, placements, dates)
 
         columns = [column for column in columns if column not in self.reasons]
         if not columns:
@@ -97,7 +103,9 @@ class _TablePlanner:
         left_out = self._describe_left_out(auxiliary)
         if left_out:
             progress.note(f"Not modelled: {left_out}. Choose otherwise with {option('columns')}.")
-        return Plan(columns, placements, kinds)
+        dates = {column: dates[column] for column in columns if column in dates}
+        date_choice.note_odd_cells(self.table, dates)
+        return Plan(columns, placements, kinds, dates)
 
     def _auxiliary_columns(self, placements: list[Placement], unnamed: list[Assignment[Channel]]) -> set[int]:
         """Find the columns that hold error bars, rates or correlations, or that go with the question."""
@@ -147,9 +155,29 @@ class _TablePlanner:
 
     def _why_unsuited(self, column: int) -> str | None:
         reason = self.table.why_not_data(column)
+        if reason in ("dates", "times", "text") and date_choice.holds_dates(self.table, column):
+            return date_choice.why_not_dates(self.table, column)
         if reason == "text":
             return self.table.why_not_categories(column)
         return reason
+
+    def _dates(self, columns: list[int], placements: list[Placement], kinds: dict[int, StatedKind]) -> dict[int, Dates]:
+        """Read the model's dates or, with no model, those that the user doesn't treat as something else."""
+        table = self.table
+        if self.schema is not None:
+            return date_choice.dates_of_model(table, columns, self.schema)
+        flipped = placement.covered([one for one in placements if Kind.BINARY in one.noise.kinds])
+        dates = {}
+        for column in columns:
+            kind = kinds.get(column)
+            if column in flipped or kind not in (None, GivenKind.REAL, GivenKind.ORDERED):
+                continue
+            if (kind is not None or self.options.scope is Scope.ALL) and table.cells(column).quick is not None:
+                continue
+            found = table.dates(column) if date_choice.holds_dates(table, column) else None
+            if found is not None and not found.is_ambiguous:
+                dates[column] = found
+        return dates
 
     def _with_general_kinds(
         self, kinds: dict[int, StatedKind], given: list[Assignment[StatedKind]], columns: list[int]
@@ -199,14 +227,14 @@ class _TablePlanner:
             names = {name_key(form.format(table.names[column])) for form in _ERROR_BAR_NAMES for column in numeric}
             self.reasons |= {column: "error bars" for column in numeric if name_key(table.names[column]) in names}
 
-    def _leave_out_unhelpful(self, columns: list[int], placements: list[Placement]) -> None:
+    def _leave_out_unhelpful(self, columns: list[int], placements: list[Placement], dates: dict[int, Dates]) -> None:
         """Leave out exact columns that can't inform the model. One that nobody asked about mustn't stop the rest."""
         noisy = placement.covered(placements)
         exact = [column for column in columns if column not in noisy]
         for column in exact:
             if self.options.scope is Scope.NOISY:
                 self.reasons[column] = "no noise"
-            elif not self.table.is_text(column):
+            elif column not in dates and not self.table.is_text(column):
                 reason = self._why_unreadable([column])
                 if reason:
                     self.reasons[column] = reason

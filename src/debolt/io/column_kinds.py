@@ -15,6 +15,7 @@ from debolt.io.tally import MAX_CODES, Tally
 from debolt.runtime.errors import InputError
 
 FEW_LEVELS = 12  # Rating scales run to eleven points, and months to twelve.
+_SECONDS_AN_HOUR = 3600
 _MIN_SITES = 8  # Fewer columns than this may share their values by chance.
 _ROUNDING_IS_FREE = 4  # From a noise of this standard deviation on, rounding adds under 1% to its variance.
 
@@ -119,6 +120,16 @@ def of_exact(tally: Tally, given: GivenKind | None, name: str) -> ColumnSpec:
         if tally.is_numbering and tally.roughness > 1 and tally.total >= 10 * n_distinct:
             return ColumnSpec(tally.labels)
     return ColumnSpec.bounded(tally, tally.step)
+
+
+def of_dates(tally: Tally, in_days: bool) -> ColumnSpec:
+    """Describe a column of dates that has no noise. Even a few of them show whether they are whole minutes or hours."""
+    if not tally.is_whole:
+        return ColumnSpec.bounded(tally, 0.0)
+    step = tally.step
+    if not in_days:
+        step = max(step, float(np.gcd.reduce([_SECONDS_AN_HOUR, *tally.values.astype(np.int64)])))
+    return ColumnSpec.bounded(tally, step)
 
 
 def of_noisy(tally: Tally, given: GivenKind | None, noise_std: float, name: str) -> ColumnSpec:

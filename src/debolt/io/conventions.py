@@ -9,6 +9,7 @@ from debolt.core.schema import Schema
 from debolt.io.cells import Cells
 from debolt.io.options import ReadOptions, Scope
 from debolt.io.tables.column import is_string
+from debolt.io.tables.date_writing import as_dates
 from debolt.io.tables.delimited import DelimitedTable
 from debolt.runtime.arrays import Array
 
@@ -26,7 +27,8 @@ def conventions_of(cells: Cells, schema: Schema, options: ReadOptions, usual_err
     binary_positions = {}
     for position, column in enumerate(cells.table_columns):
         is_spelt = is_string(table.cells(column).array)
-        if position in cells.labels or (is_plain and not is_spelt):  # A plain estimator's numbers are only numbers.
+        is_only_numbers = is_plain and not is_spelt
+        if position in cells.labels or position in cells.dates or is_only_numbers:
             continue
         if is_spelt and table.cells(column).symbol:
             conventions.symbols[position] = table.cells(column).symbols
@@ -40,17 +42,20 @@ def conventions_of(cells: Cells, schema: Schema, options: ReadOptions, usual_err
         if [*map(str, pair)] != ["0", "1"]:
             conventions.binary_values[binary_positions[column]] = pair
     table_names = table.names if table.has_header else None
-    return replace(conventions, table_names=table_names, from_text=isinstance(table, DelimitedTable))
+    layouts = {position: dates.layout for position, dates in cells.dates.items()}
+    return replace(conventions, table_names=table_names, dates=layouts, from_text=isinstance(table, DelimitedTable))
 
 
 def spelt(columns: list[Array], conventions: Conventions) -> list[Array]:
-    """Write each column of samples with its own words for 0 and 1, or with its own symbols."""
+    """Write each column of samples with its own words for 0 and 1, with its own symbols, or as dates."""
     columns = list(columns)
     for column, pair in conventions.binary_values.items():
         columns[column] = np.array(pair)[columns[column].astype(int)]
     for column, symbols in conventions.symbols.items():
         precision = conventions.precisions.get(column)
         columns[column] = np.array([with_symbols(value, symbols, precision) for value in columns[column]])
+    for column, layout in conventions.dates.items():
+        columns[column] = as_dates(columns[column].astype(np.float64), layout).to_pandas()
     return columns
 
 

@@ -38,14 +38,15 @@ def infer_schema(cells: Cells, channel: Channel | None, stated: dict[int, Stated
 
     if len(cells.values) < MIN_ROWS:
         schema = replace(schema, thin=~is_empty)
-    if not (stated or cells.labels or cells.limits is not None):
+    if not (stated or cells.labels or cells.dates or cells.limits is not None):
         kind = _one_kind(cells, channel, visible)
         if kind is Kind.BINARY:
             return replace(schema, kinds=ColumnKinds.all_binary(cells.n_columns))
         if kind is Kind.CONTINUOUS:
             return replace(schema, kinds=ColumnKinds.all_continuous(cells.n_columns))
     if visible in _KIND_OF_VISIBLE:
-        stated = dict.fromkeys(range(cells.n_columns), _KIND_OF_VISIBLE[visible]) | stated
+        columns = [column for column in range(cells.n_columns) if column not in cells.dates]
+        stated = dict.fromkeys(columns, _KIND_OF_VISIBLE[visible]) | stated
     specs = _infer_columns(cells, channel, stated)
     return replace(_with_specs(schema, specs), thin=_thin_columns(cells))
 
@@ -79,6 +80,8 @@ def _infer_columns(cells: Cells, channel: Channel | None, stated: dict[int, Stat
     for columns, noise in groups.items():
         if noise.is_noise:
             specs = inspector.noisy_columns(columns, noise, set(specs)) | specs
+    for column in cells.dates.keys() - specs.keys():
+        specs[column] = column_kinds.of_dates(inspector.tallies[column], cells.dates[column].layout.in_days)
     specs |= inspector.exact_columns([column for column in range(cells.n_columns) if column not in specs])
     for column in cells.labels:
         specs[column] = inspector.checked_text(column, specs[column])

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from debolt.core.moments import Moments
 from debolt.core.schema import Label, Schema
@@ -13,6 +14,7 @@ from debolt.io.frames import like_frame
 from debolt.io.options import Data
 from debolt.io.rows import Rows
 from debolt.io.tables.base import BinaryColumns, Edits, Table
+from debolt.io.tables.date_writing import with_dates
 from debolt.io.tables.editing import BinaryValues
 from debolt.runtime.arrays import LARGEST_EXACT_INTEGER, Array
 
@@ -78,9 +80,11 @@ def like_input(rows: Rows, values: Array, quantity: Quantity = Quantity.ESTIMATE
     table = rows.cells.table
     if source.frame is not None:
         return _like_labelled_array(source.frame, to_values(rows, values, quantity), quantity)
-    if table is None or source.path is not None:
+    if table is None or (source.path is not None and not rows.cells.dates):
         return to_values(rows, values, quantity)
-    columns = decoded_columns(rows, values, quantity)
+    columns = _table_columns(rows, table, values, quantity)
+    if source.path is not None:
+        return _as_frame(columns, rows.cells.names)
     is_estimate = quantity is Quantity.ESTIMATE
     if is_estimate:
         for position, symbols in rows.schema.conventions.symbols.items():
@@ -96,13 +100,16 @@ def like_input(rows: Rows, values: Array, quantity: Quantity = Quantity.ESTIMATE
 
 def table_edits(rows: Rows, table: Table, values: Array, quantity: Quantity, for_people: bool) -> Edits:
     """Give the new columns of the rows' table. If they are `for_people` to read, new numbers are rounded."""
-    columns = decoded_columns(rows, values, quantity)
+    columns = _table_columns(rows, table, values, quantity)
     is_estimate = quantity is Quantity.ESTIMATE
     return table.edits(rows.cells.table_columns, columns, _binary_spellings(rows, quantity), is_estimate, for_people)
 
 
 def to_values(rows: Rows, values: Array, quantity: Quantity = Quantity.ESTIMATE) -> "Array | pd.DataFrame":
-    """Give the modelled columns alone: as a data frame if they are a table's with names or text, or else an array."""
+    """Give the modelled columns alone: as a data frame if they are a table's with names or text, or else an array.
+
+    Dates stay as the days or seconds that they count.
+    """
     cells = rows.cells
     if cells.table is not None and (cells.names or cells.labels):
         return _as_frame(decoded_columns(rows, values, quantity), cells.names)
@@ -159,9 +166,21 @@ def like_training_data(samples: Array, schema: Schema) -> "Array | pd.DataFrame"
     """Write a model's samples as its data was. They are a data frame if named columns have labels, words or symbols."""
     samples = schema.like_data(samples)
     conventions = schema.conventions
-    if conventions.binary_values or conventions.symbols or (schema.categories and schema.names):
+    if conventions.binary_values or conventions.symbols or conventions.dates or (schema.categories and schema.names):
         return _as_frame(spelt(_labelled_columns(samples, schema), conventions), schema.names)
     return with_labels(samples, schema).reshape(-1, *schema.shape)
+
+
+def _table_columns(rows: Rows, table: Table, values: Array, quantity: Quantity) -> list[Array]:
+    """Decode the columns, and write the dates. Among standard deviations, those that are all exact stay as dates."""
+    columns = decoded_columns(rows, values, quantity)
+    for position, dates in rows.cells.dates.items():
+        if quantity is not Quantity.STD:
+            column = table.cells(rows.cells.table_columns[position])
+            columns[position] = with_dates(column, dates, columns[position])
+        elif position not in rows.noisy_columns and not np.isnan(dates.values).any():
+            columns[position] = dates.array
+    return columns
 
 
 def _like_labelled_array(frame: "pd.DataFrame", values: Array, quantity: Quantity) -> "pd.DataFrame":
@@ -211,6 +230,7 @@ def _decoded(codes: Array, labels: list[Label]) -> Array:
 def _as_frame(columns: list[Array], names: list[str] | None) -> "pd.DataFrame":
     import pandas as pd
 
+    columns = [column.to_pandas() if isinstance(column, pa.Array) else column for column in columns]
     frame = pd.DataFrame(dict(enumerate(columns)))
     return frame if names is None else frame.set_axis(names, axis=1)
 

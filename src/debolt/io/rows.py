@@ -235,10 +235,12 @@ def _read_table(table: Table, plan: Plan, options: ReadOptions, schema: Schema |
         may_be_binary = {column for column in plan.columns if plan.kinds.get(column) is not GivenKind.REAL}
     else:
         may_be_binary = set()
-    cells = table_cells(table, plan.columns, may_be_binary - on_numbers, schema)
+    cells = table_cells(table, plan.columns, may_be_binary - on_numbers, schema, plan.dates)
 
     must_be_binary = schema is not None and schema.kinds.is_binary.all() and options.visible != "binary"
     for position, column in enumerate(plan.columns):
+        if column in plan.dates:
+            continue
         values = cells.values[:, position : position + 1]
         if must_be_binary and column in may_be_binary - on_numbers:
             table.check_bits([column], values)
@@ -254,7 +256,7 @@ def _stated_kinds(plan: Plan, cells: Cells) -> dict[int, StatedKind]:
         kind = plan.kinds.get(column)
         if kind is None and cells.table is not None:
             kind = _kind_in_table(cells.table, column)
-        if kind is not None:
+        if kind is not None and column not in plan.dates:
             stated[position] = kind
     return stated
 

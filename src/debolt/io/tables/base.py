@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from debolt.core.conventions import DateLayout
 from debolt.io import missing_codes
 from debolt.io.tables import cells, editing
 from debolt.io.tables.column import Column, Reading, as_strings, is_string
@@ -81,7 +82,7 @@ class Table(ABC):
         self._roles = Roles(self.cells, header, width)
         self._columns: dict[int, Column] = {}
         self._texts: dict[int, bool] = {}
-        self._dates: dict[int, Dates | None] = {}
+        self._dates: dict[tuple[int, DateLayout | None], Dates | None] = {}
 
     @abstractmethod
     def _line(self, row: int) -> str:
@@ -144,11 +145,11 @@ class Table(ABC):
         """Return a column's cells as categories, with None for the missing ones."""
         return self.cells(column).labels
 
-    def dates(self, column: int) -> Dates | None:
-        """Return a column's cells as dates or times, or None if it holds something else."""
-        if column not in self._dates:
-            self._dates[column] = read_dates(self.cells(column))
-        return self._dates[column]
+    def dates(self, column: int, known: DateLayout | None = None) -> Dates | None:
+        """Return a column as dates, counted as a model's `known` ones were, or None if it holds something else."""
+        if (column, known) not in self._dates:
+            self._dates[column, known] = read_dates(self._with_date_types(column), known)
+        return self._dates[column, known]
 
     def in_order(self, column: int, labels: Array) -> "pd.Categorical":
         """Return `labels` as categories in the column's own order, if it has one."""
@@ -243,7 +244,7 @@ class Table(ABC):
         columns : list of int
             The columns to change.
         values : array or data frame of shape (rows, len(columns))
-            Their new numbers or labels.
+            Their new numbers or labels. A pyarrow.Array is a finished column.
         bits : dict
             The columns whose 0 and 1 stand for the column's own two words.
         same_quantity : bool
@@ -259,7 +260,10 @@ class Table(ABC):
         """
         edits = {}
         for column, new in zip(columns, each_column(values), strict=True):
-            edits[column] = self._edited(column, new, bits, same_quantity, for_people)
+            if not isinstance(new, pa.Array):
+                edits[column] = self._edited(column, new, bits, same_quantity, for_people)
+            elif new is not self.cells(column).array:
+                edits[column] = new
         return edits
 
     def with_values(self, columns: list[int], values: list[Array], bits: BinaryColumns, same_quantity: bool) -> object:
@@ -304,6 +308,9 @@ class Table(ABC):
             for index, name in enumerate(self.names):
                 indices.setdefault(key, {}).setdefault(key(name), []).append(index)
         return indices
+
+    def _with_date_types(self, column: int) -> Column:
+        return self.cells(column)
 
     def _split_names(self, text: str) -> list[str]:
         if text in self.names or not text:

@@ -28,8 +28,8 @@ def with_labels(column: Column, old: Array, new: Array) -> pa.Array:
     if not is_string(column.array):
         rows = pc.index_in(labels, pa.array(old, pa.string()))
         if not rows.null_count:
-            return _replaced(column.array, changed, column.array.take(rows))
-    return _replaced(_as_text(column.array), changed, labels)
+            return replaced(column.array, changed, column.array.take(rows))
+    return replaced(_as_text(column.array), changed, labels)
 
 
 def binary_values(column: Column, old: Array, binary_columns: Iterable[Column]) -> BinaryValues:
@@ -73,7 +73,7 @@ def with_numbers(column: Column, old: Array, new: Array, for_people: bool) -> pa
         new = np.where(changed, rounded(new, old), new)
     if is_string(column.array):
         texts = _spelt_like(column, new[changed], is_whole)
-        return _replaced(column.array.cast(pa.string()), changed, texts)
+        return replaced(column.array.cast(pa.string()), changed, texts)
     if pa.types.is_boolean(column.array.type) and np.isin(new, (0, 1)).all():
         return pa.array(new.astype(bool))
     if is_number(column.array):
@@ -107,7 +107,7 @@ def _changed(column: Column, old: Array, new: Array) -> Array:
     return ((old != new) | (column.sides != 0)) & ~stays_missing
 
 
-def _replaced(array: pa.Array, changed: Array, replacements: pa.Array) -> pa.Array:
+def replaced(array: pa.Array, changed: Array, replacements: pa.Array) -> pa.Array:
     """Put one replacement in each changed cell. Unlike Arrow's own kernels, this takes every type."""
     if changed.all():
         return replacements
@@ -169,7 +169,7 @@ def _in_fitting_type(array: pa.Array, old: Array, new: Array, changed: Array) ->
     else:
         type_suits = lost <= _MAX_LOST * np.nansum(np.abs(np.nan_to_num(old[changed]) - values))
     if type_suits or not _survive_as_floats(pc.filter(array, ~changed), old[~changed]):
-        return _replaced(array, changed, nearest)
+        return replaced(array, changed, nearest)
     return pa.array(new, from_pandas=True)
 
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from debolt.io.tables.base import BinaryColumns, Table
 from debolt.io.tables.column import Reading, as_array, is_string
+from debolt.io.tables.date_reading import has_date_type
 from debolt.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -32,7 +33,10 @@ class FrameTable(Table):
         new_columns = dict(enumerate(series.array for series in self._series))
         for column, new in zip(columns, values, strict=True):
             old = self._series[column]
-            if not same_quantity:
+            if isinstance(new, pa.Array):
+                if new is not self.cells(column).array:
+                    new_columns[column] = _like(old, new).array
+            elif not same_quantity:
                 new_columns[column] = new
             elif old.dtype.kind == "f" and new.dtype.kind != "O" and column not in bits:
                 new_columns[column] = pd.array(new.astype(float), old.dtype)
@@ -80,7 +84,7 @@ def _like(old: "pd.Series", cells: pa.Array) -> "pd.Series":
             return new
         unseen = pd.Index(new.dropna()).difference(old.cat.categories)
         return new.astype(old.cat.add_categories(unseen).dtype)
-    if old.dtype.kind in "iubf":
+    if old.dtype.kind in "iubfMm":
         is_same_type = cells.type == as_array(old).type
         return new.astype(old.dtype) if is_same_type else new
     if is_string(cells):
@@ -88,4 +92,6 @@ def _like(old: "pd.Series", cells: pa.Array) -> "pd.Series":
         return old.astype(object).where(is_unchanged, new).astype(old.dtype)  # A number among words stays one.
     if is_string(as_array(old)) or is_float:
         return new
+    if has_date_type(cells):
+        return old.where(old == new, new.astype(object))
     return new.astype(object)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from debolt.io.tables.date_reading import to_seconds
 from debolt.runtime.arrays import Array
 
 _MICROSECONDS = {"ms": 1_000, "s": 1_000_000, "day": 86_400_000_000}
@@ -85,6 +86,19 @@ def to_numbers(times: pa.Array, program: str) -> tuple[pa.Array, str] | None:
     if not np.array_equal(_as_microseconds(numbers, unit), counts):
         return None
     return pa.array(numbers, mask=np.asarray(times.is_null())), display_format
+
+
+def to_numbers_in_format(times: pa.Array, display_format: str, program: str) -> Array:
+    """Return the numbers that stand for these times in a column of this format, with NaN for the missing ones."""
+    shown, unit = next(rest for pattern, *rest in _FORMATS[program] if re.fullmatch(pattern, display_format))
+    microseconds = 1e6 * to_seconds(times) - _epoch(shown, program)
+    if unit in _MICROSECONDS:
+        return microseconds / _MICROSECONDS[unit]
+    days = microseconds / _MICROSECONDS["day"]
+    reach = np.nanmax(np.abs(days)) // 7 + 1  # No period is shorter than a week.
+    periods = np.arange(-reach, reach + 1)
+    latest_started = np.searchsorted(_first_days(periods, unit), days, side="right") - 1
+    return np.where(np.isnan(days), np.nan, periods[latest_started])
 
 
 def _epoch(shown: str, program: str) -> int:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from debolt.io.tables import survey_dates
 from debolt.io.tables.casts import exact_cast, substitute
 from debolt.io.tables.column import is_string
+from debolt.io.tables.date_reading import has_date_type
 from debolt.io.tables.metadata import Code, ColumnMetadata, Omissions
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -120,7 +121,9 @@ class Variable:
         """Return it with new cells, given as they are `shown`. Those that are still missing keep their codes."""
         if self.categories and is_string(cells):
             return self._with_values(self._codes_of(cells))
-        if is_string(cells) != is_string(self.values) or self.categories:
+        if has_date_type(cells):
+            return self._with_times(cells)
+        if is_string(cells) != is_string(self.values) or self.categories or self.times is not None:
             # These are probabilities or spreads, of which the labels and missing codes say nothing.
             return Variable(self.name, self.program, cells, label=self.label)
         return self._with_values(cells)
@@ -164,6 +167,16 @@ class Variable:
                 raise InputError(f"column {self.name!r} has no code for the label {name!r}: write CSV or Parquet")
         places = pc.index_in(cells, pa.array(list(codes), cells.type))
         return pa.array(list(codes.values()), self._code_type).take(places).cast(self.values.type)
+
+    def _with_times(self, times: pa.Array) -> "Variable":
+        if self.times is None:  # It has no value, and a model knows it for dates.
+            return new_variable(self.name, times, ColumnMetadata(description=self.label), self.program, Omissions())
+        is_same = pc.equal(times, self.times).fill_null(False)
+        if is_same.true_count == len(times) - times.null_count:
+            return self
+        numbers = survey_dates.to_numbers_in_format(times, self.display_format, self.program)
+        values = pc.if_else(is_same, self.values.cast(pa.float64()), pa.array(numbers, from_pandas=True))
+        return replace(self._with_values(values), display_format=self.display_format)
 
     def _with_values(self, values: pa.Array) -> "Variable":
         is_missing = values.is_null()

@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from debolt.io.tables.base import Edits, check_size
-from debolt.io.tables.column import Reading, as_array, as_strings, is_string
+from debolt.io.tables.column import Column, Reading, as_array, as_strings, is_string
+from debolt.io.tables.date_reading import has_date_type, to_seconds
+from debolt.io.tables.date_texts import SECONDS_A_DAY
 from debolt.io.tables.grid import GridTable
 from debolt.io.tables.layout import Grid
 from debolt.io.tables.metadata import Omissions, TypedTable
@@ -50,7 +52,9 @@ class WorkbookTable(GridTable, TypedTable):
     def why_not_data(self, column: int) -> str | None:
         """Pass a column of formulas through, since it follows from other cells, unless there is no other data."""
         reason = super().why_not_data(column)
-        if reason is None and column in self._formula_columns and self._has_other_data:
+        if column not in self._formula_columns:
+            return reason
+        if (reason is None or self.dates(column) is not None) and self._has_other_data:
             return "formulas"
         return reason
 
@@ -142,6 +146,8 @@ class WorkbookTable(GridTable, TypedTable):
 
     def _changed_rows(self, column: int, edits: Edits) -> dict[int, Change]:
         """A new value that some cell of the column has already takes that cell's type."""
+        if has_date_type(edits[column]):
+            return self._changed_dates(column, edits[column])
         old_texts = self.texts(column)
         new_texts = as_strings(edits[column]).to_pylist()
         old_values = self._values(column)
@@ -159,6 +165,30 @@ class WorkbookTable(GridTable, TypedTable):
             else:
                 changes[row] = Change(_value_of(new_text))
         return changes
+
+    def _changed_dates(self, column: int, new: pa.Array) -> dict[int, Change]:
+        """A new date takes the format of the column's first."""
+        old = self._with_date_types(column).array
+        new_values = new.to_pylist()
+        if old.type != new.type:
+            return {row: Change(value) for row, value in enumerate(new_values)}
+        old_values = old.to_pylist()
+        example_row = int(np.argmax(old.is_valid()))
+        example = self._places(column)[example_row]
+        days = to_seconds(new) / SECONDS_A_DAY - to_seconds(old)[example_row] / SECONDS_A_DAY
+        rows = [row for row, value in enumerate(new_values) if value != old_values[row]]
+        return {row: Change(new_values[row], example, days[row]) for row in rows}
+
+    def _with_date_types(self, column: int) -> Column:
+        """Return a column of date cells in their own type, in which words for a missing value are nulls."""
+        column_cells = self.cells(column)
+        if column_cells.quick is not None:
+            return column_cells
+        labels = self.labels(column)
+        array = as_typed_array([value if labels[row] else None for row, value in enumerate(self._values(column))])
+        if array is None or not has_date_type(array):
+            return column_cells
+        return self._column(column, array, self.reading)
 
     def _values(self, column: int) -> list[CellValue | None]:
         values: list[CellValue | None] = []

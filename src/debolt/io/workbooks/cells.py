@@ -19,10 +19,14 @@ _TYPES_THAT_MIX = ({int, float}, {datetime.date, datetime.datetime})
 
 @dataclass(frozen=True)
 class Change:
-    """A cell's new value, and the place of a cell in the same column that has this value already, if one does."""
+    """A cell's new value, and the place of a cell in the same column that has this value already, if one does.
+
+    The example of a date may be any other date, which lies `days_after_example` before it.
+    """
 
     value: CellValue | None
     example: Place | None = None
+    days_after_example: float = 0.0
 
 
 def escaped(text: str) -> str:

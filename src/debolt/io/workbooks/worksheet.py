@@ -10,8 +10,10 @@ from openpyxl.formula.tokenizer import TokenizerError
 from openpyxl.formula.translate import Translator, TranslatorError
 from openpyxl.utils import coordinate_to_tuple, get_column_letter, range_boundaries
 
-from debolt.io.workbooks.cells import CellValue, Change, Place, escaped
+from debolt.io.workbooks.cells import EXCEL_DIGITS, CellValue, Change, Place, escaped
 from debolt.runtime.errors import InputError
+
+_Date = datetime.date | datetime.time | datetime.timedelta
 
 _XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 # One formula of these types fills a range of cells, and only the first of those has it.
@@ -65,16 +67,16 @@ class Worksheet:
         self._detach_range_formulas(changes.keys())
         self._add_cells(changes.keys())
         # A date is stored as a number with a format, so it is copied from a cell that has both.
-        dates: dict[CellValue | None, etree._Element] = {}
+        dates: dict[Place | None, etree._Element] = {}
         for change in changes.values():
-            if change.example and isinstance(change.value, datetime.date | datetime.time | datetime.timedelta):
-                dates[change.value] = copy.deepcopy(self._cell(change.example))
+            if change.example and change.example not in dates and isinstance(change.value, _Date):
+                dates[change.example] = copy.deepcopy(self._cell(change.example))
 
         for place, change in changes.items():
             cell = self._cell(place)
             _clear(cell)
-            if change.value in dates:
-                self._copy_value(cell, dates[change.value])
+            if change.example in dates:
+                self._copy_date(cell, dates[change.example], change)
             else:
                 self._set_value(cell, change.value)
 
@@ -148,22 +150,27 @@ class Worksheet:
         _remove_attributes(element, "spans")
 
     def _set_value(self, cell: etree._Element, value: CellValue | None) -> None:
-        if isinstance(value, str):
+        if isinstance(value, str | _Date):  # With no example's format, a date would show as a number.
             cell.set("t", "inlineStr")
             inline_string = etree.SubElement(cell, f"{self._namespace}is")
             text = etree.SubElement(inline_string, f"{self._namespace}t", {_XML_SPACE: "preserve"})
-            text.text = escaped(value)
+            text.text = escaped(str(value))
         elif isinstance(value, bool):
             cell.set("t", "b")
             etree.SubElement(cell, f"{self._namespace}v").text = str(int(value))
         elif value is not None:
             etree.SubElement(cell, f"{self._namespace}v").text = repr(value)
 
-    def _copy_value(self, cell: etree._Element, example: etree._Element) -> None:
+    def _copy_date(self, cell: etree._Element, example: etree._Element, change: Change) -> None:
         for attribute in ("t", "s"):
             if attribute in example.attrib:
                 cell.set(attribute, example.get(attribute))
-        etree.SubElement(cell, f"{self._namespace}v").text = example.findtext("{*}v")
+        text = example.findtext("{*}v")
+        if change.days_after_example and example.get("t") == "d":  # Strict workbooks spell their dates.
+            text = str(change.value).replace(" ", "T")
+        elif change.days_after_example:
+            text = f"{float(text) + change.days_after_example:.{EXCEL_DIGITS}g}"
+        etree.SubElement(cell, f"{self._namespace}v").text = text
 
     def _cell(self, place: Place) -> etree._Element:
         row, column = place
