@@ -1,35 +1,99 @@
 """Draws of a whole table from its posterior, for multiple imputation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
 from debolt.core import queries
+from debolt.core.kinds import Kind
+from debolt.core.observations import Observations
 from debolt.io import results
 from debolt.io.rows import Rows
 from debolt.io.tables.base import DRAW
+from debolt.priors.chained.chain import MIN_SEEN, chained_draws
+from debolt.priors.estimator import PriorEstimator
 from debolt.runtime import progress
 from debolt.runtime.arguments import positive_integer
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import Array, is_seen
 from debolt.runtime.errors import InputError
 from debolt.tasks.denoising.job import Fit
 
+_MAX_COLUMNS = 64  # Wider rows are spectra, embeddings or the like, which share a few causes, and have no outcome.
+_ROWS_A_COLUMN = (
+    5  # With fewer, a regression on all the other columns is mostly noise, and a prior's shrinkage is needed.
+)
+_MIN_NEW_ROWS = 200  # A model that was fitted elsewhere likely knows more than fewer rows can tell.
 
-def drawn_codes(rows: Rows, fit: Fit, count: int, is_training_data: bool) -> Iterator[Array]:
-    """Yield draws as flat rows of codes. The training rows get each from a prior fitted to a bootstrap sample."""
+
+def drawn_codes(
+    rows: Rows, fit: Fit, count: int, is_training_data: bool, extra_predictors: Mapping[int, Array] | None = None
+) -> Iterator[Array]:
+    """Yield draws as flat rows of codes: by chained equations where those suit, and otherwise from the prior.
+
+    `extra_predictors` is as for `chained_draws`.
+    """
     table = rows.cells.table
     if table is not None and DRAW in table.names:
         raise InputError(f"the draws are numbered in a column named {DRAW}, and the data has one already")
     rows.warn_of_unseen()
-    model = fit.row_model()
-    data = rows.observations
+    is_chained = _suits_chain(rows, fit, is_training_data)
+    draws = table_draws(rows, fit.row_model(), is_chained, is_training_data, extra_predictors)
     with progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
-        for number in range(count):
-            stream = model.stream["draws"][number]
-            with progress.hidden():
-                prior = model.bootstrap_prior(data, stream) if is_training_data else model.running_prior
-                draw = queries.posterior_draws(prior, data, stream, 1)[0]
-            if rows.noise.unmeasured is not None:
-                draw = np.where(rows.noise.unmeasured, data.values, draw)
-            yield results.settled(rows, draw)
-            report(number + 1)
+        for number, draw in enumerate(islice(draws, count), 1):
+            yield draw
+            report(number)
+
+
+def table_draws(
+    rows: Rows,
+    model: PriorEstimator,
+    is_chained: bool,
+    is_training_data: bool,
+    extra_predictors: Mapping[int, Array] | None = None,
+) -> Iterator[Array]:
+    """Yield draws without end. For its own training rows, the prior is refitted to a bootstrap sample for each."""
+    data = rows.observations
+    if is_chained:
+        # The chain has its own uncertainty about its model, in all but the columns that it leaves to the prior.
+        n_seen = is_seen(data.values).sum(axis=0)
+        is_refitted = is_training_data and bool(np.any((n_seen > 0) & (n_seen < MIN_SEEN)))
+        prior_draw = partial(_prior_draw, model, data, is_refitted)
+        draws = chained_draws(data, rows.schema, prior_draw, model.stream["chain"], extra_predictors)
+    else:
+        draws = map(partial(_prior_draw, model, data, is_training_data), count())
+    for draw in draws:
+        if rows.noise.unmeasured is not None:
+            draw = np.where(rows.noise.unmeasured, data.values, draw)
+        yield results.settled(rows, draw)
+
+
+def has_correlated_errors(data: Observations) -> bool:
+    """Tell whether the errors of a row's cells are correlated, which only a prior of whole rows allows for."""
+    tilt = data.tilt(slice(0, 1))
+    return Kind.CONTINUOUS in tilt.factors and tilt.continuous.variance.ndim == 3
+
+
+def _prior_draw(model: PriorEstimator, data: Observations, is_refitted: bool, number: int) -> Array:
+    stream = model.stream["draws"][number]
+    with progress.hidden():
+        prior = model.bootstrap_prior(data, stream) if is_refitted else model.running_prior
+        return queries.posterior_draws(prior, data, stream, 1)[0]
+
+
+def _suits_chain(rows: Rows, fit: Fit, is_training_data: bool) -> bool:
+    """Tell whether the rows are a table's, of which regressions may be asked, and are enough to learn those from."""
+    data = rows.observations
+    n_rows, n_columns = data.shape
+    was_named = fit.training is not None and fit.choice.runner_up is None
+    is_sequence = rows.cells.table is not None and bool(rows.cells.table.alphabet)
+    is_image = len(rows.schema.shape) > 1
+    if was_named or is_sequence or is_image or not 1 < n_columns <= _MAX_COLUMNS:
+        return False
+    if n_rows < max(_ROWS_A_COLUMN * n_columns, 2 * MIN_SEEN if is_training_data else _MIN_NEW_ROWS):
+        return False
+    # With no exact cell to hold on to, one cell at a time can't cross between clusters. Nor is there a discrete
+    # column that a mixture would have to link to a continuous one.
+    is_all_noisy = not any(factor.exact.any() for factor in data.tilt().factors.values())
+    return not (is_all_noisy and len(data.kinds.present) == 1) and not has_correlated_errors(data)
