@@ -159,6 +159,10 @@ def test_a_prior_and_a_channel_denoise_are_saved_and_are_described(debolt, prior
         with pytest.raises(InputError, match="all 0 and 1"):
             denoiser.fit(noisy)
         return
+    if prior == "factor" and case in ("flip", "confusion"):
+        with pytest.raises(InputError, match="needs continuous columns"):
+            denoiser.fit(noisy)
+        return
 
     assert error(denoiser.fit_transform(noisy), clean, case) < 0.8 * error(noisy, clean, case)
     assert denoiser.noise_fits_

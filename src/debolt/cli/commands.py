@@ -48,7 +48,7 @@ Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers,
 Covariance = Annotated[Literal["full", "diagonal"] | None, Option(help="Of a Gaussian Boltzmann machine.")]
 Prior = Annotated[
     str | None,
-    Option(help="independent, gaussian, mixture, boltzmann or table. By default, chosen by held-out likelihood."),
+    Option(help="independent, gaussian, factor, mixture, boltzmann or table. By default, held-out rows choose."),
 ]
 AsImage = Annotated[
     bool, Option("--image", help="A .npy or .npz array is one image or stack. A FITS file's images, and not its table.")

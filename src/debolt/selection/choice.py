@@ -1,20 +1,23 @@
 """Choosing a prior for rows by its evidence: the likelihood of noisy rows that it didn't learn from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from debolt.core.observations import Observations
+from debolt.core.prior import Prior
 from debolt.core.schema import Schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
+from debolt.priors.codes.recoded import EstimatorPrior
 from debolt.priors.estimator import ESTIMATORS, PriorEstimator
+from debolt.priors.factor.estimator import FactorModel
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth, sizes
-from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
-from debolt.runtime.errors import DivergenceError, InputError
-from debolt.runtime.messages import option
+from debolt.runtime.errors import DivergenceError
 from debolt.runtime.randomness import Stream
 
 _DESCRIPTIONS = {
@@ -23,6 +26,10 @@ _DESCRIPTIONS = {
     "groups": "a Gaussian for each group of like patches",
 }
 _SIGNIFICANT_LEAD = 2.0  # standard errors, which sampling error alone gives about one time in forty
+
+# Up to this many continuous columns a full covariance is quick, and shrinkage makes it a factor model if rows are few.
+_MAX_NARROW_COLUMNS = 200
+_ROWS_A_COSTLY_COLUMN = 5  # With fewer, a full covariance gains too little on a factor model to pay for a slow fit.
 
 # A Boltzmann machine's trial costs more than all the mixtures. These trade that time against missing a better prior.
 _MANY_COMPONENTS = 12
@@ -43,10 +50,10 @@ class Candidate:
         Unfitted.
     scores : array
         The log-likelihood of each held-out row.
-    priors : list of FiniteMixture
+    priors : list of Prior
         The priors of the folds that were scored, if they are good enough to use again.
-    effort : Effort
-        That which they were fitted with.
+    finished : function or None
+        If so, `finished(data, fold, stream)` fits the prior to the end. It starts from that fold's, if there is one.
     margin : float
         The standard errors by which it must lead a simpler candidate.
     """
@@ -54,8 +61,8 @@ class Candidate:
     name: str
     estimator: PriorEstimator
     scores: Array
-    priors: list[FiniteMixture] = field(default_factory=list)
-    effort: growth.Effort = growth.THOROUGH
+    priors: list[EstimatorPrior] = field(default_factory=list)
+    finished: Callable[[Observations, int, Stream], Prior] | None = None
     margin: float = _SIGNIFICANT_LEAD
 
 
@@ -110,24 +117,19 @@ def candidates(
     predicting single cells is the whole task, and that stacking will do most of it. The search is then a quick one.
     """
     effort = growth.QUICK if is_stacked else growth.THOROUGH
-    kinds = folds.data.kinds
-    if not growth.component_limit(folds.data):
-        remedy = f"a Boltzmann machine with {option('covariance', 'diagonal')}"
-        raise InputError(f"{len(kinds):,} continuous columns are too many to choose a prior for. Use {remedy}.")
+    if not _supports_full_covariance(folds, is_stacked):
+        return [_factor_trial(name, folds, stream, effort) for name in ("independent", "factor")]
 
     one_component = sizes.first_trial(folds, True, stream, effort)
-    tried = [
-        Candidate("independent", Mixture(1, covariance="diagonal"), one_component.scores, one_component.priors, effort)
-    ]
-    if np.sum(kinds.is_continuous) > 1:
+    tried = [_mixture_candidate("independent", one_component, effort)]
+    if np.sum(folds.data.kinds.is_continuous) > 1:
         one_component = sizes.first_trial(folds, False, stream, effort)
-        tried.append(Candidate("gaussian", Mixture(1), one_component.scores, one_component.priors, effort))
-
+        tried.append(_mixture_candidate("gaussian", one_component, effort))
     larger = sizes.search(folds, one_component, stream, effort)[1:]
     if not larger:
         return tried
     best = sizes.best(larger)
-    mixture = Candidate("mixture", Mixture(best.size), best.scores, best.priors, effort)
+    mixture = _mixture_candidate("mixture", best, effort)
     tried.append(mixture)
 
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
@@ -150,6 +152,39 @@ def winner(tried: list[Candidate]) -> tuple[Candidate, Choice]:
     runner_up = min(others, key=lambda other: lead(best.scores, other.scores)[0])
     gain, standard_error = lead(best.scores, runner_up.scores)
     return best, Choice(best.name, runner_up.name, gain, standard_error)
+
+
+def _supports_full_covariance(folds: Folds, is_stacked: bool) -> bool:
+    data = folds.data
+    n_continuous = np.sum(data.kinds.is_continuous)
+    if n_continuous <= _MAX_NARROW_COLUMNS:
+        return True
+    rows_a_column = _ROWS_A_COSTLY_COLUMN
+    if not is_stacked and data.continuous_tilt(folds.rows[:n_continuous]).alike:
+        rows_a_column = 1
+    return bool(len(data) >= rows_a_column * n_continuous and growth.component_limit(data))
+
+
+def _factor_trial(name: str, folds: Folds, stream: Stream, effort: growth.Effort) -> Candidate:
+    estimator = FactorModel(0) if name == "independent" else FactorModel()
+
+    def finished(data: Observations, fold: int, stream: Stream) -> Prior:
+        return estimator.learn(data, stream)
+
+    priors = [finished(folds.training(fold), fold, stream) for fold in range(min(folds.scored, effort.max_folds))]
+    return Candidate(name, estimator, folds.scores(priors, stream), priors, finished)
+
+
+def _mixture_candidate(name: str, trial: sizes.Trial, effort: growth.Effort) -> Candidate:
+    is_diagonal = name == "independent"
+
+    def finished(data: Observations, fold: int, stream: Stream) -> Prior:
+        if fold < len(trial.priors):
+            return growth.finished(trial.priors[fold], data, trial.size, stream, effort)
+        return growth.of_size(data, trial.size, is_diagonal, stream, effort)
+
+    estimator = Mixture(trial.size, covariance="diagonal" if is_diagonal else "full")
+    return Candidate(name, estimator, trial.scores, list(trial.priors), finished)
 
 
 def _suits_machine(folds: Folds, is_stacked: bool) -> bool:

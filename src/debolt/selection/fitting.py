@@ -1,7 +1,7 @@
 """Fitting the prior that was named to rows, or else the one that their evidence chooses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from sklearn.base import clone
@@ -11,12 +11,10 @@ from debolt.core.prior import Prior
 from debolt.core.schema import Schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.priors.codes import search
-from debolt.priors.codes.recoded import inner_and_code, recoded
+from debolt.priors.codes.recoded import recoded
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning import screening
 from debolt.priors.learning.folds import Folds
-from debolt.priors.mixture import growth
-from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.estimator import Mixture
 from debolt.priors.registry import estimators
 from debolt.priors.stacking.stack import Stack, Stacked
@@ -67,27 +65,23 @@ class RowFit:
     model : PriorEstimator
     choice : Choice
     folds : Folds
-    trial_priors : list
-        The first folds' mixtures, where choosing left them, so that they needn't be fitted again.
+    finished : function or None
+        That of the `Candidate` that was chosen, so that a fold's prior needn't be fitted from the start.
     stacking : Stacking or None
-    effort : Effort
     """
 
     model: PriorEstimator
     choice: Choice
     folds: Folds
-    trial_priors: list[FiniteMixture] = field(default_factory=list)
+    finished: Callable[[Observations, int, Stream], Prior] | None = None
     stacking: Stacking | None = None
-    effort: growth.Effort = growth.THOROUGH
 
     def prior_without(self, fold: int) -> Prior:
         """Learn a prior like the model's running one, from the rows that aren't in this fold."""
         training = self.folds.training(fold).loaded()
         stream = self.model.stream["folds"]
-        prior: Prior
-        if fold < len(self.trial_priors):
-            n_components = len(inner_and_code(self.model.prior_)[0].weights)
-            prior = growth.finished(self.trial_priors[fold], training, n_components, stream, self.effort)
+        if self.finished is not None:
+            prior = self.finished(training, fold, stream)
         else:
             prior = self.model.for_folds(len(self.folds.rows)).learn(training, stream)
         pool = None if self.stacking is None else self.stacking.without(fold)
@@ -124,17 +118,17 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
     candidates = choice.candidates(folds, held_out_cells.is_the_task, schema, machine, settings.stream)
     best, chosen = choice.winner(candidates)
     progress.note(chosen.describe())
-    if not best.priors:
+    if best.finished is None:
         return RowFit(_fit_named(best.estimator, data, schema, folds, settings).model, chosen, folds)
 
     stacking = None
     if held_out_cells.is_wanted:
         stacking = Stacking(held_out_cells, best.priors, [], settings.stream["pool"])
     whole = folds.whole if data.counts is None else data.recoded(code).repeated()
-    mixture = growth.finished(best.priors[0], whole, len(best.priors[0].weights), settings.stream, best.effort)
+    prior = best.finished(whole, 0, settings.stream)
     pool = None if stacking is None else stacking.whole
-    model = _adopted(best.estimator, recoded(mixture, code), data, schema, settings, pool)
-    return RowFit(model, chosen, folds, best.priors, stacking, best.effort)
+    model = _adopted(best.estimator, recoded(prior, code), data, schema, settings, pool)
+    return RowFit(model, chosen, folds, best.finished, stacking)
 
 
 def fit_counts(data: Observations, schema: Schema, settings: Settings) -> tuple[PriorEstimator, Choice]:

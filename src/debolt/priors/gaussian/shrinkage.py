@@ -45,7 +45,7 @@ def clean_covariances(scatter: Array, counts: Array, noise: Array, diagonal: boo
     inflation = 1 + 1 / (dof + 1)  # A new row is also off by the error in the estimated mean.
     floor = _FLOOR * np.minimum(counts @ (variances + noise) / counts.sum() + _FLOOR, 1)
     if diagonal:
-        clean = _clean_variance(variances, noise, dof) * inflation + noise * (inflation - 1)
+        clean = clean_variance(variances, noise, dof) * inflation + noise * (inflation - 1)
         return (clean + floor)[:, :, None] * np.eye(n_columns)
     if low_rank and noise.all():
         return _spikes_alone(scatter, noise, n_columns / dof) + np.diag(floor)
@@ -95,7 +95,7 @@ def _spikes_alone(scatter: Array, noise: Array, aspect_ratio: Array) -> Array:
     # A variance below √(aspect ratio) can hide in the noise. Few columns seldom have an empty axis, so they keep more.
     kept_share = np.clip((6 / noise.shape[1]) ** 2, 0.02, 0.7)
     hidden_variance = kept_share * np.sqrt(np.minimum(aspect_ratio, 1))
-    factor = noise_std * vectors * np.sqrt(_shrunk_spike(values, aspect_ratio) - 1 + hidden_variance)[:, None]
+    factor = noise_std * vectors * np.sqrt(shrunk_spike(values, aspect_ratio) - 1 + hidden_variance)[:, None]
     return factor @ factor.mT
 
 
@@ -159,12 +159,12 @@ class _Spectrum:
         tail_means = tail_sums * dof / (dof_left * columns_left) + 1e-300
         rescaled = values * dof / dof_left
         is_testable = (dof_left > 2) & (tail_sums > 1e-12 * tail_sums[:, :1])
-        stands_out = is_testable & (rescaled > _bulk_edge(columns_left, dof_left) * tail_means)
+        stands_out = is_testable & (rescaled > bulk_edge(columns_left, dof_left) * tail_means)
         rank = (stands_out * (position + 1)).max(axis=1, keepdims=True)
         is_spike = position < rank
 
         mean_below = np.take_along_axis(tail_means, np.minimum(position + 1, rank), axis=1).clip(1e-30 * rescaled)
-        spikes = _shrunk_spike(rescaled / mean_below, (columns_left - 1) / dof_left)
+        spikes = shrunk_spike(rescaled / mean_below, (columns_left - 1) / dof_left)
         dof_after_spikes = np.take_along_axis(dof_left, np.minimum(position, rank), axis=1)
 
         bulk_mean = np.take_along_axis(tail_means, rank, axis=1)
@@ -189,7 +189,7 @@ class _Spectrum:
 
     def less_its_metric(self, inflation: Array) -> Array:
         """Give the clean covariances, where the metric is the noise's variance."""
-        variances = (_clean_variance(self.variances, 1, self.axis_dof) + 1) * self.leakage * inflation - 1
+        variances = (clean_variance(self.variances, 1, self.axis_dof) + 1) * self.leakage * inflation - 1
         return (self.axes * variances[:, None]) @ self.axes.mT
 
     def less(self, noise: Array, inflation: Array) -> Array:
@@ -199,13 +199,13 @@ class _Spectrum:
             return roots @ roots.mT * _student_factor(self.dof)[:, :, None]
         whitened_noise = np.linalg.inv(roots) * np.sqrt(noise)[:, None]
         noise_shares, rotation = np.linalg.eigh(whitened_noise @ whitened_noise.mT)
-        clean_shares = _clean_variance(np.ones_like(noise_shares), noise_shares.clip(0), self.dof)
+        clean_shares = clean_variance(np.ones_like(noise_shares), noise_shares.clip(0), self.dof)
         axes = roots @ rotation
         return (axes * clean_shares[:, None]) @ axes.mT
 
     def _noisy_variances(self, inflation: Array | float) -> Array:
         """Give new noisy rows' variance along each axis."""
-        return np.maximum(_clean_variance(self.variances, 0, self.axis_dof) * self.leakage * inflation, _FLOOR * 1e-3)
+        return np.maximum(clean_variance(self.variances, 0, self.axis_dof) * self.leakage * inflation, _FLOOR * 1e-3)
 
 
 def _principal_axes(scatter: Array, metric: Array) -> tuple[Array, Array]:
@@ -215,7 +215,7 @@ def _principal_axes(scatter: Array, metric: Array) -> tuple[Array, Array]:
     return values[:, ::-1].clip(0), roots[:, :, None] * vectors[:, :, ::-1]
 
 
-def _bulk_edge(n_columns: Array, dof: Array) -> Array:
+def bulk_edge(n_columns: Array, dof: Array) -> Array:
     """Give white noise's largest likely sample eigenvalue: the Marchenko-Pastur edge, and a Tracy-Widom margin."""
     root_edge = 1 + np.sqrt(n_columns / dof)
     margin = root_edge * (dof**-0.5 + n_columns**-0.5) ** (1 / 3) / np.sqrt(dof)
@@ -228,7 +228,7 @@ def _are_equal(relative_variances: Array, dof: Array) -> Array:
     return relative_variances.var(axis=1) < 2 / dof * margin + 1e-3
 
 
-def _shrunk_spike(value: Array, aspect_ratio: Array) -> Array:
+def shrunk_spike(value: Array, aspect_ratio: Array) -> Array:
     """Give new rows' variance along an axis with this sample variance, above a bulk of 1.
 
     The aspect ratio is columns over rows. A true variance of 1 + s shows as (1 + s)(1 + ratio / s), and along an axis
@@ -240,7 +240,7 @@ def _shrunk_spike(value: Array, aspect_ratio: Array) -> Array:
     return 1 + spike * (1 - aspect_ratio / spike**2).clip(0) / (1 + aspect_ratio / spike)
 
 
-def _clean_variance(variance: Array, noise: Array | float, dof: Array) -> Array:
+def clean_variance(variance: Array, noise: Array | float, dof: Array) -> Array:
     """Give the posterior mean of a sample variance less its noise. It is that of a normal cut off at zero."""
     standard_error = np.sqrt(2 / dof) * noise + 1e-300
     excess = variance * _student_factor(dof) - noise

@@ -34,17 +34,23 @@ _BETA_CONCENTRATIONS = (0.25, 1, 2, 4, 16, 64, 256)
 
 def one_component(tilt: Tilt, kinds: ColumnKinds, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
     """Make a rough mixture of one component. `diagonal` and `low_rank` are as for `Gaussians`."""
-    families: dict[Kind, StandardFamily] = {}
-    if Kind.BINARY in tilt.factors:
-        families[Kind.BINARY] = Bernoullis(bit_shares(tilt.binary)[None])
-    if Kind.CATEGORICAL in tilt.factors:
-        families[Kind.CATEGORICAL] = Categoricals(category_shares(tilt.categorical, kinds)[None])
+    families: dict[Kind, StandardFamily] = dict(discrete_families(tilt, kinds))
     if Kind.CONTINUOUS in tilt.factors:
         families[Kind.CONTINUOUS] = _one_gaussian(tilt.continuous, diagonal, low_rank)
     return FiniteMixture(np.ones(1), families, kinds)
 
 
 # Discrete columns.
+
+
+def discrete_families(tilt: Tilt, kinds: ColumnKinds) -> dict[Kind, Bernoullis | Categoricals]:
+    """Make the families of one component for any binary and categorical columns."""
+    families: dict[Kind, Bernoullis | Categoricals] = {}
+    if Kind.BINARY in tilt.factors:
+        families[Kind.BINARY] = Bernoullis(bit_shares(tilt.binary)[None])
+    if Kind.CATEGORICAL in tilt.factors:
+        families[Kind.CATEGORICAL] = Categoricals(category_shares(tilt.categorical, kinds)[None])
+    return families
 
 
 def bit_shares(tilt: BinaryTilt) -> Array:
@@ -136,9 +142,11 @@ def rounding_variances(tilt: ContinuousTilt) -> Array:
     A narrower component would gain likelihood without end, by sitting on one of those numbers.
     """
     variances = np.zeros(tilt.seen.shape[1])
-    for column in np.flatnonzero(tilt.exact.any(axis=0)):
-        is_exact = tilt.exact[:_TALLIED_ROWS, column]
-        tally = Tally.of(tilt.observed[:_TALLIED_ROWS, column][is_exact])
+    values = tilt.observed[:_TALLIED_ROWS]
+    is_exact = tilt.exact[:_TALLIED_ROWS]
+    is_whole = np.all(values == values.round(), axis=0, where=is_exact)
+    for column in np.flatnonzero(is_exact.any(axis=0) & is_whole):
+        tally = Tally.of(values[is_exact[:, column], column])
         if tally.is_whole and len(tally.values) > 2:
             variances[column] = tally.step**2 / 12
     return variances

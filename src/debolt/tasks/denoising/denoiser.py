@@ -38,7 +38,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     ----------
     noise : a noise, a dictionary of noises by column, or None for missing values alone
         A noise may be in the command line's syntax, such as "gaussian:{}_err" or "label=flip:0.2", or a list of those.
-    prior : "auto", "independent", "gaussian", "mixture", "boltzmann", "table", or an estimator
+    prior : "auto", "independent", "gaussian", "factor", "mixture", "boltzmann", "table", or an estimator
         "auto" chooses by the likelihood of held-out rows.
     patch : int or None
         Learn on patches of this side. By default images are denoised by patches, and other data by rows.

@@ -1,0 +1,1 @@
+"""The factor model: a Gaussian for rows that are too wide for a full covariance."""
