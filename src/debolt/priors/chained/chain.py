@@ -36,7 +36,6 @@ def chained_draws(
     Parameters
     ----------
     data : Observations
-        Errors in different cells are taken to be independent.
     schema : Schema
     prior_draw : function
         Given a number, it draws (rows, columns) from a prior's posterior. The chain starts from one such draw, and
@@ -102,6 +101,7 @@ class _Chain:
     def run(self, n_sweeps: int) -> None:
         """Draw each column's coefficients and then its cells, this many times over."""
         for position in n_sweeps * self.order:
+            self.columns[position].condition_on(self.values)
             self.conditionals[position].refit(self.values[position], self.predictors, self.generator)
             for drawn in (position, *self.followers[position]):
                 cells = self.conditionals[drawn].draw(self.predictors, self.generator)
@@ -146,6 +146,7 @@ class _Chain:
         """Go from the last column to the first, since a column's predictors depend on which later ones are tight."""
         for place, position in reversed(list(enumerate(self.order))):
             column = self.columns[position]
+            column.condition_on(self.values)
             followers = [later for later in self.order[place + 1 :] if self._follows(later, position)]
             allowed = ~np.isin(self.sources, [position, *followers]) & np.isin(self.users, [-1, position])
             seen = self.predictors.take(column.seen, axis=1)

@@ -1,6 +1,6 @@
 """One column of a table, with what its own observed cells say of its clean values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from debolt.core.schema import Schema
 from debolt.priors.scales import Scales
 from debolt.runtime.arrays import TINY, Array
 
+_JITTER = 1e-9  # It lets a matrix of correlations be inverted where a cell is exact or missing.
 _SIGNED = 0.05  # A column with more of its values below zero isn't a size, and nobody regresses on its logarithm.
 
 
@@ -42,6 +43,9 @@ class Column:
         """The rows that are drawn: the noisy ones, and then the missing."""
         return np.concatenate([self.noisy, self.missing])
 
+    def condition_on(self, values: Array) -> None:
+        """Bring its tilt up to date with a (columns, rows) draw, if it depends on the other columns."""
+
 
 @dataclass(frozen=True)
 class DiscreteColumn(Column):
@@ -64,6 +68,25 @@ class DiscreteColumn(Column):
 
 
 @dataclass(frozen=True)
+class Coupling:
+    """How the errors of a column's noisy cells depend on those of the other continuous cells in their rows.
+
+    Attributes
+    ----------
+    positions : array of shape (continuous columns,)
+    observed, slopes : arrays of shape (noisy rows, continuous columns)
+        The slopes are of the column's error on the others', and zero on its own.
+    own_values : array of shape (noisy rows,)
+        The column's own cells, as they were observed.
+    """
+
+    positions: Array
+    observed: Array
+    slopes: Array
+    own_values: Array
+
+
+@dataclass(frozen=True)
 class ContinuousColumn(Column):
     """A column of numbers.
 
@@ -73,10 +96,20 @@ class ContinuousColumn(Column):
         Of the noisy cells alone.
     scale : Scales
         Of this column alone.
+    coupling : Coupling or None
+        If its errors are correlated with other columns'. Its `tilt` then changes with their draws.
     """
 
     tilt: ContinuousTilt
     scale: Scales
+    coupling: Coupling | None = None
+
+    def condition_on(self, values: Array) -> None:
+        """Take from the noisy cells the part of their errors that the others' show, in a (columns, rows) draw."""
+        if self.coupling is not None:
+            errors = self.coupling.observed - values[self.coupling.positions][:, self.noisy].T
+            own_values = self.coupling.own_values
+            self.tilt.observed[:, 0] = own_values - np.sum(self.coupling.slopes * errors, axis=1)
 
     def tilted_moments(self, means: Array, variances: Array) -> Array:
         """Give the log mass, mean and variance of Gaussians times the noisy cells' likelihoods.
@@ -122,7 +155,27 @@ def columns_of(data: Observations, schema: Schema, start: Array) -> list[Column]
         weights = factor.weights[:, 0, : data.kinds.n_categories[position]]
         is_ordered = schema.ordered is not None and bool(schema.ordered[position])
         columns.append(_discrete(weights, is_ordered))
+    if is_continuous.any() and data.tilt(slice(0, 1)).continuous.variance.ndim == 3:
+        _couple(columns, data.tilt().continuous, np.flatnonzero(is_continuous))
     return columns
+
+
+def _couple(columns: list[Column], tilt: ContinuousTilt, positions: Array) -> None:
+    """Give the continuous columns their errors' distributions given the other errors, from the rows' covariances."""
+    stds = np.sqrt(np.where(tilt.cell_variance > 0, tilt.cell_variance, 1))
+    units = stds[:, :, None] * stds[:, None]
+    precisions = np.linalg.inv(tilt.variance / units + _JITTER * np.eye(len(positions))) / units
+    for place, position in enumerate(positions):
+        column = columns[position]
+        assert isinstance(column, ContinuousColumn)
+        precision = precisions[column.noisy, place]
+        slopes = -precision / precision[:, [place]]
+        slopes[:, place] = 0
+        if slopes.any():
+            own_tilt = replace(column.tilt, variance=1 / precision[:, [place]])
+            observed = tilt.observed[column.noisy]
+            coupling = Coupling(positions, observed, slopes, observed[:, place])
+            columns[position] = replace(column, tilt=own_tilt, coupling=coupling)
 
 
 def _discrete(weights: Array, is_ordered: bool) -> DiscreteColumn:

@@ -154,10 +154,12 @@ class Binned(Outcomes):
         return float(log_masses.max(axis=0).sum() - np.log(widths.clip(resolution)).sum() - n_coefficients)
 
     def _tilted_moments(self, predictors: Array) -> Array:
-        if self.trend is None or not len(self.column.noisy):
+        if not len(self.column.noisy) or (self.trend is None and self.column.coupling is None):
             return self._fixed_moments
         means, variances = self.bins.kernels()
-        predictions = self.trend.predict(predictors, self.column.noisy)
+        predictions = np.zeros(1)
+        if self.trend is not None:
+            predictions = self.trend.predict(predictors, self.column.noisy)
         return self.column.tilted_moments(means[:, None] + predictions, variances[:, None])
 
     @cached_property

@@ -7,7 +7,6 @@ from itertools import count, islice
 import numpy as np
 
 from debolt.core import queries
-from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.io import results
 from debolt.io.rows import Rows
@@ -69,12 +68,6 @@ def table_draws(
         yield results.settled(rows, draw)
 
 
-def has_correlated_errors(data: Observations) -> bool:
-    """Tell whether the errors of a row's cells are correlated, which only a prior of whole rows allows for."""
-    tilt = data.tilt(slice(0, 1))
-    return Kind.CONTINUOUS in tilt.factors and tilt.continuous.variance.ndim == 3
-
-
 def _prior_draw(model: PriorEstimator, data: Observations, is_refitted: bool, number: int) -> Array:
     stream = model.stream["draws"][number]
     with progress.hidden():
@@ -96,4 +89,4 @@ def _suits_chain(rows: Rows, fit: Fit, is_training_data: bool) -> bool:
     # With no exact cell to hold on to, one cell at a time can't cross between clusters. Nor is there a discrete
     # column that a mixture would have to link to a continuous one.
     is_all_noisy = not any(factor.exact.any() for factor in data.tilt().factors.values())
-    return not (is_all_noisy and len(data.kinds.present) == 1) and not has_correlated_errors(data)
+    return not (is_all_noisy and len(data.kinds.present) == 1)
