@@ -1,4 +1,4 @@
-"""Survey weights, rates for each row, regression on a masked answer, and catalogues' correlated errors."""
+"""Survey weights, rates for each row, regression, and catalogues' correlated errors."""
 
 import json
 
@@ -11,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from debolt import Denoiser, Flip, Gaussian, InputError, estimate
 from debolt.io.options import ReadOptions
 from debolt.io.rows import read_rows
+from debolt.tasks.estimation.pooling import Coefficients, pooled
+from debolt.tasks.estimation.share import Share
 
 
 def survey(seed, rows=600):
@@ -68,7 +70,7 @@ def test_the_command_takes_rates_weights_and_covariates_from_the_table(debolt):
     assert [term["value"] for term in json.loads(printed.stdout)["estimates"]] == pytest.approx(
         [term.value for term in wanted]
     )
-    debolt.refuses("estimate", "in.csv", "--noise", "flip:0.1", "--on", "score", saying="one yes/no answer")
+    debolt.refuses("estimate", "in.csv", "--noise", "flip:0.1", "--on", "score", saying="one outcome")
 
 
 def test_rates_for_each_row_enter_bayes_rule():
@@ -103,3 +105,107 @@ def test_codes_are_named_and_can_be_categories_of_a_regression(debolt):
     assert "0 is 1 and their 1 is 2" in result.stderr and "log-odds of used=2" in result.stderr
     found = {term["name"]: term["value"] for term in json.loads(result.stdout)["estimates"]}
     assert found == pytest.approx({"intercept": np.log(2 / 3), "region=2": np.log(6), "region=3": 0}, abs=0.4)
+
+
+def study(rows=800, seed=0):
+    """y = 1 + x + 2 × (group is b) − (group is c) + a standard normal."""
+    generator = np.random.default_rng(seed)
+    group = generator.choice(list("abc"), rows)
+    x = generator.normal(size=rows) + (group == "b")
+    y = 1 + x + 2 * (group == "b") - (group == "c") + generator.normal(size=rows)
+    return pd.DataFrame({"x": x, "group": group, "y": y})
+
+
+def values_of(terms):
+    return np.array([term.value for term in terms])
+
+
+def z_scores(terms, truth):
+    return np.abs(values_of(terms) - truth) / [term.standard_error for term in terms]
+
+
+def test_with_nothing_noisy_or_missing_it_is_least_squares_or_the_logistic_fit():
+    frame = study()
+    design = np.column_stack([np.ones(800), frame["x"], frame["group"] == "b", frame["group"] == "c"])
+    coefficients, (squares,), _, _ = np.linalg.lstsq(design, frame["y"])
+    terms = estimate(frame, columns="y", on=["x", "group"])
+    assert [term.name for term in terms] == ["intercept", "x", "group=b", "group=c"]
+    np.testing.assert_allclose(values_of(terms), coefficients)
+    classical = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * squares / 796)
+    np.testing.assert_allclose([term.standard_error for term in terms], classical, rtol=0.1)
+
+    frame["y"] = np.where(frame["y"] > 2, "yes", "no")
+    plain = LogisticRegression(C=np.inf, tol=1e-10).fit(design[:, 1:], frame["y"])
+    terms = estimate(frame, on=["x", "group"])
+    np.testing.assert_allclose(values_of(terms), [*plain.intercept_, *plain.coef_[0]], atol=1e-5)
+    separated = frame.assign(y=frame["y"].where(frame["group"] != "b", "yes"))
+    assert np.abs(values_of(estimate(separated, on=["x", "group"]))).max() < 10
+
+
+def test_the_command_corrects_noisy_and_missing_predictors(debolt):
+    frame = study()
+    generator = np.random.default_rng(1)
+    frame["x_err"] = generator.uniform(0.3, 1, 800)
+    frame["x"] = generator.normal(frame["x"], frame["x_err"])
+    frame["group"] = frame["group"].mask(generator.random(800) < expit(frame["y"] - 3))
+    frame.to_csv("in.csv", index=False)
+    result = debolt("estimate", "in.csv", "--columns", "y", "--on", "x,group", "--noise", "gaussian:{}_err", "--json")
+    terms = [Share(**term) for term in json.loads(result.stdout)["estimates"]]
+    assert z_scores(terms, [1, 1, 2, -1]).max() < 2.5 and terms[0].rows == 800
+    assert z_scores(estimate(frame.dropna(), columns="y", on=["x", "group"]), [1, 1, 2, -1]).max() > 5
+
+
+def test_other_columns_correct_for_values_that_are_missing_because_of_them():
+    frame = study()
+    generator = np.random.default_rng(1)
+    frame["proxy"] = generator.normal(frame["y"], 0.5)
+    frame["y"] = frame["y"].mask(generator.random(800) < expit(frame["proxy"] - 2))
+    clean = values_of(estimate(study(), columns="y", on="x"))
+    assert z_scores(estimate(frame, columns="y", on="x"), clean).max() < 1.5
+    assert z_scores(estimate(frame[["x", "y"]], on="x"), clean).max() > 5
+
+
+def test_correlated_errors_in_the_outcome_and_a_predictor_are_removed():
+    frame = study(500)
+    errors = np.random.default_rng(1).multivariate_normal([0, 0], [[0.36, -0.25], [-0.25, 0.36]], 500)
+    frame[["x", "y"]] += errors
+    frame = frame.assign(x_err=0.6, y_err=0.6, x_y_corr=-0.25 / 0.36)
+    terms = estimate(frame, "gaussian:{}_err", on=["x", "group"])
+    assert z_scores(terms, [1, 1, 2, -1]).max() < 2.5 and terms[1].standard_error < 0.1
+
+
+def test_limits_count_as_limits_and_not_as_values():
+    frame = study(400)
+    frame["x"] = frame["x"].round(3).astype(str).where(frame["x"] > -0.1, "<-0.1")
+    assert z_scores(estimate(frame, on=["x", "group"]), [1, 1, 2, -1]).max() < 2.5
+
+
+def test_groups_and_weights_go_with_missing_predictors():
+    frame = survey(0, 800).assign(half=np.arange(800) % 2)
+    noise = {"q": Flip(frame["q_up"], 0.1)}
+    options = {"on": ["old", "score"], "by": "half", "sample_weight": "w"}
+    complete = estimate(frame, noise, **options)
+    terms = estimate(frame.assign(score=frame["score"].mask(frame.index % 5 == 0)), noise, **options)
+    assert [(term.group, term.rows) for term in terms] == 3 * [(0, 400)] + 3 * [(1, 400)]
+    assert z_scores(terms, values_of(complete)).max() < 1
+
+
+def test_pooling_has_barnard_and_rubins_degrees_of_freedom():
+    fits = [Coefficients(np.array([value]), np.array([2.0]), np.array([50])) for value in (1, 2, 3)]
+    # A quarter of the variance is between draws, which gives 32 degrees of freedom, and the rows give 36.08.
+    assert pooled(fits).degrees_of_freedom == pytest.approx(1 / (1 / 32 + 1 / 36.08), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"on": "x"}, "could be group, y"),
+        ({"columns": "group", "on": "x"}, "several categories"),
+        ({"columns": "y", "on": ["x", "y"]}, "both the outcome and a predictor"),
+        ({"noise": "x=gaussian:2", "columns": "y", "on": "x"}, "x varies less than its noise"),
+        ({"columns": "y", "on": "z"}, "no column named 'z'"),
+    ],
+)
+def test_a_regression_that_cannot_be_meant_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        estimate(study(50), **options)

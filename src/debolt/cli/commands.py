@@ -307,10 +307,14 @@ def curve(
 @app.command()
 def estimate(
     data: Data,
-    noise: Annotated[list[str], Option(help=_NOISES)],
-    columns: Annotated[str | None, Option(help="The columns asked about, as A,B. For counts, bit numbers.")] = None,
+    noise: Annotated[list[str] | None, Option(help=_NOISES)] = None,
+    columns: Annotated[
+        str | None, Option(help="The columns asked about, as A,B, or a regression's outcome. For counts, bit numbers.")
+    ] = None,
     by: Annotated[str | None, Option(help="Group by these columns, which must be free of noise.")] = None,
-    on: Annotated[str | None, Option(help="Regress one masked answer on these columns, logistically.")] = None,
+    on: Annotated[
+        str | None, Option(help="Regress on these columns, which may be noisy or have missing values.")
+    ] = None,
     weights: Annotated[str | None, Option(help="The column of survey weights.")] = None,
     parity: Annotated[bool, Option("--parity", help="The mean of (−1)^(sum of the columns).")] = False,
     crosstab: Annotated[bool, Option("--crosstab", help="The share of each combination of the columns.")] = False,
@@ -321,15 +325,16 @@ def estimate(
     transpose: Transpose = False,
     bit_order: BitOrder = "right",
     qubits: Qubits = None,
+    seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Estimate clean shares or means, with standard errors and no model."""
+    """Estimate clean shares, means or a regression's coefficients, with standard errors."""
     with _running():
         from debolt.cli.estimate import Question, run
 
         run(
             DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order),
-            Question(by, on, weights, parity, crosstab),
+            Question(by, on, weights, parity, crosstab, seed),
             json,
         )
 

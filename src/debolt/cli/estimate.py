@@ -1,27 +1,26 @@
 """debolt estimate."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
-from debolt.io.column_kinds import GivenKind
 from debolt.io.files.names import split_name
 from debolt.io.options import ReadOptions, Scope
 from debolt.io.rows import Rows
+from debolt.io.source import open_source
 from debolt.io.tables import fasta, formats
 from debolt.io.tables.base import Table
 from debolt.runtime import progress
+from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
 from debolt.tasks.denoising.reading import note_noise, read_rows_job
+from debolt.tasks.denoising.tables import TableJob
 from debolt.tasks.estimation.share import Share
-from debolt.tasks.shares import estimate_rows
-
-if TYPE_CHECKING:
-    import pandas as pd
+from debolt.tasks.estimation.variables import read_variables
+from debolt.tasks.shares import check_regression, estimate_rows, regress
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,24 @@ class Question:
     weights: str | None
     parity: bool
     crosstab: bool
+    seed: int
+
+    def read_options(self, data: DataOptions) -> ReadOptions:
+        """Say how to read the data, whose groups and weights aren't estimated."""
+        set_aside = [names for names in (self.by, self.weights) if names]
+        return ReadOptions(**data.arguments, scope=Scope.NOISY, set_aside=set_aside)
 
 
 def run(data: DataOptions, question: Question, as_json: bool) -> None:
     """Print a file's clean shares, means or coefficients."""
-    others = [names for names in (question.by, question.on, question.weights) if names]
+    if question.on:
+        shares = _coefficients(data, question, question.on)
+        _print(shares, as_json)
+        return
+    if not data.noise:
+        raise InputError("shares and means need a --noise. Only a regression, with --on, can go without.")
     path, _ = split_name(data.data)
-    options = ReadOptions(**data.arguments, scope=Scope.NOISY, set_aside=others)
+    options = question.read_options(data)
     if not (formats.is_table(path) or fasta.is_alignment(path)):
         positions = listed(data.columns, int, "--columns") or []
         options = replace(options, columns=None, positions=positions)
@@ -47,12 +57,26 @@ def run(data: DataOptions, question: Question, as_json: bool) -> None:
     note_noise(job)
     shares = estimate_rows(
         job.rows,
-        by=_group_labels(job.rows, question.by) if question.by else None,
-        on=_other_columns(job.rows, question.on) if question.on else None,
+        by=_group_labels(job.rows, question.by),
         parity=question.parity,
         crosstab=question.crosstab,
-        sample_weight=_other_columns(job.rows, question.weights).squeeze(axis=1) if question.weights else None,
+        sample_weight=_weights(job.rows, question.weights),
     )
+    _print(shares, as_json)
+    job.report_failures()
+
+
+def _coefficients(data: DataOptions, question: Question, on: str) -> list[Share]:
+    check_regression(question.parity, question.crosstab)
+    options = question.read_options(data)
+    variables = read_variables(open_source(data.data, options), options, on)
+    rows = variables.rows
+    if data.noise:
+        note_noise(TableJob(rows))
+    return regress(variables, _group_labels(rows, question.by), _weights(rows, question.weights), question.seed)
+
+
+def _print(shares: list[Share], as_json: bool) -> None:
     against = [share.name for share in shares if not share.noise_fits]
     if against:
         progress.note(
@@ -63,7 +87,6 @@ def run(data: DataOptions, question: Question, as_json: bool) -> None:
         print_json({"estimates": [asdict(share) for share in shares], "noise_fits": not against})
     else:
         print_shares(shares)
-    job.report_failures()
 
 
 def _set_aside(rows: Rows, names: str) -> tuple[Table, list[int]]:
@@ -75,26 +98,23 @@ def _set_aside(rows: Rows, names: str) -> tuple[Table, list[int]]:
     return table, columns
 
 
-def _group_labels(rows: Rows, names: str) -> list[str]:
+def _group_labels(rows: Rows, names: str | None) -> list[str] | None:
     """Give each row's label, from these columns of its table."""
+    if not names:
+        return None
     table, columns = _set_aside(rows, names)
     cells_by_row = zip(*map(table.texts, columns), strict=True)
     return [", ".join(text.strip() or "(blank)" for text in cells) for cells in cells_by_row]
 
 
-def _other_columns(rows: Rows, names: str) -> "pd.DataFrame":
-    """Give these columns of the rows' table, as numbers and labels."""
-    import pandas as pd
-
-    table, columns = _set_aside(rows, names)
-    cells = {}
-    for column in columns:
-        if table.is_text(column) or rows.given_kinds.get(column) is GivenKind.CATEGORY:
-            cells[table.names[column]] = table.labels(column)
-        else:
-            cells[table.names[column]] = table.cells(column).numbers
-            table.check_stand_ins([column], table.numbers([column]))
-    return pd.DataFrame(cells)
+def _weights(rows: Rows, name: str | None) -> Array | None:
+    """Give each row's survey weight, from this column of its table."""
+    if not name:
+        return None
+    table, columns = _set_aside(rows, name)
+    weights = table.numbers(columns)
+    table.check_stand_ins(columns, weights)
+    return weights.squeeze()
 
 
 def print_shares(shares: list[Share]) -> None:

@@ -1,4 +1,4 @@
-"""Estimating clean proportions, means, cross-tabs and parities by inverting the channel. No prior is involved.
+"""Estimating clean proportions, means, cross-tabs and parities by inverting the channel, and clean regressions.
 
 Denoised rows are shrunk toward the commonest values, so counting them gives badly biased proportions.
 """
@@ -17,15 +17,18 @@ from debolt.core.schema import Schema
 from debolt.io.frames import is_frame, to_pandas
 from debolt.io.labels import row_order
 from debolt.io.noise.syntax import parse_noises
-from debolt.io.options import Data, Noise, ReadOptions, Scope, Visible
+from debolt.io.options import ColumnNames, Data, Noise, ReadOptions, Scope, Visible
 from debolt.io.rows import Rows, read_rows
-from debolt.runtime import progress
+from debolt.io.source import open_source
+from debolt.runtime import parallel
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import RandomState, seed_from
+from debolt.tasks.estimation.coefficients import estimate_coefficients
 from debolt.tasks.estimation.means import estimate_means
 from debolt.tasks.estimation.proportions import DiscreteColumns, Quantity, estimate_quantity
-from debolt.tasks.estimation.regression import estimate_coefficients
 from debolt.tasks.estimation.share import Groups, Share
+from debolt.tasks.estimation.variables import Variables, read_variables
 from debolt.tasks.estimation.weights import Weights
 
 # Each column of a cross-tab multiplies the variance, and each combination takes a pass over the rows.
@@ -51,8 +54,9 @@ class _HasDimensions(Protocol):
 
 def estimate(
     X: Data,
-    noise: Noise,
+    noise: Noise = None,
     *,
+    columns: ColumnNames | None = None,
     by: Data = None,
     parity: bool = False,
     crosstab: bool = False,
@@ -62,17 +66,23 @@ def estimate(
     repeats: Data = None,
     blank: Data = None,
     kind: Visible = "auto",
+    random_state: RandomState = 0,
 ) -> list[Share]:
-    """Estimate the clean proportions of discrete columns and the clean means of continuous ones.
+    """Estimate the clean proportions of discrete columns, the means of continuous ones, or a regression.
 
-    The noise is inverted in expectation, as for randomised response (Warner, 1965), so no model is fitted.
-    Missing values are skipped.
+    For proportions and means, the noise is inverted in expectation, as for randomised response (Warner, 1965), so no
+    model is fitted. Missing values are skipped. For a regression, noisy and missing values are drawn many times, given
+    the rest of the table, and the fits are pooled by Rubin's rules.
 
     Parameters
     ----------
     X : array of shape (rows, columns) or data frame
     noise : a noise, or a dictionary of noises by column
         With a dictionary, only the columns that it names are estimated, and None names one that is exact.
+        A regression needs none.
+    columns : str or list, optional
+        The columns of a data frame to estimate, or a regression's outcome. That is otherwise the one column, apart
+        from the predictors, that has a noise or is left.
     by : array of shape (rows,) or str, optional
         A label for each row, or the name of a data frame's column. Each group is estimated alone.
     parity : bool
@@ -82,7 +92,7 @@ def estimate(
     names : sequence of str, optional
         What to call the columns.
     on : data frame, or names of the columns of `X`, optional
-        Give the coefficients of one binary column's logistic regression on these instead.
+        Give the outcome's regression on these instead: logistic if it is binary, and otherwise linear.
     sample_weight : array of shape (rows,) or str, optional
         Survey weights, or the name of their column. Standard errors are then design-based.
     repeats : array of shape (rows,), optional
@@ -91,6 +101,8 @@ def estimate(
         Codes for a missing value, or "none" to take a far-out value such as −9999 as real.
     kind : str or dict
         As for an estimator's `visible`.
+    random_state : int, generator or None
+        For a regression's draws.
 
     Returns
     -------
@@ -104,6 +116,15 @@ def estimate(
     >>> (share,) = estimate(answers, Flip(0.1))
     >>> round(share.value, 2), round(share.standard_error, 2)
     (0.3, 0.06)
+
+    An error as large as a predictor's own standard deviation would halve its slope, which here is 2.
+
+    >>> import pandas as pd
+    >>> x, error, residual = np.random.default_rng(0).normal(size=(3, 500))
+    >>> table = pd.DataFrame({"x": x + error, "y": 2 * x + residual})
+    >>> intercept, slope = estimate(table, "x=gaussian:1", columns="y", on="x")
+    >>> slope.low < 2 < slope.high
+    True
     """
     X = to_pandas(X)
     by = to_pandas(by)
@@ -114,14 +135,14 @@ def estimate(
         X, by = _set_aside(X, by)
     if isinstance(sample_weight, str):
         X, sample_weight = _set_aside(X, sample_weight)
-    if isinstance(on, str):
-        on = [on]
-    if isinstance(on, list):
-        X, on = _set_aside(X, on)
-    rows = _read(X, noise, kind, blank).repeated(repeats)
+    options = replace(ReadOptions.plain(noise, kind), columns=columns, blank=() if blank is None else blank)
+    if on is not None:
+        check_regression(parity, crosstab, has_counts=repeats is not None)
+        return regress(_read_variables(X, on, options), by, sample_weight, seed_from(random_state))
+    rows = _read(X, options).repeated(repeats)
     if names is not None and rows.cells.table is not None and len(names) > len(rows.schema):
         names = [names[column] for column in rows.cells.table_columns]
-    return estimate_rows(rows, by=by, parity=parity, crosstab=crosstab, names=names, on=on, sample_weight=sample_weight)
+    return estimate_rows(rows, by=by, parity=parity, crosstab=crosstab, names=names, sample_weight=sample_weight)
 
 
 def estimate_rows(
@@ -132,7 +153,6 @@ def estimate_rows(
     parity: bool = False,
     crosstab: bool = False,
     names: Sequence[str] | None = None,
-    on: Data = None,
     sample_weight: Data = None,
 ) -> list[Share]:
     """Do as `estimate` does for rows that have been read with their noise: for these `columns`, or for all."""
@@ -146,19 +166,25 @@ def estimate_rows(
     _check_question(data.kinds, parity, crosstab)
     groups = _groups(rows, by)
     weights = Weights.of(rows, sample_weight)
-
-    if on is not None:
-        if parity or crosstab or data.counts is not None:
-            raise InputError("a regression takes no parity, cross-tab or counts")
-        if data.kinds.n_categories.tolist() == [2]:
-            progress.note(f"The coefficients are for the log-odds of {names[0]}={schema.labels(0)[1]}.")
-        return estimate_coefficients(data, on, rows.cells.index, groups, weights.values)
     quantities_of = DiscreteColumns.marginals
     if parity:
         quantities_of = DiscreteColumns.parity
     elif crosstab:
         quantities_of = DiscreteColumns.crosstab
     return _invert(data, schema, list(names), quantities_of, groups, weights)
+
+
+def check_regression(parity: bool, crosstab: bool, has_counts: bool = False) -> None:
+    """Refuse what doesn't go with a regression."""
+    if parity or crosstab or has_counts:
+        raise InputError("a regression takes no parity, cross-tab or counts")
+
+
+def regress(variables: Variables, by: Data, sample_weight: Data, seed: int) -> list[Share]:
+    """Do as `estimate` does for a regression whose variables have been read."""
+    weights = Weights.of(variables.rows, sample_weight)
+    with parallel.threads(None):
+        return estimate_coefficients(variables, _groups(variables.rows, by), weights.values, seed)
 
 
 def _invert(
@@ -197,14 +223,41 @@ def _set_aside(X: Data, names: str | list[str]) -> tuple[Data, Data]:
     return X.drop(columns=names), X[names]
 
 
-def _read(X: Data, noise: Noise, kind: Visible, blank: Data) -> Rows:
+def _read(X: Data, options: ReadOptions) -> Rows:
     """Read the columns to estimate: those that the noise names, or all if it names none."""
-    if noise is None:
+    if options.noise is None:
         raise InputError(_NOISE_NEEDED)
-    options = replace(ReadOptions.plain(noise, kind), blank=() if blank is None else blank)
-    if is_frame(X) and any(assignment.is_named for assignment in parse_noises(noise)):
+    if is_frame(X) and any(assignment.is_named for assignment in parse_noises(options.noise)):
         options = replace(options, scope=Scope.NOISY)
     return read_rows(X, options)
+
+
+def _read_variables(X: Data, on: Data, options: ReadOptions) -> Variables:
+    """Read a regression's variables. Predictors that come apart from `X` are put beside it."""
+    import pandas as pd
+
+    options = replace(options, scope=Scope.SUITED)
+    if options.visible == "auto":
+        options = replace(options, visible="found")
+    if isinstance(on, str):
+        on = [on]
+    if isinstance(on, list):
+        _set_aside(X, on)
+        return read_variables(open_source(X, options), options, on)
+
+    table = pd.DataFrame(X)
+    predictors = pd.DataFrame(on).iloc[row_order(on, X.index if is_frame(X) else None, "on")]
+    if len(predictors) != len(table):
+        raise InputError(f"there are {len(table)} answers, but {len(predictors)} rows to regress them on")
+    if list(table.columns) == [0]:
+        # An array's column has only its number, which a predictor may have too.
+        table = table.set_axis(["outcome"], axis=1)
+        noises = parse_noises(options.noise)
+        if len(noises) == 1 and noises[0].columns in ([0], (0,), "1"):
+            options = replace(options, noise=noises[0].value)
+    table = table.drop(columns=predictors.columns, errors="ignore")
+    table = pd.concat([table, predictors.set_axis(table.index)], axis=1)
+    return read_variables(open_source(table, options), options, list(predictors.columns))
 
 
 def _select_columns(rows: Rows, columns: list[int]) -> tuple[Observations, Schema]:

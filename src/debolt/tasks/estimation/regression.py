@@ -1,122 +1,164 @@
-"""Logistic regression of a clean binary answer that is observed only through flips."""
+"""Linear and logistic regression of rows with no missing values, with sandwich standard errors."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from scipy.special import expit, stdtrit
+from scipy.special import expit
 
-from debolt.channels import ByColumn
-from debolt.channels.inversion import unbiased_indicators
-from debolt.core.observations import Observations
-from debolt.io.frames import holds_numbers
-from debolt.io.labels import row_order
-from debolt.io.options import Data
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tasks.estimation.share import CONFIDENCE, Groups, Share
+from debolt.tasks.estimation.pooling import Coefficients
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_TERMS = 500  # A column with so many categories is likely an identifier, and each step is cubic in the terms.
 _MAX_STEPS = 200  # Damped steps converge linearly, so a fit that needs more has an all but flat likelihood.
+_MAX_PLAIN_STEPS = 40  # Newton's steps converge in about ten, if there is a maximum.
 _DAMPING = 0.7  # Fisher scoring ignores the curvature of Firth's adjustment, so a whole step can overshoot.
 _TOLERANCE = 1e-8  # On standardised coefficients, and far below any standard error.
 _MAX_LEVERAGE = 0.9  # It keeps the correction of a residual finite.
 
 
-def estimate_coefficients(
-    data: Observations, predictors: Data, index: "pd.Index | None", groups: Groups, weights: Array
-) -> list[Share]:
-    """Regress the one column of `data` on the user's predictors, in each group. `index` labels the data's rows."""
-    import pandas as pd
+@dataclass(frozen=True)
+class Design:
+    """A regression's terms: an intercept, the numbers, and an indicator for each category but the first.
 
-    if data.kinds.n_categories.tolist() != [2]:
-        raise InputError("a regression is of one yes/no answer: give it alone a noise")
-    design, names = design_matrix(pd.DataFrame(predictors).iloc[row_order(predictors, index, "on")])
-    if len(design) != len(data):
-        raise InputError(f"there are {len(data)} answers, but {len(design)} rows to regress them on")
-    answers = data.values[:, 0].astype(np.float64)
-    up, down = _flip_rates(data)
-    is_usable = ~np.isnan(answers + design.sum(axis=1)) & (weights > 0)
-
-    shares = []
-    for group, members in groups.items():
-        rows = np.arange(len(data))[members][is_usable[members]]
-        coefficients, errors = fit_logistic(answers[rows], up[rows], down[rows], design[rows], weights[rows])
-        quantile = float(stdtrit(len(rows) - len(names), (1 + CONFIDENCE) / 2))
-        for name, value, error in zip(names, coefficients.tolist(), errors.tolist(), strict=True):
-            margin = quantile * error
-            shares.append(Share(name, group, value, error, value - margin, value + margin, len(rows)))
-    return shares
-
-
-def _flip_rates(data: Observations) -> tuple[Array, Array]:
-    """Give P(0→1) and P(1→0) for each row of one binary column, under any channel that can be inverted."""
-    _, channel = next(ByColumn(data.channel.groups(1)).parts(data.kinds))
-    indicators = unbiased_indicators(channel, data.kinds)[0].reshape(-1, 2, 2)
-    confusion = np.linalg.inv(indicators)  # [row, clean, observed]
-    confusion = np.broadcast_to(confusion, (len(data), 2, 2))
-    return confusion[:, 0, 1], confusion[:, 1, 0]
-
-
-def design_matrix(predictors: "pd.DataFrame") -> tuple[Array, list[str]]:
-    """Give the terms and their names: an intercept, the numbers, and an indicator for each category but the first."""
-    import pandas as pd
-
-    terms = {"intercept": np.ones(len(predictors))}
-    for name, column in predictors.items():
-        if holds_numbers(column) and not isinstance(column.dtype, pd.CategoricalDtype):
-            terms[str(name)] = column.to_numpy(np.float64, na_value=np.nan)
-            continue
-        coded = pd.Categorical(column).remove_unused_categories()
-        if len(coded.categories) + len(terms) > _MAX_TERMS:
-            raise InputError(f"with the categories of {name!r} the regression has over {_MAX_TERMS} terms")
-        for code, label in enumerate(coded.categories[1:], start=1):
-            terms[f"{name}={label}"] = np.where(coded.codes < 0, np.nan, coded.codes == code)
-    return np.column_stack(list(terms.values())), list(terms)
-
-
-def fit_logistic(answers: Array, up: Array, down: Array, design: Array, weights: Array) -> tuple[Array, Array]:
-    """Give the coefficients and their standard errors, by Fisher scoring on rows with no missing values.
-
-    `up` and `down` are each row's P(0→1) and P(1→0). Firth's (1993) adjustment removes the likelihood's bias, and
-    keeps the coefficients finite. The errors are the sandwich estimate, which allows for survey weights.
+    Attributes
+    ----------
+    terms : array of shape (rows, terms)
+        As they were observed, with NaN where a predictor is missing.
+    names : list of str
+    predictor_of : array of shape (terms,)
+        The predictor that each term comes from, or −1 for the intercept.
+    is_category : array of shape (predictors,)
     """
+
+    terms: Array
+    names: list[str]
+    predictor_of: Array
+    is_category: Array
+
+    @classmethod
+    def of(cls, predictors: "pd.DataFrame") -> Self:
+        """Make it from columns that are numbers, or pandas' categories."""
+        terms = [np.ones(len(predictors))]
+        names = ["intercept"]
+        predictor_of = [-1]
+        is_category = (predictors.dtypes == "category").to_numpy()
+        for position, (name, column) in enumerate(predictors.items()):
+            if is_category[position]:
+                coded = column.array.remove_unused_categories()
+                if len(coded.categories) + len(terms) > _MAX_TERMS:
+                    raise InputError(f"with the categories of {name!r} the regression has over {_MAX_TERMS} terms")
+                for code, label in enumerate(coded.categories[1:], start=1):
+                    terms.append(np.where(coded.codes < 0, np.nan, coded.codes == code))
+                    names.append(f"{name}={label}")
+            else:
+                terms.append(column.to_numpy(np.float64))
+                names.append(str(name))
+            predictor_of += [position] * (len(terms) - len(predictor_of))
+        return cls(np.column_stack(terms), names, np.array(predictor_of), is_category)
+
+    def at(self, drawn: Array, observed: Array, is_discrete: Array) -> Array:
+        """Give the terms of drawn (rows, predictors). `observed` has the design's own rows in the same codes.
+
+        A drawn category gets the terms of a row in which it was observed.
+        """
+        terms = np.ones((len(drawn), len(self.names)))
+        for position, is_category in enumerate(self.is_category):
+            its_terms = self.predictor_of == position
+            if is_category or is_discrete[position]:
+                codes, examples = np.unique(observed[:, position], return_index=True)
+                places = np.searchsorted(codes, drawn[:, position]).clip(max=np.sum(~np.isnan(codes)) - 1)
+                terms[:, its_terms] = self.terms[examples][:, its_terms][places]
+            else:
+                terms[:, its_terms] = drawn[:, [position]]
+        return terms
+
+
+def fit_linear(outcome: Array, design: Array, weights: Array) -> Coefficients:
+    """Fit by weighted least squares."""
+    terms, to_original_units = _standardised(design)
+    inverse_information = np.linalg.inv((terms.T * weights) @ terms)
+    coefficients = inverse_information @ (weights * outcome @ terms)
+    scores = weights * (outcome - terms @ coefficients)
+    leverage = weights * ((terms @ inverse_information) * terms).sum(axis=1)
+    return _with_errors(coefficients, terms @ inverse_information, scores, leverage, to_original_units)
+
+
+def fit_logistic(answers: Array, design: Array, weights: Array) -> Coefficients:
+    """Fit by maximum likelihood or, if the predictors separate the answers, with Firth's adjustment."""
+    no_flips = np.zeros(len(answers))
+    fit = _fisher_scoring(answers, no_flips, no_flips, design, weights, is_adjusted=False)
+    return fit or fit_through_flips(answers, no_flips, no_flips, design, weights)
+
+
+def fit_through_flips(answers: Array, up: Array, down: Array, design: Array, weights: Array) -> Coefficients:
+    """Fit a logistic regression of the clean answers. `up` and `down` are each row's P(0→1) and P(1→0).
+
+    Firth's (1993) adjustment removes the likelihood's bias, and keeps the coefficients finite.
+    """
+    fit = _fisher_scoring(answers, up, down, design, weights, is_adjusted=True)
+    if fit is None:
+        raise InputError("the regression doesn't converge: the rows say too little about it")
+    return fit
+
+
+def check_size(n_rows: int, n_terms: int) -> None:
+    """Refuse a regression with too few rows."""
+    if n_rows <= 2 * n_terms:
+        raise InputError(f"the regression has too few rows: {n_rows}, for {n_terms} terms")
+
+
+def _fisher_scoring(
+    answers: Array, up: Array, down: Array, design: Array, weights: Array, is_adjusted: bool
+) -> Coefficients | None:
+    """It gives None if it doesn't converge."""
     terms, to_original_units = _standardised(design)
     weights = weights / weights.mean()
     signal = 1 - up - down
     coefficients = np.zeros(terms.shape[1])
-    for _ in range(_MAX_STEPS):
+    for _ in range(_MAX_STEPS if is_adjusted else _MAX_PLAIN_STEPS):
         p_clean = expit(terms @ coefficients).clip(1e-9, 1 - 1e-9)
         p_observed = up + signal * p_clean
         slope = signal * p_clean * (1 - p_clean)  # Of p_observed, in the clean log-odds.
         gain = weights * slope / (p_observed * (1 - p_observed))
         scores = gain * (answers - p_observed)
-        inverse_information = np.linalg.pinv((terms.T * gain * slope) @ terms)
-        leverage = gain * slope * ((terms @ inverse_information) * terms).sum(axis=1)
-        firth_adjustment = leverage * (0.5 - p_clean)
-        step = inverse_information @ ((scores + firth_adjustment) @ terms)
+        directions = terms @ np.linalg.pinv((terms.T * gain * slope) @ terms)
+        leverage = gain * slope * (directions * terms).sum(axis=1)
+        step = (scores + is_adjusted * leverage * (0.5 - p_clean)) @ directions
         step_size = np.abs(step).max()
-        coefficients += step * min(_DAMPING, 1 / (step_size + 1e-300))
+        coefficients += step * min(_DAMPING if is_adjusted else 1, 1 / (step_size + 1e-300))
         if step_size < _TOLERANCE:
-            break
-    else:
-        raise InputError("the regression doesn't converge: under these flips the rows say too little about it")
+            return _with_errors(coefficients, directions, scores, leverage, to_original_units)
+    return None
+
+
+def _with_errors(
+    coefficients: Array, directions: Array, scores: Array, leverage: Array, to_original_units: Array
+) -> Coefficients:
+    """Add the sandwich errors (HC2), which allow for survey weights and for a variance that differs between rows.
+
+    `directions` is the (rows, terms) design times the inverse of the information.
+    """
     corrected_scores = scores / np.sqrt(1 - leverage.clip(0, _MAX_LEVERAGE))
-    influence = (terms * corrected_scores[:, None]) @ inverse_information @ to_original_units.T
-    return to_original_units @ coefficients, np.linalg.norm(influence, axis=0)
+    influence = (directions * corrected_scores[:, None]) @ to_original_units.T
+    n_rows, n_terms = directions.shape
+    errors = np.linalg.norm(influence, axis=0)
+    return Coefficients(to_original_units @ coefficients, errors, np.full(n_terms, n_rows - n_terms))
 
 
 def _standardised(design: Array) -> tuple[Array, Array]:
     """Standardise every term but the intercept, and give the matrix that takes coefficients back to their units."""
-    n_rows, n_terms = design.shape
+    check_size(*design.shape)
     mean = design.mean(axis=0)
     std = design.std(axis=0)
     mean[0] = 0
     std[0] = 1
-    if n_rows <= 2 * n_terms or not std.all() or np.linalg.matrix_rank((design - mean) / std) < n_terms:
-        raise InputError("the regression has too few rows, or a column that is constant or follows from the others")
+    if not std.all() or np.linalg.matrix_rank((design - mean) / std) < design.shape[1]:
+        raise InputError("the regression has a column that is constant or follows from the others")
     to_original_units = np.diag(1 / std)
     to_original_units[0] -= mean / std
     return (design - mean) / std, to_original_units

@@ -29,7 +29,8 @@ class Share:
     low, high : float
         A 95% confidence interval, cut to what is possible.
     rows : int
-        How many had no missing value in the columns involved. With too few, the numbers are NaN.
+        How many were used. For a share or a mean, those are the ones with no missing value in the columns involved,
+        and with too few the numbers are NaN.
     noise_fits : bool
         False if a proportion is further outside its range than sampling error explains, and it then has no interval.
         For a mean, false if its column has less variance than the noise alone.

@@ -1,0 +1,159 @@
+"""A regression's coefficients for the clean data: from one fit where that is enough, and otherwise from draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from debolt.channels import ByColumn
+from debolt.channels.inversion import unbiased_indicators
+from debolt.core.observations import Observations
+from debolt.io.column_kinds import GivenKind
+from debolt.io.rows import Rows
+from debolt.priors.mixture.estimator import Mixture
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array
+from debolt.runtime.errors import InputError
+from debolt.tasks.denoising.draws import table_draws
+from debolt.tasks.estimation.pooling import Coefficients, pooled
+from debolt.tasks.estimation.regression import Design, check_size, fit_linear, fit_logistic, fit_through_flips
+from debolt.tasks.estimation.share import CONFIDENCE, Groups, Share
+from debolt.tasks.estimation.variables import Variables, is_noisy
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """A regression's outcome.
+
+    Attributes
+    ----------
+    codes : array of shape (rows,)
+        As the model has it: a number, a category's code, or NaN.
+    levels : array or None
+        The number that each code stands for, if the outcome is one of a few.
+    is_binary : bool
+    flip_rates : array of shape (2, rows) or None
+        P(0→1) and P(1→0), if it is binary and has a noise.
+    """
+
+    codes: Array
+    levels: Array | None
+    is_binary: bool
+    flip_rates: Array | None
+
+    @classmethod
+    def of(cls, variables: Variables) -> Self:
+        rows = variables.rows
+        data = rows.observations.of_columns(np.arange(len(rows.schema)) == 0)
+        codes = data.values[:, 0].astype(np.float64)
+        name = rows.cells.name(0)
+        if data.kinds.is_continuous[0]:
+            return cls(codes, None, False, None)
+        if data.kinds.is_binary[0]:
+            progress.note(f"The coefficients are for the log-odds of {name}={rows.schema.labels(0)[1]}.")
+            return cls(codes, None, True, _flip_rates(data) if data.channel.is_noise else None)
+        if rows.schema.is_text(0) or rows.given_kinds.get(variables.outcome) is GivenKind.CATEGORY:
+            raise InputError(f"a regression is of a number or a yes/no answer, and {name} has several categories")
+        return cls(codes, np.array(rows.schema.labels(0), np.float64), False, None)
+
+    def fit(self, rows: Array, codes: Array, design: Array, weights: Array) -> Coefficients:
+        """Regress the `codes` of these rows, which may be drawn ones, on their design."""
+        if self.flip_rates is not None:
+            # The likelihood allows for flips exactly, so only the answers that are missing are taken from a draw.
+            is_seen = ~np.isnan(self.codes[rows])
+            up, down = np.where(is_seen, self.flip_rates[:, rows], 0)
+            return fit_through_flips(np.where(is_seen, self.codes[rows], codes), up, down, design, weights)
+        if self.is_binary:
+            return fit_logistic(codes, design, weights)
+        if self.levels is not None:
+            codes = self.levels[codes.astype(int)]
+        return fit_linear(codes, design, weights)
+
+
+def estimate_coefficients(variables: Variables, groups: Groups, weights: Array, seed: int) -> list[Share]:
+    """Regress the outcome on the predictors, in each group."""
+    outcome = _Outcome.of(variables)
+    design = Design.of(variables.predictor_frame())
+    imputed = _rows_to_impute(variables, outcome, design)
+    # A row with no outcome says nothing of the regression, unless other columns predict that (von Hippel, 2007).
+    is_usable = weights > 0
+    if imputed is None or len(imputed.schema) == len(variables.predictors) + 1:
+        is_usable &= ~np.isnan(outcome.codes)
+
+    shares = []
+    for group, members in groups.items():
+        rows = np.arange(len(weights))[members]
+        used = rows[is_usable[rows]]
+        if imputed is None:
+            result = outcome.fit(used, outcome.codes[used], design.terms[used], weights[used])
+        else:
+            check_size(len(used), len(design.names))
+            draws = _draws(imputed, rows, weights[rows], seed)
+            result = pooled(_fits(outcome, design, imputed, (draw[is_usable[rows]] for draw in draws), used, weights))
+        margins = stdtrit(result.degrees_of_freedom, (1 + CONFIDENCE) / 2) * result.standard_errors
+        figures = np.column_stack(
+            [result.values, result.standard_errors, result.values - margins, result.values + margins]
+        )
+        for name, (value, error, low, high) in zip(design.names, figures.tolist(), strict=True):
+            shares.append(Share(name, group, value, error, low, high, len(used)))
+    return shares
+
+
+def _rows_to_impute(variables: Variables, outcome: _Outcome, design: Design) -> Rows | None:
+    """Read the columns to draw, the outcome and the predictors first. It gives None if draws would add nothing."""
+    first_read = variables.rows.observations
+    noisy = {column for place, column in enumerate(variables.rows.cells.table_columns) if is_noisy(first_read, place)}
+    must_draw = np.isnan(design.terms).any() or not noisy.isdisjoint(variables.predictors)
+    must_draw |= variables.outcome in noisy and not outcome.is_binary
+    if not (must_draw or np.isnan(outcome.codes).any()):
+        return None
+    rows = variables.with_auxiliary_columns()
+    is_auxiliary = np.arange(len(rows.schema)) > len(variables.predictors)
+    if not (must_draw or is_auxiliary.any()):
+        return None
+    if rows.schema.empty is not None:
+        raise InputError(f"the regression needs {rows.schema.join_names(rows.schema.empty)}, which has no value")
+    rows.check_for_fitting()
+    for position in range(len(variables.predictors) + 1):
+        column = rows.observations.of_columns(np.arange(len(rows.schema)) == position)
+        if column.kinds.is_continuous[0] and column.channel.contradiction(column.values, column.kinds, None):
+            raise InputError(f"{rows.cells.name(position)} varies less than its noise alone would: check the noise")
+    progress.note("Noisy and missing values are drawn many times, and the fits are pooled by Rubin's rules.")
+    if is_auxiliary.any():
+        progress.note(f"The draws also use {rows.join_names(is_auxiliary)}.")
+    return rows
+
+
+def _draws(rows: Rows, members: Array, weights: Array, seed: int) -> Iterator[Array]:
+    """Draw one group's rows, from those alone. Survey weights are predictors, since the design may be informative."""
+    noise = rows.noise
+    if noise.unmeasured is not None:
+        noise = replace(noise, unmeasured=noise.unmeasured[members])
+    rows = replace(rows, observations=rows.observations.loaded(members), noise=noise)
+    extra_predictors = dict.fromkeys(range(len(rows.schema)), weights[:, None]) if np.ptp(weights) else None
+    start = Mixture(1, random_state=seed)
+    with progress.hidden():
+        start.fit_observations(rows.observations, rows.schema)
+    return table_draws(rows, start, is_chained=True, is_training_data=True, extra_predictors=extra_predictors)
+
+
+def _fits(
+    outcome: _Outcome, design: Design, imputed: Rows, draws: Iterator[Array], used: Array, weights: Array
+) -> Iterator[Coefficients]:
+    """Fit the regression to each draw of the `used` rows."""
+    observed = imputed.observations.values[:, 1:]
+    is_discrete = imputed.schema.kinds.is_discrete[1:]
+    for draw in draws:
+        terms = design.at(draw[:, 1:], observed, is_discrete)
+        yield outcome.fit(used, draw[:, 0], terms, weights[used])
+
+
+def _flip_rates(data: Observations) -> Array:
+    """Give P(0→1) and P(1→0) for each row of one binary column, under any channel that can be inverted."""
+    _, channel = next(ByColumn(data.channel.groups(1)).parts(data.kinds))
+    indicators = unbiased_indicators(channel, data.kinds)[0].reshape(-1, 2, 2)
+    confusion = np.linalg.inv(indicators)  # [row, clean, observed]
+    confusion = np.broadcast_to(confusion, (len(data), 2, 2))
+    return np.array([confusion[:, 0, 1], confusion[:, 1, 0]])
