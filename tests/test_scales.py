@@ -63,3 +63,12 @@ def test_the_scale_that_made_the_data_is_chosen(name, missing):
     values, powers = _tables()[name]
     values = np.where(np.random.default_rng(1).random(values.shape) < missing, np.nan, values)
     np.testing.assert_array_equal(Scales.learnt(values).powers, powers)
+
+
+def test_joint_moments_are_those_of_a_bivariate_lognormal():
+    scales = Scales(np.array([0.0, 0.0, 1.0]), np.array([1e-9, 1e-9, 1]))
+    covariance = np.array([[1, 0.5, 0.2], [0.5, 0.8, 0], [0.2, 0, 3]])
+    mean, joint = scales.joint_moments(scales.forward(np.array([[2.0, 5, 7]])), covariance[None])
+    expected = [2 * np.exp(0.5), 5 * np.exp(0.4), 7]
+    np.testing.assert_allclose(mean[0], expected, rtol=1e-6)
+    np.testing.assert_allclose(joint[0, 0], np.r_[expected[:2] * np.expm1([1, 0.5]), 0.2] * expected[0], rtol=1e-6)

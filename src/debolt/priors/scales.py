@@ -5,10 +5,11 @@ increasing on the whole line. Well above its offset, a value is on a plain logar
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
-from scipy.special import boxcox1p, inv_boxcox1p, roots_hermitenorm
+from scipy.special import eval_hermitenorm, factorial, roots_hermitenorm
 
 from debolt.core.privacy import MIN_ROWS, round_number_below
 from debolt.runtime.arrays import LARGEST_VALUE, TINY, Array, blocks
@@ -29,6 +30,8 @@ _MAX_GROUP = 24  # columns in a joint likelihood. Its search takes the fourth po
 _MAX_RELATED = 256  # columns among which groups are looked for at once
 _EXACT = 1e-6  # A relation that leaves this share of a column's variance is exact, and can gain no more.
 _NODES = 32  # of Gauss-Hermite quadrature. They hold a lognormal's variance to 1% up to a standard deviation of 3.5.
+_FEW_NODES = 8  # These hold it to 0.01% up to a standard deviation of 1, and are exact for a root away from zero.
+_CELLS_A_BLOCK = 2048  # Their nodes then stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -85,28 +88,31 @@ class Scales:
         """A mask of the columns that are transformed."""
         return self.powers != 1
 
+    @property
+    def _is_root(self) -> Array:
+        return self.is_scaled & (self.powers != 0)
+
     def take(self, columns: Array | slice | list[int]) -> Self:
         """Give the scales of these columns."""
         return type(self)(self.powers[columns], self.offsets[columns])
 
     def forward(self, values: Array) -> Array:
         """Put values on their columns' scales. NaN stays NaN."""
-        scaled = np.array(values, np.float64)
-        columns = self.is_scaled
-        original = scaled[..., columns]
-        magnitudes = boxcox1p(np.abs(original) / self.offsets[columns], self.powers[columns])
-        scaled[..., columns] = np.copysign(magnitudes, original)
-        return scaled
+        magnitudes = np.log1p(np.abs(values) / self.offsets)
+        if self._is_root.any():
+            powers = np.where(self._is_root, self.powers, 1)
+            magnitudes = np.where(self._is_root, np.expm1(magnitudes * powers) / powers, magnitudes)
+        return np.where(self.is_scaled, np.copysign(magnitudes, values), values)
 
     def inverse(self, scaled: Array) -> Array:
         """Give the values that `forward` turns into these. Their magnitudes are capped, so that squares are finite."""
-        values = np.array(scaled, np.float64)
-        columns = self.is_scaled
-        transformed = values[..., columns]
+        logarithms = np.abs(scaled, dtype=np.float64)
+        if self._is_root.any():
+            powers = np.where(self._is_root, self.powers, 1)
+            logarithms = np.where(self._is_root, np.log1p(logarithms * powers) / powers, logarithms)
         with np.errstate(over="ignore"):
-            magnitudes = self.offsets[columns] * inv_boxcox1p(np.abs(transformed), self.powers[columns])
-        values[..., columns] = np.copysign(np.minimum(magnitudes, LARGEST_VALUE), transformed)
-        return values
+            magnitudes = np.minimum(self.offsets * np.expm1(logarithms), LARGEST_VALUE)
+        return np.where(self.is_scaled, np.copysign(magnitudes, scaled), scaled)
 
     def log_slope(self, values: Array) -> Array:
         """Give the log of the derivative of `forward` at each value. It is the Jacobian's term in a log density."""
@@ -114,32 +120,51 @@ class Scales:
 
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Give the mean and variance, in the data's units, of values that are Gaussian on these scales."""
-        mean, variance = np.broadcast_arrays(mean, variance)
-        columns = self.is_scaled
-        scales = self.take(columns)
-        centre = mean[..., columns]
-        deviation = np.sqrt(variance[..., columns])
-        median = scales.inverse(centre)
+        mean, variance = np.array(np.broadcast_arrays(mean, variance), np.float64)
+        is_wide = (self.powers == 0) & (variance > 1)
+        for cells, n_nodes in [(is_wide, _NODES), (self.is_scaled & ~is_wide, _FEW_NODES)]:
+            scales = self.take(np.nonzero(cells)[-1])
+            mean[cells], variance[cells] = _inverse_moments(scales, mean[cells], variance[cells], n_nodes)
+        return mean, variance
 
-        # Sums are taken about the median, so that a small variance isn't lost to rounding.
-        shift = np.zeros_like(median)
-        square = np.zeros_like(median)
-        nodes, weights = roots_hermitenorm(_NODES)
-        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
-            gap = scales.inverse(centre + node * deviation) - median
-            shift += weight * gap
-            square += weight * gap**2
+    def joint_moments(self, means: Array, covariances: Array) -> tuple[Array, Array]:
+        """Do as `moments` does, for means of shape (..., columns) and covariances of shape (..., columns, columns).
 
-        new_mean = mean.astype(np.float64)
-        new_mean[..., columns] = median + shift
-        new_variance = variance.astype(np.float64)
-        new_variance[..., columns] = np.maximum(square - shift**2, 0)
-        return new_mean, new_variance
+        By Mehler's formula, a covariance is a power series in the correlation, of the columns' Hermite coefficients.
+        """
+        deviations = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
+        correlations = covariances / deviations[..., None] / deviations[..., None, :]
+        nodes, weights = _gauss_hermite(_NODES)
+        values = self.inverse(means + np.multiply.outer(nodes, deviations))
+        degrees = np.arange(_NODES)[:, None]
+        polynomials = eval_hermitenorm(degrees, nodes) / np.sqrt(factorial(degrees))
+        coefficients = np.tensordot(polynomials * weights, values, 1)
+        total = np.zeros(covariances.shape)
+        for degree in range(1, _NODES):
+            total += coefficients[degree, ..., None] * coefficients[degree, ..., None, :] * correlations**degree
+        return coefficients[0], total
 
     def check_stored(self) -> None:
         """Raise ValueError unless every transform is increasing and onto."""
         if self.powers.shape != self.offsets.shape or not np.all((self.powers >= 0) & (self.offsets > 0)):
             raise ValueError("its columns' scales aren't valid")
+
+
+def _inverse_moments(scales: Scales, mean: Array, variance: Array, n_nodes: int) -> tuple[Array, Array]:
+    """Integrate the inverse of each of a flat list of cells, which has its own scale."""
+    nodes, weights = _gauss_hermite(n_nodes)
+    moments = np.empty((2, len(mean)))
+    for part in blocks(len(mean), _CELLS_A_BLOCK):
+        values = scales.take(part).inverse(mean[part] + nodes[:, None] * np.sqrt(variance[part]))
+        moments[0, part] = np.sum(weights[:, None] * values, axis=0)
+        moments[1, part] = np.sum(weights[:, None] * np.square(values - moments[0, part]), axis=0)
+    return moments[0], moments[1]
+
+
+@cache
+def _gauss_hermite(n_nodes: int) -> tuple[Array, Array]:
+    nodes, weights = roots_hermitenorm(n_nodes)
+    return nodes, weights / weights.sum()
 
 
 def _groups_with_a_skewed_column(values: Array) -> list[list[int]]:
