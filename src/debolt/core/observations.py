@@ -48,10 +48,9 @@ class Observations:
     rows : array or None
         The rows of `values` that it stands for, if not all. They may repeat.
     code : TiltCode or None
-        What puts its tilts on other columns than those of `values`.
+        What puts its tilts on other columns than those of `values`. If any are continuous, it keeps all their kinds.
     screen : function or None
-        What a learner does to each tilt first, to keep outliers from moving the prior. A `code` gives only discrete
-        columns, which need none.
+        What a learner does to each tilt, after any `code`, to keep outliers from moving the prior.
 
     Examples
     --------
@@ -103,16 +102,13 @@ class Observations:
     def tilt(self, rows: Index = slice(None)) -> Tilt:
         """Give the tilt of these rows."""
         batch = self.loaded(rows)
-        if self.code is not None:
-            return self.code.tilt(batch.channel.tilt(batch.values, self.code.outer_kinds))
-        tilt = batch.channel.tilt(batch.values, self.kinds)
-        if self.screen is not None:
-            tilt = self.screen(tilt)
-        return tilt
+        kinds = self.kinds if self.code is None else self.code.outer_kinds
+        return self._prepared(batch.channel.tilt(batch.values, kinds))
 
     def continuous_tilt(self, rows: Index = slice(None)) -> ContinuousTilt:
         """Give the continuous factor of these rows' tilt, without the work of the others."""
-        return replace(self.loaded(rows).of_columns(self.kinds.is_continuous), screen=self.screen).tilt().continuous
+        batch = self.loaded(rows).of_columns(self.kinds.is_continuous)
+        return self._prepared(batch.channel.tilt(batch.values, batch.kinds)).continuous
 
     def take(self, rows: Index) -> Self:
         """Select rows, without copying them."""
@@ -150,3 +146,10 @@ class Observations:
         if code is None:
             return self
         return replace(self, kinds=code.inner_kinds, code=code)
+
+    def _prepared(self, tilt: Tilt) -> Tilt:
+        if self.code is not None:
+            tilt = self.code.tilt(tilt)
+        if self.screen is not None:
+            tilt = self.screen(tilt)
+        return tilt

@@ -1,35 +1,22 @@
 """Choosing a prior for rows by its evidence: the likelihood of noisy rows that it didn't learn from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import numpy as np
-
-from debolt.core.observations import Observations
-from debolt.core.prior import Prior
 from debolt.core.schema import Schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
-from debolt.priors.codes.recoded import EstimatorPrior
-from debolt.priors.estimator import ESTIMATORS, PriorEstimator
-from debolt.priors.factor.estimator import FactorModel
+from debolt.priors.estimator import ESTIMATORS
 from debolt.priors.learning.folds import Folds, is_ahead, lead
 from debolt.priors.mixture import growth, sizes
-from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
-from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError
 from debolt.runtime.randomness import Stream
+from debolt.selection.trials import SIGNIFICANT_LEAD, Candidate, Trials
 
 _DESCRIPTIONS = {
     "independent": "independent columns",
     "gaussian": "one Gaussian",
     "groups": "a Gaussian for each group of like patches",
 }
-_SIGNIFICANT_LEAD = 2.0  # standard errors, which sampling error alone gives about one time in forty
-
-# Up to this many continuous columns a full covariance is quick, and shrinkage makes it a factor model if rows are few.
-_MAX_NARROW_COLUMNS = 200
-_ROWS_A_COSTLY_COLUMN = 5  # With fewer, a full covariance gains too little on a factor model to pay for a slow fit.
 
 # A Boltzmann machine's trial costs more than all the mixtures. These trade that time against missing a better prior.
 _MANY_COMPONENTS = 12
@@ -37,33 +24,6 @@ _FEW_COLUMNS = 32
 _MIN_MACHINE_ROWS = 500
 _TRIAL_STEPS = 800
 _TRIAL_EFFORT = 0.002  # of the annealed importance sampling (AIS) that a reported likelihood gets
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A prior that was tried by cross-validation.
-
-    Attributes
-    ----------
-    name : str
-    estimator : PriorEstimator
-        Unfitted.
-    scores : array
-        The log-likelihood of each held-out row.
-    priors : list of Prior
-        The priors of the folds that were scored, if they are good enough to use again.
-    finished : function or None
-        If so, `finished(data, fold, stream)` fits the prior to the end. It starts from that fold's, if there is one.
-    margin : float
-        The standard errors by which it must lead a simpler candidate.
-    """
-
-    name: str
-    estimator: PriorEstimator
-    scores: Array
-    priors: list[EstimatorPrior] = field(default_factory=list)
-    finished: Callable[[Observations, int, Stream], Prior] | None = None
-    margin: float = _SIGNIFICANT_LEAD
 
 
 @dataclass(frozen=True)
@@ -88,7 +48,7 @@ class Choice:
         """Say which prior was chosen, and why."""
         if self.runner_up is None:
             return f"Prior: {description_of(self.prior)}."
-        if self.lead > _SIGNIFICANT_LEAD * self.standard_error:
+        if self.lead > SIGNIFICANT_LEAD * self.standard_error:
             comparison = "ahead of"
         else:
             comparison = "simpler than, and about level with,"
@@ -116,20 +76,13 @@ def candidates(
     Each is tried only as far as it keeps gaining, since the later ones cost far more. `is_stacked` says that
     predicting single cells is the whole task, and that stacking will do most of it. The search is then a quick one.
     """
-    effort = growth.QUICK if is_stacked else growth.THOROUGH
-    if not _supports_full_covariance(folds, is_stacked):
-        return [_factor_trial(name, folds, stream, effort) for name in ("independent", "factor")]
-
-    one_component = sizes.first_trial(folds, True, stream, effort)
-    tried = [_mixture_candidate("independent", one_component, effort)]
-    if np.sum(folds.data.kinds.is_continuous) > 1:
-        one_component = sizes.first_trial(folds, False, stream, effort)
-        tried.append(_mixture_candidate("gaussian", one_component, effort))
-    larger = sizes.search(folds, one_component, stream, effort)[1:]
+    trials = Trials.on_best_scales(folds, growth.QUICK if is_stacked else growth.THOROUGH, stream)
+    tried = trials.of_one_component()
+    larger = trials.larger()
     if not larger:
         return tried
     best = sizes.best(larger)
-    mixture = _mixture_candidate("mixture", best, effort)
+    mixture = trials.mixture_candidate("mixture", best)
     tried.append(mixture)
 
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
@@ -152,39 +105,6 @@ def winner(tried: list[Candidate]) -> tuple[Candidate, Choice]:
     runner_up = min(others, key=lambda other: lead(best.scores, other.scores)[0])
     gain, standard_error = lead(best.scores, runner_up.scores)
     return best, Choice(best.name, runner_up.name, gain, standard_error)
-
-
-def _supports_full_covariance(folds: Folds, is_stacked: bool) -> bool:
-    data = folds.data
-    n_continuous = np.sum(data.kinds.is_continuous)
-    if n_continuous <= _MAX_NARROW_COLUMNS:
-        return True
-    rows_a_column = _ROWS_A_COSTLY_COLUMN
-    if not is_stacked and data.continuous_tilt(folds.rows[:n_continuous]).alike:
-        rows_a_column = 1
-    return bool(len(data) >= rows_a_column * n_continuous and growth.component_limit(data))
-
-
-def _factor_trial(name: str, folds: Folds, stream: Stream, effort: growth.Effort) -> Candidate:
-    estimator = FactorModel(0) if name == "independent" else FactorModel()
-
-    def finished(data: Observations, fold: int, stream: Stream) -> Prior:
-        return estimator.learn(data, stream)
-
-    priors = [finished(folds.training(fold), fold, stream) for fold in range(min(folds.scored, effort.max_folds))]
-    return Candidate(name, estimator, folds.scores(priors, stream), priors, finished)
-
-
-def _mixture_candidate(name: str, trial: sizes.Trial, effort: growth.Effort) -> Candidate:
-    is_diagonal = name == "independent"
-
-    def finished(data: Observations, fold: int, stream: Stream) -> Prior:
-        if fold < len(trial.priors):
-            return growth.finished(trial.priors[fold], data, trial.size, stream, effort)
-        return growth.of_size(data, trial.size, is_diagonal, stream, effort)
-
-    estimator = Mixture(trial.size, covariance="diagonal" if is_diagonal else "full")
-    return Candidate(name, estimator, trial.scores, list(trial.priors), finished)
 
 
 def _suits_machine(folds: Folds, is_stacked: bool) -> bool:

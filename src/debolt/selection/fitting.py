@@ -11,7 +11,7 @@ from debolt.core.prior import Prior
 from debolt.core.schema import Schema
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.priors.codes import search
-from debolt.priors.codes.recoded import recoded
+from debolt.priors.codes.recoded import recoded, scales_of
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning import screening
 from debolt.priors.learning.folds import Folds
@@ -89,7 +89,7 @@ class RowFit:
             prior = Stacked(prior, pool)
         if self.model.fences_ is None:
             return prior
-        return HeavyTailed(prior, screening.outlier_bounds_of(training))
+        return HeavyTailed(prior, screening.outlier_bounds_of(training, scales_of(self.model.prior_)))
 
 
 def estimator_for(prior: str | PriorEstimator) -> PriorEstimator | None:
@@ -160,5 +160,5 @@ def _adopted(
     settings: Settings,
     pool: Stack | None = None,
 ) -> PriorEstimator:
-    model.adopt(prior, schema, settings.seed, data.channel, screening.outlier_bounds_of(data), pool)
+    model.adopt(prior, schema, settings.seed, data.channel, screening.outlier_bounds_of(data, scales_of(prior)), pool)
     return model.set_params(noise=model.noise_, random_state=settings.seed, n_jobs=settings.n_jobs)

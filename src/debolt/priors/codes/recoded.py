@@ -14,6 +14,9 @@ from debolt.core.prior import LogPartition, Prior
 from debolt.core.tilt import Tilt
 from debolt.priors.codes.levels import Levels
 from debolt.priors.codes.one_hot import OneHot
+from debolt.priors.codes.rescaled import Rescaled
+from debolt.priors.codes.rescaling import Rescaling
+from debolt.priors.scales import Scales
 from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array, under
 from debolt.runtime.randomness import Stream
@@ -21,6 +24,7 @@ from debolt.runtime.randomness import Stream
 # An estimator's own class of prior, whether or not it is under a code. The estimator knows which class that is, and
 # uses more of it than `Prior` promises.
 EstimatorPrior = Any
+EstimatorCode = Any  # It also knows which codes it uses.
 
 
 class Code(TiltCode, Protocol):
@@ -111,33 +115,42 @@ class Recoded(Wrapper):
         return self.prior.to_arrays() | storage.to_arrays(self.code, self.code.name)
 
 
-def recoded(prior: Prior, code: Code | None) -> EstimatorPrior:
+def recoded(prior: EstimatorPrior, code: Code | Rescaling | None) -> EstimatorPrior:
     """Put a prior under a code, if there is one."""
     if code is None:
         return prior
+    if isinstance(code, Rescaling):
+        return Rescaled(prior, code)
     return Recoded(prior, code)
 
 
-def inner_and_code(prior: EstimatorPrior) -> tuple[EstimatorPrior, Code | None]:
-    """Undo `recoded`."""
-    if isinstance(prior, Recoded):
+def inner_and_code(prior: EstimatorPrior) -> tuple[EstimatorPrior, EstimatorCode]:
+    """Undo `recoded`. The code is None if there is none."""
+    if isinstance(prior, Recoded | Rescaled):
         return prior.prior, prior.code
     return prior, None
 
 
+def scales_of(prior: Prior) -> Scales | None:
+    """Give the scales that a prior's continuous columns are on, if they aren't the data's own."""
+    if isinstance(prior, Rescaled):
+        return prior.code.scales
+    return None
+
+
 def from_arrays(prior_type: type[Prior], arrays: dict[str, Array], kinds: ColumnKinds) -> Prior:
     """Read a prior of this type from a model file's arrays, under its code if it has one."""
-    code = _stored_code(arrays)
+    code = _stored_code(arrays, kinds)
     if code is None:
         return prior_type.from_arrays(arrays, kinds)
     if code.outer_kinds != kinds:
         raise ValueError("its code doesn't match its columns")
-    return Recoded(prior_type.from_arrays(arrays, code.inner_kinds), code)
+    return recoded(prior_type.from_arrays(arrays, code.inner_kinds), code)
 
 
-def _stored_code(arrays: dict[str, Array]) -> Code | None:
-    code_types: tuple[type[Code], ...] = (OneHot, Levels)
+def _stored_code(arrays: dict[str, Array], kinds: ColumnKinds) -> Code | Rescaling | None:
+    code_types: tuple[type[Code | Rescaling], ...] = (OneHot, Levels, Rescaling)
     for code_type in code_types:
         if under(code_type.name, arrays):
-            return storage.from_arrays(code_type, arrays, name=code_type.name)
+            return storage.from_arrays(code_type, arrays, kinds, code_type.name)
     return None

@@ -1,7 +1,7 @@
 """A Gaussian whose covariance is of low rank plus a diagonal. A row's posterior is a system the size of that rank."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -41,10 +41,6 @@ class FactorGaussian:
         shapes = {self.centre.shape, self.loadings.shape[1:], self.unique_variances.shape}
         if n_components != 1 or shapes != {(len(kinds),)} or self.unique_variances.min() <= 0:
             raise ValueError("its factors don't match")
-
-    def only(self, component: int) -> Self:
-        """Keep only this component, which is the one that it has."""
-        return self
 
     def block_size(self, tilt: Tilt) -> int:
         """Say how many rows to condition on at once."""
@@ -110,6 +106,9 @@ class _Conditioned:
         if not with_variance:
             return Moments(self.mean)
         return Moments(self.mean, self.variance())
+
+    def pair_moments(self, components: Array, rows: Array) -> tuple[Array, Array]:
+        return self.mean[rows], self.variance()[rows]
 
     def variance(self) -> Array:
         of_common = np.square(self._roots @ self._family.loadings).sum(axis=1)

@@ -8,6 +8,7 @@ import numpy as np
 from debolt.core.observations import Observations
 from debolt.core.privacy import MIN_ROWS
 from debolt.core.tilt import Tilt
+from debolt.priors.scales import Scales
 from debolt.priors.tails import Bulk, OutlierBounds
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import row_hashes
@@ -16,11 +17,17 @@ _CELLS_A_BATCH = 2**20  # Eight megabytes, so that data on disk needs little mem
 _CELLS_INSPECTED = 2**16  # Enough to tell whether most rows have a decimal.
 
 
-def outlier_bounds_of(data: Observations) -> OutlierBounds | None:
-    """Find the outlier bounds of the continuous columns, if there are any."""
+def outlier_bounds_of(data: Observations, scales: Scales | None = None) -> OutlierBounds | None:
+    """Find the outlier bounds of the continuous columns, if there are any. With `scales`, they are set on those."""
     if data.kinds.is_discrete.all():
         return None
-    return OutlierBounds.around(Bulk.of(_continuous_batches(data)), data.total)
+    if scales is None:
+        return OutlierBounds.around(Bulk.of(_continuous_batches(data)), data.total)
+    bulk = Bulk.of(map(scales.forward, _continuous_batches(data)))
+    bounds = OutlierBounds.around(bulk, data.total)
+    width = np.where(scales.is_scaled, scales.inverse(bulk.high) - scales.inverse(bulk.low), 0)
+    width = np.where(width > 0, width, bounds.width)
+    return replace(bounds, low=scales.inverse(bounds.low), high=scales.inverse(bounds.high), width=width)
 
 
 def winsorised(data: Observations) -> Observations:

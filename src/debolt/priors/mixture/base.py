@@ -58,23 +58,23 @@ class BaseMixture(Prior, Generic[FamilyType]):
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         """Give each row's log Σ P(y) tilt(y), exactly."""
-        parts = self._map_blocks(tilt, lambda block, _: self._assign(block).log_evidence)
+        parts = self.map_blocks(tilt, lambda block, _: self._assign(block).log_evidence)
         return LogPartition.exactly(np.concatenate(parts))
 
     def responsibilities(self, tilt: Tilt) -> Array:
         """Give the (components, rows) posterior probability that each row came from each component."""
-        return np.hstack(self._map_blocks(tilt, lambda block, _: self._assign(block).responsibilities))
+        return np.hstack(self.map_blocks(tilt, lambda block, _: self._assign(block).responsibilities))
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """Give each row's posterior moments, exactly."""
 
         def of_block(block: Tilt, _: slice) -> Moments:
             posteriors = {kind: family.given(block) for kind, family in self.families.items()}
-            responsibilities = _Assignment.of(self.weights, posteriors.values(), block).responsibilities
+            responsibilities = Assignment.of(self.weights, posteriors.values(), block).responsibilities
             moments = {kind: part.moments(responsibilities, with_variance) for kind, part in posteriors.items()}
             return Moments.interleaved(moments, self.kinds)
 
-        return moments_by_group(tilt, lambda group: Moments.joined(self._map_blocks(group, of_block)))
+        return moments_by_group(tilt, lambda group: Moments.joined(self.map_blocks(group, of_block)))
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
         """Draw (count, rows, columns): a component by its responsibility, and then a row from its posterior."""
@@ -89,7 +89,7 @@ class BaseMixture(Prior, Generic[FamilyType]):
                 draws.append(self._draw(components[part], block.take(row_of_draw[part]), generator))
             return np.concatenate(draws).reshape(count, len(block), -1)
 
-        return np.concatenate(self._map_blocks(tilt, of_block), axis=1)
+        return np.concatenate(self.map_blocks(tilt, of_block), axis=1)
 
     def sample(self, count: int, stream: Stream) -> Array:
         """Draw (count, columns): a component by its weight, and then a row from it."""
@@ -109,22 +109,22 @@ class BaseMixture(Prior, Generic[FamilyType]):
         if family_kinds != {kind: kind for kind in self.kinds.groups}:
             raise ValueError("its components don't match its columns")
 
-    def _assign(self, tilt: Tilt) -> "_Assignment":
+    def _assign(self, tilt: Tilt) -> "Assignment":
         posteriors = [family.given(tilt) for family in self.families.values()]
-        return _Assignment.of(self.weights, posteriors, tilt)
+        return Assignment.of(self.weights, posteriors, tilt)
 
     def _draw(self, components: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         parts = {kind: family.draw(components, tilt, generator) for kind, family in self.families.items()}
         return self.kinds.interleave(parts)
 
-    def _map_blocks(self, tilt: Tilt, function: Callable[[Tilt, slice], Result]) -> list[Result]:
+    def map_blocks(self, tilt: Tilt, function: Callable[[Tilt, slice], Result]) -> list[Result]:
         """Call a function on each block of rows, in parallel, with the block's tilt and its place in the whole."""
         size = min(family.block_size(tilt) for family in self.families.values())
         return parallel.run(lambda rows: function(tilt.take(rows), rows), blocks(len(tilt), size))
 
 
 @dataclass(frozen=True)
-class _Assignment:
+class Assignment:
     """How some rows are shared among the components: (components, rows) responsibilities, and (rows,) log evidence."""
 
     responsibilities: Array
@@ -218,7 +218,7 @@ class FiniteMixture(BaseMixture[StandardFamily]):
 
         def of_block(block: Tilt, rows: slice) -> Statistics:
             posteriors = {kind: family.given(block) for kind, family in mixture.families.items()}
-            assignment = _Assignment.of(self.weights, posteriors.values(), block)
+            assignment = Assignment.of(self.weights, posteriors.values(), block)
             responsibilities = assignment.responsibilities
             expected_counts = responsibilities * counts[rows].astype(responsibilities.dtype)
             return Statistics(
@@ -228,7 +228,7 @@ class FiniteMixture(BaseMixture[StandardFamily]):
                 of_families={kind: part.statistics(expected_counts) for kind, part in posteriors.items()},
             )
 
-        return reduce(operator.add, mixture._map_blocks(tilt, of_block))  # noqa: SLF001 - of this same class
+        return reduce(operator.add, mixture.map_blocks(tilt, of_block))
 
     def improved(self, statistics: Statistics) -> Self:
         """Take an M-step."""

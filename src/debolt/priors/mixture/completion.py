@@ -47,6 +47,11 @@ class Completed:
         weights = np.ascontiguousarray(responsibilities.T, np.float64)
         return _moments(self._precisions, self._means, self._rows, self._seen, weights, self._noise)
 
+    def pair_moments(self, components: Array, rows: Array) -> tuple[Array, Array]:
+        """Give those of each of these rows under the component beside it."""
+        weights = np.eye(len(self._means))[components]
+        return _moments(self._precisions, self._means, self._rows[rows], self._seen[rows], weights, self._noise)
+
     def statistics(self, responsibilities: Array) -> list[Array]:
         """Give the four sums that the M-step needs. They are of the completed rows, with their noise."""
         weights = np.ascontiguousarray(responsibilities.T, np.float64)

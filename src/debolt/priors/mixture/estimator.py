@@ -13,7 +13,7 @@ from debolt.core.prior import Prior
 from debolt.core.schema import Schema
 from debolt.io.options import Noise, Visible
 from debolt.priors.codes import search
-from debolt.priors.codes.recoded import inner_and_code, recoded
+from debolt.priors.codes.recoded import inner_and_code, recoded, scales_of
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.folds import Folds
 from debolt.priors.mixture import growth, sizes
@@ -98,8 +98,7 @@ class Mixture(LearnsPatches):
         """The components' means of the continuous columns or, if there are none, of all the columns."""
         mixture, code = inner_and_code(self.prior_)
         if Kind.CONTINUOUS in mixture.families:
-            gaussians = mixture.gaussians
-            return gaussians.centre + gaussians.units * gaussians.means
+            return self._continuous_moments()[0]
         # A component's mean is its posterior mean for a row with nothing in it, whatever code it is under.
         empty_row = observe(np.full((1, self.n_features_in_), np.nan), None, self.schema_.kinds).tilt()
         means = []
@@ -112,8 +111,16 @@ class Mixture(LearnsPatches):
         """The components' covariances of the continuous columns."""
         if Kind.CONTINUOUS not in self._mixture.families:
             raise AttributeError("only continuous columns have covariances")
+        return self._continuous_moments()[1]
+
+    def _continuous_moments(self) -> tuple[Array, Array]:
         gaussians = self._mixture.gaussians
-        return gaussians.covariances * np.outer(gaussians.units, gaussians.units)
+        means = gaussians.centre + gaussians.units * gaussians.means
+        covariances = gaussians.covariances * np.outer(gaussians.units, gaussians.units)
+        scales = scales_of(self.prior_)
+        if scales is None:
+            return means, covariances
+        return scales.joint_moments(means, covariances)
 
     @property
     def _mixture(self) -> FiniteMixture:

@@ -100,6 +100,11 @@ class GaussianPosteriors:
             return Moments(mean, None)
         return Moments(mean, np.where(tilt.exact, 0, variance.clip(0) * family.units**2))
 
+    def pair_moments(self, components: Array, rows: Array) -> tuple[Array, Array]:
+        """Give the (pairs, columns) means and variances of each of these rows under the component beside it."""
+        mean, variance = self._in_units.pair_moments(components, rows)
+        return self._family.centre + self._family.units * mean, variance.clip(0) * self._family.units**2
+
     def statistics(self, responsibilities: Array) -> list[Array]:
         """Give the four sums that the M-step needs."""
         return self._in_units.statistics(responsibilities)
@@ -191,6 +196,11 @@ class _Solved:
             assert not isinstance(self._solver, Sketch), "a sketch has no variance for each row"
             variances = variances + self._solver.clean_variance().mT
         return mean.T, (weights * variances).sum(axis=0).T
+
+    def pair_moments(self, components: Array, rows: Array) -> tuple[Array, Array]:
+        assert not isinstance(self._solver, Sketch), "a sketch has no variance for each row"
+        means = (self._means[:, :, None] + self._covariances @ self._solved).mT
+        return means[components, rows], np.broadcast_to(self._solver.clean_variance(), means.shape)[components, rows]
 
     def statistics(self, responsibilities: Array) -> list[Array]:
         """Give the expected sums, not of the clean rows, but of the clean rows with the shared noise added."""

@@ -171,7 +171,7 @@ def from_scratch(
 ) -> FiniteMixture:
     """Grow a mixture through the smaller sizes on a sample of the rows, and to its full size on them all."""
     sample = some_rows(data, _MAX_GROWTH_CELLS, stream["rows"])
-    prior = one_component(sample.tilt(), data.kinds, diagonal)
+    prior = one_component(sample.tilt(), data.kinds, diagonal, is_recoded=data.code is not None)
     for size in effort.sizes:
         if size < n_components:
             prior = converged(prior, sample, size, stream[size], True, effort.max_epochs)

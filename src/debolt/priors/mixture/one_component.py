@@ -32,11 +32,17 @@ _BETA_MEANS = expit(np.linspace(-5, 5, 21))
 _BETA_CONCENTRATIONS = (0.25, 1, 2, 4, 16, 64, 256)
 
 
-def one_component(tilt: Tilt, kinds: ColumnKinds, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
-    """Make a rough mixture of one component. `diagonal` and `low_rank` are as for `Gaussians`."""
+def one_component(
+    tilt: Tilt, kinds: ColumnKinds, diagonal: bool = False, low_rank: bool = False, is_recoded: bool = False
+) -> FiniteMixture:
+    """Make a rough mixture of one component. `diagonal` and `low_rank` are as for `Gaussians`.
+
+    `is_recoded` says that the continuous columns aren't in the data's units, so that only their ties show any rounding.
+    """
     families: dict[Kind, StandardFamily] = dict(discrete_families(tilt, kinds))
     if Kind.CONTINUOUS in tilt.factors:
-        families[Kind.CONTINUOUS] = _one_gaussian(tilt.continuous, diagonal, low_rank)
+        rounding = _tie_variances if is_recoded else rounding_variances
+        families[Kind.CONTINUOUS] = _one_gaussian(tilt.continuous, diagonal, low_rank, rounding(tilt.continuous))
     return FiniteMixture(np.ones(1), families, kinds)
 
 
@@ -116,7 +122,7 @@ def _share_likelihoods(log_odds: Array) -> Array:
 # Continuous columns.
 
 
-def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool) -> Gaussians:
+def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool, rounding: Array) -> Gaussians:
     """Make a family of one component, with the settings that its M-steps will follow."""
     independent = independent_gaussian(tilt)
     squared_units = independent.units**2
@@ -129,7 +135,7 @@ def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool) -> Gauss
         Gaussians.of(whitening),
         diagonal=diagonal,
         low_rank=low_rank,
-        min_variances=np.minimum(rounding_variances(tilt) / squared_units, variances),
+        min_variances=np.minimum(rounding / squared_units, variances),
         max_variances=4 * np.maximum(largest_squares / squared_units, variances),
         # Where missing values hide most of what the minor axes show, each step's shrinkage would compound the last's.
         unshrunk=not diagonal and has_costly_missing_values(tilt.variance, tilt.seen),
@@ -149,6 +155,17 @@ def rounding_variances(tilt: ContinuousTilt) -> Array:
         tally = Tally.of(values[is_exact[:, column], column])
         if tally.is_whole and len(tally.values) > 2:
             variances[column] = tally.step**2 / 12
+    return variances
+
+
+def _tie_variances(tilt: ContinuousTilt) -> Array:
+    """Give the variance of rounding to the usual gap between a column's distinct exact values."""
+    variances = np.zeros(tilt.seen.shape[1])
+    is_exact = tilt.exact[:_TALLIED_ROWS]
+    for column, values in enumerate(tilt.observed[:_TALLIED_ROWS].T):
+        distinct, counts = np.unique(values[is_exact[:, column]], return_counts=True)
+        if len(distinct) > 2 and counts.max() > 1:
+            variances[column] = np.median(np.repeat(np.diff(distinct), counts[:-1])) ** 2 / 12
     return variances
 
 

@@ -53,18 +53,18 @@ def search(folds: Folds, first: Trial, stream: Stream, effort: Effort = THOROUGH
     """Cross-validate ever larger mixtures, each grown from the last, until they stop gaining."""
     trials = [first]
     with progress.bar("Trying mixtures", len(effort.sizes)) as report:
-        for trial in larger_trials(folds, first, stream, effort):
+        for trial in larger_trials(folds, [first], stream, effort):
             trials.append(trial)
             report(len(trials))
     return trials
 
 
-def larger_trials(folds: Folds, first: Trial, stream: Stream, effort: Effort) -> Iterator[Trial]:
-    """Yield the trials of `search` after the first, one at a time."""
+def larger_trials(folds: Folds, earlier: list[Trial], stream: Stream, effort: Effort) -> Iterator[Trial]:
+    """Yield the trials of `search` that come after these, one at a time."""
     max_size = min(growth.component_limit(folds.data), folds.originals.sum() // effort.min_rows)
     winsorised = replace(folds, data=screening.winsorised(folds.data))
-    trials = [first]
-    for size in effort.sizes[1:]:
+    trials = list(earlier)
+    for size in effort.sizes[len(earlier) :]:
         max_rows = _max_rows(size, effort)
         cost = em.epoch_cost(folds.training(0, max_rows), size)
         if size > max_size or not _is_worth_growing(trials, cost, effort):

@@ -149,6 +149,15 @@ class Filtered:
         mean_change /= totals
         return self._rows + mean_change, square_sums / totals - mean_change**2
 
+    def pair_moments(self, components: Array, rows: Array) -> tuple[Array, Array]:
+        """Give those of each of these rows under the component beside it."""
+        filters = self._filters
+        means = filters.means[components].astype(np.float64)
+        for component in np.unique(components):
+            pairs = components == component
+            means[pairs] += (self._rows[rows[pairs]] - filters.means[component]) @ filters.gains[component]
+        return means, filters.variances[components]
+
     def statistics(self, responsibilities: Array) -> list[Array]:
         """Give the four sums that the M-step needs. They are of the rows as observed, with all their noise."""
         n_components, n_columns = self._filters.means.shape
