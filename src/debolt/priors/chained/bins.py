@@ -1,6 +1,6 @@
 """A continuous column's values in bins, so that its conditional distribution can have any shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -69,6 +69,11 @@ class Bins:
         bumps = _bumps(len(starts))
         statistics = np.vstack([np.add.reduceat(functions, starts, axis=1) / sizes, bumps])
         return cls(members, starts, sizes, counts, statistics, ranks + [Rank.BASELINE] * len(bumps))
+
+    def rigid(self) -> Self:
+        """Keep only a Gaussian's statistics: the value on its own scale, and its square, which is linked to nothing."""
+        line = self.statistics[0]
+        return replace(self, statistics=np.array([line, line**2 / 2]), ranks=[Rank.PRIMARY, Rank.BASELINE])
 
     @property
     def edges(self) -> Array:

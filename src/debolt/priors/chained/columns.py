@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from debolt.channels import Limits
 from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
@@ -103,6 +104,11 @@ class ContinuousColumn(Column):
     tilt: ContinuousTilt
     scale: Scales
     coupling: Coupling | None = None
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether some cells only say that the value was beyond a limit."""
+        return any(isinstance(likelihood.channel, Limits) for likelihood in self.tilt.likelihoods)
 
     def condition_on(self, values: Array) -> None:
         """Take from the noisy cells the part of their errors that the others' show, in a (columns, rows) draw."""

@@ -116,7 +116,10 @@ def _trends(column: ContinuousColumn, values: Array, predictors: Array, candidat
 def _ways_to_bin(column: ContinuousColumn, values: Array, predictors: Array, trends: list[Trend]) -> list[Binned]:
     """Give bins of the values, which suit piles and a spread that varies, and of each trend's residuals."""
     seen_values = values[column.seen]
-    ways = [Binned(column, Bins.of(seen_values, column.scale))]
+    bins = Bins.of(seen_values, column.scale)
+    if column.is_censored:
+        bins = bins.rigid()  # Nothing shows the shape beyond a limit, so it has to continue the shape within.
+    ways = [Binned(column, bins)]
     if column.tilt.likelihoods:
         return ways  # A noise that isn't Gaussian takes too long to integrate anew for each fit of a trend.
     if min(trend.unexplained for trend in trends) < _UNRESOLVED and not len(piles_of(seen_values)):

@@ -185,7 +185,7 @@ def _most_informative(rows: Rows, n_variables: int, n_needed: int) -> list[int]:
     target_scores = np.vstack(targets)
     candidates = np.arange(n_needed, len(data.kinds))
     excess = np.zeros(len(candidates))
-    for number, position in enumerate(candidates):
+    for number, position in enumerate(candidates.tolist()):
         chi_squares = len(data) * correlations(_rank_scores(data, position), target_scores) ** 2
         # Akaike's 2, and what the largest of this many chi-squares reaches by chance.
         excess[number] = chi_squares.max() - 2 - 2 * np.log(chi_squares.size * len(candidates))
