@@ -6,7 +6,6 @@ from debolt.core.privacy import MIN_ROWS, round_number_below
 from debolt.io.tally import Tally
 
 _PILE = 0.02  # An end with less of a column's values than this may repeat through rounding alone.
-_WHITE = 255  # Whole numbers that stay under it may be 8-bit pixels, which can't pass it.
 
 
 def piles(tally: Tally) -> tuple[float, float]:
@@ -22,9 +21,11 @@ def gaps_beside_piles(tally: Tally) -> tuple[float, float]:
 
 
 def plausible_range(tally: Tally) -> tuple[float, float]:
-    """Give bounds for decimals: they keep their sign, and stay shares or percentages."""
+    """Give bounds for decimals: they keep their sign, and pass no pile."""
     low, high = piles(tally)
-    return max(low, _floor(tally)), min(high, _ceiling(tally))
+    if tally.values[-1] <= 0:
+        high = min(high, 0.0)
+    return max(low, _floor(tally)), high
 
 
 def whole_range(tally: Tally, step: float) -> tuple[float, float]:
@@ -43,8 +44,6 @@ def whole_range(tally: Tally, step: float) -> tuple[float, float]:
     high = most
     if tally.counts[-1] < MIN_ROWS:
         rounded = grid * np.ceil(min(most, inner_high + reach) / grid)
-        if most <= _WHITE:
-            rounded = min(rounded, _WHITE)
         high = inner_high + step * ((rounded - inner_high) // step)
     return float(low), float(high)
 
@@ -74,11 +73,3 @@ def _floor(tally: Tally) -> float:
         return 0.0
     below = max(min(least / 2, tally.inner_ends[1] / 100), np.finfo(float).smallest_subnormal)
     return float(10.0 ** np.floor(np.log10(below)))
-
-
-def _ceiling(tally: Tally) -> float:
-    least, most = tally.values[[0, -1]].tolist()
-    for full in (1, 100):
-        if least >= 0 and 0.8 * full < most <= full:
-            return full
-    return 0 if most <= 0 else np.inf
