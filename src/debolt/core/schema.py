@@ -138,6 +138,12 @@ class Schema:
         """Give a column's labels, in the order of their codes. A continuous column has none."""
         return self.categories.get(column, list(range(self.kinds.n_categories[column])))
 
+    def levels(self, column: int) -> Array:
+        """Give the number that each code of an ordered column stands for: its label, or for text its rank."""
+        if self.is_text(column):
+            return np.arange(self.kinds.n_categories[column], dtype=np.float64)
+        return np.array(self.labels(column), np.float64)
+
     def is_text(self, column: int) -> bool:
         """Tell whether a column's labels are text."""
         return any(isinstance(label, str) for label in self.categories.get(column, ()))

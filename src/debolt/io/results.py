@@ -1,6 +1,7 @@
 """The boundary, outward: a model's flat rows of codes go back to the user's data as edits."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,10 @@ class Quantity(Enum):
 
 
 def estimates(rows: Rows, batches: Batches) -> Array:
-    """Gather each continuous cell's posterior mean, and each discrete cell's likeliest code."""
+    """Gather each continuous cell's posterior mean, and each discrete cell's likeliest code.
+
+    A missing cell of an ordered column gets the level that is nearest to its posterior mean.
+    """
     values = np.empty(rows.observations.shape, np.uint8 if _is_plainly_binary(rows.schema) else np.float64)
     for part, posterior in batches:
         values[part] = batch_estimates(rows, part, posterior)
@@ -42,7 +46,7 @@ def estimates(rows: Rows, batches: Batches) -> Array:
 
 def batch_estimates(rows: Rows, part: slice, posterior: Moments) -> Array:
     """Do the same for one batch of the rows."""
-    values = posterior.mean
+    values = _with_ordered_estimates(rows, part, posterior).mean
     is_binary = rows.schema.kinds.is_binary
     if is_binary.any():
         values = np.where(is_binary, values > 0.5, values)
@@ -65,8 +69,9 @@ def means_and_stds(rows: Rows, batches: Batches) -> tuple[Array, Array]:
     means = np.empty(rows.observations.shape)
     variances = np.empty(rows.observations.shape)
     for part, posterior in batches:
-        means[part] = posterior.mean
-        variances[part] = posterior.variance
+        moments = _with_ordered_estimates(rows, part, posterior)
+        means[part] = moments.mean
+        variances[part] = moments.variance
     stds = np.where(rows.schema.kinds.is_categorical, variances, np.sqrt(variances))
     empty = rows.schema.empty
     if empty is None:
@@ -169,6 +174,26 @@ def like_training_data(samples: Array, schema: Schema) -> "Array | pd.DataFrame"
     if conventions.binary_values or conventions.symbols or conventions.dates or (schema.categories and schema.names):
         return _as_frame(spelt(_labelled_columns(samples, schema), conventions), schema.names)
     return with_labels(samples, schema).reshape(-1, *schema.shape)
+
+
+def _with_ordered_estimates(rows: Rows, part: slice, posterior: Moments) -> Moments:
+    """Give each missing cell of an ordered column the level nearest to its mean, and the probability of any other."""
+    schema = rows.schema
+    if schema.ordered is None or posterior.probabilities is None:
+        return posterior
+    mean = posterior.mean.copy()
+    variance = None if posterior.variance is None else posterior.variance.copy()
+    is_missing = np.isnan(rows.observations.values[part])
+    for member, column in enumerate(np.flatnonzero(schema.kinds.is_categorical).tolist()):
+        if not schema.ordered[column]:
+            continue
+        levels = schema.levels(column)
+        probabilities = posterior.probabilities[is_missing[:, column], member, : len(levels)]
+        nearest = np.abs((probabilities @ levels)[:, None] - levels).argmin(axis=1)
+        mean[is_missing[:, column], column] = nearest
+        if variance is not None:
+            variance[is_missing[:, column], column] = 1 - probabilities[np.arange(len(nearest)), nearest].clip(0, 1)
+    return replace(posterior, mean=mean, variance=variance)
 
 
 def _table_columns(rows: Rows, table: Table, values: Array, quantity: Quantity) -> list[Array]:
