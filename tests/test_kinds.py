@@ -111,37 +111,95 @@ def test_one_machine_takes_every_kind(tables, tmp_path):
     assert denoised["age"].equals(noisy["age"][:500])
 
 
+def schema_of(data, kind=None):
+    return read_rows(data, ReadOptions(kind=kind)).schema
+
+
 def test_kinds_are_found_from_the_values():
     generator = np.random.default_rng(0)
     frame = pd.DataFrame(
         {
             "coded": generator.integers(1, 3, 500),
             "word": generator.choice(["a", "b", "c"], 500),
-            "code": generator.choice(6, 500, p=[0.3, 0.03, 0.25, 0.07, 0.2, 0.15]),
-            "postcode": generator.choice([10001, 60601, 94110], 500),
             "rating": generator.binomial(4, 0.6, 500) + 1,
             "year": generator.integers(2007, 2010, 500),
             "grey": generator.integers(0, 256, 500),
             "share": generator.random(500),
+            "claim": [0] * 497 + [1201, 5870, 23000],
         }
     )
-    columns = read_rows(frame, ReadOptions.plain(None, "found")).schema
+    schema = schema_of(frame)
     assert (
-        columns.describe()
-        == "binary: coded; categorical: word, code, postcode; continuous: share; ordered: rating, year, grey"
+        schema.describe() == "binary: coded; categorical: word; continuous: share; ordered: rating, year, grey, claim"
     )
-    least = 1e-4  # The power of ten below half of the least share.
-    np.testing.assert_array_equal(columns.bounds.to_matrix()[:3, -3:], [[2007, 0, least], [2009, 255, 1], [1, 1, 0]])
-    given = read_rows(frame, ReadOptions.plain(None, {"year": "category", "code": "real"})).schema
-    assert (given.labels(5), given.labels(2)) == ([2007, 2008, 2009], [])
+    assert schema.kinds.n_categories.tolist() == [2, 3, 5, 3, 0, 0, 0]
+    given = schema_of(frame, {"year": "category", "rating": "real"})
+    assert (given.labels(3), given.labels(2), given.ordered) == ([2007, 2008, 2009], [], None)
+
+
+@pytest.mark.parametrize("n_levels", [7, 24, 150])
+@pytest.mark.parametrize("effect", ["random", "line", "hump", "step", "none"])
+def test_whole_numbers_are_codes_if_their_order_predicts_nothing(n_levels, effect):
+    generator = np.random.default_rng(0)
+    places = np.linspace(0, 1, n_levels)
+    scrambled = places[np.arange(n_levels) ** 2 * 3 % n_levels // 2 + np.arange(n_levels) % 2 * (n_levels // 2)]
+    means = {"random": scrambled, "line": places, "hump": np.sin(3 * places), "step": places > 0.7, "none": 0 * places}
+    x = generator.choice(n_levels, 2000, p=generator.dirichlet([3] * n_levels))
+    y = 2 * means[effect][x] + generator.normal(size=2000)
+    for other in (y, np.where(y > 1, "high", "low")):
+        kind = "categorical: x" if effect == "random" else "ordered: x"
+        assert kind in schema_of(pd.DataFrame({"x": x, "other": other})).describe()
+
+
+@pytest.mark.parametrize(("slip", "kind"), [(40, "categorical"), (2, "ordered"), (0, "ordered")])
+def test_twins_are_numbers_if_they_are_near_where_they_differ(slip, kind):
+    generator = np.random.default_rng(0)
+    before = generator.integers(0, 80, 1000)
+    after = before + generator.integers(-slip, slip + 1, 1000) * (generator.random(1000) < 0.1)
+    assert schema_of(np.column_stack([before, after % 80])).describe() == f"2 {kind}"
 
 
 def test_sites_share_their_alphabet_and_grey_levels_are_ordered():
     generator = np.random.default_rng(0)
-    sites = np.column_stack([generator.choice(21, 1000, p=generator.dirichlet([0.4] * 21)) for _ in range(12)])
-    assert read_rows(sites, ReadOptions.plain(None, "found")).schema.kinds.n_categories.tolist() == [21] * 12
+    ancestors = generator.integers(0, 21, (6, 12))
+    is_mutated = generator.random((300, 12)) < 0.3
+    sites = np.where(is_mutated, generator.integers(0, 21, (300, 12)), ancestors[generator.integers(0, 6, 300)])
+    assert schema_of(sites).kinds.n_categories.tolist() == [21] * 12
     grey = generator.binomial(16, generator.beta(0.3, 0.5, (1000, 12)))
-    assert read_rows(grey, ReadOptions.plain(None, "found")).schema.describe() == "12 ordered"
+    assert schema_of(grey).describe() == "12 ordered"
+    survey = np.column_stack([grey[:, 0], generator.integers(0, 2, (1000, 9))])
+    assert schema_of(survey).kinds.is_binary.sum() == 9
+
+
+@pytest.mark.parametrize(
+    ("labels", "nearest", "share"),
+    [([1, 2, 3, 4], 3, 0.1), ([1, 2, 3, 40], 3, 0.1), ([1, 30, 38, 40], 30, 0.2), (list("wxyz"), "y", 0.1)],
+)
+def test_a_missing_level_is_the_nearest_to_its_mean(labels, nearest, share):
+    levels = pd.Categorical(np.repeat(labels, [300, 200, 100, 400]), ordered=True)
+    model = Mixture(1).fit(pd.DataFrame({"level": levels}))
+    new = pd.DataFrame({"level": [None, labels[3]]})
+    assert model.denoise(new)["level"].tolist() == [nearest, labels[3]]
+    mean, error_probability = model.posterior(new)
+    assert mean["level"].tolist() == [nearest, labels[3]]
+    assert error_probability["level"].tolist() == pytest.approx([1 - share, 0], abs=1e-3)
+
+
+def test_a_new_level_stays_and_informs_as_the_nearest():
+    years = np.repeat([2007, 2008, 2009], 50)
+    rows = pd.DataFrame({"year": years, "price": 10.0 * (years - 2007) + np.random.default_rng(0).normal(size=150)})
+    model = Mixture(3, visible={"year": "ordered"}, random_state=0).fit(rows)
+    with pytest.warns(UserWarning, match="hasn't seen"):
+        imputed = model.denoise(pd.DataFrame({"year": [2010], "price": [np.nan]}))
+    assert imputed.iloc[0].tolist() == pytest.approx([2010, 20], abs=1)
+
+
+@pytest.mark.parametrize("top", [1, 100])
+def test_only_a_pile_or_the_sign_bounds_decimals(top):
+    values = np.random.default_rng(0).uniform(0.4, 0.99, 200) * top
+    bounds = schema_of(np.column_stack([values, values.clip(0, 0.9 * top), -values])).bounds
+    assert bounds.high.tolist() == [np.inf, 0.9 * top, 0]
+    assert 0 < bounds.low[0] < 0.4 * top and bounds.low[2] == -np.inf
 
 
 @pytest.fixture(scope="module")
@@ -343,7 +401,8 @@ def test_components_gain_nothing_by_sitting_on_whole_numbers():
     generator = np.random.default_rng(0)
     rows = pd.DataFrame({"year": generator.integers(2007, 2010, 600), "length": generator.normal(size=600)})
     most = -np.log(3) + norm.logpdf(0, scale=12**-0.5) + norm.logpdf(rows["length"][300:]).mean()
-    assert Denoiser(random_state=0).fit(rows[:300]).score(rows[300:]) == pytest.approx(most, abs=0.1)
+    model = Denoiser(kind="year=real", random_state=0).fit(rows[:300])
+    assert model.score(rows[300:]) == pytest.approx(most, abs=0.1)
 
 
 def test_samples_keep_a_column_s_pile_of_zeros():

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from debolt.core.kinds import MAX_CATEGORIES
+from debolt.core.privacy import MIN_ROWS
 from debolt.core.schema import Label
 from debolt.io.bounds import gaps_beside_piles, piles, plausible_range, whole_range
 from debolt.io.tally import MAX_CODES, Tally
@@ -104,21 +105,20 @@ def as_categories(labels: tuple[Label, ...], name: str, ordered: bool = False) -
     return ColumnSpec(labels, ordered and len(labels) > 2)
 
 
-def of_exact(tally: Tally, given: GivenKind | None, name: str) -> ColumnSpec:
-    """Infer a column of numbers that has no noise."""
+def of_exact(tally: Tally, given: GivenKind | None, name: str, is_nominal: bool = False) -> ColumnSpec:
+    """Infer a column of numbers that has no noise. `is_nominal` says that the other columns show them to be codes."""
     n_distinct = len(tally.values)
     if given is GivenKind.CATEGORY or (given is GivenKind.ORDERED and 2 <= n_distinct <= FEW_LEVELS):
         return as_categories(tally.labels, name, given is GivenKind.ORDERED)
     if given is GivenKind.REAL or not tally.is_whole:
         return ColumnSpec.bounded(tally, 0.0)
-    repeats_few_values = 2 <= n_distinct <= MAX_CODES and tally.total >= 3 * n_distinct
-    if given is None and (tally.is_binary or repeats_few_values):
-        # Years and months of credit are quantities, however few. Postcodes are far apart, and each is repeated.
-        is_scattered = np.ptp(tally.values) > 3 * n_distinct * tally.step and np.median(tally.counts) >= 5
-        if n_distinct <= 2 or (n_distinct <= FEW_LEVELS and (tally.is_numbering or is_scattered)):
-            return ColumnSpec(tally.labels, n_distinct > 3 and tally.is_numbering and tally.has_one_peak)
-        if tally.is_numbering and tally.roughness > 1 and tally.total >= 10 * n_distinct:
-            return ColumnSpec(tally.labels)
+    if is_nominal or (given is None and tally.is_binary):
+        return ColumnSpec(tally.labels)
+    if tally.repeats and n_distinct <= FEW_LEVELS:
+        # A rare value off a short scale, as a few claims among zeros are, is one row's amount and no level.
+        is_short_scale = np.ptp(tally.values) <= 2 * FEW_LEVELS * tally.step
+        if is_short_scale or tally.counts.min() >= MIN_ROWS:
+            return as_categories(tally.labels, name, ordered=True)
     return ColumnSpec.bounded(tally, tally.step)
 
 
@@ -144,25 +144,30 @@ def of_noisy(tally: Tally, given: GivenKind | None, noise_std: float, name: str)
     return ColumnSpec(low=floor, high=ceiling)
 
 
+def share_an_alphabet(value_sets: list[set[Label]]) -> bool:
+    """Tell whether these are many columns, one of which has nearly all the values that any has, and those are many."""
+    if len(value_sets) < _MIN_SITES:
+        return False
+    alphabet = set().union(*value_sets)
+    is_one_type = len({type(label) for label in alphabet}) == 1
+    return is_one_type and FEW_LEVELS < len(alphabet) <= 1.25 * max(map(len, value_sets))
+
+
 def with_shared_alphabet(specs: list[ColumnSpec], tallies: list[Tally | None]) -> list[ColumnSpec]:
     """Give many columns that use one alphabet, as a sequence's sites do, the whole of it. Text has no tally."""
     value_sets: list[set[Label]] = []
     for spec, tally in zip(specs, tallies, strict=True):
         value_sets.append(set(spec.labels or ()) if tally is None else set(tally.values.tolist()))
-    largest = max(map(len, value_sets))
-    if len(specs) < _MIN_SITES or largest > MAX_CODES:
-        return specs
-    alphabet = set().union(*value_sets)
-    if len({type(label) for label in alphabet}) != 1 or not FEW_LEVELS < len(alphabet) <= 1.25 * largest:
+    if max(map(len, value_sets)) > MAX_CODES or not share_an_alphabet(value_sets):
         return specs
     if tallies[0] is None:
-        return [ColumnSpec(tuple(sorted(alphabet)))] * len(specs)
+        return [ColumnSpec(tuple(sorted(set().union(*value_sets))))] * len(specs)
 
-    columns = [tally for tally in tallies if tally is not None]
-    pooled = Tally.pooled(columns)
-    if not pooled.is_whole:
+    pooled = Tally.pooled([tally for tally in tallies if tally is not None])
+    large = [spec for spec, values in zip(specs, value_sets, strict=True) if len(values) > FEW_LEVELS]
+    if not pooled.is_whole or 2 * len(large) < len(specs):  # A survey's short scales all fit inside its longest.
         return specs
-    if pooled.is_numbering and _look_like_letters(columns, len(alphabet)):
+    if all(spec.labels for spec in large):
         return [ColumnSpec(pooled.labels)] * len(specs)
     return [ColumnSpec.bounded(pooled, 1.0)] * len(specs)
 
@@ -173,11 +178,3 @@ def _clean_levels(tally: Tally, noise_std: float) -> tuple[int, int]:
         return int(tally.values[0]), int(tally.values[-1])
     low, high = tally.values[np.searchsorted(tally.counts.cumsum(), np.array([0.02, 0.98]) * tally.total)]
     return int(np.round(low + noise_std)), int(np.round(high - noise_std))
-
-
-def _look_like_letters(tallies: list[Tally], n_letters: int) -> bool:
-    """Tell letters that are numbered from grey levels, whose counts change smoothly and are greatest at an end."""
-    roughness = np.median([tally.roughness for tally in tallies if len(tally.values) > n_letters / 2])
-    peaks_at_an_end = [tally.counts.argmax() in (0, len(tally.counts) - 1) for tally in tallies if len(tally.counts)]
-    is_sampling_error = np.median([tally.counts.max() for tally in tallies]) < 30
-    return bool(roughness > 1.35 and np.mean(peaks_at_an_end) < 0.5 and not is_sampling_error)

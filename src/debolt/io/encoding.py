@@ -14,7 +14,10 @@ from debolt.runtime.errors import InputError
 
 
 def encode(cells: Cells, schema: Schema, channel: Channel) -> tuple[Observations, Array | None]:
-    """Give the observations, and a mask of any cells whose category the model lacks. Those count as missing."""
+    """Give the observations, and a mask of any cells whose category the model lacks.
+
+    Those count as missing or, among ordered numbers, as the nearest level.
+    """
     channels = _for_labels(channel, schema)
     # A noise on numbers reads the observed number itself, even where the clean one is among a few levels.
     read_as_numbers = {column for columns, part in channels.items() if not part.reads_codes for column in columns}
@@ -29,6 +32,10 @@ def encode(cells: Cells, schema: Schema, channel: Channel) -> tuple[Observations
         values = np.ascontiguousarray(values)
         is_unseen = np.isnan(values) & (cells.values == cells.values)
         unseen = is_unseen if is_unseen.any() else None
+        for column in np.flatnonzero(is_unseen.any(axis=0)).tolist():
+            if schema.ordered is not None and schema.ordered[column] and not schema.is_text(column):
+                rows = is_unseen[:, column]
+                values[rows, column] = np.abs(cells.values[rows, column, None] - schema.levels(column)).argmin(axis=1)
     return observe(values, side_by_side(channels, len(schema)), schema.kinds), unseen
 
 

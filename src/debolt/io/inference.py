@@ -11,7 +11,8 @@ from debolt.core.schema import Bounds, Label, Schema, label_key
 from debolt.io import column_kinds
 from debolt.io.cells import Cells, empty_columns
 from debolt.io.column_kinds import ColumnSpec, GivenKind, StatedKind
-from debolt.io.tally import Tally
+from debolt.io.nominal import find_codes
+from debolt.io.tally import MAX_CODES, Tally
 from debolt.runtime.arrays import Array, first_non_binary
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
@@ -48,7 +49,7 @@ def infer_schema(cells: Cells, channel: Channel | None, stated: dict[int, Stated
         columns = [column for column in range(cells.n_columns) if column not in cells.dates]
         stated = dict.fromkeys(columns, _KIND_OF_VISIBLE[visible]) | stated
     specs = _infer_columns(cells, channel, stated)
-    return replace(_with_specs(schema, specs), thin=_thin_columns(cells))
+    return replace(_with_specs(schema, specs), thin=_thin_columns(cells, specs))
 
 
 def _one_kind(cells: Cells, channel: Channel | None, visible: str) -> Kind | None:
@@ -125,12 +126,14 @@ class _Inspector:
 
     def exact_columns(self, columns: list[int]) -> dict[int, ColumnSpec]:
         """Infer the columns that have no noise."""
+        undecided = [column for column in columns if column in self.tallies and column not in self.given]
+        repeating = {column: self.tallies[column] for column in undecided if self.tallies[column].repeats}
+        codes = find_codes(self.cells, {column: tally for column, tally in repeating.items() if len(tally.values) > 2})
         specs = []
         for column in columns:
             if column in self.tallies:
-                specs.append(
-                    column_kinds.of_exact(self.tallies[column], self.given.get(column), self.cells.name(column))
-                )
+                name = self.cells.name(column)
+                specs.append(column_kinds.of_exact(self.tallies[column], self.given.get(column), name, column in codes))
             else:
                 specs.append(ColumnSpec(tuple(self.cells.labels[column])))
         if columns and not self.has_stated_kinds:
@@ -188,12 +191,13 @@ def _noise_stds(noise: Channel, values: Array) -> Array:
     return np.sqrt(np.ma.median(variances, axis=0).filled(0))
 
 
-def _thin_columns(cells: Cells) -> Array | None:
+def _thin_columns(cells: Cells, specs: list[ColumnSpec]) -> Array | None:
     """Find the columns of which a model must keep something that only a handful of rows gave it."""
     is_thin = np.zeros(cells.n_columns, bool)
     values = np.asarray(cells.values[:: -(-cells.values.size // _MAX_TALLIED_CELLS)])
     n_values = np.count_nonzero(values == values, axis=0)
-    for column in cells.labels:
+    with_many_codes = [column for column, spec in enumerate(specs) if len(spec.labels or ()) > MAX_CODES]
+    for column in {*cells.labels, *with_many_codes}:
         is_thin[column] = (Tally.of(values[:, column]).counts < MIN_ROWS).any()
     is_thin |= (n_values > 0) & (n_values < MIN_ROWS)
     return is_thin if is_thin.any() else None

@@ -46,7 +46,7 @@ class Rows:
         The modelled cells as they were read.
     noise : ResolvedNoise
     unseen : array of shape (rows, columns) or None
-        True for the cells whose category the model lacks. They count as missing, and are left as they are.
+        True for the cells whose category the model lacks. They are left as they are.
     given_kinds : dict
         What the user said of the kinds of columns, modelled or not, by their positions in the data.
     """

@@ -5,11 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from debolt.core.kinds import MAX_CATEGORIES
 from debolt.core.privacy import inner_rank
 from debolt.core.schema import Label
 from debolt.runtime.arrays import LARGEST_EXACT_INTEGER, Array
 
-MAX_CODES = 32  # More whole numbers than this are taken for categories only if the user says so.
+MAX_CODES = 32  # A noise takes more whole numbers than this for categories only if the user says so.
 _SURVEY_MISSING_CODES = (7, 8, 9, 77, 88, 97, 98, 99, 999, -1, -7, -8, -9, -99)
 
 
@@ -74,9 +75,9 @@ class Tally:
         return self.is_binary or (self.is_whole and 2 <= len(self.values) <= min(MAX_CODES, self.total / 2 + 1))
 
     @property
-    def is_numbering(self) -> bool:
-        """Whether its values count up from about zero, with few gaps."""
-        return self.is_whole and self.values[0] in (-1, 0, 1) and self.values[-1] <= 2 * len(self.values) + 2
+    def repeats(self) -> bool:
+        """Whether it is whole numbers, few enough to be categories, that each occur three times on average."""
+        return self.is_whole and 2 <= len(self.values) <= min(MAX_CATEGORIES, self.total / 3)
 
     @property
     def step(self) -> float:
@@ -85,21 +86,6 @@ class Tally:
         if len(gaps) < 2 or self.total < 20:
             return 1.0
         return float(np.gcd.reduce(gaps))
-
-    @property
-    def roughness(self) -> float:
-        """Von Neumann's ratio for the ranks of the counts: 2 for labels in no order, and less for levels."""
-        if np.ptp(self.counts) == 0:
-            return 2.0
-        ranks = np.argsort(np.argsort(self.counts, kind="stable"))
-        return float(np.square(np.diff(ranks)).sum() / np.square(ranks - ranks.mean()).sum())
-
-    @property
-    def has_one_peak(self) -> bool:
-        """Whether the counts rise and then fall, but for sampling error, as those of ratings do."""
-        steps = np.diff(2 * np.sqrt(self.counts)) / np.sqrt(2)  # in standard errors
-        directions = np.sign(steps[np.abs(steps) > 2])
-        return len(directions) > 1 and not (np.diff(directions) > 0).any()
 
     @property
     def inner_ends(self) -> tuple[float, float]:
