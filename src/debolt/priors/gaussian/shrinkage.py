@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import erfcx
+from scipy.special import chdtri, erfcx
 
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import TINY, Array
 
 _REFINEMENTS = 3  # of the columns' unique variances. Each costs an eigendecomposition.
 _FLOOR = 1e-6  # The least variance, as a share of its column's mean variance. It keeps a covariance invertible.
+_FALSE_ALARMS = 1e-3  # The chance that equal eigenvalues are taken to differ. Each axis of each component is tested.
 _BORROWED_ROWS = 0.5  # The weight of the other components' shape in a component's metric. It matters only to tiny ones.
 
 
@@ -159,7 +160,8 @@ class _Spectrum:
         tail_means = tail_sums * dof / (dof_left * columns_left) + 1e-300
         rescaled = values * dof / dof_left
         is_testable = (dof_left > 2) & (tail_sums > 1e-12 * tail_sums[:, :1])
-        stands_out = is_testable & (rescaled > bulk_edge(columns_left, dof_left) * tail_means)
+        is_past_edge = rescaled > bulk_edge(columns_left, dof_left) * tail_means
+        stands_out = is_testable & (is_past_edge | _is_uneven(values, tail_sums, dof_left))
         rank = (stands_out * (position + 1)).max(axis=1, keepdims=True)
         is_spike = position < rank
 
@@ -196,7 +198,7 @@ class _Spectrum:
         """Give the clean covariances under any noise, which comes off on the axes that make both diagonal."""
         roots = self.axes * np.sqrt(self._noisy_variances(inflation))[:, None]
         if not noise.any():
-            return roots @ roots.mT * _student_factor(self.dof)[:, :, None]
+            return roots @ roots.mT * student_factor(self.dof)[:, :, None]
         whitened_noise = np.linalg.inv(roots) * np.sqrt(noise)[:, None]
         noise_shares, rotation = np.linalg.eigh(whitened_noise @ whitened_noise.mT)
         clean_shares = clean_variance(np.ones_like(noise_shares), noise_shares.clip(0), self.dof)
@@ -222,6 +224,19 @@ def bulk_edge(n_columns: Array, dof: Array) -> Array:
     return root_edge**2 + margin
 
 
+def _is_uneven(values: Array, tail_sums: Array, dof: Array) -> Array:
+    """Tell whether the eigenvalues from each one on differ, by Bartlett's test.
+
+    None can be more than their number times their mean, so with few columns even a perfect relation stays in the edge.
+    """
+    count = np.arange(values.shape[1], 0, -1)
+    log_sums = np.log(values[:, ::-1] + TINY).cumsum(axis=1)[:, ::-1]
+    log_ratio = count * np.log(tail_sums / count + TINY) - log_sums
+    statistic = (dof - (2 * count**2 + count + 2) / (6 * count)) * log_ratio
+    limit = chdtri(np.maximum((count - 1) * (count + 2) / 2, 1), _FALSE_ALARMS)
+    return (count > 1) & (dof >= 2 * count) & (statistic > limit)
+
+
 def _are_equal(relative_variances: Array, dof: Array) -> Array:
     """Tell whether sample variances of about 1 differ by no more than sampling error, which is a variance of 2/dof."""
     margin = 1.1 + 3 / np.sqrt(relative_variances.shape[1])  # Their variance is itself uncertain, if they are few.
@@ -243,12 +258,12 @@ def shrunk_spike(value: Array, aspect_ratio: Array) -> Array:
 def clean_variance(variance: Array, noise: Array | float, dof: Array) -> Array:
     """Give the posterior mean of a sample variance less its noise. It is that of a normal cut off at zero."""
     standard_error = np.sqrt(2 / dof) * noise + 1e-300
-    excess = variance * _student_factor(dof) - noise
+    excess = variance * student_factor(dof) - noise
     with np.errstate(over="ignore"):
         z_score = (excess / standard_error).clip(max=20)  # Past this the cut makes no difference.
         return excess + standard_error * np.sqrt(2 / np.pi) / erfcx(-z_score / np.sqrt(2))
 
 
-def _student_factor(dof: Array) -> Array:
+def student_factor(dof: Array) -> Array:
     """Give how much more a new row varies than a sample variance says: the variance of Student's t, up to 3."""
     return dof / np.maximum(dof - 2, dof / 3)
