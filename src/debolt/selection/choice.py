@@ -10,13 +10,14 @@ from debolt.priors.mixture import growth, sizes
 from debolt.runtime import progress
 from debolt.runtime.errors import DivergenceError
 from debolt.runtime.randomness import Stream
-from debolt.selection.trials import SIGNIFICANT_LEAD, Candidate, Trials
+from debolt.selection.trials import SIGNIFICANT_LEAD, Candidate, Trials, proved_candidate
 
 _DESCRIPTIONS = {
     "independent": "independent columns",
     "gaussian": "one Gaussian",
     "groups": "a Gaussian for each group of like patches",
 }
+_MIN_ROWS_FOR_EM = 10  # With fewer, its allowance for sampling error compounds, and flattens even an exact line.
 
 # A Boltzmann machine's trial costs more than all the mixtures. These trade that time against missing a better prior.
 _MANY_COMPONENTS = 12
@@ -79,15 +80,18 @@ def candidates(
     trials = Trials.on_best_scales(folds, growth.QUICK if is_stacked else growth.THOROUGH, stream)
     tried = trials.of_one_component()
     larger = trials.larger()
-    if not larger:
-        return tried
-    best = sizes.best(larger)
-    mixture = trials.mixture_candidate("mixture", best)
-    tried.append(mixture)
+    if larger:
+        tried.append(trials.mixture_candidate("mixture", sizes.best(larger)))
+    leader, _ = winner(tried)
+    may_be_missed = leader is tried[0] or len(folds.rows) < _MIN_ROWS_FOR_EM
+    if may_be_missed and (proved := proved_candidate(folds)):
+        return [proved]
 
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
-    leader, _ = winner(tried)
-    wants_more = leader is mixture and (best.size >= _MANY_COMPONENTS or best is larger[-1])
+    if leader.name != "mixture":
+        return tried
+    best = sizes.best(larger)
+    wants_more = best.size >= _MANY_COMPONENTS or best is larger[-1]
     if wants_more and _suits_machine(folds, is_stacked):
         tried += _machine_trial(folds, schema, machine, stream)
     return tried

@@ -122,7 +122,7 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
         return RowFit(_fit_named(best.estimator, data, schema, folds, settings).model, chosen, folds)
 
     stacking = None
-    if held_out_cells.is_wanted:
+    if held_out_cells.is_wanted and best.priors:
         stacking = Stacking(held_out_cells, best.priors, [], settings.stream["pool"])
     whole = folds.whole if data.counts is None else data.recoded(code).repeated()
     prior = best.finished(whole, 0, settings.stream)

@@ -17,6 +17,7 @@ from debolt.priors.learning import screening
 from debolt.priors.learning.folds import Folds, is_ahead
 from debolt.priors.mixture import growth, sizes
 from debolt.priors.mixture.estimator import Mixture
+from debolt.priors.mixture.few_rows import has_relations, proved_gaussian
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
@@ -27,6 +28,7 @@ SIGNIFICANT_LEAD = 2.0  # standard errors, which sampling error alone gives abou
 _MAX_NARROW_COLUMNS = 200
 _ROWS_A_COSTLY_COLUMN = 5  # With fewer, a full covariance gains too little on a factor model to pay for a slow fit.
 _MAX_RESCALED_COLUMNS = 32  # On new scales each row has its own noise, and so a system of this size to solve.
+_FEW_ROWS = 30  # With more, cross-validation finds about as much as an exact test does.
 _RACED_SIZES = 2  # A few components may explain a skew as well as a scale does, so scales have to beat those too.
 
 
@@ -44,7 +46,8 @@ class Candidate:
     priors : list of Prior
         The priors of the folds that were scored, if they are good enough to use again.
     finished : function or None
-        If so, `finished(data, fold, stream)` fits the prior to the end. It starts from that fold's, if there is one.
+        `finished(data, fold, stream)` fits the prior to the end, from that fold's if there is one. With None, the
+        estimator is fitted afresh.
     margin : float
         The standard errors by which it must lead a simpler candidate.
     """
@@ -142,7 +145,7 @@ class Trials:
             return recoded(estimator.learn(data.recoded(self._code), stream), self._code)
 
         winsorised = replace(self._folds, data=screening.winsorised(self._folds.data))
-        n_folds = min(self._folds.scored, self._effort.max_folds)
+        n_folds = self._folds.holding(self._effort.held_out_rows)
         priors = [estimator.learn(winsorised.training(fold), self._stream) for fold in range(n_folds)]
         scores = self._folds.scores(priors, self._stream)
         return Candidate(name, estimator, scores, [recoded(prior, self._code) for prior in priors], finished)
@@ -156,6 +159,21 @@ class Trials:
         tilt = self._folds.data.continuous_tilt(slice(0, 1))
         loses_common_noise = tilt.variance.ndim == 1 and tilt.variance[code.scales.is_scaled].any()
         return self._is_wide or not loses_common_noise or tilt.seen.shape[1] <= _MAX_RESCALED_COLUMNS
+
+
+def proved_candidate(folds: Folds) -> Candidate | None:
+    """Give a Gaussian of few, exact rows, if an exact test finds that their columns are related."""
+    n_continuous = np.sum(folds.data.kinds.is_continuous)
+    if len(folds.data) > _FEW_ROWS or not 1 < n_continuous <= _FEW_ROWS or folds.data.channel.is_noise:
+        return None
+
+    def finished(data: Observations, fold: int, stream: Stream) -> Prior:
+        return proved_gaussian(data)
+
+    if not has_relations(proved_gaussian(folds.used)):
+        return None
+    # Folds may have too few rows to prove what they all do, and would then misjudge it. So it has no scores or priors.
+    return Candidate("gaussian", Mixture(1), np.zeros(0), [], finished)
 
 
 def _supports_full_covariance(folds: Folds, effort: growth.Effort) -> bool:

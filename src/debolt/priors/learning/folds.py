@@ -21,7 +21,7 @@ from debolt.runtime.randomness import Stream
 _MAX_ROWS = 30_000
 _MAX_CELLS = 5_000_000
 _MIN_SAMPLE = 2000
-_ENOUGH_HELD_OUT = 600  # Folds are scored until they hold this many rows. Each further one costs a fit.
+ENOUGH_HELD_OUT = 600  # Folds are scored until they hold this many rows. Each further one costs a fit.
 _FEW_ROWS = 200  # Up to this many get ten folds and not five, so that each fit loses fewer of them.
 _MIN_WINSOR_MARGIN = 10.0  # In nats. However alike most rows' gains are, one within this of them isn't an outlier.
 _NEGLIGIBLE_GAIN = 2  # In nats over all the rows. It is no evidence, however evenly it is spread.
@@ -63,7 +63,7 @@ class Folds:
         n_originals = len(original_rows)
 
         n_folds = min(10 if n_originals <= _FEW_ROWS else 5, n_originals)
-        n_scored = min(n_folds, math.ceil(_ENOUGH_HELD_OUT * n_folds / n_originals))
+        n_scored = min(n_folds, math.ceil(ENOUGH_HELD_OUT * n_folds / n_originals))
         fold_of_row = assign_folds(n_originals, n_folds, generator)[original_of_row]
         is_original = first_copies == np.arange(len(rows))
         return cls(data, rows, fold_of_row, is_original, n_folds, n_scored)
@@ -74,6 +74,10 @@ class Folds:
         if len(rows) > max_rows:
             rows = np.sort(np.random.default_rng(fold).permutation(rows)[:max_rows])
         return self.data.take(rows)
+
+    def holding(self, n_rows: int) -> int:
+        """Say how many of the scored folds it takes to hold this many rows, but no fewer than two of them."""
+        return min(self.scored, max(math.ceil(n_rows * self.count / self.originals.sum()), 2))
 
     def held_out(self, fold: int) -> Array:
         """Give the row numbers of this fold."""

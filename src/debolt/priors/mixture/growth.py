@@ -12,6 +12,7 @@ from debolt.core.observations import Observations
 from debolt.core.privacy import MIN_ROWS
 from debolt.priors.learning import screening
 from debolt.priors.learning.em import StoppingRule
+from debolt.priors.learning.folds import ENOUGH_HELD_OUT
 from debolt.priors.mixture import em
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.initialisation import some_rows
@@ -53,8 +54,8 @@ class Effort:
         The numbers of components that it grows through.
     patience : int
         A search ends when this many sizes in a row have gained nothing. Fewer may only be a dip.
-    max_folds : int
-        On which a search scores each size.
+    held_out_rows : int
+        A search scores each size on the folds that hold this many, and on at least two if `Folds` has them scored.
     min_rows, max_rows : int
         For each component. A search stops short of sizes that would have fewer, and samples the rows if there are more.
     max_epochs, max_refit_epochs : int
@@ -65,7 +66,7 @@ class Effort:
 
     sizes: tuple[int, ...]
     patience: int
-    max_folds: int
+    held_out_rows: int
     min_rows: int
     max_rows: int
     max_epochs: int
@@ -77,7 +78,7 @@ class Effort:
 THOROUGH = Effort(
     sizes=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128),
     patience=3,
-    max_folds=10,
+    held_out_rows=ENOUGH_HELD_OUT,
     min_rows=6,  # With fewer, most components would be dropped for resting on too few.
     max_rows=1000,
     max_epochs=_MAX_EPOCHS,
@@ -89,7 +90,7 @@ THOROUGH = Effort(
 QUICK = Effort(
     sizes=(1, 2, 4, 8, 16, 32),
     patience=2,
-    max_folds=2,
+    held_out_rows=60,
     min_rows=25,
     max_rows=200,
     max_epochs=8,

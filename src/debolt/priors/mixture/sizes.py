@@ -43,7 +43,7 @@ def first_trial(folds: Folds, diagonal: bool, stream: Stream, effort: Effort = T
     growth.check_size(folds.data, 1)
     winsorised = replace(folds, data=screening.winsorised(folds.data))
     priors = []
-    for fold in range(min(folds.scored, effort.max_folds)):
+    for fold in range(folds.holding(effort.held_out_rows)):
         training = winsorised.training(fold, _max_rows(1, effort))
         priors.append(growth.from_scratch(training, 1, diagonal, stream, effort))
     return Trial(priors, folds.scores(priors, stream))
