@@ -83,9 +83,10 @@ def candidates(
     if larger:
         tried.append(trials.mixture_candidate("mixture", sizes.best(larger)))
     leader, _ = winner(tried)
-    may_be_missed = leader is tried[0] or len(folds.rows) < _MIN_ROWS_FOR_EM
-    if may_be_missed and (proved := proved_candidate(folds)):
-        return [proved]
+    if leader is tried[0] or len(folds.rows) < _MIN_ROWS_FOR_EM:
+        proved = proved_candidate(folds)
+        if proved is not None:
+            return [proved]
 
     # A machine is a mixture of very many components. It can only win where more components went on gaining.
     if leader.name != "mixture":

@@ -67,7 +67,7 @@ class _RescaledFolds(Folds):
         code = self.data.code
         if not isinstance(code, Rescaling):
             return super().scores(priors, stream, effort)
-        outer = Folds(**vars(self) | {"data": replace(self.data, code=None)})
+        outer = replace(self, data=replace(self.data, code=None))
         return outer.scores([recoded(prior, code) for prior in priors], stream, effort)
 
 
@@ -76,7 +76,7 @@ class Trials:
 
     def __init__(self, folds: Folds, code: Rescaling | None, effort: growth.Effort, stream: Stream) -> None:
         self._is_wide = not _supports_full_covariance(folds, effort)
-        self._folds = _RescaledFolds(**vars(folds) | {"data": folds.data.recoded(code)})
+        self._folds = replace(_RescaledFolds(**vars(folds)), data=folds.data.recoded(code))
         self._code = code
         self._effort = effort
         self._stream = stream

@@ -101,8 +101,9 @@ class Rescaled(Wrapper):
         posteriors = {kind: family.given(inner) for kind, family in self.prior.families.items()}
         assignment = Assignment.of(self.prior.weights, posteriors.values(), inner)
         components, rows = np.nonzero(assignment.responsibilities > _NEGLIGIBLE)
-        scaled = posteriors.pop(Kind.CONTINUOUS).pair_moments(components, rows)
-        means, variances, gains = self.code.outer_moments(*scaled, outer.take(rows), inner.continuous.take(rows))
+        mean, variance = posteriors.pop(Kind.CONTINUOUS).pair_moments(components, rows)
+        sites = inner.continuous.take(rows)
+        means, variances, gains = self.code.outer_moments(mean, variance, outer.take(rows), sites)
 
         log_joint = np.full(assignment.responsibilities.shape, -np.inf)
         log_joint[components, rows] = np.log(assignment.responsibilities[components, rows]) + gains

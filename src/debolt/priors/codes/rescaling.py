@@ -135,8 +135,8 @@ class Rescaling:
             precision = 1 / np.maximum(variance[is_noisy], 1e-12 / site_precision)
             cavity_variance = 1 / np.maximum(precision - site_precision, _MIN_CAVITY_PRECISION * site_precision)
             cavity_mean = mean[is_noisy] - (site_centre - mean[is_noisy]) * site_precision * cavity_variance
-            moments = self._cells(outer, is_noisy).unscaled_moments(cavity_mean, cavity_variance)
-            log_mass, outer_mean[is_noisy], outer_variance[is_noisy] = moments
+            tilted = self._cells(outer, is_noisy).unscaled_moments(cavity_mean, cavity_variance)
+            log_mass, outer_mean[is_noisy], outer_variance[is_noisy] = tilted
             gains[is_noisy] = log_mass - log_normal(site_centre, cavity_mean, cavity_variance + 1 / site_precision)
         return outer_mean, outer_variance, gains.sum(axis=1)
 
