@@ -1,6 +1,6 @@
 """How the training data was written, so that new rows are read alike and samples are written alike."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -85,7 +85,7 @@ class DateLayout:
     @classmethod
     def from_facts(cls, facts: dict[str, Any]) -> Self:
         """Read its stored form, in which a tuple is a list."""
-        return cls(**facts | {"monthly": tuple(facts["monthly"])})
+        return replace(cls(**facts), monthly=tuple(facts["monthly"]))
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _twins(values: Array, column: int, others: list[int]) -> list[int]:
     if not tally.total:
         return []
     rows = np.flatnonzero(~np.isnan(values[:, column]) & (values[:, column] != tally.values[tally.counts.argmax()]))
-    block = values[np.ix_(rows, others)]
+    block = values[:, others][rows]
     n_equal = np.count_nonzero(block == values[rows, column, None], axis=0)
     n_seen = np.count_nonzero(~np.isnan(block), axis=0)
     return np.array(others, int)[2 * n_equal > n_seen].tolist()
