@@ -1,5 +1,7 @@
 """A leverage test for the rows that would show in a model, because each stretches a covariance on its own."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import betaincinv
 
@@ -47,8 +49,11 @@ def outlying_rows(data: Observations, mixture: FiniteMixture | None, most: int) 
     stride = -(-len(people) // max_rows)
     test = _LeverageTest(people.continuous_tilt(slice(None, None, stride)))
     excess = np.zeros(len(people))
+    tilt_of: Callable[[Array], ContinuousTilt] = people.continuous_tilt
+    if len(people) * people.shape[1] <= _CELLS_A_BATCH:  # Groups overlap, so one tilt of all the rows is quicker.
+        tilt_of = people.continuous_tilt().take
     for members, responsibilities in _groups(people, mixture, small_components):
-        in_group = test.excess(people.continuous_tilt(members), responsibilities)
+        in_group = test.excess(tilt_of(members), responsibilities)
         excess[members] = np.maximum(excess[members], in_group)
     return np.isin(first_copies, originals[_worst(excess, most)])
 
