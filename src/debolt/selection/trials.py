@@ -92,6 +92,9 @@ class Trials:
         rescaled = cls(folds, code, effort, stream)
         if not is_ahead(rescaled._best_scores(0), plain._best_scores(0), SIGNIFICANT_LEAD):
             return plain
+        if effort.is_rough:
+            # Mixtures' likelihoods are swayed by how narrowly each can sit on a pile, which predicts no cell better.
+            return rescaled
         if not is_ahead(rescaled._best_scores(_RACED_SIZES), plain._best_scores(_RACED_SIZES), 0):
             return plain
         return rescaled
