@@ -10,9 +10,11 @@ from debolt.channels.by_column import ByColumn
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.priors.codes.recoded import recoded, scales_of
 from debolt.priors.codes.rescaling import Rescaling
+from debolt.priors.learning.screening import outlier_bounds_of
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.priors.scales import Scales
+from debolt.priors.tails import HeavyTailed
 from debolt.runtime.randomness import Stream
 
 KINDS = ColumnKinds.all_continuous(2)
@@ -88,6 +90,26 @@ def test_skewed_columns_are_imputed_and_sampled_in_proportion(tmp_path):
     denoiser.save(tmp_path / "model.safetensors")
     np.testing.assert_array_equal(load(tmp_path / "model.safetensors").denoise(holed), model.denoise(holed))
     assert scales_of(Mixture(1).fit(holed).prior_) is None
+
+
+def test_wild_cells_in_a_logarithmic_column_move_no_other():
+    rows = lognormal_rows(400, 1.5)
+    rows[:3, 0] = [1e13, 0, -1]
+    model = Denoiser(random_state=0).fit(rows).model_
+    new_rows = np.array([[wild, np.nan, 10] for wild in (-5, 0, 1e30)] + [[np.nan] * 3])
+    tilt = observe(new_rows, None, model.prior_.kinds).tilt()
+    means = HeavyTailed(model.prior_, model.fences_).posterior(tilt, Stream(0)).mean
+    np.testing.assert_allclose(means[:3, 1], 10, rtol=0.2)
+    np.testing.assert_allclose(means[3], 10 * np.exp((1.5**2 + 0.2**2) / 2), rtol=0.35)
+
+
+def test_rare_zeros_in_a_long_logarithmic_column_make_no_component():
+    rows = lognormal_rows(6000, 0.5)
+    rows[::1000, 0] = 0
+    data = observe(rows, None, ColumnKinds.all_continuous(3))
+    code = Rescaling.learnt(data)
+    assert not data.recoded(code).tilt().continuous.seen[::1000, 0].any()
+    assert 0 < outlier_bounds_of(data, code.scales).low[0] < rows[rows > 0].min()
 
 
 def test_lognormal_rows_with_error_bars_are_denoised_honestly_in_any_batch():

@@ -4,7 +4,7 @@ The transforms are John and Draper's (1980): Box-Cox of 1 + |x| / offset, with t
 increasing on the whole line. Well above its offset, a value is on a plain logarithmic or power scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
@@ -21,9 +21,11 @@ _OFFSETS = np.array([1, 1e-4, 1e-2, 1e-1, 1, 1e-4, 1e-1, 1e-4, 1e-1])
 _MAX_ROWS = 2000  # They tell the candidates apart wherever the difference matters.
 _MIN_VALUES = 2 * MIN_ROWS  # distinct ones. With fewer, a column has no shape to speak of.
 _SIGNIFICANT_GAIN = 5.0  # nats. Sampling error gives the best candidate this much under one time in a hundred.
+_BENT_COST = 3.0  # nats, that any other candidate must gain on the plainest logarithm, which keeps products exact
 _WORTHWHILE_GAIN = 0.02  # nats a row, which is 2% of a standard deviation
 _SKEWED = 3.0  # standard errors of the skewness or kurtosis of a Gaussian sample
 _WILD = 6.0  # half-widths of a column's middle 80%. That is nearly eight standard deviations of a Gaussian.
+_MAX_STRAY_SHARE = 0.01  # Commoner zeros are part of a column's shape, however few rows that makes.
 _ROWS_A_COLUMN = 5  # complete ones, for a joint likelihood
 _MIN_COMPLETE_SHARE = 0.2  # A joint likelihood isn't worth more of the evidence than the rest of the rows.
 _MAX_GROUP = 24  # columns in a joint likelihood. Its search takes the fourth power of this.
@@ -44,6 +46,8 @@ class Scales:
         0 is the logarithm, and 1 leaves a column exactly as it is.
     offsets : array of shape (columns,)
         Round numbers. A transform is about linear for values that are nearer than this to zero.
+    signs : array of shape (columns,), or None
+        1 or −1 for a logarithmic column whose values all but always have that sign, and 0 for any other.
 
     Examples
     --------
@@ -58,6 +62,7 @@ class Scales:
 
     powers: Array
     offsets: Array
+    signs: Array | None = None
 
     @classmethod
     def identity(cls, n_columns: int) -> Self:
@@ -74,14 +79,16 @@ class Scales:
         scales = cls.identity(values.shape[1])
         if len(values) < _MIN_VALUES:
             return scales
+        signs = np.zeros(values.shape[1])
         rows = np.random.default_rng(0).permutation(len(values))[:_MAX_ROWS]
         for part in blocks(values.shape[1], _MAX_RELATED):
-            sample = np.asarray(values[rows, part], np.float64)
+            sample = _without_stray_signs(np.asarray(values[rows, part], np.float64))
             for group in _groups_with_a_skewed_column(sample):
                 chosen = _chosen_together(sample[:, group])
                 scales.powers[part][group] = chosen.powers
                 scales.offsets[part][group] = chosen.offsets
-        return scales
+            signs[part] = ~np.any(sample <= 0, axis=0) * 1.0 - ~np.any(sample >= 0, axis=0)
+        return replace(scales, signs=signs * (scales.powers == 0))
 
     @property
     def is_scaled(self) -> Array:
@@ -94,7 +101,14 @@ class Scales:
 
     def take(self, columns: Array | slice | list[int]) -> Self:
         """Give the scales of these columns."""
-        return type(self)(self.powers[columns], self.offsets[columns])
+        signs = None if self.signs is None else self.signs[columns]
+        return type(self)(self.powers[columns], self.offsets[columns], signs)
+
+    def is_stray(self, values: Array) -> Array:
+        """Mark the values that have no true logarithm, in columns where nearly all have. They are mostly errors."""
+        if self.signs is None:
+            return np.zeros(np.shape(values), bool)
+        return (self.signs != 0) & (self.signs * values <= 0)
 
     def forward(self, values: Array) -> Array:
         """Put values on their columns' scales. NaN stays NaN."""
@@ -146,7 +160,8 @@ class Scales:
 
     def check_stored(self) -> None:
         """Raise ValueError unless every transform is increasing and onto."""
-        if self.powers.shape != self.offsets.shape or not np.all((self.powers >= 0) & (self.offsets > 0)):
+        shapes = {array.shape for array in (self.powers, self.offsets, self.signs) if array is not None}
+        if len(shapes) > 1 or not np.all((self.powers >= 0) & (self.offsets > 0)):
             raise ValueError("its columns' scales aren't valid")
 
 
@@ -165,6 +180,16 @@ def _inverse_moments(scales: Scales, mean: Array, variance: Array, n_nodes: int)
 def _gauss_hermite(n_nodes: int) -> tuple[Array, Array]:
     nodes, weights = roots_hermitenorm(n_nodes)
     return nodes, weights / weights.sum()
+
+
+def _without_stray_signs(values: Array) -> Array:
+    """Treat a long column's few values that are zero, or have the wrong sign, as missing. No one row sets a scale."""
+    is_stray = np.zeros(values.shape, bool)
+    for sign in (1, -1):
+        is_wrong = sign * values <= 0
+        n_wrong = is_wrong.sum(axis=0)
+        is_stray |= is_wrong & (n_wrong < MIN_ROWS) & (n_wrong <= _MAX_STRAY_SHARE * np.isfinite(values).sum(axis=0))
+    return np.where(is_stray, np.nan, values)
 
 
 def _groups_with_a_skewed_column(values: Array) -> list[list[int]]:
@@ -223,6 +248,7 @@ def _chosen_together(values: Array) -> Scales:
     powers = np.concatenate([scales.powers for scales in candidates])
     offsets = np.concatenate([scales.offsets for scales in candidates])
     penalty = (_SIGNIFICANT_GAIN / len(values) + _WORTHWHILE_GAIN) * (powers != 1)
+    penalty += _BENT_COST / len(values) * np.concatenate([np.arange(len(scales.powers)) > 1 for scales in candidates])
     marginal = np.concatenate(slopes) - np.log(every_scale.std(axis=0) + TINY) - penalty
     scores = _standardised(every_scale, np.ones(every_scale.shape, bool))
     correlations = scores.T @ scores / len(values) + _EXACT * np.eye(len(powers))

@@ -56,16 +56,17 @@ class Rescaling:
         scales = Scales.learnt(np.where(tilt.seen, tilt.observed, np.nan))
         if not scales.is_scaled.any():
             return None
+        is_stray = scales.is_stray(tilt.observed) & tilt.exact
         offsets = scales.offsets.copy()
         means = np.zeros(len(offsets))
         variances = np.ones(len(offsets))
         for column in np.flatnonzero(scales.is_scaled).tolist():
-            seen = tilt.seen[:, column]
+            seen = tilt.seen[:, column] & ~is_stray[:, column]
             cells = ScaledCells(scales.take([column]), tilt.observed[seen, column], tilt.cell_variance[seen, column])
             offsets[column], means[column], variances[column] = _offset_and_marginal(cells)
         steps = 2 ** np.floor(np.log2(np.sqrt(variances) / 4))
         variances = 2 ** np.ceil(np.log2(variances))
-        return cls(Scales(scales.powers, offsets), steps * np.round(means / steps), variances, data.kinds)
+        return cls(replace(scales, offsets=offsets), steps * np.round(means / steps), variances, data.kinds)
 
     @property
     def outer_kinds(self) -> ColumnKinds:
@@ -90,9 +91,12 @@ class Rescaling:
     def tilt(self, tilt: Tilt) -> Tilt:
         """Put a Gaussian tilt on the new scales. Its constant gains the Jacobian.
 
-        A site's own constant is left out where `outer_moments` can give a better one.
+        A stray value is taken to be missing. A site's constant is left out where `outer_moments` has a better.
         """
         outer = tilt.continuous.plain()
+        is_stray = self.scales.is_stray(outer.observed) & outer.exact
+        if is_stray.any():
+            outer = outer.without(is_stray)
         inner = replace(outer, observed=self.scales.forward(outer.observed))
         log_constants = self.scales.log_slope(outer.observed) * outer.exact
         is_noisy = outer.seen & ~outer.exact & self.scales.is_scaled

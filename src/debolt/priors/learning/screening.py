@@ -23,11 +23,16 @@ def outlier_bounds_of(data: Observations, scales: Scales | None = None) -> Outli
         return None
     if scales is None:
         return OutlierBounds.around(Bulk.of(_continuous_batches(data)), data.total)
-    bulk = Bulk.of(map(scales.forward, _continuous_batches(data)))
+    batches = (np.where(scales.is_stray(values), np.nan, values) for values in _continuous_batches(data))
+    bulk = Bulk.of(map(scales.forward, batches))
     bounds = OutlierBounds.around(bulk, data.total)
+    # Where zero is a stray value, a bound stops short of it, at the point where the logarithm gives way to a line.
+    zeros = np.zeros(len(bulk.low))
+    low = np.where(scales.is_stray(zeros) & (bulk.low > 1), np.maximum(bounds.low, 1), bounds.low)
+    high = np.where(scales.is_stray(zeros) & (bulk.high < -1), np.minimum(bounds.high, -1), bounds.high)
     width = np.where(scales.is_scaled, scales.inverse(bulk.high) - scales.inverse(bulk.low), 0)
     width = np.where(width > 0, width, bounds.width)
-    return replace(bounds, low=scales.inverse(bounds.low), high=scales.inverse(bounds.high), width=width)
+    return replace(bounds, low=scales.inverse(low), high=scales.inverse(high), width=width)
 
 
 def winsorised(data: Observations) -> Observations:

@@ -16,7 +16,7 @@ from debolt.priors.learning.folds import ENOUGH_HELD_OUT
 from debolt.priors.mixture import em
 from debolt.priors.mixture.base import FiniteMixture
 from debolt.priors.mixture.initialisation import some_rows
-from debolt.priors.mixture.one_component import MAX_POOLED_ROWS, one_component, pooled_bits
+from debolt.priors.mixture.one_component import MAX_POOLED_ROWS, one_component, pooled_bits, with_rescaled_limits
 from debolt.priors.mixture.privacy import fit_privately
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
@@ -172,7 +172,7 @@ def from_scratch(
 ) -> FiniteMixture:
     """Grow a mixture through the smaller sizes on a sample of the rows, and to its full size on them all."""
     sample = some_rows(data, _MAX_GROWTH_CELLS, stream["rows"])
-    prior = one_component(sample.tilt(), data.kinds, diagonal, is_recoded=data.code is not None)
+    prior = with_rescaled_limits(one_component(sample.tilt(), data.kinds, diagonal), sample)
     for size in effort.sizes:
         if size < n_components:
             prior = converged(prior, sample, size, stream[size], True, effort.max_epochs)

@@ -8,6 +8,7 @@ from scipy.special import expit, logit, softmax
 
 from debolt.core.factors import BinaryTilt, CategoricalTilt, ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.observations import Observations
 from debolt.core.tilt import Tilt
 from debolt.io.tally import Tally
 from debolt.priors.gaussian.sketch import has_costly_missing_values
@@ -24,6 +25,7 @@ MIN_VARIANCE_SHARE = 1e-6  # of a column's observed variance. It keeps covarianc
 _BISECTIONS = 16  # They find log-odds to about 0.0005.
 _CATEGORY_STEPS = 30  # It is only a start, so it needn't converge.
 _TALLIED_ROWS = 2000  # Enough to show whether a column's values are whole, and their step.
+_MAX_RESCALED_WIDENING = 2  # times a column's variance. It leaves room for sampling error, and for a heavy tail.
 _MAX_NARROW_COLUMNS = 32  # More columns than this, if their variances are alike, are taken for pixels.
 
 # The grids on which `pooled_bits` integrates. Finer ones would only cost time.
@@ -32,18 +34,32 @@ _BETA_MEANS = expit(np.linspace(-5, 5, 21))
 _BETA_CONCENTRATIONS = (0.25, 1, 2, 4, 16, 64, 256)
 
 
-def one_component(
-    tilt: Tilt, kinds: ColumnKinds, diagonal: bool = False, low_rank: bool = False, is_recoded: bool = False
-) -> FiniteMixture:
-    """Make a rough mixture of one component. `diagonal` and `low_rank` are as for `Gaussians`.
-
-    `is_recoded` says that the continuous columns aren't in the data's units, so that only their ties show any rounding.
-    """
+def one_component(tilt: Tilt, kinds: ColumnKinds, diagonal: bool = False, low_rank: bool = False) -> FiniteMixture:
+    """Make a rough mixture of one component. `diagonal` and `low_rank` are as for `Gaussians`."""
     families: dict[Kind, StandardFamily] = dict(discrete_families(tilt, kinds))
     if Kind.CONTINUOUS in tilt.factors:
-        rounding = _tie_variances if is_recoded else rounding_variances
-        families[Kind.CONTINUOUS] = _one_gaussian(tilt.continuous, diagonal, low_rank, rounding(tilt.continuous))
+        families[Kind.CONTINUOUS] = _one_gaussian(tilt.continuous, diagonal, low_rank)
     return FiniteMixture(np.ones(1), families, kinds)
+
+
+def with_rescaled_limits(mixture: FiniteMixture, data: Observations) -> FiniteMixture:
+    """Set the limits on the variances of any continuous columns that the rows' code transforms.
+
+    Only their ties still show their rounding. And a component that is far wider than such a column, to hold a few
+    outliers, would have an enormous mean in the data's units.
+    """
+    if data.code is None or data.kinds.is_discrete.all():
+        return mixture
+    rows = data.take(slice(0, _TALLIED_ROWS))
+    tilt = rows.continuous_tilt()
+    is_rescaled = np.any(tilt.observed != replace(rows, code=None, screen=None).continuous_tilt().observed, axis=0)
+    family = mixture.gaussians
+    variances = np.ma.array(tilt.observed, mask=~tilt.seen).var(axis=0).filled(0) / family.units**2
+    is_rescaled &= variances > 0
+    rounding = np.minimum(_tie_variances(tilt) / family.units**2, variances)
+    min_variances = np.where(is_rescaled, rounding, family.min_variances)
+    max_variances = np.where(is_rescaled, _MAX_RESCALED_WIDENING * variances, family.max_variances)
+    return mixture.with_family(replace(family, min_variances=min_variances, max_variances=max_variances))
 
 
 # Discrete columns.
@@ -122,7 +138,7 @@ def _share_likelihoods(log_odds: Array) -> Array:
 # Continuous columns.
 
 
-def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool, rounding: Array) -> Gaussians:
+def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool) -> Gaussians:
     """Make a family of one component, with the settings that its M-steps will follow."""
     independent = independent_gaussian(tilt)
     squared_units = independent.units**2
@@ -135,7 +151,7 @@ def _one_gaussian(tilt: ContinuousTilt, diagonal: bool, low_rank: bool, rounding
         Gaussians.of(whitening),
         diagonal=diagonal,
         low_rank=low_rank,
-        min_variances=np.minimum(rounding / squared_units, variances),
+        min_variances=np.minimum(rounding_variances(tilt) / squared_units, variances),
         max_variances=4 * np.maximum(largest_squares / squared_units, variances),
         # Where missing values hide most of what the minor axes show, each step's shrinkage would compound the last's.
         unshrunk=not diagonal and has_costly_missing_values(tilt.variance, tilt.seen),
@@ -161,8 +177,8 @@ def rounding_variances(tilt: ContinuousTilt) -> Array:
 def _tie_variances(tilt: ContinuousTilt) -> Array:
     """Give the variance of rounding to the usual gap between a column's distinct exact values."""
     variances = np.zeros(tilt.seen.shape[1])
-    is_exact = tilt.exact[:_TALLIED_ROWS]
-    for column, values in enumerate(tilt.observed[:_TALLIED_ROWS].T):
+    is_exact = tilt.exact
+    for column, values in enumerate(tilt.observed.T):
         distinct, counts = np.unique(values[is_exact[:, column]], return_counts=True)
         if len(distinct) > 2 and counts.max() > 1:
             variances[column] = np.median(np.repeat(np.diff(distinct), counts[:-1])) ** 2 / 12
