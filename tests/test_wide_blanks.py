@@ -1,11 +1,14 @@
-"""Wide rows with many blanks, whose E-step is sketched."""
+"""Rows with missing values, whose E-step completes them or, if they are wide, is sketched."""
 
 import numpy as np
 import pytest
 
 from debolt import BoltzmannMachine, Gaussian, Mixture
+from debolt.core.factors import ContinuousTilt
 from debolt.priors.gaussian import sketch
 from debolt.priors.gaussian.solvers import EachRow
+from debolt.priors.mixture import gaussian_posteriors
+from debolt.priors.mixture.gaussians import Gaussians
 
 COVARIANCE = 0.9 ** np.abs(np.subtract.outer(*[np.arange(200)] * 2))
 
@@ -38,3 +41,23 @@ def test_blanks_are_filled_nearly_as_by_the_true_covariance(model):
     filled = model.set_params(noise=Gaussian(0.1), random_state=0).fit(noisy[100:]).denoise(noisy[:100])
     best = EachRow(COVARIANCE, np.full(200, 0.01), seen[:100]).solve(np.nan_to_num(noisy[:100])) @ COVARIANCE
     assert np.std(filled - rows[:100]) < 1.2 * np.std(best - rows[:100])
+
+
+@pytest.mark.parametrize("noise", [np.zeros(24), np.linspace(0, 0.5, 24)])
+def test_completed_rows_agree_with_an_inverse_for_each_row(noise):
+    generator = np.random.default_rng(0)
+    means = generator.normal(size=(3, 24))
+    covariances = COVARIANCE[:24, :24] * np.array([0.5, 1, 2])[:, None, None]
+    rows = generator.normal(size=(40, 24))
+    seen = generator.random(rows.shape) >= np.linspace(0, 1, 40)[:, None]
+    weights = generator.dirichlet([5, 5, 5], 40).T
+    family = Gaussians(np.zeros(24), np.ones(24), means, covariances)
+    common = gaussian_posteriors.GaussianPosteriors(family, ContinuousTilt(rows * seen, noise, seen))
+    by_row = gaussian_posteriors.GaussianPosteriors(family, ContinuousTilt(rows * seen, noise * np.ones((40, 1)), seen))
+    np.testing.assert_allclose(common.log_likelihoods, by_row.log_likelihoods, atol=1e-8)
+    for name in ("mean", "variance"):
+        found, wanted = (getattr(posteriors.moments(weights, True), name) for posteriors in (common, by_row))
+        np.testing.assert_allclose(found, wanted, atol=1e-8)
+    if not noise.any():
+        for found, wanted in zip(common.statistics(weights), by_row.statistics(weights), strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-8)
