@@ -1,7 +1,7 @@
 """Growing a mixture by splitting its components, and fitting it by EM."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -59,7 +59,7 @@ class Effort:
     min_rows, max_rows : int
         For each component. A search stops short of sizes that would have fewer, and samples the rows if there are more.
     max_epochs, max_refit_epochs : int
-        For each size, and for a mixture that has since lost a few rows or components.
+        For each size, and for a mixture that has since gained or lost rows, or lost a few components.
     is_rough : bool
         Whether even the last fit stops as soon as those of a search do.
     """
@@ -94,7 +94,7 @@ QUICK = Effort(
     min_rows=25,
     max_rows=200,
     max_epochs=8,
-    max_refit_epochs=2,
+    max_refit_epochs=3,
     is_rough=True,
 )
 
@@ -127,6 +127,7 @@ def finished(
     prior: FiniteMixture, data: Observations, components: int, stream: Stream, effort: Effort = THOROUGH
 ) -> FiniteMixture:
     """Grow a mixture to this many components, and fit it to the end."""
+    effort = replace(effort, max_epochs=effort.max_refit_epochs)
     fit = partial(_last_growth, prior, n_components=components, stream=stream, effort=effort)
     return fit_privately(data, fit, partial(_refitted, stream=stream, effort=effort))
 
