@@ -23,6 +23,8 @@ _MAX_COLUMNS = 64  # Wider rows are spectra, embeddings or the like, which share
 _ROWS_A_COLUMN = (
     5  # With fewer, a regression on all the other columns is mostly noise, and a prior's shrinkage is needed.
 )
+# Many binary columns and nothing else are a code, in which some all but settle others. Regressions are then too sure.
+_MAX_BITS = 12
 _MIN_NEW_ROWS = 200  # A model that was fitted elsewhere likely knows more than fewer rows can tell.
 
 
@@ -83,6 +85,8 @@ def _suits_chain(rows: Rows, fit: Fit, is_training_data: bool) -> bool:
     is_sequence = rows.cells.table is not None and bool(rows.cells.table.alphabet)
     is_image = len(rows.schema.shape) > 1
     if was_named or is_sequence or is_image or not 1 < n_columns <= _MAX_COLUMNS:
+        return False
+    if data.kinds.is_binary.all() and n_columns > _MAX_BITS:
         return False
     if n_rows < max(_ROWS_A_COLUMN * n_columns, 2 * MIN_SEEN if is_training_data else _MIN_NEW_ROWS):
         return False
