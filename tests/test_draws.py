@@ -122,6 +122,17 @@ def test_a_skewed_column_keeps_its_zeros_and_its_effects_on_the_log_scale():
     np.testing.assert_allclose(np.mean([summary(draw) for draw in chained(table)], axis=0), summary(clean), atol=0.06)
 
 
+def test_a_lognormal_predictor_of_a_linear_outcome_is_not_extrapolated_on_the_log_scale():
+    for seed in range(4):
+        clean = trial(2000, seed)
+        clean["y"] += 0.5 * np.exp(0.7 * clean["x"]) - clean["x"]
+        clean["x"] = np.exp(0.7 * clean["x"])
+        draws = chained(without(clean, "x", 0.7 * clean["y"] - 2, seed + 10), 4)
+        np.testing.assert_allclose(
+            np.mean([linear_slopes(draw) for draw in draws], axis=0), linear_slopes(clean), atol=0.05
+        )
+
+
 def test_columns_that_settle_each_other_neither_drift_apart_nor_freeze():
     clean = trial(800).assign(total=lambda rows: rows["x"] + rows["y"])
     table = without(without(clean, "x", -1), "y", -1, seed=2)

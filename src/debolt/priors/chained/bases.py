@@ -27,8 +27,9 @@ class Rank(IntEnum):
     PRIMARY = 0  # It is what a regression on the column would use.
     SECONDARY = 1  # Some would: a skewed column as it came, a pile, or an ordered column as categories.
     CURVED = 2
-    PRODUCT = 3
-    BASELINE = 4  # It only shapes the column's own distribution, and is linked to no other column.
+    INTERACTION = 3  # The product of two primary functions.
+    PRODUCT = 4  # Any other.
+    BASELINE = 5  # It only shapes the column's own distribution, and is linked to no other column.
 
 
 class Basis(ABC):

@@ -15,7 +15,6 @@ _MAX_BINS = 36  # Under a third of a percent of a Gaussian's variance then lies 
 _ROWS_IN_END_BINS = 2
 _TAIL_ROWS = 8  # The extreme values that give the length of a tail. More would reach into the bulk of a short column.
 _TAIL_STEPS = 0.75 * np.arange(1, 7)  # In such lengths. Beyond the last lies a hundredth of one row.
-_REACH = 0.5  # One outlier's statistic would flatten every link, so it is winsorised closer than a predictor is.
 _MAX_BUMPS = 7  # They are then about a standard deviation apart, which is as fine as noisy cells can resolve.
 
 
@@ -45,8 +44,11 @@ class Bins:
     ranks: list[Rank]
 
     @classmethod
-    def of(cls, values: Array, scale: Scales) -> Self:
-        """Cut values into bins that would be of equal width if they were Gaussian. A pile has a bin of its own."""
+    def of(cls, values: Array, scale: Scales, reach: float) -> Self:
+        """Cut values into bins that would be of equal width if they were Gaussian. A pile has a bin of its own.
+
+        `reach` is for the statistics, as for `Standardised`.
+        """
         ordered = np.sort(values)
         lower_tail = -_tail(-ordered[::-1], scale)[::-1]
         upper_tail = _tail(ordered, scale)
@@ -65,7 +67,7 @@ class Bins:
         counts = sizes.astype(np.float64)
         counts[: len(lower_tail)] = tail_counts[: len(lower_tail)][::-1]
         counts[len(counts) - len(upper_tail) :] = tail_counts[: len(upper_tail)]
-        functions, ranks = _functions(Lines.of(values, scale, _REACH), members)
+        functions, ranks = _functions(Lines.of(values, scale, reach), members)
         bumps = _bumps(len(starts))
         statistics = np.vstack([np.add.reduceat(functions, starts, axis=1) / sizes, bumps])
         return cls(members, starts, sizes, counts, statistics, ranks + [Rank.BASELINE] * len(bumps))

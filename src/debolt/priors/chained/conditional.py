@@ -16,6 +16,10 @@ from debolt.priors.scales import Scales
 from debolt.runtime.arrays import TINY, Array
 
 _TOLERANCE = 0.02  # of a coefficient's sampling variance, by which a fit may miss its optimum
+# One outlier's statistic would flatten every link, so it is winsorised closer than a predictor is. A residual's only
+# models changes of shape, which a few extremes mustn't decide, so it is winsorised at its bulk.
+_REACH = 0.5
+_RESIDUAL_REACH = 0.0
 _UNRESOLVED = 0.03  # With less unexplained, a row's distribution is narrower than a bin of the values.
 _TIGHT = 0.1  # With less unexplained, two such columns of one row move less than half of their range in a sweep.
 
@@ -105,18 +109,24 @@ def learn_conditional(column: Column, values: Array, predictors: Array, candidat
 
 
 def _trends(column: ContinuousColumn, values: Array, predictors: Array, candidates: Features) -> list[Trend]:
-    """Predict the column as it came and, unless it is noisy, on its own scale."""
-    scales = [Scales.identity(1)]
-    if column.scale.is_scaled.any() and not len(column.noisy):
-        scales.append(column.scale)
+    """Predict the column as it came and, if it has no noise and the fit there is tight, on its own scale.
+
+    Off that scale a prediction's errors grow exponentially, so a loose fit is left to bins of the values.
+    """
+    seen_values = values[column.seen]
     features = candidates(predictors, column.seen)
-    return [Trend.learnt(values[column.seen], scale, candidates, features) for scale in scales]
+    trends = [Trend.learnt(seen_values, Scales.identity(1), candidates, features)]
+    if column.scale.is_scaled.any() and not len(column.noisy):
+        scaled = Trend.learnt(seen_values, column.scale, candidates, features)
+        if scaled.unexplained < _TIGHT:
+            trends.append(scaled)
+    return trends
 
 
 def _ways_to_bin(column: ContinuousColumn, values: Array, predictors: Array, trends: list[Trend]) -> list[Binned]:
     """Give bins of the values, which suit piles and a spread that varies, and of each trend's residuals."""
     seen_values = values[column.seen]
-    bins = Bins.of(seen_values, column.scale)
+    bins = Bins.of(seen_values, column.scale, _REACH)
     if column.is_censored:
         bins = bins.rigid()  # Nothing shows the shape beyond a limit, so it has to continue the shape within.
     ways = [Binned(column, bins)]
@@ -126,7 +136,7 @@ def _ways_to_bin(column: ContinuousColumn, values: Array, predictors: Array, tre
         ways = []
     for trend in trends:
         residuals = trend.residuals(values, predictors, column.seen)
-        ways.append(Binned(column, Bins.of(residuals, Scales.identity(1)), trend))
+        ways.append(Binned(column, Bins.of(residuals, Scales.identity(1), _RESIDUAL_REACH), trend))
     return ways
 
 

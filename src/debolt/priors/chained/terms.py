@@ -15,6 +15,9 @@ _MAX_FACTORS = 10  # The strongest predictors, whose products are tried. Interac
 # toward zero, while to keep a needless one only widens the draws a little.
 _ROWS_AN_UNTESTED_TERM = {Rank.PRIMARY: 3, Rank.SECONDARY: 20}
 _MAX_UNTESTED = 160  # A fit's steps are quadratic in its terms.
+# So do a narrow table's interactions. Where values are missing at random, even weak ones move the main effects.
+_ROWS_AN_INTERACTION = 50
+_MAX_INTERACTIONS = 21  # those of six predictors
 _ROWS_A_TESTED_TERM = 10  # the usual rule for regression
 _MAX_TERMS = 320
 _SHORTLIST = 120  # The candidates that are tested given the model's terms and each other, in each round.
@@ -50,9 +53,8 @@ class Features:
         factors = np.hstack([[[0], [0]], [singles, np.zeros_like(singles)], products])
         centres = np.mean(predictors[factors[0]] * predictors[factors[1]], axis=1)
         centres[0] = 0
-        return cls(
-            factors, centres, np.concatenate([[Rank.BASELINE], ranks[singles], [Rank.PRODUCT] * products.shape[1]])
-        )
+        product_ranks = np.where(ranks[products].max(axis=0) == Rank.PRIMARY, Rank.INTERACTION, Rank.PRODUCT)
+        return cls(factors, centres, np.concatenate([[Rank.BASELINE], ranks[singles], product_ranks]))
 
     def __call__(self, predictors: Array, rows: Array) -> Array:
         """Give (features, these rows) from (predictors, all rows)."""
@@ -80,6 +82,9 @@ def untested_terms(statistic_ranks: Array, feature_ranks: Array, n_rows: int) ->
     for rank, rows_a_term in _ROWS_AN_UNTESTED_TERM.items():
         if np.sum(ranks <= rank) <= min(n_rows / rows_a_term, _MAX_UNTESTED):
             terms = ranks <= rank
+    interactions = np.outer(statistic_ranks == Rank.PRIMARY, feature_ranks == Rank.INTERACTION)
+    if interactions.sum() <= min(n_rows / _ROWS_AN_INTERACTION, _MAX_INTERACTIONS):
+        terms |= interactions
     terms[:, 0] = True
     return terms
 
