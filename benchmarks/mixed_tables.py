@@ -88,30 +88,6 @@ def blanks(folder):
     filled_blanks(folder, [by_debolt, by_forests, by_miceforest])
 
 
-def rubin(folder, runs=200, rows=300, draws=20):
-    """y is skewed, and is blank more often where x is high."""
-    covered = []
-    for run in range(runs):
-        generator = np.random.default_rng(run)
-        x = generator.normal(size=rows)
-        group = generator.random(rows) < 0.4
-        y = 1 + 0.5 * x + group + generator.gamma(4, 0.5, rows) - 2
-        frame = pd.DataFrame({"x": x, "group": np.where(group, "a", "b"), "y": y})
-        frame.loc[generator.random(rows) < 0.2 + 0.3 * (x > 0), "y"] = np.nan
-        frame.loc[generator.random(rows) < 0.1, "x"] = np.nan
-        tables = Denoiser(random_state=run).fit(frame).draws(frame, draws).groupby("draw")
-        each = np.array([mean_and_slope(table["x"], table["y"]) for _, table in tables])
-        total = each[:, 1].mean(axis=0) + (1 + 1 / draws) * each[:, 0].var(axis=0, ddof=1)
-        covered.append(np.abs(each[:, 0].mean(axis=0) - [1.4, 0.5]) < 2.0 * np.sqrt(total))
-    show("95% intervals cover", **dict(zip(("mean", "slope"), np.mean(covered, axis=0), strict=True)), runs=runs)
-
-
-def mean_and_slope(x, y):
-    """Their values, and their variances."""
-    (slope, _), covariance = np.polyfit(x, y, 1, cov=True)
-    return (y.mean(), slope), (y.var() / len(y), covariance[0, 0])
-
-
 def flipped(column, rate, generator):
     states, labels = pd.factorize(column)
     shifts = generator.integers(1, len(labels), len(states)) * (generator.random(len(states)) < rate)
@@ -190,4 +166,4 @@ def shares(folder):
 
 
 if __name__ == "__main__":
-    main([blanks, rubin, flips, labels, shares], __doc__)
+    main([blanks, flips, labels, shares], __doc__)
