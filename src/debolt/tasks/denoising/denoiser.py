@@ -261,8 +261,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def draws(self, X: Data, n_draws: int = 20, noise: Noise = MODEL_NOISE, errors: Data = None) -> Data:
         """Draw clean tables for multiple imputation.
 
-        For the rows that were fitted, each draw is from a prior refitted to a bootstrap sample of them. The draws then
-        differ by the uncertainty in the prior too, as Rubin's rules need.
+        A table's draws come from chained equations, which keep regression effects, unless a prior was named or suits
+        the rows better. They differ by the uncertainty in the model too, as Rubin's rules need.
 
         Parameters
         ----------
