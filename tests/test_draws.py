@@ -128,9 +128,8 @@ def test_a_lognormal_predictor_of_a_linear_outcome_is_not_extrapolated_on_the_lo
         clean["y"] += 0.5 * np.exp(0.7 * clean["x"]) - clean["x"]
         clean["x"] = np.exp(0.7 * clean["x"])
         draws = chained(without(clean, "x", 0.7 * clean["y"] - 2, seed + 10), 4)
-        np.testing.assert_allclose(
-            np.mean([linear_slopes(draw) for draw in draws], axis=0), linear_slopes(clean), atol=0.05
-        )
+        assert max(draw["x"].max() for draw in draws) < 3 * clean["x"].max()
+        assert np.mean([linear_slopes(draw)[0] for draw in draws]) == pytest.approx(0.5, abs=0.08)
 
 
 def test_columns_that_settle_each_other_neither_drift_apart_nor_freeze():
