@@ -88,7 +88,9 @@ class _Chain:
         """How many sweeps lie between draws. Each forgets about the share of information that the data has kept."""
         if len(self.order) < 2:
             return 1  # The column is fitted through its own tilt, so its last draw plays no part.
-        lost_share = np.clip(max(self.columns[position].lost_share for position in self.order), _MEMORY, 1 - _MEMORY)
+        # For the same reason, it takes two columns to remember anything.
+        largest_shares = sorted(self.columns[position].lost_share for position in self.order)[-2:]
+        lost_share = np.sqrt(np.prod(largest_shares)).clip(_MEMORY, 1 - _MEMORY)
         return min(round(np.log(_MEMORY) / np.log(lost_share)), _MAX_SWEEPS)
 
     def burn_in(self) -> None:

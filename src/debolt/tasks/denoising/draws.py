@@ -20,9 +20,7 @@ from debolt.runtime.errors import InputError
 from debolt.tasks.denoising.job import Fit
 
 _MAX_COLUMNS = 64  # Wider rows are spectra, embeddings or the like, which share a few causes, and have no outcome.
-_ROWS_A_COLUMN = (
-    5  # With fewer, a regression on all the other columns is mostly noise, and a prior's shrinkage is needed.
-)
+_ROWS_A_COLUMN = 5  # With fewer, a regression on all the other columns is mostly noise.
 # Many binary columns and nothing else are a code, in which some all but settle others. Regressions are then too sure.
 _MAX_BITS = 12
 _MIN_NEW_ROWS = 200  # A model that was fitted elsewhere likely knows more than fewer rows can tell.
