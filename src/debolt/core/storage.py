@@ -5,13 +5,13 @@
 | An array, a number or a boolean | One, under the field's name |
 | A dataclass | Its own, under `name.` |
 | A tuple or a list | Its items', under `name.0`, `name.1`, ... |
-| A dictionary by `Kind` or by text | Its values', under `name.key` |
+| A dictionary by `Kind`, by number or by text | Its values', under `name.key` |
 | None, or `ColumnKinds` | None. A model file holds its columns' kinds once |
 
 A record may define `check_stored()`, which is called once it is read, and raises ValueError if its parts don't fit.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -84,7 +84,7 @@ def _read(hint: object, arrays: Mapping[str, Array], name: str, kinds: ColumnKin
     if origin is dict:
         key_type, value_type = get_args(hint)
         keys = _keys(key_type, arrays, name)
-        return {key: _read(value_type, arrays, _joined(name, key), kinds) for key in keys}
+        return {key: _read(value_type, arrays, _joined(name, str(key)), kinds) for key in keys}
     if origin in (tuple, list):
         items: list[object] = []
         while _has(arrays, _joined(name, str(len(items)))):
@@ -128,13 +128,14 @@ def _read_one_of(
     raise KeyError(name)
 
 
-def _keys(key_type: object, arrays: Mapping[str, Array], name: str) -> list[str]:
+def _keys(key_type: object, arrays: Mapping[str, Array], name: str) -> Sequence[str | int]:
     """Find the keys of a stored dictionary."""
     if key_type is Kind:
         return [kind for kind in Kind if _has(arrays, _joined(name, kind))]
-    if key_type is not str:
-        raise TypeError(f"the field {name!r} can't be stored, since its keys aren't text")
-    return sorted({rest.partition(".")[0] for rest in under(name, dict(arrays))})
+    if key_type not in (int, str):
+        raise TypeError(f"the field {name!r} can't be stored, since its keys aren't text or whole numbers")
+    keys = {rest.partition(".")[0] for rest in under(name, dict(arrays))}
+    return sorted(map(int, keys)) if key_type is int else sorted(keys)
 
 
 def _stored_fields(record_type: type) -> Iterator[tuple[Field[object], str]]:
