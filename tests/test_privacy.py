@@ -16,7 +16,6 @@ from debolt.priors.boltzmann.centroids import COUNT, Centroids
 from debolt.priors.boltzmann.learning.starts import blended_starts
 from debolt.priors.learning.screening import outlier_bounds_of
 from debolt.priors.mixture import growth
-from debolt.priors.stacking import regression_fit
 from debolt.runtime.randomness import Stream
 
 ROWS = 150
@@ -197,18 +196,6 @@ def test_fences_and_bounds_say_nothing_of_the_extremes(seed):
 def test_a_bound_that_many_rows_share_is_exact():
     found = of_exact(Tally.of(np.repeat(np.arange(17, 84), 5)), None, "age")
     assert (found.low, found.high) == (17, 83)
-
-
-@pytest.mark.parametrize("rows", [8, 23, 200])
-def test_a_regression_holds_no_value_and_no_weights_for_a_rare_category(rows):
-    generator = np.random.default_rng(0)
-    table = np.column_stack([generator.normal(size=(rows, 2)), np.arange(rows) % 2])
-    table[0, 2] = 2
-    kinds = ColumnKinds([0, 0, 3])
-    regression = regression_fit.fitted(observations(table, kinds=kinds).tilt(), kinds, 7, 3.0)
-    assert not np.isin(regression.knots, table).any()
-    assert not regression.weights[2].any()
-    assert not regression.weights[:-1, 2].any()
 
 
 def test_a_centroid_of_one_row_is_merged():

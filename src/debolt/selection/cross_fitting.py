@@ -54,7 +54,7 @@ class FoldPriors:
 def cross_fit(fit: RowFit, unmeasured: Array | None) -> tuple[Assessment, FoldPriors | None]:
     """Assess the training rows, and give the model its safeguards.
 
-    Each fold's prior is kept too, if the rows are so few that one of them can move the model.
+    Each fold's prior is kept too, if one row can move the model: where the rows are few, or trees learnt their noise.
     """
     model = fit.model
     folds = fit.folds
@@ -65,14 +65,15 @@ def cross_fit(fit: RowFit, unmeasured: Array | None) -> tuple[Assessment, FoldPr
         return _learn_safeguards(model, [], folds.data, unmeasured), None
 
     has_every_row = len(folds.rows) == len(folds.data)
-    keeps_priors = has_every_row and folds.originals.sum() < _ROWS_A_PARAMETER * model.parameters_per_column
+    has_few_rows = has_every_row and folds.originals.sum() < _ROWS_A_PARAMETER * model.parameters_per_column
+    keeps_priors = has_few_rows or (fit.stacking is not None and fit.stacking.memorises)
     with progress.hidden():
         priors = [fit.prior_without(fold) for fold in range(folds.count if keeps_priors else folds.scored)]
     held_out = [(prior, folds.held_out(fold)) for fold, prior in enumerate(priors)]
     assessment = _learn_safeguards(model, held_out, folds.data, unmeasured)
     if not keeps_priors:
         return assessment, None
-    keys, first = np.unique(_keys(folds.data.values), return_index=True)
+    keys, first = np.unique(_keys(folds.data.loaded(folds.rows).values), return_index=True)
     return assessment, FoldPriors(priors, keys, folds.of_row[first])
 
 

@@ -24,7 +24,7 @@ from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 from debolt.selection import choice, counts
 from debolt.selection.choice import Choice
-from debolt.selection.stacking import HeldOutCells, Stacking
+from debolt.selection.stacking import Need, Stacking
 
 _SIMPLE: dict[str, Callable[[], PriorEstimator]] = {
     "independent": lambda: Mixture(1, covariance="diagonal"),
@@ -42,6 +42,8 @@ class Settings:
     ----------
     estimator : PriorEstimator or None
         Unfitted. None is for the evidence to choose one.
+    left_to_neighbours : tuple of int
+        The columns that other rows will estimate.
     """
 
     estimator: PriorEstimator | None
@@ -49,6 +51,7 @@ class Settings:
     n_jobs: int | None = None
     checkpoint: str | Path | None = None
     resume: bool = False
+    left_to_neighbours: tuple[int, ...] = ()
 
     @property
     def stream(self) -> Stream:
@@ -84,9 +87,8 @@ class RowFit:
             prior = self.finished(training, fold, stream)
         else:
             prior = self.model.for_folds(len(self.folds.rows)).learn(training, stream)
-        pool = None if self.stacking is None else self.stacking.without(fold)
-        if pool is not None:
-            prior = Stacked(prior, pool)
+        if self.stacking is not None:
+            prior = Stacked(prior, self.stacking.without(fold))
         if self.model.fences_ is None:
             return prior
         return HeavyTailed(prior, screening.outlier_bounds_of(training, scales_of(self.model.prior_)))
@@ -113,20 +115,20 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
     if folds.count < _MIN_FOLDS_TO_CHOOSE:
         return _fit_named(_SIMPLE["independent"](), data, schema, folds, settings)
 
-    held_out_cells = HeldOutCells(folds, settings.stream["quiz"])
+    need = Need.of(folds, settings.left_to_neighbours)
     machine = BoltzmannMachine(n_jobs=settings.n_jobs)
-    candidates = choice.candidates(folds, held_out_cells.is_the_task, schema, machine, settings.stream)
+    candidates = choice.candidates(folds, need.is_all_in_cells, schema, machine, settings.stream)
     best, chosen = choice.winner(candidates)
     progress.note(chosen.describe())
     if best.finished is None:
         return RowFit(_fit_named(best.estimator, data, schema, folds, settings).model, chosen, folds)
 
     stacking = None
-    if held_out_cells.is_wanted and best.priors:
-        stacking = Stacking(held_out_cells, best.priors, [], settings.stream["pool"])
+    if need.wants_stacking and best.priors:
+        stacking = Stacking.of(need, folds, schema, best.priors, settings.stream["pool"])
     whole = folds.whole if data.counts is None else data.recoded(code).repeated()
     prior = best.finished(whole, 0, settings.stream)
-    pool = None if stacking is None else stacking.whole
+    pool = None if stacking is None else stacking.without(None)
     model = _adopted(best.estimator, recoded(prior, code), data, schema, settings, pool)
     return RowFit(model, chosen, folds, best.finished, stacking)
 

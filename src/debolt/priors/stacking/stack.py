@@ -1,6 +1,6 @@
 """A prior whose estimates of missing values, and of noisy discrete ones, are stacked with those of base models.
 
-A prior is chosen for how well it fits whole rows. Simpler ones, and regressions, often predict one cell better.
+A prior is chosen for how well it fits whole rows. A model of one column often predicts its cells better.
 """
 
 from dataclasses import dataclass, field
@@ -14,12 +14,13 @@ from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.moments import Moments
 from debolt.core.tilt import Tilt
 from debolt.priors.mixture.base import FiniteMixture
-from debolt.priors.stacking.regression import Regression
+from debolt.priors.stacking.regressions import Regressions
+from debolt.priors.stacking.splines import SplineRegression
 from debolt.priors.wrapper import Wrapper
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
-BaseModel = Regression | FiniteMixture
+BaseModel = SplineRegression | FiniteMixture | Regressions  # The first two are what files of version 2 hold.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Stack:
 
     Attributes
     ----------
-    base_models : list of Regression or FiniteMixture
+    base_models : list of BaseModel
     weights : array of shape (1 + base models, columns)
         The prior's come first. Each column's sum to 1.
     """
@@ -105,18 +106,17 @@ def _has_cells_to_stack(tilt: Tilt) -> bool:
 def _stacked_discrete(members: list[Moments], weights: Array, factor: BinaryTilt | CategoricalTilt) -> Array:
     """Average what the members predict from the rest of each row, and then apply each cell's own tilt."""
     predicted = sum(
-        weight[..., None] * _cavity(member, factor) for weight, member in zip(weights, members, strict=True)
+        weight[..., None] * cavity(category_probabilities(member), factor.weights)
+        for weight, member in zip(weights, members, strict=True)
     )
     probabilities = predicted * factor.weights
     return probabilities / probabilities.sum(axis=2, keepdims=True)
 
 
-def _cavity(posterior: Moments, factor: BinaryTilt | CategoricalTilt) -> Array:
-    """Give what the rest of each row says of a cell, among the categories that the cell's tilt allows."""
-    probabilities = category_probabilities(posterior)
-    weights = factor.weights
-    cavity = np.divide(probabilities + 1e-12, weights, out=np.zeros(weights.shape), where=weights > 1e-9)
-    return cavity / cavity.sum(axis=2, keepdims=True)
+def cavity(probabilities: Array, weights: Array) -> Array:
+    """Take a tilt's weights out of posterior probabilities, which leaves what the rest of each row says of a cell."""
+    untilted = np.divide(probabilities + 1e-12, weights, out=np.zeros(weights.shape), where=weights > 1e-9)
+    return untilted / untilted.sum(axis=2, keepdims=True)
 
 
 def _stacked_continuous(members: list[Moments], weights: Array, seen: Array) -> Moments:

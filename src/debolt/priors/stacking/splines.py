@@ -1,7 +1,4 @@
-"""Each column regressed on the others: direct couplings, as in a dependency network (Heckerman and others, 2000).
-
-It is no joint distribution, so it can only help a prior with its estimates of single cells.
-"""
+"""The regressions that model files of format version 2 hold. They are read and run, and no longer fitted."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +16,10 @@ from debolt.runtime.randomness import Stream
 
 _MAX_Z_SCORE = 4.0  # standard deviations, past which a value says no more
 _CONSTANT = 10.0  # It is large, so that the intercepts are hardly penalised.
-_ROWS_A_BATCH = 4096  # Enough to hide Python's overhead.
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class SplineRegression:
     """A logistic regression for each discrete column, and a linear one for each continuous column.
 
     A discrete cell's features are its posterior given that cell alone, with a unit for each bit or category. A
@@ -90,10 +86,6 @@ class Regression:
                 ranks = np.interp(tilt.observed[:, column], distinct, middle_peaks)
                 features[:, column, 1:] = np.maximum(1 - np.abs(ranks[:, None] - peaks), 0)
         return ((features - self.offsets) * tilt.seen[:, :, None]).reshape(len(tilt), -1)
-
-    def batch_size(self, tilt: Tilt) -> int:
-        """Say how many rows to pass at once."""
-        return _ROWS_A_BATCH
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """Predict each cell from the rest of its row. A continuous one is predicted as though it were missing."""

@@ -1,0 +1,122 @@
+"""Fitting one column's model, with the trees that held-out rows call for."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from debolt.priors.stacking.boosting import MIN_BOOSTED_ROWS, Boosting, Loss, Pilot
+from debolt.priors.stacking.categories import CategoryModel
+from debolt.priors.stacking.forest import Forest
+from debolt.priors.stacking.numbers import NumberModel
+from debolt.runtime import parallel
+from debolt.runtime.arrays import Array
+
+Model = TypeVar("Model", NumberModel, CategoryModel, covariant=True)
+
+
+class Task(Loss, Protocol[Model]):
+    """A column's observed cells, with a start that was predicted for each out of fold."""
+
+    @property
+    def features(self) -> Array:
+        """What the trees get beside the table, as (rows, features)."""
+
+    def result(self, pilot: Pilot) -> tuple[Model, Array]:
+        """Give the model, as yet without its trees, and how well each cell was predicted."""
+
+
+@dataclass(frozen=True)
+class TreeInputs:
+    """The table that a task's trees may split on.
+
+    Attributes
+    ----------
+    table : array of shape (rows, columns)
+    is_categorical : array of shape (columns,)
+    chosen : array
+        The columns to use.
+    folds : array of shape (rows,)
+    n_scored : int
+        How many of the first folds the pilot holds out.
+    n_cross_fitted : int
+        How many folds need trees that never saw them, as noisy cells do.
+    seed : int
+    """
+
+    table: Array
+    is_categorical: Array
+    chosen: Array
+    folds: Array
+    n_scored: int
+    n_cross_fitted: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class ColumnFit(Generic[Model]):
+    """One column's fitted model.
+
+    Attributes
+    ----------
+    whole : Model
+    answers : array of shape (rows,)
+        A number's error or a category's likelihood, in each of the task's rows.
+    gain : float
+        The share of the held-out loss that trees took off.
+    cross_fitted : list of Model
+        For each fold, the model whose trees never saw it, if those were asked for.
+    """
+
+    whole: Model
+    answers: Array
+    gain: float = 0.0
+    cross_fitted: list[Model] = field(default_factory=list)
+
+    def without(self, fold: int | None) -> Model:
+        """Give the model for the rows of this fold, or for new rows."""
+        if fold is None or not self.cross_fitted:
+            return self.whole
+        return self.cross_fitted[fold]
+
+
+class Trial(Generic[Model]):
+    """A task, with a pilot of its trees if there are `inputs` for them."""
+
+    def __init__(self, task: Task[Model], inputs: TreeInputs | None) -> None:
+        self._task: Task[Model] = task
+        self._inputs = inputs
+        self._pilot = Pilot(0, np.zeros(0, int), np.zeros((len(task.features), task.n_outputs)))
+        if inputs is None or len(inputs.table) < MIN_BOOSTED_ROWS:
+            return
+        n_added = task.features.shape[1]
+        self._features = np.column_stack([inputs.table, task.features])
+        is_categorical = np.append(inputs.is_categorical, np.zeros(n_added, bool))
+        chosen = np.append(inputs.chosen, inputs.table.shape[1] + np.arange(n_added))
+        self._boosting = Boosting(self._features, is_categorical, chosen, task, inputs.seed)
+        self._pilot = self._boosting.pilot([inputs.folds == fold for fold in range(inputs.n_scored)])
+
+    @property
+    def answers(self) -> Array:
+        """As for `ColumnFit`. The pilot's trees count in the rows that it held out."""
+        return self._task.result(self._pilot)[1]
+
+    def fit(self) -> ColumnFit[Model]:
+        """Fit the model, with trees if the pilot gained by them."""
+        inputs = self._inputs
+        pilot = self._pilot
+        forests: list[Forest | None] = [None]
+        if inputs is not None and pilot.rounds:
+            trainings = [inputs.folds != fold for fold in range(-1, inputs.n_cross_fitted)]
+            forests = parallel.run(partial(self._boosting.forest, pilot), trainings)
+        if inputs is not None and len(forests) > 1:
+            scores = np.zeros(pilot.scores.shape)
+            for fold, forest in enumerate(forests[1:]):
+                if forest is not None:
+                    rows = inputs.folds == fold
+                    scores[rows] = forest.predict(self._features[rows], self._task.n_outputs)
+            pilot = replace(pilot, rows=np.arange(len(scores)), scores=scores)
+        model, answers = self._task.result(pilot)
+        models: list[Model] = [replace(model, forest=forest) for forest in forests]
+        return ColumnFit(models[0], answers, pilot.gain, models[1:])
