@@ -7,6 +7,7 @@ import numpy as np
 
 from debolt.core.conventions import Conventions
 from debolt.core.kinds import ColumnKinds
+from debolt.core.relations import Relations
 from debolt.runtime.arrays import Array
 from debolt.runtime.messages import join_names
 
@@ -93,6 +94,8 @@ class Schema:
     thin : array of shape (columns,) or None
         True for the columns that had under five values in training, or a label that under five rows had.
         It isn't stored.
+    relations : list of Relations
+        The exact relations among columns, which imputed values and samples obey.
     """
 
     shape: tuple[int, ...]
@@ -104,6 +107,7 @@ class Schema:
     empty: Array | None = None
     conventions: Conventions = field(default_factory=Conventions)
     thin: Array | None = None
+    relations: list[Relations] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -158,9 +162,29 @@ class Schema:
             else:
                 low = self.bounds.low[column]
                 samples[:, column] = precision.round(samples[:, column], low, self.bounds.high[column])
+        samples = self.related(samples, np.ones(samples.shape, bool))
         if self.empty is None:
             return samples
         return np.where(self.empty, np.nan, samples)
+
+    def related(self, codes: Array, is_free: Array) -> Array:
+        """Move the free cells of (rows, columns) codes until the exact relations hold."""
+        for relations in self.relations:
+            columns = relations.columns
+            levels = {index: self.levels(column) for index, column in enumerate(columns) if self.labels(column)}
+            numbers = codes[:, columns].astype(np.float64)
+            low = np.full(len(columns), -np.inf) if self.bounds is None else self.bounds.low[columns]
+            high = np.full(len(columns), np.inf) if self.bounds is None else self.bounds.high[columns]
+            for index, values in levels.items():
+                numbers[:, index] = values[numbers[:, index].astype(int)]
+                low[index] = values.min()
+                high[index] = values.max()
+            numbers = relations.enforced(numbers, is_free[:, columns], low, high)
+            for index, values in levels.items():
+                numbers[:, index] = np.abs(numbers[:, index, None] - values).argmin(axis=1)
+            codes = codes.copy()
+            codes[:, columns] = np.where(is_free[:, columns], numbers, codes[:, columns])
+        return codes
 
     def describe(self) -> str:
         """Name each column's kind as users know it. To them many whole numbers are ordered, and not continuous."""

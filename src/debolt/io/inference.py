@@ -12,6 +12,7 @@ from debolt.io import column_kinds
 from debolt.io.cells import Cells, empty_columns
 from debolt.io.column_kinds import ColumnSpec, GivenKind, StatedKind
 from debolt.io.nominal import find_codes
+from debolt.io.relations import find_relations
 from debolt.io.tally import MAX_CODES, Tally
 from debolt.runtime.arrays import Array, first_non_binary
 from debolt.runtime.errors import InputError
@@ -49,7 +50,15 @@ def infer_schema(cells: Cells, channel: Channel | None, stated: dict[int, Stated
         columns = [column for column in range(cells.n_columns) if column not in cells.dates]
         stated = dict.fromkeys(columns, _KIND_OF_VISIBLE[visible]) | stated
     specs = _infer_columns(cells, channel, stated)
-    return replace(_with_specs(schema, specs), thin=_thin_columns(cells, specs))
+    relations = find_relations(cells.values, _exact_numbers(cells, channel))
+    return replace(_with_specs(schema, specs), thin=_thin_columns(cells, specs), relations=relations)
+
+
+def _exact_numbers(cells: Cells, channel: Channel | None) -> list[int]:
+    """List the columns that have neither text nor noise."""
+    groups = {} if channel is None else channel.groups(cells.n_columns)
+    noisy = {column for columns, noise in groups.items() if noise.is_noise for column in columns}
+    return sorted(set(range(cells.n_columns)) - noisy - cells.labels.keys())
 
 
 def _one_kind(cells: Cells, channel: Channel | None, visible: str) -> Kind | None:

@@ -59,6 +59,9 @@ def settled(rows: Rows, values: Array, part: slice = slice(None)) -> Array:
     observed = rows.observations.values[part]
     if schema.bounds is not None:
         values = np.where(values == observed, values, schema.bounds.clip(values, observed))
+    if schema.relations:
+        is_missing = np.broadcast_to(np.isnan(observed), values.shape).reshape(-1, len(schema))
+        values = schema.related(values.reshape(is_missing.shape), is_missing).reshape(values.shape)
     if schema.empty is not None:
         values = np.where(schema.empty, observed, values)
     return values

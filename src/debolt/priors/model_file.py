@@ -13,6 +13,7 @@ from debolt.core import storage
 from debolt.core.conventions import Conventions
 from debolt.core.kinds import ColumnKinds
 from debolt.core.privacy import MIN_ROWS
+from debolt.core.relations import Relations
 from debolt.core.schema import Bounds, Schema
 from debolt.io.files.archive import read_archive, write_archive
 from debolt.io.noise import labelled, stored
@@ -94,6 +95,7 @@ def _schema_facts(schema: Schema) -> Facts:
 
 def _schema_arrays(schema: Schema) -> dict[str, Array]:
     arrays = storage.to_arrays({"ordered": schema.ordered, "empty": schema.empty}, "columns")
+    arrays |= storage.to_arrays(schema.relations, "relations")
     if schema.bounds is not None:
         arrays["columns.bounds"] = schema.bounds.to_matrix()
     return arrays
@@ -106,6 +108,9 @@ def _read_schema(facts: Facts, arrays: dict[str, Array]) -> Schema:
     has_wrong_width = any(array.shape[-1:] != (len(kinds),) for array in by_column.values())
     if has_wrong_width or any(len(labels) != kinds.n_categories[column] for column, labels in categories.items()):
         raise ValueError("its columns' kinds don't match")
+    relations = storage.from_arrays(list[Relations], arrays, name="relations")
+    if not all(np.isin(system.columns, np.arange(len(kinds))).all() for system in relations):
+        raise ValueError("its exact relations don't match its columns")
     return Schema(
         shape=tuple(facts["row_shape"]),
         kinds=kinds,
@@ -115,6 +120,7 @@ def _read_schema(facts: Facts, arrays: dict[str, Array]) -> Schema:
         bounds=Bounds.from_matrix(by_column["bounds"]) if "bounds" in by_column else None,
         empty=by_column.get("empty"),
         conventions=Conventions.from_facts(facts["conventions"]),
+        relations=relations,
     )
 
 

@@ -7,6 +7,7 @@ from debolt.runtime.arrays import Array
 _LEAST_DIGITS = 7  # About what float32 holds, and more than most measurements have.
 _MAX_DIGITS = 15  # All that float64 and spreadsheets are sure to hold.
 _MAX_ROUNDING = 1e-3  # As a share of the column's scale. Its square, the added error, is negligible.
+_SHORT_DECIMALS = 4  # Prices and rates have at most this many.
 _LARGEST_EXACT_POWER = 22  # Larger powers of ten aren't exact in float64.
 
 
@@ -23,7 +24,12 @@ def rounded(values: Array, before: Array | None = None) -> Array:
     result = np.where(decimals < 0, np.round(values / powers) * powers, np.round(values * powers) / powers)
     for index in np.flatnonzero(np.abs(decimals) > _LARGEST_EXACT_POWER):
         result[index] = round(float(values[index]), int(decimals[index]))
-    return result
+    return np.where(_is_short(values), values, result)
+
+
+def _is_short(values: Array) -> Array:
+    """Mark the values that were rounded already, as an amount that must add up to the cent is."""
+    return (np.abs(values) < 10.0 ** (_MAX_DIGITS - _SHORT_DECIMALS - 1)) & (values.round(_SHORT_DECIMALS) == values)
 
 
 def _finest_scale(values: Array, before: Array | None) -> float:

@@ -1,0 +1,83 @@
+"""Exact linear relations among columns, such as sums, unit conversions and copies, and making rows obey them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from debolt.runtime.arrays import TINY, Array
+
+_RIDGE = 1e-12  # It keeps the system solvable where relations repeat one another, or have nothing free.
+_BOUNDING_ROUNDS = 4  # of moving into the bounds and back onto the relations
+_DETERMINED = 0.01  # A cell with a smaller share of its variance left is settled by the relations, bounds or not.
+
+
+@dataclass(frozen=True, eq=False)
+class Relations:
+    """Equations `coefficients @ numbers = constants` that link some columns.
+
+    Attributes
+    ----------
+    columns : array of shape (linked columns,)
+        In the order in which to round them: the coarsest first, so that finer ones can make up the difference.
+    coefficients : array of shape (relations, linked columns)
+    constants, errors : arrays of shape (relations,)
+        An error is the standard deviation that the columns' rounding leaves in a relation.
+    stds : array of shape (linked columns,)
+    decimals : array of shape (linked columns,)
+        To which their values are rounded, or −1 if they aren't.
+
+    Examples
+    --------
+    >>> zero = np.zeros(1)
+    >>> total = Relations(np.arange(3), np.array([[1.0, 1, -1]]), zero, zero, np.ones(3), np.zeros(3, int))
+    >>> row = np.array([[2.0, 4, 7]])
+    >>> total.enforced(row, np.array([[False, True, False]]), np.full(3, -np.inf), np.full(3, np.inf))
+    array([[2., 5., 7.]])
+    """
+
+    columns: Array
+    coefficients: Array
+    constants: Array
+    errors: Array
+    stds: Array
+    decimals: Array
+
+    def enforced(self, numbers: Array, is_free: Array, low: Array, high: Array) -> Array:
+        """Move the free cells of (rows, linked columns) numbers as little as will make the relations hold.
+
+        They are rounded one column at a time. They stay between `low` and `high`, unless the relations leave no choice.
+        """
+        numbers = numbers.copy()
+        is_free = is_free.copy()
+        for column, decimals in enumerate(self.decimals.tolist()):
+            rows = np.flatnonzero(is_free[:, column])
+            gains, shares_left = self._projection(is_free[rows])
+            moved = numbers[rows]
+            for _ in range(_BOUNDING_ROUNDS):
+                moved = np.where(is_free[rows], moved.clip(low, high), moved)
+                moved += (gains @ (self.constants - moved @ self.coefficients.T)[:, :, None])[:, :, 0]
+            is_determined = shares_left[:, column] < _DETERMINED
+            values = np.where(is_determined, moved[:, column], moved[:, column].clip(low[column], high[column]))
+            moved[:, column] = values if decimals < 0 else values.round(decimals) + 0.0
+            numbers[rows] = moved
+            is_free[:, column] = False
+        return numbers
+
+    def check_stored(self) -> None:
+        """Raise ValueError unless its arrays are for the same relations and columns."""
+        by_column = {self.columns.shape, self.stds.shape, self.decimals.shape, self.coefficients.shape[1:]}
+        by_relation = {self.constants.shape, self.errors.shape, self.coefficients.shape[:1]}
+        if len(by_column) > 1 or len(by_relation) > 1 or self.coefficients.ndim != 2:
+            raise ValueError("its exact relations don't match")
+
+    def _projection(self, is_free: Array) -> tuple[Array, Array]:
+        """Give each row's (columns, relations) moves for a unit of misfit, and the share of each variance left."""
+        stds = is_free * self.stds
+        slopes = self.coefficients * stds[:, None]
+        lengths = np.linalg.norm(slopes, axis=2)
+        inverse_lengths = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > TINY)
+        directions = slopes * inverse_lengths[:, :, None]
+        slack = np.square(self.errors * inverse_lengths) + _RIDGE
+        solved = np.linalg.solve(directions @ directions.mT + slack[:, :, None] * np.eye(len(self.errors)), directions)
+        gains = stds[:, :, None] * solved.mT * inverse_lengths[:, None]
+        return gains, 1 - np.sum(directions * solved, axis=1)
