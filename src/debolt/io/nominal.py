@@ -20,6 +20,7 @@ _MAX_INDICATORS = 8  # The commonest labels of a column of text stand for it.
 _SIGNIFICANCE = 1e-3  # For all the other columns together. A table has tens of columns to decide.
 _ROUNDING = 1e-12  # Each column's targets have squares that sum to 1, so a smaller variance is rounding error.
 _RANDOM_ORDERS = 30  # They give a mean to within about a tenth.
+_FEW_SHORT_CODES = 4  # Nobody numbers so few things with two digits.
 _LEAST_DIFFERENCES = 20  # Twins must differ in this many rows to show how far apart they then are.
 # A column is of codes if its own order leaves this share of a random order's lack of fit. The bar is lower for a few
 # values, since those lose little as categories.
@@ -33,6 +34,7 @@ def find_codes(cells: Cells, tallies: dict[int, Tally]) -> set[int]:
 
     Many columns that draw on one large alphabet, as pixels or a protein's sites do, are decided together.
     """
+    tallies = {column: tally for column, tally in tallies.items() if _could_be_issued(tally)}
     if not tallies:
         return set()
     verdicts = _verdicts(cells, list(tallies))
@@ -41,6 +43,18 @@ def find_codes(cells: Cells, tallies: dict[int, Tally]) -> set[int]:
         n_codes = sum(verdicts[site] for site in sites)
         verdicts |= dict.fromkeys(sites, n_codes > _SHARE_OF_SITES * len(sites))
     return {column for column, is_nominal in verdicts.items() if is_nominal}
+
+
+def _could_be_issued(tally: Tally) -> bool:
+    """Codes are counted off from about zero, or are all of one width. Days of curing such as 3, 28 and 365 are neither.
+
+    A quantity with a few set values also stands for whatever else went with each setting, which would pass for codes.
+    """
+    least, most = tally.values[[0, -1]]
+    width = len(f"{most:.0f}")
+    has_one_width = least >= 10 ** (width - 1) and (width > 2 or len(tally.values) > _FEW_SHORT_CODES)
+    is_counted_off = -1 <= least <= 9 and most <= max(99, 3 * len(tally.values))
+    return bool(has_one_width or is_counted_off)
 
 
 def _verdicts(cells: Cells, candidates: list[int]) -> dict[int, bool]:
