@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -156,6 +157,12 @@ def denoise(
     compare: Annotated[
         Path | None, Option(help="For images: draw the input, the output and what was removed (.png, .pdf, .svg).")
     ] = None,
+    time: Annotated[
+        str | None, Option(help="The column that orders the rows. By default, one is used if held-out cells gain.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(help="The column that says whose row it is. By default, found as --time is.")
+    ] = None,
     kind: Kinds = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
@@ -182,8 +189,9 @@ def denoise(
         from debolt.cli.denoise import Request, run
 
         options = ModelOptions(prior, hidden, covariance, patch, components, steps, seed, threads, device, strength)
+        reading = DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order, image)
         run(
-            DataOptions(data, noise, columns, blank, decimal, qubits, kind, header, transpose, bit_order, image),
+            replace(reading, time=time, group=group),
             options,
             Request(out, model, uncertainty, probabilities, json, draws, compare),
         )

@@ -28,6 +28,8 @@ class DataOptions:
     transpose: bool = False
     bit_order: str = "right"
     image: bool = False
+    time: str | None = None
+    group: str | None = None
 
     @property
     def source(self) -> "str | ImageFile":
@@ -51,6 +53,8 @@ class DataOptions:
             "header": {None: None, "yes": True, "no": False}[self.header],
             "transpose": self.transpose,
             "bit_order": self.bit_order,
+            "time": self.time,
+            "group": self.group,
         }
 
 

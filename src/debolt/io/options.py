@@ -63,6 +63,8 @@ class ReadOptions:
     header: bool | None = None
     transpose: bool = False
     bit_order: str = "right"
+    time: str | int | None = None
+    group: str | int | None = None
     visible: str = "found"
     scope: Scope = Scope.SUITED
     set_aside: Sequence[ColumnNames] = ()

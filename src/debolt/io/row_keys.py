@@ -186,7 +186,7 @@ def _group_score(column: KeyColumn, time: KeyColumn | None) -> float:
     is_balanced = len(counts) > 2 and counts.var() < counts.mean() / 10  # By chance the two would be equal.
     is_identifier = column.position is None or hint_of(column.name) is not Hint.NONE
     is_key = time is not None and _tell_rows_apart(_head(time), all_codes)
-    has_many_levels = len(counts) > FEW_LEVELS
+    has_many_levels = len(counts) > FEW_LEVELS and bool(column.why_no_time)  # Quantities have many values too.
     score = 3 * is_key + 2 * is_in_runs + 2 * is_identifier + is_balanced + has_many_levels
     if not score:
         return 0.0

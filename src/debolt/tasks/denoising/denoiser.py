@@ -44,6 +44,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         Learn on patches of this side. By default images are denoised by patches, and other data by rows.
     strength : float
         For images, it multiplies the noise's standard deviation. Above 1 they come out smoother.
+    time, group : a column's name, or None
+        The column that orders the rows, and the one that says whose row it is. Neighbouring rows then help to estimate
+        a cell. Under `prior="auto"`, `denoise` and `fit_denoise` look for them if they aren't named.
     kind : a dictionary of "category", "ordered" or "real" by column, or the command line's syntax
         By default each column's is inferred from its values.
     columns, blank, decimal, qubits, header, transpose, bit_order
@@ -78,6 +81,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         *,
         patch: int | None = None,
         strength: float = 1.0,
+        time: str | int | None = None,
+        group: str | int | None = None,
         kind: Kinds = None,
         columns: ColumnNames | None = None,
         blank: Data = None,
@@ -94,6 +99,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self.prior = prior
         self.patch = patch
         self.strength = strength
+        self.time = time
+        self.group = group
         self.kind = kind
         self.columns = columns
         self.blank = blank
@@ -159,7 +166,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         with working(self):
             return self.adopt(job.fit(self._settings(checkpoint, resume)))
 
-    def fit_transform(
+    def fit_denoise(
         self,
         X: Data,
         y: None = None,
@@ -182,14 +189,40 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         Examples
         --------
         >>> counts = {"00": 490, "01": 20, "10": 20, "11": 470}
-        >>> round(Denoiser("flip:0.02", random_state=0).fit_transform(counts)["00"], 1)
+        >>> round(Denoiser("flip:0.02", random_state=0).fit_denoise(counts)["00"], 1)
         0.5
         """
         job = self.read_for_fitting(X, errors).weighted(sample_weight)
         with working(self):
             return self.fit_result(job, checkpoint=checkpoint, resume=resume).estimates()
 
-    fit_denoise = fit_transform
+    def fit_transform(
+        self,
+        X: Data,
+        y: None = None,
+        errors: Data = None,
+        sample_weight: Data = None,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Data:
+        """Do as `fit_denoise` does, for a `Pipeline`. Like `transform`, it uses only a `time` or `group` that is named.
+
+        Parameters
+        ----------
+        X, y, errors, sample_weight, checkpoint, resume
+            As for `fit`.
+
+        Returns
+        -------
+        As for `denoise`.
+
+        Examples
+        --------
+        >>> Denoiser(random_state=0).fit_transform([[0, 0], [1, 1]] * 50 + [[1, np.nan]])[-1]
+        array([1, 1], dtype=uint8)
+        """
+        job = self.read_for_fitting(X, errors).without_search()
+        return self.fit_denoise(job, y, errors, sample_weight, checkpoint, resume)
 
     def denoise(self, X: Data, noise: Noise = MODEL_NOISE, errors: Data = None) -> Data:
         """Estimate the clean data, and check the result.
@@ -215,7 +248,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             return self.result(self.read(X, noise, errors)).estimates()
 
     def transform(self, X: Data, errors: Data = None) -> Data:
-        """Denoise each row by the stored model alone, so that no result depends on the other rows.
+        """Denoise each row by the stored model alone. Other rows are used only if `time` or `group` is named.
 
         Parameters
         ----------
@@ -413,7 +446,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         with working(self):
             job = read_job(X, options, Target(None, patches, self.patch, self.strength))
             note_noise(job)
-        return job
+        return job if estimator is None else job.without_search()
 
     def read(self, X: Data, noise: Noise = MODEL_NOISE, errors: Data = None) -> RowsJob | PatchJob:
         """Read data for the fitted model."""
@@ -428,7 +461,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         else:
             job = read_job(X, options.with_visible(fit.row_model().visible), Target(fit.schema, strength=self.strength))
         note_noise(job, is_stored=options.stored_noise is not None)
-        return job
+        was_chosen_here = fit.training is not None and estimator_for(self.prior) is None
+        return job if was_chosen_here else job.without_search()
 
     def adopt(self, fit: Fit) -> Self:
         """Become fitted."""
@@ -478,6 +512,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
             header=self.header,
             transpose=self.transpose,
             bit_order=self.bit_order,
+            time=self.time,
+            group=self.group,
         )
 
     def _default_options(self) -> ReadOptions:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from debolt.core.queries import Likelihood
 from debolt.core.schema import Schema
@@ -173,6 +174,10 @@ class Job(ABC):
         """Take each row to have been observed this many times. None leaves the job as it is."""
         if sample_weight is not None:
             raise InputError("counts, and images that are denoised by patches, take no sample_weight")
+        return self
+
+    def without_search(self) -> Self:
+        """Give a job that uses other rows only by a time or a group that was named."""
         return self
 
     def report_failures(self) -> None:

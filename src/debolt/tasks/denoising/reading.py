@@ -27,6 +27,7 @@ from debolt.io.tables.base import Table
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import option
+from debolt.selection.neighbours import Keys
 from debolt.tasks.denoising.counts import CountsJob
 from debolt.tasks.denoising.images import PatchJob
 from debolt.tasks.denoising.job import Job
@@ -77,13 +78,16 @@ def read_job(data: Data, options: ReadOptions, target: Target) -> RowsJob | Patc
     check_strength(target.strength)
     options = with_stored_codes(options, target.schema)
     source = _open(data, options, target.schema)
-    if _may_be_images(source, options, target):
+    keys = Keys(options.time, options.group)
+    if keys.is_named and (isinstance(source.content, Counts) or holds_separate_images(source)):
+        raise InputError(f"{option('time')} and {option('group')} are for tables, and not for counts or images")
+    if not keys.is_named and _may_be_images(source, options, target):
         return _images_job(source, options, target)
     _refuse_strength(target)
     rows = read_rows(source, options, target.schema, "Denoiser")
     if isinstance(source.content, Counts):
         return CountsJob(rows, source.content.spelling)
-    return TableJob(rows)
+    return TableJob(rows, keys=keys)
 
 
 def read_rows_job(data: Data, options: ReadOptions, schema: Schema | None = None) -> RowsJob:

@@ -1,7 +1,7 @@
 """Denoising rows: a table's, an array's, or whole small images."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -16,13 +16,17 @@ from debolt.io import results
 from debolt.io.cells import has_missing
 from debolt.io.labels import in_column_order
 from debolt.io.options import Data
-from debolt.io.results import Quantity
+from debolt.io.results import Batches, Quantity
+from debolt.io.row_keys import row_keys
 from debolt.io.rows import Rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
+from debolt.runtime.randomness import Stream
 from debolt.selection.assessment import Assessment
 from debolt.selection.cross_fitting import RowDenoiser, cross_fit
 from debolt.selection.fitting import Settings, fit_rows
+from debolt.selection.neighbour_posterior import with_neighbours
+from debolt.selection.neighbours import Keys, Neighbours
 from debolt.tasks.denoising.draws import drawn_codes
 from debolt.tasks.denoising.job import Diagnostics, Fit, Job, Result, Training
 
@@ -62,7 +66,25 @@ class RowsJob(Job):
 
 @dataclass(frozen=True)
 class TableJob(RowsJob):
-    """Rows to denoise one by one."""
+    """Rows to denoise one by one, and then by their neighbours if they have a time or a group.
+
+    Attributes
+    ----------
+    keys : Keys
+        Those that the user named.
+    searches : bool
+        Whether to look for the others.
+    """
+
+    keys: Keys = field(default_factory=Keys, kw_only=True)
+    searches: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        row_keys(self.rows, self.keys.time, self.keys.group, search=False)  # A wrong name is refused before the work.
+
+    def without_search(self) -> Self:
+        """Give a job that uses other rows only by a time or a group that was named."""
+        return replace(self, searches=False)
 
     def weighted(self, sample_weight: Data) -> Self:
         """Take each row to have been observed this many times."""
@@ -88,26 +110,26 @@ class TableJob(RowsJob):
 
     def denoise(self, fit: Fit, with_std: bool = False) -> "TableResult":
         """Denoise each row. One that the model was fitted to gets a prior that never saw it."""
-        data = self.rows.observations
-        unmeasured = self.rows.noise.unmeasured
-        self.rows.warn_of_unseen()
-        denoiser = RowDenoiser(fit.row_model(), None if fit.training is None else fit.training.fold_priors)
-        training = self.training_of(fit)
-        assessment = None if training is None else training.assessment
-        if assessment is None:
-            assessment = denoiser.assess(data, unmeasured)
-        if assessment.safeguards is not None and assessment.safeguards.harmed.any():
-            names = self.rows.join_names(assessment.safeguards.harmed)
-            progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
-        batches = denoiser.posteriors(data, with_std, assessment.safeguards, unmeasured)
-        return TableResult(self, batches, self._diagnostics(assessment))
+        return self._denoised(fit, self._neighbours(fit.row_model().stream), with_std)
+
+    def fit_denoise(self, settings: Settings, with_std: bool = False) -> tuple[Fit, "TableResult"]:
+        """Do both, without fitting trees to single rows for the columns that their neighbours will estimate."""
+        self.rows.check_for_fitting()
+        neighbours = self._neighbours(Stream(settings.seed))
+        if neighbours is not None:
+            settings = replace(settings, left_to_neighbours=tuple(neighbours.columns))
+        fit = self.fit(settings)
+        return fit, self._denoised(fit, neighbours, with_std)
 
     def transform(self, fit: Fit) -> Data:
         """Denoise each row by the stored model alone, with a table's columns in the order that they had in `fit`."""
-        self.rows.warn_of_unseen()
-        denoiser = RowDenoiser(fit.row_model())
-        batches = denoiser.posteriors(self.rows.observations, False, None, self.rows.noise.unmeasured)
-        result = TableResult(self, batches, Diagnostics()).estimates()
+        if self.keys.is_named:
+            result = self.without_search().denoise(replace(fit, training=None)).estimates()
+        else:
+            self.rows.warn_of_unseen()
+            denoiser = RowDenoiser(fit.row_model())
+            batches = denoiser.posteriors(self.rows.observations, False, None, self.rows.noise.unmeasured)
+            result = TableResult(self, batches, Diagnostics()).estimates()
         return in_column_order(result, self.rows.schema.conventions.table_names or self.rows.schema.names)
 
     def draws(self, fit: Fit, count: int) -> Iterator[Data]:
@@ -116,7 +138,39 @@ class TableJob(RowsJob):
 
     def drawn_codes(self, fit: Fit, count: int) -> Iterator[Array]:
         """Yield them as flat rows of codes."""
-        return drawn_codes(self.rows, fit, count, is_training_data=self.training_of(fit) is not None)
+        neighbours = self._neighbours(fit.row_model().stream)
+        predictors = None if neighbours is None else neighbours.predictors()
+        return drawn_codes(self.rows, fit, count, self.training_of(fit) is not None, predictors)
+
+    def _denoised(self, fit: Fit, neighbours: Neighbours | None, with_std: bool) -> "TableResult":
+        data = self.rows.observations
+        unmeasured = self.rows.noise.unmeasured
+        self.rows.warn_of_unseen()
+        denoiser = RowDenoiser(fit.row_model(), None if fit.training is None else fit.training.fold_priors)
+        training = self.training_of(fit)
+        assessment = None if training is None else training.assessment
+        if assessment is None:
+            assessment = denoiser.assess(data, unmeasured)
+        batches: Batches = denoiser.posteriors(data, with_std or bool(neighbours), assessment.safeguards, unmeasured)
+        if neighbours is not None:
+            posterior, assessment = with_neighbours(batches, assessment, data, unmeasured, neighbours)
+            batches = [(slice(0, len(data)), posterior)]
+        if assessment.safeguards is not None and assessment.safeguards.harmed.any():
+            names = self.rows.join_names(assessment.safeguards.harmed)
+            progress.note(f"Left as they are, since the model would make them worse: the columns {names}.")
+        return TableResult(self, batches, self._diagnostics(assessment))
+
+    def _neighbours(self, stream: Stream) -> Neighbours | None:
+        """Find the columns that other rows help to predict, and say so."""
+        rows = self.rows
+        candidates = row_keys(rows, self.keys.time, self.keys.group, self.searches)
+        neighbours = Neighbours.of(rows.observations, rows.schema, candidates, self.keys, stream["neighbours"])
+        if neighbours is not None:
+            helped = rows.join_names(np.isin(np.arange(len(rows.schema)), list(neighbours.columns)))
+            progress.note(f"Using {neighbours.keys.describe()} for {helped}, since held-out cells gain by it.")
+        elif self.keys.is_named:
+            progress.note(f"Not using {self.keys.describe()}, since held-out cells don't gain by it.")
+        return neighbours
 
     def _diagnostics(self, assessment: Assessment) -> Diagnostics:
         error = None if assessment.error is None else assessment.error.as_range(assessment.blanks)

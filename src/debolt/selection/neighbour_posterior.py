@@ -1,0 +1,122 @@
+"""Putting what neighbouring rows predict into a table's posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from debolt.core.factors import ContinuousTilt
+from debolt.core.kinds import ColumnKinds
+from debolt.core.moments import Moments
+from debolt.core.observations import Observations
+from debolt.io.results import Batches
+from debolt.priors.neighbours.columns import Prediction
+from debolt.priors.safeguards import Safeguards, as_observed
+from debolt.priors.stacking.readings import category_weights
+from debolt.priors.stacking.stack import category_probabilities, cavity
+from debolt.priors.tails import outlier_probability, outlier_share
+from debolt.runtime import parallel
+from debolt.runtime.arrays import TINY, Array
+from debolt.selection.assessment import Assessment, assess
+from debolt.selection.neighbours import Neighbours
+
+_SHARES = np.linspace(0, 1, 21)  # The weights of the row's own posterior that are tried, for noisy categories.
+
+
+def with_neighbours(
+    batches: Batches, assessment: Assessment, data: Observations, unmeasured: Array | None, neighbours: Neighbours
+) -> tuple[Moments, Assessment]:
+    """Give a table's posterior and its assessment, from those that its rows have one by one."""
+    data = data.loaded()
+    posterior = _combined(Moments.joined([moments for _, moments in batches]), data, neighbours)
+    if not data.channel.is_noise:
+        return posterior, assessment
+    if unmeasured is not None:
+        posterior = as_observed(posterior, data, unmeasured)
+    is_left = np.zeros(data.shape[1], bool)
+    if assessment.safeguards is not None:
+        is_left |= assessment.safeguards.harmed
+    is_left[list(neighbours.columns)] = False
+    assessment = assess(data, posterior, unmeasured, Safeguards(is_left), is_exact=True)
+    assert assessment.safeguards is not None
+    return assessment.safeguards.applied(posterior, data), assessment
+
+
+def _combined(posterior: Moments, data: Observations, neighbours: Neighbours) -> Moments:
+    """Give missing cells what their neighbours predict, and weigh that against the `posterior` in noisy cells."""
+    kinds = data.kinds
+    assert posterior.variance is not None
+    posterior = replace(
+        posterior, mean=posterior.mean.astype(np.float64), variance=posterior.variance.astype(np.float64)
+    )
+    predictions = parallel.run(lambda column: column.prediction(), list(neighbours.columns.values()))
+    for column, prediction in zip(neighbours.columns, predictions, strict=True):
+        is_column = np.arange(len(kinds)) == column
+        tilt = data.loaded(prediction.rows).of_columns(is_column).tilt()
+        by_row = posterior.take(prediction.rows).of_columns(np.array([column]), kinds)
+        if prediction.probabilities is None:
+            moments = _of_numbers(prediction, tilt.continuous, by_row)
+        else:
+            moments = _of_categories(prediction.probabilities, category_weights(tilt, kinds[is_column])[0], by_row)
+        _overwrite(posterior, moments, prediction.rows, column, kinds)
+    return posterior
+
+
+def _of_numbers(prediction: Prediction, tilt: ContinuousTilt, by_row: Moments) -> Moments:
+    mean, variance = np.array([prediction.mean, prediction.variance])
+    seen = tilt.seen[:, 0]
+    if seen.any():
+        cells = tilt.take(seen)
+        ours = _observed(mean[seen], variance[seen], cells)
+        theirs = np.array([by_row.mean, by_row.variance])[:, seen, 0]
+        share = _sure_share(ours, theirs, cells)
+        mean[seen], variance[seen] = ours + share * (theirs - ours)
+    return Moments(mean[:, None], variance[:, None])
+
+
+def _observed(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
+    """Give the posterior means and variances of predictions that were then observed through noise.
+
+    A cell that is far from its prediction is taken to be real, as a narrow line in a spectrum is.
+    """
+    observed = tilt.observed[:, 0]
+    noise = tilt.cell_variance[:, 0]
+    total = variance + noise + TINY
+    gaussian = np.array([mean + variance / total * (observed - mean), variance / total * noise])
+    refined = tilt.tilted_moments(np.array([mean, variance])[..., None], gaussian[..., None])[1:, :, 0]
+    ordinary_mean, ordinary_variance = np.where(np.isnan(refined), gaussian, refined)
+
+    squares = np.square(observed - mean) / total
+    is_real = outlier_probability(squares, outlier_share(squares))
+    gap = observed - ordinary_mean
+    posterior_variance = (1 - is_real) * (ordinary_variance + is_real * gap**2) + is_real * noise
+    return np.array([ordinary_mean + is_real * gap, posterior_variance])
+
+
+def _sure_share(ours: Array, theirs: Array, tilt: ContinuousTilt) -> float:
+    """Give the weight of their (mean, variance) that has the least error, by Stein's unbiased risk estimate (SURE)."""
+    mean_step, variance_step = theirs - ours
+    slope = mean_step @ (tilt.observed[:, 0] - ours[0]) - variance_step.sum()
+    return float(np.clip(slope / (mean_step @ mean_step + TINY), 0, 1))
+
+
+def _of_categories(ours: Array, weights: Array, by_row: Moments) -> Moments:
+    theirs = cavity(category_probabilities(by_row)[:, :, : weights.shape[1]], weights[:, None])[:, 0]
+    is_observed = weights.min(axis=1) < 1
+    our_likelihoods = np.sum(ours * weights, axis=1)[is_observed]
+    their_likelihoods = np.sum(theirs * weights, axis=1)[is_observed]
+    stacked = our_likelihoods + _SHARES[:, None] * (their_likelihoods - our_likelihoods)
+    share = _SHARES[np.log(stacked + TINY).sum(axis=1).argmax()]
+    joint = (ours + share * (theirs - ours) + TINY) * weights
+    probabilities = (joint / joint.sum(axis=1, keepdims=True))[:, None]
+    if by_row.probabilities is None:
+        return Moments.of_binary(probabilities[:, :, 1], with_variance=True)
+    return Moments.of_categories(probabilities)
+
+
+def _overwrite(posterior: Moments, cells: Moments, rows: Array, column: int, kinds: ColumnKinds) -> None:
+    assert posterior.variance is not None and cells.variance is not None
+    posterior.mean[rows, column] = cells.mean[:, 0]
+    posterior.variance[rows, column] = cells.variance[:, 0]
+    if posterior.probabilities is not None and cells.probabilities is not None:
+        member = kinds.is_categorical[:column].sum()
+        posterior.probabilities[rows, member, : kinds.n_categories[column]] = cells.probabilities[:, 0]
