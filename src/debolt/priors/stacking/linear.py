@@ -19,6 +19,7 @@ from debolt.runtime.arrays import TINY, Array, blocks
 
 _MAX_EM_STEPS = 20  # Each cuts the error of the covariance by about the share of rows that lack a cell of a relation.
 _MAX_EM_PRODUCTS = 2e9  # Where steps are costly, fewer are taken.
+_EARLY_STEPS = 3  # The slopes are still moving then, which can hold a variance still by chance.
 _SETTLED = 0.1  # EM stops once no unit's variance given the others moves by this share in a step.
 _MAX_EARLY_ROWS = 3000  # Only the last step of EM needs every row.
 _ROWS_A_BLOCK = 1024  # Enough to hide Python's overhead, and few enough to share among threads.
@@ -203,13 +204,13 @@ def _completed(units: Array, ridge: Array) -> tuple[Array, Array]:
     sample = units[:: -(-len(units) // _MAX_EARLY_ROWS)]
     step_cost = np.sum(np.isnan(sample).sum(axis=1) ** 3.0) + 2 * sample.size * len(ridge)
     precision = np.linalg.inv(covariance + np.diag(ridge))
-    for _ in range(int(np.clip(_MAX_EM_PRODUCTS / step_cost, 2, _MAX_EM_STEPS))):
+    for step in range(int(np.clip(_MAX_EM_PRODUCTS / step_cost, 2, _MAX_EM_STEPS))):
         completed, spread = _expected(sample, mean, precision)
         mean = completed.mean(axis=0)
         residuals = completed - mean
         earlier = np.diag(precision)
         precision = np.linalg.inv(parallel.matmul(residuals.T, residuals) / len(sample) + spread + np.diag(ridge))
-        if np.abs(np.diag(precision) / earlier - 1).max() < _SETTLED:
+        if step >= _EARLY_STEPS and np.abs(np.diag(precision) / earlier - 1).max() < _SETTLED:
             break
     return _expected(units, mean, precision)
 
