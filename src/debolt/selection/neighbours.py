@@ -179,7 +179,7 @@ class _Screen:
     def gain(self, keys: Keys, column: Column) -> float:
         """Give a column's gain in nats a cell, or zero if it is too small to count."""
         around = column.surroundings(self.order(keys, column))
-        training = np.flatnonzero(column.is_observed & around.has_any)
+        training = column.rows[around.has_any[column.rows]]
         training = training[:: len(training) // _MAX_SCREENED_ROWS + 1]
         if len(training) < _MIN_CELLS or not around.has_any[~column.is_observed | column.is_noisy].any():
             return 0.0

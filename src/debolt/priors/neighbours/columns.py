@@ -76,6 +76,11 @@ class Column:
         """A mask of the rows that have it."""
         return ~self.linear.examples.is_missing[:, self.index]
 
+    @cached_property
+    def rows(self) -> Array:
+        """The rows to learn it from."""
+        return self.linear.examples.rows_for(self.index)
+
     @property
     def is_noisy(self) -> bool:
         """Whether it has noise."""
@@ -126,8 +131,7 @@ class ColumnInOrder:
         self._linear = column.linear
         self._index = column.index
         self._around = column.surroundings(order)
-        observed = np.flatnonzero(column.is_observed)
-        self._training = np.sort(column.stream["rows"].generator().permutation(observed)[:_MAX_ROWS])
+        self._training = np.sort(column.stream["rows"].generator().permutation(column.rows)[:_MAX_ROWS])
 
     def prediction(self) -> Prediction:
         """Fit its model, and predict its missing cells and its noisy ones."""

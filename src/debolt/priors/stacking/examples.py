@@ -10,11 +10,12 @@ from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema
 from debolt.priors.stacking import readings
-from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.arrays import TINY, Array, blocks
 from debolt.runtime.randomness import Stream
 
 _CELLS_A_BATCH = 2**21  # Sixteen megabytes of tilts.
 _SIGNIFICANT = 4.0  # standard errors, since every pair of columns is tested
+_NEVER_TOGETHER = 2.5  # standard errors. A false finding only costs some rows.
 _MIN_EXCESS = 0.15  # A column that is missing with another less often than this, beyond chance, changes little.
 _RATE_STEP = 0.25  # Columns whose companions are missing at rates this near each other share their hidden cells.
 
@@ -103,11 +104,18 @@ class Examples:
 
     def companions(self, column: int) -> Array:
         """Give the rate at which each column is missing along with this one, or zero if that is about chance."""
-        n_missing = self.is_missing[:, column].sum()
-        rates = self._missing_together[column] / max(n_missing, 1)
-        usual = (self._missing_together.diagonal() - self._missing_together[column]) / max(len(self) - n_missing, 1)
-        standard_errors = np.sqrt((usual * (1 - usual) + 1 / len(self)) / max(n_missing, 1))
+        rates, usual, standard_errors = self._missing_rates(column)
         return np.where(rates - usual > np.maximum(_SIGNIFICANT * standard_errors, _MIN_EXCESS), rates, 0)
+
+    def rows_for(self, column: int) -> Array:
+        """Give the rows to learn a column from: those that have it, less any that lack what its missing cells never do."""
+        is_usable = ~self.is_missing[:, column]
+        rates, usual, standard_errors = self._missing_rates(column)
+        is_alternative = (rates == 0) & (usual > _NEVER_TOGETHER * standard_errors)
+        is_typical = is_usable & ~self.is_missing[:, is_alternative].any(axis=1)
+        if self.is_noisy[column] or 2 * is_typical.sum() < is_usable.sum():
+            return np.flatnonzero(is_usable)
+        return np.flatnonzero(is_typical)
 
     def by_companions(self, columns: list[int]) -> list[list[int]]:
         """Group the columns that go missing in the same company. Those that go missing alone are one group."""
@@ -135,10 +143,18 @@ class Examples:
     def __len__(self) -> int:
         return len(self.values)
 
+    def _missing_rates(self, column: int) -> tuple[Array, Array, Array]:
+        """Give how often each column is missing where this one is, and where it isn't, and the first's sampling error."""
+        n_missing = self.is_missing[:, column].sum()
+        together = self._missing_together[column]
+        usual = (self._missing_together.diagonal() - together) / max(len(self) - n_missing, 1)
+        standard_errors = np.sqrt((usual * (1 - usual) + 1 / len(self)) / (n_missing + TINY))
+        return together / max(n_missing, 1), usual, standard_errors
+
     @cached_property
     def _missing_together(self) -> Array:
         is_missing = self.is_missing.astype(np.float32)
-        return is_missing.T @ is_missing
+        return (is_missing.T @ is_missing).astype(np.float64)
 
 
 def ordered_levels(schema: Schema) -> dict[int, Array]:

@@ -106,7 +106,7 @@ class Trained:
     ----------
     number, categories : ColumnFit or None
     rows : array
-        The examples in which the column was observed.
+        The examples that it learnt from.
     hidden : array of shape (examples, columns)
         The other cells that were hidden.
     stds : array of shape (those rows,) or None
@@ -192,7 +192,8 @@ class _Trainer:
     def _trained(self, column: int, is_boosted: Array) -> Trained:
         examples = self.linear.examples
         is_discrete = examples.kinds.is_discrete[column]
-        rows = np.flatnonzero(~examples.is_missing[: len(self.values), column])
+        rows = examples.rows_for(column)
+        rows = rows[rows < len(self.values)]
         inputs = None
         if is_boosted[column]:
             inputs = TreeInputs(
