@@ -10,7 +10,7 @@ from test_images import error, noisy, scene
 
 from debolt import Denoiser, Gaussian, InputError, PatchDenoiser, Poisson, load
 from debolt.images import filtering, rounds
-from debolt.images.finding import found_noise
+from debolt.images.finding import find_noise
 
 GENERATOR = np.random.default_rng(0)
 CLEAN = ndimage.gaussian_filter(scene(48, 60, 40, 200).repeat(2, 0).repeat(2, 1), 1) + np.linspace(0, 30, 120)
@@ -24,6 +24,11 @@ def denoised(image, noise=None, **options):
     return model.fit_denoise([image])[0], model
 
 
+def found_noise(image):
+    volume = image[None, :, :, None]
+    return find_noise(volume, np.zeros(volume.shape, bool)).noise
+
+
 def test_matching_finds_the_nearest_patches():
     plane = GENERATOR.random((1, 30, 40), np.float32)
     patches = sliding_window_view(plane[0], (8, 8))
@@ -34,25 +39,21 @@ def test_matching_finds_the_nearest_patches():
         assert len(set(group)) == 16 and reference in group
 
 
-@pytest.mark.parametrize("correlation", [0, 0.5])
-def test_a_group_is_filtered_as_wiener_has_it(correlation):
+def test_a_group_is_filtered_as_wiener_has_it():
     seen, guess = GENERATOR.normal(size=(2, 1, 8, 8 * 40)).astype(np.float32)
-    along = correlation ** np.abs(np.subtract.outer(range(8), range(8)))
-    noise = np.kron(along, along)
     found = 8 * np.arange(40, dtype=np.int32)[None]
-    result = filtering.filter_groups(seen, guess, np.full(seen.shape, 0.3), found, filtering.with_pivots(noise))[0]
+    result = filtering.filter_groups(seen, guess, np.full(seen.shape, 0.3), found)[0]
     rows, guesses, ours = (array.reshape(8, 40, 8).swapaxes(0, 1).reshape(40, 64) for array in (seen, guess, result))
     prior = np.cov(guesses.T, bias=True)
-    wanted = rows.mean(axis=0) + (rows - rows.mean(axis=0)) @ np.linalg.solve(prior + 0.3 * noise, prior)
+    wanted = rows.mean(axis=0) + (rows - rows.mean(axis=0)) @ np.linalg.solve(prior + 0.3 * np.eye(64), prior)
     np.testing.assert_allclose(ours, wanted, atol=2e-3)
 
 
-def test_the_noise_s_level_and_correlation_are_found():
-    grain = ndimage.gaussian_filter(WHITE, 0.8)
-    found = found_noise((CLEAN + 12 * grain / grain.std())[None, :, :, None])
-    assert np.sqrt(found.levels.item()) == pytest.approx(12, rel=0.2)
-    assert found.correlations[0][0, 1] == pytest.approx(np.exp(-1 / 4 / 0.8**2), abs=0.1)
-    assert found_noise((CLEAN + 12 * WHITE)[None, :, :, None]).level == pytest.approx(12, rel=0.07)
+def test_the_noise_s_level_is_found():
+    assert found_noise(CLEAN + 12 * WHITE).level == pytest.approx(12, rel=0.07)
+    # A blur leaves the spectrum at long wavelengths as it was, and exp(−0.8² ω² / 2) of it in the middle band.
+    grain = found_noise(CLEAN + 30 * ndimage.gaussian_filter(WHITE, 0.8))
+    assert 30 * np.exp(-(0.8**2) * 1.35**2 / 2) < np.sqrt(grain.levels.item()) < 30
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,9 @@ def test_a_noise_is_found_named_and_removed(words, image, most):
     result, model = denoised(image)
     assert error(result, CLEAN) < most
     assert words in model.model_.found_[0]
-    if words != "salt and pepper":
+    if words in ("salt and pepper", "correlated"):
+        assert model.remaining_error_ is None
+    else:
         assert 0.6 < model.remaining_error_.value / error(result, CLEAN) < 1.5
 
 
@@ -84,16 +87,16 @@ def test_the_dark_parts_of_a_photomultiplier_s_image_count():
     generator = np.random.default_rng(0)
     light = np.geomspace(0.05, 12, 200) + np.zeros((200, 1))
     seen = generator.gamma(4 * generator.poisson(light) + 1e-9, 3) + generator.normal(0, 1, light.shape)
-    noise = found_noise(seen[None, :, :, None])
+    noise = found_noise(seen)
     dark, bright = noise.variances(np.array([[[[2.0, 100]]]])).ravel()
     assert dark < bright / 10
 
 
 def test_rare_photons_and_a_wide_border_are_not_a_drawing():
-    assert found_noise(np.random.default_rng(0).poisson(CLEAN / 700)[None, :, :, None]).levels.min() > 0.02
+    assert found_noise(np.random.default_rng(0).poisson(CLEAN / 700)).levels.min() > 0.02
     for width, shade in ((10, 128), (60, 255), (150, 128), (60, 0)):
         bordered = np.pad(CLEAN + 10 * WHITE, width, constant_values=shade)
-        assert found_noise(bordered[None, :, :, None]).level == pytest.approx(10, rel=0.1)
+        assert found_noise(bordered).level == pytest.approx(10, rel=0.1)
 
 
 def test_grey_stored_as_colour_is_denoised_as_grey():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from debolt.runtime.arrays import Array
 
@@ -83,6 +83,13 @@ class Clipping:
         mean = mean.clip(lowest, highest)
         nearest = ((mean - lowest) * ((_TABLE_STEPS - 1) / (highest - lowest)) + 0.5).astype(np.int16)
         return mean + (table_clean - table_means)[nearest], (slopes**-2.0)[nearest]
+
+
+def variance_kept_by_clipping(clipped_shares: Array) -> Array:
+    """Give the share of Gaussian noise's variance that outlives clipping at one end, from how often it is clipped."""
+    depths = ndtri(clipped_shares.clip(1e-6, 1 - 1e-6))
+    _, variances, _ = Clipping(-100, 0).moments(depths, 1.0)
+    return variances
 
 
 def _is_piled(samples: list[Array], end: float, other_end: float, extreme: np.ufunc) -> bool:

@@ -5,26 +5,24 @@ and in light parts, and in every mix of the colours.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds
 from debolt.core.moments import Moments
 from debolt.images.clipping import Clipping
 from debolt.images.impulses import is_detail
-from debolt.images.levels import grid_step
 from debolt.images.noise import ImageNoise
-from debolt.images.patches import windows
+from debolt.images.patches import grid_step
+from debolt.images.spectra import Blocks, Spectrum
 from debolt.runtime.arrays import Array
 
 # These bound the time that a check takes.
 _MAX_CELLS = 2**21
 _MAX_IMAGES = 500
 _MAX_CROP_SIDE = 1024
-_MAX_BLOCKS = 40_000
 _MAX_BINARY_CELLS = 4_000_000
 
 # These trade missed contradictions against false alarms.
@@ -32,22 +30,13 @@ _MAX_SPIKE_SHARE = 2e-4
 _MIN_LEVEL_RATIO = 0.7  # Of the finest detail's standard deviation to the noise's.
 _MAX_LEVEL_RATIO = 1.6
 _MAX_LEVEL_RATIO_BY_BRIGHTNESS = 2  # A third of an image may have no flat part, so its detail is allowed for.
-_MAX_GRAIN_RATIO = 1.5  # Of the middle frequencies' standard deviation to the finest. White noise has 1.
-_MIN_BLOCKS = 40
-_MAX_CLIPPED_SHARE = 0.08  # Of a block's pixels. Clipping weakens its noise.
+_MAX_GRAIN_RATIO = 1.4  # Of the fine frequencies' standard deviation to the finest. White noise has 1.
+_MIN_BLOCKS = 200
+_FLATTEST = 0.2  # The share of the blocks that measure the noise.
 
 _SIDE = 8
-_FREQUENCY = np.add.outer(np.arange(_SIDE), np.arange(_SIDE))  # Of each coefficient of a block's cosine transform.
 _RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)[:, :, None]
 _EVERYWHERE = "the flattest parts"
-
-
-class _FlatDetail(NamedTuple):
-    """The standard deviations of the middle and the finest frequencies, in the flattest blocks of some place."""
-
-    place: str
-    middle: float
-    fine: float
 
 
 def against_gaussian(images: list[Array], level: float, is_estimated: bool = False) -> str | None:
@@ -61,11 +50,12 @@ def against_gaussian(images: list[Array], level: float, is_estimated: bool = Fal
     spikes = np.mean([_spike_share(crop, level) for crop in crops])
     if spikes > _MAX_SPIKE_SHARE:
         return f"{spikes:.2%} of the pixels stand alone, further from their neighbours than Gaussian noise puts them"
-    for place, middle, fine in _flat_details(_blocks(crops)):
+    for place, spectrum in _flat_spectra(crops):
+        fine = spectrum.finest
         max_ratio = _MAX_LEVEL_RATIO if place.startswith(_EVERYWHERE) else _MAX_LEVEL_RATIO_BY_BRIGHTNESS
         if not _MIN_LEVEL_RATIO < fine / level < max_ratio:
             return f"the finest detail of {place} has a standard deviation of {fine:.3g}, and the noise of {level:.3g}"
-        if is_estimated and place == _EVERYWHERE and middle > _MAX_GRAIN_RATIO * fine:
+        if is_estimated and place == _EVERYWHERE and spectrum.fine > _MAX_GRAIN_RATIO * fine:
             return "even the flattest parts have a grain that is coarser than a pixel"
     return None
 
@@ -114,39 +104,13 @@ def _spike_share(image: Array, level: float) -> float:
     return np.count_nonzero(~is_detail(image, cells, level)) / image.size
 
 
-def _blocks(images: list[Array]) -> Array:
-    """Give (count, side, side, channels), with no missing values and hardly any clipping."""
-    by_image = [windows(image, _SIDE)[::4, ::4].reshape(-1, _SIDE, _SIDE, image.shape[2]) for image in images]
-    blocks = np.concatenate(by_image)
-    blocks = blocks[:: -(-len(blocks) // _MAX_BLOCKS)]
-    blocks = blocks[~np.isnan(blocks).any(axis=(1, 2, 3))]
-    if not len(blocks):
-        return blocks
-    clipping = Clipping.found_in([blocks])
-    if clipping is None:
-        return blocks
-    return blocks[clipping.is_clipped(blocks).mean(axis=(1, 2, 3)) < _MAX_CLIPPED_SHARE]
-
-
-def _flat_details(blocks: Array) -> Iterator[_FlatDetail]:
-    """Measure the flattest fifth of the blocks, overall and by brightness. Their coarse frequencies choose them."""
-    if not len(blocks):
-        return
-    spectra = fft.dctn(blocks, axes=(1, 2, 3), norm="ortho")  # Its first colour is grey.
-    squares = np.square(spectra, dtype=np.float64)
-
-    def band_energy(lowest: int, highest: int) -> Array:
-        return squares[:, (lowest <= _FREQUENCY) & (highest >= _FREQUENCY)].mean(axis=1)
-
-    coarse = band_energy(1, 3)
-    middle = band_energy(4, 6)
-    fine = band_energy(9, 14)
-    dark, middling, light = np.array_split(spectra[:, 0, 0, 0].argsort(), 3)
-    places = {_EVERYWHERE: np.arange(len(blocks)), "dark parts": dark, "middling parts": middling, "light parts": light}
-    for place, members in places.items():
-        flattest = members[coarse[members].sum(axis=1).argsort()[: len(members) // 5]]
-        if len(flattest) < _MIN_BLOCKS:
+def _flat_spectra(images: list[Array]) -> Iterator[tuple[str, Spectrum]]:
+    """Yield places, and the spectrum of each one's flattest blocks: overall and by brightness, in each colour."""
+    blocks = Blocks.of(images, _SIDE, Clipping.found_in(images))
+    places = (_EVERYWHERE, "dark parts", "middling parts", "light parts")
+    for place, members in zip(places, [blocks, *blocks.by_brightness(3)], strict=True):
+        if len(members) < _MIN_BLOCKS:
             continue
-        for colour in range(blocks.shape[3]):
-            name = f"{place} in colour" if colour else place
-            yield _FlatDetail(name, middle[flattest, colour].mean() ** 0.5, fine[flattest, colour].mean() ** 0.5)
+        yield place, members.flattest(_FLATTEST)
+        for plane in range(1, len(members.energies)):
+            yield f"{place} in colour", members.flattest(_FLATTEST, plane)

@@ -48,8 +48,7 @@ class PatchDenoiser(BaseEstimator):
     Parameters
     ----------
     noise : Gaussian, Poisson, Laplace, Flip or None
-        Gaussian("auto") estimates the noise. So does None in denoising, unless there are missing values, which alone
-        are then imputed.
+        Gaussian("auto") estimates the noise. So does None in denoising. Gaussian(0) imputes missing values alone.
     patch : int or "auto"
         The side of the prior's patches. "auto" goes by the colours, and by the ratio of the noise to the detail.
     prior : estimator or None

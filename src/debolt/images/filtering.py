@@ -11,7 +11,6 @@ from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.compilation import SIDE, WIDTH
 
 MAX_GROUP_SIZE = WIDTH  # The kernels hold a group in a square of vectors.
-WHITE = np.append(np.eye(WIDTH), np.ones(WIDTH)).astype(np.float32)  # What `with_pivots` makes of white noise.
 
 # A patch's edges count for less than its middle, so that its outline doesn't show.
 _WINDOW = np.outer(np.kaiser(SIDE, 2), np.kaiser(SIDE, 2)).astype(np.float32).ravel()
@@ -43,12 +42,11 @@ def match_groups(plane: Array, size: int, stride: int, radius: int, shift: int) 
 
 
 def filter_groups(
-    noisy: Array, pilot: Array | None, variance: Array, groups: Array, patch_noise: Array, with_variance: bool = False
+    noisy: Array, pilot: Array | None, variance: Array, groups: Array, with_variance: bool = False
 ) -> tuple[Array, Array | None]:
     """Give each pixel's posterior mean, and if asked its variance, averaged over the groups that hold it.
 
-    `pilot` is an estimate of the clean plane, from which each group takes its prior. `variance` is the noise's, and
-    `patch_noise` is its correlations as `with_pivots` gives them.
+    `pilot` is an estimate of the clean plane, from which each group takes its prior. `variance` is the noise's.
     """
     from debolt.images import groups as kernels
 
@@ -61,7 +59,7 @@ def filter_groups(
         """Give the sums of the weighted means, of the weights, and perhaps of the weighted variances."""
         sums = np.zeros((3 if with_variance else 2, noisy.size), np.float32)
         variance_sums = sums[2] if with_variance else _NO_PLANE
-        kernels.filtered(planes, noisy.shape[2], groups[part], patch_noise, _WINDOW, (sums[0], sums[1], variance_sums))
+        kernels.filtered(planes, noisy.shape[2], groups[part], _WINDOW, (sums[0], sums[1], variance_sums))
         return sums
 
     sums, *others = parallel.run(sums_of, blocks(len(groups), -(-len(groups) // _CHUNKS)))
@@ -83,12 +81,6 @@ def reference_patches(shape: tuple[int, ...], stride: int, shift: int) -> Array:
     slices, height, width = shape
     corners = np.ix_(np.arange(slices), starts(height, shift), starts(width, 3 * shift // 2))
     return np.ravel_multi_index(corners, shape).ravel()
-
-
-def with_pivots(correlations: Array) -> Array:
-    """Lay out a noise's correlations within a patch as the kernels take them: flat, and then their Cholesky pivots."""
-    pivots = np.diagonal(np.linalg.cholesky(correlations)) ** 2
-    return np.append(correlations, pivots).astype(np.float32)
 
 
 def _flat(plane: Array) -> Array:

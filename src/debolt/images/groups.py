@@ -99,7 +99,7 @@ def match(  # noqa: C901 - Left whole, since Numba counts references to arrays a
 
 
 @kernel
-def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Array, sums: tuple) -> None:
+def filtered(planes: tuple, pitch: int, groups: Array, window: Array, sums: tuple) -> None:
     """Add each group's posterior means, weighted by about their precision, to the planes of `sums`.
 
     A group's prior is the Gaussian that its patches of the pilot estimate have (Lebrun, Buades and Morel, 2013). With
@@ -112,8 +112,6 @@ def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Arr
         The noisy image, a pilot estimate of the clean one or else an empty array, and the noise's variance.
     pitch : int
     groups : array of shape (groups, patches)
-    noise : array of 64 + 1 vectors
-        Its correlations within a patch, and then their Cholesky pivots.
     window : vector
         A weight for each pixel of a patch.
     sums : tuple of three planes
@@ -127,7 +125,6 @@ def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Arr
     gram = _square()
     spare = _square()
     pivots = np.ones(WIDTH, np.float32)
-    is_white = noise[1] == 0 and noise[SIDE] == 0
     for group in groups:
         _centred_patches(noisy, pitch, group, residuals)
         _centred_patches(pilot if len(pilot) else noisy, pitch, group, prior)
@@ -140,14 +137,11 @@ def filtered(planes: tuple, pitch: int, groups: Array, noise: Array, window: Arr
             _multiply(prior, prior, size, WIDTH, gram)
             ridge = np.float32(size * variance)
             residual_scale = ridge
-            for row in range(0, WIDTH * WIDTH, WIDTH):
-                store(gram, row, load(gram, row) + repeat(ridge) * load(noise, row))
-            store(pivots, 0, repeat(ridge) * load(noise, WIDTH * WIDTH))
+            for row in range(WIDTH):
+                gram[row * (WIDTH + 1)] += ridge
+            pivots[:] = ridge
             _transpose(residuals, spare)
             freedom = _solve(gram, WIDTH, residuals, pivots)
-            if not is_white:
-                _multiply(noise, residuals, WIDTH, WIDTH, spare)
-                residuals, spare = spare, residuals
             _transpose(residuals, spare)
         else:
             _transpose(prior, spare)

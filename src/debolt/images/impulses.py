@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import ndimage
 
-from debolt.images.noise import ImageNoise
 from debolt.runtime.arrays import Array
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
@@ -11,6 +10,12 @@ _NEARBY = [(down, across) for down in range(-7, 8) for across in range(-7, 8)]
 _TOUCHING = np.pad(np.ones((1, 3, 3, 1)), ((1, 1), (0, 0), (0, 0), (1, 1)))
 _MIN_SPECKLED = 1e-3  # Of the pixels. Fewer are left to the search for hot pixels.
 _MAX_CHECKED = 200_000  # It bounds the time and the memory.
+_IMAGES_A_FALSE_ALARM = 10  # Under an exponential tail. A Gaussian one gives far fewer.
+_USUAL_SIDE = 21  # Of the square that gives a pixel's usual miss. One hot pixel adds little to that.
+_MIN_USUAL_MISS = 0.25  # As a share of the whole image's. A dark part with rare photons would have next to none.
+_STD_OVER_MISS = 1.33  # Of white Gaussian noise, over its mean distance from the mean of 3×3 pixels.
+_MIN_STUCK = 5  # Fewer might share the darkest or the lightest value by chance.
+_MIN_EXCESS = 0.7  # How far a hot pixel is beyond its neighbours, in units of their range.
 
 
 def salt_and_pepper(volume: Array) -> Array | None:
@@ -22,6 +27,8 @@ def salt_and_pepper(volume: Array) -> Array | None:
         return None
     places = np.argwhere(ends[:, 1:-1, 1:-1])
     places = places[:: len(places) // _MAX_CHECKED + 1]
+    if not len(places):
+        return None
     ring = np.array([volume[*(places + np.array([0, *offset, 0])).T] for offset in _RING], np.float64)
     ring = np.ma.masked_where((ring == low) | (ring == high), ring)
     gaps = np.abs(volume[*(places + np.array([0, 1, 1, 0])).T] - ring.mean(axis=0))
@@ -74,33 +81,51 @@ def is_detail(image: Array, cells: tuple[Array, ...], noise_stds: Array | float)
     return is_star | (nearby.sum(axis=0) > 4) | ~beside.any(axis=0)
 
 
-def hot_pixels(volume: Array, noise: ImageNoise) -> Array:
-    """Mark the hot or dead pixels, which stand alone, far beyond neighbours that agree."""
-    found, doubtful = np.zeros((2, *volume.shape), bool)
-    ends = np.array([volume.min(), volume.max()], np.float32)
-    for image, found_here, doubtful_here in zip(volume, found, doubtful, strict=True):
-        height, width = image.shape[:2]
-        padded = np.pad(image, ((1, 1), (1, 1), (0, 0)), "reflect")
-        low = padded[:height, :width].copy()
-        high = padded[:height, :width].copy()
-        for down, across in _RING[1:]:
-            neighbours = padded[down : down + height, across : across + width]
-            np.minimum(low, neighbours, out=low)
-            np.maximum(high, neighbours, out=high)
-        cells = np.nonzero((image > high) | (image < low))
-        values, low_ends, high_ends = (part[cells].astype(np.float32) for part in (image, low, high))
-        beyond = np.maximum(values - high_ends, low_ends - values)
-        likely = np.flatnonzero(beyond > np.maximum(0.05 * np.ptp(ends), (high_ends - low_ends) / 4))
-        if len(likely):
-            rows, columns, channels = (axis[likely] for axis in cells)
-            usual = high[rows, columns][None, None]
-            noise_stds = np.sqrt(noise.variances_about(usual)[0, 0, np.arange(len(likely)), channels])
-            plain = beyond > np.maximum(0.15 * np.ptp(ends), 1.5 * (high_ends - low_ends))
-            far = plain[likely] & (beyond[likely] > 6 * noise_stds)
-            lone = rows[far], columns[far], channels[far]
-            found_here[lone] = ~is_detail(image, lone, noise_stds[far])
-            doubtful_here[rows, columns, channels] = (beyond[likely] > 2 * noise_stds) & (low_ends < high_ends)[likely]
-    for end in ends:  # Where some are stuck at black or white, less evidence will do for others.
-        if np.count_nonzero(volume[found] == end) >= 5:
-            found |= doubtful & (volume == end)
-    return found
+def range_of_neighbours(volume: Array) -> tuple[Array, Array]:
+    """Give the least and the greatest of each cell's eight neighbours."""
+    height, width = volume.shape[1:3]
+    padded = np.pad(volume, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect")
+    low = padded[:, :height, :width].copy()
+    high = low.copy()
+    for down, across in _RING[1:]:
+        neighbours = padded[:, down : down + height, across : across + width]
+        np.minimum(low, neighbours, out=low)
+        np.maximum(high, neighbours, out=high)
+    return low, high
+
+
+def end_of_tail(scores: Array, share: float = 0.01) -> float:
+    """Give a size that none of these scores is likely to pass, if their tail goes on falling exponentially.
+
+    So heavy tails, as of speckle or of a few photons, set a higher bar than Gaussian noise does. The tail is measured
+    where this `share` of the scores is left.
+    """
+    sample = scores.ravel()[:: scores.size // _MAX_CHECKED * 2 + 1]
+    nearer, further = np.quantile(sample, [1 - 10 * share, 1 - share])
+    return float(further + (further - nearer) * np.log10(_IMAGES_A_FALSE_ALARM * share * scores.size))
+
+
+def hot_pixels(volume: Array) -> Array:
+    """Mark the hot or dead pixels: alone, far beyond neighbours that agree, and past the tail of the noise."""
+    is_hot = np.zeros(volume.shape, bool)
+    for index in range(len(volume)):
+        for channel in range(volume.shape[3]):
+            is_hot[index, :, :, channel] = _hot_in_plane(volume[index, :, :, channel])
+    return is_hot
+
+
+def _hot_in_plane(plane: Array) -> Array:
+    image = (plane - np.median(plane[::4, ::4])).astype(np.float32)[:, :, None]
+    (low,), (high,) = range_of_neighbours(image[None])
+    misses = np.abs(image - ndimage.uniform_filter(image, (3, 3, 1)))
+    usual_miss = ndimage.uniform_filter(misses, (_USUAL_SIDE, _USUAL_SIDE, 1))
+    usual_miss = np.maximum(usual_miss, _MIN_USUAL_MISS * misses.mean() + 1e-30)
+    scores = misses / usual_miss
+    is_alone = np.maximum(image - high, low - image) > _MIN_EXCESS * (high - low)
+    cells = np.nonzero(is_alone & (scores > end_of_tail(scores)))
+    is_hot = np.zeros(image.shape, bool)
+    is_hot[cells] = ~is_detail(image, cells, _STD_OVER_MISS * usual_miss[cells])
+    for end in (image.min(), image.max()):  # Where some are stuck at black or white, less evidence will do for others.
+        if np.count_nonzero(image[is_hot] == end) >= _MIN_STUCK:
+            is_hot |= (image == end) & ((image > high) | (image < low)) & (low < high)
+    return is_hot[:, :, 0]

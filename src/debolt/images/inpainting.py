@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from debolt.images.filtering import MAX_GROUP_SIZE, WHITE, filter_groups, match_groups
+from debolt.images.filtering import MAX_GROUP_SIZE, filter_groups, match_groups
 from debolt.images.noise import ImageNoise
 from debolt.images.rounds import tiles_with_halos
 from debolt.runtime.arrays import Array
@@ -69,7 +69,7 @@ def _inpaint_tile(pixels: Array, is_missing: Array) -> tuple[Array, Array]:
             groups = match_groups(planes[0], MAX_GROUP_SIZE, _STRIDE, _RADIUS, shift=number)
         noise_variance = np.full(planes.shape[1:], share**2 * filling_variance, np.float32)
         moments = np.array(
-            [filter_groups(plane, plane, noise_variance, groups, WHITE, with_variance=True) for plane in planes]
+            [filter_groups(plane, plane, noise_variance, groups, with_variance=True) for plane in planes]
         )
         means, variances = moments.swapaxes(0, 1)
         pixels = np.where(is_missing, noise.pixels(means) + origin, pixels)

@@ -51,10 +51,12 @@ def is_uniform(noise: Channel | None) -> bool:
 
 
 def or_estimated(stacks: list[Array], noise: Channel | None) -> Channel | None:
-    """Take no noise to mean one that is to be estimated, unless an image is binary or has missing values."""
+    """Take no noise to mean one that is to be estimated, unless an image is binary or missing values hide it."""
     if noise is not None:
         return noise
-    if any(np.isnan(stack).any() or _is_binary(stack) for stack in stacks):
+    if any(map(_is_binary, stacks)):
+        return None
+    if any(np.isnan(stack).any() for stack in stacks) and not _shows_noise(stacks):
         return None
     return Gaussian("auto")
 
@@ -94,6 +96,13 @@ def _noise_to_detail(images: list[Array], noise_variance: float) -> float:
             mean_squares.append(np.nanmean(np.square(crop[:, 2:] - crop[:, :-2])))
     detail_variance = np.nanmean(mean_squares) / 2 - noise_variance
     return noise_variance / max(detail_variance, _MIN_DETAIL * noise_variance)
+
+
+def _shows_noise(stacks: list[Array]) -> bool:
+    try:
+        return image_noise_level(stacks).sigma > 0
+    except InputError:
+        return False
 
 
 def _is_binary(stack: Array) -> bool:

@@ -6,7 +6,7 @@ differences of colour.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import Protocol, Self, runtime_checkable
 
@@ -17,16 +17,15 @@ from scipy import fft
 from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds
 from debolt.images.clipping import Clipping
-from debolt.images.patches import Window
+from debolt.images.patches import Window, halved
 from debolt.io.noise.syntax import ESTIMATED, reference_of
 from debolt.runtime.arrays import Array
-from debolt.runtime.compilation import SIDE
 from debolt.runtime.errors import InputError
 
 _MIN_VARIANCE = 1e-6  # Of a plane, as a share of the largest. Variances are divided by.
 _MIN_COUNT = 0.05  # A pixel that seems black is taken to expect this many photons, so that it has some noise.
 _MAX_VARIANCE_RATIO = 2  # Where the noise changes more from place to place, no one window shows the sensitivity to it.
-_CENTRE = (SIDE // 2 - 1) * (SIDE + 1)  # A middle pixel of a flat patch.
+_WORTH_A_RANGE = 1.3  # Standard deviations that differ by less than this factor are described as one.
 
 
 @runtime_checkable
@@ -51,7 +50,7 @@ class UnbiasedNoise(Protocol):
 
 @dataclass(frozen=True)
 class ImageNoise:
-    """Gaussian noise whose variance may change with the place and the light, and which may be correlated.
+    """White Gaussian noise, whose variance may change with the place and the light.
 
     Attributes
     ----------
@@ -59,29 +58,30 @@ class ImageNoise:
         It makes planes of pixels.
     levels : array of shape (channels, slices or 1, height or 1, width or 1)
         Each plane's variance.
-    correlations : list of arrays of shape (64, 64), or of None
-        For each plane, those within a patch. None is white noise.
     description : str
     curve : function or None
         If the variance follows the clean image, it gives what multiplies `levels`, from the clean planes.
     clipping : Clipping or None
     is_known : bool
         Whether it is known well enough to estimate the error that denoising leaves.
+    half_size_ratio : float
+        If it isn't zero, the noise may reach past a pixel, and the image is denoised at half size too. The variance
+        there is this many times that of white noise.
     """
 
     basis: Array
     levels: Array
-    correlations: list[Array | None]
     description: str
     curve: Callable[[Array], Array] | None = None
     clipping: Clipping | None = None
     is_known: bool = True
+    half_size_ratio: float = 0.0
 
     @classmethod
     def white(cls, variances: Array, description: str, is_known: bool = True) -> Self:
         """Make white noise from the pixels' variances, as (slices or 1, height or 1, width or 1, channels)."""
         basis = basis_for(variances.mean(axis=(0, 1, 2)))
-        return cls(basis, _plane_variances(variances, basis), [None] * len(basis), description, is_known=is_known)
+        return cls(basis, _plane_variances(variances, basis), description, is_known=is_known)
 
     @classmethod
     def none(cls, channels: int) -> Self:
@@ -94,31 +94,14 @@ class ImageNoise:
         return self.curve is not None
 
     @property
-    def is_white(self) -> bool:
-        """Whether it is independent from pixel to pixel."""
-        return all(correlations is None for correlations in self.correlations)
-
-    @property
     def level(self) -> float:
-        """Its standard deviation, if it is white and the same everywhere but for clipping, or else zero."""
-        if not self.is_white or (self.follows_brightness and self.clipping is None):
+        """Its standard deviation, if it is the same everywhere but for clipping, or else zero."""
+        if self.follows_brightness and self.clipping is None:
             return 0.0
         is_even = np.ptp(self.levels) <= 1e-6 * self.levels.max()
         if is_even and is_orthonormal(self.basis):
             return float(np.sqrt(self.levels.max()))
         return 0.0
-
-    @cached_property
-    def inflation(self) -> Array:
-        """A factor for each plane's variance.
-
-        A group's patches overlap, so they share correlated noise, which would otherwise pass for detail.
-        """
-        areas = np.ones(len(self.correlations))
-        for plane, correlations in enumerate(self.correlations):
-            if correlations is not None:
-                areas[plane] = np.square(correlations[_CENTRE]).sum()
-        return np.maximum(0.75 * np.cbrt(areas, dtype=np.float32), 1)[:, None, None, None]
 
     def clipped_as(self, volume: Array) -> Self:
         """Make it weaker near black and white, if this volume's values pile up there."""
@@ -127,7 +110,22 @@ class ImageNoise:
         clipping = Clipping.found_in([volume])
         if clipping is None:
             return self
+        return self.clipped_by(clipping)
+
+    def clipped_by(self, clipping: Clipping) -> Self:
+        """Make noise of one level weaker near these bounds."""
         return replace(self, clipping=clipping, curve=partial(_clipping_curve, clipping, self))
+
+    def fixed_at(self, clean_pixels: Array) -> Self:
+        """Give each pixel the variance that it has under this estimate of the clean ones."""
+        if self.curve is None or self.clipping is not None:
+            return self
+        return replace(self, levels=self.variances(self.planes(clean_pixels)), curve=None)
+
+    def halved(self, variances: Array) -> Self:
+        """Give the noise of the means of 2×2 pixels, from its variances throughout the planes."""
+        levels = self.half_size_ratio / 4 * halved(variances, axes=(2, 3))
+        return type(self)(self.basis, levels, self.description)
 
     def within(self, window: Window) -> Self:
         """Give the noise of a part of its volume."""
@@ -161,11 +159,7 @@ class ImageNoise:
 
     def draw(self, clean: Array, generator: np.random.Generator) -> Array:
         """Draw planes of this noise, given the clean planes."""
-        standard = generator.standard_normal(clean.shape, np.float32)
-        for plane, correlations in zip(standard, self.correlations, strict=True):
-            if correlations is not None:
-                plane[:] = _correlate(plane, correlations)
-        return standard * np.sqrt(self.variances(clean))
+        return generator.standard_normal(clean.shape, np.float32) * np.sqrt(self.variances(clean))
 
 
 def image_noise_of(channel: Channel, volume: Array) -> ImageNoise:
@@ -187,6 +181,22 @@ def image_noise_of(channel: Channel, volume: Array) -> ImageNoise:
     variances = np.where(np.isnan(variances), np.nanmedian(variances), variances) * np.ones(volume.shape[3])
     is_even = (variances.max(axis=(0, 1, 2)) <= _MAX_VARIANCE_RATIO * variances.min(axis=(0, 1, 2))).all()
     return ImageNoise.white(variances, channel.describe(), is_known=bool(is_even)).clipped_as(volume)
+
+
+def by_brightness(basis: Array, brightness: Array, variances: Array) -> ImageNoise:
+    """Make a noise from each plane's variances at some brightnesses, which are means over the channels."""
+    variances = np.maximum(variances, _MIN_VARIANCE * variances.max())
+    levels = np.median(variances, axis=1)
+    to_brightness = np.linalg.inv(basis).mean(axis=0).astype(np.float32)
+    curve = partial(_interpolated_curve, to_brightness, brightness, variances / levels[:, None])
+    low = np.sqrt(variances[0].min())
+    high = np.sqrt(variances[0].max())
+    description = f"standard deviation {np.sqrt(levels[0]):.3g}"
+    if high > _WORTH_A_RANGE * low:
+        description = f"standard deviation {low:.3g} to {high:.3g}, changing with the light"
+    if len(basis) > 1:
+        description += f", and about {np.sqrt(levels[1:].mean()):.3g} in colour"
+    return ImageNoise(basis, levels[:, None, None, None], description, curve)
 
 
 def is_to_be_estimated(noise: Channel | None) -> bool:
@@ -223,6 +233,15 @@ def basis_for(variances: Array) -> Array:
     return axes * np.sign(axes[0, 0]) * gains
 
 
+def principal_basis(volume: Array, variances: Array) -> Array:
+    """Do as `basis_for` does, with the axes along which this volume's detail is uncorrelated, from most to least."""
+    gains = np.linalg.norm(basis_for(variances), axis=0)
+    sample = volume[:, ::2, ::2] * gains
+    steps = np.nan_to_num(sample[:, 2:, 2:] - sample[:, :-2, :-2]).reshape(-1, len(gains))
+    _, axes = np.linalg.eigh(steps.T @ steps)
+    return axes.T[::-1] * gains
+
+
 def is_orthonormal(basis: Array) -> bool:
     """Tell whether a basis scales no channel, which is so if their noises are equal."""
     return np.allclose(basis @ basis.T, np.eye(len(basis)))
@@ -236,15 +255,9 @@ def _plane_variances(pixel_variances: Array, basis: Array) -> Array:
     return np.moveaxis(pixel_variances @ np.square(basis).T, 3, 0)
 
 
-def _correlate(white: Array, correlations: Array) -> Array:
-    """Filter a plane of white noise, so that it has about these correlations within a patch."""
-    shape = white.shape[1:]
-    lags = np.arange(1 - SIDE, SIDE)
-    with_corner = correlations[0].reshape(SIDE, SIDE)
-    autocorrelation = np.zeros(shape)
-    autocorrelation[np.ix_(lags, lags)] = with_corner[np.ix_(abs(lags), abs(lags))]
-    power = fft.rfft2(autocorrelation).real.clip(0)
-    return fft.irfft2(fft.rfft2(white) * np.sqrt(power), shape)
+def _interpolated_curve(to_brightness: Array, brightness: Array, ratios: Array, clean: Array) -> Array:
+    light = np.tensordot(to_brightness, clean, 1)
+    return np.array([np.interp(light, brightness, plane_ratios) for plane_ratios in ratios], np.float32)
 
 
 def _check_counting(channel: Channel, volume: Array) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import expit, logit
 
 from debolt.channels.gaussian import stein_losses
@@ -26,6 +27,8 @@ _MAX_PATCHES_A_BATCH = 2048  # A tile then has several batches to share among th
 _PERTURBED_CELLS = 400_000  # They are denoised twice more, so this trades time against the estimate's error.
 _MIN_VARIANCE = 2e-3  # As a share of the noise's. It caps the weight of one patch.
 _MIN_PROBABILITY = 1e-12  # It keeps log-odds finite.
+_AREA_SIDE = 13  # Its mean shows a shift of a quarter of the noise.
+_MIN_SHIFT_SCORE = 3  # In standard errors.
 _MAX_FLOAT32_OFFSET = 1e3  # Further than this many of its ranges from zero, an image loses digits in float32.
 
 
@@ -75,6 +78,8 @@ class Averager:
         for members in _batches_of_one_size(images):
             stack = np.stack([images[member] for member in members])
             mean, variance = self.average(stack)
+            if self._sigma:
+                _restore_colour(stack, mean, self._sigma)
             for lines in blocks(stack.shape[1], _CELLS_A_TILE // stack[:, 0].size):
                 part = np.s_[:, lines]
                 if self._kind is Kind.BINARY:
@@ -193,6 +198,24 @@ class Averager:
         _, noise_variance, slope = clipping.moments(clean, self._sigma)
         losses = stein_losses(observed, mean, sensitivity * noise_variance / self._sigma**2, noise_variance)
         return _Strip(clean, variance / slope**2, losses / slope**2, noise_variance)
+
+
+def _restore_colour(observed: Array, mean: Array, sigma: float) -> None:
+    """Add back, in place, any shift of a whole image or of an area that is too large to be noise.
+
+    A prior from other images pulls a colour that it hasn't met toward those that it has.
+    """
+    is_seen = ~np.isnan(observed)
+    for side in (None, _AREA_SIDE):
+        removed = np.where(is_seen, observed - mean, 0).astype(np.float32)
+        if side is None:
+            shifts = removed.mean(axis=(1, 2), keepdims=True)
+            n_pixels = removed[0, :, :, 0].size
+        else:
+            shifts = ndimage.uniform_filter(removed, (1, side, side, 1), mode="constant")
+            n_pixels = side**2
+        squared_scores = np.square(shifts) * (n_pixels / sigma**2)
+        mean += shifts * (1 - _MIN_SHIFT_SCORE**2 / np.maximum(squared_scores, _MIN_SHIFT_SCORE**2))
 
 
 def _central_crops(images: list[Array]) -> list[Array]:

@@ -16,6 +16,8 @@ Window: TypeAlias = tuple[slice, ...]  # A part of a stack: its slices, lines an
 
 MAX_SMALL_PIXELS = 4096  # An image of at most this many pixels is small: it has few repeats of its own patches.
 MIN_WHOLE_IMAGES = 50  # Fewer images than this can't be modelled whole, and gain little from a shared prior.
+_MAX_SAMPLED_PIXELS = 960_000  # It bounds the time that an estimate from a volume takes.
+_CROP_SIDE = 160  # Of the crops that stand for a larger volume.
 _MAX_PIXEL = np.float64(1e15)  # Sums of squares of such values stay finite in float32.
 
 
@@ -78,6 +80,39 @@ def split_channels(images: list[Array], channels: int) -> list[Array]:
         for first in range(0, image.shape[-1], channels):
             parts.append(image[..., first : first + channels])
     return parts
+
+
+def crops_of(volume: Array) -> Array:
+    """Give a volume itself or, if it is large, crops from all over it as the slices of a smaller one."""
+    slices, height, width = volume.shape[:3]
+    if slices * height * width <= _MAX_SAMPLED_PIXELS:
+        return volume
+    tall = min(height, _CROP_SIDE)
+    wide = min(width, _CROP_SIDE)
+    corners = np.argwhere(np.ones((slices, height // tall, width // wide))) * [1, tall, wide]
+    corners = Stream(0)["crops"].generator().permutation(corners)[: _MAX_SAMPLED_PIXELS // (tall * wide)]
+    return np.stack([volume[index, top : top + tall, left : left + wide] for index, top, left in corners])
+
+
+def halved(values: Array, axes: tuple[int, int]) -> Array:
+    """Take the means of 2×2 values along two axes. An odd side's last line stands alone."""
+    for axis in axes:
+        firsts = np.arange(0, values.shape[axis], 2)
+        seconds = np.minimum(firsts + 1, values.shape[axis] - 1)
+        values = (values.take(firsts, axis) + values.take(seconds, axis).astype(np.result_type(values, np.float32))) / 2
+    return values
+
+
+def grid_step(pixels: Array) -> float:
+    """Give the spacing of the values, if they are quantised, or else zero."""
+    values = np.unique(pixels.ravel()[:: pixels.size // 10**5 + 1]).astype(np.float64)
+    gaps = np.diff(values[~np.isnan(values)])
+    if not len(gaps):
+        return 0.0
+    steps = gaps / gaps.min()
+    if np.allclose(steps, steps.round(), rtol=0, atol=1e-3) and np.median(steps) < 100:
+        return float(gaps.min())
+    return 0.0
 
 
 def windows(images: Array, side: int) -> Array:

@@ -4,16 +4,17 @@ A volume is (slices, height, width, channels). Its planes are (channels, slices,
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
 
-from debolt.images.filtering import MAX_GROUP_SIZE, WHITE, filter_groups, match_groups, with_pivots
+from debolt.images.filtering import MAX_GROUP_SIZE, filter_groups, match_groups
 from debolt.images.noise import ImageNoise
-from debolt.images.patches import Window
+from debolt.images.patches import Window, halved
+from debolt.images.sources import lost_light
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.compilation import SIDE
@@ -23,6 +24,8 @@ _PILOT_GROUP_SIZE = 16
 _MAX_PILOT_RADIUS = 16
 _KEPT_NOISE = 0.75  # The share of the noise that is kept for later rounds falls in a straight line from this to none.
 _MIN_NOISE_LEFT = 0.05  # As a share of its standard deviation. A filter needs some.
+_COARSE_SHARE = 0.6  # The two sizes err in different ways, so a mix beats either.
+_MIN_HALVED_SIDE = 4 * SIDE
 _TILE_PIXELS = 640_000  # These two bound a tile's memory.
 _TILE_SLICES = 12
 _HALOS = (1, 24, 24)  # The slices, lines and columns about a tile that are worked with it, to leave no seams.
@@ -86,21 +89,37 @@ def tiles_with_halos(shape: tuple[int, ...]) -> Iterator[Tile]:
         yield Tile(tuple(padded), core, tuple(core_in_padded))
 
 
-def denoise(
-    volume: Array, noise: ImageNoise, effort: Effort, is_missing: Array | None = None, pilot: Array | None = None
-) -> tuple[Array, Array]:
-    """Give the posterior mean, and about its variance.
+@dataclass(frozen=True)
+class Guide:
+    """What is known of a volume's cells before the rounds. Each is an array in the volume's shape.
 
-    Missing cells must hold rough values. `pilot` is a first estimate of the whole clean volume, if there is one.
+    Attributes
+    ----------
+    is_missing : array
+        Those cells must hold rough values.
+    pilot : array or None
+        A first estimate of the clean volume.
+    excess : array or None
+        The part of each outlying pixel that the first estimate must not see, since it would pass for detail.
     """
+
+    is_missing: Array
+    pilot: Array | None = None
+    excess: Array | None = None
+
+    def within(self, window: Window) -> Self:
+        """Give what is known of a part of the volume."""
+        parts = {name: values[window] for name, values in vars(self).items() if values is not None}
+        return type(self)(**parts)
+
+
+def denoise(volume: Array, noise: ImageNoise, effort: Effort, guide: Guide) -> tuple[Array, Array]:
+    """Give the posterior mean, and about its variance."""
     mean = np.empty(volume.shape, np.result_type(volume, np.float32))
     variance = np.empty(volume.shape, np.float32)
     tiles = list(tiles_with_halos(volume.shape))
     windows = [tile.padded for tile in tiles]
-    jobs = (
-        (volume[window], noise.within(window), effort, _within(is_missing, window), _within(pilot, window))
-        for window in windows
-    )
+    jobs = ((volume[window], noise.within(window), effort, guide.within(window)) for window in windows)
     with progress.bar("Denoising", len(tiles)) as report:
         for index, (tile_mean, tile_variance) in enumerate(parallel.spread(denoise_tile, jobs)):
             tile = tiles[index]
@@ -110,23 +129,22 @@ def denoise(
     return mean, variance
 
 
-def denoise_tile(
-    volume: Array, noise: ImageNoise, effort: Effort, is_missing: Array | None = None, pilot: Array | None = None
-) -> tuple[Array, Array]:
+def denoise_tile(volume: Array, noise: ImageNoise, effort: Effort, guide: Guide) -> tuple[Array, Array]:
     """Do as `denoise` does, for a volume that is small enough to work whole."""
     origin = np.median(volume[:, ::8, ::8], axis=(0, 1, 2))  # Sums in float32 keep their digits about a typical value.
     origin = origin.astype(np.result_type(volume, np.float32))
-    if is_missing is not None and not is_missing.any():
-        is_missing = None
+    is_missing = guide.is_missing
 
     noisy = noise.planes(volume - origin)
-    if pilot is None:
-        clean = _pilot_estimate(noisy, _noise_variances(noise, noisy, origin), effort)
+    if guide.pilot is None:
+        winsorised = noisy
+        if guide.excess is not None:
+            winsorised = noisy - noise.planes(guide.excess)
+        clean = _pilot_estimate(winsorised, _noise_variances(noise, winsorised, origin), effort)
     else:
-        clean = noise.planes(pilot - origin)
+        clean = noise.planes(guide.pilot - origin)
     noisy = _refilled(noisy, clean, is_missing, noise)
     variances = _noise_variances(noise, clean, origin)
-    patch_noises = [WHITE if correlations is None else with_pivots(correlations) for correlations in noise.correlations]
 
     partly_denoised = noisy
     kept_noise = 1.0
@@ -137,9 +155,9 @@ def denoise_tile(
             groups = match_groups(clean[0], MAX_GROUP_SIZE, effort.stride, effort.radius, shift=number // 2 + 2)
         if number > 0:
             variances_left = _variances_left(noisy - partly_denoised, variances)
-        for plane, patch_noise in enumerate(patch_noises):
+        for plane in range(len(clean)):
             clean[plane], variance = filter_groups(
-                partly_denoised[plane], clean[plane], variances_left[plane], groups, patch_noise, number == 0
+                partly_denoised[plane], clean[plane], variances_left[plane], groups, number == 0
             )
             if variance is not None:  # Only the first round sees all the noise.
                 posterior_variance[plane] = variance
@@ -148,13 +166,23 @@ def denoise_tile(
         partly_denoised = _refilled(partly_denoised, clean, is_missing, noise)
         noisy = _refilled(noisy, clean, is_missing, noise)
         kept_noise = next_kept_noise
+    if noise.half_size_ratio and min(volume.shape[1:3]) >= _MIN_HALVED_SIDE:
+        clean += _coarse_correction(noisy, clean, noise.halved(variances), effort, guide)
+    for plane in range(len(clean)):
+        clean[plane] += lost_light(noisy[plane], clean[plane], variances[plane])
     return noise.pixels(clean) + origin, noise.pixel_variances(posterior_variance)
 
 
-def _within(volume: Array | None, window: Window) -> Array | None:
-    if volume is None:
-        return None
-    return volume[window]
+def _coarse_correction(noisy: Array, clean: Array, small_noise: ImageNoise, effort: Effort, guide: Guide) -> Array:
+    """Denoise at half size, where a patch sees twice as far, and give the change that this asks of the clean planes."""
+    small = small_noise.pixels(halved(noisy, axes=(2, 3)))
+    small_guide = Guide(np.broadcast_to(False, small.shape))
+    if guide.excess is not None:
+        small_guide = replace(small_guide, excess=halved(guide.excess, axes=(1, 2)))
+    small_mean, _ = denoise_tile(small, small_noise, effort, small_guide)
+    change = small_noise.planes(small_mean) - halved(clean, axes=(2, 3))
+    change = change.repeat(2, axis=2).repeat(2, axis=3)[:, :, : clean.shape[2], : clean.shape[3]]
+    return _COARSE_SHARE * ndimage.gaussian_filter(change, (0, 0, 1, 1))
 
 
 def _pilot_estimate(noisy: Array, variances: Array, effort: Effort) -> Array:
@@ -163,7 +191,7 @@ def _pilot_estimate(noisy: Array, variances: Array, effort: Effort) -> Array:
     groups = match_groups(noisy[0], _PILOT_GROUP_SIZE, effort.pilot_stride, radius, shift=0)
     means = []
     for plane, variance in zip(noisy, variances, strict=True):
-        mean, _ = filter_groups(plane, None, variance, groups, WHITE)
+        mean, _ = filter_groups(plane, None, variance, groups)
         means.append(mean)
     return np.array(means)
 
@@ -172,7 +200,7 @@ def _noise_variances(noise: ImageNoise, planes: Array, origin: Array) -> Array:
     """Give the variances that groups are filtered with, from an estimate of the clean planes about `origin`."""
     if noise.follows_brightness:
         planes = _smoothed(planes, SIDE // 2 + 1)
-    return noise.variances(planes + noise.planes(origin[None, None, None])) * noise.inflation
+    return noise.variances(planes + noise.planes(origin[None, None, None]))
 
 
 def _variances_left(removed: Array, variances: Array) -> Array:
@@ -181,9 +209,9 @@ def _variances_left(removed: Array, variances: Array) -> Array:
     return variances * np.maximum(1 - removed_share, _MIN_NOISE_LEFT) ** 2
 
 
-def _refilled(planes: Array, clean: Array, is_missing: Array | None, noise: ImageNoise) -> Array:
+def _refilled(planes: Array, clean: Array, is_missing: Array, noise: ImageNoise) -> Array:
     """Put the current estimate in the missing cells."""
-    if is_missing is None:
+    if not is_missing.any():
         return planes
     return noise.planes(np.where(is_missing, noise.pixels(clean), noise.pixels(planes)))
 

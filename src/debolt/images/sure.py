@@ -4,7 +4,7 @@ Stein's unbiased risk estimate (SURE) needs the sensitivity of the result to the
 again with a small random perturbation added.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -99,17 +99,12 @@ def perturbed_noise(sigma: float) -> Gaussian:
     return Gaussian(sigma * np.hypot(1, PERTURBATION))
 
 
-def finish_groups(
-    observed: Array, is_missing: Array, mean: Array, variance: Array, noise: ImageNoise, effort: rounds.Effort
-) -> BlockLosses:
+def finish_groups(observed: Array, is_missing: Array, mean: Array, variance: Array, noise: ImageNoise) -> BlockLosses:
     """Give SURE for a result of `rounds.denoise`, and correct that result in place.
 
-    The sensitivity is measured in a typical window, and `variance` is scaled to match, so that it can stand for the
-    sensitivity elsewhere. The bias of any clipping is taken off `mean`.
+    `variance` stands for the sensitivity, so it must have been scaled to match. The bias of any clipping is taken off
+    `mean`.
     """
-    window = _typical_window(variance)
-    variance *= _variance_scale(observed[window], is_missing[window], mean[window], noise.within(window), effort)
-
     sums = []
     before = 0.0
     sensitivity = 0.0
@@ -127,7 +122,7 @@ def finish_groups(
         sensitivity += np.sum(variance[strip], where=is_seen, dtype=np.float64)
 
     shared_error = sensitivity * _SENSITIVITY_ERROR
-    if observed[window].shape != observed.shape:
+    if max(observed.shape[1:3]) > _MIN_WINDOW_SIDE or len(observed) > _MAX_WINDOW_SLICES:
         shared_error *= 2
     n_cells = is_missing.size - int(np.count_nonzero(is_missing))
     return BlockLosses(np.concatenate(sums), n_cells, float(before), float(shared_error))
@@ -137,14 +132,19 @@ def _generator() -> np.random.Generator:
     return Stream(0)["probe"].generator()
 
 
-def _variance_scale(observed: Array, is_missing: Array, mean: Array, noise: ImageNoise, effort: rounds.Effort) -> float:
-    """Give the measured sensitivity over the variance that the groups report. For a true posterior it is 1."""
-    if is_missing.any():
-        observed = np.where(is_missing, mean, observed)
-    plain_mean, variance = rounds.denoise_tile(observed, noise, effort, is_missing)
+def variance_scale(
+    observed: Array, guide: rounds.Guide, mean: Array, variance: Array, noise: ImageNoise, effort: rounds.Effort
+) -> float:
+    """Give the sensitivity in a typical window, over the variance that groups report. A true posterior has 1."""
+    window = _typical_window(variance)
+    noise = noise.within(window)
+    guide = replace(guide.within(window), pilot=None)
+    is_missing = guide.is_missing
+    observed = np.where(is_missing, mean[window], observed[window])
+    plain_mean, variance = rounds.denoise_tile(observed, noise, effort, guide)
     noise_draw = noise.pixels(noise.draw(noise.planes(plain_mean), _generator()))
     perturbation = PERTURBATION * noise_draw * ~is_missing
-    perturbed_mean, _ = rounds.denoise_tile(observed + perturbation, noise, effort, is_missing)
+    perturbed_mean, _ = rounds.denoise_tile(observed + perturbation, noise, effort, guide)
     sensitivity = np.sum(perturbation * (perturbed_mean - plain_mean), dtype=np.float64) / PERTURBATION**2
     return max(sensitivity / np.sum(variance, where=~is_missing, dtype=np.float64), _MIN_SCALE)
 

@@ -9,11 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from debolt.core.channel import Channel
-from debolt.images import impulses, inpainting, rounds, sure
+from debolt.channels import Channel, Gaussian
+from debolt.images import inpainting, mosaics, rounds, sure
+from debolt.images.blending import Blender
 from debolt.images.contradictions import against_image_noise
-from debolt.images.finding import few_photons, found_noise
-from debolt.images.noise import ImageNoise, for_pixels, image_noise_of, is_to_be_estimated
+from debolt.images.finding import Finding, find_noise, predict_pixels
+from debolt.images.noise import for_pixels, image_noise_of, is_to_be_estimated
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -21,7 +22,6 @@ from debolt.runtime.errors import InputError
 Pilot: TypeAlias = Callable[[Array, float], Array | None]
 
 _MIN_SHARE_TO_INPAINT = 0.01  # Fewer missing values than this are left to the rounds, which refill them as they go.
-_MAX_SPECKLED_SHARE = 0.01  # With more salt and pepper than this, the estimate of the error is unreliable.
 _MIN_AGREEMENT = 0.15  # How far the channels' detail must agree, for colours. That of unrelated ones is near zero.
 
 
@@ -51,7 +51,9 @@ class VolumeResult:
 
 
 def denoise(volume: Array, noise: Channel | None, pilot: Pilot | None = None, strength: float = 1.0) -> VolumeResult:
-    """Denoise a volume. With no noise it estimates one or, if there are missing values, imputes those alone."""
+    """Denoise a volume. With no noise it estimates one."""
+    if (noise is None or not noise.ndim) and mosaics.is_mosaic(volume):
+        return _denoise_mosaic(volume, noise, strength)
     channels = volume.shape[3]
     if channels == 3 and (noise is None or not noise.ndim) and _is_grey(volume):
         grey = _denoise_together(volume[..., :1], noise, pilot, strength)
@@ -59,6 +61,16 @@ def denoise(volume: Array, noise: Channel | None, pilot: Pilot | None = None, st
     if channels > 1 and not _are_colours(volume):
         return _denoise_each_channel(volume, noise, pilot, strength)
     return _denoise_together(volume, noise, pilot, strength)
+
+
+def _denoise_mosaic(volume: Array, noise: Channel | None, strength: float) -> VolumeResult:
+    result = _denoise_together(mosaics.planes_of(volume), noise, None, strength)
+    description = result.noise_description
+    if description:
+        description = f"in a colour mosaic's four planes, {description}"
+    mean = mosaics.interleaved(result.mean, volume.shape)
+    variance = mosaics.interleaved(result.variance, volume.shape)
+    return replace(result, mean=mean, variance=variance, noise_description=description)
 
 
 def _denoise_each_channel(volume: Array, noise: Channel | None, pilot: Pilot | None, strength: float) -> VolumeResult:
@@ -90,29 +102,26 @@ def _denoise_together(volume: Array, given: Channel | None, pilot: Pilot | None,
     if is_missing.any():
         filled = inpainting.fill_smoothly(volume, is_missing)
 
-    if is_to_be_estimated(given) or (given is None and not is_missing.any()):
-        noise, is_missing, filled = _estimate_noise(filled, is_missing)
-        result = _restore(filled, is_missing, noise, pilot, strength, is_estimated=True)
-        return replace(result, noise_description=noise.description)
-    if given is None:
-        return _restore(filled, is_missing, ImageNoise.none(volume.shape[3]), pilot, strength)
-    return _restore(filled, is_missing, image_noise_of(given, volume), pilot, strength, to_check=volume)
+    if given is None or is_to_be_estimated(given):
+        finding = find_noise(filled, is_missing)
+        result = _restore(finding, pilot, strength, is_estimated=True)
+        return replace(result, noise_description=finding.noise.description)
+    finding = Finding(image_noise_of(given, volume), is_missing, filled)
+    if not isinstance(given, Gaussian):  # Groups take the outliers of any other noise for detail.
+        finding = replace(finding, prediction=predict_pixels(filled, is_missing))
+    return _restore(finding, pilot, strength, to_check=volume)
 
 
 def _restore(
-    filled: Array,
-    is_missing: Array,
-    noise: ImageNoise,
-    pilot: Pilot | None,
-    strength: float,
-    is_estimated: bool = False,
-    to_check: Array | None = None,
+    finding: Finding, pilot: Pilot | None, strength: float, is_estimated: bool = False, to_check: Array | None = None
 ) -> VolumeResult:
-    """Inpaint and denoise a volume whose missing values are smoothly filled.
+    """Inpaint and denoise a volume.
 
     `to_check` is the volume as it was observed, if the noise is to be checked against it.
     """
-    noise = replace(noise, levels=noise.levels * strength**2)
+    noise = replace(finding.noise, levels=finding.noise.levels * strength**2)
+    filled = finding.filled
+    is_missing = finding.is_missing
     has_missing = is_missing.any()
     has_noise = noise.levels.any()
     inpainting_variance = np.zeros(filled.shape, np.float32)
@@ -121,15 +130,23 @@ def _restore(
     if not has_noise:
         return VolumeResult(filled + 0.0, inpainting_variance, [None])  # The sum is a copy, in floats.
 
-    pilot_estimate = None
+    guide = rounds.Guide(is_missing)
     if pilot is not None and noise.level:
-        pilot_estimate = pilot(filled, noise.level)
+        guide = replace(guide, pilot=pilot(filled, noise.level))
+    if finding.prediction is not None:
+        noise = noise.fixed_at(finding.prediction.mean)
+        excess = finding.prediction.excess(filled, noise.variances_about(finding.prediction.mean))
+        guide = replace(guide, excess=excess)
     effort = rounds.Effort.for_size(filled.size)
-    mean, variance = rounds.denoise(filled, noise, effort, is_missing if has_missing else None, pilot_estimate)
+    mean, variance = rounds.denoise(filled, noise, effort, guide)
     contradiction = None
     if to_check is not None:
         contradiction = against_image_noise(to_check, mean, noise)
-    losses = sure.finish_groups(filled, is_missing, mean, variance, noise, effort)
+    if finding.prediction is None:
+        variance *= sure.variance_scale(filled, guide, mean, variance, noise, effort)
+    else:
+        Blender(filled, finding.prediction, noise, effort, guide).correct(mean, variance)
+    losses = sure.finish_groups(filled, is_missing, mean, variance, noise)
     if has_missing:
         variance = variance + inpainting_variance
 
@@ -152,35 +169,6 @@ def _missing_mask(volume: Array, noise: Channel | None) -> Array:
     if is_missing.all():
         raise InputError("every pixel of an image is missing")
     return is_missing
-
-
-def _estimate_noise(volume: Array, is_missing: Array) -> tuple[ImageNoise, Array, Array]:
-    """Give the noise, and then the mask and the volume once any impulses have been filled as missing values."""
-    remarks = []
-    speckled_share = 0.0
-    counts = few_photons(volume)
-    if counts is not None:
-        noise = image_noise_of(counts, volume)
-    else:
-        specks = impulses.salt_and_pepper(volume)
-        if specks is not None:
-            is_missing = is_missing | specks
-            volume = inpainting.fill_smoothly(volume, is_missing)
-            speckled_share = specks.mean()
-            remarks.append(f"{speckled_share:.2%} salt and pepper")
-        noise = found_noise(volume)
-
-    if noise.levels.any():
-        is_hot = impulses.hot_pixels(volume, noise)
-        if is_hot.any():
-            is_missing = is_missing | is_hot
-            volume = inpainting.fill_smoothly(volume, is_missing)
-            remarks.append(f"{is_hot.sum():,} hot or dead pixels")
-    if noise.clipping is not None:
-        remarks.insert(0, "clipped at black or white")
-    description = "; ".join([noise.description, *remarks])
-    is_known = noise.is_known and speckled_share < _MAX_SPECKLED_SHARE
-    return replace(noise, description=description, is_known=is_known), is_missing, volume
 
 
 def _of_channel(noise: Channel | None, shape: tuple[int, ...], channel: int) -> Channel | None:

@@ -1,0 +1,166 @@
+"""Weighing the groups' estimate against the prediction of hidden pixels, region by region.
+
+Groups are better wherever the scene has detail. But they are matched through the noise, so where there is none they
+find patterns in it, and they favour typical pixels, which dims a skewed noise. The prediction does neither.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from debolt.images import rounds
+from debolt.images.blind_spot import Prediction, brightness_bins
+from debolt.images.noise import ImageNoise
+from debolt.images.patches import Window, crops_of
+from debolt.runtime.arrays import Array
+
+_HIDDEN = np.s_[:, 1::3, 1::3]  # A pixel in nine, so that no hidden pixel is beside another.
+_WINDOW_SIDE = 80  # Four such windows hide about 3,000 pixels, for a tenth of the work of 512×512.
+_WINDOW_SLICES = 3
+_MIN_SCALE = 0.05  # A measured sensitivity may come out negative, and a variance can't.
+
+_REGION_SIDE = 7  # Two boxes of this side, one after the other, make a region about as wide as a patch.
+_MAX_SHARE = 0.8  # The two err in different ways, so a mix beats either.
+# As shares of the noise's variance. The first is about what the prediction takes from the neighbours' noise.
+_TOLERANCES = (0.015, 0.03, 0.06, 0.12, 0.25)
+_FITTING = (0.75, 1.25)  # The usual share of a prediction's variance that is noise, where the scene is smooth.
+_STANDARD_ERRORS = 2  # By which a tolerance must beat a smaller one.
+
+
+class _Scores(NamedTuple):
+    """What hidden pixels show. All are in units of the noise's variance.
+
+    Attributes
+    ----------
+    gains, costs : arrays of shape (pixels,)
+        A share of the prediction would change a pixel's squared error by share × (share × cost − 2 × gain).
+    regional_costs : array of shape (pixels,)
+    sensitivities, variances : arrays of shape (pixels,)
+        The estimate's covariance with the pixel's own noise, and the posterior variance that the groups report.
+    noise_shares : array of shape (pixels,)
+        The noise's variance over the prediction's.
+    """
+
+    gains: Array
+    costs: Array
+    regional_costs: Array
+    sensitivities: Array
+    variances: Array
+    noise_shares: Array
+
+
+@dataclass(frozen=True)
+class Blender:
+    """It corrects the result of `rounds.denoise`, which was given these.
+
+    Attributes
+    ----------
+    observed : array of shape (slices, height, width, channels)
+    prediction : Prediction
+    noise : ImageNoise
+    effort : Effort
+    guide : Guide
+    """
+
+    observed: Array
+    prediction: Prediction
+    noise: ImageNoise
+    effort: rounds.Effort
+    guide: rounds.Guide
+
+    def correct(self, mean: Array, variance: Array) -> None:
+        """Blend `mean` with the prediction, and scale `variance` to its sensitivity to the noise, both in place."""
+        by_window = [self._scores(window, mean[window], variance[window]) for window in _windows(mean.shape)]
+        scores = _Scores(*map(np.concatenate, zip(*by_window, strict=True)))
+        variance *= max(scores.sensitivities.sum() / (scores.variances.sum() + 1e-30), _MIN_SCALE)
+        tolerance = _TOLERANCES[0]
+        # A noise that the pixels don't bear out was chosen to smooth more or less, which the blend mustn't undo.
+        if _FITTING[0] < np.median(scores.noise_shares) < _FITTING[1]:
+            tolerance = _best_tolerance(scores)
+
+        for tile in rounds.tiles_with_halos(mean.shape):
+            window = tile.padded
+            prediction = self.prediction.within(window)
+            gaps = prediction.mean - mean[window]
+            noise_variances = self.noise.within(window).variances_about(prediction.mean)
+            costs = np.square(gaps) / np.minimum(noise_variances, np.square(prediction.std))
+            mean[tile.core] += (_shares(_regional(costs), tolerance) * gaps)[tile.core_in_padded]
+        self._restore_brightness(mean)
+
+    def _scores(self, window: Window, mean: Array, variance: Array) -> _Scores:
+        """Denoise a window again with pixels hidden.
+
+        What that changes at those pixels came from their own values, however far from Gaussian they are. It is the
+        penalty that makes the distance to the noisy pixels a fair measure of the error (Efron, 2004).
+        """
+        observed = self.observed[window]
+        prediction = self.prediction.within(window)
+        noise = self.noise.within(window)
+        guide = self.guide.within(window)
+        noise_variances = noise.variances_about(prediction.mean)
+        hidden = observed.astype(prediction.mean.dtype)
+        hidden[_HIDDEN] = prediction.mean[_HIDDEN]
+        guide = replace(guide, pilot=None, excess=prediction.excess(hidden, noise_variances))
+        blind_mean, _ = rounds.denoise_tile(hidden, noise, self.effort, guide)
+
+        surprises = (observed - prediction.mean) / np.maximum(np.square(prediction.std), noise_variances)
+        sensitivities = surprises * (mean - blind_mean)
+        gaps = prediction.mean - mean
+        gains = (observed - mean) * gaps / noise_variances + sensitivities
+        costs = np.square(gaps) / noise_variances
+        noise_shares = noise_variances / np.square(prediction.std)
+        is_seen = ~guide.is_missing[_HIDDEN]
+        maps = (gains, costs, _regional(costs), sensitivities, variance / noise_variances, noise_shares)
+        return _Scores(*(values[_HIDDEN][is_seen] for values in maps))
+
+    def _restore_brightness(self, mean: Array) -> None:
+        """Add back whatever light was taken, on average, from pixels of each predicted brightness."""
+        for channel in range(mean.shape[3]):
+            predicted = crops_of(self.prediction.mean[..., channel]).ravel()
+            removed = (crops_of(self.observed[..., channel]) - crops_of(mean[..., channel])).ravel()
+            bins = brightness_bins(predicted)
+            brightness = [predicted[members].mean() for members in bins]
+            losses = [removed[members].mean() for members in bins]
+            mean[..., channel] += np.interp(mean[..., channel], brightness, losses)
+
+
+def _best_tolerance(scores: _Scores) -> float:
+    """Give the smallest tolerance that no larger one plainly beats on the hidden pixels."""
+
+    def losses(tolerance: float) -> Array:
+        shares = _shares(scores.regional_costs, tolerance)
+        return shares * (shares * scores.costs - 2 * scores.gains)
+
+    best = _TOLERANCES[0]
+    for tolerance in _TOLERANCES[1:]:
+        savings = losses(best) - losses(tolerance)
+        if savings.sum() > _STANDARD_ERRORS * np.sqrt(savings @ savings):
+            best = tolerance
+    return best
+
+
+def _shares(regional_costs: Array, tolerance: float) -> Array:
+    """Give the prediction's shares. Where the groups differ from it by under the tolerance, they found no detail."""
+    return _MAX_SHARE / (1 + np.square(regional_costs / tolerance))
+
+
+def _regional(values: Array) -> Array:
+    for _ in range(2):
+        values = ndimage.uniform_filter(values, (1, _REGION_SIDE, _REGION_SIDE, 1))
+    return values
+
+
+def _windows(shape: tuple[int, ...]) -> list[Window]:
+    """Give a window in the middle of each quarter of a volume, or the whole of a small one."""
+    first_slice = max((shape[0] - _WINDOW_SLICES) // 2, 0)
+    spans = [[slice(first_slice, first_slice + _WINDOW_SLICES)]]
+    for length in shape[1:3]:
+        if length <= 2 * _WINDOW_SIDE:
+            spans.append([slice(0, length)])
+            continue
+        starts = (length // 4 - _WINDOW_SIDE // 2, 3 * length // 4 - _WINDOW_SIDE // 2)
+        spans.append([slice(start, start + _WINDOW_SIDE) for start in starts])
+    return list(product(*spans))
