@@ -16,6 +16,15 @@ def inner_rank(count: Array) -> Array:
     return np.where(count < MIN_ROWS, 1, rank)
 
 
+def run_means(ordered: Array, max_runs: int) -> Array:
+    """Give evenly spaced quantiles of sorted values, each as the mean of a run of five or more."""
+    n_runs = int(np.clip(len(ordered) // MIN_ROWS, 1, max_runs))
+    starts = np.arange(n_runs) * len(ordered) // n_runs
+    lengths = np.diff(starts, append=len(ordered))
+    # In this form, the mean of equal values is exactly that value.
+    return ordered[starts] + np.add.reduceat(ordered - ordered[starts].repeat(lengths), starts) / lengths
+
+
 def round_number_below(value: float) -> float:
     """Return the largest of ..., 0.5, 1, 2, 5, 10, 20, ... that isn't above `value`, or zero if it isn't positive."""
     if value <= 0:

@@ -31,6 +31,7 @@ from debolt.priors.codes.recoded import inner_and_code, recoded
 from debolt.priors.learning import screening
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.safeguards import Safeguards
+from debolt.priors.sequential.sampler import SequentialSampler
 from debolt.priors.stacking.stack import Stack, Stacked
 from debolt.priors.tails import HeavyTailed, OutlierBounds
 from debolt.runtime.arguments import positive_integer
@@ -82,6 +83,8 @@ class PriorEstimator(BaseEstimator, ABC):
         The outlier bounds of the continuous columns, beyond which the prior gives way to a heavy tail.
     pool_ : Stack or None
         The base models that are stacked with it for imputation, if a `Denoiser` has given it any.
+    sampler_ : SequentialSampler or None
+        What draws its new rows in the prior's place, if a `Denoiser` found that to do better.
     safeguards_ : Safeguards or None
         Which observed cells it leaves as they are, if a `Denoiser` has checked it on held-out rows.
     denoised_ : bool
@@ -524,6 +527,7 @@ class PriorEstimator(BaseEstimator, ABC):
         self.seed_ = seed
         self.fences_ = fences
         self.pool_ = pool
+        self.sampler_: SequentialSampler | None = None
         self.safeguards_: Safeguards | None = None
         self.denoised_ = False
         noise = None if channel is None else channel.reusable
@@ -563,7 +567,8 @@ class PriorEstimator(BaseEstimator, ABC):
         check_is_fitted(self)
         count = positive_integer(n_samples, "the number of samples")
         with working(self):
-            return finite("a sample", self.running_prior.sample(count, self._fresh_stream(random_state)["sample"]))
+            source = self.sampler_ or self.running_prior
+            return finite("a sample", source.sample(count, self._fresh_stream(random_state)["sample"]))
 
     def bootstrap_prior(self, data: Observations, stream: Stream) -> Prior:
         """Learn the prior again from a bootstrap sample of its own training rows."""

@@ -21,6 +21,7 @@ from debolt.priors.codes import recoded
 from debolt.priors.learning.validation import Check
 from debolt.priors.migrations import Facts, migrated
 from debolt.priors.safeguards import Safeguards
+from debolt.priors.sequential.sampler import SequentialSampler
 from debolt.priors.stacking.stack import Stack
 from debolt.priors.tails import OutlierBounds
 from debolt.runtime import progress
@@ -50,6 +51,7 @@ def save(model: "PriorEstimator", path: Path, patches: bool = False) -> None:
     arrays = model.prior_.to_arrays() | _schema_arrays(model.schema_) | storage.to_arrays(model.fences_, "fences")
     if model.pool_ is not None:
         arrays |= flattened({"pool": model.pool_.to_arrays()})
+    arrays |= storage.to_arrays(model.sampler_, "sampler")
     if model.safeguards_ is not None:
         arrays |= flattened({"safeguards": model.safeguards_.to_arrays()})
     _restored(type(model), facts, arrays, f"the model for {path}")  # Nothing is written that can't be opened.
@@ -154,6 +156,8 @@ def _read_model(estimator: type["PriorEstimator"], facts: Facts, arrays: dict[st
     channel = None if noise is None else labelled.by_position(noise, schema.names)
     pool = Stack.from_arrays(under("pool", arrays), schema.kinds) if under("pool", arrays) else None
     model.adopt(prior, schema, int(facts["seed"]), channel, _read_fences(arrays, schema.kinds), pool)
+    if under("sampler", arrays):
+        model.sampler_ = storage.from_arrays(SequentialSampler, arrays, schema.kinds, "sampler")
     if under("safeguards", arrays):
         model.safeguards_ = Safeguards.from_arrays(under("safeguards", arrays), schema.kinds)
     model.denoised_ = bool(facts["denoised"])

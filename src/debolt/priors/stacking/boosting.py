@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from debolt.core.privacy import MIN_ROWS
+from debolt.core.privacy import MIN_ROWS, run_means
 from debolt.priors.stacking.forest import Forest
 from debolt.priors.stacking.lightgbm_text import read_forest
 from debolt.runtime.arrays import Array
@@ -165,15 +165,13 @@ def _snapped(values: Array) -> Array:
     """Move each value to the nearest of some that each rest on five rows, so that no threshold gives a row away."""
     is_seen = ~np.isnan(values)
     ordered = np.sort(values[is_seen])
-    n_runs = min(len(ordered) // MIN_ROWS, _MAX_RUNS)
-    if not n_runs:
+    if len(ordered) < MIN_ROWS:
         return np.full_like(values, np.nan)
-    starts = np.arange(n_runs) * len(ordered) // n_runs
-    lengths = np.diff(starts, append=len(ordered))
-    # In this form, the mean of equal values is exactly that value.
-    means = ordered[starts] + np.add.reduceat(ordered - ordered[starts].repeat(lengths), starts) / lengths
     repeated = np.unique(ordered[MIN_ROWS - 1 :][ordered[MIN_ROWS - 1 :] == ordered[: 1 - MIN_ROWS]])
-    centres = np.union1d(means, repeated[: _MAX_RUNS * (len(repeated) <= _MAX_RUNS)])
+    centres = run_means(ordered, _MAX_RUNS)
+    if len(repeated) <= _MAX_RUNS:
+        centres = np.append(centres, repeated)
+    centres = np.unique(centres)
     nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, values)
     return np.where(is_seen, centres[nearest], np.nan)
 

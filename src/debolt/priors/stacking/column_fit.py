@@ -98,6 +98,11 @@ class Trial(Generic[Model]):
         self._pilot = self._boosting.pilot([inputs.folds == fold for fold in range(inputs.n_scored)])
 
     @property
+    def gain(self) -> float:
+        """The share of the held-out loss that the pilot's trees took off."""
+        return self._pilot.gain
+
+    @property
     def answers(self) -> Array:
         """As for `ColumnFit`. The pilot's trees count in the rows that it held out."""
         return self._task.result(self._pilot)[1]

@@ -130,6 +130,11 @@ class Encoding:
             held[held != scaled] = np.nan
         return (held - self.centres) / self.stds
 
+    def z_score(self, column: int, values: Array) -> Array:
+        """Do the same for the values of one continuous column."""
+        scaled = self.scales.take([column]).forward(values[:, None])[:, 0]
+        return (scaled.clip(self.low[column], self.high[column]) - self.centres[column]) / self.stds[column]
+
     def moments(self, column: int, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Turn the mean and variance of a column's z-score into those of its value."""
         centre = (self.centres[column] + self.stds[column] * mean).clip(self.low[column], self.high[column])

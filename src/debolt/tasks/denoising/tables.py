@@ -27,6 +27,7 @@ from debolt.selection.cross_fitting import RowDenoiser, cross_fit
 from debolt.selection.fitting import Settings, fit_rows
 from debolt.selection.neighbour_posterior import with_neighbours
 from debolt.selection.neighbours import Keys, Neighbours
+from debolt.selection.sampling import chosen_sampler
 from debolt.tasks.denoising.draws import drawn_codes
 from debolt.tasks.denoising.job import Diagnostics, Fit, Job, Result, Training
 
@@ -95,30 +96,24 @@ class TableJob(RowsJob):
         return results.like_input(self.rows, values, quantity)
 
     def fit(self, settings: Settings) -> Fit:
-        """Choose and fit a prior, and check it on rows that it didn't see."""
-        data = self.rows.observations
-        self.rows.check_for_fitting()
-        progress.note(f"Columns: {self.rows.schema.describe()}.")
-        row_fit = fit_rows(data, self.rows.schema, settings)
-        training = Training(fingerprint(data))
-        fit = Fit(row_fit.model, row_fit.choice, training, self.rows.noise.level)
-        if data.counts is not None or not data.channel.is_noise:
-            return fit
-        assessment, fold_priors = cross_fit(row_fit, self.rows.noise.unmeasured)
-        training = replace(training, assessment=assessment, fold_priors=fold_priors)
-        return replace(fit, training=training, diagnostics=self._diagnostics(assessment))
+        """Choose and fit a prior, and whatever draws new rows best."""
+        fit = self._fit_prior(settings)
+        if settings.estimator is None:
+            model = fit.row_model()
+            model.sampler_ = chosen_sampler(model, self.rows.observations.repeated(), settings.stream["sampler"])
+        return fit
 
     def denoise(self, fit: Fit, with_std: bool = False) -> "TableResult":
         """Denoise each row. One that the model was fitted to gets a prior that never saw it."""
         return self._denoised(fit, self._neighbours(fit.row_model().stream), with_std)
 
     def fit_denoise(self, settings: Settings, with_std: bool = False) -> tuple[Fit, "TableResult"]:
-        """Do both, without fitting trees to single rows for the columns that their neighbours will estimate."""
+        """Do both, without what denoising won't use: a sampler, and trees for columns that neighbours estimate."""
         self.rows.check_for_fitting()
         neighbours = self._neighbours(Stream(settings.seed))
         if neighbours is not None:
             settings = replace(settings, left_to_neighbours=tuple(neighbours.columns))
-        fit = self.fit(settings)
+        fit = self._fit_prior(settings)
         return fit, self._denoised(fit, neighbours, with_std)
 
     def transform(self, fit: Fit) -> Data:
@@ -141,6 +136,20 @@ class TableJob(RowsJob):
         neighbours = self._neighbours(fit.row_model().stream)
         predictors = None if neighbours is None else neighbours.predictors()
         return drawn_codes(self.rows, fit, count, self.training_of(fit) is not None, predictors)
+
+    def _fit_prior(self, settings: Settings) -> Fit:
+        """Choose and fit a prior, and check it on rows that it didn't see."""
+        data = self.rows.observations
+        self.rows.check_for_fitting()
+        progress.note(f"Columns: {self.rows.schema.describe()}.")
+        row_fit = fit_rows(data, self.rows.schema, settings)
+        training = Training(fingerprint(data))
+        fit = Fit(row_fit.model, row_fit.choice, training, self.rows.noise.level)
+        if data.counts is not None or not data.channel.is_noise:
+            return fit
+        assessment, fold_priors = cross_fit(row_fit, self.rows.noise.unmeasured)
+        training = replace(training, assessment=assessment, fold_priors=fold_priors)
+        return replace(fit, training=training, diagnostics=self._diagnostics(assessment))
 
     def _denoised(self, fit: Fit, neighbours: Neighbours | None, with_std: bool) -> "TableResult":
         data = self.rows.observations
