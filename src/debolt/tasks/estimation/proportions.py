@@ -119,7 +119,7 @@ def estimate_quantity(quantity: Quantity, group: Hashable, rows: Index, weights:
     total = row_counts.sum()
     mean = float(counts @ distinct / total)
     error = float(np.sqrt(counts @ (distinct - mean) ** 2 / (total - 1) / total))
-    if error == 0:
+    if len(distinct) == 1:
         # All the rows agree. By Laplace's rule of succession, one in total + 2 would still differ.
         error = float(np.ptp(quantity.extremes) / (total + 2))
 
