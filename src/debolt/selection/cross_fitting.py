@@ -54,7 +54,7 @@ class FoldPriors:
 def cross_fit(fit: RowFit, unmeasured: Array | None) -> tuple[Assessment, FoldPriors | None]:
     """Assess the training rows, and give the model its safeguards.
 
-    Each fold's prior is kept too, if one row can move the model: where the rows are few, or trees learnt their noise.
+    Each fold's prior is kept too, if the rows are so few that one of them can move the model.
     """
     model = fit.model
     folds = fit.folds
@@ -65,8 +65,10 @@ def cross_fit(fit: RowFit, unmeasured: Array | None) -> tuple[Assessment, FoldPr
         return _learn_safeguards(model, [], folds.data, unmeasured), None
 
     has_every_row = len(folds.rows) == len(folds.data)
-    has_few_rows = has_every_row and folds.originals.sum() < _ROWS_A_PARAMETER * model.parameters_per_column
-    keeps_priors = has_few_rows or (fit.stacking is not None and fit.stacking.memorises)
+    n_parameters = model.parameters_per_column if has_every_row else 0
+    if fit.stacking is not None:  # It learnt from the folds' rows alone, however many others there are.
+        n_parameters = max(n_parameters, fit.stacking.parameters_per_noisy_column)
+    keeps_priors = folds.originals.sum() < _ROWS_A_PARAMETER * n_parameters
     with progress.hidden():
         priors = [fit.prior_without(fold) for fold in range(folds.count if keeps_priors else folds.scored)]
     held_out = [(prior, folds.held_out(fold)) for fold, prior in enumerate(priors)]

@@ -132,13 +132,14 @@ class Stacking:
         return Stack([self.training.without(fold)], self.weights)
 
     @property
-    def memorises(self) -> bool:
-        """Whether it has trees for a noisy column, which can learn a row's noise however many rows there are."""
-        return any(trained.fit.cross_fitted for trained in self.training.columns.values())
+    def parameters_per_noisy_column(self) -> int:
+        """How many weights of the ridge models a noisy cell can move, if any such cell is stacked."""
+        linear = self.training.linear
+        return int(linear.encoding.edges[-1]) if linear.examples.tilts else 0
 
 
 def _rows_to_learn_from(need: Need, folds: Folds, stream: Stream) -> tuple[Array, Array]:
-    """Give rows in a random order, with their folds. Those outside the folds serve too, if none will be denoised."""
+    """Give rows in a random order, with their folds. Those outside the folds serve too, where none has noise."""
     generator = stream.generator()
     data = folds.data
     rows = folds.rows[folds.originals]

@@ -8,7 +8,7 @@ import numpy as np
 from debolt.priors.neighbours.interpolation import WIDEST, interpolate
 from debolt.priors.neighbours.order import RowOrder, Surroundings
 from debolt.priors.stacking.categories import CategoryTask
-from debolt.priors.stacking.column_fit import TreeInputs, Trial
+from debolt.priors.stacking.column_fit import TreeInputs, Trial, predict_by_fold
 from debolt.priors.stacking.numbers import NumberTask
 from debolt.priors.stacking.regressions import Members, with_mean
 from debolt.priors.stacking.training import LinearModels
@@ -251,11 +251,5 @@ class ColumnInOrder:
 
     def _predicted(self, trial: Trial, inputs: _Inputs, rows: Array) -> Array:
         """Fit a model, and predict these rows. A noisy cell gets trees that never saw its fold."""
-        fit = trial.fit()
-        folds = np.where(self._column.is_observed[rows], self._linear.examples.folds[rows], -1)
-        predictions = np.empty((len(rows), inputs.members.shape[2]))
-        for fold in np.unique(folds).tolist():
-            part = rows[folds == fold]
-            model = fit.without(None if fold < 0 else fold)
-            predictions[folds == fold] = model.predict(inputs.members[:, part], inputs.table[part])
-        return predictions
+        folds = self._linear.examples.folds[rows]
+        return predict_by_fold(trial.fit().models, folds, inputs.members[:, rows], inputs.table[rows])

@@ -73,7 +73,7 @@ class _Earlier:
         is_common = indicators.sum(axis=0) >= MIN_ROWS
         slopes = _ridge(design, np.where(is_common, indicators, 1) / np.where(is_common, indicators.mean(axis=0), 1))
         task = CategoryTask(CategoryStep.members(design, slopes), indicators)
-        return CategoryStep(slopes, Trial(task, self._inputs()).fit().whole)
+        return CategoryStep(slopes, Trial(task, self._inputs()).fit().models[0])
 
     def number_step(self, values: Array, column: int) -> NumberStep:
         generator = self.stream.generator()
@@ -81,7 +81,7 @@ class _Earlier:
         design = sampler.design_of(self.encoding, self.table)
         slopes = _ridge(design, z_scores)
         task = NumberTask(Proposal.members(design, slopes), z_scores, np.zeros(len(values)))
-        model = Trial(task, self._inputs()).fit().whole
+        model = Trial(task, self._inputs()).fit().models[0]
         proposal = Proposal(slopes, model, np.zeros(0), np.zeros(0), _quantiles(values))
         means = proposal.means(design, self.table)
         residuals = _quantiles(z_scores - means)
@@ -94,7 +94,7 @@ class _Earlier:
         fake = sampler.with_value(self.encoding, self.table, column, proposal.draw(means, generator), means)
         chosen = np.append(self.columns, [column, len(self.kinds), len(self.kinds) + 1])
         is_categorical = np.append(self.kinds.is_categorical, [False, False])
-        classifier = two_sample_trial(real, fake, is_categorical, chosen, self.stream["classifier"]).fit().whole
+        classifier = two_sample_trial(real, fake, is_categorical, chosen, self.stream["classifier"]).fit().models[0]
         return NumberStep(proposal, None if classifier.forest is None else classifier)
 
     def _inputs(self) -> TreeInputs | None:

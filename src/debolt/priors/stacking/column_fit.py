@@ -1,6 +1,7 @@
 """Fitting one column's model, with the trees that held-out rows call for."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
@@ -60,25 +61,26 @@ class ColumnFit(Generic[Model]):
 
     Attributes
     ----------
-    whole : Model
+    models : list of Model
+        One that saw every row, or for each fold one whose trees never saw it.
     answers : array of shape (rows,)
         A number's error or a category's likelihood, in each of the task's rows.
     gain : float
         The share of the held-out loss that trees took off.
-    cross_fitted : list of Model
-        For each fold, the model whose trees never saw it, if those were asked for.
     """
 
-    whole: Model
+    models: list[Model]
     answers: Array
-    gain: float = 0.0
-    cross_fitted: list[Model] = field(default_factory=list)
+    gain: float
 
-    def without(self, fold: int | None) -> Model:
-        """Give the model for the rows of this fold, or for new rows."""
-        if fold is None or not self.cross_fitted:
-            return self.whole
-        return self.cross_fitted[fold]
+
+def predict_by_fold(models: Sequence[NumberModel | CategoryModel], folds: Array, members: Array, table: Array) -> Array:
+    """Predict each row by its fold's model, or all of them by the only one."""
+    predictions = np.empty(members.shape[1:])
+    for fold, model in enumerate(models):
+        rows = folds % len(models) == fold
+        predictions[rows] = model.predict(members[:, rows], table[rows])
+    return predictions
 
 
 class Trial(Generic[Model]):
@@ -113,15 +115,15 @@ class Trial(Generic[Model]):
         pilot = self._pilot
         forests: list[Forest | None] = [None]
         if inputs is not None and pilot.rounds:
-            trainings = [inputs.folds != fold for fold in range(-1, inputs.n_cross_fitted)]
+            trainings = [inputs.folds != fold for fold in range(inputs.n_cross_fitted) or [-1]]
             forests = parallel.run(partial(self._boosting.forest, pilot), trainings)
         if inputs is not None and len(forests) > 1:
             scores = np.zeros(pilot.scores.shape)
-            for fold, forest in enumerate(forests[1:]):
+            for fold, forest in enumerate(forests):
                 if forest is not None:
                     rows = inputs.folds == fold
                     scores[rows] = forest.predict(self._features[rows], self._task.n_outputs)
             pilot = replace(pilot, rows=np.arange(len(scores)), scores=scores)
         model, answers = self._task.result(pilot)
         models: list[Model] = [replace(model, forest=forest) for forest in forests]
-        return ColumnFit(models[0], answers, pilot.gain, models[1:])
+        return ColumnFit(models, answers, pilot.gain)

@@ -10,11 +10,12 @@ from debolt.core.moments import Moments
 from debolt.core.tilt import Tilt
 from debolt.priors.stacking import readings
 from debolt.priors.stacking.categories import CategoryModel
+from debolt.priors.stacking.column_fit import predict_by_fold
 from debolt.priors.stacking.linear import Conditionals, JointGaussian
 from debolt.priors.stacking.numbers import NumberModel
 from debolt.runtime import parallel
 from debolt.runtime.arrays import TINY, Array
-from debolt.runtime.randomness import Stream
+from debolt.runtime.randomness import Stream, row_hashes
 
 _NEWTON_STEPS = 20  # for the tilt that moves an ordered column's mean. Most settle in five.
 _MAX_NEWTON_STEP = 4.0  # nats across the column's range. Longer ones overshoot.
@@ -77,6 +78,7 @@ class Regressions:
         As for `Members`.
     numbers, categories : dict
         The columns' models. An ordered column has both: the first sets its mean, and the second its shape.
+        A noisy column has several, of which a row's own values pick one that never saw it.
     """
 
     kinds: ColumnKinds
@@ -84,7 +86,7 @@ class Regressions:
     log_shares: dict[int, Array]
     levels: dict[int, Array]
     numbers: dict[int, NumberModel]
-    categories: dict[int, CategoryModel]
+    categories: dict[int, list[CategoryModel]]
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """Predict each missing number, and each discrete cell that isn't exact, from the rest of its row."""
@@ -120,7 +122,9 @@ class Regressions:
 
     def probabilities(self, column: int, members: Members, values: Array, rows: Array) -> Array:
         """Give the (rows, categories) probabilities of a discrete column."""
-        probabilities = self.categories[column].predict(members.of_categories(column, rows), values[rows])
+        models = self.categories[column]
+        folds = folds_by_content(values[rows], len(models))
+        probabilities = predict_by_fold(models, folds, members.of_categories(column, rows), values[rows])
         if column not in self.numbers:
             return probabilities
         mean = self.number(column, members, values, rows)[:, 0]
@@ -138,6 +142,15 @@ class Regressions:
         for column in self.categories:
             if self.probabilities(column, members, values, row).shape != (1, self.kinds.n_categories[column]):
                 raise ValueError("its regressions don't match its categories")
+
+
+def folds_by_content(values: Array, n_folds: int) -> Array:
+    """Give each row a fold by its hash.
+
+    Trees learn a row's own noise, however many rows there are. This way a saved model keeps them off the rows that
+    they learnt from, and holds nothing about those rows.
+    """
+    return (row_hashes(values + 0.0) % np.uint64(n_folds)).astype(int)  # Adding zero turns −0.0 into 0.0.
 
 
 def with_mean(probabilities: Array, levels: Array, mean: Array) -> Array:

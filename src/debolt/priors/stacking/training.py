@@ -15,10 +15,12 @@ from debolt.priors.stacking.encoding import MAX_UNITS, Encoding
 from debolt.priors.stacking.examples import Examples
 from debolt.priors.stacking.linear import LinearFit
 from debolt.priors.stacking.numbers import NumberModel, NumberTask
-from debolt.priors.stacking.regressions import Members, Regressions
+from debolt.priors.stacking.regressions import Members, Regressions, folds_by_content
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
+
+_FOLDS = 5  # of a noisy column's trees. Each is stored.
 
 # These bound the time that a wide table takes.
 _MAX_FEATURES = 48  # of one column's trees
@@ -161,9 +163,9 @@ class Training:
         categories = {}
         for column, trained in self.columns.items():
             if trained.number is not None:
-                numbers[column] = trained.number.without(fold)
+                numbers[column] = trained.number.models[0]
             if trained.categories is not None:
-                categories[column] = trained.categories.without(fold)
+                categories[column] = trained.categories.models
         return Regressions(examples.kinds, gaussians, examples.log_shares, examples.levels, numbers, categories)
 
 
@@ -196,13 +198,14 @@ class _Trainer:
         rows = rows[rows < len(self.values)]
         inputs = None
         if is_boosted[column]:
+            is_cross_fitted = column in examples.tilts
             inputs = TreeInputs(
                 table=self.values[rows],
                 is_categorical=self.linear.is_categorical,
                 chosen=self.linear.features_for(column),
-                folds=examples.folds[rows],
-                n_scored=examples.n_scored,
-                n_cross_fitted=examples.n_folds if column in examples.tilts else 0,
+                folds=folds_by_content(self.values[rows], _FOLDS) if is_cross_fitted else examples.folds[rows],
+                n_scored=min(examples.n_scored, _FOLDS) if is_cross_fitted else examples.n_scored,
+                n_cross_fitted=_FOLDS if is_cross_fitted else 0,
                 seed=self.stream["trees"][column].seed,
             )
         number = None
