@@ -152,7 +152,7 @@ def test_extra_predictors_inform_their_column():
 
 
 def test_columns_with_few_values_or_one_value_are_drawn_too():
-    table = trial(300).assign(constant=2.5, thin=lambda rows: rows["x"].where(rows.index < 10))
+    table = trial(300).assign(constant=2.5, thin=lambda rows: np.sin(rows["x"]).where(rows.index < 10))
     draws = chained(without(without(table, "constant", 0), "y", 0, seed=2), 3)
     assert not any(draw.isna().any(axis=None) for draw in draws)
     np.testing.assert_allclose(draws[0]["constant"], 2.5, atol=1e-3)

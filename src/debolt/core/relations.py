@@ -31,7 +31,7 @@ class Relations:
     >>> zero = np.zeros(1)
     >>> total = Relations(np.arange(3), np.array([[1.0, 1, -1]]), zero, zero, np.ones(3), np.zeros(3, int))
     >>> row = np.array([[2.0, 4, 7]])
-    >>> total.enforced(row, np.array([[False, True, False]]), np.full(3, -np.inf), np.full(3, np.inf))
+    >>> total.enforced(row, np.array([[False, True, False]]), np.outer([0, 9, 1], np.ones(3)))
     array([[2., 5., 7.]])
     """
 
@@ -42,11 +42,13 @@ class Relations:
     stds: Array
     decimals: Array
 
-    def enforced(self, numbers: Array, is_free: Array, low: Array, high: Array) -> Array:
+    def enforced(self, numbers: Array, is_free: Array, bounds: Array) -> Array:
         """Move the free cells of (rows, linked columns) numbers as little as will make the relations hold.
 
-        They are rounded one column at a time. They stay between `low` and `high`, unless the relations leave no choice.
+        They are rounded one column at a time. Unless the relations leave no choice, each stays within its
+        (low, high, step) `bounds`, where a step above 1 counts from the low one.
         """
+        low, high, steps = bounds
         numbers = numbers.copy()
         is_free = is_free.copy()
         for column, decimals in enumerate(self.decimals.tolist()):
@@ -57,7 +59,10 @@ class Relations:
                 moved = np.where(is_free[rows], moved.clip(low, high), moved)
                 moved += (gains @ (self.constants - moved @ self.coefficients.T)[:, :, None])[:, :, 0]
             is_determined = shares_left[:, column] < _DETERMINED
-            values = np.where(is_determined, moved[:, column], moved[:, column].clip(low[column], high[column]))
+            allowed = moved[:, column].clip(low[column], high[column])
+            if steps[column] > 1:
+                allowed = low[column] + steps[column] * np.round((allowed - low[column]) / steps[column])
+            values = np.where(is_determined, moved[:, column], allowed)
             moved[:, column] = values if decimals < 0 else values.round(decimals) + 0.0
             numbers[rows] = moved
             is_free[:, column] = False

@@ -173,13 +173,13 @@ class Schema:
             columns = relations.columns
             levels = {index: self.levels(column) for index, column in enumerate(columns) if self.labels(column)}
             numbers = codes[:, columns].astype(np.float64)
-            low = np.full(len(columns), -np.inf) if self.bounds is None else self.bounds.low[columns]
-            high = np.full(len(columns), np.inf) if self.bounds is None else self.bounds.high[columns]
+            bounds = np.outer([-np.inf, np.inf, 0], np.ones(len(columns)))
+            if self.bounds is not None:
+                bounds[:] = self.bounds.low[columns], self.bounds.high[columns], self.bounds.step[columns]
             for index, values in levels.items():
                 numbers[:, index] = values[numbers[:, index].astype(int)]
-                low[index] = values.min()
-                high[index] = values.max()
-            numbers = relations.enforced(numbers, is_free[:, columns], low, high)
+                bounds[:, index] = values.min(), values.max(), 0
+            numbers = relations.enforced(numbers, is_free[:, columns], bounds)
             for index, values in levels.items():
                 numbers[:, index] = np.abs(numbers[:, index, None] - values).argmin(axis=1)
             codes = codes.copy()

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from debolt.core.relations import Relations
+from debolt.io.tally import Tally
 from debolt.runtime.arrays import TINY, Array
 
 # These bound the time of the search.
@@ -83,6 +84,8 @@ class _Search:
         self.steps = np.where(
             self.decimals >= 0, 10.0**-self.decimals, _FLOAT_ERROR * np.nanmax(np.abs(values), axis=0)
         )
+        for column in np.flatnonzero(self.decimals == 0):
+            self.steps[column] = Tally.of(values[:, column]).step
         self._is_seen = ~np.isnan(values)
         self._scores = np.nan_to_num((values - self.centres) / self.stds)
         self._is_available = np.ones(values.shape[1], bool)
