@@ -117,6 +117,9 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
         return denoiser, job
     denoiser = new_denoiser(data, options)
     job = denoiser.read_for_fitting(data.source)
+    if job.is_clean and isinstance(job, TableJob) and job.is_noisy_signal:
+        denoiser.set_params(noise="gaussian:auto")
+        job = denoiser.read_for_fitting(data.source)
     if job.is_clean:
         example = ", as in flip:0.02" if _image_files(job) else ""
         raise InputError(

@@ -91,7 +91,8 @@ class _TablePlanner:
         kinds = self._with_general_kinds(kinds, given_kinds, columns)
         # Flips go first, so that a noise on numbers doesn't take the binary columns.
         for noise in sorted(unnamed_noises, key=lambda noise: Kind.BINARY not in noise.value.kinds):
-            placements.append(self._place(noise, columns, placement.covered(placements) | dates.keys(), kinds))
+            taken = placement.covered(placements) | dates.keys() | self._keys(columns, noise.value)
+            placements.append(self._place(noise, columns, taken, kinds))
         if self.schema is None and self.options.scope is not Scope.ALL:
             placement.check_flipped_columns(self.table, placements, kinds)
         if noises and self.is_free_choice:
@@ -189,6 +190,15 @@ class _TablePlanner:
                 suited = [column for column in columns if suits_text or not self.table.is_text(column)]
                 return dict.fromkeys(suited, assignment.value) | kinds
         return kinds
+
+    def _keys(self, columns: list[int], noise: Channel) -> set[int]:
+        """Find the columns that order or group the rows, on which a noise falls only by name."""
+        names = {name_key(str(name)) for name in (self.options.time, self.options.group) if name is not None}
+        keys = {column for column in columns if name_key(self.table.names[column]) in names}
+        if self.options.scope is Scope.ALL or self.asked is not None or pattern_of(noise):
+            return keys
+        axes = {column for column in columns if placement.is_axis(self.table, column)}
+        return keys | axes if len(axes) == 1 < len(columns) else keys
 
     def _place(
         self, noise: Assignment[Channel], columns: list[int], taken: set[int], kinds: dict[int, StatedKind]

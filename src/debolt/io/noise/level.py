@@ -1,11 +1,11 @@
-"""Estimating the level of a table's Gaussian noise, from the directions in which the data has nothing else."""
+"""Estimating the level of a table's Gaussian noise, from the directions or frequencies in which it has nothing else."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc
 
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import TINY, Array
 from debolt.runtime.errors import InputError
 
 _MAX_CELLS = 30_000_000  # It bounds the time and the memory of the singular value decomposition.
@@ -16,6 +16,10 @@ _MIN_RESIDUAL_SHARE = 0.1  # A column that the signal's axes take more of says l
 # These trade refusing a noise that is white against accepting one that isn't.
 _MIN_P_VALUE = 0.002
 _MAX_KURTOSIS_Z = 3.5
+
+_MIN_SIGNAL_ROWS = 100  # With fewer, white noise can't be told from a random walk.
+_MAX_LOG_RATIO = 0.2  # between the levels at lags of two and one. A random walk's is 0.35.
+_WINSOR = 6.0  # median absolute differences, or four standard deviations. Past that they are a signal's sharp features.
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,45 @@ def cannot_estimate(reason: str) -> InputError:
 
 
 def table_noise_level(values: Array) -> NoiseLevel:
+    """Estimate white noise: across the columns if they allow that, and otherwise along the rows."""
+    try:
+        return _level_across_columns(values)
+    except InputError:
+        level = signal_noise_level(values)
+        if level is None:
+            raise
+        return level
+
+
+def signal_noise_level(values: Array) -> NoiseLevel | None:
+    """Estimate white noise on columns that each vary smoothly down the rows, or give None if they aren't like that.
+
+    Second differences leave next to nothing of such a signal. Those of white noise are as large at any lag.
+    """
+    levels = []
+    for column in np.asarray(values[: _MAX_CELLS // values.shape[1]], np.float64).T:
+        column = column[~np.isnan(column)]
+        if len(column) < _MIN_SIGNAL_ROWS:
+            return None
+        near = _second_difference_std(column, 1)
+        far = _second_difference_std(column, 2)
+        error = 1 / np.sqrt(len(column))
+        tolerance = min(0.03 + 3 * error, _MAX_LOG_RATIO)
+        if not near > 0 or abs(np.log(far / near + TINY)) > tolerance or column.std() < near * np.exp(tolerance):
+            return None
+        levels.append(NoiseLevel(near, near * (2 * error + 0.02)))
+    sigma = float(np.mean([level.sigma for level in levels]))
+    if any(abs(level.sigma - sigma) > 2 * level.error for level in levels):
+        return None
+    return NoiseLevel(sigma, max(level.error for level in levels))
+
+
+def _second_difference_std(column: Array, lag: int) -> float:
+    differences = np.abs(column[2 * lag :] - 2 * column[lag:-lag] + column[: -2 * lag])
+    return float(np.sqrt(np.mean(np.minimum(differences, _WINSOR * np.median(differences)) ** 2) / 6))
+
+
+def _level_across_columns(values: Array) -> NoiseLevel:
     """Estimate white noise in rows whose signal leaves many directions empty.
 
     The variances along those directions, the bulk, then follow the Marchenko-Pastur distribution.

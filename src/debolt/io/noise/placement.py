@@ -16,6 +16,9 @@ from debolt.io.tally import Tally
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import option
 
+_MIN_AXIS_ROWS = 20  # Fewer sorted values may be evenly spaced by chance.
+_SMOOTH_STEPS = 0.02  # Rounding changes a step by less than this share, and sorted measurements' change by half.
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -155,6 +158,15 @@ def check_flipped_columns(table: Table, placements: list[Placement], kinds: dict
             _check_spellings(table, column)
         else:
             _check_codes(table, column, _tally(table, column))
+
+
+def is_axis(table: Table, column: int) -> bool:
+    """Tell whether a column runs down the table in smoothly changing steps, as wavelengths do and nothing noisy can."""
+    values = table.cells(column).quick
+    if values is None or len(values) < _MIN_AXIS_ROWS or not np.isfinite(values).all():
+        return False
+    steps = np.diff(values) * np.sign(values[-1] - values[0])
+    return bool((steps > 0).all() and np.median(np.abs(np.diff(steps)) / steps[1:]) < _SMOOTH_STEPS)
 
 
 def _tally(table: Table, column: int) -> Tally:

@@ -15,6 +15,8 @@ from debolt.images.inputs import ImageSet
 from debolt.io import results
 from debolt.io.cells import has_missing
 from debolt.io.labels import in_column_order
+from debolt.io.noise.level import signal_noise_level
+from debolt.io.noise.placement import is_axis
 from debolt.io.options import Data
 from debolt.io.results import Batches, Quantity
 from debolt.io.row_keys import row_keys
@@ -79,6 +81,7 @@ class TableJob(RowsJob):
 
     keys: Keys = field(default_factory=Keys, kw_only=True)
     searches: bool = field(default=True, kw_only=True)
+    _neighbours_by_stream: dict[Stream, Neighbours | None] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         row_keys(self.rows, self.keys.time, self.keys.group, search=False)  # A wrong name is refused before the work.
@@ -86,6 +89,16 @@ class TableJob(RowsJob):
     def without_search(self) -> Self:
         """Give a job that uses other rows only by a time or a group that was named."""
         return replace(self, searches=False)
+
+    @property
+    def is_noisy_signal(self) -> bool:
+        """Whether it is a table of one axis, such as wavelength, and of signals along it that show white noise."""
+        cells = self.rows.cells
+        if cells.table is None or cells.labels:
+            return False
+        axes = [column for column in range(len(cells.table.names)) if is_axis(cells.table, column)]
+        is_signal = ~np.isin(cells.table_columns, axes)
+        return len(axes) == 1 and bool(is_signal.any()) and signal_noise_level(cells.values[:, is_signal]) is not None
 
     def weighted(self, sample_weight: Data) -> Self:
         """Take each row to have been observed this many times."""
@@ -160,6 +173,7 @@ class TableJob(RowsJob):
         assessment = None if training is None else training.assessment
         if assessment is None:
             assessment = denoiser.assess(data, unmeasured)
+        self._note_neighbours(neighbours)
         batches: Batches = denoiser.posteriors(data, with_std or bool(neighbours), assessment.safeguards, unmeasured)
         if neighbours is not None:
             posterior, assessment = with_neighbours(batches, assessment, data, unmeasured, neighbours)
@@ -170,16 +184,20 @@ class TableJob(RowsJob):
         return TableResult(self, batches, self._diagnostics(assessment))
 
     def _neighbours(self, stream: Stream) -> Neighbours | None:
-        """Find the columns that other rows help to predict, and say so."""
-        rows = self.rows
-        candidates = row_keys(rows, self.keys.time, self.keys.group, self.searches)
-        neighbours = Neighbours.of(rows.observations, rows.schema, candidates, self.keys, stream["neighbours"])
+        """Find the columns that other rows help to predict."""
+        if stream not in self._neighbours_by_stream:
+            rows = self.rows
+            candidates = row_keys(rows, self.keys.time, self.keys.group, self.searches)
+            found = Neighbours.of(rows.observations, rows.schema, candidates, self.keys, stream["neighbours"])
+            self._neighbours_by_stream[stream] = found
+        return self._neighbours_by_stream[stream]
+
+    def _note_neighbours(self, neighbours: Neighbours | None) -> None:
         if neighbours is not None:
-            helped = rows.join_names(np.isin(np.arange(len(rows.schema)), list(neighbours.columns)))
+            helped = self.rows.join_names(np.isin(np.arange(len(self.rows.schema)), list(neighbours.columns)))
             progress.note(f"Using {neighbours.keys.describe()} for {helped}, since held-out cells gain by it.")
         elif self.keys.is_named:
             progress.note(f"Not using {self.keys.describe()}, since held-out cells don't gain by it.")
-        return neighbours
 
     def _diagnostics(self, assessment: Assessment) -> Diagnostics:
         error = None if assessment.error is None else assessment.error.as_range(assessment.blanks)
