@@ -1,5 +1,6 @@
 """The array type, and small things to do with arrays."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -19,6 +20,8 @@ LARGEST_EXACT_INTEGER = 2**53  # in float64
 TINY = 1e-300  # It stands for zero in a divisor or a logarithm, and its reciprocal is still finite.
 _CELLS_A_SCAN = 2**22  # 32 megabytes of float64
 _MIN_PICKS_TO_SEARCH = 8  # A binary search does less work for each pick, but takes a call for each row.
+_MIN_OPTIONS_IN_RUNS = 128  # With fewer, a second search costs more than it saves.
+_RUN_LENGTH = 32  # For a thousand options, it balances finding a run against finding an option within it.
 
 
 def blocks(count: int, size: int) -> list[slice]:
@@ -31,6 +34,13 @@ def scan(values: Array) -> Iterator[tuple[int, Array]]:
     """Yield blocks of rows, each after its first row's number, so that checks need little memory."""
     for rows in blocks(len(values), _CELLS_A_SCAN // values.shape[1]):
         yield rows.start, np.asarray(values[rows])
+
+
+def side_by_side(parts: list[Array]) -> Array:
+    """Join the columns of these arrays. A lone one isn't copied."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.hstack(parts)
 
 
 def is_seen(values: Array) -> Array:
@@ -67,15 +77,41 @@ def under(group: str, arrays: dict[str, Array]) -> dict[str, Array]:
 
 def choose(weights: Array, count: int, generator: np.random.Generator) -> Array:
     """Draw (rows, count) independent picks, in proportion to weights of shape (rows, options)."""
-    cumulative = weights.cumsum(axis=1)
-    targets = generator.random((len(weights), count)) * cumulative[:, -1:]
-    edges = cumulative[:, :-1]
+    fractions = generator.random((len(weights), count))
+    if count < _MIN_PICKS_TO_SEARCH and weights.shape[1] >= _MIN_OPTIONS_IN_RUNS:
+        return _picks_by_runs(weights, fractions)
+    ends = weights.cumsum(axis=1, dtype=np.float64)
+    targets = fractions * ends[:, -1:]
     if count < _MIN_PICKS_TO_SEARCH:
-        return (targets[:, :, None] >= edges[:, None]).sum(axis=2)
+        return _count_passed(ends[:, None], targets)
     picks = []
-    for row_edges, row_targets in zip(edges, targets, strict=True):
-        picks.append(np.searchsorted(row_edges, row_targets, "right"))
+    for row_ends, row_targets in zip(ends, targets, strict=True):
+        picks.append(np.searchsorted(row_ends[:-1], row_targets, "right"))
     return np.array(picks)
+
+
+def _picks_by_runs(weights: Array, fractions: Array) -> Array:
+    """Find the options at these (rows, count) fractions of each row's total weight.
+
+    Cumulative sums are slow, so it finds a run of options by the runs' totals, and then looks within that alone.
+    """
+    n_rows, n_options = weights.shape
+    rows = np.arange(n_rows)[:, None]
+    run_length = math.gcd(n_options, _RUN_LENGTH)
+    runs = weights.reshape(n_rows, n_options // run_length, run_length)
+    totals = np.einsum("rni->rn", runs)
+    run_ends = totals.cumsum(axis=1, dtype=np.float64)
+    targets = fractions * run_ends[:, -1:]
+    run = _count_passed(run_ends[:, None], targets)
+
+    fractions_within = 1 - (run_ends[rows, run] - targets) / totals[rows, run]
+    ends = runs[rows, run].cumsum(axis=2, dtype=np.float64)
+    return run * run_length + _count_passed(ends, fractions_within * ends[:, :, -1])
+
+
+def _count_passed(ends: Array, targets: Array) -> Array:
+    """Give the option in which each target falls, where the options' cumulative weights are along the last axis."""
+    return (targets[..., None] >= ends[..., :-1]).sum(axis=-1)
 
 
 def distinct_rows(values: Array) -> tuple[Array, Array]:

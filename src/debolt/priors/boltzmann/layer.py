@@ -9,6 +9,8 @@ from scipy.special import expit, logit
 
 from debolt.runtime.arrays import Array
 
+_MAX_FACTORS = 1000  # A product of this many numbers between 1 and 2 is finite.
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -36,7 +38,7 @@ class Layer:
     @property
     def size(self) -> int:
         """The number of units, with one for each category of a group."""
-        return int(self.edges[-1])
+        return self.bits + sum(self.groups)
 
     @property
     def count(self) -> int:
@@ -63,13 +65,12 @@ class Layer:
         if tilt is not None:
             log_on = log_on + np.minimum(tilt, 0)
             log_off = -np.maximum(tilt, 0)
+        binary_log_total = _binary_log_sum(log_off[..., : self.bits], log_on[..., : self.bits])
         if not self.groups:
-            log_totals = np.maximum(log_off, log_on) + np.log1p(np.exp(-np.abs(log_on - log_off)))
-            return log_totals.sum(axis=-1)
-        binary_log_totals = np.logaddexp(log_off[..., : self.bits], log_on[..., : self.bits])
+            return binary_log_total
         peaks, weights = self._group_weights(log_on)
         group_log_totals = peaks + np.log(self.sums(weights))
-        return binary_log_totals.sum(axis=-1) + group_log_totals.sum(axis=-1)
+        return binary_log_total + group_log_totals.sum(axis=-1)
 
     def means(self, log_odds: Array) -> Array:
         """Give each unit's probability of being on: a sigmoid for a binary unit, and a softmax within a group."""
@@ -123,3 +124,16 @@ class Layer:
         grouped = log_odds[..., self.bits :]
         peaks = self._maxima(grouped)
         return peaks, np.exp(grouped - self._for_each_category(peaks))
+
+
+def _binary_log_sum(log_off: Array, log_on: Array) -> Array:
+    """Sum log(off + on) over the last axis. It takes the logarithms of products, since those are the slowest step."""
+    larger = np.maximum(log_off, log_on)
+    factors = np.minimum(log_off, log_on)
+    factors -= larger
+    np.exp(factors, out=factors)
+    factors += 1
+    total = larger.sum(axis=-1)
+    for first in range(0, factors.shape[-1], _MAX_FACTORS):
+        total += np.log(factors[..., first : first + _MAX_FACTORS].prod(axis=-1))
+    return total

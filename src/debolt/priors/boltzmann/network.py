@@ -7,6 +7,7 @@ hidden layer to each other.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -132,7 +133,8 @@ class Network:
 
     def split(self, units: Array) -> list[Array]:
         """Cut (count, units) values into one array for each layer."""
-        return np.split(units, np.cumsum(self.sizes[:-1]), axis=1)
+        edges = accumulate(self.sizes, initial=0)
+        return [units[:, start:stop] for start, stop in pairwise(edges)]
 
     def front_of(self, layers: list[Array]) -> Array:
         """Put the front layers' values side by side."""

@@ -5,17 +5,20 @@ over in closed form.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import log2, prod
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
-from debolt.priors.boltzmann.network import Network, Phase
-from debolt.runtime.arrays import Array, blocks, choose
+from debolt.priors.boltzmann.layer import Layer
+from debolt.priors.boltzmann.network import MAX_LOG_RATIO, Network, Phase
+from debolt.runtime.arrays import Array, blocks, choose, side_by_side
 
 _MAX_CELLS = 2**21  # The most numbers to hold at once, which is 16 MiB.
 _MAX_LISTED = 2**24  # Each row holds a log weight for every listed state, which is then 128 MiB.
+_MAX_KEPT_STATES = 2**12  # Training lists the same states at each step, so up to this many are kept.
 _PRODUCTS_AN_EXPONENTIAL = 16  # About this many terms of a matrix product cost as much as one exponential.
 
 
@@ -53,7 +56,11 @@ def costs(network: Network) -> Costs:
 
 def log_partition(network: Network) -> Array:
     """Give each row's log Z."""
-    return np.concatenate([logsumexp(log_weights, axis=1) for _, log_weights in _row_blocks(network)])
+    log_totals = []
+    for _, log_weights in _row_blocks(network):
+        weights = _relative_weights(log_weights)
+        log_totals.append(log_weights.max(axis=1) + np.log(weights.sum(axis=1)))
+    return np.concatenate(log_totals)
 
 
 def phase(network: Network) -> Phase:
@@ -73,7 +80,7 @@ def front_means(network: Network) -> Array:
     codes = _all_codes(network)
     block_means = []
     for block, log_weights in _row_blocks(network):
-        probabilities = softmax(log_weights, axis=1)
+        probabilities = _probabilities(log_weights)
         means = [np.zeros((block.rows, size)) for size in block.sizes[: block.front + 1]]
         for states in blocks(len(codes), _MAX_CELLS // sum(network.sizes)):
             listed = _listed_states(network, codes[states])
@@ -87,9 +94,7 @@ def front_covariances(network: Network, means: Array) -> Array:
     """Give the (rows, size, size) covariances of the layer that has lateral couplings, given its means."""
     values = _listed_states(network, _all_codes(network))[network.front]
     products = _outer_products(values)
-    second_moments = np.concatenate(
-        [softmax(log_weights, axis=1) @ products for _, log_weights in _row_blocks(network)]
-    )
+    second_moments = np.concatenate([_probabilities(log_weights) @ products for _, log_weights in _row_blocks(network)])
     return second_moments.reshape(*means.shape, -1) - means[:, :, None] * means[:, None]
 
 
@@ -97,7 +102,8 @@ def draw(network: Network, count: int, generator: np.random.Generator) -> list[A
     """Give each layer's (rows · count, size) values: `count` independent draws for each row in turn."""
     codes = []
     for _, log_weights in _row_blocks(network):
-        codes.append(choose(softmax(log_weights, axis=1), count, generator).reshape(-1))
+        weights = _relative_weights(log_weights, np.float32)  # No number of draws could show its rounding.
+        codes.append(choose(weights, count, generator).reshape(-1))
     values = _listed_states(network, np.concatenate(codes))
     for index, layer in enumerate(network.layers):
         if index in values:
@@ -138,8 +144,30 @@ def _listed_states(network: Network, codes: Array) -> dict[int, Array]:
     for index in _listed_layers(network):
         layer = network.layers[index]
         codes, layer_codes = np.divmod(codes, layer.count)
-        values[index] = layer.listed(layer_codes)
+        if layer.count <= _MAX_KEPT_STATES:
+            values[index] = _all_states(layer).take(layer_codes, axis=0)
+        else:
+            values[index] = layer.listed(layer_codes)
     return values
+
+
+@lru_cache(maxsize=4)
+def _all_states(layer: Layer) -> Array:
+    return layer.listed(np.arange(layer.count))
+
+
+def _relative_weights(log_weights: Array, dtype: type = np.float64) -> Array:
+    """Give (rows, states) weights as fractions of each row's largest."""
+    weights: Array = np.empty(log_weights.shape, dtype)
+    np.subtract(log_weights, log_weights.max(axis=1, keepdims=True), out=weights)
+    np.maximum(weights, -MAX_LOG_RATIO, out=weights)  # An exponential that underflows is four times as slow.
+    return np.exp(weights, out=weights)
+
+
+def _probabilities(log_weights: Array) -> Array:
+    weights = _relative_weights(log_weights)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
 
 
 def _outer_products(values: Array) -> Array:
@@ -172,17 +200,23 @@ def _shared_log_weights(network: Network, listed: dict[int, Array]) -> Array:
 
 def _log_weights(network: Network, listed: dict[int, Array], shared: Array) -> Array:
     """Give the (rows, states) log weights of listed states, by adding each row's own terms to the shared ones."""
-    total = shared[None]
+    # Most terms are products of a row's coefficients and a state's features, which one matrix product sums.
+    coefficients = [np.ones((network.rows, 1))]
+    features = [shared[:, None]]
+    summed_over = []
     for layer, tilt in network.tilts.items():
         if layer in listed:
-            penalties = np.minimum(np.hstack([tilt, -tilt]), 0)  # for being on, and for being off
-            total = total + penalties @ np.hstack([listed[layer], 1 - listed[layer]]).T
+            coefficients += [np.minimum(tilt, 0), np.minimum(-tilt, 0)]  # the penalties for being on, and off
+            features += [listed[layer], 1 - listed[layer]]
         else:
             log_odds = np.atleast_2d(network.log_odds(layer, listed))
-            total = total + network.layers[layer].log_sum(log_odds, tilt[:, None])
+            summed_over.append(network.layers[layer].log_sum(log_odds, tilt[:, None]))
     if network.lateral is not None and len(network.lateral) > 1:
-        couplings = network.lateral.reshape(len(network.lateral), -1)
-        total = total + couplings @ _outer_products(listed[network.front]).T / 2
+        coefficients.append(network.lateral.reshape(network.rows, -1) / 2)
+        features.append(_outer_products(listed[network.front]))
+    total = np.hstack(coefficients) @ np.hstack(features).T
+    for log_sums in summed_over:
+        total += log_sums
     return total
 
 
@@ -197,4 +231,4 @@ def _row_blocks(network: Network) -> Iterator[tuple[Network, Array]]:
         log_weights = []
         for some_codes, shared in zip(code_blocks, shared_terms, strict=True):
             log_weights.append(_log_weights(block, _listed_states(network, some_codes), shared))
-        yield block, np.hstack(log_weights)
+        yield block, side_by_side(log_weights)

@@ -12,7 +12,7 @@ from debolt.core.moments import Moments
 from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.layer import Layer
 from debolt.priors.boltzmann.network import CERTAIN, DeviceArray
-from debolt.runtime.arrays import Array, like, namespace
+from debolt.runtime.arrays import Array, like, namespace, side_by_side
 
 
 class _Block(NamedTuple):
@@ -121,7 +121,7 @@ class DiscreteUnits:
             with np.errstate(divide="ignore"):
                 log_weights = np.log(self._unpadded(tilt.categorical.weights))
             parts.append(np.maximum(log_weights, -CERTAIN))
-        return _side_by_side(parts)
+        return side_by_side(parts)
 
     def clamped(self, tilt: Tilt) -> Array | None:
         """Give the units' (rows, units) values if all are observed exactly, and otherwise None."""
@@ -136,7 +136,7 @@ class DiscreteUnits:
             parts.append(tilt.binary.value)
         if len(self.sizes):
             parts.append(self._unpadded(tilt.categorical.weights))
-        return _side_by_side(parts)
+        return side_by_side(parts)
 
     def as_trained_on(self, tilt: Tilt, generator: np.random.Generator) -> Tilt:
         """Replace any binary values between 0 and 1 with Bernoulli draws, as training needs."""
@@ -213,9 +213,3 @@ def _polynomial_basis(n_levels: int, degree: int) -> Array:
     """Give the Legendre polynomials from degree 1 at each level, halved and less their value at the lowest level."""
     basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, n_levels), degree)[:, 1:] / 2
     return basis - basis[0]  # The lowest level is often the commonest, and then costs the sampler nothing.
-
-
-def _side_by_side(parts: list[Array]) -> Array:
-    if len(parts) == 1:
-        return parts[0]  # `hstack` would copy it.
-    return np.hstack(parts)
