@@ -48,6 +48,11 @@ def option(argument: str, value: object = None) -> str:
     return f"{flag} {value}"
 
 
+def for_interface(on_command_line: str, in_python: str) -> str:
+    """Pick the advice that suits the interface in use."""
+    return on_command_line if _on_command_line.get() else in_python
+
+
 def join_names(names: Sequence[object], limit: int = MAX_LISTED) -> str:
     """List the first few names, and count the rest."""
     listed = ", ".join(map(str, names[:limit]))

@@ -21,6 +21,7 @@ from debolt.io.tables.metadata import ColumnMetadata, Omissions, TypedTable
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.messages import for_interface, option
 
 if TYPE_CHECKING:
     from astropy.io import fits
@@ -333,7 +334,8 @@ def _find_table(path: Path, hdus: "fits.HDUList", part: str | None) -> int:
         raise InputError(f"{path} holds images and no table: give it to a Denoiser")
     chosen = list(tables) if part is None else fits_files.named(tables, part)
     if has_images and part is None:
-        progress.note(f"{path} holds images too. To denoise those, give --image, or name one as in {path.name}:NAME.")
+        remedy = for_interface(f"give {option('image')}, or name one", "name one")
+        progress.note(f"{path} holds images too. To denoise those, {remedy} as in {path.name}:NAME.")
     if len(chosen) != 1:
         listed = ", ".join(name or str(index) for index, name in tables.items()) or "none"
         raise InputError(f"{path} has these tables: {listed}. Name one, as in {path.name}:NAME.")

@@ -26,7 +26,7 @@ from debolt.io.source import Source, open_source
 from debolt.io.tables.base import Table
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
-from debolt.runtime.messages import option
+from debolt.runtime.messages import for_interface, option
 from debolt.selection.neighbours import Keys
 from debolt.tasks.denoising.counts import CountsJob
 from debolt.tasks.denoising.images import PatchJob
@@ -119,7 +119,7 @@ def _open(data: Data, options: ReadOptions, schema: Schema | None) -> Source:
         return Source(path, name, path, part)
     source = open_source(name, options, schema)
     if wants_images and not holds_separate_images(source):
-        raise InputError(f"--image is for an array in .npy or .npz, or a FITS file's images, and {name} is neither")
+        raise InputError(f"{option('image')} is for a .npy or .npz array, or a FITS file, and {name} is neither")
     return source
 
 
@@ -134,7 +134,8 @@ def _refuse_strength(target: Target) -> None:
 def _may_be_images(source: Source, options: ReadOptions, target: Target) -> bool:
     if isinstance(source.content, Table | Counts):
         if target.patches is Patches.ALWAYS:
-            raise InputError("patches need images, and this is a table. Give --image, or in Python a list of images.")
+            remedy = for_interface(f"Give {option('image')}.", "Give a list of images.")
+            raise InputError(f"patches need images, and this is a table. {remedy}")
         return False
     if options.columns is not None:  # It is for tables, as reading rows then says.
         return False
