@@ -30,6 +30,13 @@ def test_stored_models_give_the_same_scores(name, tmp_path):
         assert model.sample(2).shape == (2, *np.shape(rows)[1:])
 
 
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "holed" in EXPECTED[name]])
+def test_stored_base_models_give_the_same_imputations(name):
+    holed = pd.DataFrame(EXPECTED[name]["holed"], columns=list(EXPECTED[name]["rows"]))
+    means, _ = load(STORED / name).posterior(holed)
+    np.testing.assert_allclose(means.drop(columns="tree").to_numpy(float), EXPECTED[name]["means"], rtol=1e-5)
+
+
 def test_a_round_trip_changes_nothing(reference, tmp_path):
     reference.weights[0] = np.asfortranarray(reference.weights[0])
     model = machine(reference)
