@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -45,17 +46,16 @@ def test_crosstabs_and_parity_invert_the_channel_exactly():
 )
 def test_intervals_of_rare_cells_and_parities_cover(share, rows, rate):
     generator = np.random.default_rng(0)
-    covered = []
     law = np.array([0.9 - share, 0.05, 0.05, share])
-    for _ in range(300):
-        seen = Flip(rate).corrupt(bits(2)[generator.choice(4, rows, p=law)], generator)
-        found = [estimate(seen, Flip(rate), crosstab=True)[3], estimate(seen, Flip(rate))[0]]
-        found += estimate(seen, Flip(rate), parity=True)
-        assert all(0 <= result.low < result.high <= 1 for result in found[:2] if result.noise_fits)
-        covered.append(
-            [result.low <= true <= result.high for result, true in zip(found, (share, 0.05 + share, 0.8), strict=True)]
-        )
-    assert np.mean(covered, axis=0).min() > 0.92
+    surveys = [Flip(rate).corrupt(bits(2)[generator.choice(4, rows, p=law)], generator) for _ in range(300)]
+    each_survey = partial(estimate, np.vstack(surveys), Flip(rate), by=np.arange(300).repeat(rows))
+    crosstabs = each_survey(crosstab=True)
+    cells = [cell for cell in crosstabs if cell.name == crosstabs[-1].name]
+    firsts = each_survey()[:300]
+    assert all(0 <= result.low < result.high <= 1 for result in cells + firsts if result.noise_fits)
+    for found, true in ((cells, share), (firsts, 0.05 + share), (each_survey(parity=True), 0.8)):
+        assert [result.group for result in found] == list(range(300))
+        assert np.mean([result.low <= true <= result.high for result in found]) > 0.92
 
 
 @pytest.mark.parametrize("rate", [0.001, 0.01, 0.25])

@@ -30,11 +30,11 @@ def survey(seed, rows=600):
 
 def test_weighted_shares_and_coefficients_are_unbiased_and_covered():
     truth = np.array([0.5, -1, 2, 0.8])
-    found = []
-    for frame in map(survey, range(500)):
-        noise = {"q": Flip(frame["q_up"], 0.1)}
-        each = [estimate(frame, noise, sample_weight="w", **options) for options in ({}, {"on": ["old", "score"]})]
-        found.append([(share.value, share.low, share.high) for share in each[0] + each[1]])
+    frame = pd.concat(map(survey, range(500)), ignore_index=True)
+    options = {"noise": {"q": Flip(frame["q_up"], 0.1)}, "sample_weight": "w", "by": np.arange(500).repeat(600)}
+    found = [[] for _ in range(500)]
+    for share in estimate(frame, **options) + estimate(frame, on=["old", "score"], **options):
+        found[share.group].append((share.value, share.low, share.high))
     value, low, high = np.array(found).T
     assert (np.abs(value.mean(axis=1) - truth) < 3 * value.std(axis=1) / np.sqrt(500)).all()
     covered = ((low < truth[:, None]) & (truth[:, None] < high)).mean(axis=1)
