@@ -57,10 +57,11 @@ def test_images_and_mixed_tables_go_to_the_cluster(client):
     table = table.mask(generator.random(table.shape) < 0.1)
     for X, noise in (([image], Gaussian(10)), (table, None)):
         model = Denoiser(noise, random_state=0).fit(X)
+        here = model.denoise(X)  # First, so that the workers find its kernels compiled.
         with parallel_config(backend="dask"), distributed.get_task_stream(client) as tasks:
             there = model.denoise(X)
         assert tasks.data
-        assert np.array_equal(model.denoise(X), there)
+        assert np.array_equal(here, there)
 
 
 def test_the_scheduler_option(client, debolt, monkeypatch):
