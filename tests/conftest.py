@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from debolt import BoltzmannMachine
 from debolt.cli.commands import app
-from debolt.priors.boltzmann.sampling import exact
+from debolt.priors.boltzmann.sampling import annealing, exact
+from debolt.priors.learning.validation import Report, ValidatedTraining
 from oracles import KINDS, Reference
 
 os.environ["OMP_NUM_THREADS"] = "1"  # On tiny tensors PyTorch's threads only wait for each other.
@@ -49,6 +50,18 @@ def reference(request):
 def no_exact_sums(monkeypatch):
     """Sends tiny machines down the paths that large ones take."""
     monkeypatch.setattr(exact, "costs", lambda network: exact.Costs(np.inf, np.inf))
+
+
+@pytest.fixture
+def no_rough_checks(monkeypatch):
+    """Leaves out the scores that are only for a fit's history, and don't change its machine."""
+    monkeypatch.setattr(ValidatedTraining, "_report_within", lambda self, steps, steps_done: Report(steps_done))
+
+
+@pytest.fixture
+def short_anneals(monkeypatch):
+    """Gives a small machine's samples the short anneal that a large one's get."""
+    monkeypatch.setattr(annealing, "_MAX_SAMPLE_STEPS", annealing._MIN_SAMPLE_STEPS)
 
 
 @dataclass

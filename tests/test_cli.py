@@ -25,6 +25,7 @@ def test_help_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_demo(debolt, monkeypatch):
     monkeypatch.setattr(demo, "BoltzmannMachine", partial(BoltzmannMachine, n_steps=400, visible="gaussian"))
     lines = debolt("demo", "--out", "d").stdout.splitlines()

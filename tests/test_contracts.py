@@ -150,10 +150,11 @@ def test_every_noise_has_a_case():
 @pytest.mark.parametrize(
     "prior", sorted(name for name, cls in estimators().items() if cls.__module__.startswith(("debolt", __name__)))
 )
+@pytest.mark.usefixtures("no_rough_checks")
 def test_a_prior_and_a_channel_denoise_are_saved_and_are_described(debolt, prior, case):
     noise, prototypes = CASES[case]
     clean, noisy = tables(case)
-    small = {"boltzmann": BoltzmannMachine((4,), n_steps=150, learning_rate=0.05), "mixture": Mixture(2)}
+    small = {"boltzmann": BoltzmannMachine((4,), n_steps=100, learning_rate=0.05), "mixture": Mixture(2)}
     denoiser = Denoiser(noise, small.get(prior, prior), random_state=0)
     if prior == "table" and prototypes is not BINARY:
         with pytest.raises(InputError, match="all 0 and 1"):

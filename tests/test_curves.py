@@ -47,6 +47,7 @@ def assert_just_above(point, distortion, rate, slack):
 
 
 @pytest.mark.parametrize("prior", ["boltzmann", "mixture", "table"])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_independent_bits(prior):
     rows = np.random.default_rng(0).random((24_000, 6)) < 0.3
     options = {"n_steps": 500} if prior == "boltzmann" else {}
@@ -61,6 +62,7 @@ def test_independent_bits(prior):
         assert point.code_bits > 6 * (entropy(0.3) - entropy(max(min(point.code_distortion / 6, 0.3), 1e-9)))
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_reverse_water_filling():
     variances = np.array([4, 1, 0.05])
     rows = (

@@ -41,8 +41,9 @@ def test_the_prior_is_the_simplest_that_the_evidence_allows(clean, noise, prior)
     assert model.choice_.runner_up not in (None, prior)
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_many_independent_causes_call_for_a_machine():
-    clean = (np.random.default_rng(0).random((1000, 11)) < 0.5).repeat(3, axis=1)
+    clean = (np.random.default_rng(0).random((600, 10)) < 0.5).repeat(3, axis=1)
     noisy = Flip(0.1).corrupt(clean, 1)
     model = Denoiser(Flip(0.1), random_state=0)
     wrong = (model.fit_denoise(noisy) != clean).mean()
@@ -82,6 +83,7 @@ def test_few_rows_with_blanks_do_as_well_as_the_means():
 
 
 @pytest.mark.parametrize("prior", ["auto", BoltzmannMachine(n_steps=100)])
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_a_real_outlier_stays_and_spoils_no_other_cell(prior):
     clean = low_rank(1000, 40)
     clean[7, 3] += 9

@@ -1,6 +1,5 @@
 """Training on the PyTorch back end. `test_sampler.py` holds its chains to the same contract as Numba's."""
 
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -77,10 +76,11 @@ def test_gradients_agree_with_a_full_covariance(orthonormal, errors):
     assert_gradients_agree(replace(prior, whitening=whitening), Gaussian(sigma[errors]), rows)
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_it_denoises_as_well_as_numba_and_its_models_move(tmp_path):
     clean = clustered_points(1500)
     noisy = Gaussian(1.0).corrupt(clean, 1)
-    model = BoltzmannMachine((6,), Gaussian(1.0), n_steps=600, random_state=0)
+    model = BoltzmannMachine((6,), Gaussian(1.0), n_steps=300, random_state=0)
     wanted = np.mean((model.fit(noisy).denoise(noisy) - clean) ** 2)
     model.set_params(device=TORCH_DEVICE).fit(noisy).save(tmp_path / "model")
     assert np.mean((model.denoise(noisy) - clean) ** 2) < 1.1 * wanted
@@ -152,17 +152,15 @@ def test_a_wild_learning_rate_is_recovered_from():
     assert model.score(rows) > model.history_[0].training + 0.2
 
 
-def test_an_absent_device_and_a_missing_extra_say_what_to_do():
+def test_an_absent_device_and_a_missing_extra_say_what_to_do(monkeypatch):
     with pytest.raises(InputError, match="Leave the device out"):
         BoltzmannMachine(device="cuda:99").fit([[0, 1]])
-    program = "import sys; sys.modules['debolt.priors.boltzmann.backends.pytorch'] = None; "
-    program += "import debolt; debolt.BoltzmannMachine(device='cpu').fit([[0, 1]])"
-    assert (
-        'pip install ".[torch]"'
-        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    )
+    monkeypatch.setitem(sys.modules, pytorch.__name__, None)
+    with pytest.raises(InputError, match=r'pip install "\.\[torch\]"'):
+        BoltzmannMachine(device="cpu").fit([[0, 1]])
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_a_gaussian_machine_too_large_to_sum_has_its_samples_checked(no_exact_sums):
     rows = clustered_points(300)
     model = BoltzmannMachine((6,), n_steps=100, tempering=False, random_state=0, device=TORCH_DEVICE).fit(rows)

@@ -33,6 +33,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_it_stands_in_for_bernoulli_rbm():
     pixels, labels = load_digits(return_X_y=True)
     machine = BoltzmannMachine((48,), visible="binary", n_steps=600, random_state=0)
@@ -47,6 +48,7 @@ def test_grid_search_finds_the_noise_that_explains_the_data():
 
 
 @pytest.mark.parametrize(("scale", "origin"), [(1, 1e9), (np.array([1e-6, 1e6]), 5)])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_units_make_no_difference(make, scale, origin):
     noisy = Gaussian(1.0).corrupt(clustered_points(600), 0)
     plain = make(noise=Gaussian(1.0)).fit(noisy)

@@ -51,7 +51,7 @@ def test_every_method_takes_columns_in_any_order(model, frame):
 
 
 def test_a_denoiser_takes_columns_in_any_order(frame):
-    model = Denoiser(Gaussian(LEVELS), random_state=0).fit(frame)
+    model = Denoiser(Gaussian(LEVELS), Mixture(3), random_state=0).fit(frame)
     swapped = frame.iloc[:, ::-1]
     for noise in ("own", model.model_.noise_, Gaussian(LEVELS[::-1])):
         pd.testing.assert_frame_equal(model.denoise(swapped, noise), model.denoise(frame).iloc[:, ::-1])

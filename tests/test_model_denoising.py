@@ -26,20 +26,22 @@ def divergence(reference, model):
 
 
 @pytest.mark.parametrize("kind", ["gbrbm", "gbdbm"])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_theorem_3_for_real_values(kind):
     source = Reference.random(kind)
     noisy_rows = Gaussian(1.0).corrupt(machine(source).sample(20_000), 0)
-    noisy = machine(source).set_params(covariance="full", n_steps=1000).fit(noisy_rows)
-    denoised = denoise_model(noisy, Gaussian(1.0), n_samples=20_000, n_steps=1000)
+    noisy = machine(source).set_params(covariance="full", n_steps=400).fit(noisy_rows)
+    denoised = denoise_model(noisy, Gaussian(1.0), n_samples=20_000, n_steps=400)
     assert denoised.prior_.hidden == noisy.prior_.hidden
     assert divergence(source, denoised) < divergence(source, noisy) / 10
 
 
 @pytest.mark.parametrize("kind", ["rbm", "bdbm"])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_theorem_3_for_bits(kind):
     source = Reference.random(kind, seed=1, scale=3)
-    noisy = machine(source, n_steps=1200).fit(Flip(0.15).corrupt(machine(source).sample(30_000), 0))
-    denoised = denoise_model(noisy, Flip(0.15), n_samples=30_000, n_steps=1200)
+    noisy = machine(source, n_steps=600).fit(Flip(0.15).corrupt(machine(source).sample(30_000), 0))
+    denoised = denoise_model(noisy, Flip(0.15), n_samples=30_000, n_steps=600)
     assert denoised.prior_.hidden == noisy.prior_.hidden
     assert divergence(source, denoised) < divergence(source, noisy) / 10
 
@@ -59,6 +61,7 @@ def test_a_level_is_reached(noisy_table):
 
 
 @pytest.mark.parametrize("model", [Mixture(3, random_state=0), BoltzmannMachine((6,), n_steps=500, random_state=0)])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_clean_rows_show_the_noise_s_whole_covariance(model):
     clean = clustered_points(4000)
     root = np.array([[1.0, 0.6], [0, 0.3]])

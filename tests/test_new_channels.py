@@ -55,7 +55,7 @@ def test_a_channel_for_real_values(kind):
     assert np.mean((kind(noise=Gain(), random_state=0).fit(observed).denoise(observed) - clean) ** 2) < 0.5
 
 
-@pytest.mark.parametrize("kind", [BoltzmannMachine, Mixture, ProbabilityTable])
+@pytest.mark.parametrize("kind", [partial(BoltzmannMachine, n_steps=500), Mixture, ProbabilityTable])
 def test_a_channel_for_bits(kind):
     clean, prototypes = clustered_bits(1500, 8)
     observed = clean + np.random.default_rng(1).normal(0, 0.5, clean.shape)

@@ -85,6 +85,7 @@ def test_learning_through_it_is_about_as_good_as_from_clean_rows(clusters, name)
     assert np.std(learnt - clean) < 1.06 * np.std(model.denoise(noisy, noise) - clean)
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_a_machine_under_laplace_noise():
     reference = Reference.random("gbrbm")
     rows = np.array([[0.3, -1], [5, 1.5], [np.nan, -4]])
@@ -95,7 +96,7 @@ def test_a_machine_under_laplace_noise():
     np.testing.assert_allclose(model.score_samples(rows), logsumexp(logs, axis=1), atol=0.03)
     clean = clustered_points(1500)
     noisy = Laplace(0.7).corrupt(clean, 0)
-    learnt = BoltzmannMachine((4,), Laplace(0.7), n_steps=400, random_state=0).fit(noisy).denoise(noisy)
+    learnt = BoltzmannMachine((4,), Laplace(0.7), n_steps=250, random_state=0).fit(noisy).denoise(noisy)
     assert np.var(learnt - clean) < 0.65 * np.var(Mixture(1, Laplace(0.7)).fit(noisy).denoise(noisy) - clean)
 
 

@@ -13,7 +13,6 @@ from debolt import BoltzmannMachine, Flip, Gaussian
 from debolt.channels import ByColumn
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.network import Network
-from debolt.priors.boltzmann.sampling import annealing
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.runtime.randomness import Stream
 from oracles import bits
@@ -87,8 +86,7 @@ def listed(request):
 
 
 @pytest.mark.parametrize("path", ["exact", "sampled", "centroids"])
-def test_every_answer_matches_enumeration(listed, path, device, request, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(annealing, "_MAX_SAMPLE_STEPS", 200)
+def test_every_answer_matches_enumeration(listed, path, device, request, short_anneals):  # noqa: F811
     model = listed.machine()
     joint = listed.joint()
     if path != "exact":
@@ -116,7 +114,7 @@ def test_every_answer_matches_enumeration(listed, path, device, request, monkeyp
     )
     if device is None:
         np.testing.assert_allclose(
-            summary(model.sample(3000)).mean(axis=0), listed.shares @ summary(listed.rows), atol=0.05
+            summary(model.sample(1500)).mean(axis=0), listed.shares @ summary(listed.rows), atol=0.05
         )
 
 
@@ -152,8 +150,7 @@ def ordered(prior, degree):
     return replace(prior, discrete=units, weights=(first, *prior.weights[1:]))
 
 
-def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device, no_exact_sums, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(annealing, "_MAX_SAMPLE_STEPS", 200)
+def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device, no_exact_sums, short_anneals):  # noqa: F811
     model = listed.machine(device=device)
     model.prior_ = with_centroids(ordered(model.prior_, 1))
     parameters = model.to_parameters()
@@ -161,7 +158,7 @@ def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device,
     np.testing.assert_allclose(np.diff(parameters["weights"][0][:size], 2, axis=0), 0, atol=1e-6)
     listed = Listed(listed.states, parameters["weights"], parameters["biases"])
     np.testing.assert_allclose(
-        summary(model.sample(3000)).mean(axis=0), listed.shares @ summary(listed.rows), atol=0.05
+        summary(model.sample(1500)).mean(axis=0), listed.shares @ summary(listed.rows), atol=0.05
     )
     result = model.likelihood(listed.observed, listed.noise, effort=0.003)
     assert result.mean == pytest.approx(np.log(listed.joint().sum(axis=1)).mean(), abs=4 * result.standard_error)

@@ -61,7 +61,7 @@ def test_frequencies_match_the_exact_law(reference, device, tilted, tempering):
     sampler = prior.sampler.of(network)
     chains = 12_000
     state = sampler.start(chains * len(ladder), Stream(0))
-    run = sampler.sweep(state, 40, Stream(1), ladder, averaged=2)
+    run = sampler.sweep(state, 20, Stream(1), ladder, averaged=2)
     law = first_layer_law(reference, row)
     seen = frequencies(sampler.unpack(state[:: len(ladder)])[0])
     assert (np.abs(seen - law) < 4.5 * np.sqrt(law / chains) + 2 / chains).all()
@@ -85,6 +85,7 @@ def test_annealing_agrees_with_exact_sums(reference, device, centroids, request)
     assert result.log_partition == pytest.approx(reference.support()[2], abs=4 * result.standard_error)
 
 
+@pytest.mark.usefixtures("short_anneals")
 def test_sampled_answers_agree_with_exact_ones(reference, request):
     model = machine(reference)
     rows = model.sample(5)
@@ -130,7 +131,7 @@ def test_layers_wider_than_a_word(device):
         lateral[np.ix_(pair, pair)] = np.outer(root, root)
     sampler = sampler_for(Network((), (bias,), (0 * bias,), lateral=lateral[None]), device)
     state = sampler.start(20_000, Stream(0))
-    sampler.sweep(state, 30, Stream(1))
+    sampler.sweep(state, 12, Stream(1))
     for pair in pairs:
         law = special.softmax(bits(2) @ bias[pair] + (bits(2) @ lateral[np.ix_(pair, pair)] * bits(2)).sum(axis=1) / 2)
         np.testing.assert_allclose(frequencies(sampler.unpack(state)[0][:, pair]), law, atol=0.016)

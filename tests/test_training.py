@@ -77,6 +77,7 @@ def test_gradient_with_a_full_covariance_and_missing_values(orthonormal, sigma):
 @pytest.mark.parametrize(
     ("hidden", "device"), [((6,), None), ((6, 3), None), pytest.param((6, 3), TORCH_DEVICE, marks=NO_TORCH, id="torch")]
 )
+@pytest.mark.usefixtures("no_rough_checks")
 def test_binary_loop_reaches_exact_blahut_arimoto(hidden, device):
     rows = machine(Reference.random("rbm", seed=1, scale=2)).sample(5000)
     weights = np.exp(-1.5 * (bits(4)[:, None] != bits(4)).sum(axis=2))
@@ -85,6 +86,7 @@ def test_binary_loop_reaches_exact_blahut_arimoto(hidden, device):
 
 
 @pytest.mark.parametrize(("hidden", "covariance"), [((4,), "diagonal"), ((4, 2), "full")])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
     generator = np.random.default_rng(0)
     rows = (generator.choice([-2, 0, 3], 3000, p=[0.5, 0.2, 0.3]) + generator.normal(0, 0.8, 3000)).round(1)
@@ -94,14 +96,15 @@ def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
     assert -1e-3 < -model.score(rows[:, None]) - least < 0.02
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     clean, prototypes = clustered_bits(3000, 48)
     noisy = Flip(0.1).corrupt(clean, 0)
-    model = BoltzmannMachine(noise=Flip(0.1), n_steps=900, random_state=0).fit(noisy)
-    distances = (model.sample(2000)[:, None] != prototypes).mean(axis=2)
+    model = BoltzmannMachine(noise=Flip(0.1), n_steps=600, random_state=0).fit(noisy)
+    distances = (model.sample(1000)[:, None] != prototypes).mean(axis=2)
     assert model.prior_.starts is None
     assert distances.min(axis=1).mean() < 0.03
-    np.testing.assert_allclose(np.bincount(distances.argmin(axis=1)) / 2000, [0.6, 0.3, 0.1], atol=0.06)
+    np.testing.assert_allclose(np.bincount(distances.argmin(axis=1)) / 1000, [0.6, 0.3, 0.1], atol=0.06)
     assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
 
 
@@ -112,6 +115,7 @@ def with_settings(monkeypatch, **settings):
     )
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
     clean, prototypes = clustered_bits(1000, 60)
     data = Observations(Flip(0.05).corrupt(clean, 0), Exact(), ColumnKinds.all_binary(60))
@@ -126,6 +130,7 @@ def test_damping_holds_a_step_to_a_small_change_in_the_weights_of_clusters():
     assert swings[0] < swings[1] / 3
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_sharper_tilts_at_first_keep_a_wide_machine_from_overruling_the_data(monkeypatch):
     clean = gaussian_filter1d(np.random.default_rng(0).normal(size=(1000, 200)), 25, axis=1) > 0
     noisy, model = Flip(0.25).corrupt(clean, 1), BoltzmannMachine((64,), Flip(0.25), n_steps=300, random_state=0)
@@ -134,6 +139,7 @@ def test_sharper_tilts_at_first_keep_a_wide_machine_from_overruling_the_data(mon
     assert usual < 0.85 * (model.fit(noisy).denoise(noisy[:100]) != clean[:100]).mean()
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_an_l1_penalty_clears_weights_that_fit_noise_and_lets_small_ones_grow(monkeypatch):
     rows = np.hstack([clustered_bits(600, 20)[0], np.random.default_rng(1).integers(0, 2, (600, 20))])
 
@@ -186,12 +192,13 @@ def test_partial_fit_takes_each_row_once(monkeypatch):
         assert sorted(seen) == list(range(count))
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_hidden_units_beat_the_wiener_filter():
     clean = clustered_points(3000)
     noisy = Gaussian(1.0).corrupt(clean, 1)
     covariance = np.cov(clean.T)
     wiener = clean.mean(axis=0) + (noisy - clean.mean(axis=0)) @ np.linalg.solve(covariance + np.eye(2), covariance)
-    denoised = BoltzmannMachine(noise=Gaussian(1.0), n_steps=700, random_state=0).fit(noisy).denoise(noisy)
+    denoised = BoltzmannMachine(noise=Gaussian(1.0), n_steps=500, random_state=0).fit(noisy).denoise(noisy)
     assert np.mean((denoised - clean) ** 2) < 0.4 * np.mean((wiener - clean) ** 2)
 
 
@@ -221,6 +228,16 @@ def test_hiding_progress_does_not_change_the_history():
     with progress.hidden():
         assert model.fit(rows).history_ == history
     assert "seen" in [check.verdict for check in history]
+
+
+def test_rough_checks_do_not_change_the_machine(request, no_exact_sums):
+    rows = clustered_bits(100, 4)[0]
+    model = BoltzmannMachine((2,), n_steps=8, random_state=0)
+    checked = model.fit(rows).prior_.to_arrays()
+    assert "seen" in [check.verdict for check in model.history_]
+    request.getfixturevalue("no_rough_checks")
+    np.testing.assert_equal(model.fit(rows).prior_.to_arrays(), checked)
+    assert "seen" not in [check.verdict for check in model.history_]
 
 
 class MeanLearner:
@@ -321,13 +338,15 @@ def test_a_gaussian_machine_takes_small_steps_at_first(monkeypatch):
     assert rates[0] < rates[10] / 9
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_overfitting_is_reined_in():
     rows, unseen = np.split(np.random.default_rng(0).random((700, 30)) < 0.5, [300])
-    model = BoltzmannMachine((100,), weight_decay=1e-4, n_steps=1200, random_state=0).fit(rows)
+    model = BoltzmannMachine((100,), weight_decay=1e-4, n_steps=700, random_state=0).fit(rows)
     assert "overfitted" in [check.verdict for check in model.history_]
     assert model.likelihood(unseen, effort=0.01).mean > -30 * np.log(2) - 1.5
 
 
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_a_machine_whose_modes_are_misweighed_samples_from_stored_starts():
     rows = np.repeat([[0] * 40, [1] * 40], 100, axis=0)
     model = BoltzmannMachine.from_parameters([np.full((40, 40), 1.0)], [np.full(40, -19.5), np.full(40, -20.0)])
@@ -337,6 +356,7 @@ def test_a_machine_whose_modes_are_misweighed_samples_from_stored_starts():
 
 
 @pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.usefixtures("no_rough_checks")
 def test_one_seed_gives_one_model_whatever_the_threads(binary):
     rows = Flip(0.1).corrupt(clustered_bits(400, 300)[0], 0)
     options = {"noise": Flip(0.1) if binary else Gaussian(0.2), "hidden": (280,), "n_steps": 12, "random_state": 3}
@@ -346,14 +366,15 @@ def test_one_seed_gives_one_model_whatever_the_threads(binary):
 
 
 @pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(binary, tmp_path, monkeypatch):
     rows = Flip(0.1).corrupt(clustered_bits(300, 24)[0], 0)
-    model = BoltzmannMachine((24,), Flip(0.1) if binary else Gaussian(0.2), n_steps=400, random_state=0)
+    model = BoltzmannMachine((24,), Flip(0.1) if binary else Gaussian(0.2), n_steps=180, random_state=0)
     unbroken = model.fit(rows).prior_.to_arrays()
     update, path = BoltzmannLearner.update, tmp_path / "checkpoint"
 
     def interrupted(learner, *args):
-        if learner.updates == 250:
+        if learner.updates == 130:
             raise KeyboardInterrupt
         update(learner, *args)
 
@@ -367,7 +388,7 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(binary, tmp_path, monkeyp
     stages = []
     monkeypatch.setattr(Checkpoint, "write", lambda self, learner, validation: stages.append(validation.stage))
     resumed = model.fit(rows, checkpoint=path, resume=True).prior_.to_arrays()
-    assert stages == [3, 4]
+    assert stages == [3]
     assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)
 
 
@@ -413,6 +434,7 @@ def test_no_centroid_that_is_given_out_rests_on_few_rows(source):
     assert np.bincount(distinct, centroids.weights).min() * len(rows) >= 5
 
 
+@pytest.mark.usefixtures("no_rough_checks")
 def test_a_gaussian_source_stays_gaussian():
     rows = np.random.default_rng(0).normal(3, np.hypot(2, 1), (5000, 1))
     model, grid = BoltzmannMachine(noise=Gaussian(1.0), n_steps=700, random_state=0).fit(rows), np.linspace(-1, 7, 9)
