@@ -45,4 +45,5 @@ class kernel:
         """The kernel as others call it. It is cached as part of them, and needs no code to unpack Python objects."""
         from numba import njit
 
-        return njit(no_cpython_wrapper=True, **_OPTIONS)(self._function)
+        options: dict[str, Compiled] = _OPTIONS | {"no_cpython_wrapper": True}
+        return njit(**options)(self._function)
