@@ -162,7 +162,7 @@ def _pair_count(codes: Array) -> float:
 
 
 def _likely_groups(columns: list[KeyColumn], time: KeyColumn | None) -> list[KeyColumn]:
-    columns = [column for column in columns if not column.is_dates and column is not time]
+    columns = [column for column in columns if not column.is_dates]
     return _best(columns, [_group_score(column, time) for column in columns])
 
 
