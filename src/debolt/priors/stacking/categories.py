@@ -16,6 +16,7 @@ _MAX_NOISY_ROWS = 20_000  # Noisy cells say less each.
 _STEPS = 12  # of L-BFGS
 _SHARE_STEPS = 20  # of EM for the clean shares, which only start that search
 _WEIGHT_PENALTY = 0.05  # in nats for a weight of 1. It keeps weights finite where the categories are well apart.
+_MIN_NOISY_GAIN = 0.01  # A noisy column has trees for each fold, so less than this isn't worth their time and size.
 _DIRECTIONS = 2  # of the blend's probabilities, for the trees to split on
 
 
@@ -99,6 +100,16 @@ class CategoryTask:
             curvature *= self.n_outputs / (self.n_outputs - 1)  # All move at once, though only their gaps matter.
         gradient[self._observed, np.arange(len(scores))] -= 1
         return gradient[-self.n_outputs :].T, curvature.T
+
+    def gain(self, pilot: Pilot) -> float:
+        """Give the share of the held-out loss that a pilot's trees take off. Under noise that is beyond the blend."""
+        if not self._is_noisy:
+            return pilot.gain
+        no_trees = replace(pilot, rounds=0, scores=np.zeros_like(pilot.scores))
+        before, after = (-np.log(self.result(trees)[1][pilot.rows] + 1e-12).sum() for trees in (no_trees, pilot))
+        refitted = (len(self._model.intercepts) + 1) / 2  # the nats that fitting weights to these rows gains by chance
+        gain = (before - after - refitted) / before
+        return float(gain) if gain > _MIN_NOISY_GAIN else 0.0
 
     def result(self, pilot: Pilot) -> tuple[CategoryModel, Array]:
         """Give the model that suits trees with these held-out scores, and each row's likelihood."""

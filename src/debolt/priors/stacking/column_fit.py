@@ -24,6 +24,9 @@ class Task(Loss, Protocol[Model]):
     def features(self) -> Array:
         """What the trees get beside the table, as (rows, features)."""
 
+    def gain(self, pilot: Pilot) -> float:
+        """Give the share of the held-out loss that a pilot's trees take off, or zero if they aren't worth fitting."""
+
     def result(self, pilot: Pilot) -> tuple[Model, Array]:
         """Give the model, as yet without its trees, and how well each cell was predicted."""
 
@@ -97,7 +100,10 @@ class Trial(Generic[Model]):
         is_categorical = np.append(inputs.is_categorical, np.zeros(n_added, bool))
         chosen = np.append(inputs.chosen, inputs.table.shape[1] + np.arange(n_added))
         self._boosting = Boosting(self._features, is_categorical, chosen, task, inputs.seed)
-        self._pilot = self._boosting.pilot([inputs.folds == fold for fold in range(inputs.n_scored)])
+        pilot = self._boosting.pilot([inputs.folds == fold for fold in range(inputs.n_scored)])
+        gain = task.gain(pilot) if pilot.rounds else 0.0
+        if gain > 0:
+            self._pilot = replace(pilot, gain=gain)
 
     @property
     def gain(self) -> float:

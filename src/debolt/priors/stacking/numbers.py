@@ -91,6 +91,10 @@ class NumberTask:
         weights = self._weights[:, None]
         return weights * (scores - self._residuals[:, None]), weights
 
+    def gain(self, pilot: Pilot) -> float:
+        """Give the share of the held-out loss that a pilot's trees take off."""
+        return pilot.gain
+
     def result(self, pilot: Pilot) -> tuple[NumberModel, Array]:
         """Give the model, whose variance is that of the held-out errors less their noise, and each row's error."""
         noisy_ratio = np.mean(self._weights * self._residuals**2) * (1 - pilot.gain)
