@@ -5,17 +5,17 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import bdtrc
 
 from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema
 from debolt.priors.stacking import readings
-from debolt.runtime.arrays import TINY, Array, blocks
+from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
 _CELLS_A_BATCH = 2**21  # Sixteen megabytes of tilts.
-_SIGNIFICANT = 4.0  # standard errors, since every pair of columns is tested
-_NEVER_TOGETHER = 2.5  # standard errors. A false finding only costs some rows.
+_FALSE_FINDINGS = 0.02  # The chance of taking columns that go missing independently to be linked.
 _MIN_EXCESS = 0.15  # A column that is missing with another less often than this, beyond chance, changes little.
 _RATE_STEP = 0.25  # Columns whose companions are missing at rates this near each other share their hidden cells.
 
@@ -104,28 +104,36 @@ class Examples:
 
     def companions(self, column: int) -> Array:
         """Give the rate at which each column is missing along with this one, or zero if that is about chance."""
-        rates, usual, standard_errors = self._missing_rates(column)
-        return np.where(rates - usual > np.maximum(_SIGNIFICANT * standard_errors, _MIN_EXCESS), rates, 0)
+        together, usual = self._missing_with(column)
+        n_missing = together[column]
+        rates = together / max(n_missing, 1)
+        p_values = bdtrc(together - 1, n_missing, usual)
+        is_companion = (p_values < _FALSE_FINDINGS / len(rates) ** 2) & (rates - usual > _MIN_EXCESS)
+        return np.where(is_companion, rates, 0)
 
     def rows_for(self, column: int) -> Array:
         """Give the rows to learn a column from: those that have it, less any that lack what its missing cells never do."""
         is_usable = ~self.is_missing[:, column]
-        rates, usual, standard_errors = self._missing_rates(column)
-        is_alternative = (rates == 0) & (usual > _NEVER_TOGETHER * standard_errors)
+        together, usual = self._missing_with(column)
+        is_alternative = (together == 0) & ((1 - usual) ** together[column] < _FALSE_FINDINGS / len(usual))
         is_typical = is_usable & ~self.is_missing[:, is_alternative].any(axis=1)
         if self.is_noisy[column] or 2 * is_typical.sum() < is_usable.sum():
             return np.flatnonzero(is_usable)
         return np.flatnonzero(is_typical)
 
-    def by_companions(self, columns: list[int]) -> list[list[int]]:
-        """Group the columns that go missing in the same company. Those that go missing alone are one group."""
-        groups: dict[bytes, list[int]] = {}
+    def by_companions(self, columns: list[int], max_groups: int) -> tuple[list[int], list[list[int]]]:
+        """Give the columns that go missing alone, and groups of those that go missing in the same company.
+
+        The columns of any groups past the largest `max_groups` count as alone.
+        """
+        by_company: dict[bytes, list[int]] = {}
         for column in columns:
             rates = self.companions(column)
-            is_alone = self.is_noisy[column] or np.count_nonzero(rates) <= 1
-            key = b"" if is_alone else np.round(rates / _RATE_STEP).tobytes()
-            groups.setdefault(key, []).append(column)
-        return list(groups.values())
+            if not self.is_noisy[column] and np.delete(rates, column).any():
+                by_company.setdefault(np.round(rates / _RATE_STEP).tobytes(), []).append(column)
+        groups = sorted(by_company.values(), key=len, reverse=True)[:max_groups]
+        in_company = {column for group in groups for column in group}
+        return [column for column in columns if column not in in_company], groups
 
     def hidden_with(self, column: int, stream: Stream) -> Array:
         """Give a mask of cells to hide: in each row, the companions that some row without this column also lacks.
@@ -143,18 +151,15 @@ class Examples:
     def __len__(self) -> int:
         return len(self.values)
 
-    def _missing_rates(self, column: int) -> tuple[Array, Array, Array]:
-        """Give how often each column is missing where this one is, and where it isn't, and the first's sampling error."""
-        n_missing = self.is_missing[:, column].sum()
+    def _missing_with(self, column: int) -> tuple[Array, Array]:
+        """Count how often each column is missing along with this one, and give its rate in the other rows."""
         together = self._missing_together[column]
-        usual = (self._missing_together.diagonal() - together) / max(len(self) - n_missing, 1)
-        standard_errors = np.sqrt((usual * (1 - usual) + 1 / len(self)) / (n_missing + TINY))
-        return together / max(n_missing, 1), usual, standard_errors
+        return together, (self._missing_together.diagonal() - together + 0.5) / (len(self) - together[column] + 1)
 
     @cached_property
     def _missing_together(self) -> Array:
         is_missing = self.is_missing.astype(np.float32)
-        return (is_missing.T @ is_missing).astype(np.float64)
+        return (is_missing.T @ is_missing).astype(int)
 
 
 def ordered_levels(schema: Schema) -> dict[int, Array]:

@@ -24,9 +24,12 @@ _FOLDS = 5  # of a noisy column's trees. Each is stored.
 
 # These bound the time that a wide table takes.
 _MAX_FEATURES = 48  # of one column's trees
-_COLUMNS_A_WAVE = 32
+_FEW_COLUMNS = 40  # Up to this many may each be of its own sort, so all get a pilot.
+_COLUMNS_A_WAVE = (4, 16)
+_WAVE_COST = 3e7  # cells that one round of the wave's trees visits, which take about a fifth of a second
 _MIN_WAVE_GAIN = 0.005  # of the loss. If trees gain less than this in a wave of columns, the rest go without.
-_MAX_PRODUCTS = 2e10  # multiplications, to predict the observed cells that the columns' models learn from
+_CHANCE_GAIN = 5.0  # rows' losses, which the best of a pilot's rounds may gain by chance
+_MAX_PRODUCTS = 2e10  # multiplications, to predict the cells that the columns' models learn from
 _MIN_ROWS = 500  # of those
 
 
@@ -84,6 +87,13 @@ class LinearModels:
         also_observed = np.isin(np.arange(values.shape[1]), columns)
         conditionals = [fit.out_of_fold(values, examples.folds[: len(values)], also_observed) for fit in self.fits]
         return Members(conditionals, examples.log_shares, examples.levels)
+
+    @property
+    def affordable_passes(self) -> int:
+        """How many times there is time to predict all the rows' missing cells."""
+        sizes = np.diff(self.fits[-1].whole.encoding.edges[:-1])
+        cost = np.sum((self.examples.is_missing @ sizes) ** 3.0) + len(self.examples) * sizes.sum() ** 2.0
+        return int(_MAX_PRODUCTS / cost) + 1
 
     def affordable_rows(self, columns: list[int]) -> int:
         """Say in how many rows there is time to predict these columns' observed cells."""
@@ -143,12 +153,8 @@ class Training:
         asked = stream["order"].generator().permutation(np.flatnonzero(is_asked & linear.can_predict)).tolist()
         trained: dict[int, Trained] = {}
         with progress.bar("Learning each column", len(asked)) as report:
-            for columns in examples.by_companions(asked):
-                hidden = examples.hidden_with(columns[0], stream["hidden"][columns[0]])
+            for columns, hidden in _with_hidden_cells(linear, asked, stream["hidden"]):
                 values = np.where(hidden, np.nan, examples.values)[: linear.affordable_rows(columns)]
-                if hidden.any() and len(columns) > 1:
-                    hidden[:, columns[0]] = True
-                    values[:, columns] = np.nan
                 trainer = _Trainer(linear, values, linear.members(values, columns), hidden, stream)
                 for wave in trainer.waves(columns, is_boosted):
                     trained |= wave
@@ -169,6 +175,18 @@ class Training:
         return Regressions(examples.kinds, gaussians, examples.log_shares, examples.levels, numbers, categories)
 
 
+def _with_hidden_cells(linear: LinearModels, columns: list[int], stream: Stream) -> Iterator[tuple[list[int], Array]]:
+    """Yield groups of columns, each with a mask of the cells to hide while they are learnt."""
+    examples = linear.examples
+    alone, groups = examples.by_companions(columns, linear.affordable_passes)
+    if alone:
+        yield alone, np.zeros(examples.values.shape, bool)
+    for group in groups:
+        hidden = examples.hidden_with(group[0], stream[group[0]])
+        hidden[:, group] = True
+        yield group, hidden
+
+
 @dataclass(frozen=True)
 class _Trainer:
     """It fits the columns that share their hidden cells."""
@@ -180,15 +198,20 @@ class _Trainer:
     stream: Stream
 
     def waves(self, columns: list[int], is_boosted: Array) -> Iterator[dict[int, Trained]]:
-        """Fit a few columns at a time, and give up on trees once a whole wave hasn't gained by them."""
+        """Fit many columns a few at a time, and give up on trees once a whole wave hasn't gained by them."""
         n_categories = self.linear.examples.kinds.n_categories
         columns = sorted(columns, key=lambda column: not is_boosted[column])
-        for start in range(0, len(columns), _COLUMNS_A_WAVE):
+        size = len(columns)
+        if size > _FEW_COLUMNS:
+            cost = len(self.values) * _MAX_FEATURES * n_categories[columns].clip(1).mean()
+            size = int(np.clip(_WAVE_COST / cost, *_COLUMNS_A_WAVE))
+        min_gain = _MIN_WAVE_GAIN + _CHANCE_GAIN / len(self.values)
+        for start in range(0, len(columns), size):
             # The longest jobs go first, so that the threads finish together.
-            wave = sorted(columns[start : start + _COLUMNS_A_WAVE], key=lambda column: -n_categories[column])
+            wave = sorted(columns[start : start + size], key=lambda column: -n_categories[column])
             fits = parallel.run(partial(self._trained, is_boosted=is_boosted), wave)
             yield dict(zip(wave, fits, strict=True))
-            if np.mean([trained.fit.gain for trained in fits]) < _MIN_WAVE_GAIN:
+            if np.mean([trained.fit.gain for trained in fits]) < min_gain:
                 is_boosted = np.zeros_like(is_boosted)
 
     def _trained(self, column: int, is_boosted: Array) -> Trained:
