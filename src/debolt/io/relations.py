@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from debolt.core.relations import Relations
 from debolt.io.tally import Tally
-from debolt.runtime.arrays import TINY, Array
+from debolt.runtime.arrays import LARGEST_VALUE, TINY, Array
 
 # These bound the time of the search.
 _MAX_ROWS = 1000
@@ -44,7 +44,7 @@ def find_relations(values: Array, columns: list[int]) -> list[Relations]:
     if not 2 <= len(columns) <= _MAX_COLUMNS:
         return []
     sample = np.asarray(values[:: -(-len(values) // _MAX_ROWS)], np.float64)[:, columns]
-    varies = np.fmax.reduce(sample) > np.fmin.reduce(sample)
+    varies = np.fmax.reduce(sample) - np.fmin.reduce(sample) > 1 / LARGEST_VALUE  # Squares of less underflow.
     if varies.sum() < 2:
         return []
     search = _Search(sample[:, varies])
