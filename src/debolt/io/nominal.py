@@ -20,6 +20,8 @@ _MAX_INDICATORS = 8  # The commonest labels of a column of text stand for it.
 _SIGNIFICANCE = 1e-3  # For all the other columns together. A table has tens of columns to decide.
 _ROUNDING = 1e-12  # Each column's targets have squares that sum to 1, so a smaller variance is rounding error.
 _RANDOM_ORDERS = 30  # They give a mean to within about a tenth.
+_YEARS = (1800, 2100)
+_LEAST_REPEATS = 5  # Long numbers that are each in fewer rows are no use as categories.
 _FEW_SHORT_CODES = 4  # Nobody numbers so few things with two digits.
 _LEAST_DIFFERENCES = 20  # Twins must differ in this many rows to show how far apart they then are.
 # A column is of codes if its own order leaves this share of a random order's lack of fit. The bar is lower for a few
@@ -53,8 +55,10 @@ def _could_be_issued(tally: Tally) -> bool:
     least, most = tally.values[[0, -1]]
     width = len(f"{most:.0f}")
     has_one_width = least >= 10 ** (width - 1) and (width > 2 or len(tally.values) > _FEW_SHORT_CODES)
+    is_each_repeated = np.median(tally.counts) >= _LEAST_REPEATS
+    are_years = least >= _YEARS[0] and most <= _YEARS[1]
     is_counted_off = -1 <= least <= 9 and most <= max(99, 3 * len(tally.values))
-    return bool(has_one_width or is_counted_off)
+    return bool((has_one_width and is_each_repeated and not are_years) or is_counted_off)
 
 
 def _verdicts(cells: Cells, candidates: list[int]) -> dict[int, bool]:
