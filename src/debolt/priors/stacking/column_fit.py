@@ -16,6 +16,8 @@ from debolt.runtime.arrays import Array
 
 Model = TypeVar("Model", NumberModel, CategoryModel, covariant=True)
 
+_ROWS_A_CATEGORY = 20  # Each category has trees of its own, and with fewer rows it can't fill a leaf.
+
 
 class Task(Loss, Protocol[Model]):
     """A column's observed cells, with a start that was predicted for each out of fold."""
@@ -93,7 +95,7 @@ class Trial(Generic[Model]):
         self._task: Task[Model] = task
         self._inputs = inputs
         self._pilot = Pilot(0, np.zeros(0, int), np.zeros((len(task.features), task.n_outputs)))
-        if inputs is None or len(inputs.table) < MIN_BOOSTED_ROWS:
+        if inputs is None or len(inputs.table) < max(MIN_BOOSTED_ROWS, _ROWS_A_CATEGORY * task.n_outputs):
             return
         n_added = task.features.shape[1]
         self._features = np.column_stack([inputs.table, task.features])
