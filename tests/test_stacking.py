@@ -153,7 +153,7 @@ def test_trees_impute_what_a_mixture_cannot_and_are_saved(tmp_path):
     mean, std = denoiser.posterior(new)
     errors = mean["y"] - truth["y"]
     assert errors.abs().median() < 0.15
-    assert 0.88 < np.mean(errors.abs() < 2 * std["y"])
+    assert np.mean(errors.abs() < 2 * std["y"]) > 0.88
     assert (denoiser.transform(truth.assign(label=None))["label"] != truth["label"]).mean() < 0.05
 
     denoiser.save(tmp_path / "model")

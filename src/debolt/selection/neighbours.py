@@ -118,8 +118,9 @@ def _options(candidates: RowKeys, named: Keys) -> list[Keys]:
     times = [*candidates.times] if named.time is not None else [None, *candidates.times]
     groups = [*candidates.groups] if named.group is not None else [None, *candidates.groups]
     options = [Keys(time, group) for time, group in product(times, groups) if time != group]
-    if named.time is None:  # A repeating identifier would put each group together, and so pass for a time.
-        options = [keys for keys in options if keys.group is not None or keys.time not in candidates.groups]
+    if named.time is None:  # The likeliest identifier would put each group together, and so pass for a time.
+        identifiers = list(candidates.groups)[:1]
+        options = [keys for keys in options if keys.time not in identifiers]
     return sorted(options, key=lambda keys: (keys.time is None, keys.group is not None))
 
 

@@ -1,4 +1,4 @@
-"""Choosing what draws a table's new rows: its prior, or an autoregressive model if that is harder to tell from the data."""
+"""Choosing what draws a table's new rows: its prior, or an autoregressive model that is harder to tell from data."""
 
 import numpy as np
 

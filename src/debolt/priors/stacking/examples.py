@@ -112,7 +112,7 @@ class Examples:
         return np.where(is_companion, rates, 0)
 
     def rows_for(self, column: int) -> Array:
-        """Give the rows to learn a column from: those that have it, less any that lack what its missing cells never do."""
+        """Give the rows to learn a column from: those that have it, and all that its missing cells always have."""
         is_usable = ~self.is_missing[:, column]
         together, usual = self._missing_with(column)
         is_alternative = (together == 0) & ((1 - usual) ** together[column] < _FALSE_FINDINGS / len(usual))
