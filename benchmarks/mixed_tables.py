@@ -1,14 +1,8 @@
-"""Filling blanks, mending categories and labels, and estimating shares in tables of mixed columns, beside peers."""
-
-import warnings
+"""Mending categories and labels, and estimating shares in tables of mixed columns, beside peers."""
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import scale
@@ -16,76 +10,11 @@ from sklearn.preprocessing import scale
 from common import main, show, splits, timed
 from debolt import Denoiser, Flip, estimate
 
-TABLES = ("penguins", "abalone", "credit_data", "marketing")
-
 
 def table(folder, name):
     """The table as pandas reads it, and which columns are scored as categories. Marketing's numbers are all codes."""
     frame = pd.read_csv(folder / "tables" / f"{name}.csv")
     return frame, [label for label, column in frame.items() if name == "marketing" or column.dtype.kind not in "if"]
-
-
-def by_debolt(frame, categories):
-    return Denoiser(random_state=0).fit_transform(frame)
-
-
-class Forest(BaseEstimator):
-    """As in missForest: it classifies a column of codes, which are told from measurements by their ½."""
-
-    def fit(self, X, y):
-        self.codes_ = bool((y % 1 == 0.5).all())
-        kind = RandomForestClassifier if self.codes_ else RandomForestRegressor
-        forest = kind(50, min_samples_leaf=5, max_features=0.33, n_jobs=-1, random_state=0)
-        self.forest_ = forest.fit(X, y.astype(int) if self.codes_ else y)
-        return self
-
-    def predict(self, X):
-        return self.forest_.predict(X) + 0.5 * self.codes_
-
-
-def by_forests(frame, categories):
-    coded = {name: frame[name].astype("category").cat for name in categories}
-    numbers = frame.assign(
-        **{name: categorical.codes.where(categorical.codes >= 0) + 0.5 for name, categorical in coded.items()}
-    )
-    with warnings.catch_warnings(action="ignore"):
-        filled = (
-            IterativeImputer(Forest(), max_iter=4, random_state=0).set_output(transform="pandas").fit_transform(numbers)
-        )
-    return filled.assign(
-        **{name: categorical.categories[filled[name].astype(int)] for name, categorical in coded.items()}
-    )
-
-
-def by_miceforest(frame, categories):
-    """With no mean matching, which would draw values where the best guess is wanted."""
-    import miceforest
-
-    with warnings.catch_warnings(action="ignore"):
-        frame = frame.astype({name: "category" if name in categories else float for name in frame})
-        kernel = miceforest.ImputationKernel(frame, mean_match_candidates=0, random_state=0)
-        kernel.mice(4)
-        return kernel.complete_data()
-
-
-def filled_blanks(folder, methods, tables=TABLES, seed=0):
-    for name in tables:
-        frame, categories = table(folder, name)
-        hidden = (np.random.default_rng(seed).random(frame.shape) < 0.2) & frame.notna()
-        for method in methods:
-            with timed() as seconds:
-                filled = method(frame.mask(hidden), categories)
-            wrong = [(filled[column].astype(object) != frame[column])[hidden[column]].mean() for column in categories]
-            errors = [
-                np.sqrt(np.mean((filled[label] - column)[hidden[label]] ** 2)) / column.std()
-                for label, column in frame.drop(columns=categories).items()
-            ]
-            reals = {"reals_error": np.mean(errors)} if errors else {}
-            show(f"{name} {method.__name__}", categories_wrong=np.mean(wrong), **reals, seconds=seconds())
-
-
-def blanks(folder):
-    filled_blanks(folder, [by_debolt, by_forests, by_miceforest])
 
 
 def flipped(column, rate, generator):
@@ -166,4 +95,4 @@ def shares(folder):
 
 
 if __name__ == "__main__":
-    main([blanks, flips, labels, shares], __doc__)
+    main([flips, labels, shares], __doc__)
