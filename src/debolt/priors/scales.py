@@ -31,6 +31,7 @@ _MIN_COMPLETE_SHARE = 0.2  # A joint likelihood isn't worth more of the evidence
 _MAX_GROUP = 24  # columns in a joint likelihood. Its search takes the fourth power of this.
 _MAX_RELATED = 256  # columns among which groups are looked for at once
 _EXACT = 1e-6  # A relation that leaves this share of a column's variance is exact, and can gain no more.
+_HEADROOM = 3.0  # times the largest magnitude, at least, for a ceiling
 _NODES = 32  # of Gauss-Hermite quadrature. They hold a lognormal's variance to 1% up to a standard deviation of 3.5.
 _FEW_NODES = 8  # These hold it to 0.01% up to a standard deviation of 1, and are exact for a root away from zero.
 _CELLS_A_BLOCK = 2048  # Their nodes then stay in the cache.
@@ -48,6 +49,9 @@ class Scales:
         Round numbers. A transform is about linear for values that are nearer than this to zero.
     signs : array of shape (columns,), or None
         1 or −1 for a logarithmic column whose values all but always have that sign, and 0 for any other.
+    ceilings : array of shape (columns,), or None
+        Powers of ten above each column's largest magnitude. A Gaussian's tail on a wide logarithmic scale would
+        otherwise put a mean, or a sample, many orders of magnitude past all the data.
 
     Examples
     --------
@@ -63,6 +67,7 @@ class Scales:
     powers: Array
     offsets: Array
     signs: Array | None = None
+    ceilings: Array | None = None
 
     @classmethod
     def identity(cls, n_columns: int) -> Self:
@@ -88,7 +93,9 @@ class Scales:
                 scales.powers[part][group] = chosen.powers
                 scales.offsets[part][group] = chosen.offsets
             signs[part] = ~np.any(sample <= 0, axis=0) * 1.0 - ~np.any(sample >= 0, axis=0)
-        return replace(scales, signs=signs * (scales.powers == 0))
+        largest = np.nan_to_num(np.fmax.reduce(np.abs(values), dtype=np.float64))
+        ceilings = 10 ** np.ceil(np.log10(_HEADROOM * largest + TINY))
+        return replace(scales, signs=signs * (scales.powers == 0), ceilings=ceilings * scales.is_scaled)
 
     @property
     def is_scaled(self) -> Array:
@@ -102,7 +109,8 @@ class Scales:
     def take(self, columns: Array | slice | list[int]) -> Self:
         """Give the scales of these columns."""
         signs = None if self.signs is None else self.signs[columns]
-        return type(self)(self.powers[columns], self.offsets[columns], signs)
+        ceilings = None if self.ceilings is None else self.ceilings[columns]
+        return type(self)(self.powers[columns], self.offsets[columns], signs, ceilings)
 
     def is_stray(self, values: Array) -> Array:
         """Mark the values that have no true logarithm, in columns where nearly all have. They are mostly errors."""
@@ -127,6 +135,13 @@ class Scales:
         with np.errstate(over="ignore"):
             magnitudes = np.minimum(self.offsets * np.expm1(logarithms), LARGEST_VALUE)
         return np.where(self.is_scaled, np.copysign(magnitudes, scaled), scaled)
+
+    def unobserved(self, scaled: Array) -> Array:
+        """Do as `inverse` does, for values that only a model vouches for. They stay under the ceilings."""
+        values = self.inverse(scaled)
+        if self.ceilings is None:
+            return values
+        return np.where(self.is_scaled, values.clip(-self.ceilings, self.ceilings), values)
 
     def log_slope(self, values: Array) -> Array:
         """Give the log of the derivative of `forward` at each value. It is the Jacobian's term in a log density."""
@@ -160,7 +175,7 @@ class Scales:
 
     def check_stored(self) -> None:
         """Raise ValueError unless every transform is increasing and onto."""
-        shapes = {array.shape for array in (self.powers, self.offsets, self.signs) if array is not None}
+        shapes = {array.shape for array in (self.powers, self.offsets, self.signs, self.ceilings) if array is not None}
         if len(shapes) > 1 or not np.all((self.powers >= 0) & (self.offsets > 0)):
             raise ValueError("its columns' scales aren't valid")
 
@@ -170,7 +185,7 @@ def _inverse_moments(scales: Scales, mean: Array, variance: Array, n_nodes: int)
     nodes, weights = _gauss_hermite(n_nodes)
     moments = np.empty((2, len(mean)))
     for part in blocks(len(mean), _CELLS_A_BLOCK):
-        values = scales.take(part).inverse(mean[part] + nodes[:, None] * np.sqrt(variance[part]))
+        values = scales.take(part).unobserved(mean[part] + nodes[:, None] * np.sqrt(variance[part]))
         moments[0, part] = np.sum(weights[:, None] * values, axis=0)
         moments[1, part] = np.sum(weights[:, None] * np.square(values - moments[0, part]), axis=0)
     return moments[0], moments[1]
@@ -225,6 +240,7 @@ def _standardised(values: Array, is_seen: Array) -> Array:
     """Give each column a mean of zero and a variance of one, with zero for a missing value."""
     counts = is_seen.sum(axis=0).clip(1)
     centred = np.where(is_seen, values - np.sum(values, axis=0, where=is_seen) / counts, 0)
+    centred /= np.abs(centred).max(axis=0) + TINY  # Squares of tiny values would underflow.
     return centred / (np.sqrt(np.sum(centred**2, axis=0) / counts) + TINY)
 
 

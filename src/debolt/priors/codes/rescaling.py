@@ -154,8 +154,10 @@ class Rescaling:
 
     def draw(self, inner: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         """Put rows back in the data's units. An exact cell keeps its value to the last bit."""
-        values = self.scales.inverse(inner[..., self.kinds.is_continuous])
+        scaled = inner[..., self.kinds.is_continuous]
+        values = self.scales.unobserved(scaled)
         if tilt is not None:
+            values = np.where(tilt.continuous.seen, self.scales.inverse(scaled), values)
             values = np.where(tilt.continuous.exact, tilt.continuous.observed, values)
         rows = inner.astype(np.float64)
         rows[..., self.kinds.is_continuous] = values
