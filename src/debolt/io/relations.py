@@ -85,7 +85,8 @@ class _Search:
             self.decimals >= 0, 10.0**-self.decimals, _FLOAT_ERROR * np.nanmax(np.abs(values), axis=0)
         )
         for column in np.flatnonzero(self.decimals == 0):
-            self.steps[column] = Tally.of(values[:, column]).step
+            tally = Tally.of(values[:, column])
+            self.steps[column] = tally.step if tally.is_whole else _FLOAT_ERROR * np.abs(tally.values).max()
         self._is_seen = ~np.isnan(values)
         self._scores = np.nan_to_num((values - self.centres) / self.stds)
         self._is_available = np.ones(values.shape[1], bool)
