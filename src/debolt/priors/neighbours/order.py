@@ -64,8 +64,11 @@ class RowOrder:
         if generator is not None and len(missing):
             donors = generator.choice(missing, is_observed.sum())
             observed = np.concatenate([[-1], positions[is_observed], [len(positions)]])
-            gap_starts[is_observed] -= donors - np.maximum(observed[n_before[donors]] + 1, self.starts[donors])
-            gap_stops[is_observed] += np.minimum(observed[n_before[donors] + 1], self.stops[donors]) - donors - 1
+            before = observed[n_before[donors]]
+            after = observed[n_before[donors] + 1]
+            # A gap that runs to its group's end, as dropping out does, is given that end here too.
+            gap_starts[is_observed] -= np.where(before < self.starts[donors], len(positions), donors - before - 1)
+            gap_stops[is_observed] += np.where(after >= self.stops[donors], len(positions), after - donors - 1)
         bounds = [self.starts, np.maximum(gap_starts, self.starts), np.minimum(gap_stops, self.stops), self.stops]
         by_row = np.empty((4, len(positions)), int)
         by_row[:, self.rows] = n_before[np.array(bounds)]
