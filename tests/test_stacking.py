@@ -33,7 +33,7 @@ def mixed_rows(count, missing=0.25):
 
 def gaussian_of(values, kinds=KINDS):
     encoding = Encoding.learnt(values, kinds, {}, Scales.identity(len(kinds)))
-    return LinearFit.of(encoding, values, np.arange(len(values)) % 2).whole
+    return LinearFit.of(encoding, values, np.arange(len(values)) % 2, kinds).whole
 
 
 def test_each_cell_is_conditioned_on_the_rest_of_its_row():

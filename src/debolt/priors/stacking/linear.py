@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from debolt.core.factors import ContinuousTilt
+from debolt.core.kinds import ColumnKinds
 from debolt.priors.mixture.outliers import stretching
 from debolt.priors.stacking import conditioning
 from debolt.priors.stacking.encoding import Encoding
@@ -76,16 +77,23 @@ class JointGaussian:
     mean : array of shape (units,)
     covariance : array of shape (units, units)
     ridges : array of shape (ridges, units)
+    unmet : dict
+        For a column of categories, a (categories, columns) mask of the columns that no row of a category had. The
+        category says nothing of those, so it is summed out, and their variance is that of a new category.
     """
 
     encoding: Encoding
     mean: Array
     covariance: Array
     ridges: Array
+    unmet: dict[int, Array]
 
     def conditionals(self, values: Array, also_observed: Array) -> Conditionals:
         """Predict each missing cell, and the observed ones of some columns, from the rest of its row."""
         units = self.encoding.units(values)
+        for column, is_unmet in self.unmet.items():
+            codes = np.nan_to_num(values[:, column]).astype(int)
+            units[np.any(is_unmet[codes] & np.isnan(values), axis=1), self.encoding.units_of(column)] = np.nan
         is_missing = np.isnan(units)
         units = np.where(is_missing, self.mean, units)
         edges = self.encoding.edges[:-1]
@@ -150,7 +158,7 @@ class LinearFit:
     without: list[JointGaussian]
 
     @classmethod
-    def of(cls, encoding: Encoding, values: Array, folds: Array) -> Self:
+    def of(cls, encoding: Encoding, values: Array, folds: Array, kinds: ColumnKinds) -> Self:
         """Fit by EM. A fold's Gaussian takes that fold's completed rows out of the sums."""
         units = encoding.units(values, without_outliers=True)
         z_scores = ContinuousTilt.of(units[:, encoding.number_units], np.zeros(()))
@@ -162,7 +170,7 @@ class LinearFit:
         mean = completed.mean(axis=0)
         residuals = completed - mean
         scatter = parallel.matmul(residuals.T, residuals)
-        whole = JointGaussian(encoding, mean, scatter / len(units) + spread, ridges)
+        whole = JointGaussian(encoding, mean, scatter / len(units) + spread, ridges, _unmet(encoding, values, kinds))
         without = []
         for fold in range(folds.max() + 1):
             held_out = residuals[folds[kept] == fold]
@@ -182,6 +190,17 @@ class LinearFit:
 
         parallel.run(of_fold, np.unique(folds).tolist())
         return Conditionals(self.whole.encoding, outputs)
+
+
+def _unmet(encoding: Encoding, values: Array, kinds: ColumnKinds) -> dict[int, Array]:
+    is_seen = (~np.isnan(values)).astype(np.float32)
+    by_column = {}
+    for column, codes in encoding.common.items():
+        indicators = values[:, column] == np.arange(kinds.n_categories[column])[:, None]
+        is_unmet = (indicators.astype(np.float32) @ is_seen == 0) & encoding.has_units
+        if is_unmet[codes].any():
+            by_column[column] = is_unmet
+    return by_column
 
 
 def _ridges(encoding: Encoding, n_rows: int) -> Array:

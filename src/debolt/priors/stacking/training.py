@@ -57,7 +57,8 @@ class LinearModels:
         if not all(0 < encoding.edges[-1] <= MAX_UNITS for encoding in encodings):
             return None
         return cls(
-            examples, parallel.run(partial(LinearFit.of, values=examples.values, folds=examples.folds), encodings)
+            examples,
+            parallel.run(partial(LinearFit.of, values=examples.values, folds=examples.folds, kinds=kinds), encodings),
         )
 
     @property
