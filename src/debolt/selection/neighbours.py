@@ -108,6 +108,15 @@ class Neighbours:
             return None
         return cls(keys, in_order)
 
+    def with_copies(self, draw: Array) -> Array:
+        """Give a draw of the table in which the traits that are constant within each group are so."""
+        draw = draw.copy()
+        for column, in_order in self.columns.items():
+            if in_order.copies is not None:
+                rows, values = in_order.copies
+                draw[rows, column] = values
+        return draw
+
     def predictors(self) -> dict[int, Array]:
         """Give each column's (rows, k) terms that sum up its neighbours, for another regression."""
         return {column: in_order.predictors() for column, in_order in self.columns.items()}

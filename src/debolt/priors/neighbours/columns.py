@@ -20,7 +20,7 @@ _MAX_INNOVATIONS = 16  # Other columns' departures from their own interpolation,
 _CATEGORY_WINDOWS = (3, 12, WIDEST)
 _PSEUDO_ROWS = 0.5  # of the column's usual shares, added to the categories' counts in a window
 _SIGNIFICANT = 2.0  # standard errors
-_SAME = 1e-4  # standard deviations. An estimate this near a neighbour's value is that value, as a constant trait's is.
+_CHANGES = 10  # A column is constant if it has no change where chance would give it this many.
 
 
 @dataclass(frozen=True)
@@ -135,16 +135,22 @@ class ColumnInOrder:
 
     def prediction(self) -> Prediction:
         """Fit its model, and predict its missing cells and its noisy ones."""
-        examples = self._linear.examples
         rows = np.flatnonzero(~self._column.is_observed | self._column.is_noisy)
-        if not self._column.is_number:
-            return Prediction(rows, probabilities=self._predicted(self._trial, self._inputs, rows))
-        mean, variance = self._predicted(self._trial, self._inputs, rows).T
-        if self._index not in examples.levels:
-            return Prediction(rows, self._copied_if_constant(mean, variance, rows), variance)
-        inputs = self._category_inputs()
-        shape = self._predicted(Trial(self._category_task(inputs), None), inputs, rows)
-        return Prediction(rows, probabilities=with_mean(shape, examples.levels[self._index], mean))
+        is_continuous = self._linear.examples.kinds.is_continuous[self._index]
+        predictions = self._predicted(self._trial, self._inputs, rows)
+        if self._column.is_number and not is_continuous:
+            inputs = self._category_inputs()
+            shape = self._predicted(Trial(self._category_task(inputs), None), inputs, rows)
+            predictions = with_mean(shape, self._linear.examples.levels[self._index], predictions[:, 0])
+        if self.copies is not None:
+            copied_rows, values = self.copies
+            certain = values[:, None] == np.arange(predictions.shape[1])
+            if is_continuous:
+                certain = np.column_stack([values, np.zeros(len(values))])
+            predictions[np.searchsorted(rows, copied_rows)] = certain
+        if is_continuous:
+            return Prediction(rows, *predictions.T)
+        return Prediction(rows, probabilities=predictions)
 
     def beats_its_row(self) -> bool:
         """Tell whether held-out cells are clearly better predicted than by trees that have the row alone."""
@@ -195,11 +201,20 @@ class ColumnInOrder:
         members = np.concatenate([[corrected.T, np.column_stack([line, corrected[1]])], by_row])
         return _Inputs(members, 2, np.column_stack([self._column.table, features]), np.zeros(features.shape[1], bool))
 
-    def _copied_if_constant(self, mean: Array, variance: Array, rows: Array) -> Array:
-        values = self._linear.examples.numbers(self._index)
-        nearest = values[self._around.nearest[0, rows]]
-        is_same = np.hypot(mean - nearest, np.sqrt(variance)) < _SAME * np.nanstd(values)
-        return np.where(is_same & self._around.has_any[rows], nearest, mean)
+    @cached_property
+    def copies(self) -> tuple[Array, Array] | None:
+        """If it is a trait that never changes within a group, the missing cells that have a neighbour, and its values."""
+        is_observed = self._column.is_observed
+        values = self._linear.examples.values[:, self._index]
+        around = self._order.surroundings(is_observed)
+        nearest = values[around.nearest[0]]
+        is_compared = is_observed & around.has_any
+        _, counts = np.unique(values[is_observed], return_counts=True)
+        changes_by_chance = is_compared.sum() * (1 - np.sum(np.square(counts / counts.sum())))
+        if self._column.is_noisy or changes_by_chance < _CHANGES or (nearest != values)[is_compared].any():
+            return None
+        rows = np.flatnonzero(~is_observed & around.has_any)
+        return rows, nearest[rows]
 
     @cached_property
     def _evidence(self) -> Array:
