@@ -202,6 +202,14 @@ class ContinuousTilt:
         return self.seen & (self.cell_variance == 0)
 
     @property
+    def is_informed(self) -> Array:
+        """Whether anything is known of each cell. One that is only known to be past a limit isn't `seen`."""
+        informed = self.seen.copy()
+        for likelihood in self.likelihoods:
+            informed[:, likelihood.columns] |= likelihood.cells
+        return informed
+
+    @property
     def alike(self) -> bool:
         """Whether all rows have the same Gaussian noise, and no missing values."""
         return self.variance.ndim == 1 and not self.likelihoods and bool(self.seen.all())

@@ -82,10 +82,13 @@ def _observed(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
     noise = tilt.cell_variance[:, 0]
     total = variance + noise + TINY
     gaussian = np.array([mean + variance / total * (observed - mean), variance / total * noise])
-    refined = tilt.tilted_moments(np.array([mean, variance])[..., None], gaussian[..., None])[1:, :, 0]
-    ordinary_mean, ordinary_variance = np.where(np.isnan(refined), gaussian, refined)
+    log_mass, *refined = tilt.tilted_moments(np.array([mean, variance])[..., None], gaussian[..., None])[:, :, 0]
+    is_gaussian = np.isnan(log_mass)
+    ordinary_mean, ordinary_variance = np.where(is_gaussian, gaussian, refined)
 
     squares = np.square(observed - mean) / total
+    as_unlikely = -2 * log_mass - np.log(2 * np.pi * total)  # The square that a Gaussian would find as surprising.
+    squares = np.where(is_gaussian, squares, as_unlikely.clip(0, squares))
     is_real = outlier_probability(squares, outlier_share(squares))
     gap = observed - ordinary_mean
     posterior_variance = (1 - is_real) * (ordinary_variance + is_real * gap**2) + is_real * noise

@@ -29,7 +29,8 @@ class Examples:
     kinds : ColumnKinds
     values : array of shape (rows, columns)
         Numbers and codes, with NaN where one is missing.
-    is_noisy : array of shape (columns,)
+    is_noisy, is_censored : arrays of shape (columns,)
+        A censored column has cells that are only known to be past a limit, so its other values aren't typical.
     tilts : dict
         For each noisy discrete column, its (rows, categories) weights.
     noise : array of shape (rows, columns)
@@ -44,6 +45,7 @@ class Examples:
     kinds: ColumnKinds
     values: Array
     is_noisy: Array
+    is_censored: Array
     tilts: dict[int, Array]
     noise: Array
     folds: Array
@@ -57,6 +59,7 @@ class Examples:
         is_noisy = noisy_columns(data)
         values = np.empty(data.shape)
         noise = np.zeros(data.shape)
+        is_censored = np.zeros(len(kinds), bool)
         noisy_discrete = np.flatnonzero(is_noisy & kinds.is_discrete).tolist()
         tilts = {column: np.empty((len(data), kinds.n_categories[column]), np.float32) for column in noisy_discrete}
         for rows in blocks(len(data), _CELLS_A_BATCH // data.width):
@@ -64,11 +67,12 @@ class Examples:
             values[rows] = readings.observed_values(tilt, kinds)
             if kinds.is_continuous.any():
                 noise[rows, kinds.is_continuous] = tilt.continuous.cell_variance
+                is_censored[kinds.is_continuous] |= np.any(tilt.continuous.is_informed & ~tilt.continuous.seen, axis=0)
             weights = readings.category_weights(tilt, kinds)
             for column in noisy_discrete:
                 tilts[column][rows] = weights[column]
         exact_levels = {column: of_codes for column, of_codes in levels.items() if not is_noisy[column]}
-        return cls(kinds, values, is_noisy, tilts, noise, folds, n_scored, exact_levels)
+        return cls(kinds, values, is_noisy, is_censored, tilts, noise, folds, n_scored, exact_levels)
 
     @property
     def n_folds(self) -> int:

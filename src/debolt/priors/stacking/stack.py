@@ -79,7 +79,7 @@ class Stacked(Wrapper):
             members = [moments.of_columns(columns, self.kinds) for moments in (from_prior, *from_base_models)]
             weights = self.pool.weights[:, None, columns]
             if kind is Kind.CONTINUOUS:
-                parts[kind] = _stacked_continuous(members, weights, factor.seen)
+                parts[kind] = _stacked_continuous(members, weights, factor.is_informed)
             elif kind is Kind.BINARY:
                 parts[kind] = Moments.of_binary(_stacked_discrete(members, weights, factor)[:, :, 1], with_variance)
             else:
@@ -97,7 +97,7 @@ def category_probabilities(posterior: Moments) -> Array:
 def _has_cells_to_stack(tilt: Tilt) -> bool:
     """Tell whether any continuous cell is missing, or any discrete one isn't exact."""
     for kind, factor in tilt.factors.items():
-        is_left_to_prior = factor.seen if kind is Kind.CONTINUOUS else factor.exact
+        is_left_to_prior = factor.is_informed if kind is Kind.CONTINUOUS else factor.exact
         if not is_left_to_prior.all():
             return True
     return False
@@ -119,12 +119,12 @@ def cavity(probabilities: Array, weights: Array) -> Array:
     return untilted / untilted.sum(axis=2, keepdims=True)
 
 
-def _stacked_continuous(members: list[Moments], weights: Array, seen: Array) -> Moments:
+def _stacked_continuous(members: list[Moments], weights: Array, is_informed: Array) -> Moments:
     """Give missing values the moments of the members' mixture, and leave the others to the prior, which is first."""
     means = np.array([member.mean for member in members])
     mean = (weights * means).sum(axis=0)
     variance = members[0].variance
     if variance is not None:
         squared_errors = np.array([member.variance for member in members]) + np.square(means - mean)
-        variance = np.where(seen, variance, (weights * squared_errors).sum(axis=0))
-    return Moments(np.where(seen, members[0].mean, mean), variance)
+        variance = np.where(is_informed, variance, (weights * squared_errors).sum(axis=0))
+    return Moments(np.where(is_informed, members[0].mean, mean), variance)

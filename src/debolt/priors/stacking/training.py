@@ -80,7 +80,7 @@ class LinearModels:
     def can_predict(self) -> Array:
         """A mask of the columns that have a model."""
         has_units = np.all([fit.whole.encoding.has_units for fit in self.fits], axis=0)
-        return has_units & (np.sum(~self.examples.is_missing, axis=0) >= MIN_ROWS)
+        return has_units & ~self.examples.is_censored & (np.sum(~self.examples.is_missing, axis=0) >= MIN_ROWS)
 
     def members(self, values: Array, columns: list[int]) -> Members:
         """Predict the first rows' missing cells and these columns' observed ones, out of fold."""
