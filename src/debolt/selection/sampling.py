@@ -23,11 +23,11 @@ def chosen_sampler(model: PriorEstimator, data: Observations, stream: Stream) ->
     """Fit a sampler if trees can plainly tell the prior's samples from the rows, and give it if its own do better.
 
     It learns from the rows as they are, so a table with noise is left to its prior. So is one with no numbers, whose
-    prior has no shapes to get wrong.
+    prior has no shapes to get wrong, and one with weights, whose repeats would mislead trees.
     """
     kinds = data.kinds
     is_suited = len(data) >= _MIN_ROWS and 1 < len(kinds) <= _MAX_COLUMNS and kinds.n_categories.sum() <= MAX_UNITS
-    if not is_suited or data.channel.is_noise or kinds.is_discrete.all():
+    if not is_suited or data.channel.is_noise or data.counts is not None or kinds.is_discrete.all():
         return None
     rows = data.loaded(stream["rows"].generator().permutation(len(data))[:_MAX_ROWS])
     is_observed = is_seen(rows.values)

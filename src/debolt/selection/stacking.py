@@ -67,6 +67,11 @@ class Need:
         )
 
     @property
+    def has_repeats(self) -> bool:
+        """Whether rows came with weights. Trees would be judged on the repeats of rows that they had learnt."""
+        return self.data.rows is not None
+
+    @property
     def is_uncertain(self) -> Array:
         """A mask of the columns with missing values or noisy categories. Noisy numbers are left to the prior."""
         return self.has_missing | (self.is_noisy & self.data.kinds.is_discrete)
@@ -118,6 +123,7 @@ class Stacking:
         is_asked = need.is_uncertain | (not need.is_noisy.any())
         is_boosted = need.is_uncertain | (not need.is_all_in_cells)
         is_boosted[list(need.left_to_neighbours)] = False
+        is_boosted &= not need.has_repeats
         training = Training.of(linear, is_asked, is_boosted, stream)
         if not training.columns:
             return None
@@ -144,7 +150,7 @@ def _rows_to_learn_from(need: Need, folds: Folds, stream: Stream) -> tuple[Array
     data = folds.data
     rows = folds.rows[folds.originals]
     fold_of_row = folds.of_row[folds.originals]
-    if not need.is_noisy.any():
+    if not need.is_noisy.any() and not need.has_repeats:
         others = np.setdiff1d(np.arange(len(data)), folds.rows)
         rows = np.append(rows, others)
         fold_of_row = np.append(fold_of_row, generator.integers(folds.count, size=len(others)))

@@ -113,7 +113,7 @@ class TableJob(RowsJob):
         fit = self._fit_prior(settings)
         if settings.estimator is None:
             model = fit.row_model()
-            model.sampler_ = chosen_sampler(model, self.rows.observations.repeated(), settings.stream["sampler"])
+            model.sampler_ = chosen_sampler(model, self.rows.observations, settings.stream["sampler"])
         return fit
 
     def denoise(self, fit: Fit, with_std: bool = False) -> "TableResult":
@@ -147,8 +147,11 @@ class TableJob(RowsJob):
     def drawn_codes(self, fit: Fit, count: int) -> Iterator[Array]:
         """Yield them as flat rows of codes."""
         neighbours = self._neighbours(fit.row_model().stream)
-        predictors = None if neighbours is None else neighbours.predictors()
-        return drawn_codes(self.rows, fit, count, self.training_of(fit) is not None, predictors)
+        is_training_data = self.training_of(fit) is not None
+        if neighbours is None:
+            return drawn_codes(self.rows, fit, count, is_training_data)
+        draws = drawn_codes(self.rows, fit, count, is_training_data, neighbours.predictors())
+        return map(neighbours.with_copies, draws)
 
     def _fit_prior(self, settings: Settings) -> Fit:
         """Choose and fit a prior, and check it on rows that it didn't see."""
