@@ -80,8 +80,6 @@ def row_keys(rows: Rows, time: str | int | None, group: str | int | None, search
 def _checked_time(column: KeyColumn) -> KeyColumn:
     if column.why_no_time:
         raise InputError(f"{option('time')} takes dates, times or numbers, but {column.name!r} {column.why_no_time}")
-    if len(np.unique(column.values[np.isfinite(column.values)])) < 2:
-        raise InputError(f"{option('time')} can't put the rows in order by {column.name!r}, which has only one value")
     return column
 
 
