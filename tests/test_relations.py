@@ -33,6 +33,16 @@ def test_a_total_of_whole_numbers_holds_in_estimates_draws_and_samples(tmp_path)
     assert (filled == truth)[is_determined].all(axis=None)
 
 
+def test_parts_of_a_total_stay_positive():
+    generator = np.random.default_rng(0)
+    parts = (generator.lognormal(5, 2, (200, 3)) * (generator.random((200, 3)) < 0.5)).round(2)
+    table = pd.DataFrame(parts, columns=list("abc")).assign(total=parts.sum(axis=1).round(2))
+    holed = table.mask(generator.random(table.shape) < 0.25)
+    filled = Denoiser(prior="gaussian", random_state=0).fit_denoise(holed)
+    assert (filled >= 0).all(axis=None)
+    np.testing.assert_allclose(filled[list("abc")].sum(axis=1), filled["total"], atol=1e-6)
+
+
 def test_a_conversion_holds_outside_the_training_range():
     kilograms = np.random.default_rng(0).uniform(50, 99, 20).round(1)
     table = pd.DataFrame({"kg": [*kilograms, np.nan], "lb": [*(kilograms * 2.20462).round(1), 330.7]})

@@ -7,7 +7,6 @@ import numpy as np
 from debolt.runtime.arrays import TINY, Array
 
 _RIDGE = 1e-12  # It keeps the system solvable where relations repeat one another, or have nothing free.
-_BOUNDING_ROUNDS = 4  # of moving into the bounds and back onto the relations
 _DETERMINED = 0.01  # A cell with a smaller share of its variance left is settled by the relations, bounds or not.
 
 
@@ -53,16 +52,13 @@ class Relations:
         is_free = is_free.copy()
         for column, decimals in enumerate(self.decimals.tolist()):
             rows = np.flatnonzero(is_free[:, column])
-            gains, shares_left = self._projection(is_free[rows])
-            moved = numbers[rows]
-            for _ in range(_BOUNDING_ROUNDS):
-                moved = np.where(is_free[rows], moved.clip(low, high), moved)
-                moved += (gains @ (self.constants - moved @ self.coefficients.T)[:, :, None])[:, :, 0]
+            unbounded, shares_left = self._projected(numbers[rows], is_free[rows])
+            moved = self._within(unbounded, is_free[rows], low, high)
             is_determined = shares_left[:, column] < _DETERMINED
-            allowed = moved[:, column].clip(low[column], high[column])
+            allowed = moved[:, column]
             if steps[column] > 1:
                 allowed = low[column] + steps[column] * np.round((allowed - low[column]) / steps[column])
-            values = np.where(is_determined, moved[:, column], allowed)
+            values = np.where(is_determined, unbounded[:, column], allowed)
             moved[:, column] = values if decimals < 0 else values.round(decimals) + 0.0
             numbers[rows] = moved
             is_free[:, column] = False
@@ -75,8 +71,18 @@ class Relations:
         if len(by_column) > 1 or len(by_relation) > 1 or self.coefficients.ndim != 2:
             raise ValueError("its exact relations don't match")
 
-    def _projection(self, is_free: Array) -> tuple[Array, Array]:
-        """Give each row's (columns, relations) moves for a unit of misfit, and the share of each variance left."""
+    def _within(self, numbers: Array, is_free: Array, low: Array, high: Array) -> Array:
+        """Hold the cells that are past their bounds there, and let the others make up for it, until none is."""
+        for _ in self.columns:
+            is_past = is_free & ((numbers < low) | (numbers > high))
+            if not is_past.any():
+                break
+            is_free = is_free & ~is_past
+            numbers, _ = self._projected(np.where(is_past, numbers.clip(low, high), numbers), is_free)
+        return numbers
+
+    def _projected(self, numbers: Array, is_free: Array) -> tuple[Array, Array]:
+        """Give the nearest rows that obey the relations, and the share of each cell's variance that those leave."""
         stds = is_free * self.stds
         slopes = self.coefficients * stds[:, None]
         lengths = np.linalg.norm(slopes, axis=2)
@@ -85,4 +91,6 @@ class Relations:
         slack = np.square(self.errors * inverse_lengths) + _RIDGE
         solved = np.linalg.solve(directions @ directions.mT + slack[:, :, None] * np.eye(len(self.errors)), directions)
         gains = stds[:, :, None] * solved.mT * inverse_lengths[:, None]
-        return gains, 1 - np.sum(directions * solved, axis=1)
+        for _ in range(2):  # The second step takes up what the ridge left.
+            numbers = numbers + (gains @ (self.constants - numbers @ self.coefficients.T)[:, :, None])[:, :, 0]
+        return numbers, 1 - np.sum(directions * solved, axis=1)

@@ -14,6 +14,7 @@ _MAX_ROWS = 1000
 _MAX_COLUMNS = 256
 _MAX_STEPS = 400  # in all. The columns that the others predict best go first.
 _MIN_EXPLAINED = 0.8  # Pairwise correlations are rough, but give a column in a relation more of its variance than this.
+_ALWAYS_TRIED = 8  # Under heavy tails those correlations can miss a relation altogether.
 _MIN_STEP_GAIN = 0.03  # of the residual variance. One of 30 items of a total gains about this much.
 
 _MAX_DECIMALS = 8
@@ -96,7 +97,7 @@ class _Search:
         """Give the fit of each column that follows from others. It is then no term of any later one."""
         explained = self._explained_shares()
         fits = {}
-        for target in np.argsort(-explained)[: np.sum(explained > _MIN_EXPLAINED)].tolist():
+        for target in np.argsort(-explained)[: max(np.sum(explained > _MIN_EXPLAINED), _ALWAYS_TRIED)].tolist():
             self._is_available[target] = False
             fit = self._relation_of(target)
             if fit is None:
