@@ -57,6 +57,7 @@ def test_a_pipeline_uses_other_rows_only_when_told_to(series):
     fitted = alone.fit_transform(holed)
     pd.testing.assert_frame_equal(alone.transform(holed[10:11]), fitted[10:11])
     in_order = Denoiser(prior="gaussian", time="when", random_state=0).fit(holed).transform(holed)
+    assert Denoiser(prior="gaussian", time="when").fit(holed).transform(holed[10:11]).notna().all(axis=None)
     errors = [rms((result["level"] - truth["level"])[is_hidden]) for result in (in_order, fitted)]
     assert errors[0] < errors[1] / 4
 
@@ -78,6 +79,16 @@ def test_constant_traits_are_copied_within_a_group(debolt):
     holed.to_csv("in.csv", index=False)
     assert "of each patient_id" in debolt("denoise", "in.csv", "-o", "out.csv").stderr
     assert pd.read_csv("out.csv")[["height", "blood"]].equals(truth[["height", "blood"]])
+    drawn = Denoiser(random_state=0).fit(holed).draws(holed, 1)
+    assert (drawn["height"] == truth["height"]).all() and (drawn["blood"] == truth["blood"]).all()
+
+
+def test_a_limit_is_respected_beside_missing_values(series):
+    _, holed, _ = series
+    is_low = holed["level"] < -1
+    written = holed.assign(level=holed["level"].round(3).astype(str).mask(is_low, "<-1").mask(holed["level"].isna()))
+    filled = Denoiser(time="when", random_state=0).fit_denoise(written)
+    assert (filled["level"].astype(float)[is_low] <= -1).all()
 
 
 def test_keys_that_do_not_help_are_not_used(series, capsys):

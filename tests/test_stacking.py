@@ -177,6 +177,25 @@ def test_labels_are_mended_from_more_columns_than_rows():
     assert (Denoiser("label=flip:0.2", random_state=0).fit_denoise(table)["label"] != clean).mean() < 0.05
 
 
+def test_a_logarithmic_column_is_never_imputed_far_past_its_values():
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"p": 10 ** -generator.uniform(0, 100, 80), "x": generator.normal(size=80)})
+    table.loc[:15, "p"] = np.nan
+    assert Denoiser(random_state=0).fit_denoise(table)["p"].max() < 1
+
+
+def test_a_category_that_never_had_a_column_widens_its_interval():
+    generator = np.random.default_rng(0)
+    site = np.repeat(np.arange(12), 20)
+    y = 5 * generator.normal(size=12)[site] + generator.normal(0, 0.3, 240)
+    values = np.column_stack([site, np.where(site == 3, np.nan, y)])
+    gaussian = gaussian_of(values, ColumnKinds([12, 0]))
+    rows = np.array([[3, np.nan], [4, np.nan]])
+    variances = gaussian.conditionals(rows, np.zeros(2, bool)).moments(1, np.arange(2))[0, :, 1]
+    assert variances[0] == pytest.approx(np.nanvar(values[:, 1]), rel=0.2)
+    assert variances[1] < variances[0] / 5
+
+
 def test_a_column_is_learnt_without_those_that_go_missing_with_it():
     generator = np.random.default_rng(0)
     a, b = generator.uniform(-2, 2, (2, 1000))

@@ -203,7 +203,7 @@ class ColumnInOrder:
 
     @cached_property
     def copies(self) -> tuple[Array, Array] | None:
-        """If it is a trait that never changes within a group, the missing cells that have a neighbour, and its values."""
+        """If it never changes within a group, the missing cells that have a neighbour, and their values."""
         is_observed = self._column.is_observed
         values = self._linear.examples.values[:, self._index]
         around = self._order.surroundings(is_observed)
