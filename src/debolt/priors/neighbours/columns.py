@@ -159,8 +159,9 @@ class ColumnInOrder:
         by_row = _Inputs(inputs.members[inputs.n_from_neighbours :], 0, self._column.table, np.zeros(0, bool))
         is_scored = examples.folds[self._training] < examples.n_scored
         answers = np.array([self._trial.answers, self._trial_of(by_row).answers])[:, is_scored]
-        ours, theirs = -np.square(answers) if self._column.is_number else np.log(answers + TINY)
-        gains = ours - theirs
+        # Each cell counts for at most 1, or the largest countries of a panel would be all the evidence.
+        ours, theirs = np.square(answers[::-1]) if self._column.is_number else answers
+        gains = (ours - theirs) / (ours + theirs + TINY)
         return bool(gains.sum() > _SIGNIFICANT * gains.std() * np.sqrt(len(gains)))
 
     def predictors(self) -> Array:
