@@ -98,8 +98,11 @@ def _observed(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
 def _sure_share(ours: Array, theirs: Array, tilt: ContinuousTilt) -> float:
     """Give the weight of their (mean, variance) that has the least error, by Stein's unbiased risk estimate (SURE)."""
     mean_step, variance_step = theirs - ours
-    slope = mean_step @ (tilt.observed[:, 0] - ours[0]) - variance_step.sum()
-    return float(np.clip(slope / (mean_step @ mean_step + TINY), 0, 1))
+    noise = tilt.cell_variance[:, 0]
+    weights = 1 / (noise + np.median(noise) + TINY)  # SURE is as uncertain as a cell's error bar is large.
+    weights /= weights.max()
+    slope = weights @ (mean_step * (tilt.observed[:, 0] - ours[0]) - variance_step)
+    return float(np.clip(slope / (weights @ mean_step**2 + TINY), 0, 1))
 
 
 def _of_categories(ours: Array, weights: Array, by_row: Moments) -> Moments:

@@ -1,7 +1,7 @@
 """Choosing the time and the group by which rows are related, and the columns that their neighbours help to predict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, product
 from typing import Self
 
@@ -28,6 +28,7 @@ _MAX_UNITS = 2 * 10**7  # A larger table isn't searched unless a key is named, s
 _MAX_SCREENED = 12  # columns, in the choice between keys
 _MAX_SCREENED_ROWS = 20_000
 _WINDOW = 8
+_VAGUE = 9.0  # times a column's median noise variance, which is three times its error bar
 _EXACT = 1e-4  # A column with this share of its error left counts as solved, so that it can't outvote all others.
 
 # Neighbours are used for a column if they take this share off its squared error, and gain this many nats.
@@ -142,12 +143,17 @@ def _uncertain_columns(data: Observations) -> Array:
 
 
 def _linear_models(data: Observations, schema: Schema, stream: Stream) -> LinearModels | None:
-    if len(data) < _FOLDS or data.counts is not None or not _uncertain_columns(data).any():
+    if len(data) < _FOLDS or not _uncertain_columns(data).any():
         return None
     runs = np.arange(len(data)) // _run_length(~is_seen(data.loaded().values))
     folds = stream["folds"].generator().permutation(runs[-1] + 1)[runs] % _FOLDS
     n_scored = min(math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(data)), _FOLDS)
-    return LinearModels.of(Examples.of(data, folds, n_scored, ordered_levels(schema)))
+    examples = Examples.of(data, folds, n_scored, ordered_levels(schema))
+    # Neighbours are weighed alike, so one with a far larger error bar is better left out.
+    is_vague = examples.noise > _VAGUE * np.median(examples.noise, axis=0)
+    is_vague &= np.median(examples.noise, axis=0) > 0
+    values = np.where(is_vague, np.nan, examples.values)
+    return LinearModels.of(replace(examples, values=values, noise=np.where(is_vague, 0, examples.noise)))
 
 
 def _run_length(is_missing: Array) -> int:
