@@ -101,7 +101,9 @@ def ridge_predictions(design: Array, targets: Array, training: Array, weights: A
 
 def _variances(design: Array, squares: Array, training: Array) -> Array:
     """Fit squared errors by a gamma regression with a log link, and give every row's variance."""
-    design = design.clip(design[training].min(axis=0), design[training].max(axis=0))
+    highest = design[training].max(axis=0)
+    highest[0] = np.inf  # The first term is the gap, and one longer than any in training is more uncertain still.
+    design = design.clip(design[training].min(axis=0), highest)
     design = design - design[training].mean(axis=0)
     terms = design[training]
     squares = squares + _FLOOR
