@@ -37,7 +37,8 @@ def drawn_codes(
     if table is not None and DRAW in table.names:
         raise InputError(f"the draws are numbered in a column named {DRAW}, and the data has one already")
     rows.warn_of_unseen()
-    is_chained = _suits_chain(rows, fit, is_training_data)
+    has_neighbours = bool(extra_predictors) and len(rows.schema) <= _MAX_COLUMNS  # A prior knows nothing of them.
+    is_chained = has_neighbours or _suits_chain(rows, fit, is_training_data)
     draws = table_draws(rows, fit.row_model(), is_chained, is_training_data, extra_predictors)
     with progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
         for number, draw in enumerate(islice(draws, count), 1):
