@@ -118,6 +118,14 @@ def test_a_spectrum_is_smoothed_with_no_options_and_keeps_a_narrow_line(debolt):
     assert out["flux"][300] == pytest.approx(clean[300], abs=3)
 
 
+def test_a_few_huge_error_bars_do_not_spoil_a_series():
+    generator = np.random.default_rng(0)
+    clean = 10 * np.sin(np.arange(200) / 15)
+    bars = np.where(generator.random(200) < 0.05, 500, 1.0)
+    table = pd.DataFrame({"t": np.arange(200), "y": generator.normal(clean, bars), "y_err": bars})
+    assert rms(Denoiser("gaussian:{}_err", "independent", time="t").fit_denoise(table)["y"] - clean) < 0.8
+
+
 def test_only_white_noise_on_a_signal_is_taken_for_noise():
     steps = np.random.default_rng(0).normal(size=(600, 1))
     wave = 3 * np.sin(np.arange(600) / 30)[:, None]
