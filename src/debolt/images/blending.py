@@ -12,9 +12,10 @@ import numpy as np
 from scipy import ndimage
 
 from debolt.images import rounds
-from debolt.images.blind_spot import Prediction, brightness_bins
+from debolt.images.blind_spot import Prediction
 from debolt.images.noise import ImageNoise
 from debolt.images.patches import Window, crops_of
+from debolt.images.polishing import polished
 from debolt.runtime.arrays import Array
 
 _HIDDEN = np.s_[:, 1::3, 1::3]  # A pixel in nine, so that no hidden pixel is beside another.
@@ -27,6 +28,7 @@ _MAX_SHARE = 0.8  # The two err in different ways, so a mix beats either.
 # As shares of the noise's variance. The first is about what the prediction takes from the neighbours' noise.
 _TOLERANCES = (0.015, 0.03, 0.06, 0.12, 0.25)
 _FITTING = (0.75, 1.25)  # The usual share of a prediction's variance that is noise, where the scene is smooth.
+_MAX_SLOPE = 0.25  # Groups dim no noise by more. In a flat image the slope would be chance.
 _STANDARD_ERRORS = 2  # By which a tolerance must beat a smaller one.
 
 
@@ -81,14 +83,27 @@ class Blender:
         if _FITTING[0] < np.median(scores.noise_shares) < _FITTING[1]:
             tolerance = _best_tolerance(scores)
 
-        for tile in rounds.tiles_with_halos(mean.shape):
-            window = tile.padded
-            prediction = self.prediction.within(window)
-            gaps = prediction.mean - mean[window]
-            noise_variances = self.noise.within(window).variances_about(prediction.mean)
-            costs = np.square(gaps) / np.minimum(noise_variances, np.square(prediction.std))
-            mean[tile.core] += (_shares(_regional(costs), tolerance) * gaps)[tile.core_in_padded]
+        tiles = list(rounds.tiles_with_halos(mean.shape))
+        for tile in tiles:
+            mean[tile.core] = self._blended(tile.padded, mean[tile.padded], tolerance)[tile.core_in_padded]
         self._restore_brightness(mean)
+        for tile in tiles:
+            mean[tile.core] = self._polished(tile.padded, mean[tile.padded])[tile.core_in_padded]
+
+    def _blended(self, window: Window, mean: Array, tolerance: float) -> Array:
+        prediction = self.prediction.within(window)
+        noise_variances = self.noise.within(window).variances_about(prediction.mean)
+        gaps = prediction.mean - mean
+        costs = np.square(gaps) / np.minimum(noise_variances, np.square(prediction.std))
+        return mean + _shares(_regional(costs), tolerance) * gaps
+
+    def _polished(self, window: Window, mean: Array) -> Array:
+        noise = self.noise.within(window)
+        origin = mean.mean(axis=(0, 1, 2))  # Planes are in float32, which keeps its digits about a typical value.
+        planes = noise.planes(mean - origin)
+        noisy = noise.planes(self.observed[window] - origin)
+        planes[0] = polished(noisy[0], planes[0], noise.variances(noise.planes(mean))[0])
+        return noise.pixels(planes) + origin
 
     def _scores(self, window: Window, mean: Array, variance: Array) -> _Scores:
         """Denoise a window again with pixels hidden.
@@ -117,14 +132,15 @@ class Blender:
         return _Scores(*(values[_HIDDEN][is_seen] for values in maps))
 
     def _restore_brightness(self, mean: Array) -> None:
-        """Add back whatever light was taken, on average, from pixels of each predicted brightness."""
+        """Rescale `mean`, so that what was removed is zero on average at each predicted brightness, to first order."""
         for channel in range(mean.shape[3]):
-            predicted = crops_of(self.prediction.mean[..., channel]).ravel()
-            removed = (crops_of(self.observed[..., channel]) - crops_of(mean[..., channel])).ravel()
-            bins = brightness_bins(predicted)
-            brightness = [predicted[members].mean() for members in bins]
-            losses = [removed[members].mean() for members in bins]
-            mean[..., channel] += np.interp(mean[..., channel], brightness, losses)
+            values = mean[..., channel]
+            predicted = crops_of(self.prediction.mean[..., channel]).astype(np.float64)
+            predicted -= predicted.mean()
+            estimated = crops_of(values).astype(np.float64)
+            removed = crops_of(self.observed[..., channel]) - estimated
+            slope = np.sum(predicted * removed) / (abs(np.sum(predicted * estimated)) + 1e-300)
+            values += removed.mean() + np.clip(slope, -_MAX_SLOPE, _MAX_SLOPE) * (values - estimated.mean())
 
 
 def _best_tolerance(scores: _Scores) -> float:

@@ -14,7 +14,7 @@ from scipy import ndimage
 from debolt.images.filtering import MAX_GROUP_SIZE, filter_groups, match_groups
 from debolt.images.noise import ImageNoise
 from debolt.images.patches import Window, halved
-from debolt.images.sources import lost_light
+from debolt.images.polishing import polished
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.compilation import SIDE
@@ -42,16 +42,24 @@ class Effort:
         The pixels between reference patches, for the pilot estimate and in the rounds.
     radius : int
         Of the search for similar patches, in lines.
+    polishes : bool
+        Whether the result is the last word, and so is polished.
     """
 
     rounds: int
     pilot_stride: int
     stride: int
     radius: int
+    polishes: bool = True
 
     @classmethod
-    def for_size(cls, n_cells: int) -> Self:
-        """Give a large image less. The last rounds gain a tenth of a decibel, which isn't worth minutes."""
+    def for_size(cls, n_cells: int, is_white_gaussian: bool) -> Self:
+        """Give a large image less. The last rounds gain a tenth of a decibel, which isn't worth minutes.
+
+        They gain next to nothing under a noise that is only taken for white and Gaussian.
+        """
+        if n_cells <= 2_000_000 and not is_white_gaussian:
+            return cls(rounds=2, pilot_stride=4, stride=4, radius=20)
         if n_cells <= 300_000:
             return cls(rounds=4, pilot_stride=3, stride=3, radius=24)
         if n_cells <= 2_000_000:
@@ -168,8 +176,8 @@ def denoise_tile(volume: Array, noise: ImageNoise, effort: Effort, guide: Guide)
         kept_noise = next_kept_noise
     if noise.half_size_ratio and min(volume.shape[1:3]) >= _MIN_HALVED_SIDE:
         clean += _coarse_correction(noisy, clean, noise.halved(variances), effort, guide)
-    for plane in range(len(clean)):
-        clean[plane] += lost_light(noisy[plane], clean[plane], variances[plane])
+    if effort.polishes:
+        clean[0] = polished(noisy[0], clean[0], variances[0])
     return noise.pixels(clean) + origin, noise.pixel_variances(posterior_variance)
 
 
@@ -179,7 +187,7 @@ def _coarse_correction(noisy: Array, clean: Array, small_noise: ImageNoise, effo
     small_guide = Guide(np.broadcast_to(False, small.shape))
     if guide.excess is not None:
         small_guide = replace(small_guide, excess=halved(guide.excess, axes=(1, 2)))
-    small_mean, _ = denoise_tile(small, small_noise, effort, small_guide)
+    small_mean, _ = denoise_tile(small, small_noise, replace(effort, polishes=False), small_guide)
     change = small_noise.planes(small_mean) - halved(clean, axes=(2, 3))
     change = change.repeat(2, axis=2).repeat(2, axis=3)[:, :, : clean.shape[2], : clean.shape[3]]
     return _COARSE_SHARE * ndimage.gaussian_filter(change, (0, 0, 1, 1))

@@ -137,7 +137,8 @@ def _restore(
         noise = noise.fixed_at(finding.prediction.mean)
         excess = finding.prediction.excess(filled, noise.variances_about(finding.prediction.mean))
         guide = replace(guide, excess=excess)
-    effort = rounds.Effort.for_size(filled.size)
+    effort = rounds.Effort.for_size(filled.size, is_white_gaussian=finding.prediction is None and not is_estimated)
+    effort = replace(effort, polishes=finding.prediction is None)  # Blending comes first, and then polishes.
     mean, variance = rounds.denoise(filled, noise, effort, guide)
     contradiction = None
     if to_check is not None:
