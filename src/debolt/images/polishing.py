@@ -22,7 +22,9 @@ _MIN_TOLERANCE = 0.015  # Fine detail that is weaker than this can't be told fro
 
 _POINT_SIGMA = 1.0  # In pixels. Wider sources keep their light without help.
 _GROUND_SIDE = 13  # Of the square whose mean a point is measured from.
-_APERTURE_SIDE = 5  # It widens what is detected, to take in a source's wings.
+_APERTURE_SIDE = 7  # It takes in a source's wings.
+_RING = np.array([(0, 4), (3, 3), (4, 0), (3, -3), (0, -4), (-3, -3), (-4, 0), (-3, 3)])  # It is just outside them.
+_MIN_ROUNDNESS = 0.6  # Of the least drop from a peak to its ring, over the greatest. Noise takes a faint star's to 0.7.
 _TAIL_SHARE = 1e-3  # Shuffled noise has no scene in it, so its tail can be measured far out.
 
 
@@ -54,12 +56,24 @@ def _lost_light(noisy: Array, clean: Array, variances: Array) -> Array:
     # Shuffling what was removed gives noise of the same shape, with no points in it.
     shuffled = Stream(0)["shuffle"].generator().permutation((removed / stds).ravel()).reshape(noisy.shape)
     by_chance = np.abs(_points(shuffled))
-    scores = np.abs(_points(noisy)) / stds
+    scores = _points(noisy) / stds
     # Texture and grain raise every score, and the bar with them.
-    inflation = max(np.median(scores[:, ::3, ::3]) / (np.median(by_chance[:, ::3, ::3]) + 1e-30), 1)
+    inflation = max(np.median(np.abs(scores[:, ::3, ::3])) / (np.median(by_chance[:, ::3, ::3]) + 1e-30), 1)
     is_source = scores > inflation * end_of_tail(by_chance, _TAIL_SHARE)
-    in_aperture = ndimage.maximum_filter(is_source, (1, _APERTURE_SIDE, _APERTURE_SIDE))
+    in_aperture = ndimage.maximum_filter(_round_peaks(_blurred(noisy), is_source), (1, _APERTURE_SIDE, _APERTURE_SIDE))
     return _blurred(removed * in_aperture)
+
+
+def _round_peaks(plane: Array, is_candidate: Array) -> Array:
+    """Mark the candidates that stand above a level ring, as a point does and an edge, a line or a texture doesn't."""
+    slices, lines, columns = np.nonzero(is_candidate & (plane == ndimage.maximum_filter(plane, (1, 3, 3))))
+    ring_lines = (lines + _RING[:, :1]).clip(0, plane.shape[1] - 1)
+    ring_columns = (columns + _RING[:, 1:]).clip(0, plane.shape[2] - 1)
+    drops = plane[slices, lines, columns] - plane[slices, ring_lines, ring_columns]
+    least, usual = np.sort(drops, axis=0)[[1, -2]]  # One neighbouring star is allowed for.
+    is_peak = np.zeros(plane.shape, bool)
+    is_peak[slices, lines, columns] = least > _MIN_ROUNDNESS * usual
+    return is_peak
 
 
 def _points(plane: Array) -> Array:
