@@ -34,7 +34,7 @@ _TRACE_STEPS = 1.6  # Noise that is under this many grey levels can't be seen, a
 _TRACE_OF_CONTRAST = 0.015  # unless the whole scene has few levels, as in dim light.
 _MIN_VISIBLE_SHARE = 0.25  # Removing less would change hardly a pixel.
 _MIN_VARIANCE = 1e-30  # A smaller one is out of the range of float32.
-_HALF_SIZE_RATIO = 1.2  # Detectors share a little noise between neighbours, which hidden pixels don't show.
+_HALF_SIZE_RATIO = 1.3  # Detectors share a little noise between neighbours, which hidden pixels don't show.
 _PILE_TOLERANCE = 0.18  # How far the share of clipped pixels may be from that of Gaussian noise.
 _CLIPPED_LEVELS = np.geomspace(0.9, 2, 40)  # Tried, as multiples of the usual level that is left after clipping.
 # White noise keeps its variance through each of these.

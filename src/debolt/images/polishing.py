@@ -18,7 +18,7 @@ _RIPPLE_SIDE = 7  # Of the squares in which their energy is measured.
 # These three are shares of the noise's variance.
 _CHANCE_ENERGY = 0.004  # The mean energy of ripples in a plane that has no fine detail is under this.
 _MAX_TOLERANCE = 0.25  # The strongest of them are under half of this.
-_MIN_TOLERANCE = 0.015  # Fine detail that is weaker than this can't be told from noise, in any image.
+_MIN_TOLERANCE = 0.01  # Fine detail that is weaker than this can't be told from noise, in any image.
 
 _POINT_SIGMA = 1.0  # In pixels. Wider sources keep their light without help.
 _GROUND_SIDE = 13  # Of the square whose mean a point is measured from.

@@ -22,9 +22,9 @@ from debolt.runtime.compilation import SIDE
 # With no pilot estimate, patches are matched through all their noise, so fewer are taken, and from nearer by.
 _PILOT_GROUP_SIZE = 16
 _MAX_PILOT_RADIUS = 16
-_KEPT_NOISE = 0.75  # The share of the noise that is kept for later rounds falls in a straight line from this to none.
+_KEPT_NOISE = 0.7  # The share of the noise that is kept for later rounds falls in a straight line from this to none.
 _MIN_NOISE_LEFT = 0.05  # As a share of its standard deviation. A filter needs some.
-_COARSE_SHARE = 0.6  # The two sizes err in different ways, so a mix beats either.
+_COARSE_SHARE = 0.5  # The two sizes err in different ways, so a mix beats either.
 _MIN_HALVED_SIDE = 4 * SIDE
 _TILE_PIXELS = 640_000  # These two bound a tile's memory.
 _TILE_SLICES = 12
@@ -42,6 +42,12 @@ class Effort:
         The pixels between reference patches, for the pilot estimate and in the rounds.
     radius : int
         Of the search for similar patches, in lines.
+    matched_noise : float
+        The share of the noise that patches are matched through. An estimate's own faults would choose its groups
+        otherwise, but the outliers of a noise that isn't Gaussian would choose them worse.
+    margin : float
+        It multiplies the variance for the pilot estimate and after the first round, since noise that is kept
+        passes for detail in every later round.
     polishes : bool
         Whether the result is the last word, and so is polished.
     """
@@ -50,6 +56,8 @@ class Effort:
     pilot_stride: int
     stride: int
     radius: int
+    matched_noise: float = 0.0
+    margin: float = 1.0
     polishes: bool = True
 
     @classmethod
@@ -59,11 +67,11 @@ class Effort:
         They gain next to nothing under a noise that is only taken for white and Gaussian.
         """
         if n_cells <= 2_000_000 and not is_white_gaussian:
-            return cls(rounds=2, pilot_stride=4, stride=4, radius=20)
+            return cls(rounds=3, pilot_stride=4, stride=5, radius=24)
         if n_cells <= 300_000:
-            return cls(rounds=4, pilot_stride=3, stride=3, radius=24)
+            return cls(rounds=6, pilot_stride=4, stride=5, radius=32, matched_noise=0.4, margin=1.12)
         if n_cells <= 2_000_000:
-            return cls(rounds=4, pilot_stride=4, stride=5, radius=24)
+            return cls(rounds=4, pilot_stride=4, stride=5, radius=24, matched_noise=0.4, margin=1.12)
         if n_cells <= 16_000_000:
             return cls(rounds=2, pilot_stride=6, stride=7, radius=16)
         return cls(rounds=1, pilot_stride=7, stride=7, radius=12)
@@ -159,10 +167,10 @@ def denoise_tile(volume: Array, noise: ImageNoise, effort: Effort, guide: Guide)
     variances_left = variances.astype(np.float64)
     posterior_variance = np.empty_like(noisy)
     for number in range(effort.rounds):
-        if number % 2 == 0:  # Each matching serves two rounds, to save time.
-            groups = match_groups(clean[0], MAX_GROUP_SIZE, effort.stride, effort.radius, shift=number // 2 + 2)
+        to_match = clean[0] + effort.matched_noise * (partly_denoised[0] - clean[0])
+        groups = match_groups(to_match, MAX_GROUP_SIZE, effort.stride, effort.radius, shift=number + 2)
         if number > 0:
-            variances_left = _variances_left(noisy - partly_denoised, variances)
+            variances_left = effort.margin * _variances_left(noisy - partly_denoised, variances)
         for plane in range(len(clean)):
             clean[plane], variance = filter_groups(
                 partly_denoised[plane], clean[plane], variances_left[plane], groups, number == 0
@@ -199,7 +207,7 @@ def _pilot_estimate(noisy: Array, variances: Array, effort: Effort) -> Array:
     groups = match_groups(noisy[0], _PILOT_GROUP_SIZE, effort.pilot_stride, radius, shift=0)
     means = []
     for plane, variance in zip(noisy, variances, strict=True):
-        mean, _ = filter_groups(plane, None, variance, groups)
+        mean, _ = filter_groups(plane, None, effort.margin * variance, groups)
         means.append(mean)
     return np.array(means)
 
