@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw, ImageFont
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter, shift
 from skimage import data
 
 from common import main, peak_gigabytes, psnr, show, splits, timed
@@ -60,13 +60,106 @@ def untold(label, noisy, clean, white=255):
     return before, after
 
 
-def real_noise(folder):
+def cc15(folder):
     shots = np.load(folder / "cc15.npz")
-    microscope = np.load(folder / "fluorescence.npz")
     names = [name.removesuffix("_noisy") for name in shots if name.endswith("_noisy")]
     before, after = np.mean([untold(name, shots[f"{name}_noisy"], shots[f"{name}_clean"]) for name in names], axis=0)
     show("CC15", before=before, dB=after)
-    untold("fluorescence", microscope["noisy"], microscope["clean"])
+
+
+def polyu(folder):
+    rows = []
+    for path in sorted((folder / "polyu").glob("*_noisy.jpg")):
+        noisy = np.asarray(Image.open(path))
+        clean = np.asarray(Image.open(path.with_name(path.name.replace("_noisy", "_clean"))))
+        before, after = untold(path.stem, noisy, clean)
+        rows.append((before, after, psnr(denoised(noisy, Gaussian(10))[0], clean)))
+    before, after, fixed = np.transpose(rows)
+    show("PolyU", before=before.mean(), dB=after.mean(), given_10=fixed.mean(), most_behind=np.max(fixed - after))
+
+
+def anscombe_bm3d(noisy, clean):
+    """BM3D after the generalised Anscombe transform, whose gain and offset are fitted to the clean image."""
+    import bm3d
+
+    squares = np.square(noisy - clean).ravel()
+    gain, intercept = np.polyfit(clean.ravel(), squares, 1, w=1 / clean.ravel().clip(1))
+    counts = noisy / gain + intercept / gain**2
+    stable = 2 * np.sqrt(np.maximum(counts + 3 / 8, 0))
+    filtered = (stable.max() * bm3d.bm3d(stable / stable.max(), 1 / stable.max())).clip(np.sqrt(3 / 2))
+    # Mäkitalo and Foi's closed form for the unbiased inverse.
+    powers = np.sqrt(3 / 2) / 4 / filtered - 11 / 8 / filtered**2 + 5 / 8 * np.sqrt(3 / 2) / filtered**3
+    return gain * (filtered**2 / 4 + powers - 1 / 8) - intercept / gain
+
+
+def count_specks(image, clean, height):
+    """Pixels that stand this far above all their neighbours, where the clean image has no such peak."""
+    ring = [[1, 1, 1], [1, 0, 1], [1, 1, 1]]
+    peaks = [pixels - maximum_filter(pixels, footprint=ring, mode="mirror") for pixels in (image, clean)]
+    return np.count_nonzero(peaks[0] - peaks[1].clip(0) > height)
+
+
+def lined_up(clean, noisy):
+    """The mean of many shots, moved to where this shot has the scene, and that move in pixels."""
+    smooth = gaussian_filter(noisy, 1.5)
+    smooth_clean = gaussian_filter(clean, 1.5)
+    slopes = np.column_stack([*(slope.ravel() for slope in np.gradient(smooth_clean)), smooth_clean.ravel()])
+    move = -np.linalg.lstsq(slopes, (smooth - smooth_clean).ravel())[0][:2]
+    return shift(clean, move, mode="mirror"), np.hypot(*move)
+
+
+def microscope(label, noisy, clean):
+    noisy = noisy.astype(float)
+    clean = clean.astype(float)
+    guess, seconds, claimed = denoised(noisy)
+    with timed() as peer_seconds:
+        peer = anscombe_bm3d(noisy, clean)
+    blurs = [gaussian_filter(noisy, width) for width in np.arange(0.5, 3, 0.05)]
+    moved, distance = lined_up(clean, noisy)
+    for name, truth in ((label, clean), (f"{label}, lined up by {distance:.2f} pixels", moved)):
+        show(
+            name,
+            dB=psnr(guess, truth),
+            best_blur=max(psnr(blur, truth) for blur in blurs),
+            BM3D=psnr(peer, truth),
+            specks=count_specks(guess, truth, np.std(noisy - truth) / 2),
+            light_kept=guess.mean() / noisy.mean(),
+            claimed_over_true=claimed and claimed / np.sqrt(np.mean(np.square(guess - truth))),
+            time_over_BM3D=seconds / peer_seconds(),
+        )
+
+
+def microscopes(folder):
+    denoised(np.random.default_rng(0).poisson(5, (64, 64)))  # so that nothing is compiled while it is timed
+    shots = np.load(folder / "confocal.npz")
+    for name in ("fish", "mice", "bpae_r"):
+        microscope(name, shots[f"{name}_noisy"], shots[f"{name}_clean"])
+    shots = np.load(folder / "fluorescence.npz")
+    microscope("fluorescence", shots["noisy"], shots["clean"])
+
+
+def stars(folder):
+    """Stars whose peak is five times the noise, and the share of their light that is left within three widths."""
+    generator = np.random.default_rng(0)
+    down, across = np.indices((384, 384))
+    places = np.mgrid[32:384:64, 32:384:64].reshape(2, -1, 1, 1) + generator.uniform(-12, 12, (2, 36, 1, 1))
+    squared_distances = np.min((down - places[0]) ** 2 + (across - places[1]) ** 2, axis=0)
+    for width in (0.7, 1, 1.5, 2.5):
+        light = 50 * np.exp(-squared_distances / (2 * width**2))
+        noisy = light + generator.normal(0, 10, light.shape)
+        aperture = squared_distances < (3 * width) ** 2
+        kept = denoised(noisy + 100)[0][aperture] - 100
+        show(f"width {width}", of_true=kept.sum() / light[aperture].sum(), of_seen=kept.sum() / noisy[aperture].sum())
+
+
+def clean_images(folder):
+    images = {name: getattr(data, name)() for name in ("camera", "coffee", "astronaut", "chelsea", "rocket", "coins")}
+    images |= {name: getattr(data, name)() for name in ("brick", "gravel", "grass", "page", "logo")}
+    images |= np.load(folder / "set12.npz")
+    for name, image in images.items():
+        pixels = np.atleast_3d(image)[:, :, :3]
+        guess = denoised(pixels)[0]
+        show(name, dB="unchanged" if np.array_equal(guess, pixels) else psnr(guess, pixels))
 
 
 def made_up_noise(folder):
@@ -79,8 +172,8 @@ def made_up_noise(folder):
     untold("counts", generator.poisson(clean / 4) * 4 + 3 * white, clean)
     untold("5% salt and pepper", np.where(luck < 0.05, 255 * (white > 0), clean), clean)
     untold("hot pixels", np.where(luck < 0.004, 255, (clean + 10 * white).clip(0, 255)), clean)
-    for name in ("camera", "coffee", "brick", "gravel", "grass"):
-        show(f"{name}, clean", dB=psnr(denoised(getattr(data, name)())[0], getattr(data, name)()))
+    untold("speckle", clean * generator.exponential(size=clean.shape), clean)
+    untold("heavy tails", clean + 8 * generator.standard_t(3, clean.shape), clean)
 
 
 def small_images(folder):
@@ -183,4 +276,5 @@ def catalogue(folder):
 
 
 if __name__ == "__main__":
-    main([set12, colour, real_noise, made_up_noise, small_images, large, page, catalogue], __doc__)
+    real = [microscopes, cc15, polyu, clean_images]
+    main([set12, colour, *real, made_up_noise, stars, small_images, large, page, catalogue], __doc__)

@@ -189,4 +189,6 @@ def test_images_that_contradict_their_noise_get_no_claim(fault):
 def test_a_model_of_other_images_does_not_spoil_one():
     model = Denoiser(Gaussian(10), patch=4, random_state=0).fit([noisy(np.dstack([scene()] * 3), 10)])
     blue = np.full((60, 60, 3), [40.0, 60, 180])
-    assert error(model.denoise([noisy(blue, 10)])[0], blue) <= error(noisy(blue, 10), blue)
+    (estimate,) = model.denoise([noisy(blue, 10)])
+    assert error(estimate, blue) <= error(noisy(blue, 10), blue)
+    np.testing.assert_allclose(estimate.mean(axis=(0, 1)), blue[0, 0], atol=0.5)
