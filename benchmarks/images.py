@@ -92,8 +92,9 @@ def anscombe_bm3d(noisy, clean):
     return gain * (filtered**2 / 4 + powers - 1 / 8) - intercept / gain
 
 
-def count_specks(image, clean, height):
-    """Pixels that stand this far above all their neighbours, where the clean image has no such peak."""
+def count_specks(image, noisy, clean):
+    """Pixels that stand above all their neighbours by the local noise, where the clean image has no such peak."""
+    height = np.sqrt(gaussian_filter(np.square(noisy - clean), 4))
     ring = [[1, 1, 1], [1, 0, 1], [1, 1, 1]]
     peaks = [pixels - maximum_filter(pixels, footprint=ring, mode="mirror") for pixels in (image, clean)]
     return np.count_nonzero(peaks[0] - peaks[1].clip(0) > height)
@@ -122,7 +123,7 @@ def microscope(label, noisy, clean):
             dB=psnr(guess, truth),
             best_blur=max(psnr(blur, truth) for blur in blurs),
             BM3D=psnr(peer, truth),
-            specks=count_specks(guess, truth, np.std(noisy - truth) / 2),
+            specks=count_specks(guess, noisy, truth),
             light_kept=guess.mean() / noisy.mean(),
             claimed_over_true=claimed and claimed / np.sqrt(np.mean(np.square(guess - truth))),
             time_over_BM3D=seconds / peer_seconds(),

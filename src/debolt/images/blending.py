@@ -21,14 +21,13 @@ from debolt.runtime.arrays import Array
 _HIDDEN = np.s_[:, 1::3, 1::3]  # A pixel in nine, so that no hidden pixel is beside another.
 _WINDOW_SIDE = 80  # Four such windows hide about 3,000 pixels, for a tenth of the work of 512×512.
 _WINDOW_SLICES = 3
-_MIN_SCALE = 0.05  # A measured sensitivity may come out negative, and a variance can't.
 
 _REGION_SIDE = 7  # Two boxes of this side, one after the other, make a region about as wide as a patch.
 _MAX_SHARE = 0.8  # The two err in different ways, so a mix beats either.
 # As shares of the noise's variance. The first is about what the prediction takes from the neighbours' noise.
 _TOLERANCES = (0.015, 0.03, 0.06, 0.12, 0.25)
 _FITTING = (0.75, 1.25)  # The usual share of a prediction's variance that is noise, where the scene is smooth.
-_MAX_SLOPE = 0.25  # Groups dim no noise by more. In a flat image the slope would be chance.
+_RIDGE = 0.1  # As a share of the noise's variance. In a flat image the slope would be chance without it.
 _STANDARD_ERRORS = 2  # By which a tolerance must beat a smaller one.
 
 
@@ -73,11 +72,10 @@ class Blender:
     effort: rounds.Effort
     guide: rounds.Guide
 
-    def correct(self, mean: Array, variance: Array) -> None:
-        """Blend `mean` with the prediction, and scale `variance` to its sensitivity to the noise, both in place."""
+    def correct(self, mean: Array, variance: Array) -> float:
+        """Blend and polish `mean` in place, and give its sensitivity to the noise over the groups' `variance`."""
         by_window = [self._scores(window, mean[window], variance[window]) for window in _windows(mean.shape)]
         scores = _Scores(*map(np.concatenate, zip(*by_window, strict=True)))
-        variance *= max(scores.sensitivities.sum() / (scores.variances.sum() + 1e-30), _MIN_SCALE)
         tolerance = _TOLERANCES[0]
         # A noise that the pixels don't bear out was chosen to smooth more or less, which the blend mustn't undo.
         if _FITTING[0] < np.median(scores.noise_shares) < _FITTING[1]:
@@ -89,6 +87,7 @@ class Blender:
         self._restore_brightness(mean)
         for tile in tiles:
             mean[tile.core] = self._polished(tile.padded, mean[tile.padded])[tile.core_in_padded]
+        return float(scores.sensitivities.sum() / (scores.variances.sum() + 1e-30))
 
     def _blended(self, window: Window, mean: Array, tolerance: float) -> Array:
         prediction = self.prediction.within(window)
@@ -139,8 +138,9 @@ class Blender:
             predicted -= predicted.mean()
             estimated = crops_of(values).astype(np.float64)
             removed = crops_of(self.observed[..., channel]) - estimated
-            slope = np.sum(predicted * removed) / (abs(np.sum(predicted * estimated)) + 1e-300)
-            values += removed.mean() + np.clip(slope, -_MAX_SLOPE, _MAX_SLOPE) * (values - estimated.mean())
+            contrast = abs(np.mean(predicted * estimated)) + _RIDGE * np.mean(np.square(removed)) + 1e-300
+            slope = np.mean(predicted * removed) / contrast
+            values += removed.mean() + slope * (values - estimated.mean())
 
 
 def _best_tolerance(scores: _Scores) -> float:

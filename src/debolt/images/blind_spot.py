@@ -31,7 +31,11 @@ _PASSES = 3  # Over the pixels, so that a small image isn't learnt by heart.
 _MIN_STEPS = 100
 _MAX_STEPS = 600  # More gain under 0.05 dB.
 _PIXELS_A_BLOCK = 4096  # Their features fit in the processor's cache.
-_WINSOR_LIMIT = 2  # In standard deviations. It costs Gaussian noise nothing.
+_PILOT_LIMIT = 2  # In standard deviations. Winsorising a first estimate there costs Gaussian noise nothing.
+_OUTLIER_LIMIT = 3.5  # Gaussian noise hardly passes this.
+_UNSURE = 1.5  # Times the noise's standard deviation. Chance rarely takes a prediction's so high.
+_LONE_FACTOR = 2  # The tail is measured over the whole image, and is longer in its darkest parts.
+_SPREAD_SIDE = 7  # About a patch.
 _MIN_SCALE = 0.02  # As a share of the typical residual. It is divided by.
 
 # The brightest pixels are rare and often the noisiest, so they get narrow bins.
@@ -55,13 +59,21 @@ class Prediction:
         """Give the prediction of a part of the volume."""
         return type(self)(self.mean[window], self.std[window])
 
-    def excess(self, volume: Array, noise_variances: Array) -> Array:
+    def excess(self, volume: Array, noise_variances: Array, limit: float = _PILOT_LIMIT) -> Array:
         """Give what winsorising takes off each pixel. One that is past the tail of the noise is detail, and is left."""
         residuals = (volume - self.mean).astype(np.float32)
-        excess = residuals - residuals.clip(-_WINSOR_LIMIT * self.std, _WINSOR_LIMIT * self.std)
+        excess = residuals - residuals.clip(-limit * self.std, limit * self.std)
         sizes = np.abs(residuals)
-        excess[sizes > end_of_tail(sizes / self.std) * np.minimum(self.std, np.sqrt(noise_variances))] = 0
+        bar = end_of_tail(sizes / self.std)
+        # The prediction is unsure beside a line or a stroke. With no such sign, a pixel must go further to be kept.
+        noise_stds = np.sqrt(noise_variances)
+        excess[sizes > bar * np.where(self.std > _UNSURE * noise_stds, noise_stds, _LONE_FACTOR * self.std)] = 0
         return excess
+
+    def tamed(self, volume: Array, noise_variances: Array) -> Array:
+        """Spread each outlier's excess over the pixels around it. Its light is kept, but it can't become a speck."""
+        excess = self.excess(volume, noise_variances, _OUTLIER_LIMIT)
+        return volume - excess + ndimage.uniform_filter(excess, (1, _SPREAD_SIDE, _SPREAD_SIDE, 1))
 
 
 def predict(volume: Array, is_usable: Array) -> Prediction:

@@ -37,7 +37,8 @@ _UNEVENNESS = (0.75, 0.55)  # Grain is about as strong wherever the light is the
 _PLAINLY_EVEN = 0.45  # Only then is the level trusted to rise with the light.
 _SHARPNESS = (1.0, 0.75)  # The typical finest detail, over the grain. White noise would cost a sharp scene its detail.
 _FAINT = 0.2  # As a share of the scene's contrast. Cameras smooth fainter grain unevenly, so it is allowed more.
-_MIN_FAINTNESS = 0.4
+_MIN_FAINTNESS = 0.4  # Grain that is fainter still is allowed no more.
+_STRONG = 0.4  # Grain this strong would drown most texture, so it must be even at most brightnesses.
 
 _MIN_SHARE_OF_GRAIN = 0.3  # Of the middle band's variance, however much of it the scene could explain.
 _MARGIN = 1.1  # The middle band is short of the level that grain reaches at coarser scales.
@@ -96,7 +97,10 @@ def _confidence(blocks: Blocks, spectrum: Spectrum, unevenness: Array, share_of_
         return 0.0
     bend = np.log(steepness) - _FINE_OVER_COARSE_OCTAVES * np.log(rise) - _BLOCKS_TO_BEND / len(blocks)
     faintness = np.clip(share_of_contrast / _FAINT, _MIN_FAINTNESS, 1)
-    return min(_ramp(bend / np.log(steepness), *_BEND), _ramp(faintness * np.quantile(unevenness, 0.25), *_UNEVENNESS))
+    evenest = np.quantile(unevenness, 0.25)  # Some brightnesses may have no flat part.
+    if share_of_contrast > _STRONG:
+        evenest = np.median(unevenness)
+    return min(_ramp(bend / np.log(steepness), *_BEND), _ramp(faintness * evenest, *_UNEVENNESS))
 
 
 def _unevenness(blocks: Blocks) -> float:

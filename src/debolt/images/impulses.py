@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from debolt.images.patches import grid_step
 from debolt.runtime.arrays import Array
 
 _RING = [(down, across) for down in range(3) for across in range(3) if (down, across) != (1, 1)]
@@ -33,7 +34,9 @@ def salt_and_pepper(volume: Array) -> Array | None:
     ring = np.ma.masked_where((ring == low) | (ring == high), ring)
     gaps = np.abs(volume[*(places + np.array([0, 1, 1, 0])).T] - ring.mean(axis=0))
     # A clipped tail of the noise is as near to its neighbours as they are to each other.
-    far = ((ring.count(axis=0) > 3) & (gaps > 6 * ring.std(axis=0) + 0.1 * (float(high) - float(low)))).filled(False)
+    # Neighbours with a few photons each may be equal, and yet noisy by a step.
+    least_gaps = 6 * np.maximum(ring.std(axis=0), grid_step(volume)) + 0.1 * (float(high) - float(low))
+    far = ((ring.count(axis=0) > 3) & (gaps > least_gaps)).filled(False)
     if far.sum() < 0.2 * np.sum(ring.count(axis=0) > 3) or far.mean() * ends.mean() < _MIN_SPECKLED / 2:
         return None
     shares = [ndimage.uniform_filter((volume == end).astype(np.float32), (1, 5, 5, 1)) for end in (low, high)]

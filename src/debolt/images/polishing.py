@@ -15,22 +15,27 @@ from debolt.runtime.randomness import Stream
 _RIPPLE_SIGMA = 1.75  # Five high-pass filters of this width leave wavelengths under about six pixels.
 _RIPPLE_FILTERS = 5
 _RIPPLE_SIDE = 7  # Of the squares in which their energy is measured.
+_OVERSHOOT_SIDE = 3  # No pixel may leave the range of such a square, or edges would ring.
 # These three are shares of the noise's variance.
 _CHANCE_ENERGY = 0.004  # The mean energy of ripples in a plane that has no fine detail is under this.
 _MAX_TOLERANCE = 0.25  # The strongest of them are under half of this.
 _MIN_TOLERANCE = 0.01  # Fine detail that is weaker than this can't be told from noise, in any image.
+_SMALL_PLANE = 6000  # In this many pixels chance makes twice the ripples, with less to learn from and more border.
 
 _POINT_SIGMA = 1.0  # In pixels. Wider sources keep their light without help.
 _GROUND_SIDE = 13  # Of the square whose mean a point is measured from.
-_APERTURE_SIDE = 7  # It takes in a source's wings.
-_RING = np.array([(0, 4), (3, 3), (4, 0), (3, -3), (0, -4), (-3, -3), (-4, 0), (-3, 3)])  # It is just outside them.
+_APERTURE_SIDE = 9  # It takes in a source's wings.
+_RING = np.array([(0, 4), (3, 3), (4, 0), (3, -3), (0, -4), (-3, -3), (-4, 0), (-3, 3)])  # It is at their edge.
 _MIN_ROUNDNESS = 0.6  # Of the least drop from a peak to its ring, over the greatest. Noise takes a faint star's to 0.7.
+_MIN_SHUFFLED_SIDE = 256  # A smaller plane would show too little of the tail.
 _TAIL_SHARE = 1e-3  # Shuffled noise has no scene in it, so its tail can be measured far out.
 
 
 def polished(noisy: Array, clean: Array, variances: Array) -> Array:
     """Correct an estimate of the clean plane, given the noise's variances."""
     smooth = clean - _ripples(clean, variances)
+    near = (1, _OVERSHOOT_SIDE, _OVERSHOOT_SIDE)
+    smooth = smooth.clip(ndimage.minimum_filter(clean, near), ndimage.maximum_filter(clean, near))
     return smooth + _lost_light(noisy, smooth, variances)
 
 
@@ -44,7 +49,8 @@ def _ripples(clean: Array, variances: Array) -> Array:
     # The faint fringe of a strong edge is judged with that edge.
     strongest_nearby = ndimage.maximum_filter(ndimage.uniform_filter(energies, square), square)
     strongest_nearby = ndimage.uniform_filter(strongest_nearby, square)
-    tolerance = _MAX_TOLERANCE * (_CHANCE_ENERGY / max(float(energies.mean()), _CHANCE_ENERGY)) ** 2
+    chance_energy = _CHANCE_ENERGY * (1 + _SMALL_PLANE / clean.size)
+    tolerance = _MAX_TOLERANCE * (chance_energy / max(float(energies.mean()), chance_energy)) ** 2
     ratios = np.minimum(strongest_nearby / max(tolerance, _MIN_TOLERANCE), 100)  # Their powers stay in range.
     return detail / (1 + np.square(np.square(ratios)))
 
@@ -54,7 +60,8 @@ def _lost_light(noisy: Array, clean: Array, variances: Array) -> Array:
     stds = np.sqrt(variances, dtype=np.float32)
     removed = noisy - clean
     # Shuffling what was removed gives noise of the same shape, with no points in it.
-    shuffled = Stream(0)["shuffle"].generator().permutation((removed / stds).ravel()).reshape(noisy.shape)
+    shape = np.maximum(noisy.shape, (1, _MIN_SHUFFLED_SIDE, _MIN_SHUFFLED_SIDE))
+    shuffled = Stream(0)["shuffle"].generator().choice((removed / stds).ravel(), shape)
     by_chance = np.abs(_points(shuffled))
     scores = _points(noisy) / stds
     # Texture and grain raise every score, and the bar with them.
@@ -77,9 +84,9 @@ def _round_peaks(plane: Array, is_candidate: Array) -> Array:
 
 
 def _points(plane: Array) -> Array:
-    """Apply the matched filter for a point on a smooth ground."""
-    return _blurred(plane) - ndimage.uniform_filter(plane, (1, _GROUND_SIDE, _GROUND_SIDE))
+    """Apply the matched filter for a point on a smooth ground. A mirror at the edge would count noise twice."""
+    return _blurred(plane - ndimage.uniform_filter(plane, (1, _GROUND_SIDE, _GROUND_SIDE)), mode="constant")
 
 
-def _blurred(plane: Array) -> Array:
-    return ndimage.gaussian_filter(plane, (0, _POINT_SIGMA, _POINT_SIGMA), truncate=3)
+def _blurred(plane: Array, mode: str = "reflect") -> Array:
+    return ndimage.gaussian_filter(plane, (0, _POINT_SIGMA, _POINT_SIGMA), mode=mode, truncate=3)

@@ -67,7 +67,7 @@ class Effort:
         They gain next to nothing under a noise that is only taken for white and Gaussian.
         """
         if n_cells <= 2_000_000 and not is_white_gaussian:
-            return cls(rounds=3, pilot_stride=4, stride=5, radius=24)
+            return cls(rounds=3, pilot_stride=5, stride=6, radius=32)
         if n_cells <= 300_000:
             return cls(rounds=6, pilot_stride=4, stride=5, radius=32, matched_noise=0.4, margin=1.12)
         if n_cells <= 2_000_000:

@@ -30,7 +30,6 @@ _MIN_WINDOW_SIDE = 80
 _MAX_WINDOW_SIDE = 160
 _MAX_WINDOW_SLICES = 3
 _WINDOW_STRIDE = 8  # Between the windows that are considered.
-_MIN_SCALE = 0.05  # A measured sensitivity may come out negative, and a variance can't.
 _SENSITIVITY_ERROR = 0.08  # The relative error that is allowed for, and twice that if it is carried beyond the window.
 _VARIANCE_ERROR = 0.25  # The same for the posterior variance, as an estimate of the squared error.
 
@@ -146,7 +145,7 @@ def variance_scale(
     perturbation = PERTURBATION * noise_draw * ~is_missing
     perturbed_mean, _ = rounds.denoise_tile(observed + perturbation, noise, effort, guide)
     sensitivity = np.sum(perturbation * (perturbed_mean - plain_mean), dtype=np.float64) / PERTURBATION**2
-    return max(sensitivity / np.sum(variance, where=~is_missing, dtype=np.float64), _MIN_SCALE)
+    return float(sensitivity / np.sum(variance, where=~is_missing, dtype=np.float64))
 
 
 def _typical_window(variance: Array) -> Window:

@@ -22,6 +22,11 @@ from debolt.runtime.errors import InputError
 Pilot: TypeAlias = Callable[[Array, float], Array | None]
 
 _MIN_SHARE_TO_INPAINT = 0.01  # Fewer missing values than this are left to the rounds, which refill them as they go.
+_MIN_SCALE = 0.05  # A measured sensitivity may come out negative, and a variance can't.
+# A group's variance includes that of its mean, 1/64 of the noise's, which overlaps and polishing remove.
+_POLISHED_VARIANCE = 1 / 64
+_MAX_POLISHED_SHARE = 0.85  # Of a variance, so that some is always left.
+_SHRINKAGE = 0.5  # Toward a scale of 1. A few thousand hidden pixels measure it roughly, and tamed outliers lower it.
 _MIN_AGREEMENT = 0.15  # How far the channels' detail must agree, for colours. That of unrelated ones is near zero.
 
 
@@ -131,22 +136,28 @@ def _restore(
         return VolumeResult(filled + 0.0, inpainting_variance, [None])  # The sum is a copy, in floats.
 
     guide = rounds.Guide(is_missing)
+    tamed = filled
     if pilot is not None and noise.level:
         guide = replace(guide, pilot=pilot(filled, noise.level))
     if finding.prediction is not None:
         noise = noise.fixed_at(finding.prediction.mean)
-        excess = finding.prediction.excess(filled, noise.variances_about(finding.prediction.mean))
-        guide = replace(guide, excess=excess)
+        noise_variances = noise.variances_about(finding.prediction.mean)
+        tamed = finding.prediction.tamed(filled, noise_variances)
+        guide = replace(guide, excess=finding.prediction.excess(tamed, noise_variances))
     effort = rounds.Effort.for_size(filled.size, is_white_gaussian=finding.prediction is None and not is_estimated)
     effort = replace(effort, polishes=finding.prediction is None)  # Blending comes first, and then polishes.
-    mean, variance = rounds.denoise(filled, noise, effort, guide)
+    mean, variance = rounds.denoise(tamed, noise, effort, guide)
     contradiction = None
     if to_check is not None:
         contradiction = against_image_noise(to_check, mean, noise)
     if finding.prediction is None:
-        variance *= sure.variance_scale(filled, guide, mean, variance, noise, effort)
+        scale = sure.variance_scale(filled, guide, mean, variance, noise, effort)
     else:
-        Blender(filled, finding.prediction, noise, effort, guide).correct(mean, variance)
+        scale = Blender(tamed, finding.prediction, noise, effort, guide).correct(mean, variance)
+        if is_estimated:  # The variance then stands for the error, and not for the sensitivity.
+            variance -= np.minimum(_POLISHED_VARIANCE * noise_variances, _MAX_POLISHED_SHARE * variance)
+            scale += _SHRINKAGE * (1 - scale)
+    variance *= max(scale, _MIN_SCALE)
     losses = sure.finish_groups(filled, is_missing, mean, variance, noise)
     if has_missing:
         variance = variance + inpainting_variance
