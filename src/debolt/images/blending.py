@@ -78,13 +78,14 @@ class Blender:
         scores = _Scores(*map(np.concatenate, zip(*by_window, strict=True)))
         tolerance = _TOLERANCES[0]
         # A noise that the pixels don't bear out was chosen to smooth more or less, which the blend mustn't undo.
-        if _FITTING[0] < np.median(scores.noise_shares) < _FITTING[1]:
+        noise_share = np.median(scores.noise_shares)
+        if _FITTING[0] < noise_share < _FITTING[1]:
             tolerance = _best_tolerance(scores)
 
         tiles = list(rounds.tiles_with_halos(mean.shape))
         for tile in tiles:
             mean[tile.core] = self._blended(tile.padded, mean[tile.padded], tolerance)[tile.core_in_padded]
-        self._restore_brightness(mean)
+        self._restore_brightness(mean, with_contrast=bool(noise_share < _FITTING[1]))
         for tile in tiles:
             mean[tile.core] = self._polished(tile.padded, mean[tile.padded])[tile.core_in_padded]
         return float(scores.sensitivities.sum() / (scores.variances.sum() + 1e-30))
@@ -130,7 +131,7 @@ class Blender:
         maps = (gains, costs, _regional(costs), sensitivities, variance / noise_variances, noise_shares)
         return _Scores(*(values[_HIDDEN][is_seen] for values in maps))
 
-    def _restore_brightness(self, mean: Array) -> None:
+    def _restore_brightness(self, mean: Array, with_contrast: bool) -> None:
         """Rescale `mean`, so that what was removed is zero on average at each predicted brightness, to first order."""
         for channel in range(mean.shape[3]):
             values = mean[..., channel]
@@ -140,7 +141,7 @@ class Blender:
             removed = crops_of(self.observed[..., channel]) - estimated
             contrast = abs(np.mean(predicted * estimated)) + _RIDGE * np.mean(np.square(removed)) + 1e-300
             slope = np.mean(predicted * removed) / contrast
-            values += removed.mean() + slope * (values - estimated.mean())
+            values += removed.mean() + with_contrast * slope * (values - estimated.mean())
 
 
 def _best_tolerance(scores: _Scores) -> float:

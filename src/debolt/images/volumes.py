@@ -12,9 +12,10 @@ import numpy as np
 from debolt.channels import Channel, Gaussian
 from debolt.images import inpainting, mosaics, rounds, sure
 from debolt.images.blending import Blender
+from debolt.images.blind_spot import Prediction
 from debolt.images.contradictions import against_image_noise
 from debolt.images.finding import Finding, find_noise, predict_pixels
-from debolt.images.noise import for_pixels, image_noise_of, is_to_be_estimated
+from debolt.images.noise import ImageNoise, for_pixels, image_noise_of, is_to_be_estimated
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 
@@ -23,9 +24,9 @@ Pilot: TypeAlias = Callable[[Array, float], Array | None]
 
 _MIN_SHARE_TO_INPAINT = 0.01  # Fewer missing values than this are left to the rounds, which refill them as they go.
 _MIN_SCALE = 0.05  # A measured sensitivity may come out negative, and a variance can't.
-# A group's variance includes that of its mean, 1/64 of the noise's, which overlaps and polishing remove.
-_POLISHED_VARIANCE = 1 / 64
-_MAX_POLISHED_SHARE = 0.85  # Of a variance, so that some is always left.
+# Groups report about this share of the noise's variance even in a flat area, where overlaps and polishing remove it.
+_POLISHED_VARIANCE = 0.02
+_MAX_POLISHED_SHARE = 0.95  # Of a variance, so that some is always left.
 _SHRINKAGE = 0.5  # Toward a scale of 1. A few thousand hidden pixels measure it roughly, and tamed outliers lower it.
 _MIN_AGREEMENT = 0.15  # How far the channels' detail must agree, for colours. That of unrelated ones is near zero.
 
@@ -136,28 +137,17 @@ def _restore(
         return VolumeResult(filled + 0.0, inpainting_variance, [None])  # The sum is a copy, in floats.
 
     guide = rounds.Guide(is_missing)
-    tamed = filled
     if pilot is not None and noise.level:
         guide = replace(guide, pilot=pilot(filled, noise.level))
-    if finding.prediction is not None:
-        noise = noise.fixed_at(finding.prediction.mean)
-        noise_variances = noise.variances_about(finding.prediction.mean)
-        tamed = finding.prediction.tamed(filled, noise_variances)
-        guide = replace(guide, excess=finding.prediction.excess(tamed, noise_variances))
-    effort = rounds.Effort.for_size(filled.size, is_white_gaussian=finding.prediction is None and not is_estimated)
-    effort = replace(effort, polishes=finding.prediction is None)  # Blending comes first, and then polishes.
-    mean, variance = rounds.denoise(tamed, noise, effort, guide)
+    if finding.prediction is None:
+        effort = rounds.Effort.for_size(filled.size, is_white_gaussian=not is_estimated)
+        mean, variance = rounds.denoise(filled, noise, effort, guide)
+        variance *= max(sure.variance_scale(filled, guide, mean, variance, noise, effort), _MIN_SCALE)
+    else:
+        mean, variance = _denoise_and_blend(filled, finding.prediction, noise, guide, is_estimated)
     contradiction = None
     if to_check is not None:
         contradiction = against_image_noise(to_check, mean, noise)
-    if finding.prediction is None:
-        scale = sure.variance_scale(filled, guide, mean, variance, noise, effort)
-    else:
-        scale = Blender(tamed, finding.prediction, noise, effort, guide).correct(mean, variance)
-        if is_estimated:  # The variance then stands for the error, and not for the sensitivity.
-            variance -= np.minimum(_POLISHED_VARIANCE * noise_variances, _MAX_POLISHED_SHARE * variance)
-            scale += _SHRINKAGE * (1 - scale)
-    variance *= max(scale, _MIN_SCALE)
     losses = sure.finish_groups(filled, is_missing, mean, variance, noise)
     if has_missing:
         variance = variance + inpainting_variance
@@ -168,6 +158,25 @@ def _restore(
         losses = losses.by_variance(variance)
     level = 0.0 if has_missing else noise.level
     return VolumeResult(mean, variance, [losses], level=level, contradiction=contradiction)
+
+
+def _denoise_and_blend(
+    filled: Array, prediction: Prediction, noise: ImageNoise, guide: rounds.Guide, is_estimated: bool
+) -> tuple[Array, Array]:
+    """Give the mean and variance under a noise of any shape, with the help of each pixel's prediction."""
+    noise = noise.fixed_at(prediction.mean)
+    noise_variances = noise.variances_about(prediction.mean)
+    tamed = prediction.tamed(filled, noise_variances)
+    guide = replace(guide, excess=prediction.excess(tamed, noise_variances))
+    effort = rounds.Effort.for_size(filled.size, is_white_gaussian=False)
+    effort = replace(effort, polishes=False)  # The blend is polished instead.
+    mean, variance = rounds.denoise(tamed, noise, effort, guide)
+    scale = Blender(tamed, prediction, noise, effort, guide).correct(mean, variance)
+    if is_estimated:  # The variance then stands for the error, and not for the sensitivity.
+        variance -= np.minimum(_POLISHED_VARIANCE * noise_variances, _MAX_POLISHED_SHARE * variance)
+        scale += _SHRINKAGE * (1 - scale)
+    variance *= max(scale, _MIN_SCALE)
+    return mean, variance
 
 
 def _missing_mask(volume: Array, noise: Channel | None) -> Array:
