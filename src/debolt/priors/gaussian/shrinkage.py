@@ -6,6 +6,7 @@ scale, so a narrow component stays narrow. Every array has a mixture's component
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -102,10 +103,13 @@ def _spikes_alone(scatter: Array, noise: Array, aspect_ratio: Array) -> Array:
 
 def _by_uniqueness(scatter: Array, usual_variances: Array, min_metric: Array, dof: Array) -> "_Spectrum":
     """Find the spectrum with each column scaled by the variance that it shares with no other, as in factor analysis."""
+    n_columns = len(usual_variances)
 
     def scaled_by(variances: Array) -> _Spectrum:
         # A component of a few rows has about the shape of the others, though not their size.
-        borrowed = usual_variances * np.median(variances / usual_variances, axis=1, keepdims=True)
+        sizes = np.sort(variances / usual_variances, axis=1)
+        median_size = (sizes[:, (n_columns - 1) // 2] + sizes[:, n_columns // 2]) / 2  # np.median takes far longer.
+        borrowed = usual_variances * median_size[:, None]
         metric = (dof * variances + _BORROWED_ROWS * borrowed) / (dof + _BORROWED_ROWS)
         return _Spectrum.of(scatter, np.maximum(metric, min_metric), dof)
 
@@ -149,7 +153,8 @@ class _Spectrum:
 
     @classmethod
     def of(cls, scatter: Array, metric: Array, dof: Array) -> Self:
-        n_columns = metric.shape[1]
+        n_components, n_columns = metric.shape
+        component = np.arange(n_components)[:, None]
         values, axes = _principal_axes(scatter, metric)
 
         # Each axis is judged against those from it on, after those above it have each used up a column and a row.
@@ -165,12 +170,12 @@ class _Spectrum:
         rank = (stands_out * (position + 1)).max(axis=1, keepdims=True)
         is_spike = position < rank
 
-        mean_below = np.take_along_axis(tail_means, np.minimum(position + 1, rank), axis=1).clip(1e-30 * rescaled)
+        mean_below = np.maximum(tail_means[component, np.minimum(position + 1, rank)], 1e-30 * rescaled)
         spikes = shrunk_spike(rescaled / mean_below, (columns_left - 1) / dof_left)
-        dof_after_spikes = np.take_along_axis(dof_left, np.minimum(position, rank), axis=1)
+        dof_after_spikes = dof_left[component, np.minimum(position, rank)]
 
-        bulk_mean = np.take_along_axis(tail_means, rank, axis=1)
-        bulk_dof = np.take_along_axis(dof_left, rank, axis=1)
+        bulk_mean = tail_means[component, rank]
+        bulk_dof = dof_left[component, rank]
         without_spikes = np.where(is_spike, bulk_mean, values * dof / bulk_dof)
         uniqueness = (np.square(axes) @ without_spikes[:, :, None])[:, :, 0]
         return cls(
@@ -207,7 +212,7 @@ class _Spectrum:
 
     def _noisy_variances(self, inflation: Array | float) -> Array:
         """Give new noisy rows' variance along each axis."""
-        return np.maximum(clean_variance(self.variances, 0, self.axis_dof) * self.leakage * inflation, _FLOOR * 1e-3)
+        return np.maximum(self.variances * student_factor(self.axis_dof) * self.leakage * inflation, _FLOOR * 1e-3)
 
 
 def _principal_axes(scatter: Array, metric: Array) -> tuple[Array, Array]:
@@ -229,12 +234,20 @@ def _is_uneven(values: Array, tail_sums: Array, dof: Array) -> Array:
 
     None can be more than their number times their mean, so with few columns even a perfect relation stays in the edge.
     """
-    count = np.arange(values.shape[1], 0, -1)
+    count, lost_dof, limit = _bartlett_terms(values.shape[1])
     log_sums = np.log(values[:, ::-1] + TINY).cumsum(axis=1)[:, ::-1]
     log_ratio = count * np.log(tail_sums / count + TINY) - log_sums
-    statistic = (dof - (2 * count**2 + count + 2) / (6 * count)) * log_ratio
-    limit = chdtri(np.maximum((count - 1) * (count + 2) / 2, 1), _FALSE_ALARMS)
-    return (count > 1) & (dof >= 2 * count) & (statistic > limit)
+    return (dof >= 2 * count) & ((dof - lost_dof) * log_ratio > limit)
+
+
+@cache
+def _bartlett_terms(n_columns: int) -> tuple[Array, Array, Array]:
+    """Give the number of eigenvalues from each one on, Bartlett's correction for so many, and the test's limit."""
+    count = np.arange(n_columns, 0, -1.0)
+    lost_dof = (2 * count**2 + count + 2) / (6 * count)
+    limit = chdtri((count - 1) * (count + 2) / 2, _FALSE_ALARMS)
+    limit[-1] = np.inf  # One eigenvalue can't be uneven.
+    return count, lost_dof, limit
 
 
 def _are_equal(relative_variances: Array, dof: Array) -> Array:
