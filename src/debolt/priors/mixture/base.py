@@ -7,7 +7,6 @@ from functools import reduce
 from typing import Generic, Self, TypeVar
 
 import numpy as np
-from scipy.special import softmax
 
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.moments import Moments
@@ -120,6 +119,8 @@ class BaseMixture(Prior, Generic[FamilyType]):
     def map_blocks(self, tilt: Tilt, function: Callable[[Tilt, slice], Result]) -> list[Result]:
         """Call a function on each block of rows, in parallel, with the block's tilt and its place in the whole."""
         size = min(family.block_size(tilt) for family in self.families.values())
+        if 0 < len(tilt) <= size:
+            return [function(tilt, slice(0, len(tilt)))]
         return parallel.run(lambda rows: function(tilt.take(rows), rows), blocks(len(tilt), size))
 
 
@@ -135,9 +136,13 @@ class Assignment:
         """Apply Bayes' rule, in the precision of the first family's log-likelihoods."""
         log_likelihoods = [part.log_likelihoods for part in posteriors]
         log_weights = np.log(weights, dtype=np.float64).astype(log_likelihoods[0].dtype)
-        log_joint = sum(log_likelihoods, log_weights[:, None])
+        log_joint = np.add(log_weights[:, None], log_likelihoods[0], dtype=np.result_type(*log_likelihoods), order="C")
+        for others in log_likelihoods[1:]:
+            log_joint += others
         highest = log_joint.max(axis=0)
-        responsibilities = np.exp(np.maximum(log_joint - highest, _MIN_LOG_RESPONSIBILITY))
+        log_joint -= highest
+        np.maximum(log_joint, _MIN_LOG_RESPONSIBILITY, out=log_joint)
+        responsibilities = np.exp(log_joint, out=log_joint)
         totals = responsibilities.sum(axis=0)
         responsibilities /= totals
         return cls(responsibilities, tilt.log_constant + highest + np.log(totals))
@@ -291,4 +296,5 @@ def _family_beyond(family: Learnable, earlier: Learnable, momentum: float) -> Le
 def weights_beyond(weights: Array, earlier: Array, momentum: float) -> Array:
     """Extrapolate from `earlier` probabilities through these, in their logarithms, so that they stay positive."""
     log_weights = (1 + momentum) * np.log(weights) - momentum * np.log(earlier)
-    return np.maximum(softmax(log_weights), MIN_WEIGHT)
+    ratios = np.exp(log_weights - log_weights.max())
+    return np.maximum(ratios / ratios.sum(), MIN_WEIGHT)

@@ -1,11 +1,10 @@
 """The families of a latent class model: within a component, binary or categorical columns are independent."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit
 
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.moments import Moments
@@ -17,7 +16,7 @@ from debolt.runtime.arrays import Array, choose
 
 _PSEUDO_COUNT = 0.1  # for each category. It keeps an unseen one possible, and hardly blurs a pure component.
 _MIN_PROBABILITY = 1e-12  # Momentum mustn't round a probability to zero, from which EM could never return.
-_MAX_CASES = 6  # Each case costs a matrix product. With more, visiting each cell is cheaper.
+_MAX_CASES = 6  # Each case lengthens a matrix product. With more, visiting each cell is cheaper.
 _MAX_BLOCK_SIZE = 2048  # Enough rows to hide Python's overhead, and few enough to share among threads.
 
 # A split moves twins far enough for EM to tell them apart, and little enough to keep their parent's fit.
@@ -94,7 +93,9 @@ def _floored_log(probabilities: Array) -> Array:
 def _shifted(probabilities: Array, shift: Array) -> Array:
     """Add to the log-probabilities of the categories that exist, and normalise them again."""
     exists = probabilities > 0
-    shifted = softmax(np.where(exists, _floored_log(probabilities) + shift, -np.inf), axis=2)
+    # A shift is at most a difference of floored logarithms, so this can't overflow.
+    shifted = np.maximum(probabilities, _MIN_PROBABILITY) * np.exp(shift) * exists
+    shifted /= shifted.sum(axis=2, keepdims=True)
     return np.maximum(shifted, _MIN_PROBABILITY * exists)
 
 
@@ -164,57 +165,62 @@ class Bernoullis:
 
 
 @dataclass(frozen=True)
-class _Case:
-    """One value of each column's tilt, such as that of an observed 0, an observed 1 or a missing value.
+class _Cases:
+    """The few values of each column's tilt, such as those of an observed 0, an observed 1 and a missing value.
 
     Attributes
     ----------
-    indicator : array of shape (rows, columns)
+    indicators : array of shape (cases, columns, rows)
         1 in the cells that have the value, and 0 elsewhere.
-    log_odds : array of shape (columns,)
+    log_odds : array of shape (cases, columns)
     """
 
-    indicator: Array
+    indicators: Array
     log_odds: Array
 
 
-def _cases_of(log_odds: Array) -> list[_Case] | None:
+def _cases_of(log_odds: Array) -> _Cases | None:
     """Sort the cells into cases, from each column's highest value down. Give None if that takes too many."""
-    cases: list[_Case] = []
-    remaining = np.array(log_odds, np.float64)
-    highest = remaining.max(axis=0)
+    indicators: list[Array] = []
+    values = []
+    # NumPy is slow along a short last axis, so the rows go there.
+    remaining = np.array(log_odds.T, np.float64, order="C")
+    highest = remaining.max(axis=1)
     while highest.max() > -np.inf:
-        if len(cases) == _MAX_CASES:
+        if len(indicators) == _MAX_CASES:
             return None
-        has_cells_left = highest > -np.inf
-        in_case = (remaining == highest) & has_cells_left
-        cases.append(_Case(in_case.astype(np.float64), np.where(has_cells_left, highest, 0)))
-        remaining[in_case] = -np.inf
-        highest = remaining.max(axis=0)
-    return cases
+        value = np.where(highest > -np.inf, highest, 0)
+        in_case = remaining == value[:, None]
+        indicators.append(in_case)
+        values.append(value)
+        np.putmask(remaining, in_case, -np.inf)
+        highest = remaining.max(axis=1)
+    return _Cases(np.array(indicators, np.float64), np.array(values))
 
 
 class _CaseByCase:
-    """The posteriors of Bernoulli components, at one matrix product for each case."""
+    """The posteriors of Bernoulli components, by matrix products with the cases' indicators."""
 
-    def __init__(self, means: Array, cases: list[_Case]) -> None:
-        self._means = means
+    def __init__(self, means: Array, cases: _Cases) -> None:
+        self._means = means[:, None]
         self._cases = cases
-        terms = (parallel.matmul(log_weights(means, case.log_odds), case.indicator.T) for case in cases)
-        self.log_likelihoods = reduce(np.add, terms)
+        self._indicators = cases.indicators.reshape(cases.log_odds.size, -1)
+        by_case = log_weights(self._means, cases.log_odds)
+        self.log_likelihoods = parallel.matmul(by_case.reshape(len(means), -1), self._indicators)
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
-        terms = (indicator * parallel.matmul(responsibilities.T, means) for indicator, means in self._posterior_means)
-        return Moments.of_binary(reduce(np.add, terms).clip(0, 1), with_variance)
+        by_case = tilted_means(self._means, self._cases.log_odds)
+        means = np.zeros(self._cases.indicators.shape[1:])
+        for case, indicator in enumerate(self._cases.indicators):
+            case_means = parallel.matmul(by_case[:, case].T, responsibilities)
+            case_means *= indicator
+            means += case_means
+        return Moments.of_binary(means.T.clip(0, 1, order="C"), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
-        terms = (parallel.matmul(responsibilities, indicator) * means for indicator, means in self._posterior_means)
-        return [reduce(np.add, terms)]
-
-    @cached_property
-    def _posterior_means(self) -> list[tuple[Array, Array]]:
-        """Each case's indicator, and the (components, columns) P(1) in its cells."""
-        return [(case.indicator, tilted_means(self._means, case.log_odds)) for case in self._cases]
+        by_case = tilted_means(self._means, self._cases.log_odds)
+        counts = parallel.matmul(responsibilities, self._indicators.T).reshape(by_case.shape)
+        return [(counts * by_case).sum(axis=1)]
 
 
 def log_weights(means: Array, log_odds: Array) -> Array:
