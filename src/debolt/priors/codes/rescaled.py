@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp, softmax
 
 from debolt.core import storage
 from debolt.core.factors import ContinuousTilt
@@ -100,22 +99,27 @@ class Rescaled(Wrapper):
     def _of_block(self, outer: ContinuousTilt, inner: Tilt, with_variance: bool) -> tuple[Moments, Array]:
         posteriors = {kind: family.given(inner) for kind, family in self.prior.families.items()}
         assignment = Assignment.of(self.prior.weights, posteriors.values(), inner)
-        components, rows = np.nonzero(assignment.responsibilities > _NEGLIGIBLE)
+        # A row whose continuous cells are all exact has nothing to take back to the data's units.
+        is_uncertain = ~outer.exact.all(axis=1)
+        responsibilities = assignment.responsibilities
+        components, rows = np.nonzero((responsibilities > _NEGLIGIBLE) & is_uncertain)
         mean, variance = posteriors.pop(Kind.CONTINUOUS).pair_moments(components, rows)
         sites = inner.continuous.take(rows)
         means, variances, gains = self.code.outer_moments(mean, variance, outer.take(rows), sites)
 
-        log_joint = np.full(assignment.responsibilities.shape, -np.inf)
-        log_joint[components, rows] = np.log(assignment.responsibilities[components, rows]) + gains
-        responsibilities = softmax(log_joint, axis=0)
-        places = (rows, np.arange(len(rows)))
-        mixing = sparse.csr_array((responsibilities[components, rows], places), (len(outer), len(rows)))
+        log_joint = np.log(responsibilities[components, rows]) + gains
+        log_totals = np.where(is_uncertain, -np.inf, 0)
+        np.logaddexp.at(log_totals, rows, log_joint)
+        shares = np.exp(log_joint - log_totals[rows])
+        responsibilities = np.where(is_uncertain, 0, responsibilities)
+        responsibilities[components, rows] = shares
+        mixing = sparse.csr_array((shares, (rows, np.arange(len(rows)))), (len(outer), len(rows)))
         mean = np.where(outer.exact, outer.observed, mixing @ means)
         variance = np.where(outer.exact, 0, mixing @ (variances + np.square(means - mean[rows])))
 
         moments = {kind: part.moments(responsibilities, with_variance) for kind, part in posteriors.items()}
         moments[Kind.CONTINUOUS] = Moments(mean, variance if with_variance else None)
-        return Moments.interleaved(moments, self.kinds), assignment.log_evidence + logsumexp(log_joint, axis=0)
+        return Moments.interleaved(moments, self.kinds), assignment.log_evidence + log_totals
 
     def _with_gaussian_noise(self, tilt: Tilt) -> Tilt:
         """Replace any other likelihoods by Gaussians in the data's units, by expectation propagation."""
