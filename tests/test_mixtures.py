@@ -10,7 +10,8 @@ from sklearn.preprocessing import scale
 from conftest import clustered_bits, clustered_points
 from debolt import Denoiser, Flip, Gaussian, InputError, Mixture, ProbabilityTable
 from debolt.io.noise.level import table_noise_level
-from debolt.priors.mixture.wiener import WienerFilters
+from debolt.priors.mixture import completion
+from debolt.priors.mixture.wiener import Filtered, WienerFilters
 from oracles import bits, flip_likelihood, gaussian_posterior
 
 
@@ -70,6 +71,31 @@ def test_the_fast_path_for_wide_rows_agrees_with_the_textbook():
     logs, means, variances = zip(*wanted, strict=True)
     np.testing.assert_allclose(model.score_samples(noisy[:20]), logs, atol=5e-3)
     np.testing.assert_allclose(model.posterior(noisy[:20]), [means, np.sqrt(variances)], atol=5e-3)
+
+
+@pytest.mark.parametrize("n_rows", [50, 20_000])
+def test_the_sums_of_few_rows_and_of_many_are_the_weighted_moments(n_rows):
+    generator = np.random.default_rng(0)
+    means = generator.normal(size=(4, 3))
+    rows = generator.normal(size=(n_rows, 3))
+    weights = generator.dirichlet(np.ones(4), n_rows).T
+    filters = WienerFilters(means, np.tile(np.eye(3), (4, 1, 1)), np.full(3, 0.5))
+    counts, residual_sums, product_sums, noise_sums = Filtered(filters, rows).statistics(weights)
+    residuals = rows - means[:, None]
+    np.testing.assert_allclose(counts, weights.sum(axis=1))
+    np.testing.assert_allclose(residual_sums, np.einsum("kr,kri->ki", weights, residuals))
+    np.testing.assert_allclose(product_sums, np.einsum("kr,kri,krj->kij", weights, residuals, residuals))
+    np.testing.assert_allclose(noise_sums, np.outer(counts, np.full(3, 0.5)))
+
+
+def test_read_only_arrays_compile_no_second_kernel():
+    arrays = [np.zeros((1, 2)), np.eye(2)[None], np.ones((3, 2)), np.zeros(2), np.tri(3, 2, dtype=bool)]
+    completion.Completed(*arrays).moments(np.ones((1, 3)), with_variance=True)
+    for array in arrays:
+        array.flags.writeable = False
+    completion.Completed(*arrays).moments(np.ones((1, 3)), with_variance=True)
+    assert len(completion._distances._compiled.signatures) == 1
+    assert len(completion._moments._compiled.signatures) == 1
 
 
 def test_a_table_of_many_bits_lists_the_strings_seen():

@@ -24,23 +24,25 @@ class Completed:
 
     def __init__(self, means: Array, covariances: Array, rows: Array, noise: Array, seen: Array) -> None:
         roots, log_determinants = inverse_root(covariances + np.diag(noise))
-        self._means = np.ascontiguousarray(means, np.float64)
+        # Copies are writable. The kernels would be compiled a second time for read-only arrays.
+        self._means = np.array(means, np.float64, order="C")
         self._precisions = np.ascontiguousarray(roots.mT @ roots)
-        self._noise = np.ascontiguousarray(noise)
+        self._noise = np.array(noise)
         self._rows = np.ascontiguousarray(rows * seen)
-        self._seen = np.ascontiguousarray(seen)
+        self._seen = np.array(seen, order="C")
 
         # The components lie along the last axis, so that the kernel's innermost loops are vectorised.
         precisions = np.ascontiguousarray(self._precisions.transpose(1, 2, 0))
         weighted_means = np.einsum("ijk,kj->ik", precisions, self._means)
         by_component = np.ascontiguousarray(self._means.T)
-        distances = []
+        log_likelihoods = np.empty((len(rows), len(means)))
         for part in blocks(len(rows), max(_CELLS_A_BLOCK // means.size, 64)):
             products = (self._rows[part] @ precisions.reshape(len(noise), -1)).reshape(-1, *by_component.shape)
             products -= weighted_means
-            distances.append(_distances(precisions, by_component, self._rows[part], self._seen[part], products))
-        constants = log_determinants + seen.sum(axis=1, keepdims=True) * np.log(2 * np.pi)
-        self.log_likelihoods = -(np.vstack(distances) + constants).T / 2
+            log_likelihoods[part] = _distances(precisions, by_component, self._rows[part], self._seen[part], products)
+        log_likelihoods += log_determinants
+        log_likelihoods *= -0.5
+        self.log_likelihoods = np.ascontiguousarray(log_likelihoods.T)
 
     def moments(self, responsibilities: Array, with_variance: bool) -> tuple[Array, Array]:
         """Give each clean cell's mean and variance."""
@@ -71,18 +73,22 @@ def _list_missing(row_seen: Array, missing: Array) -> int:
 
 @kernel
 def _distances(precisions: Array, means: Array, rows: Array, seen: Array, products: Array) -> Array:
-    """Give the (rows, components) squared distances of the cells seen, plus log det P[B, B]."""
+    """Give the (rows, components) squared distances of the cells seen, plus log 2π for each, plus log det P[B, B]."""
     n_columns, n_components = means.shape
     missing = np.empty(n_columns, np.uint64)
     lower = np.empty((n_columns + 1, n_columns, n_components))
     roots = np.ones(n_components)
-    result = np.zeros((len(rows), n_components))
+    result = np.empty((len(rows), n_components))
     for row in range(len(rows)):
+        n_missing = _list_missing(seen[row], missing)
+        for k in range(n_components):
+            result[row, k] = (n_columns - n_missing) * np.log(2 * np.pi)
         for i in range(n_columns):
             value = rows[row, i]
             for k in range(n_components):
                 result[row, k] += (value - means[i, k]) * products[row, i, k]
-        n_missing = _list_missing(seen[row], missing)
+        if n_missing == 0:
+            continue
         _gather(precisions, products[row], missing, n_missing, lower)
         _factorise(lower, n_missing)
         for j in range(n_missing):
@@ -144,24 +150,26 @@ def _invert(matrix: Array, size: int) -> None:
 
 @kernel
 def _complete(
-    precision: Array, mean: Array, row: Array, missing: Array, residual: Array, covariance: Array, products: Array
+    precisions: Array, k: int, missing: Array, n_missing: int, residual: Array, covariance: Array, products: Array
 ) -> None:
-    """Write a row's `residual` under one component, with its missing cells at their means, and their `covariance`."""
-    for i in range(len(row)):
-        residual[i] = row[i] - mean[i]
-    for column in missing:
-        residual[column] = 0
-    for i, column in enumerate(missing):
+    """Put the missing cells of a row's `residual` under component k at their means, and write their `covariance`.
+
+    It takes whole arrays and indices, because making a view costs more than all this does in a narrow row.
+    """
+    for i in range(n_missing):
+        residual[missing[i]] = 0
+    for i in range(n_missing):
+        column = missing[i]
         total = 0.0
-        for j in range(len(row)):
-            total += precision[column, j] * residual[j]
+        for j in range(len(residual)):
+            total += precisions[k, column, j] * residual[j]
         products[i] = total
-        for j, other in enumerate(missing):
-            covariance[i, j] = precision[column, other]
-    _invert(covariance, len(missing))
-    for i, column in enumerate(missing):
-        for j in range(len(missing)):
-            residual[column] -= covariance[i, j] * products[j]
+        for j in range(n_missing):
+            covariance[i, j] = precisions[k, column, missing[j]]
+    _invert(covariance, n_missing)
+    for i in range(n_missing):
+        for j in range(n_missing):
+            residual[missing[i]] -= covariance[i, j] * products[j]
 
 
 @kernel
@@ -181,7 +189,10 @@ def _sums(precisions: Array, means: Array, rows: Array, seen: Array, weights: Ar
             weight = weights[row, k]
             if weight < _NEGLIGIBLE_IN_LEARNING:
                 continue
-            _complete(precisions[k], means[k], rows[row], missing[:n_missing], residual, covariance, products)
+            for i in range(n_columns):
+                residual[i] = rows[row, i] - means[k, i]
+            if n_missing:
+                _complete(precisions, k, missing, n_missing, residual, covariance, products)
             counts[k] += weight
             for i in range(n_columns):
                 weighted = weight * residual[i]
@@ -223,7 +234,9 @@ def _moments(
             weight = weights[row, k]
             if weight < _NEGLIGIBLE:
                 continue
-            _complete(precisions[k], means[k], rows[row], missing[:n_missing], residual, covariance, gains)
+            for i in range(n_columns):
+                residual[i] = rows[row, i] - means[k, i]
+            _complete(precisions, k, missing, n_missing, residual, covariance, gains)
             total_weight += weight
             for i in range(n_columns):
                 if seen[row, i] and noise[i] == 0:

@@ -13,6 +13,7 @@ _MAX_NARROW_COLUMNS = 16  # With so few, a component has hardly any axes to spar
 _MIN_NOISE_SHARE = 2e-5  # of a row's mean square. Noise then bounds the condition number, so that float32 is enough.
 _SAME_VARIANCE = 1.0002  # An axis within this factor of the narrowest is part of the spherical rest.
 _CELLS_A_BLOCK = 2**16  # The rows' projections then stay in the cache.
+_MAX_CELLS_AT_ONCE = 2**17  # With more residuals, it pays to pick out each component's own rows.
 
 # A component that is less likely than this for a row is skipped.
 _NEGLIGIBLE = 1e-12
@@ -100,15 +101,17 @@ class WienerFilters:
         self.variances = (np.diagonal(factors.gains, axis1=1, axis2=2) * noise).astype(self.dtype)
 
         n_components, n_columns = means.shape
-        n_axes = len(factors.axes)
         component_of_axis = np.repeat(np.arange(n_components), factors.ranks)
         # A last column subtracts the component's mean from a row that has a 1 appended.
         offsets = -(factors.axes * means[component_of_axis]).sum(axis=1)
         self._axes = np.column_stack([factors.axes, offsets]).astype(self.dtype)
-        first_axes = np.append(0, factors.ranks.cumsum())
-        self._sum_by_component = sparse.csr_array(
-            (np.ones(n_axes, self.dtype), np.arange(n_axes), first_axes), (n_components, n_axes)
-        )
+        self._sum_by_component = None
+        if np.any(factors.ranks != n_columns):
+            n_axes = len(factors.axes)
+            first_axes = np.append(0, factors.ranks.cumsum())
+            self._sum_by_component = sparse.csr_array(
+                (np.ones(n_axes, self.dtype), np.arange(n_axes), first_axes), (n_components, n_axes)
+            )
         self._spherical_precisions = factors.spherical_precisions
         self._log_peaks = (-(factors.log_determinants + n_columns * np.log(2 * np.pi)) / 2).astype(self.dtype)
 
@@ -118,7 +121,11 @@ class WienerFilters:
         padded = np.column_stack([rows, np.ones(len(rows), self.dtype)])
         for part in blocks(len(rows), max(_CELLS_A_BLOCK // (len(self._axes) + 1), 128)):
             projections = self._axes @ padded[part].T
-            squared_distances[:, part] = self._sum_by_component @ np.square(projections, out=projections)
+            if self._sum_by_component is None:
+                by_component = projections.reshape(*self.means.shape, -1)
+                squared_distances[:, part] = np.einsum("kar,kar->kr", by_component, by_component)
+            else:
+                squared_distances[:, part] = self._sum_by_component @ np.square(projections, out=projections)
         if self._spherical_precisions is not None:
             euclidean = np.square(self.means).sum(axis=1)[:, None] - 2 * self.means @ rows.T
             euclidean += np.einsum("ri,ri->r", rows, rows)
@@ -161,6 +168,8 @@ class Filtered:
     def statistics(self, responsibilities: Array) -> list[Array]:
         """Give the four sums that the M-step needs. They are of the rows as observed, with all their noise."""
         n_components, n_columns = self._filters.means.shape
+        if n_components * self._rows.size <= _MAX_CELLS_AT_ONCE:
+            return self._statistics_at_once(responsibilities)
         counts = np.zeros(n_components)
         residual_sums = np.zeros((n_components, n_columns))
         product_sums = np.zeros((n_components, n_columns, n_columns))
@@ -169,6 +178,16 @@ class Filtered:
             counts[component] = weights.sum()
             residual_sums[component] = weighted.sum(axis=0)
             product_sums[component] = weighted.T @ residuals
+        return [counts, residual_sums, product_sums, self._filters.noise * counts[:, None]]
+
+    def _statistics_at_once(self, responsibilities: Array) -> list[Array]:
+        """Give the same from every component's residuals of every row, with no loop."""
+        weights = responsibilities * (responsibilities > self._filters.negligible)
+        residuals = np.ascontiguousarray(self._rows.T) - self._filters.means[:, :, None]
+        weighted = residuals * weights[:, None]
+        counts = weights.sum(axis=1, dtype=np.float64)
+        residual_sums = weighted.sum(axis=2, dtype=np.float64)
+        product_sums = (weighted @ residuals.mT).astype(np.float64)
         return [counts, residual_sums, product_sums, self._filters.noise * counts[:, None]]
 
     def _members(self, responsibilities: Array) -> Iterator[tuple[int, Array, Array, Array]]:
