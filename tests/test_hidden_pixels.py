@@ -107,3 +107,10 @@ def test_grain_is_told_from_texture():
     assert estimate_grain((clean + 25 * grain)[None, :, :, None]) is not None
     assert estimate_grain((clean + 25 * grain * patchiness)[None, :, :, None]) is None
     assert estimate_grain(noisy(clean, 5)[None, :, :, None]) is None
+
+
+def test_a_quiet_ground_does_not_hide_the_noise_of_bright_objects():
+    clean = np.full((64, 64), 0.3)
+    clean[16:48, 16:48] = 150
+    seen = np.random.default_rng(0).poisson(clean)
+    assert error(denoised(seen)[0], clean) < 0.5 * error(seen, clean)

@@ -19,7 +19,7 @@ from debolt.runtime.arrays import Array
 
 _CALM_SHARE = 0.4  # Of the pixels at each brightness, those that are predicted most surely measure the noise.
 _SUREST_SHARE = 0.1  # These count alike, so that no few pixels decide.
-_ROUGHNESS_QUANTILE = 0.25
+_ROUGHNESS_QUANTILE = 0.25  # Some flat pixels are enough, as paper shows between strokes.
 _MAX_ROUGHNESS = 0.25  # Texture has more.
 _FLAT_ROUGHNESS = 0.06  # The neighbours' noise alone gives up to about this.
 _MAX_OVER_FINEST = 1.5  # Of the squared error to the finest detail's variance. More would be scene, not noise.
@@ -103,9 +103,8 @@ class _Bins:
         unseen = _UNSEEN_ROUGHNESS * np.minimum(self.roughness, _MAX_ROUGHNESS)
         errors = self.errors / (1 + unseen[:, None, None])
         # A scene may be steep and yet have no fine detail. Its finest detail is then the noise.
-        is_steep = (self.roughness > _FLAT_ROUGHNESS) & (
-            np.maximum(self.texture, np.median(self.texture)) < _MAX_TEXTURE
-        )
+        has_no_texture = np.maximum(self.texture, np.median(self.texture)) < _MAX_TEXTURE
+        is_steep = has_no_texture & (self.roughness > _FLAT_ROUGHNESS)
         for index in np.flatnonzero(is_steep):
             errors[index] = min(self.errors[index], self.finest[index], key=np.trace)
         return replace(self, errors=errors, roughness=np.where(is_steep, _FLAT_ROUGHNESS, self.roughness))
@@ -155,7 +154,9 @@ def estimate_white_noise(crops: Array, prediction: Prediction, is_usable: Array)
     if not bins.is_smooth.any():
         return ImageNoise.none(channels)
     channel_variances = np.median(bins.variances(np.eye(channels)), axis=1)
-    share = _visible_share(bins.typical(bins.variances(np.eye(channels))), crops, prediction)
+    # A median would miss the noise of bright objects on a quiet ground.
+    mean_variance = np.average(bins.variances(np.eye(channels)).mean(axis=0), weights=bins.counts)
+    share = _visible_share(float(mean_variance), crops, prediction)
     if share < _MIN_VISIBLE_SHARE:
         return ImageNoise.none(channels)
     bins = bins.scaled(share)

@@ -16,6 +16,7 @@ from debolt.images.grain import estimate_grain
 from debolt.images.inpainting import fill_smoothly
 from debolt.images.noise import ImageNoise
 from debolt.images.patches import crops_of
+from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 
 _MAX_SPECKLED_SHARE = 0.01  # With more salt and pepper than this, the estimate of the error is unreliable.
@@ -103,6 +104,8 @@ def _find_in_photograph(filled: Array, is_missing: Array) -> Finding:
 
     prediction = predict_pixels(filled, is_missing)
     if prediction is None:
+        if is_missing.any():
+            progress.note("Too many pixels are missing to estimate the noise. They are imputed, and the rest is left.")
         return Finding(ImageNoise.none(filled.shape[3]), is_missing, filled)
     is_usable = _usable_pixels(crops, is_missing_in_crops)
     in_crops = Prediction(crops_of(prediction.mean), crops_of(prediction.std))

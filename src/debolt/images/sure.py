@@ -31,7 +31,7 @@ _MAX_WINDOW_SIDE = 160
 _MAX_WINDOW_SLICES = 3
 _WINDOW_STRIDE = 8  # Between the windows that are considered.
 _SENSITIVITY_ERROR = 0.08  # The relative error that is allowed for, and twice that if it is carried beyond the window.
-_VARIANCE_ERROR = 0.25  # The same for the posterior variance, as an estimate of the squared error.
+_VARIANCE_ERROR = 0.4  # The same for the posterior variance, as an estimate of the squared error.
 
 
 @dataclass(frozen=True)
