@@ -10,6 +10,7 @@ from scipy.special import chdtri
 
 from debolt.io.cells import Cells
 from debolt.io.column_kinds import FEW_LEVELS, share_an_alphabet
+from debolt.io.tables.identifiers import YEARS
 from debolt.io.tally import Tally
 from debolt.runtime.arrays import Array
 
@@ -20,7 +21,6 @@ _MAX_INDICATORS = 8  # The commonest labels of a column of text stand for it.
 _SIGNIFICANCE = 1e-3  # For all the other columns together. A table has tens of columns to decide.
 _ROUNDING = 1e-12  # Each column's targets have squares that sum to 1, so a smaller variance is rounding error.
 _RANDOM_ORDERS = 30  # They give a mean to within about a tenth.
-_YEARS = (1800, 2100)
 _LEAST_REPEATS = 5  # Long numbers that are each in fewer rows are no use as categories.
 _FEW_SHORT_CODES = 4  # Nobody numbers so few things with two digits.
 _LEAST_DIFFERENCES = 20  # Twins must differ in this many rows to show how far apart they then are.
@@ -56,7 +56,7 @@ def _could_be_issued(tally: Tally) -> bool:
     width = len(f"{most:.0f}")
     has_one_width = least >= 10 ** (width - 1) and (width > 2 or len(tally.values) > _FEW_SHORT_CODES)
     is_each_repeated = np.median(tally.counts) >= _LEAST_REPEATS
-    are_years = least >= _YEARS[0] and most <= _YEARS[1]
+    are_years = least >= YEARS[0] and most <= YEARS[1]
     is_counted_off = -1 <= least <= 9 and most <= max(99, 3 * len(tally.values))
     return bool((has_one_width and is_each_repeated and not are_years) or is_counted_off)
 

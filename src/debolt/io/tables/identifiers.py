@@ -30,7 +30,7 @@ _ORDINARY_WORD = re.compile(
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _LEAST_ROWS = 8  # Fewer numbers fall into a pattern by chance.
-_YEARS = (1500, 2100)
+YEARS = (1500, 2100)
 _CODE_DIGITS = 5  # Shorter numbers of one width are common among quantities.
 _PHONE_DIGITS = 9  # With no name to go by, only numbers as long as a telephone's or an account's are suspected.
 _MAX_COMPARED = 1000  # This many rows show a pattern in the digits, or a correlation.
@@ -132,7 +132,7 @@ class WholeNumbers:
         if len(self.values) < _LEAST_ROWS or not self._are_unique:
             return False
         is_complete = len(self.values) == len(self.cells)
-        are_years = _YEARS[0] <= self.distinct[0] and self.distinct[-1] <= _YEARS[1]
+        are_years = YEARS[0] <= self.distinct[0] and self.distinct[-1] <= YEARS[1]
         if not is_complete and (are_years or are_unix_times(self.distinct)):
             return False
         span = np.ptp(self.distinct) + 1
