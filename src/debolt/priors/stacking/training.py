@@ -48,7 +48,7 @@ class LinearModels:
 
     @classmethod
     def of(cls, examples: Examples) -> Self | None:
-        """Fit both readings of the columns, if they differ. It gives None if no two columns have units, or too many."""
+        """Fit both readings of the columns, if they differ. It gives None if they have no units, or too many."""
         kinds = examples.kinds
         scales = Scales.learnt(np.where(kinds.is_continuous, examples.values, np.nan))
         encodings = [Encoding.learnt(examples.values, kinds, examples.levels, scales)]
@@ -56,10 +56,8 @@ class LinearModels:
             encodings.append(Encoding.learnt(examples.values, kinds, {}, Scales.identity(len(kinds))))
         if not all(0 < encoding.edges[-1] <= MAX_UNITS for encoding in encodings):
             return None
-        return cls(
-            examples,
-            parallel.run(partial(LinearFit.of, values=examples.values, folds=examples.folds, kinds=kinds), encodings),
-        )
+        fit = partial(LinearFit.of, values=examples.values, folds=examples.folds, kinds=kinds)
+        return cls(examples, parallel.run(fit, encodings))
 
     @property
     def encoding(self) -> Encoding:
@@ -156,6 +154,7 @@ class Training:
         with progress.bar("Learning each column", len(asked)) as report:
             for columns, hidden in _with_hidden_cells(linear, asked, stream["hidden"]):
                 values = np.where(hidden, np.nan, examples.values)[: linear.affordable_rows(columns)]
+                columns = [column for column in columns if np.sum(examples.rows_for(column) < len(values)) >= MIN_ROWS]
                 trainer = _Trainer(linear, values, linear.members(values, columns), hidden, stream)
                 for wave in trainer.waves(columns, is_boosted):
                     trained |= wave
@@ -202,7 +201,7 @@ class _Trainer:
         """Fit many columns a few at a time, and give up on trees once a whole wave hasn't gained by them."""
         n_categories = self.linear.examples.kinds.n_categories
         columns = sorted(columns, key=lambda column: not is_boosted[column])
-        size = len(columns)
+        size = max(len(columns), 1)
         if size > _FEW_COLUMNS:
             cost = len(self.values) * _MAX_FEATURES * n_categories[columns].clip(1).mean()
             size = int(np.clip(_WAVE_COST / cost, *_COLUMNS_A_WAVE))
