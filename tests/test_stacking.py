@@ -167,6 +167,8 @@ def test_trees_mend_labels_that_they_were_fitted_to():
     denoiser = Denoiser("label=flip:0.15", random_state=0).fit(noisy)
     for result in (denoiser.denoise(noisy), denoiser.transform(noisy)):
         assert (result["label"] != clean["label"]).mean() < 0.03
+    on_threads = Denoiser("label=flip:0.15", random_state=0, n_jobs=3).fit(noisy)
+    pd.testing.assert_frame_equal(on_threads.posterior(noisy)[0], denoiser.posterior(noisy)[0])
 
 
 def test_labels_are_mended_from_more_columns_than_rows():
