@@ -31,8 +31,10 @@ _MIN_SHUFFLED_SIDE = 256  # A smaller plane would show too little of the tail.
 _TAIL_SHARE = 1e-3  # Shuffled noise has no scene in it, so its tail can be measured far out.
 
 
-def polished(noisy: Array, clean: Array, variances: Array) -> Array:
+def polished(noisy: Array, clean: Array, variances: Array, removes_ripples: bool = True) -> Array:
     """Correct an estimate of the clean plane, given the noise's variances."""
+    if not removes_ripples:
+        return clean + _lost_light(noisy, clean, variances)
     smooth = clean - _ripples(clean, variances)
     near = (1, _OVERSHOOT_SIDE, _OVERSHOOT_SIDE)
     smooth = smooth.clip(ndimage.minimum_filter(clean, near), ndimage.maximum_filter(clean, near))

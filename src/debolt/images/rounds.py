@@ -50,6 +50,8 @@ class Effort:
         passes for detail in every later round.
     polishes : bool
         Whether the result is the last word, and so is polished.
+    removes_ripples : bool
+        Whether polishing removes them. Under white Gaussian noise of a known level, most fine detail is real.
     """
 
     rounds: int
@@ -59,6 +61,7 @@ class Effort:
     matched_noise: float = 0.0
     margin: float = 1.0
     polishes: bool = True
+    removes_ripples: bool = True
 
     @classmethod
     def for_size(cls, n_cells: int, is_white_gaussian: bool) -> Self:
@@ -69,9 +72,13 @@ class Effort:
         if n_cells <= 2_000_000 and not is_white_gaussian:
             return cls(rounds=3, pilot_stride=5, stride=6, radius=32)
         if n_cells <= 300_000:
-            return cls(rounds=6, pilot_stride=4, stride=5, radius=32, matched_noise=0.4, margin=1.12)
+            return cls(
+                rounds=4, pilot_stride=4, stride=5, radius=28, matched_noise=0.4, margin=1.12, removes_ripples=False
+            )
         if n_cells <= 2_000_000:
-            return cls(rounds=4, pilot_stride=4, stride=5, radius=24, matched_noise=0.4, margin=1.12)
+            return cls(
+                rounds=4, pilot_stride=4, stride=5, radius=24, matched_noise=0.4, margin=1.12, removes_ripples=False
+            )
         if n_cells <= 16_000_000:
             return cls(rounds=2, pilot_stride=6, stride=7, radius=16)
         return cls(rounds=1, pilot_stride=7, stride=7, radius=12)
@@ -185,7 +192,7 @@ def denoise_tile(volume: Array, noise: ImageNoise, effort: Effort, guide: Guide)
     if noise.half_size_ratio and min(volume.shape[1:3]) >= _MIN_HALVED_SIDE:
         clean += _coarse_correction(noisy, clean, noise.halved(variances), effort, guide)
     if effort.polishes:
-        clean[0] = polished(noisy[0], clean[0], variances[0])
+        clean[0] = polished(noisy[0], clean[0], variances[0], effort.removes_ripples)
     return noise.pixels(clean) + origin, noise.pixel_variances(posterior_variance)
 
 
