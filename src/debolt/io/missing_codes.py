@@ -39,7 +39,7 @@ def check_column(values: Array, place: Callable[[int], str]) -> None:
     place : callable
         Describes a row's cell, for the message.
     """
-    code = _find_code(values[np.isfinite(values)])
+    code = find_code(values[np.isfinite(values)])
     if code is None:
         return
     row = int(np.argmax(values == code))
@@ -66,7 +66,8 @@ def blanked(values: Array, blanks: Sequence[str]) -> Array:
     return np.where(np.isin(values, codes), np.nan, values)
 
 
-def _find_code(values: Array) -> float | None:
+def find_code(values: Array) -> float | None:
+    """Return a value that looks like a code and lies far from the rest of these finite values, if one does."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 4:
         return None
