@@ -26,3 +26,14 @@ def test_independent_columns_are_seldom_found_related():
     tables = np.random.default_rng(0).normal(size=(100, 8, 3))
     fits = [proved_gaussian(observe(rows, None, ColumnKinds.all_continuous(3))) for rows in tables]
     assert sum(map(has_relations, fits)) <= 5
+
+
+@pytest.mark.parametrize("n_values", [2, 4])
+def test_a_column_of_a_few_values_is_imputed_without_false_certainty(n_values):
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(80, 1)) + generator.normal(0, 0.5, (80, 4))
+    rows[:, 3] = generator.normal(10, 3, 80)
+    rows[n_values:, 3] = np.nan
+    means, stds = Denoiser(random_state=0).fit(rows).posterior(rows)
+    assert stds[n_values:, 3].min() > np.nanstd(rows[:, 3]) / 2
+    assert means[n_values:, 3].std() < 0.5

@@ -20,6 +20,7 @@ from debolt.runtime.arrays import Array, blocks
 _CELLS_A_BATCH = 2**21  # Sixteen megabytes, so that data on disk needs little memory.
 _MAX_CACHED_CELLS = 2**23  # The tilts of up to this many are made only once, which trades memory for time.
 _MIN_SUPPORT = MIN_ROWS - 0.1  # A cluster of just enough rows always shares a little of them with other components.
+_MAX_THIN_SHARE = 0.25  # A column with more of its values is no thinner than its table, which shrinkage allows for.
 _QUADRATURE_COST = 3000  # About what refining a cell costs, in the units of a row's linear system.
 
 
@@ -142,8 +143,19 @@ def _thinnest(support: Array) -> Array:
 
 
 def _with_thin_columns_borrowed(mixture: FiniteMixture, tallies: Array) -> FiniteMixture:
-    """Where a component has seen too few values of a continuous column, take that column from the whole mixture."""
-    is_thin = tallies[:, 1:] < _MIN_SUPPORT
-    if len(mixture.weights) == 1 or not is_thin.any():
+    """Where a component has seen too few values of a continuous column, take that column from the whole mixture.
+
+    A column that is mostly missing, and has only a few values, is left unlinked. Its regression would fit them
+    exactly, and impute with false certainty.
+    """
+    if tallies.shape[1] == 1:
         return mixture
-    return mixture.with_family(mixture.gaussians.borrowing(is_thin, mixture.weights))
+    gaussians = mixture.gaussians
+    is_thin = tallies[:, 1:] < _MIN_SUPPORT
+    if len(mixture.weights) > 1 and is_thin.any():
+        gaussians = gaussians.borrowing(is_thin, mixture.weights)
+    n_people, *n_values = tallies.sum(axis=0)
+    is_unknowable = np.array(n_values) < min(2 * _MIN_SUPPORT, _MAX_THIN_SHARE * n_people)
+    if is_unknowable.any():
+        gaussians = gaussians.unlinked(is_unknowable)
+    return mixture.with_family(gaussians)

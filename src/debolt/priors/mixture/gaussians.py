@@ -197,6 +197,11 @@ class Gaussians:
             covariances[component] = (borrowed + borrowed.T) / 2
         return replace(self, means=means, covariances=covariances)
 
+    def unlinked(self, columns: Array) -> Self:
+        """Make the columns of this mask independent of all others, within each component."""
+        is_cut = (columns[:, None] | columns) & ~np.eye(len(columns), dtype=bool)
+        return replace(self, covariances=np.where(is_cut, 0, self.covariances))
+
     def standardised(self, weights: Array, keep_units: bool) -> Self:
         """Give the same distribution, with the mixture's mean for its centre and standard deviations for its units."""
         mean, covariance = self._overall_moments(weights)

@@ -198,6 +198,8 @@ def independent_gaussian(tilt: ContinuousTilt) -> Whitening:
         typical_variance = np.median(variances[variances > 0])
     is_empty = ~tilt.seen.any(axis=0)
     variances[is_empty] = typical_variance
+    is_lone = (counts == 1) & ~is_empty  # One value doesn't show that a column is constant. Its size is the only scale.
+    variances[is_lone] = np.where(centre == 0, typical_variance, centre**2)[is_lone]
     if not is_empty.all():
         centre[is_empty] = np.median(centre[~is_empty])
 
