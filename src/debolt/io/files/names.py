@@ -6,7 +6,7 @@ from pathlib import Path
 
 from debolt.io.files.text import suffix_of
 
-_SUFFIXES_WITH_PARTS = (".npy", ".npz", ".xlsx", ".xlsm", ".xls", ".fits", ".fit", ".json")
+_SUFFIXES_WITH_PARTS = (".npy", ".npz", ".xlsx", ".xlsm", ".xls", ".fits", ".fit", ".fts", ".fz", ".json")
 
 
 def split_name(name: str) -> tuple[Path, str | None]:

@@ -11,10 +11,10 @@ from debolt.io.files import fits_files
 from debolt.io.files.text import open_binary
 from debolt.io.images.scaling import ScaledArray
 from debolt.io.images.stored_image import StoredImage, check_size
-from debolt.io.tables.extras import require
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.extras import require
 from debolt.runtime.messages import join_names
 
 if TYPE_CHECKING:

@@ -50,6 +50,7 @@ _FORMATS = {
 _PNG_GREY_WHITES = (3, 15)  # Grey with no alpha can also have 2 or 4 bits.
 SUFFIXES = (*_FORMATS, *tiff_writing.SUFFIXES)
 _CONTAINERS: dict[str, ModuleType] = dict.fromkeys(fits.SUFFIXES, fits) | dict.fromkeys(nifti.SUFFIXES, nifti)
+READ_SUFFIXES = (*SUFFIXES, *_CONTAINERS)
 
 # By Pillow's name for the format. It reads the others unaided.
 _READERS = {

@@ -1,7 +1,6 @@
 """NIfTI-1 and NIfTI-2 volumes. A file is written back as a copy, with new bytes for its voxels."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from debolt.io.images.scaling import ScaledArray
 from debolt.io.images.stored_image import StoredImage, check_size
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.extras import require
 
 if TYPE_CHECKING:
     from nibabel.nifti1 import Nifti1Header
@@ -27,8 +27,7 @@ _MASKED_SIDE = 8  # A square of zeros this wide was masked: noise of one step or
 
 def read(path: Path, part: str | None) -> dict[Path, StoredImage]:
     """Read a volume as a stack of its third axis. The volumes of a series follow one another in that stack."""
-    if find_spec("nibabel") is None:
-        raise InputError(f'{path} needs nibabel. In debolt\'s folder, run: pip install ".[nibabel]"')
+    require("nibabel", path)
     image = _scaled_array(path, _read_header(path)).as_image(path, 0, "the NIfTI header")
     is_masked = _masked_background(image.pixels)
     if not is_masked.any():

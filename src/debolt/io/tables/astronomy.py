@@ -14,10 +14,10 @@ from debolt.io.files.text import Encoding, open_binary, read_text, suffix_of, wr
 from debolt.io.tables.base import BinaryColumns, Edits, check_size
 from debolt.io.tables.casts import has_spaces, substitute
 from debolt.io.tables.column import Reading, is_string
-from debolt.io.tables.extras import require
 from debolt.io.tables.metadata import ColumnMetadata, Contents, Omissions, TypedTable
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.extras import require
 
 if TYPE_CHECKING:
     import astropy.table

@@ -16,11 +16,11 @@ from debolt.io.files.text import DECOMPRESSION_ERRORS, open_binary, suffix_of
 from debolt.io.tables.astronomy import FITS_SUFFIXES, from_numpy, unused_integer
 from debolt.io.tables.base import Edits, check_size
 from debolt.io.tables.column import Reading, as_strings, is_string
-from debolt.io.tables.extras import require
 from debolt.io.tables.metadata import ColumnMetadata, Omissions, TypedTable
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.extras import require
 from debolt.runtime.messages import for_interface, option
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from debolt.io.tables.base import MAX_CELLS, check_size
 from debolt.io.tables.casts import has_spaces
 from debolt.io.tables.column import is_string
-from debolt.io.tables.extras import require
 from debolt.io.tables.metadata import Code, Omissions
 from debolt.io.tables.survey_variables import Variable, fits_stata_integers
 from debolt.runtime.errors import InputError
+from debolt.runtime.extras import require
 
 if TYPE_CHECKING:
     import pandas as pd

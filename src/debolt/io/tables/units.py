@@ -5,7 +5,7 @@ import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from debolt.io.tables.extras import require
+from debolt.runtime.extras import require
 
 if TYPE_CHECKING:
     from astropy.units import UnitBase

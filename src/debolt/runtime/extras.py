@@ -1,10 +1,10 @@
-"""The optional libraries that some formats need."""
+"""The optional libraries that some formats and priors need."""
 
 from importlib import import_module
 
 from debolt.runtime.errors import InputError
 
-_EXTRAS = {"astropy": "astropy", "pyreadstat": "surveys"}
+_EXTRAS = {"astropy": "astropy", "nibabel": "nibabel", "pyreadstat": "surveys"}
 
 
 def require(library: str, needed_by: object) -> None:
