@@ -15,6 +15,8 @@ from debolt.images.clipping import Clipping, variance_kept_by_clipping
 from debolt.images.patches import grid_step, windows
 from debolt.runtime.arrays import Array
 
+FLATTEST = 0.2  # The share of the blocks that measure grain.
+
 _BAND_EDGES = (np.inf, 0.75, 0.43, 0.21, 0.09)  # As shares of the highest frequency along an axis: about octaves.
 _MAX_BLOCKS = 24_000  # It bounds the time.
 _MAX_CLIPPED_SHARE = 0.08  # Of a block's pixels. Clipping weakens its noise, which can be allowed for only roughly.
@@ -43,6 +45,8 @@ class Blocks:
         The mean of a block's pixels.
     geary_ratios : array of shape (blocks,)
         The mean size of the steps between its pixels, over their root mean square. Gaussian noise has 0.8.
+    coherences : array of shape (blocks,)
+        How far its gradients share one direction, from 0 to 1.
     freedom : array of shape (4,)
         How many coefficients each band has.
     n_constant : int
@@ -52,6 +56,7 @@ class Blocks:
     energies: Array
     brightness: Array
     geary_ratios: Array
+    coherences: Array
     freedom: Array
     n_constant: int = 0
 
@@ -81,10 +86,11 @@ class Blocks:
         energies = np.tensordot(squares, in_band / freedom[:, None, None], ((1, 2), (1, 2))).swapaxes(0, 1)
         energies = np.maximum(energies / variance_kept[:, None], _MIN_ENERGY * energies.max(initial=1e-200))
 
+        light = centred.mean(axis=3, dtype=np.float64)
         # Quantised values that are equal differed by about a quarter of a step.
-        steps = np.abs(np.diff(centred.mean(axis=3, dtype=np.float64), axis=2)) + grid_step(blocks) / 4
+        steps = np.abs(np.diff(light, axis=2)) + grid_step(blocks) / 4
         geary_ratios = steps.mean(axis=(1, 2)) / np.sqrt(np.square(steps).mean(axis=(1, 2)) + 1e-300)
-        return cls(energies, brightness, geary_ratios, freedom, int(np.count_nonzero(~varies)))
+        return cls(energies, brightness, geary_ratios, _coherences(light), freedom, int(np.count_nonzero(~varies)))
 
     def __len__(self) -> int:
         return len(self.brightness)
@@ -93,8 +99,8 @@ class Blocks:
         """Sort the blocks into bins of equal size, from dark to light."""
         bins = []
         for part in np.array_split(self.brightness.argsort(), count):
-            energies = self.energies[:, part]
-            bins.append(type(self)(energies, self.brightness[part], self.geary_ratios[part], self.freedom))
+            measures = (self.brightness[part], self.geary_ratios[part], self.coherences[part])
+            bins.append(type(self)(self.energies[:, part], *measures, self.freedom))
         return bins
 
     def flattest(self, share: float, plane: int = 0) -> Spectrum:
@@ -107,6 +113,16 @@ class Blocks:
             median_of_noise = special.chdtri(freedom, 0.5) / freedom
             levels.append(float(np.sqrt(np.median(self.energies[plane, chosen, band]) / median_of_noise)))
         return Spectrum(*levels)
+
+
+def _coherences(blocks: Array) -> Array:
+    """Give the coherence of each structure tensor, for (blocks, side, side). An even slope doesn't count."""
+    down = np.diff(blocks[:, :, 1:] + blocks[:, :, :-1], axis=1)
+    across = np.diff(blocks[:, 1:] + blocks[:, :-1], axis=2)
+    gradients = across + 1j * down
+    gradients -= gradients.mean(axis=(1, 2), keepdims=True)
+    squares = np.square(gradients)  # It doubles their angles, so that opposite gradients agree.
+    return np.abs(squares.sum(axis=(1, 2))) / (np.abs(squares).sum(axis=(1, 2)) + 1e-300)
 
 
 def _cut(images: Sequence[Array], side: int) -> Array:
