@@ -24,10 +24,6 @@ Pilot: TypeAlias = Callable[[Array, float], Array | None]
 
 _MIN_SHARE_TO_INPAINT = 0.01  # Fewer missing values than this are left to the rounds, which refill them as they go.
 _MIN_SCALE = 0.05  # A measured sensitivity may come out negative, and a variance can't.
-# Groups report about this share of the noise's variance even in a flat area, where overlaps and polishing remove it.
-_POLISHED_VARIANCE = 0.02
-_MAX_POLISHED_SHARE = 0.95  # Of a variance, so that some is always left.
-_SHRINKAGE = 0.5  # Toward a scale of 1. A few thousand hidden pixels measure it roughly, and tamed outliers lower it.
 _MIN_AGREEMENT = 0.15  # How far the channels' detail must agree, for colours. That of unrelated ones is near zero.
 
 
@@ -172,9 +168,9 @@ def _denoise_and_blend(
     effort = replace(effort, polishes=False)  # The blend is polished instead.
     mean, variance = rounds.denoise(tamed, noise, effort, guide)
     scale = Blender(tamed, prediction, noise, effort, guide).correct(mean, variance)
-    if is_estimated:  # The variance then stands for the error, and not for the sensitivity.
-        variance -= np.minimum(_POLISHED_VARIANCE * noise_variances, _MAX_POLISHED_SHARE * variance)
-        scale += _SHRINKAGE * (1 - scale)
+    if is_estimated:
+        # The variance then stands for the error. A posterior mean's squared error is its sensitivity to Gaussian noise.
+        scale = sure.variance_scale(tamed, guide, mean, variance, noise, effort)
     variance *= max(scale, _MIN_SCALE)
     return mean, variance
 
