@@ -97,15 +97,15 @@ def range_of_neighbours(volume: Array) -> tuple[Array, Array]:
     return low, high
 
 
-def end_of_tail(scores: Array, share: float = 0.01) -> float:
+def end_of_tail(scores: Array, share: float = 0.01, n_found: Array | int = 1) -> Array:
     """Give a size that none of these scores is likely to pass, if their tail goes on falling exponentially.
 
     So heavy tails, as of speckle or of a few photons, set a higher bar than Gaussian noise does. The tail is measured
-    where this `share` of the scores is left.
+    where this `share` of the scores is left. Where `n_found` real ones pass, that many times more may by chance.
     """
     sample = scores.ravel()[:: scores.size // _MAX_CHECKED * 2 + 1]
     nearer, further = np.quantile(sample, [1 - 10 * share, 1 - share])
-    return float(further + (further - nearer) * np.log10(_IMAGES_A_FALSE_ALARM * share * scores.size))
+    return further + (further - nearer) * np.log10(_IMAGES_A_FALSE_ALARM * share * scores.size / n_found)
 
 
 def hot_pixels(volume: Array) -> Array:

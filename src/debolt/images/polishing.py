@@ -1,14 +1,14 @@
-"""Two corrections to what groups make of a plane of shape (slices, height, width).
+"""Corrections to what groups make of a plane of shape (slices, height, width).
 
 Patches are matched through their noise, so a chance pattern finds others like it, and comes back as stripes. Those are
-removed. And a posterior mean shrinks whatever is rare and faint, as stars and beads are, though people measure those
-by their light. That is put back.
+removed, and so are specks. And a posterior mean shrinks whatever is rare and faint, as stars and beads are, though
+people measure those by their light. That is put back.
 """
 
 import numpy as np
 from scipy import ndimage
 
-from debolt.images.impulses import end_of_tail
+from debolt.images.impulses import end_of_tail, range_of_neighbours
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
@@ -22,7 +22,15 @@ _MAX_TOLERANCE = 0.25  # The strongest of them are under half of this.
 _MIN_TOLERANCE = 0.01  # Fine detail that is weaker than this can't be told from noise, in any image.
 _SMALL_PLANE = 6000  # In this many pixels chance makes twice the ripples, with less to learn from and more border.
 
+_MAX_CHANCE_PEAK = 0.3  # In standard deviations of the noise. A lone peak this high isn't seen as a speck.
+_MAX_TOP = 0.7  # Chance adds about this much at most to a peak that groups keep, so no more is taken off.
+
 _POINT_SIGMA = 1.0  # In pixels. Wider sources keep their light without help.
+_CORE_SIGMA = 0.7  # Optics hardly make a sharper point.
+_WIDE_SIGMA = 0.9  # A star that this fits better has no sharp core.
+_STAMP = np.mgrid[-3:4, -3:4].reshape(2, -1)  # The offsets of the pixels that a core is fitted to.
+_PLACES = np.mgrid[-2:3, -2:3].reshape(2, -1) / 4  # Of its centre, within a pixel.
+_MAX_SOURCES = 100  # More lower the bar no further.
 _GROUND_SIDE = 13  # Of the square whose mean a point is measured from.
 _APERTURE_SIDE = 9  # It takes in a source's wings.
 _RING = np.array([(0, 4), (3, 3), (4, 0), (3, -3), (0, -4), (-3, -3), (-4, 0), (-3, 3)])  # It is at their edge.
@@ -38,6 +46,7 @@ def polished(noisy: Array, clean: Array, variances: Array, removes_ripples: bool
     smooth = clean - _ripples(clean, variances)
     near = (1, _OVERSHOOT_SIDE, _OVERSHOOT_SIDE)
     smooth = smooth.clip(ndimage.minimum_filter(clean, near), ndimage.maximum_filter(clean, near))
+    smooth = _without_specks(noisy, smooth, variances)
     return smooth + _lost_light(noisy, smooth, variances)
 
 
@@ -57,6 +66,15 @@ def _ripples(clean: Array, variances: Array) -> Array:
     return detail / (1 + np.square(np.square(ratios)))
 
 
+def _without_specks(noisy: Array, clean: Array, variances: Array) -> Array:
+    """Spread the top of each lone peak over its neighbours, unless its noisy pixel is past the tail of the noise."""
+    stds = np.sqrt(variances, dtype=np.float32)
+    highest = range_of_neighbours(clean[..., None])[1][..., 0]
+    tops = np.clip(clean - highest - _MAX_CHANCE_PEAK * stds, 0, _MAX_TOP * stds)
+    tops[noisy - highest > end_of_tail(np.abs(noisy - clean) / stds) * stds] = 0
+    return clean - tops + ndimage.uniform_filter(tops, (1, 3, 3))
+
+
 def _lost_light(noisy: Array, clean: Array, variances: Array) -> Array:
     """Give the light that was taken from around each point that the noise can't explain."""
     stds = np.sqrt(variances, dtype=np.float32)
@@ -68,9 +86,49 @@ def _lost_light(noisy: Array, clean: Array, variances: Array) -> Array:
     scores = _points(noisy) / stds
     # Texture and grain raise every score, and the bar with them.
     inflation = max(np.median(np.abs(scores[:, ::3, ::3])) / (np.median(by_chance[:, ::3, ::3]) + 1e-30), 1)
-    is_source = scores > inflation * end_of_tail(by_chance, _TAIL_SHARE)
-    in_aperture = ndimage.maximum_filter(_round_peaks(_blurred(noisy), is_source), (1, _APERTURE_SIDE, _APERTURE_SIDE))
-    return _blurred(removed * in_aperture)
+    is_source = _sources(_blurred(noisy), scores / inflation, by_chance)
+    if not is_source.any():
+        return np.zeros_like(clean)
+    cores = _cores(noisy, removed, is_source)
+    in_aperture = ndimage.maximum_filter(is_source, (1, _APERTURE_SIDE, _APERTURE_SIDE))
+    return cores + _blurred((removed - cores) * in_aperture)
+
+
+def _sources(plane: Array, scores: Array, by_chance: Array) -> Array:
+    """Mark the points, at a fixed rate of false discoveries (Benjamini and Hochberg, 1995).
+
+    The more there are, the lower is the bar. A lone one must pass the end of the noise's tail.
+    """
+    bars = end_of_tail(by_chance, _TAIL_SHARE, np.arange(1, _MAX_SOURCES + 1))
+    is_peak = _round_peaks(plane, scores > bars[-1])
+    ranked = np.sort(scores[is_peak])[::-1][:_MAX_SOURCES]
+    passing = np.flatnonzero(ranked > bars[: len(ranked)])
+    return is_peak & (scores > bars[passing.max(initial=0)])
+
+
+def _cores(noisy: Array, removed: Array, is_source: Array) -> Array:
+    """Fit a sharp star to what was removed at each source that is as narrow as one. A blur would widen its light."""
+    slices, lines, columns = np.argwhere(is_source).T[:, :, None]
+    stamp_lines = (lines + _STAMP[0]).clip(0, noisy.shape[1] - 1)
+    stamp_columns = (columns + _STAMP[1]).clip(0, noisy.shape[2] - 1)
+    cells = (slices, stamp_lines, stamp_columns)
+    heights = noisy[cells] - np.median(noisy[cells], axis=1, keepdims=True)
+
+    sharp = _profiles(_CORE_SIGMA)
+    sharp_scores = heights @ sharp.T
+    is_sharp = sharp_scores.max(axis=1) > np.max(heights @ _profiles(_WIDE_SIGMA).T, axis=1)
+    best = sharp[sharp_scores.argmax(axis=1)]
+    amplitudes = is_sharp * np.sum(best * removed[cells], axis=1)
+    cores = np.zeros_like(removed)
+    np.add.at(cores, cells, amplitudes[:, None] * best)
+    return cores
+
+
+def _profiles(sigma: float) -> Array:
+    """Give a stamp of unit length for a star at each of some places within a pixel: (places, pixels)."""
+    squared_distances = np.square(_STAMP[:, None] - _PLACES[:, :, None]).sum(axis=0)
+    profiles = np.exp(-squared_distances / (2 * sigma**2))
+    return profiles / np.linalg.norm(profiles, axis=1, keepdims=True)
 
 
 def _round_peaks(plane: Array, is_candidate: Array) -> Array:
