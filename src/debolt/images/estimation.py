@@ -30,8 +30,8 @@ _EVEN_ENOUGH = 1.3  # The ratio of the largest standard deviation to the least t
 _STANDARD_ERRORS = 2.5  # A variance may be off by this many more, by chance.
 _MAX_MISFIT = 0.04  # The share of the pixels that one level may fail to suit.
 _MAX_CLIPPED_MISFIT = 0.2  # The pile is evidence too, and a bin that holds both black and white fits no level.
-_TRACE_STEPS = 2.5  # Noise that is under this many grey levels can't be seen, and rounding undoes much of its removal,
-_TRACE_OF_CONTRAST = 0.02  # unless the whole scene has few levels, as in dim light.
+_TRACE_STEPS = 3  # Noise that is under this many grey levels can't be seen, and rounding undoes much of its removal,
+_TRACE_OF_CONTRAST = 0.025  # unless the whole scene has few levels, as in dim light.
 _MIN_VISIBLE_SHARE = 0.25  # Removing less would change hardly a pixel.
 _MIN_VARIANCE = 1e-30  # A smaller one is out of the range of float32.
 _HALF_SIZE_RATIO = 1.3  # Detectors share a little noise between neighbours, which hidden pixels don't show.
@@ -156,7 +156,7 @@ def estimate_white_noise(crops: Array, prediction: Prediction, is_usable: Array)
     channel_variances = np.median(bins.variances(np.eye(channels)), axis=1)
     # A median would miss the noise of bright objects on a quiet ground.
     mean_variance = np.average(bins.variances(np.eye(channels)).mean(axis=0), weights=bins.counts)
-    share = _visible_share(float(mean_variance), crops, prediction)
+    share = _visible_share(float(mean_variance), grid_step(crops[is_usable]), prediction)
     if share < _MIN_VISIBLE_SHARE:
         return ImageNoise.none(channels)
     bins = bins.scaled(share)
@@ -171,13 +171,13 @@ def estimate_white_noise(crops: Array, prediction: Prediction, is_usable: Array)
     return replace(noise, description=f"white, {noise.description}", half_size_ratio=_HALF_SIZE_RATIO)
 
 
-def _visible_share(variance: float, crops: Array, prediction: Prediction) -> float:
+def _visible_share(variance: float, step: float, prediction: Prediction) -> float:
     """Give the share of a noise's variance to remove. A finished photograph has a trace of it, which is best left."""
     if variance < _MIN_VARIANCE:
         return 0.0
     dark, light = np.quantile(prediction.mean[:, ::4, ::4], [0.1, 0.9])
-    trace = min(_TRACE_STEPS * grid_step(crops), _TRACE_OF_CONTRAST * (light - dark))
-    return 1 / (1 + (trace**2 / variance) ** 2)
+    trace = min(_TRACE_STEPS * step, _TRACE_OF_CONTRAST * (light - dark))
+    return 1 / (1 + (trace**2 / variance) ** 3)
 
 
 def _one_level(pixels: Array, predicted: Array, bins: _Bins, variances: Array) -> ImageNoise | None:
