@@ -31,6 +31,7 @@ _PASSES = 3  # Over the pixels, so that a small image isn't learnt by heart.
 _MIN_STEPS = 100
 _MAX_STEPS = 600  # More gain under 0.05 dB.
 _PIXELS_A_BLOCK = 4096  # Their features fit in the processor's cache.
+_MAX_CELLS_TO_TURN = 2_000_000  # A second look, upside down, doubles the time for a few hundredths of a decibel.
 _PILOT_LIMIT = 2  # In standard deviations. Winsorising a first estimate there costs Gaussian noise nothing.
 _OUTLIER_LIMIT = 3  # Gaussian noise hardly passes this.
 _UNSURE = 1.5  # Times the noise's standard deviation. Chance rarely takes a prediction's so high.
@@ -61,19 +62,23 @@ class Prediction:
 
     def excess(self, volume: Array, noise_variances: Array, limit: float = _PILOT_LIMIT) -> Array:
         """Give what winsorising takes off each pixel. One that is past the tail of the noise is detail, and is left."""
-        residuals = (volume - self.mean).astype(np.float32)
-        excess = residuals - residuals.clip(-limit * self.std, limit * self.std)
-        sizes = np.abs(residuals)
-        bar = end_of_tail(sizes / self.std)
-        # The prediction is unsure beside a line or a stroke. With no such sign, a pixel must go further to be kept.
-        noise_stds = np.sqrt(noise_variances)
-        excess[sizes > bar * np.where(self.std > _UNSURE * noise_stds, noise_stds, _LONE_FACTOR * self.std)] = 0
+        excess = (volume - self.mean).astype(np.float32, copy=False)
+        bar = end_of_tail(np.abs(excess) / self.std)
+        for tile in tiles_with_halos(volume.shape):  # It bounds the memory.
+            residuals = excess[tile.core]
+            std = self.std[tile.core]
+            noise_stds = np.sqrt(noise_variances[tile.core])
+            # The prediction is unsure beside a line or a stroke. With no such sign, a pixel must go further to be kept.
+            is_detail = np.abs(residuals) > bar * np.where(std > _UNSURE * noise_stds, noise_stds, _LONE_FACTOR * std)
+            residuals -= residuals.clip(-limit * std, limit * std)
+            residuals[is_detail] = 0
         return excess
 
     def tamed(self, volume: Array, noise_variances: Array) -> Array:
         """Spread each outlier's excess over the pixels around it. Its light is kept, but it can't become a speck."""
         excess = self.excess(volume, noise_variances, _OUTLIER_LIMIT)
-        return volume - excess + ndimage.uniform_filter(excess, (1, _SPREAD_SIDE, _SPREAD_SIDE, 1))
+        excess -= ndimage.uniform_filter(excess, (1, _SPREAD_SIDE, _SPREAD_SIDE, 1))
+        return volume - excess
 
 
 def predict(volume: Array, is_usable: Array) -> Prediction:
@@ -84,10 +89,11 @@ def predict(volume: Array, is_usable: Array) -> Prediction:
     mean = np.empty(volume.shape, np.result_type(volume, np.float32))
     std = np.empty(volume.shape, np.float32)
     crops = crops_of(volume)
+    n_turns = 2 if volume.size <= _MAX_CELLS_TO_TURN else 1
     for channel in range(volume.shape[3]):
         predictor = _Predictor.fit(crops[..., channel], is_usable)
         for tile in tiles_with_halos(volume.shape):
-            tile_mean, tile_std = predictor.predict(volume[tile.padded][..., channel])
+            tile_mean, tile_std = predictor.predict(volume[tile.padded][..., channel], n_turns)
             mean[tile.core][..., channel] = tile_mean[tile.core_in_padded]
             std[tile.core][..., channel] = tile_std[tile.core_in_padded]
     return Prediction(mean, std)
@@ -161,12 +167,13 @@ class _Predictor:
             perceptron.fit(surroundings.batches(others, n_steps, generator), n_steps)
         return predictor
 
-    def predict(self, plane: Array) -> tuple[Array, Array]:
+    def predict(self, plane: Array, n_turns: int) -> tuple[Array, Array]:
         """Give each pixel's mean and standard deviation."""
         standard = ((plane - self.origin) / self.unit).astype(np.float32)
         blur = hidden_blur(standard, _BLUR_SIGMA)
         surroundings = _Surroundings(standard, blur, self)
-        outputs = parallel.run(partial(surroundings.predict, self.perceptrons), blocks(plane.size, _PIXELS_A_BLOCK))
+        predict_block = partial(surroundings.predict, self.perceptrons, n_turns)
+        outputs = parallel.run(predict_block, blocks(plane.size, _PIXELS_A_BLOCK))
         corrections, log_variances = np.concatenate(outputs, axis=1).reshape(2, *plane.shape)
         scale = surroundings.scale.reshape(plane.shape)
         mean = (blur + scale * corrections) * self.unit + np.float64(self.origin)
@@ -205,14 +212,14 @@ class _Surroundings:
             pixels = targets[generator.integers(len(targets), size=_BATCH_SIZE)]
             yield self._features(pixels, number % len(self._offsets)), self._residual[pixels]
 
-    def predict(self, perceptrons: list[Perceptron], block: slice) -> Array:
-        """Give the outputs of each pixel's perceptron, averaged over a half turn: (2, pixels)."""
+    def predict(self, perceptrons: list[Perceptron], n_turns: int, block: slice) -> Array:
+        """Give the outputs of each pixel's perceptron, averaged over one or two half turns: (2, pixels)."""
         pixels = np.arange(block.start, block.stop)
         folds = _folds(pixels, self._shape)
         outputs = np.empty((2, len(pixels)), np.float32)
         for fold, perceptron in enumerate(perceptrons):
             members = np.flatnonzero(folds == fold)
-            turns = [perceptron.predict(self._features(pixels[members], flip)) for flip in (0, 1)]
+            turns = [perceptron.predict(self._features(pixels[members], flip)) for flip in range(n_turns)]
             outputs[:, members] = np.mean(turns, axis=0)
         return outputs
 

@@ -164,6 +164,7 @@ def _denoise_and_blend(
     noise_variances = noise.variances_about(prediction.mean)
     tamed = prediction.tamed(filled, noise_variances)
     guide = replace(guide, excess=prediction.excess(tamed, noise_variances))
+    del noise_variances  # It is as large as the result.
     effort = rounds.Effort.for_size(filled.size, is_white_gaussian=False)
     effort = replace(effort, polishes=False)  # The blend is polished instead.
     mean, variance = rounds.denoise(tamed, noise, effort, guide)
