@@ -6,8 +6,8 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from test_images import error, noisy, scene
 
-from debolt import Gaussian, PatchDenoiser
-from debolt.images import blind_spot
+from debolt import Denoiser, Gaussian, PatchDenoiser
+from debolt.images import blind_spot, polishing
 from debolt.images.grain import estimate_grain
 from debolt.images.perceptron import Perceptron
 
@@ -73,6 +73,26 @@ def test_faint_stars_keep_their_light():
     assert 0.95 < denoised(seen)[0][aperture].sum() / seen[aperture].sum() < 1.1
 
 
+def test_a_field_of_sharp_stars_keeps_most_of_its_light():
+    peaks = np.zeros((128, 128))
+    peaks[12::26, 12::26] = 1
+    light = ndimage.gaussian_filter(peaks, 0.7)
+    seen = noisy(50 * light / light.max(), 10)
+    aperture = ndimage.distance_transform_edt(peaks == 0) <= 2.1
+    assert 0.8 < denoised(seen)[0][aperture].sum() / seen[aperture].sum() < 1.1
+
+
+def test_a_lone_peak_is_kept_only_if_the_noise_cannot_explain_it():
+    seen = np.random.default_rng(0).standard_normal((1, 64, 64))
+    estimate = ndimage.gaussian_filter(seen, (0, 1, 1))
+    seen[0, 20, [20, 44]] = [3, 12]
+    estimate[0, 20, [20, 44]] = [1.4, 10]
+    kept = polishing._without_specks(seen, estimate, np.ones(seen.shape))
+    assert kept[0, 20, 20] < 1
+    assert kept[0, 20, 44] == pytest.approx(10)
+    assert kept.sum() == pytest.approx(estimate.sum(), abs=1e-3)
+
+
 def test_a_mosaic_is_denoised_as_four_planes():
     gains = np.tile([[0.5, 1], [1, 0.3]], (33, 35))[:65, :69]
     clean = gains * scene(65, 69, 200, 900)
@@ -97,6 +117,23 @@ def test_a_missing_pixel_leaves_denoising_on():
     assert error(denoised(seen)[0], clean) < 7
     is_seen = ~np.isnan(seen)
     np.testing.assert_allclose(denoised(seen, Gaussian(0))[0][is_seen], seen[is_seen], atol=1e-4)
+
+
+def test_a_finished_photograph_is_unchanged_outside_its_mask():
+    photograph = noisy(ndimage.gaussian_filter(scene(64, 64), 1.5), 1.5).round()
+    is_masked = np.eye(64, dtype=bool)
+    estimate = Denoiser(blank=-1).fit_denoise([np.where(is_masked, -1, photograph)])[0]
+    np.testing.assert_array_equal(estimate[~is_masked], photograph[~is_masked])
+    assert error(estimate[is_masked], photograph[is_masked]) < 5
+
+
+def test_even_texture_with_a_direction_and_no_colour_is_not_grain():
+    white = np.random.default_rng(0).standard_normal((160, 160, 3))
+    ground = np.linspace(60, 200, 160)[:, None, None] * [1, 0.8, 0.6]
+    grain = ndimage.gaussian_filter(white, (0.6, 0.6, 0))
+    fur = ndimage.gaussian_filter(white[:, :, :1], (0.9, 0.4, 0))
+    assert estimate_grain((ground + 20 * grain).round()[None]) is not None
+    assert estimate_grain((ground + 20 * fur).round()[None]) is None
 
 
 def test_grain_is_told_from_texture():
