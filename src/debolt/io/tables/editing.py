@@ -72,7 +72,7 @@ def with_numbers(column: Column, old: Array, new: Array, for_people: bool) -> pa
     if for_people and not is_whole:
         new = np.where(changed, rounded(new, old), new)
     if is_string(column.array):
-        texts = _spelt_like(column, new[changed], is_whole)
+        texts = spelt_like(column, new[changed], is_whole)
         return replaced(column.array.cast(pa.string()), changed, texts)
     if pa.types.is_boolean(column.array.type) and np.isin(new, (0, 1)).all():
         return pa.array(new.astype(bool))
@@ -145,7 +145,7 @@ def _spelt(values: Array, is_whole: bool, decimal_mark: str) -> pa.Array:
     return pc.replace_substring(texts, ".", decimal_mark)
 
 
-def _spelt_like(column: Column, values: Array, is_whole: bool) -> pa.Array:
+def spelt_like(column: Column, values: Array, is_whole: bool) -> pa.Array:
     """Spell numbers with the column's decimal mark, leading zeros and symbol."""
     texts = _spelt(values, is_whole, column.mark)
     padded = [text for text in column.some if len(text) > 1 and text.isdigit() and text.startswith("0")]
