@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from debolt.runtime.errors import DeboltError as DeboltError
     from debolt.runtime.errors import DivergenceError as DivergenceError
     from debolt.runtime.errors import InputError as InputError
+    from debolt.tasks.checking.suspects import check as check
     from debolt.tasks.curves import rate_distortion as rate_distortion
     from debolt.tasks.denoising.denoiser import Denoiser as Denoiser
     from debolt.tasks.exact_curve import blahut_arimoto as blahut_arimoto
@@ -47,6 +48,7 @@ _HOMES = {
     "ProbabilityTable": "priors.table.estimator",
     "blahut_arimoto": "tasks.exact_curve",
     "SquaredError": "channels",
+    "check": "tasks.checking.suspects",
     "denoise_model": "tasks.model_denoising",
     "frechet_distance": "tasks.measures",
     "nearest_distance": "tasks.measures",

@@ -1,0 +1,99 @@
+"""What the model of any column is given, and what it says of a cell."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+from debolt.priors.stacking.column_fit import TreeInputs
+from debolt.priors.stacking.regressions import Members
+from debolt.runtime.arrays import Array
+
+
+@dataclass(frozen=True)
+class Context:
+    """Some rows, with the linear models' prediction of each cell from the rest of its row.
+
+    Attributes
+    ----------
+    table : array of shape (rows, columns)
+        Cells that are hidden or missing are NaN.
+    folds : array of shape (rows,)
+        Each row is predicted by models that never saw its fold.
+    members : Members
+    leverage : array of shape (rows,)
+        It is 1, or more for a row with a number that is far out.
+    """
+
+    table: Array
+    folds: Array
+    members: Members
+    leverage: Array
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a column's model learns from.
+
+    Attributes
+    ----------
+    column : int
+    context : Context
+    rows : array
+        Those of the context's rows that have a cell to learn from.
+    values, weights : arrays of shape (those rows,)
+        The cells, and the probability so far that each is right.
+    trees : TreeInputs or None
+    """
+
+    column: int
+    context: Context
+    rows: Array
+    values: Array
+    weights: Array
+    trees: TreeInputs | None
+
+    def where(self, is_kept: Array) -> Self:
+        """Keep some of its cells."""
+        trees = self.trees
+        if trees is not None:
+            trees = replace(trees, table=trees.table[is_kept], folds=trees.folds[is_kept])
+        kept = {name: getattr(self, name)[is_kept] for name in ("rows", "values", "weights")}
+        return replace(self, trees=trees, **kept)
+
+
+class ColumnModel(Protocol):
+    """A column's distribution given the rest of a row. Likelihoods are relative to that of a cell from any row."""
+
+    @property
+    def gain(self) -> float:
+        """The share of the held-out loss that trees took off."""
+
+    def is_stray(self, values: Array) -> Array:
+        """Mark the codes for "missing" that lie where no right cell does."""
+
+    def predict(self, context: Context, rows: Array) -> Array:
+        """Give the (rows, parameters) that define these rows' distributions."""
+
+    def log_ratios(self, predictions: Array, values: Array) -> Array:
+        """Give the log-likelihoods of values, if they are right."""
+
+    def slip_ratios(self, predictions: Array, values: Array) -> Array:
+        """Give their (rows, slips) likelihoods under each of `slips.PRIOR_RATES`' kinds of error."""
+
+    def suggestions(self, predictions: Array, values: Array, slips: Array, hints: Array) -> Array:
+        """Give what each wrong value should be, given its likeliest slip or −1, and any hint from its text."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Some of a column's cells, with their likelihoods as `ColumnModel` gives them."""
+
+    values: Array
+    log_ratios: Array
+    slip_ratios: Array
+    is_stray: Array
+
+    @classmethod
+    def of(cls, model: ColumnModel, predictions: Array, values: Array) -> Self:
+        """Score values, none of which is missing."""
+        cells = (predictions, values)
+        return cls(values, model.log_ratios(*cells), model.slip_ratios(*cells), model.is_stray(values))

@@ -1,0 +1,194 @@
+"""The distribution of a number, given the rest of its row.
+
+It is a pile at the column's commonest value, and a Student's t for the others. That is then reweighted, so that all
+rows together have the column's own histogram. Otherwise any odd shape would be put down to errors.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from debolt.core.privacy import MIN_ROWS
+from debolt.priors.stacking.boosting import MIN_BOOSTED_ROWS, Boosting
+from debolt.priors.stacking.categories import CategoryModel, CategoryTask
+from debolt.priors.stacking.column_fit import Trial, predict_by_fold
+from debolt.priors.stacking.forest import Forest
+from debolt.runtime.arrays import Array
+from debolt.tasks.checking import slips, student
+from debolt.tasks.checking.axis import N_BINS, bin_widths, bins_of, pile_of
+from debolt.tasks.checking.column_model import Context, Lesson
+from debolt.tasks.checking.start import Start
+
+_MIN_TREE_GAIN = 0.01  # nats a cell. Less than this moves no probability.
+_DRAWS = 20_000  # They give the histogram that the model implies.
+_PSEUDO_COUNT = 1.0  # in each bin, so that where the model expects no cell, the histogram leaves it as it is
+_PSEUDO_ROWS = 0.3  # in which the pile is as likely as ever
+_WILD_BINS = (
+    60  # A wild number is taken to fall evenly in this many, which span some fifty standard deviations each way.
+)
+_PLAUSIBLE = 1.0  # A value with this log ratio is so much as expected that no slip need be tried.
+_HINT_REACH = 6.0  # scales from its prediction, within which the number in a cell's text is suggested
+
+
+@dataclass(frozen=True)
+class NumberModel:
+    """It predicts the location and scale of a z-score, and the probability of the pile.
+
+    Attributes
+    ----------
+    start : Start
+    forests : list of Forest or None
+        One for each fold, or none.
+    gain : float
+    pile : float
+        It is NaN if there is none.
+    pile_share : float
+    pile_models : list of CategoryModel
+    n_rows : int
+    counts, expected : arrays of shape (bins,)
+        How many right cells each bin has outside the pile, less one, and how many the t distributions give it.
+    """
+
+    start: Start
+    forests: list[Forest | None]
+    gain: float
+    pile: float
+    pile_share: float
+    pile_models: list[CategoryModel]
+    n_rows: int
+    counts: Array
+    expected: Array
+
+    @classmethod
+    def learnt(cls, lesson: Lesson, generator: np.random.Generator) -> "NumberModel | None":
+        """Fit it, unless too few cells are outside the pile."""
+        pile = pile_of(lesson.values)
+        is_piled = lesson.values == pile
+        spread = lesson.where(~is_piled)
+        if len(spread.values) < MIN_ROWS:
+            return None
+        start = Start.likeliest(spread, lesson.values)
+        forests, gain = _boosted(start, spread)
+        empty = np.zeros(N_BINS)
+        model = cls(start, forests, gain, pile, float(is_piled.mean()), [], len(is_piled), empty, empty)
+        if is_piled.any():
+            task = CategoryTask(
+                start.against(pile, lesson.context, lesson.rows), np.column_stack([~is_piled, is_piled])
+            )
+            fit = Trial(task, lesson.trees).fit()
+            model = replace(model, pile_models=fit.models, gain=max(gain, fit.gain))
+        return _with_histograms(model, spread, generator)
+
+    def is_stray(self, values: Array) -> Array:
+        """Mark the codes whose bins hold no right cell."""
+        is_empty = self.counts[bins_of(self.start.axis.z_scores(slips.CODES))] < _PSEUDO_COUNT
+        return np.isin(values, slips.CODES[is_empty & (self.pile != slips.CODES)])
+
+    def predict(self, context: Context, rows: Array) -> Array:
+        """Give each row's location, scale and probability of the pile."""
+        in_pile = np.zeros(len(rows))
+        if self.pile_models:
+            members = self.start.against(self.pile, context, rows)
+            in_pile = predict_by_fold(self.pile_models, context.folds[rows], members, context.table[rows])[:, 1]
+            in_pile += (self.pile_share - in_pile) * _PSEUDO_ROWS / self.n_rows
+        return np.column_stack([*self._student(context, rows), in_pile])
+
+    def log_ratios(self, predictions: Array, values: Array) -> Array:
+        """Give the log of each value's probability in its row, over that in any row."""
+        return self._log_masses(predictions, values) - np.log(self._marginal_masses(values))
+
+    def slip_ratios(self, predictions: Array, values: Array) -> Array:
+        """Give each value's probability after each slip, over that in any row."""
+        ratios = np.zeros((len(values), len(slips.PRIOR_RATES)))
+        rows = np.flatnonzero((self.log_ratios(predictions, values) < _PLAUSIBLE) & (values != self.pile))
+        values = values[rows]
+        originals = slips.originals(values)
+        is_changed = np.abs(originals - values[:, None]) > self.start.axis.step / 2
+        converted = np.exp(self._log_masses(predictions[rows, None], originals)) / np.abs(slips.FACTORS)
+        of_bin = self._shares_of_bin(values)
+        of_code = (values[:, None] == slips.CODES) * of_bin[:, None]
+        masses = np.column_stack([np.minimum(converted, 1) * is_changed, of_code, of_bin / _WILD_BINS])
+        ratios[rows] = masses / self._marginal_masses(values)[:, None]
+        return ratios
+
+    def suggestions(self, predictions: Array, values: Array, slip_of_cell: Array, hints: Array) -> Array:
+        """Undo a conversion, or take a plausible hint, or else give the likeliest value."""
+        axis = self.start.axis
+        locations, scales, in_pile = predictions.T
+        likeliest = axis.values(locations).clip(axis.low, axis.high)
+        if axis.step >= 10.0**-axis.decimals:
+            likeliest = axis.on_grid(likeliest)
+        likeliest = np.where((in_pile > 0.5) & (values != self.pile), self.pile, likeliest)
+        converted = np.flatnonzero((slip_of_cell >= 0) & (slip_of_cell < len(slips.FACTORS)))
+        likeliest[converted] = slips.originals(values)[converted, slip_of_cell[converted]]
+        is_near = np.abs(axis.z_scores(hints) - locations) < _HINT_REACH * (scales + axis.spacings(hints))
+        return np.where(is_near | (hints == self.pile), hints, likeliest.round(axis.decimals)) + 0.0
+
+    def _student(self, context: Context, rows: Array) -> tuple[Array, Array]:
+        locations, scales = self.start.predict(context, rows)
+        scores = np.zeros((len(rows), 2))
+        for fold, forest in enumerate(self.forests):
+            is_in_fold = context.folds[rows] % len(self.forests) == fold
+            if forest is not None:
+                features = [context.table[rows[is_in_fold]], locations[is_in_fold], scales[is_in_fold]]
+                scores[is_in_fold] = forest.predict(np.column_stack(features), 2)
+        return student.corrected(locations, scales, scores)
+
+    def _log_masses(self, predictions: Array, values: Array) -> Array:
+        axis = self.start.axis
+        locations, scales, in_pile = np.moveaxis(predictions, -1, 0)
+        z_scores = axis.z_scores(values)
+        # A value at a bound suits any prediction past it.
+        is_past = ((values == axis.low) & (locations < z_scores)) | ((values == axis.high) & (locations > z_scores))
+        locations = np.where(is_past, z_scores, locations)
+        log_weights = np.log((self.counts + _PSEUDO_COUNT) / (self.expected + _PSEUDO_COUNT))[bins_of(z_scores)]
+        # A bin may be thin only because its cells are suspected, which shouldn't count against them, codes aside.
+        log_weights = np.where(np.isin(values, slips.CODES), log_weights, log_weights.clip(0))
+        # On a logarithmic scale a vast range rounds to zero, and only its nearer end counts.
+        spacings = axis.spacings(values)
+        nearer_ends = np.minimum(spacings, max(axis.spacings(np.array([axis.origin]))[0], 1))
+        distances = np.maximum(np.abs(z_scores - locations) - (spacings - nearer_ends) / 2, 0)
+        log_masses = student.log_mass(distances, scales, nearer_ends)
+        log_masses += log_weights + np.log1p(-in_pile)
+        if not self.pile_models:
+            return log_masses
+        return np.where(np.isclose(values, self.pile, 1e-9, 0), np.log(in_pile), log_masses)
+
+    def _marginal_masses(self, values: Array) -> Array:
+        counts = self.counts[bins_of(self.start.axis.z_scores(values))] + _PSEUDO_COUNT
+        return np.where(values == self.pile, self.pile_share, counts / self.n_rows * self._shares_of_bin(values))
+
+    def _shares_of_bin(self, values: Array) -> Array:
+        axis = self.start.axis
+        return np.minimum(axis.spacings(values) / bin_widths(axis.z_scores(values)), 1)
+
+
+def _with_histograms(model: NumberModel, lesson: Lesson, generator: np.random.Generator) -> NumberModel:
+    """Count the cells outside the pile, and draws from their predictions."""
+    axis = model.start.axis
+    counts = np.bincount(bins_of(axis.z_scores(lesson.values)), lesson.weights, N_BINS)
+    locations, scales, _ = model.predict(lesson.context, lesson.rows).T
+    rows = np.arange(max(_DRAWS, len(locations))) % len(locations)
+    draws = locations[rows] + scales[rows] * generator.standard_t(student.FREEDOM, len(rows))
+    draws = axis.on_grid(axis.values(draws))
+    is_piled = np.abs(draws - model.pile) < axis.step / 2
+    expected = np.bincount(bins_of(axis.z_scores(draws)), lesson.weights[rows] * ~is_piled, N_BINS)
+    return replace(model, counts=np.maximum(counts - 1, 0), expected=expected * len(locations) / len(rows))
+
+
+def _boosted(start: Start, lesson: Lesson) -> tuple[list[Forest | None], float]:
+    """Fit trees without each fold, if held-out cells gain by them. Give that gain too."""
+    trees = lesson.trees
+    if trees is None or len(lesson.rows) < MIN_BOOSTED_ROWS:
+        return [], 0.0
+    locations, scales = start.predict(lesson.context, lesson.rows)
+    loss = student.StudentLoss(
+        locations, scales, start.axis.z_scores(lesson.values), start.axis.spacings(lesson.values)
+    )
+    features = np.column_stack([trees.table, locations, scales])
+    chosen = np.append(trees.chosen, trees.table.shape[1] + np.arange(2))
+    boosting = Boosting(features, np.append(trees.is_categorical, [False, False]), chosen, loss, trees.seed)
+    pilot = boosting.pilot([trees.folds == fold for fold in range(trees.n_scored)])
+    if not pilot.rounds or pilot.gain * loss.values(0 * pilot.scores[pilot.rows], pilot.rows).mean() < _MIN_TREE_GAIN:
+        return [], 0.0
+    return [boosting.forest(pilot, trees.folds != fold) for fold in range(trees.n_cross_fitted)], pilot.gain

@@ -1,0 +1,79 @@
+"""The numbers that look wrong from their column alone. They are only a start, from which the models may acquit them.
+
+A fit that began with them would take them for part of the column's shape.
+"""
+
+import numpy as np
+
+from debolt.core.privacy import MIN_ROWS
+from debolt.runtime.arrays import Array
+from debolt.tasks.checking import slips
+from debolt.tasks.checking.axis import pile_of
+
+_FENCE = 1.5  # widths of the middle 90%. For a Gaussian that ends at 6.6 standard deviations.
+_CODE_GAP = 0.25  # of the other values' range. An age of 0 among adults is this far out, and a debt of 0 isn't.
+_NEIGHBOUR_SHARE = 0.1  # of a code's cells. So few in that gap may be other errors.
+_APART = 4.0  # standard deviations between two clusters, at which few cells could be of either
+_SAME_CENTRE = 3.0  # standard errors
+_SAME_SPREAD = 1.5  # times as wide, at most
+
+
+def is_outlying(values: Array) -> Array:
+    """Mark the values past the fences, the codes that stand apart, and a cluster that seems to be in another unit."""
+    low, high = fences(values)
+    is_far = (values < low) | (values > high)
+    is_outlier = is_far | _is_lone_code(np.where(is_far, np.nan, values))
+    return is_outlier | _is_converted(np.where(is_outlier, np.nan, values))
+
+
+def fences(values: Array) -> tuple[float, float]:
+    """Give the ends past which a value is far from a column's bulk and from its pile. NaN is ignored."""
+    seen = values[~np.isnan(values)]
+    pile = pile_of(seen)
+    others = seen[seen != pile]
+    if not len(others):
+        return -np.inf, np.inf
+    low = np.fmin(np.quantile(others, 0.05, method="higher"), pile)
+    high = np.fmax(np.quantile(others, 0.95, method="lower"), pile)
+    margin = _FENCE * (high - low)
+    return low - margin, high + margin
+
+
+def _is_lone_code(values: Array) -> Array:
+    """Mark the codes that a gap parts from the other values. A pile of zeros is taken as meant."""
+    is_code = np.isin(values, slips.CODES) & ((values != 0) | (pile_of(values[~np.isnan(values)]) != 0))
+    others = values[~is_code & ~np.isnan(values)]
+    distinct = np.unique(others)
+    if len(distinct) < 3:
+        return np.zeros(len(values), bool)
+    low, high = np.quantile(others, [0.01, 0.99])
+    gap = max(_CODE_GAP * (high - low), 2 * np.median(np.diff(distinct)))
+    n_near = np.sum(np.abs(others[:, None] - slips.CODES) <= gap, axis=0)
+    n_with = np.sum(values[:, None] == slips.CODES, axis=0)
+    is_apart = (slips.CODES.clip(low, high) != slips.CODES) & (n_near < _NEIGHBOUR_SHARE * n_with)
+    return is_code & np.isin(values, slips.CODES[is_apart])
+
+
+def _is_converted(values: Array) -> Array:
+    """Mark the smaller of two clusters, if undoing some conversion gives it the other's centre and spread."""
+    nothing = np.zeros(len(values), bool)
+    positive = np.sort(values[values > 0])
+    if len(np.unique(positive)) < 4 * MIN_ROWS:
+        return nothing
+    # Otsu's split, of the logarithms.
+    sums = np.cumsum(np.log(positive) - np.log(positive).mean())[:-1]
+    sizes = np.arange(1, len(positive))
+    cut = np.argmax(sums**2 / (sizes * (len(positive) - sizes))) + 1
+    minority, majority = sorted(np.split(positive, [cut]), key=len)
+    if len(np.unique(minority)) < MIN_ROWS:
+        return nothing
+    distance = abs(np.log(minority).mean() - np.log(majority).mean())
+    if distance < _APART * np.log(majority).std():
+        return nothing
+
+    undone = slips.originals(minority)
+    standard_error = majority.std() * np.sqrt(1 / len(minority) + 1 / len(majority))
+    has_centre = np.abs(undone.mean(axis=0) - majority.mean()) < _SAME_CENTRE * standard_error
+    spreads = undone.std(axis=0)
+    has_spread = (spreads < _SAME_SPREAD * majority.std()) & (majority.std() < _SAME_SPREAD * spreads)
+    return np.isin(values, minority) & np.any(has_centre & has_spread)

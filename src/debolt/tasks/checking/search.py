@@ -1,0 +1,120 @@
+"""Learning a table's models and its errors together, and then judging every cell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from debolt.core.kinds import ColumnKinds
+from debolt.core.privacy import MIN_ROWS
+from debolt.runtime import progress
+from debolt.runtime.arrays import Array, blocks
+from debolt.runtime.randomness import Stream, row_hashes
+from debolt.tasks.checking.blame import Judge, Verdicts
+from debolt.tasks.checking.column_model import Scored
+from debolt.tasks.checking.outliers import is_outlying
+from debolt.tasks.checking.predictor import N_FOLDS, Predictor, is_mostly_predicted
+from debolt.tasks.checking.rates import Evidence, Rates, learn_rates
+from debolt.tasks.checking.slips import CODES, starting_rates
+
+# Each pass learns without the suspects of the one before. The linear models are cheap, and clear the way for trees.
+_PASSES_WITH_TREES = (False, False, True)
+_MAX_LEARNT_CELLS = 200_000  # They bound the time of learning. All rows are judged.
+_MIN_LEARNT_ROWS = 2000
+_SWAPPED_CELLS = 20_000  # of a column, at least, that show how its swapped cells look
+_CELLS_A_BLOCK = 2**20  # Their predictions are held at once.
+
+
+@dataclass(frozen=True)
+class Findings:
+    """For each of (rows, columns) cells, the log odds that it is wrong, and what it would then be, or NaN."""
+
+    log_odds: Array
+    suggestions: Array
+
+
+def search(values: Array, hints: Array, kinds: ColumnKinds, stream: Stream) -> Findings:
+    """Judge (rows, columns) numbers and codes. `hints` are what the text of unreadable cells may stand for."""
+    folds = _folds(values, stream["folds"])
+    n_learnt = max(_MAX_LEARNT_CELLS // len(kinds), _MIN_LEARNT_ROWS)
+    sample = stream["sample"].generator().permutation(len(values))[:n_learnt]
+    findings = Findings(np.full(values.shape, -np.inf), hints.copy())
+    judge = _learn(values[sample], folds[sample], kinds, stream)
+    if judge is None:
+        return findings
+    with progress.bar("Checking the cells", len(values)) as report:
+        for rows in blocks(len(values), _CELLS_A_BLOCK // len(kinds)):
+            verdicts = judge.verdicts(values[rows], folds[rows])
+            findings.log_odds[rows] = verdicts.log_odds
+            for column in judge.predictor.models:
+                cells = (values[rows, column], hints[rows, column])
+                findings.suggestions[rows, column] = _suggestions(judge, column, verdicts, *cells)
+            report(rows.stop)
+    return findings
+
+
+def _learn(values: Array, folds: Array, kinds: ColumnKinds, stream: Stream) -> Judge | None:
+    """Fit the models and the rates, unless no column can have a model."""
+    is_far = _unexplained_outliers(values, folds, kinds)
+    weights = 1.0 - is_far
+    rates = {}
+    for column in range(len(kinds)):
+        rates[column] = Rates(slips=starting_rates(values[is_far[:, column], column], len(values)))
+    with progress.bar("Learning each column", len(_PASSES_WITH_TREES)) as report:
+        for number, with_trees in enumerate(_PASSES_WITH_TREES):
+            # Other suspects stay as targets, since a better model may explain them, and they hardly move a fit.
+            targets = np.where(is_far & (weights < 0.5), np.nan, values)
+            predictor = Predictor.learnt(targets, weights, folds, kinds, with_trees, stream[number])
+            if not predictor.models:
+                return None
+            verdicts = Judge(predictor, rates).verdicts(values, folds, stream["verdicts"][number].generator())
+            columns = list(predictor.models)
+            evidence = [
+                _evidence(predictor, column, verdicts, values[:, column], stream["swaps"]) for column in columns
+            ]
+            rates |= dict(zip(columns, learn_rates(evidence, [rates[column] for column in columns]), strict=True))
+            weights = 1.0 - is_far
+            for column, of_column in zip(columns, evidence, strict=True):
+                weights[~np.isnan(values[:, column]), column] = expit(-rates[column].log_odds(of_column.cells))
+            report(number + 1)
+    return Judge(predictor, rates)
+
+
+def _unexplained_outliers(values: Array, folds: Array, kinds: ColumnKinds) -> Array:
+    """Mark the outliers, but for those that their rows predict, as a few lorries' weights are among cars'."""
+    is_outlier = np.zeros(values.shape, bool)
+    for column in np.flatnonzero(kinds.is_continuous):
+        is_outlier[:, column] = is_outlying(values[:, column])
+    if is_outlier.sum(axis=0).max() < MIN_ROWS:
+        return is_outlier
+    is_code = is_outlier & np.isin(values, CODES)  # A row's codes mustn't explain each other.
+    return is_outlier & ~is_mostly_predicted(values, is_code, folds, kinds)
+
+
+def _folds(values: Array, stream: Stream) -> Array:
+    """Give each row a fold. A few copies of a row mustn't vouch for each other, but many show that it is usual."""
+    _, distinct_row, counts = np.unique(row_hashes(values + 0.0), return_inverse=True, return_counts=True)
+    folds = stream.generator().permutation(len(values)) % N_FOLDS
+    return np.where(counts[distinct_row] < MIN_ROWS, folds[distinct_row], folds)
+
+
+def _evidence(predictor: Predictor, column: int, verdicts: Verdicts, values: Array, stream: Stream) -> Evidence:
+    model = predictor.models[column]
+    is_seen = ~np.isnan(values)
+    observed = values[is_seen]
+    predictions = verdicts.from_right[column][is_seen]
+    rows = np.arange(max(_SWAPPED_CELLS, len(observed))) % len(observed)
+    donated = stream[column].generator().choice(observed, len(rows))
+    cells = Scored.of(model, predictions, observed)
+    return Evidence(cells, donated, model.log_ratios(predictions[rows], donated), column in predictor.log_shares)
+
+
+def _suggestions(judge: Judge, column: int, verdicts: Verdicts, values: Array, hints: Array) -> Array:
+    """Suggest values. If a cell outside its row's explanation is wrong, it is mostly in place of those inside."""
+    model = judge.predictor.models[column]
+    is_seen = ~np.isnan(values)
+    is_in_explanation = verdicts.is_wrong[:, column] | ~is_seen
+    predictions = np.where(is_in_explanation[:, None], verdicts.from_right[column], verdicts.from_all[column])
+    slips = np.full(len(values), -1)
+    slips[is_seen] = judge.rates[column].likeliest_slips(Scored.of(model, predictions[is_seen], values[is_seen]))
+    return model.suggestions(predictions, values, slips, hints)
