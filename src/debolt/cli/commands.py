@@ -197,6 +197,29 @@ def denoise(
         )
 
 
+@app.command()
+def check(
+    data: Annotated[str, Argument(help="A table's file, file.xlsx:sheet, or an array of rows.")],
+    out: Annotated[Path | None, Option("--out", "-o", help="The table to write. Without one, it is printed.")] = None,
+    n: Annotated[
+        int | None, Option("-n", min=1, help="How many cells. By default, those likelier to be wrong than right.")
+    ] = None,
+    columns: Annotated[str | None, Option(help="The table's columns to use, as A,B.")] = None,
+    kind: Kinds = None,
+    blank: Annotated[str | None, Option(help="Codes for a missing value, as 99,-9999, or 'none'.")] = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    seed: Seed = 0,
+    threads: Threads = None,
+) -> None:
+    """List a table's suspect cells, each with a suggestion and the probability that it is wrong."""
+    with _running(threads):
+        from debolt.cli.check import run
+
+        run(DataOptions(data, None, columns, blank, decimal, None, kind, header, transpose), out, n, seed)
+
+
 @app.command("denoise-model")
 def denoise_model(
     model: Model,

@@ -122,9 +122,12 @@ def _prepared(data: DataOptions, options: ModelOptions, request: Request) -> tup
         job = denoiser.read_for_fitting(data.source)
     if job.is_clean:
         example = ", as in flip:0.02" if _image_files(job) else ""
+        pointer = ""
+        if isinstance(job, TableJob):
+            pointer = " To look for wrong cells, run `debolt check`."
         raise InputError(
             "there is nothing to remove: no column that is modelled has a missing value. "
-            f"Say what the noise is with --noise{example}."
+            f"Say what the noise is with --noise{example}.{pointer}"
         )
     _check_outputs(job, request, job.files)
     return denoiser, job
