@@ -1,0 +1,1 @@
+"""Tables of ratings: who gave which label to which item."""
