@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from debolt.runtime.errors import DivergenceError as DivergenceError
     from debolt.runtime.errors import InputError as InputError
     from debolt.tasks.checking.suspects import check as check
+    from debolt.tasks.consensus.tables import consensus as consensus
     from debolt.tasks.curves import rate_distortion as rate_distortion
     from debolt.tasks.denoising.denoiser import Denoiser as Denoiser
     from debolt.tasks.exact_curve import blahut_arimoto as blahut_arimoto
@@ -56,6 +57,7 @@ _HOMES = {
     "load": "tasks.loading",
     "rate_distortion": "tasks.curves",
     "estimate": "tasks.shares",
+    "consensus": "tasks.consensus.tables",
     "PatchDenoiser": "images.denoiser",
 }
 __all__ = sorted(_HOMES)

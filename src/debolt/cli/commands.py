@@ -371,6 +371,32 @@ def estimate(
 
 
 @app.command()
+def consensus(
+    ratings: Annotated[str, Argument(help="A table with a row for each rating, or a column for each rater.")],
+    out: Out,
+    item: Annotated[str | None, Option(help="The column that names the items. By default, item.")] = None,
+    rater: Annotated[str | None, Option(help="The column that names the raters. By default, rater.")] = None,
+    label: Annotated[str | None, Option(help="The column of labels. By default, label.")] = None,
+    columns: Annotated[
+        str | None,
+        Option(help="Where each rater has a column, those columns, as A,B. By default, all but identifiers."),
+    ] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write every label's probability.")] = False,
+    blank: Annotated[str | None, Option(help="Codes for a missing rating, as NA,99, or 'none'.")] = None,
+    header: Header = None,
+    transpose: Transpose = False,
+    json: Json = False,
+) -> None:
+    """Write each item's true label from several raters or tests, and print who is reliable."""
+    with _running():
+        from debolt.cli.consensus import run
+        from debolt.io.ratings.reading import RatingColumns
+
+        data = DataOptions(ratings, blank=blank, header=header, transpose=transpose)
+        run(data, RatingColumns(item, rater, label, columns), out, probabilities, json)
+
+
+@app.command()
 def reproduce(
     experiment: Literal["olivetti", "lfw"],
     data: Annotated[Path | None, Option(help="The faces as .npz, in place of a download.")] = None,
