@@ -199,6 +199,13 @@ def test_identifiers_and_labels_stay_as_written(debolt, suffix):
     assert {rater["rater"] for rater in report["raters"]} == {"NA", "01", "1"}
 
 
+def test_spellings_that_look_alike_are_one_label():
+    ratings = pd.DataFrame({"a": ["cafe\u0301", " tea ", "3.0"], "b": ["café", "tea", "3"], "c": ["café", "tea", "3"]})
+    items = consensus(ratings, columns=["a", "b", "c"], probabilities=True)
+    assert items["label"].tolist() == ["café", "tea", "3"]
+    assert items.filter(like="probability_").shape[1] == 3
+
+
 def test_codes_for_a_missing_rating():
     ratings = pd.DataFrame({"a": ["x", "NA", "y", "9"], "b": ["x", "NA", "y", "9"], "c": ["x", "y", "y", "x"]})
     assert consensus(ratings, blank=9)["label"].tolist() == ["x", "y", "y", "x"]

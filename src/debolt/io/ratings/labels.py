@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debolt.io.ratings.values import Values, cells_at
+from debolt.io.ratings.values import Values, canonical, cells_at
 from debolt.io.tables import cells
 from debolt.io.tables.base import Table
 from debolt.runtime import progress
@@ -38,16 +38,23 @@ def read_labels(table: Table, columns: list[int], has_gaps: bool) -> RatedCells:
 
     rows_by_column = []
     codes_by_column = []
+    respelt_by_column = []
     for column, column_keys in zip(columns, keys_by_column, strict=True):
+        texts, text_codes = table.cells(column).coded
         distinct_codes = np.array([codes_by_key.get(key, -1) for key in column_keys])
-        column_codes = distinct_codes[table.cells(column).coded[1]]
-        rows_by_column.append(np.flatnonzero(column_codes >= 0))
-        codes_by_column.append(column_codes[column_codes >= 0])
+        is_respelt = np.array(texts, object) != np.array(column_keys, object)
+        column_rows = np.flatnonzero(distinct_codes[text_codes] >= 0)
+        rows_by_column.append(column_rows)
+        codes_by_column.append(distinct_codes[text_codes[column_rows]])
+        respelt_by_column.append(is_respelt[text_codes[column_rows]])
     rows = np.concatenate(rows_by_column)
     codes = np.concatenate(codes_by_column)
     rated_columns = np.repeat(columns, list(map(len, rows_by_column)))
 
-    _, first = np.unique(codes, return_index=True)
+    # A label is written as its plainest cell is: 3, if any cell has that, and not 3.0.
+    order = np.argsort(np.concatenate(respelt_by_column), kind="stable")
+    _, first = np.unique(codes[order], return_index=True)
+    first = order[first]
     _note_variants(keys)
     return RatedCells(rows, rated_columns, Values(codes, cells_at(table, rows[first], rated_columns[first])))
 
@@ -65,7 +72,7 @@ def check_categories(labels: Values) -> None:
 
 def _key(text: str) -> str:
     """Return what two cells share if they are the same label."""
-    text = text.strip()
+    text = canonical(text)
     whole = _WHOLE_DECIMAL.fullmatch(text)
     if whole:
         return whole[1]

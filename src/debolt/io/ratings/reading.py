@@ -10,7 +10,7 @@ import pyarrow as pa
 from debolt.io.frames import Data
 from debolt.io.options import ColumnNames, ReadOptions
 from debolt.io.ratings.labels import RatedCells, check_categories, read_labels
-from debolt.io.ratings.values import Values, cells_at
+from debolt.io.ratings.values import Values, canonical, cells_at
 from debolt.io.source import Source, open_source
 from debolt.io.tables.base import Table, name_key
 from debolt.io.tables.frame import FrameTable
@@ -119,7 +119,7 @@ def _read_long(table: Table, names: RatingColumns) -> tuple[Values, Values, Valu
 def _identifiers(table: Table, column: int, rated_rows: Array, keep_unrated: bool) -> Values:
     """Code a column's cells in the order that they first come. Only an empty one is missing, so NA is a name."""
     texts, text_codes = table.cells(column).coded
-    keys = pa.array([text.strip() or None for text in texts], pa.string()).dictionary_encode()
+    keys = pa.array([canonical(text) or None for text in texts], pa.string()).dictionary_encode()
     codes = keys.indices.fill_null(-1).to_numpy()[text_codes]
     unnamed_rows = rated_rows[codes[rated_rows] < 0]
     if len(unnamed_rows):

@@ -1,5 +1,6 @@
 """Identifiers and labels as codes, and back again exactly as the user wrote them."""
 
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -54,6 +55,11 @@ class Values:
         if series.dtype.kind in "iub" and (codes < 0).any():
             series = series.convert_dtypes()  # NumPy's integers would become floats.
         return series.reindex(codes).reset_index(drop=True)
+
+
+def canonical(text: str) -> str:
+    """Return a cell without the differences that nobody can see: its padding, and how its accents are encoded."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def cells_at(table: Table, rows: Array, columns: Array) -> "pa.Array | pd.Series":
