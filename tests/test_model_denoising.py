@@ -12,10 +12,10 @@ from conftest import clustered_bits, clustered_points, machine
 from debolt import BoltzmannMachine, Flip, Gaussian, Hamming, InputError, Mixture, ProbabilityTable, denoise_model
 from debolt.core.kinds import ColumnKinds
 from debolt.runtime.randomness import Stream
-from debolt.tasks import student
-from debolt.tasks.excess import excess_by_column, excess_covariance
 from debolt.tasks.experiments import talk
 from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
+from debolt.tasks.model_denoising import student
+from debolt.tasks.model_denoising.excess import excess_by_column, excess_covariance
 from oracles import Reference
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from debolt.tasks.measures import frechet_distance as frechet_distance
     from debolt.tasks.measures import nearest_distance as nearest_distance
     from debolt.tasks.measures import two_sample_accuracy as two_sample_accuracy
-    from debolt.tasks.model_denoising import denoise_model as denoise_model
+    from debolt.tasks.model_denoising.task import denoise_model as denoise_model
     from debolt.tasks.shares import estimate as estimate
 
 # Imported on first use, so that `debolt --help` doesn't wait for scikit-learn and Numba.
@@ -50,7 +50,7 @@ _HOMES = {
     "blahut_arimoto": "tasks.exact_curve",
     "SquaredError": "channels",
     "check": "tasks.checking.suspects",
-    "denoise_model": "tasks.model_denoising",
+    "denoise_model": "tasks.model_denoising.task",
     "frechet_distance": "tasks.measures",
     "nearest_distance": "tasks.measures",
     "two_sample_accuracy": "tasks.measures",

@@ -13,10 +13,10 @@ from debolt.io.noise.resolution import noise_for_schema
 from debolt.io.options import Data
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
-from debolt.tasks.beta_choice import BetaChoice
 from debolt.tasks.denoising.denoiser import Denoiser
 from debolt.tasks.denoising.images import PatchJob
-from debolt.tasks.model_denoising import denoise_model
+from debolt.tasks.model_denoising.beta_choice import BetaChoice
+from debolt.tasks.model_denoising.task import denoise_model
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from debolt.priors.estimator import PriorEstimator
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.tasks.beta_choice import BetaChoice, fit_to_rows
 from debolt.tasks.experiments.faces import Faces
 from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
-from debolt.tasks.student import Student
+from debolt.tasks.model_denoising.beta_choice import BetaChoice, fit_to_rows
+from debolt.tasks.model_denoising.student import Student
 
 MEASURES = ("frechet", "two_sample", "nearest")
 

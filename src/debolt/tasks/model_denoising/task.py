@@ -1,4 +1,4 @@
-"""Denoising a trained model, by running the Blahut-Arimoto algorithm on its own samples (Li and Chen, 2020)."""
+"""`denoise_model`: what users call."""
 
 from typing import TypeVar, cast
 
@@ -14,9 +14,9 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RandomState, seed_from
 from debolt.runtime.working import working
-from debolt.tasks.beta_choice import BetaChoice, fit_to_level, fit_to_rows
 from debolt.tasks.denoising.denoiser import Denoiser
-from debolt.tasks.student import Student
+from debolt.tasks.model_denoising.beta_choice import BetaChoice, fit_to_level, fit_to_rows
+from debolt.tasks.model_denoising.student import Student
 
 Model = TypeVar("Model", bound=PriorEstimator | PatchDenoiser | Denoiser)
 

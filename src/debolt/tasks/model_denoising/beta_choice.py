@@ -18,7 +18,7 @@ from debolt.runtime.randomness import Stream
 from debolt.tasks.capabilities import RunsGibbs
 from debolt.tasks.curves import slope_for
 from debolt.tasks.measures import frechet_distance
-from debolt.tasks.student import Student
+from debolt.tasks.model_denoising.student import Student
 
 # Each step of the search is a fit, so it stops once it is near, and it is refused only if it ends far off.
 _LEVEL_TOLERANCE = 0.02

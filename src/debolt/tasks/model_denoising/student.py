@@ -16,7 +16,7 @@ from debolt.runtime.errors import InputError
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
 from debolt.tasks.capabilities import ChoosesCovariance, Embeddable, HasHiddenUnits, StartsWarm, TakesSteps
-from debolt.tasks.excess import ColumnNoise, Covariances, excess_by_column, excess_covariance
+from debolt.tasks.model_denoising.excess import ColumnNoise, Covariances, excess_by_column, excess_covariance
 
 # Samples cost only time and memory, so by default there are as many as fill this many cells, within these limits.
 _SAMPLE_CELLS = 3e7

@@ -11,7 +11,7 @@ from debolt.priors.mixture.initialisation import gaussian_start
 from debolt.runtime.arrays import Array
 from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import Stream
-from debolt.tasks.flip_rates import estimate_flip_rates
+from debolt.tasks.model_denoising.flip_rates import estimate_flip_rates
 
 _MIN_NOISE_SHARE = 0.005  # Of the samples' variance on an axis, so that the noise has a density.
 
