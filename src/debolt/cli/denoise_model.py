@@ -1,22 +1,29 @@
 """debolt denoise-model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from debolt.cli.denoisers import saved_denoiser, summary
-from debolt.cli.options import DataOptions, ModelOptions
+from debolt.cli.denoisers import new_denoiser, saved_denoiser, summary
+from debolt.cli.options import Arguments, DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, keeping
 from debolt.cli.printing import table_text
-from debolt.images.denoiser import PatchDenoiser
 from debolt.io.noise.labelled import with_names
 from debolt.io.noise.resolution import noise_for_schema
 from debolt.io.options import Data
+from debolt.priors.estimator import PriorEstimator
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.tasks.denoising.denoiser import Denoiser
 from debolt.tasks.denoising.images import PatchJob
-from debolt.tasks.model_denoising.beta_choice import BetaChoice
-from debolt.tasks.model_denoising.task import denoise_model
+from debolt.tasks.model_denoising.checks import ACCURACY, GAIN, LIKELIHOOD, ModelCheck
+from debolt.tasks.model_denoising.strength import BetaChoice
+from debolt.tasks.model_denoising.task import denoise_model, names_samples
+
+_ON_SAMPLES = {
+    LIKELIHOOD: "log-likelihood of the old model's, with the noise put back",
+    GAIN: "log-likelihood of the new model's",
+    ACCURACY: "two-sample accuracy, with the noise put back",
+}
 
 
 @dataclass(frozen=True)
@@ -30,13 +37,55 @@ class Strength:
 
 
 def run(path: Path, out: Path, strength: Strength, samples: int | None, options: ModelOptions, image: bool) -> None:
-    """Denoise the model in one file, and write the result to another."""
+    """Denoise the model, or the model's samples, in one file. Write the result to another."""
     if sum(value is not None for value in vars(strength).values()) != 1:
         raise InputError("give exactly one of --noise, --beta, --distortion-level and --data")
-    denoiser = saved_denoiser(path, options)
+    if names_samples(path):
+        check_model_output(out, [path])
+        arguments: Arguments = {"model": path, "data": strength.data, "student": _student(path, options)}
+    else:
+        arguments = _arguments_for_model(path, out, strength, options, image)
+
+    result = denoise_model(
+        noise=strength.noise,
+        beta=strength.beta,
+        distortion_level=strength.distortion_level,
+        n_samples=samples,
+        random_state=options.seed,
+        n_jobs=options.threads,
+        **arguments,
+    )
+    written = result if isinstance(result, Denoiser) else Denoiser.around(result)
+    with keeping(written):
+        written.save(out)
+    print(report_text(result.check_, getattr(result, "beta_choice_", None)))
+    print(f"Wrote {out}: {summary(written)}.")
+
+
+def report_text(check: ModelCheck, choice: BetaChoice | None) -> str:
+    """Lay out the evidence for any β that was chosen, and what was checked."""
+    lines = []
+    if choice is not None:
+        lines += _choice_lines(choice, check.on_clean_rows)
+    return "\n".join(lines + _check_lines(check))
+
+
+def _student(path: Path, options: ModelOptions) -> str | PriorEstimator:
+    """Give the prior that the options would ask for in `fit`."""
+    return new_denoiser(DataOptions(str(path)), options).prior
+
+
+def _arguments_for_model(path: Path, out: Path, strength: Strength, options: ModelOptions, image: bool) -> Arguments:
+    """Open a model file and any clean rows, and give them with the student's options as `denoise_model` takes them."""
+    if options.prior is not None:
+        denoiser = saved_denoiser(path, replace(options, device=None))
+        parameters: Arguments = {"student": _student(path, options)}
+    else:
+        denoiser = saved_denoiser(path, options)
+        _, parameters = options.named_prior
     model = denoiser.fit_.row_model()
-    _, parameters = options.named_prior
-    if parameters and "n_steps" not in model.get_params():
+    unsuited = sorted(parameters.keys() - {"student", *model.get_params()})
+    if unsuited or ("covariance" in parameters and "n_steps" not in model.get_params()):
         raise InputError(
             f"--covariance, --steps and --device are for a Boltzmann machine, and {path} holds a {model.name}"
         )
@@ -45,34 +94,7 @@ def run(path: Path, out: Path, strength: Strength, samples: int | None, options:
         progress.note(f"Noise: {with_names(noise.channel, model.schema_.names).describe()}.")
     clean, clean_files = _clean_rows(denoiser, strength.data, image)
     check_model_output(out, [path, *noise.files, *clean_files])
-
-    result = denoise_model(
-        model,
-        strength.noise,
-        beta=strength.beta,
-        distortion_level=strength.distortion_level,
-        data=clean,
-        n_samples=samples,
-        n_jobs=options.threads,
-        **parameters,
-    )
-    written = Denoiser.around(PatchDenoiser.around(result) if denoiser.fit_.is_of_patches else result)
-    with keeping(written):
-        written.save(out)
-    if strength.distortion_level is not None or strength.data is not None:
-        print(choice_text(result.beta_choice_))
-    print(f"Wrote {out}: {summary(written)}.")
-
-
-def choice_text(choice: BetaChoice) -> str:
-    """Lay out the evidence for a β."""
-    lines = _search_lines(choice) if choice.noise is None else _comparison_lines(choice, choice.noise.describe())
-    if choice.talk_level is not None:
-        outcome = "which no β reaches" if choice.talk_beta is None else f"which gives β = {choice.talk_beta:.4g}"
-        rows = "the model's samples" if choice.frechet_before is None else "the clean rows"
-        level = f"from one-sweep reconstructions of {rows}, is D = {choice.talk_level:.4g}"
-        lines.append(f"Li and Chen's own level, {level}, {outcome}.")
-    return "\n".join(lines)
+    return {"model": denoiser, "data": clean, **parameters}
 
 
 def _clean_rows(denoiser: Denoiser, data: str | None, image: bool) -> tuple[Data, list[Path]]:
@@ -94,13 +116,37 @@ def _search_lines(choice: BetaChoice) -> list[str]:
     return [table_text(["", "β", "distortion a row"], rows), f"Chose β = {choice.beta:.4g}."]
 
 
-def _comparison_lines(choice: BetaChoice, noise: str) -> list[str]:
-    rows = [
-        ["the model as it is", f"{choice.likelihood_before:.6g}", f"{choice.frechet_before:.4g}"],
-        ["denoised", f"{choice.likelihood_after:.6g}", f"{choice.frechet_after:.4g}"],
-    ]
-    verdict = "Denoising doesn't surely improve both, so the model is kept as it is."
-    if choice.beta:
-        verdict = f"That noise is about like β = {choice.beta:.4g}."
-    table = table_text(["On rows kept aside", "log-likelihood", "Fréchet distance"], rows)
-    return [f"Noise in its samples: {noise}.", table, verdict]
+def _choice_lines(choice: BetaChoice, on_clean_rows: bool) -> list[str]:
+    if choice.noise is None:
+        lines = _search_lines(choice)
+    else:
+        lines = [f"Noise in its samples: {choice.noise.describe()}."]
+        if choice.beta:
+            lines.append(f"That noise is about like β = {choice.beta:.4g}.")
+    if choice.talk_level is not None:
+        outcome = "which no β reaches" if choice.talk_beta is None else f"which gives β = {choice.talk_beta:.4g}"
+        rows = "the clean rows" if on_clean_rows else "the model's samples"
+        level = f"from one-sweep reconstructions of {rows}, is D = {choice.talk_level:.4g}"
+        lines.append(f"Li and Chen's own level, {level}, {outcome}.")
+    return lines
+
+
+def _check_lines(check: ModelCheck) -> list[str]:
+    rows = []
+    for name, measure in check.measures.items():
+        label = name if check.on_clean_rows else _ON_SAMPLES[name]
+        rows.append([label, f"{measure.before:.5g}", f"{measure.after:.5g}", f"{measure.margin:.2g}"])
+    source = "rows" if check.on_clean_rows else "samples"
+    header = [f"On {source} kept aside ({check.n_rows:,})", "before", "after", "within chance"]
+    lines = [table_text(header, rows)]
+    if check.has_stand_in and LIKELIHOOD in check.measures:
+        lines.append("A log-likelihood before is that of a mixture fitted to the samples as they are.")
+    if check.teacher_error:
+        lines.append(f"Allowed for the model's own error, which is about {check.teacher_error:.0%} of the noise.")
+    if not check.on_clean_rows:
+        lines.append(
+            "Only clean rows can show that the new model is better: `debolt score` it on some, or give --data."
+        )
+    if check.is_kept:
+        lines.append("Denoising doesn't surely improve it, so the model is kept as it is.")
+    return lines

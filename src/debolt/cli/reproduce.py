@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from debolt.cli.denoise_model import choice_text
+from debolt.cli.denoise_model import report_text
 from debolt.cli.printing import json_text, table_text
 from debolt.io.files.atomic import check_output, replacing
 from debolt.io.noise import stored
@@ -59,8 +59,8 @@ def _text(report: talk.Report, scale: str, seeds: int) -> str:
         "A nearest distance well under the floor's, which is of held-out faces, shows copying.",
         f"Log-likelihood is in nats a held-out face. {_likelihood_verdict(report)}",
     ]
-    if report.choice is not None:
-        lines.append(choice_text(report.choice))
+    if report.check is not None:
+        lines.append(report_text(report.check, report.choice))
     return "\n".join(lines)
 
 

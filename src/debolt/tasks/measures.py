@@ -8,7 +8,7 @@ from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RandomState
 
-_MAX_TEST_ROWS = 2000  # On each side. A support vector machine's time grows at least as the square of its rows.
+MAX_TEST_ROWS = 2000  # On each side. A support vector machine's time grows at least as the square of its rows.
 _TEST_AXES = 32  # More would show finer detail, but an RBF kernel tells less apart as whitened axes are added.
 _TEST_FOLDS = 4  # More would train on more of the rows, and take longer.
 _DISTANCES_A_BLOCK = 2**22  # It bounds the memory of the search for nearest rows.
@@ -74,7 +74,7 @@ def two_sample_accuracy(samples: Data, reference: Data, random_state: RandomStat
 
     first, second = _read_pair(samples, reference, min_rows=10)
     generator = np.random.default_rng(random_state)
-    n_rows = min(len(first), len(second), _MAX_TEST_ROWS)
+    n_rows = min(len(first), len(second), MAX_TEST_ROWS)
     first = first[generator.permutation(len(first))[:n_rows]]
     second = second[generator.permutation(len(second))[:n_rows]]
     both = np.vstack([first, second])

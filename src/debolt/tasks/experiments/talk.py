@@ -16,8 +16,10 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 from debolt.tasks.experiments.faces import Faces
 from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
-from debolt.tasks.model_denoising.beta_choice import BetaChoice, fit_to_rows
+from debolt.tasks.model_denoising.checks import ModelCheck
+from debolt.tasks.model_denoising.strength import BetaChoice, fit_to_rows
 from debolt.tasks.model_denoising.student import Student
+from debolt.tasks.model_denoising.teacher import Teacher
 
 MEASURES = ("frechet", "two_sample", "nearest")
 
@@ -124,11 +126,13 @@ class Report:
     entries : dict of str to Entry
         By a short key, such as "noisy" or "beta-50".
     choice : BetaChoice or None
+    check : ModelCheck or None
         The evidence for the noise that the training faces show.
     """
 
     entries: dict[str, Entry] = field(default_factory=dict)
     choice: BetaChoice | None = None
+    check: ModelCheck | None = None
 
 
 def run(faces: Faces, design: Design, seed: int, keep: Callable[[str, PriorEstimator], None]) -> Report:
@@ -144,14 +148,17 @@ def run(faces: Faces, design: Design, seed: int, keep: Callable[[str, PriorEstim
     noisy = BoltzmannMachine(design.hidden, covariance="diagonal", n_steps=design.steps, random_state=seed)
     add_machine("noisy", "noisy machine", noisy.fit(faces.training))
 
-    student = Student(noisy, "full", design.samples, seed, {"n_steps": design.student_steps})
+    teacher = Teacher.of_estimator(noisy, design.samples, seed)
     for beta in design.betas:
-        denoised = student.varied("full", n_steps=design.figure_steps).fit_at_beta(beta)
+        denoised = Student.of_same_kind(teacher, "full", seed, n_steps=design.figure_steps).fit_at_beta(beta)
         add_machine(f"beta-{beta:g}", f"denoised, β = {beta:g}", denoised)
-    chosen, report.choice = fit_to_rows(student, faces.training.reshape(len(faces.training), -1))
-    add_machine("chosen", "denoised, under the noise that the training faces show", chosen)
+    student = Student.of_same_kind(teacher, "full", seed, n_steps=design.student_steps)
+    chosen = fit_to_rows(student, faces.training.reshape(len(faces.training), -1))
+    report.choice = chosen.choice
+    report.check = chosen.check
+    add_machine("chosen", "denoised, under the noise that the training faces show", chosen.model)
     middle_beta = design.betas[len(design.betas) // 2]
-    diagonal = student.varied("diagonal").fit_at_beta(middle_beta)
+    diagonal = Student.of_same_kind(teacher, "diagonal", seed, n_steps=design.student_steps).fit_at_beta(middle_beta)
     add_machine("diagonal", f"denoised with diagonal covariance, β = {middle_beta:.3g}", diagonal)
 
     report.entries["means"] = measurer.of_visible_means(noisy)

@@ -1,41 +1,52 @@
 """`denoise_model`: what users call."""
 
-from typing import TypeVar, cast
+from os import PathLike, fspath
 
 import numpy as np
+from sklearn.neural_network import BernoulliRBM
 from sklearn.utils.validation import check_is_fitted
 
 from debolt.channels.parameters import as_numbers, checked_beta
 from debolt.images.denoiser import PatchDenoiser
+from debolt.io.files import numpy_files
+from debolt.io.files.names import split_name
+from debolt.io.images import image_files
 from debolt.io.noise.resolution import noise_for_schema
-from debolt.io.options import Data, Noise
+from debolt.io.options import Data, Noise, ReadOptions
+from debolt.io.tables import fasta, formats
 from debolt.priors.estimator import PriorEstimator
+from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import RandomState, seed_from
 from debolt.runtime.working import working
+from debolt.selection.fitting import estimator_for
 from debolt.tasks.denoising.denoiser import Denoiser
-from debolt.tasks.model_denoising.beta_choice import BetaChoice, fit_to_level, fit_to_rows
+from debolt.tasks.denoising.reading import read_rows_job
+from debolt.tasks.loading import load
+from debolt.tasks.model_denoising import strength
 from debolt.tasks.model_denoising.student import Student
+from debolt.tasks.model_denoising.teacher import Teacher, as_data, machine_of
 
-Model = TypeVar("Model", bound=PriorEstimator | PatchDenoiser | Denoiser)
+Model = PriorEstimator | PatchDenoiser | Denoiser
 
 _MIN_CLEAN_ROWS = 6  # Two are held out, and the rest must show a variance with its sampling error.
 
 
 def denoise_model(
-    model: Model,
+    model: object,
     noise: Noise = None,
     *,
     beta: float | None = None,
     distortion_level: float | None = None,
     data: Data = None,
+    student: str | PriorEstimator | None = None,
     covariance: str = "full",
     n_samples: int | None = None,
     random_state: RandomState = None,
     **options: object,
 ) -> Model:
-    """Learn a new model of the same kind from `model`'s samples, as though they were noisy.
+    """Learn a new model from `model`'s samples, as though they were noisy.
 
     This is the method of Li and Chen (2020): if a model's distribution is the clean one seen through a noise, then
     the Blahut-Arimoto algorithm on its samples, under the matching distortion, recovers the clean one.
@@ -43,31 +54,44 @@ def denoise_model(
 
     Parameters
     ----------
-    model : fitted estimator, Denoiser or PatchDenoiser
+    model : a generative model, or its samples
+        A fitted estimator, `Denoiser` or `PatchDenoiser`, or its file; scikit-learn's `BernoulliRBM`; anything with
+        `sample(n)`; a function of n; or an array, tensor, data frame or file of samples.
     noise : a noise, or a dictionary of noises by column, optional
-        What the model's error is taken to be.
+        What the model's error is taken to be. Where little would be left without it, the result allows for the
+        model's own sampling error.
     beta : float, optional
         The slope, in nats a unit of Hamming distortion for discrete columns, or of squared error for continuous ones.
     distortion_level : float, optional
         The mean distortion a row to reach.
     data : array or data frame, optional
-        Clean rows, which set the noise and nothing else: it is what the samples have and they lack. Unless both the
-        likelihood and the Fréchet distance improve on some that are held out, the result is a copy of `model`.
+        Clean rows, which set the noise and nothing else: it is what the samples have and they lack. Unless some that
+        are held out show an improvement, the result is a copy of `model`. If that isn't debolt's, a worse result
+        gives a warning.
+    student : an estimator, or a prior's name as for `Denoiser`, optional
+        The prior that learns, which is fitted once. By default it is of the same kind as a model of debolt's or a
+        `BernoulliRBM`, and for any other model it is chosen as for data.
     covariance : "full" or "diagonal"
-        Of a new Boltzmann machine's continuous columns.
+        Of a new Boltzmann machine's continuous columns, unless `student` is given.
     n_samples : int, optional
-        How many samples the new model learns from. By default from 5,000 to 100,000, according to their width.
+        How many samples the new model learns from. By default all that were given, or from 5,000 to 100,000,
+        according to their width. At most 20,000 are drawn from a model that isn't debolt's.
     random_state : int, generator or None
-        By default the model's own.
+        By default the student's or the model's own. It doesn't seed the samples of a model that isn't debolt's.
     **options
         Further parameters of the new model.
 
     Returns
     -------
-    A fitted model of the same class
+    A fitted estimator, in a `Denoiser` or `PatchDenoiser` if `model` was one
         It remembers the noise, or the noise that its β stands for, to denoise rows. That was the model's noise and not
-        the data's, so `score` takes rows to be clean unless it is given one. After `distortion_level` or `data`, its
-        `beta_choice_` holds the evidence for its β.
+        the data's, so `score` takes rows to be clean unless it is given one. Its `check_` has what was measured,
+        before and after. After `distortion_level` or `data`, its `beta_choice_` holds the evidence for its β.
+
+    Warns
+    -----
+    UserWarning
+        If the checks give reason to think that the result is worse than `model`.
 
     Examples
     --------
@@ -78,39 +102,66 @@ def denoise_model(
     >>> round(noisy.score(clean), 1), round(denoised.score(clean), 1)
     (-1.0, -0.7)
     """
+    _check_strength(noise, beta, distortion_level, data)
+    if isinstance(model, BernoulliRBM):
+        model = machine_of(model)
+    if isinstance(model, str | PathLike) and not names_samples(model):
+        model = load(fspath(model))
     estimator = _row_estimator(model)
+    template = None if student is None else estimator_for(student)
+    random_states = (random_state, getattr(template, "random_state", None), getattr(estimator, "random_state", None))
+    seed = seed_from(next((state for state in random_states if state is not None), None))
+
+    is_of_same_kind = estimator is not None and student is None
+    worker = _configured(estimator if is_of_same_kind else None, template, seed, options)
+    with working(worker):
+        if estimator is None:
+            reading = ReadOptions(noise).with_visible(getattr(template, "visible", "auto"))
+            teacher = Teacher.of_foreign(model, reading, n_samples, seed)
+        else:
+            teacher = Teacher.of_estimator(estimator, n_samples, seed)
+        if is_of_same_kind:
+            learner = Student.of_same_kind(teacher, covariance, seed, **options)
+        else:
+            learner = Student(teacher, template, seed, worker.n_jobs)
+
+        if data is not None:
+            outcome = strength.fit_to_rows(learner, _clean_rows(teacher, data))
+        elif distortion_level is not None:
+            outcome = strength.fit_to_level(learner, float(distortion_level))
+        elif beta is not None:
+            outcome = strength.fit_to_beta(learner, beta)
+        else:
+            channel = noise_for_schema(noise, teacher.schema).channel
+            if channel is None:
+                raise InputError("the noise falls on none of the model's columns")
+            outcome = strength.fit_to_noise(learner, channel)
+        for warning in outcome.check.warnings:
+            progress.warn(f"Warning: the new model may be worse: {warning}.")
+    return _wrapped_like(model, outcome)
+
+
+def names_samples(name: str | PathLike) -> bool:
+    """Tell whether a file's name is that of data. A model's file may have any other."""
+    path, _ = split_name(fspath(name))
+    if path.suffix.lower() in (*numpy_files.SUFFIXES, ".json") or path.is_dir():
+        return True
+    return formats.is_table(path) or fasta.is_alignment(path) or image_files.is_image(path)
+
+
+def _check_strength(noise: Noise, beta: float | None, distortion_level: float | None, data: Data) -> None:
     if sum(given is not None for given in (noise, beta, distortion_level, data)) != 1:
         raise InputError("give exactly one of a noise, a beta, a distortion level, or clean data")
-    channel = noise_for_schema(noise, estimator.schema_).channel
     if beta is not None:
         checked_beta(beta)
     if distortion_level is not None and not 0 < as_numbers(distortion_level, "the distortion level") < np.inf:
         raise InputError(f"the distortion level must be a positive number, not {distortion_level}")
-    clean = None if data is None else _read_clean_rows(estimator, data)
-    seed = seed_from(estimator.random_state if random_state is None else random_state)
-
-    choice = None
-    with working(estimator):
-        student = Student(estimator, covariance, n_samples, seed, options)
-        if clean is not None:
-            denoised, choice = fit_to_rows(student, clean)
-        elif distortion_level is not None:
-            denoised, choice = fit_to_level(student, float(distortion_level))
-        elif beta is not None:
-            denoised = student.fit_at_beta(beta)
-            denoised.denoised_ = True
-        elif channel is not None:
-            denoised = student.fit(channel)
-            denoised.denoised_ = True
-        else:
-            raise InputError("the noise falls on none of the model's columns")
-    return _wrapped_like(model, denoised, choice)
 
 
-def _row_estimator(model: object) -> PriorEstimator:
-    """Give the fitted estimator of rows that a model is, or holds. For images its rows are patches."""
-    if not isinstance(model, PriorEstimator | PatchDenoiser | Denoiser):
-        raise InputError(f"denoise_model takes one of debolt's fitted models, and not {type(model).__name__}")
+def _row_estimator(model: object) -> PriorEstimator | None:
+    """Give the fitted estimator of rows that a model of debolt's is, or holds. For images its rows are patches."""
+    if not isinstance(model, Model):
+        return None
     check_is_fitted(model)
     if isinstance(model, Denoiser):
         return _row_estimator(model.model_)
@@ -119,20 +170,41 @@ def _row_estimator(model: object) -> PriorEstimator:
     return model
 
 
-def _wrapped_like(model: Model, denoised: PriorEstimator, choice: BetaChoice | None) -> Model:
-    """Put the denoised estimator in whatever held the original, and give each layer the evidence for its β."""
-    result: PriorEstimator | PatchDenoiser | Denoiser = denoised
+def _configured(
+    like: PriorEstimator | None, template: PriorEstimator | None, seed: int, options: dict[str, object]
+) -> PriorEstimator | Denoiser:
+    """Give any template its seed and options. Give whatever then says how many threads to use, and what to show."""
+    if like is not None:
+        return like
+    if template is not None:
+        return template.set_params(**({"random_state": seed} | options))
+    unknown = sorted(options.keys() - {"n_jobs", "verbose"})
+    if unknown:
+        raise InputError(f"{unknown[0]} is a parameter of one kind of prior: name that as `student`")
+    return Denoiser().set_params(**options)
+
+
+def _wrapped_like(model: object, outcome: strength.Outcome) -> Model:
+    """Put the denoised estimator in whatever held the original, and give each layer the evidence."""
+    result: Model = outcome.model
     if isinstance(model, Denoiser):
-        result = model.around(_wrapped_like(model.model_, denoised, choice))
+        result = model.around(_wrapped_like(model.model_, outcome))
     elif isinstance(model, PatchDenoiser):
-        result = model.around(_wrapped_like(model.learn_patch_model(), denoised, choice))
-    if choice is not None:
-        result.beta_choice_ = choice
-    return cast(Model, result)
+        result = model.around(_wrapped_like(model.learn_patch_model(), outcome))
+    result.check_ = outcome.check
+    if outcome.choice is not None:
+        result.beta_choice_ = outcome.choice
+    return result
 
 
-def _read_clean_rows(model: PriorEstimator, data: Data) -> Array:
-    rows = model.read(data, None).each_row()
+def _clean_rows(teacher: Teacher, data: Data) -> Array:
+    if teacher.model is None:
+        rows = read_rows_job(as_data(data), ReadOptions(), teacher.schema).rows.each_row()
+    else:
+        rows = teacher.model.read(as_data(data), None).each_row()
     if len(rows) < _MIN_CLEAN_ROWS or np.isnan(rows).any():
-        raise InputError("estimating the noise takes six or more clean rows, with no missing values")
+        raise InputError(
+            "estimating the noise takes six or more clean rows, with no missing values or categories that the "
+            "model lacks"
+        )
     return rows

@@ -1,24 +1,23 @@
-"""Choosing how much to denoise a model: to a given level of distortion, or by what clean rows show."""
+"""The four ways to say how much to denoise a model: a noise, a β, a level of distortion, or clean rows."""
 
 import copy
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import stdtrit
 
-from debolt.channels import Channel, observe
-from debolt.core.kinds import ColumnKinds
+from debolt.channels import Channel
 from debolt.core.moments import Moments
-from debolt.core.queries import Likelihood, likelihood
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.splitting import hold_out
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
 from debolt.tasks.capabilities import RunsGibbs
 from debolt.tasks.curves import slope_for
-from debolt.tasks.measures import frechet_distance
+from debolt.tasks.model_denoising.checks import FRECHET, LIKELIHOOD, ModelCheck, check_on_clean_rows, check_on_samples
 from debolt.tasks.model_denoising.student import Student
+from debolt.tasks.model_denoising.widening import widenings
 
 # Each step of the search is a fit, so it stops once it is near, and it is refused only if it ends far off.
 _LEVEL_TOLERANCE = 0.02
@@ -28,14 +27,9 @@ _MAX_TRIALS = 9
 _FLATTEST_SLOPE = -0.1
 _MAX_LOG_STEP = 2.5
 
-# The comparison on held-out rows only has to say which of two models is better. More of any of these would be slower.
-_MAX_SCORED_ROWS = 500
-_SCORING_EFFORT = 0.02
-_FRECHET_REPEATS = 3
-_FRECHET_CELLS = 4e6
-_MIN_FRECHET_SAMPLES = 1000
-_MAX_FRECHET_SAMPLES = 50_000
-_CONFIDENCE = 0.97  # One-sided. A higher one would more often keep a model that denoising does improve.
+_CLEAN_ROWS_DIVISOR = 5  # A fifth of the clean rows are held out for the check.
+# An error this large is half of the noise, so that denoising can lose as much as it gains.
+_LARGE_ERROR = 0.5
 
 _MAX_RECONSTRUCTED_ROWS = 2000  # Their mean distortion is only reported, so it needn't be precise.
 _MAX_REACHABLE_SHARE = 0.98  # Nearer to the largest distortion than the search's tolerance, any small β would do.
@@ -102,55 +96,118 @@ class _Search:
     model: PriorEstimator
 
 
-def fit_to_level(student: Student, level: float) -> tuple[PriorEstimator, BetaChoice]:
-    """Denoise at the β that gives this mean distortion a row. Short fits come near it, and full ones finish."""
+@dataclass(frozen=True)
+class Outcome:
+    """A denoised model, what was checked of it, and the evidence for its β if that was chosen."""
+
+    model: PriorEstimator
+    check: ModelCheck
+    choice: BetaChoice | None = None
+
+
+def fit_to_noise(student: Student, noise: Channel) -> Outcome:
+    """Denoise under a noise that is given, allowing for the teacher's own error."""
+    denoised, error = student.fit_under_noise(noise)
+    denoised.denoised_ = True
+    check = check_on_samples(student, denoised, noise)
+    check.teacher_error = error
+    if error is not None and error > _LARGE_ERROR:
+        check.warnings.append(
+            "the old model is in places far narrower than this noise: it hasn't all of it, or was fitted to few rows"
+        )
+    return Outcome(denoised, check)
+
+
+def fit_to_beta(student: Student, beta: float) -> Outcome:
+    """Denoise under the distortion at this slope."""
+    denoised = student.fit_at_beta(beta)
+    denoised.denoised_ = True
+    return Outcome(denoised, _check_at_beta(student, denoised, beta))
+
+
+def fit_to_level(student: Student, level: float) -> Outcome:
+    """Denoise at the β that gives this mean distortion a row.
+
+    Short fits come near it, and full ones finish. For a slow student a mixture makes that search.
+    """
     if level >= student.max_distortion:
         raise InputError(
             f"no β reaches a distortion of {level:g}: this model's range is above 0 and below "
             f"{student.max_distortion:.4g} a row"
         )
-    rough = _rough_search(student, level)
-    final = _search(student, level, rough.best.beta, is_trial=False)
+    rough = _rough_search(student.for_search, level)
+    final = rough
+    if student.for_search is student:
+        final = _search(student, level, rough.best.beta, is_trial=False)
     if abs(final.best.distortion / level - 1) > _MAX_LEVEL_MISS:
         reached = [trial.distortion for trial in rough.trials + final.trials]
         raise InputError(
             f"no β that was tried reaches {level:g}: they gave {min(reached):.4g} to {max(reached):.4g} a row"
         )
-    choice = BetaChoice(beta=final.best.beta, chosen=final.best, trials=rough.trials)
+    beta = final.best.beta
+    denoised = final.model
+    chosen = final.best
+    if student.for_search is not student:
+        denoised = student.fit_at_beta(beta)
+        chosen = Trial(beta, student.mean_distortion(denoised, student.distortion.with_beta(beta)))
+    denoised.denoised_ = True
+    choice = BetaChoice(beta=beta, chosen=chosen, trials=rough.trials)
     choice.talk_level, choice.talk_beta = _reconstruction_level(student, student.samples)
-    final.model.denoised_ = True
-    return final.model, choice
+    return Outcome(denoised, _check_at_beta(student, denoised, beta), choice)
 
 
-def fit_to_rows(student: Student, clean: Array) -> tuple[PriorEstimator, BetaChoice]:
+def fit_to_rows(student: Student, clean: Array) -> Outcome:
     """Denoise under the noise that most of these clean rows show, and check the result on the other fifth.
 
-    Unless both the Fréchet distance and the likelihood surely improve, the result is a copy of the model.
+    Unless that shows an improvement, the result is a copy of the teacher, or has a warning if the teacher is foreign.
     """
-    n_held_out = max(len(clean) // 5, 2)
-    training_rows, held_out_rows = hold_out(len(clean), n_held_out, Stream(student.seed)["aside"].generator())
-    training = clean[training_rows]
-    held_out = clean[held_out_rows]
-    denoised, noise = student.fit_under_excess(training)
+    n_held_out = max(len(clean) // _CLEAN_ROWS_DIVISOR, 2)
+    generator = Stream(student.seed)["aside"].generator()
+    training_rows, held_out_rows = hold_out(len(clean), n_held_out, generator)
+    training = clean[generator.permutation(training_rows)]
+    teacher = student.teacher.model
+    noise, gaussian = student.excess_over(training)
+    if noise.is_zero and teacher is not None and student.is_of_same_kind:
+        denoised = teacher
+    else:
+        denoised = student.fit_under_excess(noise, gaussian)
 
-    distances_before = _frechet_distances(student.model, held_out, student.seed)
-    distances_after = _frechet_distances(denoised, held_out, student.seed)
-    likelihood_before = _clean_likelihood(student.model, held_out)
-    likelihood_after = _clean_likelihood(denoised, held_out)
-    choice = BetaChoice(
-        noise=noise.channel,
-        frechet_before=float(np.mean(distances_before)),
-        frechet_after=float(np.mean(distances_after)),
-        likelihood_before=likelihood_before.mean,
-        likelihood_after=likelihood_after.mean,
-    )
+    check = check_on_clean_rows(student, denoised, clean[generator.permutation(held_out_rows)])
+    choice = _choice_of(check, noise.channel)
     choice.talk_level, choice.talk_beta = _reconstruction_level(student, training)
-    if not (_is_nearer(distances_after, distances_before) and _is_likelier(likelihood_after, likelihood_before)):
-        return copy.deepcopy(student.model), choice
-    choice.beta = noise.beta
-    choice.chosen = Trial(noise.beta, student.mean_distortion(denoised, noise.channel), choice.frechet_after)
+    if teacher is not None and not check.is_improved:
+        check.is_kept = True
+        return Outcome(copy.deepcopy(teacher), check, choice)
+    check.warnings += [f"its {name} on the clean rows is worse than the old model's" for name in check.worsened]
+    if not noise.is_zero:
+        choice.beta = noise.beta
+        choice.chosen = Trial(noise.beta, student.mean_distortion(denoised, noise.channel), choice.frechet_after)
     denoised.denoised_ = True
-    return denoised, choice
+    return Outcome(denoised, check, choice)
+
+
+def _check_at_beta(student: Student, denoised: PriorEstimator, beta: float) -> ModelCheck:
+    """Check a model that was fitted with no allowance for the teacher's error, and say if it needed one."""
+    noise = student.distortion.with_beta(beta).as_noise(student.kinds)
+    check = check_on_samples(student, denoised, noise)
+    if student.kinds.is_discrete.all():
+        return check  # A probability that is too small does little harm, unlike a variance.
+    found = widenings(student.sketch, student.observed(student.samples, noise))
+    if any(widening.noise_shares.shortfalls.size for widening in found):
+        check.warnings.append(
+            "this β leaves nothing in some directions, so the likelihood of real rows may fall. "
+            f"{option('noise')} allows for that"
+        )
+    return check
+
+
+def _choice_of(check: ModelCheck, noise: Channel) -> BetaChoice:
+    frechet = check.measures[FRECHET]
+    choice = BetaChoice(noise=noise, frechet_before=frechet.before, frechet_after=frechet.after)
+    if LIKELIHOOD in check.measures:
+        choice.likelihood_before = check.measures[LIKELIHOOD].before
+        choice.likelihood_after = check.measures[LIKELIHOOD].after
+    return choice
 
 
 def _rough_search(student: Student, level: float) -> _Search:
@@ -192,10 +249,11 @@ def _independent_beta(student: Student, share: float) -> float:
 
 def _reconstruction_level(student: Student, rows: Array) -> tuple[float | None, float | None]:
     """Give the mean distortion of the model's one-sweep reconstructions and its β, each if there is one."""
-    if not (student.has_one_distortion and isinstance(student.model, RunsGibbs)):
+    model = student.teacher.model
+    if not (student.has_one_distortion and isinstance(model, RunsGibbs)):
         return None, None
     rows = rows[:_MAX_RECONSTRUCTED_ROWS]
-    reconstructed = student.model.gibbs_on_codes(rows, 1, Stream(student.seed)["gibbs"])
+    reconstructed = model.gibbs_on_codes(rows, 1, Stream(student.seed)["gibbs"])
     distortions = student.distortion.distortion(rows, student.kinds, Moments(reconstructed.astype(np.float64)))
     level = float(distortions.mean())
     if not 0 < level < _MAX_REACHABLE_SHARE * student.max_distortion:
@@ -203,46 +261,4 @@ def _reconstruction_level(student: Student, rows: Array) -> tuple[float | None, 
     if student.starts_nearly_right:
         reference = student.distortion.reference(student.samples, student.kinds)
         return level, slope_for(reference, level / student.max_distortion)
-    return level, _rough_search(student, level).best.beta
-
-
-def _frechet_distances(model: PriorEstimator, clean: Array, seed: int) -> list[float]:
-    """Give the distance from clean rows of each of a few sets of the model's samples."""
-    kinds = model.schema_.kinds
-    n_samples = int(np.clip(_FRECHET_CELLS / len(kinds), _MIN_FRECHET_SAMPLES, _MAX_FRECHET_SAMPLES))
-    reference = _one_hot(clean, kinds)
-    distances = []
-    for repeat in range(1, _FRECHET_REPEATS + 1):
-        samples = model.sample_codes(n_samples, seed + repeat)
-        distances.append(frechet_distance(_one_hot(samples, kinds), reference))
-    return distances
-
-
-def _one_hot(rows: Array, kinds: ColumnKinds) -> Array:
-    """Replace each categorical column by an indicator for each of its categories."""
-    if not kinds.is_categorical.any():
-        return rows
-    columns = []
-    for values, n_categories in zip(rows.T, kinds.n_categories, strict=True):
-        if n_categories > 2:
-            columns.append(values[:, None] == np.arange(n_categories))
-        else:
-            columns.append(values)
-    return np.column_stack(columns)
-
-
-def _clean_likelihood(model: PriorEstimator, clean: Array) -> Likelihood:
-    data = observe(clean[:_MAX_SCORED_ROWS], None, model.schema_.kinds)
-    return likelihood(model.running_prior, data, model.stream["score"], _SCORING_EFFORT)
-
-
-def _is_nearer(after: list[float], before: list[float]) -> bool:
-    """Tell whether the distances fell by more than they vary between sets of samples."""
-    return np.mean(before) - np.mean(after) > np.hypot(np.std(before, ddof=1), np.std(after, ddof=1))
-
-
-def _is_likelier(after: Likelihood, before: Likelihood) -> bool:
-    """Tell whether the likelihood rose, by a paired t-test that allows for the Monte Carlo errors of both."""
-    gains = after.rows - before.rows
-    standard_error = np.sqrt(gains.var(ddof=1) / len(gains) + before.standard_error**2 + after.standard_error**2)
-    return gains.mean() > stdtrit(len(gains) - 1, _CONFIDENCE) * standard_error
+    return level, _rough_search(student.for_search, level).best.beta
