@@ -222,7 +222,7 @@ def check(
 
 @app.command("denoise-model")
 def denoise_model(
-    model: Model,
+    model: Annotated[Path, Argument(help="A model file, or a file or folder of any model's samples.")],
     out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
     noise: Annotated[
         list[str] | None, Option(help="What the model's error is taken to be, as flip:0.1 or gaussian:25.")
@@ -232,6 +232,10 @@ def denoise_model(
     data: Annotated[
         str | None, Option(help="Clean rows: the noise is what the model's samples have and they lack.")
     ] = None,
+    prior: Annotated[
+        str | None,
+        Option(help="The prior that learns, as for `fit`. By default a model's own kind, and for samples as for data."),
+    ] = None,
     image: AsImage = False,
     covariance: Covariance = None,
     samples: Annotated[int | None, Option(min=1, help="How many of the model's samples to learn from.")] = None,
@@ -240,11 +244,11 @@ def denoise_model(
     threads: Threads = None,
     device: Device = None,
 ) -> None:
-    """Denoise a trained model from its own samples."""
+    """Denoise any trained model from its own samples."""
     with _running(threads):
         from debolt.cli.denoise_model import Strength, run
 
-        options = ModelOptions(covariance=covariance, steps=steps, seed=seed, threads=threads, device=device)
+        options = ModelOptions(prior, covariance=covariance, steps=steps, seed=seed, threads=threads, device=device)
         run(model, out, Strength(noise, beta, distortion_level, data), samples, options, image)
 
 
