@@ -1,6 +1,7 @@
 """A column of numbers as a set of values: their scale, their spacing, and any value at which they pile up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -89,6 +90,11 @@ class Axis:
         width = np.maximum(self.step, _FINEST * np.abs(values - self.origin))  # Less would be lost in rounding.
         spanned = self.z_scores(values + width / 2) - self.z_scores(values - width / 2)
         return np.maximum(spanned * self.step / width, TINY)
+
+    @cached_property
+    def widest_spacing(self) -> float:
+        """The most that a value's range counts for: a standard deviation, or the range of a typical value."""
+        return max(float(self.spacings(np.array([self.origin]))[0]), 1.0)
 
     def on_grid(self, values: Array) -> Array:
         """Round values to whole steps."""

@@ -3,9 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
+import numpy as np
+
 from debolt.priors.stacking.column_fit import TreeInputs
 from debolt.priors.stacking.regressions import Members
 from debolt.runtime.arrays import Array
+from debolt.tasks.checking.slips import PRIOR_RATES
+
+_PLAUSIBLE = 1.0  # A value with this log ratio is so much as expected that no slip need be tried.
 
 
 @dataclass(frozen=True)
@@ -95,5 +100,8 @@ class Scored:
     @classmethod
     def of(cls, model: ColumnModel, predictions: Array, values: Array) -> Self:
         """Score values, none of which is missing."""
-        cells = (predictions, values)
-        return cls(values, model.log_ratios(*cells), model.slip_ratios(*cells), model.is_stray(values))
+        log_ratios = model.log_ratios(predictions, values)
+        is_doubted = log_ratios < _PLAUSIBLE
+        slip_ratios = np.zeros((len(values), len(PRIOR_RATES)))
+        slip_ratios[is_doubted] = model.slip_ratios(predictions[is_doubted], values[is_doubted])
+        return cls(values, log_ratios, slip_ratios, model.is_stray(values))

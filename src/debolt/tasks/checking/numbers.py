@@ -26,7 +26,6 @@ _PSEUDO_ROWS = 0.3  # in which the pile is as likely as ever
 _WILD_BINS = (
     60  # A wild number is taken to fall evenly in this many, which span some fifty standard deviations each way.
 )
-_PLAUSIBLE = 1.0  # A value with this log ratio is so much as expected that no slip need be tried.
 _HINT_REACH = 6.0  # scales from its prediction, within which the number in a cell's text is suggested
 
 
@@ -99,17 +98,13 @@ class NumberModel:
 
     def slip_ratios(self, predictions: Array, values: Array) -> Array:
         """Give each value's probability after each slip, over that in any row."""
-        ratios = np.zeros((len(values), len(slips.PRIOR_RATES)))
-        rows = np.flatnonzero((self.log_ratios(predictions, values) < _PLAUSIBLE) & (values != self.pile))
-        values = values[rows]
         originals = slips.originals(values)
         is_changed = np.abs(originals - values[:, None]) > self.start.axis.step / 2
-        converted = np.exp(self._log_masses(predictions[rows, None], originals)) / np.abs(slips.FACTORS)
+        converted = np.exp(self._log_masses(predictions[:, None], originals)) / np.abs(slips.FACTORS)
         of_bin = self._shares_of_bin(values)
         of_code = (values[:, None] == slips.CODES) * of_bin[:, None]
         masses = np.column_stack([np.minimum(converted, 1) * is_changed, of_code, of_bin / _WILD_BINS])
-        ratios[rows] = masses / self._marginal_masses(values)[:, None]
-        return ratios
+        return masses * ((values != self.pile) / self._marginal_masses(values))[:, None]
 
     def suggestions(self, predictions: Array, values: Array, slip_of_cell: Array, hints: Array) -> Array:
         """Undo a conversion, or take a plausible hint, or else give the likeliest value."""
@@ -146,7 +141,7 @@ class NumberModel:
         log_weights = np.where(np.isin(values, slips.CODES), log_weights, log_weights.clip(0))
         # On a logarithmic scale a vast range rounds to zero, and only its nearer end counts.
         spacings = axis.spacings(values)
-        nearer_ends = np.minimum(spacings, max(axis.spacings(np.array([axis.origin]))[0], 1))
+        nearer_ends = np.minimum(spacings, axis.widest_spacing)
         distances = np.maximum(np.abs(z_scores - locations) - (spacings - nearer_ends) / 2, 0)
         log_masses = student.log_mass(distances, scales, nearer_ends)
         log_masses += log_weights + np.log1p(-in_pile)

@@ -14,7 +14,8 @@ _LOG_PEAK = gammaln((FREEDOM + 1) / 2) - gammaln(FREEDOM / 2) - np.log(FREEDOM *
 _ROUNDING = 0.4  # of the spacing of values. With this scale, the density at a certain value times the spacing is 1.
 _SCALE_INFORMATION = 2 * FREEDOM / (FREEDOM + 3)  # Fisher's, for the log of the scale
 _MAX_LOG_SCALE = 12.0  # It keeps the trees' factor finite.
-_STEPS = 12  # From the median error, a scale is then within a few percent.
+_STEPS = 12  # at most
+_SETTLED = 0.02  # A step that moves the log of the scale by less ends a fit.
 _SCALE_PENALTY = 25.0  # The precision of a prior, by which a scale is in proportion to the linear model's.
 _BULK = 2.0  # standard deviations, within which nearly all predictions lie
 _FAR = 3.0  # standard deviations. Past this, a prediction's error is taken to grow in proportion to its size.
@@ -62,6 +63,8 @@ class Line:
             location = _rising_line(means, targets, curvature[:, 0] / scales**2)
             step = np.linalg.solve(information, gradient[:, 1] @ of_scale + penalty @ line.of_scale)
             line = replace(line, of_location=location, of_scale=line.of_scale - step)
+            if np.abs(step).max() < _SETTLED:
+                break
         n_rows = len(targets)
         overfit = np.log((n_rows + 2) / (n_rows - 3)) / 2  # A line through few rows fits them better than new ones.
         return replace(line, of_scale=line.of_scale + np.array([overfit, 0, 0]))
