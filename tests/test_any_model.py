@@ -124,6 +124,12 @@ def test_any_student_is_fitted_once_and_keeps_the_shape_of_rows(how, monkeypatch
     assert drawn.var() == pytest.approx(4, rel=0.2)
 
 
+def test_rows_too_wide_for_a_covariance_are_denoised():
+    images = np.random.default_rng(0).normal(0, 3, (40, 100, 100))
+    denoised = denoise_model(images, Gaussian(1.0), student=SlowStudent(), random_state=0)
+    assert denoised.sample(20).var() == pytest.approx(8, rel=0.1)
+
+
 def test_a_seeded_function_gives_distinct_samples():
     assert len(np.unique(samples_of(noisy_normal), axis=0)) == 1200
 

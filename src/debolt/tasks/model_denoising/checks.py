@@ -149,9 +149,10 @@ def check_on_samples(student: Student, denoised: PriorEstimator, noise: Channel)
     for name, plain, seen in ((LIKELIHOOD, old_rows, noisy_rows), (GAIN, new_rows, new_rows)):
         before = _likelihood(_teacher_prior(student), plain, stream)
         after = _likelihood(denoised.running_prior, seen, stream)
-        if before is not None and after is not None:
-            check.measures[name] = _likelihoods(before, after)
-    if check.measures:
+        if before is None or after is None:
+            break
+        check.measures[name] = _likelihoods(before, after)
+    if GAIN in check.measures:
         fit = check.measures[LIKELIHOOD]
         gain = check.measures[GAIN]
         loss = fit.before - fit.after
@@ -173,10 +174,12 @@ def check_on_samples(student: Student, denoised: PriorEstimator, noise: Channel)
     return check
 
 
-def _teacher_prior(student: Student) -> Prior:
-    if student.teacher.model is None:
+def _teacher_prior(student: Student) -> Prior | None:
+    if student.teacher.model is not None:
+        return student.teacher.model.running_prior
+    if student.sketch.is_affordable:
         return student.sketch.mixture
-    return student.teacher.model.running_prior
+    return None
 
 
 def _with_noise(rows: Array, like: Observations, stream: Stream) -> Array | None:
@@ -186,7 +189,9 @@ def _with_noise(rows: Array, like: Observations, stream: Stream) -> Array | None
         return None
 
 
-def _likelihood(prior: Prior, rows: Observations, stream: Stream) -> Likelihood | None:
+def _likelihood(prior: Prior | None, rows: Observations, stream: Stream) -> Likelihood | None:
+    if prior is None:
+        return None
     try:
         return likelihood(prior, rows, stream["score"], _SCORING_EFFORT)
     except InputError:  # A prior needn't have a likelihood.

@@ -20,6 +20,7 @@ from debolt.runtime.randomness import Stream
 from debolt.tasks.model_denoising.teacher import Teacher
 
 _MAX_MIXED_COLUMNS = 64  # With more continuous ones, components are slow, and most narrow directions are common to all.
+_MAX_MEASURED_COLUMNS = 4096  # A covariance of more continuous ones takes gigabytes, and longer than most fits.
 _MAX_FITTED_ROWS = 10_000  # They place the components. Their widths are then measured on all the samples.
 _ROWS_A_BLOCK = 4096  # It bounds the memory of the tilts.
 _MIN_CLUSTER_ROWS = 10  # Fewer show next to nothing of a width.
@@ -92,6 +93,11 @@ class Sketch:
         if self._own_mixture is not None or self._is_wide or are_enough:
             return self
         return Sketch(self._teacher, self.stream, noise)
+
+    @property
+    def is_affordable(self) -> bool:
+        """Whether the continuous columns are few enough for a whole covariance."""
+        return bool(np.sum(self.kinds.is_continuous) <= _MAX_MEASURED_COLUMNS)
 
     @cached_property
     def mixture(self) -> FiniteMixture:

@@ -148,8 +148,10 @@ class CategoryWidening:
 def widenings(sketch: Sketch, data: Observations) -> list[GaussianWidening | CategoryWidening]:
     """Set the noise that the samples are observed through against their clusters, for each kind of noisy column.
 
-    Counts are left as they are, since jitter would make them impossible.
+    Counts are left as they are, since jitter would make them impossible, and so are rows too wide to measure.
     """
+    if not sketch.is_affordable:
+        return []
     variances = np.zeros(len(data.kinds))
     min_rates = np.zeros((len(data.kinds), data.kinds.max_categories))
     for columns, channel in ByColumn(data.channel.groups(len(data.kinds))).parts(data.kinds):
