@@ -340,6 +340,26 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         with working(self):
             return self.read(X, noise, errors).likelihood(self.fit_, effort)
 
+    def score_samples(self, X: Data, noise: Noise = MODEL_NOISE, errors: Data = None) -> Array:
+        """Give each row's log-likelihood, as observed through the noise.
+
+        Parameters
+        ----------
+        X, noise, errors
+            As for `denoise`.
+
+        Returns
+        -------
+        array of shape (rows,)
+            In nats.
+
+        Examples
+        --------
+        >>> np.exp(Denoiser(random_state=0).fit([[0], [1], [1], [1]] * 50).score_samples([[0], [1]])).round(2)
+        array([0.25, 0.75])
+        """
+        return self.likelihood(X, noise, errors).rows
+
     def score(self, X: Data, y: None = None, noise: Noise = MODEL_NOISE, errors: Data = None) -> float:
         """Give the mean log-likelihood of a row.
 
