@@ -21,6 +21,7 @@ from debolt import (
 )
 from debolt.channels import Distortion
 from debolt.channels.density import Density
+from debolt.channels.learnt import Learnt
 from debolt.channels.swaps import Swaps
 from debolt.core import storage
 from debolt.core.channel import CHANNELS
@@ -142,7 +143,7 @@ def error(table, clean, case):
 
 def test_every_noise_has_a_case():
     ours = {name: law for name, law in CHANNELS.items() if law.__module__.startswith("debolt")}
-    assert {name for name, law in ours.items() if not issubclass(law, Distortion)} <= CASES.keys()
+    assert {name for name, law in ours.items() if not issubclass(law, Distortion | Learnt)} <= CASES.keys()
 
 
 @pytest.mark.filterwarnings("ignore:.*lists rows of the data")

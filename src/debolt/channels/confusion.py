@@ -1,4 +1,4 @@
-"""Categories that are mistaken for one another at known rates."""
+"""Categories that are mistaken for one another at the rates of a matrix."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
@@ -10,6 +10,7 @@ from debolt.channels.swaps import INDISTINGUISHABLE, Swaps
 from debolt.core.channel import Channel, Usage
 from debolt.core.kinds import ColumnKinds
 from debolt.core.schema import Label, label_key
+from debolt.runtime.arguments import is_auto
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
@@ -28,8 +29,9 @@ class Confusion(Swaps):
 
     Parameters
     ----------
-    matrix : data frame, dictionary of dictionaries, or array of shape (categories, categories)
-        It has a line for each true category, which sums to 1, and a column for each observed one.
+    matrix : data frame, dictionary of dictionaries, or array of shape (categories, categories), or "auto"
+        It has a line for each true category, which sums to 1, and a column for each observed one. With "auto", a
+        `Denoiser` or `estimate` learns one for each column, from the other columns.
     labels : list, optional
         An array's categories. By default they are the column's own, sorted.
 
@@ -43,11 +45,16 @@ class Confusion(Swaps):
     """
 
     name = "confusion"
-    usage = Usage("confusion:@matrix.csv", file_layout="matrix", suits_every_column=True)
+    usage = Usage("confusion:@matrix.csv or confusion:auto", file_layout="matrix", suits_every_column=True)
 
     def __init__(self, matrix: Parameter, labels: Sequence[Label] | None = None) -> None:
         self.matrix = matrix
         self.labels = labels
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether its matrix is "auto"."""
+        return is_auto(self.matrix)
 
     @property
     def ndim(self) -> int:
@@ -57,7 +64,7 @@ class Confusion(Swaps):
     @property
     def categories(self) -> list[Label] | None:
         """The labels of the matrix's lines, if it has them."""
-        if isinstance(self.matrix, str):  # It names a file that hasn't been read yet.
+        if isinstance(self.matrix, str):  # It is yet to be learnt, or read from a file.
             return None
         _, labels = self._checked()
         return labels
@@ -73,6 +80,13 @@ class Confusion(Swaps):
 
     def for_labels(self, labels: Sequence[Label]) -> "Confusion":
         """Put the matrix in the order of these labels, which must be the ones that it has."""
+        if self.is_unknown:
+            return self
+        matrix, _ = self._checked()
+        order = self._order_of(labels)
+        return Confusion(matrix[np.ix_(order, order)], labels)
+
+    def _order_of(self, labels: Sequence[Label]) -> list[int]:
         matrix, matrix_labels = self._checked()
         if not matrix_labels:
             if len(matrix) != len(labels):
@@ -85,8 +99,7 @@ class Confusion(Swaps):
         unmatched = sorted(set(matrix_keys) ^ set(wanted_keys), key=str)
         if unmatched:
             raise InputError(f"the confusion matrix and the column's categories differ in {join_names(unmatched)}")
-        order = [matrix_keys.index(key) for key in wanted_keys]
-        return Confusion(matrix[np.ix_(order, order)], labels)
+        return [matrix_keys.index(key) for key in wanted_keys]
 
     def confusion(self, kinds: ColumnKinds) -> Array:
         """Give P(observed | clean) as [column, observed code, clean code]."""
@@ -99,6 +112,8 @@ class Confusion(Swaps):
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
         """Refuse a matrix that carries no information, or that never gives a category which the data holds."""
+        if self.is_unknown:
+            return
         matrix, labels = self._checked()
         if np.ptp(matrix, axis=0).max() < INDISTINGUISHABLE:
             raise InputError("the confusion matrix's lines are all the same, so the data says nothing of the truth")
@@ -110,6 +125,8 @@ class Confusion(Swaps):
 
     def describe(self) -> str:
         """Give the range of its diagonal in words."""
+        if self.is_unknown:
+            return "a confusion matrix, to be learnt"
         matrix, _ = self._checked()
         kept = np.diagonal(matrix)
         return f"a confusion matrix, in which {kept.min():.3g} to {kept.max():.3g} of each category is seen as itself"

@@ -9,6 +9,7 @@ from debolt.core.channel import Losses, Usage
 from debolt.core.kinds import ColumnKinds
 from debolt.core.moments import Moments
 from debolt.core.tilt import Tilt
+from debolt.runtime.arguments import is_auto
 from debolt.runtime.arrays import Array, is_seen
 from debolt.runtime.errors import InputError
 
@@ -18,12 +19,14 @@ class Flip(Swaps):
 
         P(observed 1 | clean 0) = up        P(observed 0 | clean 1) = down
 
-    Among K > 2 categories, a value becomes each of the others with probability up / (K − 1).
+    Among K > 2 categories, a value becomes each of the others with probability up / (K − 1). For `corrupt`, a
+    column's categories are the values that it holds, so flatten an array whose columns share an alphabet.
 
     Parameters
     ----------
-    up : float or array of shape (columns,) or (rows, columns)
-        P(0→1): the probability that a clean 0 is observed as 1.
+    up : float or array of shape (columns,) or (rows, columns), or "auto"
+        P(0→1): the probability that a clean 0 is observed as 1. With "auto", a `Denoiser` or `estimate` learns one
+        rate for each column, from the other columns.
     down : float or array of shape (columns,) or (rows, columns), optional
         P(1→0). By default it is the same as `up`.
 
@@ -36,11 +39,16 @@ class Flip(Swaps):
     """
 
     name = "flip"
-    usage = Usage("flip:RATE or flip:P(0→1),P(1→0)", file_layout="rates")
+    usage = Usage("flip:RATE, flip:auto or flip:P(0→1),P(1→0)", file_layout="rates")
 
     def __init__(self, up: Parameter, down: Parameter = None) -> None:
         self.up = up
         self.down = down
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether its one rate is "auto"."""
+        return is_auto(self.up) and self.down is None
 
     def rates(self, columns: int) -> tuple[Array, Array]:
         """Give P(0→1) and P(1→0) for each of this many columns, once they are known to be probabilities."""
@@ -71,6 +79,8 @@ class Flip(Swaps):
 
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
         """Refuse rates that aren't probabilities, or that leave a whole column independent of its clean values."""
+        if self.is_unknown:
+            return
         if self._differs_by_row:
             flat, cell_kinds = self._as_one_row(observed.shape, kinds)
             self._check_binary(observed, kinds)
@@ -144,6 +154,8 @@ class Flip(Swaps):
 
     def describe(self) -> str:
         """Give its rates in words."""
+        if self.is_unknown:
+            return "flips, at a rate to be learnt"
         if self.down is None:
             return f"flips: a true value reads as another with probability {span(self.up)}"
         return f"flips: a true 0 reads as 1 with probability {span(self.up)}, a true 1 as 0 with {span(self.down)}"

@@ -61,6 +61,11 @@ class Swaps(Lookup):
         A parameter from "name:@file" is an array for the columns, which `channels.parameters.per_column` checks.
         """
 
+    @property
+    def is_unknown(self) -> bool:
+        """Whether its rates are yet to be learnt from the data. It gives no tilt until then."""
+        return False
+
     def check(self, observed: Array, kinds: ColumnKinds) -> None:
         """Refuse a `confusion` that isn't a distribution over each column's own categories."""
         confusion = self.confusion(kinds)

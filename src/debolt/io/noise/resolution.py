@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from debolt.channels import Exact, Limits, side_by_side
+from debolt.channels.swaps import Swaps
 from debolt.core.channel import Channel
 from debolt.core.kinds import Kind
 from debolt.core.schema import Schema
@@ -104,6 +105,8 @@ def _resolve_one(
     one: Placement, cells: Cells, options: ReadOptions, usual_errors: Mapping[int, float]
 ) -> ResolvedNoise:
     noise = one.noise
+    if isinstance(noise, Swaps) and noise.is_unknown:  # It takes the whole table, and models of its columns.
+        return ResolvedNoise(noise)
     if reference_of(noise) and options.scope is not Scope.ALL:
         return _look_up(noise, cells, options, usual_errors)
     if one.is_by_row:

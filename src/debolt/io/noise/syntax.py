@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from debolt.channels import ByColumn, Distortion, Exact
+from debolt.channels.learnt import Learnt
 from debolt.core.channel import CHANNELS, Channel
 from debolt.io.column_kinds import GivenKind, StatedKind
 from debolt.io.options import ColumnNames, Kinds, Noise
@@ -140,7 +141,9 @@ def syntax_of(channel_type: type[Channel]) -> str:
 
 
 def _channel_types(distortions: bool) -> dict[str, type[Channel]]:
-    return {name: channel_type for name, channel_type in CHANNELS.items() if channel_type.is_distortion == distortions}
+    """Give the channels that can be typed. A learnt one has a name only for model files."""
+    typed = {name: channel_type for name, channel_type in CHANNELS.items() if not issubclass(channel_type, Learnt)}
+    return {name: channel_type for name, channel_type in typed.items() if channel_type.is_distortion == distortions}
 
 
 def _columns_of_key(key: object) -> ColumnNames:
