@@ -109,9 +109,9 @@ def estimator_for(prior: str | PriorEstimator) -> PriorEstimator | None:
 def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
     """Fit a prior to rows."""
     if settings.estimator is not None:
-        return _fit_named(settings.estimator, data, schema, _folds(data, settings), settings)
+        return _fit_named(settings.estimator, data, schema, folds_of(data, settings.stream), settings)
     code = search.exclusive_bits(data, settings.stream["code"])
-    folds = _folds(data.recoded(code), settings)
+    folds = folds_of(data.recoded(code), settings.stream)
     if folds.count < _MIN_FOLDS_TO_CHOOSE:
         return _fit_named(_SIMPLE["independent"](), data, schema, folds, settings)
 
@@ -136,15 +136,16 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
 def fit_counts(data: Observations, schema: Schema, settings: Settings) -> tuple[PriorEstimator, Choice]:
     """Fit a prior to counts of bit strings."""
     if settings.estimator is not None:
-        fit = _fit_named(settings.estimator, data, schema, _folds(data, settings), settings)
+        fit = _fit_named(settings.estimator, data, schema, folds_of(data, settings.stream), settings)
         return fit.model, fit.choice
     estimator, prior, chosen = counts.chosen_prior(data, settings.stream)
     progress.note(chosen.describe())
     return _adopted(estimator, prior, data, schema, settings), chosen
 
 
-def _folds(data: Observations, settings: Settings) -> Folds:
-    return Folds.of(data.repeated(_MAX_FOLDED_REPEATS, settings.stream["rows"]), settings.stream["folds"])
+def folds_of(data: Observations, stream: Stream) -> Folds:
+    """Split rows into folds, each as many times as it was observed."""
+    return Folds.of(data.repeated(_MAX_FOLDED_REPEATS, stream["rows"]), stream["folds"])
 
 
 def _fit_named(model: PriorEstimator, data: Observations, schema: Schema, folds: Folds, settings: Settings) -> RowFit:

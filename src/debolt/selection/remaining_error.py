@@ -4,14 +4,18 @@ The channel gives an unbiased estimate of each cell's loss, such as Stein's (SUR
 averaged, and given a confidence interval.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import stdtrit
 
+from debolt.channels.learnt import LearntRate
 from debolt.core.channel import Losses
 from debolt.core.kinds import ColumnKinds, Kind
+from debolt.core.observations import Observations
+from debolt.priors.stacking.examples import noisy_columns
 from debolt.runtime.arrays import Array
 
 _MIN_UNITS = 3  # rows or blocks. The standard deviation of two says next to nothing.
@@ -137,3 +141,32 @@ class RemainingError:
         if self.kind is Kind.CONTINUOUS:
             return float(np.clip(loss, 0, np.inf) ** 0.5)
         return float(np.clip(loss, 0, 1))
+
+
+def with_uncertain_rates(
+    error: ErrorRange | None, rates: Sequence[LearntRate], data: Observations
+) -> ErrorRange | None:
+    """Widen a share that is wrong by the uncertainty of any rates that were learnt.
+
+    A change in a rate moves the share by about as much: up where cells are kept, and down where they are mended.
+    """
+    is_noisy = noisy_columns(data)
+    if not rates or data.kinds.is_continuous[is_noisy].any():
+        return error
+    untold = [rate for rate in rates if rate.rate == 0]
+    told = [rate for rate in rates if rate.rate > 0]
+    n_noisy = int(is_noisy.sum())
+    unseen = sum(rate.high for rate in untold) / n_noisy
+    if len(untold) == n_noisy:
+        return ErrorRange(0.0, 0.0, unseen, 0.0, Kind.BINARY)
+    if error is None:
+        return None
+    # A column whose rate is zero has no part in the estimate, so that is spread over all the noisy columns.
+    weight = 1 - len(untold) / n_noisy
+    margin = sum(rate.high - rate.low for rate in told) / 2 / n_noisy
+    value = weight * error.value
+    low = value - np.hypot(weight * (error.value - error.low), margin)
+    high = value + np.hypot(weight * (error.high - error.value), margin) + unseen
+    return replace(
+        error, value=value, low=max(float(low), 0.0), high=min(float(high), 1.0), before=weight * error.before
+    )

@@ -113,7 +113,7 @@ class Stacking:
     @classmethod
     def of(cls, need: Need, folds: Folds, schema: Schema, priors: Sequence[Prior], stream: Stream) -> Self | None:
         """Fit and weigh them, beside the priors of the first folds. It gives None if they earn no weight."""
-        rows, fold_of_row = _rows_to_learn_from(need, folds, stream["rows"])
+        rows, fold_of_row = rows_to_learn_from(need, folds, stream["rows"])
         data = folds.data.take(rows)
         examples = Examples.of(data, fold_of_row, folds.scored, ordered_levels(schema))
         linear = LinearModels.of(examples)
@@ -144,7 +144,7 @@ class Stacking:
         return int(linear.encoding.edges[-1]) if linear.examples.tilts else 0
 
 
-def _rows_to_learn_from(need: Need, folds: Folds, stream: Stream) -> tuple[Array, Array]:
+def rows_to_learn_from(need: Need, folds: Folds, stream: Stream) -> tuple[Array, Array]:
     """Give rows in a random order, with their folds. Those outside the folds serve too, where none has noise."""
     generator = stream.generator()
     data = folds.data

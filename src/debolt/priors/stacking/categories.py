@@ -46,7 +46,7 @@ class CategoryModel:
 
     def predict(self, members: Array, table: Array) -> Array:
         """Give each row's (rows, categories) probabilities."""
-        evidence = np.tensordot(self.weights, _softened(members), 1)
+        evidence = np.tensordot(self.weights, softened(members), 1)
         scores = np.zeros((len(evidence), 1))
         if self.forest is not None:
             features = np.column_stack([table, softmax(self.intercepts + evidence, axis=1) @ self.directions])
@@ -71,7 +71,7 @@ class CategoryTask:
         self._tilts = tilts.astype(np.float32)
         self._observed = tilts.argmax(axis=1)
         self._is_noisy = np.count_nonzero(tilts) > len(tilts)
-        members = _softened(members)
+        members = softened(members)
         sample = slice(None, None, -(-len(tilts) // _MAX_ROWS))
         weights, intercepts = _likeliest(members[:, sample], tilts[sample], np.log(self._clean_shares()))
         self._evidence = np.tensordot(weights, members, 1)
@@ -130,6 +130,11 @@ class CategoryTask:
         return shares / shares.sum()
 
 
+def observed_probabilities(log_shares: Array, scores: Array) -> Array:
+    """Give the (rows, categories) probabilities of a noisy column's observed categories, from its trees' scores."""
+    return softmax(_corrected(np.tile(log_shares, (len(scores), 1)), scores), axis=1)
+
+
 def _n_outputs(logits: Array) -> int:
     n_categories = logits.shape[1]
     return 1 if n_categories == 2 else n_categories
@@ -141,7 +146,8 @@ def _corrected(logits: Array, scores: Array) -> Array:
     return corrected
 
 
-def _softened(members: Array) -> Array:
+def softened(members: Array) -> Array:
+    """Temper the largest of (members, rows, categories) log-likelihood ratios."""
     gaps = members.max(axis=2, keepdims=True) - members
     return -_SOFT_LIMIT * np.log1p(gaps / _SOFT_LIMIT)
 

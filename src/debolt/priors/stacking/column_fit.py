@@ -72,11 +72,14 @@ class ColumnFit(Generic[Model]):
         A number's error or a category's likelihood, in each of the task's rows.
     gain : float
         The share of the held-out loss that trees took off.
+    scores : array of shape (rows, outputs)
+        What trees that never saw a row added to it. It is zero where there were none.
     """
 
     models: list[Model]
     answers: Array
     gain: float
+    scores: Array
 
 
 def predict_by_fold(models: Sequence[NumberModel | CategoryModel], folds: Array, members: Array, table: Array) -> Array:
@@ -134,4 +137,4 @@ class Trial(Generic[Model]):
             pilot = replace(pilot, rows=np.arange(len(scores)), scores=scores)
         model, answers = self._task.result(pilot)
         models: list[Model] = [replace(model, forest=forest) for forest in forests]
-        return ColumnFit(models, answers, pilot.gain)
+        return ColumnFit(models, answers, pilot.gain, pilot.scores)
