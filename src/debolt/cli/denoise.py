@@ -243,7 +243,8 @@ def _report(denoiser: Denoiser, result: Result, request: Request) -> None:
         if denoiser.remaining_error_ is not None:
             figures = {name: value for name, value in asdict(denoiser.remaining_error_).items() if name != "kind"}
         facts = {"prior": denoiser.prior_name_, "runner_up": denoiser.choice_.runner_up}
-        print_json(facts | {"noise_fits": denoiser.noise_fits_, "remaining_error": figures})
+        noise = [asdict(rate) for rate in denoiser.learnt_noise_]
+        print_json(facts | {"noise": noise, "noise_fits": denoiser.noise_fits_, "remaining_error": figures})
         return
     written = [str(path) for path in (*request.outputs, request.compare) if path is not None]
     print(f"Wrote {' and '.join(written)}.")

@@ -1,9 +1,11 @@
 """debolt estimate."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from debolt.channels.learnt import LearntRate
 from debolt.cli.options import DataOptions, listed
 from debolt.cli.printing import print_json, print_table
 from debolt.io.files.names import split_name
@@ -20,7 +22,10 @@ from debolt.tasks.denoising.reading import note_noise, read_rows_job
 from debolt.tasks.denoising.tables import TableJob
 from debolt.tasks.estimation.share import Share
 from debolt.tasks.estimation.variables import read_variables
+from debolt.tasks.learnt_noise import learnt_from_source, rates_of, with_noise_from_source
 from debolt.tasks.shares import check_regression, estimate_rows, regress
+
+_MAX_SENTENCES = 3  # More are easier to compare in a table.
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,7 @@ class Question:
 def run(data: DataOptions, question: Question, as_json: bool) -> None:
     """Print a file's clean shares, means or coefficients."""
     if question.on:
-        shares = _coefficients(data, question, question.on)
-        _print(shares, as_json)
+        _print(*_coefficients(data, question, question.on), as_json)
         return
     if not data.noise:
         raise InputError("shares and means need a --noise. Only a regression, with --on, can go without.")
@@ -55,37 +59,42 @@ def run(data: DataOptions, question: Question, as_json: bool) -> None:
         options = replace(options, columns=None, positions=positions)
     job = read_rows_job(data.data, options)
     note_noise(job)
+    rows = with_noise_from_source(job.rows, learnt_from_source(job.rows, options, question.seed))
     shares = estimate_rows(
-        job.rows,
-        by=_group_labels(job.rows, question.by),
+        rows,
+        by=_group_labels(rows, question.by),
         parity=question.parity,
         crosstab=question.crosstab,
-        sample_weight=_weights(job.rows, question.weights),
+        sample_weight=_weights(rows, question.weights),
     )
-    _print(shares, as_json)
+    _print(shares, rows, as_json)
     job.report_failures()
 
 
-def _coefficients(data: DataOptions, question: Question, on: str) -> list[Share]:
+def _coefficients(data: DataOptions, question: Question, on: str) -> tuple[list[Share], Rows]:
     check_regression(question.parity, question.crosstab)
     options = question.read_options(data)
-    variables = read_variables(open_source(data.data, options), options, on)
+    variables = read_variables(open_source(data.data, options), options, on, question.seed)
     rows = variables.rows
     if data.noise:
         note_noise(TableJob(rows))
-    return regress(variables, _group_labels(rows, question.by), _weights(rows, question.weights), question.seed)
+    shares = regress(variables, _group_labels(rows, question.by), _weights(rows, question.weights), question.seed)
+    return shares, rows
 
 
-def _print(shares: list[Share], as_json: bool) -> None:
+def _print(shares: list[Share], rows: Rows, as_json: bool) -> None:
     against = [share.name for share in shares if not share.noise_fits]
     if against:
         progress.note(
             "Warning: the data contradicts the noise. "
             f"No clean values could give what is observed of {join_names(against)}."
         )
+    rates = rates_of(rows)
     if as_json:
-        print_json({"estimates": [asdict(share) for share in shares], "noise_fits": not against})
+        noise = [asdict(rate) for rate in rates]
+        print_json({"estimates": [asdict(share) for share in shares], "noise": noise, "noise_fits": not against})
     else:
+        print_rates(rates)
         print_shares(shares)
 
 
@@ -115,6 +124,19 @@ def _weights(rows: Rows, name: str | None) -> Array | None:
     weights = table.numbers(columns)
     table.check_stand_ins(columns, weights)
     return weights.squeeze()
+
+
+def print_rates(rates: Sequence[LearntRate]) -> None:
+    """Print the rate of each noise that was learnt: in sentences or, if they are many, in a table."""
+    if len(rates) <= _MAX_SENTENCES:
+        for rate in rates:
+            print(rate.describe())
+        return
+    rows = []
+    for rate in rates:
+        value = f"{rate.rate:.1%}" if rate.rate else "can't tell"
+        rows.append([rate.column, value, f"{rate.low:.1%} to {rate.high:.1%}"])
+    print_table(["column", "changed by noise", "95% interval"], rows)
 
 
 def print_shares(shares: list[Share]) -> None:

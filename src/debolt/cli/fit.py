@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from debolt.cli.denoisers import new_denoiser, summary
+from debolt.cli.estimate import print_rates
 from debolt.cli.options import DataOptions, ModelOptions
 from debolt.cli.outputs import check_model_output, keeping
 from debolt.runtime import progress
@@ -24,6 +25,7 @@ def run(data: DataOptions, options: ModelOptions, out: Path, resume: bool) -> No
         denoiser.save(out)
     checkpoint.unlink(missing_ok=True)
     print(f"Wrote {out}: {summary(denoiser)}.")
+    print_rates(denoiser.learnt_noise_)
     if denoiser.contradiction_:
         progress.note(f"Warning: the data contradicts the noise: {denoiser.contradiction_}.")
     job.report_failures()

@@ -1,13 +1,16 @@
 """debolt info."""
 
+from dataclasses import asdict
 from pathlib import Path
 
+from debolt.channels.learnt import LearntRate, learnt_rates
 from debolt.cli.denoisers import saved_denoiser, summary
+from debolt.cli.estimate import print_rates
 from debolt.cli.options import ModelOptions
 from debolt.cli.printing import print_json
 from debolt.io.files.archive import format_version
 from debolt.io.files.atomic import check_output, replacing
-from debolt.io.noise import stored
+from debolt.io.noise import labelled, stored
 from debolt.priors.estimator import PriorEstimator
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names
@@ -27,6 +30,7 @@ def run(path: Path, plot: Path | None, as_json: bool) -> None:
     print(f"A row: {'×'.join(map(str, model.row_shape_))} values{names}")
     print(f"Columns: {model.schema_.describe()}")
     print(f"Noise: {_describe_noise(model)}")
+    print_rates(_learnt_rates(model))
     print(f"Format version: {format_version(path)}")
 
 
@@ -41,8 +45,17 @@ def _facts(model: PriorEstimator, version: int, is_of_patches: bool) -> dict[str
         "row_shape": model.row_shape_,
         "column_names": model.column_names_,
         "noise": stored.to_facts(model.noise_),
+        "learnt_noise": [asdict(rate) for rate in _learnt_rates(model)],
         "needs_noise": model.needs_noise_,
     }
+
+
+def _learnt_rates(model: PriorEstimator) -> list[LearntRate]:
+    if model.noise_ is None:
+        return []
+    schema = model.schema_
+    noise = labelled.by_position(model.noise_, schema.names)
+    return learnt_rates(noise, schema.names or [str(column + 1) for column in range(len(schema))])
 
 
 def _describe_noise(model: PriorEstimator) -> str:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from debolt.cli.estimate import print_shares
+from debolt.cli.estimate import print_rates, print_shares
 from debolt.core.kinds import Kind
 from debolt.io.rows import Rows
 from debolt.runtime.errors import InputError
@@ -17,7 +17,8 @@ _MAX_SUMMARISED = 10**6  # cells. With more, the estimates would add noticeably 
 
 
 def print_diagnostics(diagnostics: Diagnostics) -> None:
-    """Print the error that remains, or why it isn't known."""
+    """Print any noise that was learnt, and the error that remains or why it isn't known."""
+    print_rates(diagnostics.learnt_noise)
     if diagnostics.remaining_error is not None:
         print(_in_words(diagnostics.remaining_error))
     elif diagnostics.contradiction:
@@ -71,6 +72,8 @@ def _count_imputed(rows: Rows) -> int:
 
 
 def _in_words(error: ErrorRange) -> str:
+    if error.before == 0 and error.kind is not Kind.CONTINUOUS:
+        return f"No noisy cell was changed. The share that is wrong is from 0 to {error.high:.2g}."
     what = "remaining error, root mean square" if error.kind is Kind.CONTINUOUS else "share that is wrong"
     value = f"{error.value:.4g}" if error.value > 0 else "too small to measure"
     text = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from debolt.channels import ByColumn
 from debolt.channels.inversion import unbiased_indicators
+from debolt.channels.learnt import is_learnt, with_drawn_noise
 from debolt.core.kinds import ColumnKinds
 from debolt.core.observations import Observations
 from debolt.core.schema import Schema
@@ -23,13 +24,19 @@ from debolt.io.source import open_source
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.runtime.randomness import RandomState, seed_from
+from debolt.runtime.randomness import RandomState, Stream, seed_from
 from debolt.tasks.estimation.coefficients import estimate_coefficients
 from debolt.tasks.estimation.means import estimate_means
-from debolt.tasks.estimation.proportions import DiscreteColumns, Quantity, estimate_quantity
-from debolt.tasks.estimation.share import Groups, Share
+from debolt.tasks.estimation.proportions import (
+    DiscreteColumns,
+    Quantity,
+    estimate_quantity,
+    with_uncertain_noise,
+)
+from debolt.tasks.estimation.share import NOISE_DRAWS, Groups, Share
 from debolt.tasks.estimation.variables import Variables, read_variables
 from debolt.tasks.estimation.weights import Weights
+from debolt.tasks.learnt_noise import learnt_from_source, with_noise_from_source
 
 # Each column of a cross-tab multiplies the variance, and each combination takes a pass over the rows.
 _MAX_CROSSED_COLUMNS = 8
@@ -102,7 +109,7 @@ def estimate(
     kind : str or dict
         As for an estimator's `visible`.
     random_state : int, generator or None
-        For a regression's draws.
+        For a regression's draws, and for learning a noise that is "auto".
 
     Returns
     -------
@@ -136,10 +143,12 @@ def estimate(
     if isinstance(sample_weight, str):
         X, sample_weight = _set_aside(X, sample_weight)
     options = replace(ReadOptions.plain(noise, kind), columns=columns, blank=() if blank is None else blank)
+    seed = seed_from(random_state)
     if on is not None:
         check_regression(parity, crosstab, has_counts=repeats is not None)
-        return regress(_read_variables(X, on, options), by, sample_weight, seed_from(random_state))
+        return regress(_read_variables(X, on, options, seed), by, sample_weight, seed)
     rows = _read(X, options).repeated(repeats)
+    rows = with_noise_from_source(rows, learnt_from_source(rows, options, seed))
     if names is not None and rows.cells.table is not None and len(names) > len(rows.schema):
         names = [names[column] for column in rows.cells.table_columns]
     return estimate_rows(rows, by=by, parity=parity, crosstab=crosstab, names=names, sample_weight=sample_weight)
@@ -196,23 +205,38 @@ def _invert(
     weights: Weights,
 ) -> list[Share]:
     """Estimate the continuous columns' means and the discrete ones' quantities, in the order of the columns."""
-    indicators: dict[int, Array] = {}
     by_column: dict[int, list[Share]] = {}
     for columns, channel in ByColumn(data.channel.groups(len(schema))).parts(data.kinds):
         kinds = data.kinds[columns]
-        if kinds.is_discrete.all():
-            indicators.update(zip(columns.tolist(), unbiased_indicators(channel, kinds), strict=True))
-        else:
+        if kinds.is_continuous.all():
             column_names = [names[column] for column in columns]
             means = estimate_means(channel, data.values[:, columns], kinds, column_names, groups, weights)
             by_column.update(zip(columns.tolist(), means, strict=True))
-    for quantity in quantities_of(DiscreteColumns(data.values, indicators, schema, names)):
+    versions = [data]
+    if is_learnt(data):
+        generator = Stream(0).generator()  # The draws only measure a width, so they are the same in every run.
+        versions += [with_drawn_noise(data, generator) for _ in range(NOISE_DRAWS)]
+    by_version = [quantities_of(DiscreteColumns(data.values, _indicators(one), schema, names)) for one in versions]
+    for quantity, *drawn in zip(*by_version, strict=True):
         for group, rows in groups.items():
-            by_column.setdefault(quantity.column, []).append(estimate_quantity(quantity, group, rows, weights))
+            share = estimate_quantity(quantity, group, rows, weights)
+            if drawn:
+                share = with_uncertain_noise(share, drawn, rows, weights)
+            by_column.setdefault(quantity.column, []).append(share)
     shares = []
     for column in sorted(by_column):
         shares += by_column[column]
     return shares
+
+
+def _indicators(data: Observations) -> dict[int, Array]:
+    """Give each discrete column's unbiased indicators."""
+    indicators: dict[int, Array] = {}
+    for columns, channel in ByColumn(data.channel.groups(data.shape[1])).parts(data.kinds):
+        kinds = data.kinds[columns]
+        if kinds.is_discrete.all():
+            indicators.update(zip(columns.tolist(), unbiased_indicators(channel, kinds), strict=True))
+    return indicators
 
 
 def _set_aside(X: Data, names: str | list[str]) -> tuple[Data, Data]:
@@ -232,7 +256,7 @@ def _read(X: Data, options: ReadOptions) -> Rows:
     return read_rows(X, options)
 
 
-def _read_variables(X: Data, on: Data, options: ReadOptions) -> Variables:
+def _read_variables(X: Data, on: Data, options: ReadOptions, seed: int) -> Variables:
     """Read a regression's variables. Predictors that come apart from `X` are put beside it."""
     import pandas as pd
 
@@ -243,7 +267,7 @@ def _read_variables(X: Data, on: Data, options: ReadOptions) -> Variables:
         on = [on]
     if isinstance(on, list):
         _set_aside(X, on)
-        return read_variables(open_source(X, options), options, on)
+        return read_variables(open_source(X, options), options, on, seed)
 
     table = pd.DataFrame(X)
     predictors = pd.DataFrame(on).iloc[row_order(on, X.index if is_frame(X) else None, "on")]
@@ -257,7 +281,7 @@ def _read_variables(X: Data, on: Data, options: ReadOptions) -> Variables:
             options = replace(options, noise=noises[0].value)
     table = table.drop(columns=predictors.columns, errors="ignore")
     table = pd.concat([table, predictors.set_axis(table.index)], axis=1)
-    return read_variables(open_source(table, options), options, list(predictors.columns))
+    return read_variables(open_source(table, options), options, list(predictors.columns), seed)
 
 
 def _select_columns(rows: Rows, columns: list[int]) -> tuple[Observations, Schema]:

@@ -15,6 +15,7 @@ from debolt.priors.chained.columns import Column, ContinuousColumn, DiscreteColu
 from debolt.priors.chained.conditional import Conditional, learn_conditional
 from debolt.priors.chained.terms import Features
 from debolt.priors.scales import Scales
+from debolt.priors.stacking.readings import category_weights
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
@@ -25,7 +26,7 @@ _MAX_SWEEPS = 10  # between draws
 
 
 def chained_draws(
-    data: Observations,
+    data_of_draw: Callable[[int], Observations],
     schema: Schema,
     prior_draw: Callable[[int], Array],
     stream: Stream,
@@ -35,7 +36,8 @@ def chained_draws(
 
     Parameters
     ----------
-    data : Observations
+    data_of_draw : function
+        Given a number, it gives the rows with that draw's noise. A noise that was learnt differs from draw to draw.
     schema : Schema
     prior_draw : function
         Given a number, it draws (rows, columns) from a prior's posterior. The chain starts from one such draw, and
@@ -44,9 +46,13 @@ def chained_draws(
     extra_predictors : dict, optional
         For some columns, more predictors as (rows, predictors). They may have missing values.
     """
+    data = data_of_draw(0)
     chain = _Chain(data.loaded(), schema, prior_draw(0), extra_predictors or {}, stream.generator())
     chain.burn_in()
     for number in count(1):
+        drawn_data = data_of_draw(number)
+        if drawn_data.channel is not data.channel:
+            chain.set_noise(drawn_data.loaded())
         if chain.is_stuck.any():
             chain.restart(prior_draw(number))
         chain.run(chain.n_sweeps)
@@ -108,6 +114,13 @@ class _Chain:
             for drawn in (position, *self.followers[position]):
                 cells = self.conditionals[drawn].draw(self.predictors, self.generator)
                 self._set(drawn, self.columns[drawn].uncertain, cells)
+
+    def set_noise(self, data: Observations) -> None:
+        """Take the discrete columns' tilts from these rows under another noise, which leaves the same cells noisy."""
+        for position, weights in category_weights(data.tilt(), data.kinds).items():
+            column = self.columns[position]
+            assert isinstance(column, DiscreteColumn)
+            column.set_weights(weights)
 
     def restart(self, draw: Array) -> None:
         """Take the cells that are stuck from a (rows, columns) draw."""

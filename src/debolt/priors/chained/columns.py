@@ -67,6 +67,10 @@ class DiscreteColumn(Column):
         """How many values it can take."""
         return len(self.log_weights)
 
+    def set_weights(self, weights: Array) -> None:
+        """Take its noisy cells' tilt from the (rows, categories) weights of all its cells."""
+        self.log_weights[:] = np.log(weights[self.noisy].T.astype(np.float64) + TINY)
+
 
 @dataclass(frozen=True)
 class Coupling:
@@ -191,10 +195,12 @@ def _discrete(weights: Array, is_ordered: bool) -> DiscreteColumn:
     shares = weights / weights.sum(axis=1, keepdims=True)
     impurity = 1 - np.sum(shares**2, axis=1)
     lost_share = float(impurity.mean() / (1 - 1 / weights.shape[1]))
-    log_weights = np.log(weights[noisy].T.astype(np.float64) + TINY).astype(np.float32, order="C")
-    return DiscreteColumn(
+    log_weights = np.empty((weights.shape[1], len(noisy)), np.float32)
+    column = DiscreteColumn(
         np.flatnonzero(is_exact), noisy, np.flatnonzero(is_missing), lost_share, log_weights, is_ordered
     )
+    column.set_weights(weights)
+    return column
 
 
 def _continuous(tilt: ContinuousTilt, scale: Scales) -> ContinuousColumn:

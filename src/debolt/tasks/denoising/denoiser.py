@@ -18,7 +18,7 @@ from debolt.io.options import MODEL_NOISE, ColumnNames, Data, Kinds, Noise, Read
 from debolt.priors.estimator import PriorEstimator
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.runtime.randomness import RandomState, seed_from
+from debolt.runtime.randomness import RandomState, Stream, seed_from
 from debolt.runtime.working import working
 from debolt.selection.choice import Choice
 from debolt.selection.fitting import Settings, estimator_for
@@ -38,6 +38,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     ----------
     noise : a noise, a dictionary of noises by column, or None for missing values alone
         A noise may be in the command line's syntax, such as "gaussian:{}_err" or "label=flip:0.2", or a list of those.
+        The rates of "flip:auto" and "confusion:auto" are learnt from the other columns.
     prior : "auto", "independent", "gaussian", "factor", "mixture", "boltzmann", "table", or an estimator
         "auto" chooses by the likelihood of held-out rows.
     patch : int or None
@@ -62,6 +63,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         For the data last given to `fit` or `denoise`, if it can be known.
     noise_fits_, contradiction_ : bool, and str or None
         Whether that data could have come through the noise, and if not, why.
+    learnt_noise_ : list of LearntRate
+        For each column whose noise was learnt, its `column`, its `rate`, and a 95% interval `low` to `high`.
 
     Examples
     --------
@@ -163,8 +166,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         True
         """
         job = self.read_for_fitting(X, errors).weighted(sample_weight)
+        settings = self._settings(checkpoint, resume)
         with working(self):
-            return self.adopt(job.fit(self._settings(checkpoint, resume)))
+            return self.adopt(job.with_learnt_noise(Stream(settings.seed)).fit(settings))
 
     def fit_denoise(
         self,
@@ -481,6 +485,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         else:
             job = read_job(X, options.with_visible(fit.row_model().visible), Target(fit.schema, strength=self.strength))
         note_noise(job, is_stored=options.stored_noise is not None)
+        if not fit.is_of_patches:
+            job = job.with_learnt_noise(fit.row_model().stream)
         was_chosen_here = fit.training is not None and estimator_for(self.prior) is None
         return job if was_chosen_here else job.without_search()
 
@@ -494,7 +500,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
         self, job: Job, with_std: bool = False, checkpoint: str | Path | None = None, resume: bool = False
     ) -> Result:
         """Fit to a job's data, and denoise it."""
-        fit, result = job.fit_denoise(self._settings(checkpoint, resume), with_std)
+        settings = self._settings(checkpoint, resume)
+        fit, result = job.with_learnt_noise(Stream(settings.seed)).fit_denoise(settings, with_std)
         self.adopt(fit)
         self._record(result.diagnostics)
         return result
@@ -557,4 +564,5 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_
     def _record(self, diagnostics: Diagnostics) -> None:
         self.remaining_error_ = diagnostics.remaining_error
         self.contradiction_ = diagnostics.contradiction
+        self.learnt_noise_ = list(diagnostics.learnt_noise)
         self.noise_fits_ = diagnostics.contradiction is None

@@ -6,6 +6,7 @@ from itertools import count, islice
 
 import numpy as np
 
+from debolt.channels.learnt import with_drawn_noise
 from debolt.core import queries
 from debolt.core.observations import Observations
 from debolt.io import results
@@ -60,7 +61,8 @@ def table_draws(
         n_seen = is_seen(data.values).sum(axis=0)
         is_refitted = is_training_data and bool(np.any((n_seen > 0) & (n_seen < MIN_SEEN)))
         prior_draw = partial(_prior_draw, model, data, is_refitted)
-        draws = chained_draws(data, rows.schema, prior_draw, model.stream["chain"], extra_predictors)
+        data_of_draw = partial(_data_of_draw, model, data)
+        draws = chained_draws(data_of_draw, rows.schema, prior_draw, model.stream["chain"], extra_predictors)
     else:
         draws = map(partial(_prior_draw, model, data, is_training_data), count())
     for draw in draws:
@@ -69,7 +71,13 @@ def table_draws(
         yield results.settled(rows, draw)
 
 
+def _data_of_draw(model: PriorEstimator, data: Observations, number: int) -> Observations:
+    """Give the rows with a draw of any noise that was learnt, so that the draws carry its uncertainty."""
+    return with_drawn_noise(data, model.stream["drawn noise"][number].generator())
+
+
 def _prior_draw(model: PriorEstimator, data: Observations, is_refitted: bool, number: int) -> Array:
+    data = _data_of_draw(model, data, number)
     stream = model.stream["draws"][number]
     with progress.hidden():
         prior = model.bootstrap_prior(data, stream) if is_refitted else model.running_prior

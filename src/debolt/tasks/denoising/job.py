@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from debolt.channels.learnt import LearntRate
 from debolt.core.queries import Likelihood
 from debolt.core.schema import Schema
 from debolt.images.denoiser import GROUPS, PatchDenoiser
@@ -13,6 +14,7 @@ from debolt.io.noise.level import NoiseLevel
 from debolt.io.options import Data
 from debolt.priors.estimator import PriorEstimator
 from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 from debolt.selection.assessment import Assessment
 from debolt.selection.choice import Choice
 from debolt.selection.cross_fitting import FoldPriors
@@ -31,10 +33,13 @@ class Diagnostics:
     remaining_error : ErrorRange or None
     contradiction : str or None
         Why the data can't have come through its noise. No error is then claimed.
+    learnt_noise : tuple of LearntRate
+        For each column whose noise was learnt.
     """
 
     remaining_error: ErrorRange | None = None
     contradiction: str | None = None
+    learnt_noise: tuple[LearntRate, ...] = ()
 
     @classmethod
     def of(cls, error: ErrorRange | None, contradiction: str | None, level: NoiseLevel | None) -> "Diagnostics":
@@ -174,6 +179,10 @@ class Job(ABC):
         """Take each row to have been observed this many times. None leaves the job as it is."""
         if sample_weight is not None:
             raise InputError("counts, and images that are denoised by patches, take no sample_weight")
+        return self
+
+    def with_learnt_noise(self, stream: Stream) -> Self:
+        """Give a job in which any flips and confusions that are "auto" have been learnt."""
         return self
 
     def without_search(self) -> Self:

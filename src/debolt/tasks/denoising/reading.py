@@ -6,6 +6,7 @@ from os import PathLike, fspath
 
 import numpy as np
 
+from debolt.channels.learnt import unknown_noises
 from debolt.core.channel import Channel
 from debolt.core.kinds import Kind
 from debolt.core.schema import Schema
@@ -86,6 +87,7 @@ def read_job(data: Data, options: ReadOptions, target: Target) -> RowsJob | Patc
     _refuse_strength(target)
     rows = read_rows(source, options, target.schema, "Denoiser")
     if isinstance(source.content, Counts):
+        _refuse_unknown_rates(rows.noise.channel, len(rows.schema), "counts")
         return CountsJob(rows, source.content.spelling)
     return TableJob(rows, keys=keys)
 
@@ -131,6 +133,12 @@ def _refuse_strength(target: Target) -> None:
         )
 
 
+def _refuse_unknown_rates(noise: Channel | None, n_columns: int, what: str) -> None:
+    if unknown_noises(noise, n_columns):
+        example = option("noise", "flip:0.05")
+        raise InputError(f"flips and confusions are learnt only in tables. For {what}, give the rate, as in {example}.")
+
+
 def _may_be_images(source: Source, options: ReadOptions, target: Target) -> bool:
     if isinstance(source.content, Table | Counts):
         if target.patches is Patches.ALWAYS:
@@ -154,6 +162,7 @@ def _images_job(source: Source, options: ReadOptions, target: Target) -> RowsJob
     if not _is_for_every_pixel(options):
         raise InputError("images take one noise for all their values, and no kinds")
     given = next((assignment.value for assignment in parse_noises(options.noise)), None)
+    _refuse_unknown_rates(given, 1, "images")
     if given is None:
         bilevel = target.schema is not None and bool(target.schema.kinds.is_binary.all())
     else:

@@ -23,15 +23,19 @@ from debolt.io.row_keys import row_keys
 from debolt.io.rows import Rows
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
+from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
 from debolt.selection.assessment import Assessment
 from debolt.selection.cross_fitting import RowDenoiser, cross_fit
-from debolt.selection.fitting import Settings, fit_rows
+from debolt.selection.fitting import RowFit, Settings, fit_rows
 from debolt.selection.neighbour_posterior import with_neighbours
 from debolt.selection.neighbours import Keys, Neighbours
+from debolt.selection.noise_learning import understated_noise
+from debolt.selection.remaining_error import with_uncertain_rates
 from debolt.selection.sampling import chosen_sampler
 from debolt.tasks.denoising.draws import drawn_codes
 from debolt.tasks.denoising.job import Diagnostics, Fit, Job, Result, Training
+from debolt.tasks.learnt_noise import rates_of, with_learnt_noise
 
 _CELLS_A_FINGERPRINT = 10**6  # Evenly spaced rows with this many cells tell one data set from another.
 
@@ -104,6 +108,13 @@ class TableJob(RowsJob):
         """Take each row to have been observed this many times."""
         return replace(self, rows=self.rows.repeated(sample_weight))
 
+    def with_learnt_noise(self, stream: Stream) -> Self:
+        """Give a job in which any flips and confusions that are "auto" have been learnt."""
+        rows = with_learnt_noise(self.rows, stream)
+        if rows is self.rows:
+            return self
+        return replace(self, rows=rows)
+
     def like_input(self, values: Array, quantity: Quantity = Quantity.ESTIMATE) -> Data:
         """Give flat rows of codes back in the form that the data came in."""
         return results.like_input(self.rows, values, quantity)
@@ -161,8 +172,9 @@ class TableJob(RowsJob):
         row_fit = fit_rows(data, self.rows.schema, settings)
         training = Training(fingerprint(data))
         fit = Fit(row_fit.model, row_fit.choice, training, self.rows.noise.level)
+        self._warn_if_understated(row_fit, settings.stream["given noise"])
         if data.counts is not None or not data.channel.is_noise:
-            return fit
+            return replace(fit, diagnostics=Diagnostics(learnt_noise=rates_of(self.rows)))
         assessment, fold_priors = cross_fit(row_fit, self.rows.noise.unmeasured)
         training = replace(training, assessment=assessment, fold_priors=fold_priors)
         return replace(fit, training=training, diagnostics=self._diagnostics(assessment))
@@ -204,7 +216,24 @@ class TableJob(RowsJob):
 
     def _diagnostics(self, assessment: Assessment) -> Diagnostics:
         error = None if assessment.error is None else assessment.error.as_range(assessment.blanks)
-        return Diagnostics.of(error, assessment.contradiction, self.rows.noise.level)
+        rates = rates_of(self.rows)
+        error = with_uncertain_rates(error, rates, self.rows.observations)
+        diagnostics = Diagnostics.of(error, assessment.contradiction, self.rows.noise.level)
+        return replace(diagnostics, learnt_noise=rates)
+
+    def _warn_if_understated(self, row_fit: RowFit, stream: Stream) -> None:
+        if len(self.rows.schema.shape) > 1:  # An image's fine detail is a randomness of its own.
+            return
+        found = understated_noise(row_fit, stream)
+        if found is None:
+            return
+        column, given, shown = found
+        name = self.rows.cells.name(column)
+        progress.warn(
+            f"The flip rate given for {name}, {given:.3g}, is well under what the data shows: {shown.up:.3g} (from "
+            f"{shown.low:.3g} to {shown.high:.3g}). Unless the excess is the column's own randomness, more is left "
+            f"wrong than is estimated. To learn the rate, give {option('noise', 'flip:auto')}."
+        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A regression's coefficients for the clean data: from one fit where that is enough, and otherwise from draws."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +10,7 @@ from scipy.special import stdtrit
 
 from debolt.channels import ByColumn
 from debolt.channels.inversion import unbiased_indicators
+from debolt.channels.learnt import is_learnt, with_drawn_noise
 from debolt.core.observations import Observations
 from debolt.io.column_kinds import GivenKind
 from debolt.io.rows import Rows
@@ -16,10 +18,11 @@ from debolt.priors.mixture.estimator import Mixture
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
+from debolt.runtime.randomness import Stream
 from debolt.tasks.denoising.draws import table_draws
 from debolt.tasks.estimation.pooling import Coefficients, pooled
 from debolt.tasks.estimation.regression import Design, check_size, fit_linear, fit_logistic, fit_through_flips
-from debolt.tasks.estimation.share import CONFIDENCE, Groups, Share
+from debolt.tasks.estimation.share import CONFIDENCE, NOISE_DRAWS, Groups, Share
 from debolt.tasks.estimation.variables import Variables, is_noisy
 
 
@@ -36,12 +39,15 @@ class _Outcome:
     is_binary : bool
     flip_rates : array of shape (2, rows) or None
         P(0→1) and P(1→0), if it is binary and has a noise.
+    learnt : Observations or None
+        Its column, if those rates were learnt.
     """
 
     codes: Array
     levels: Array | None
     is_binary: bool
     flip_rates: Array | None
+    learnt: Observations | None = None
 
     @classmethod
     def of(cls, variables: Variables) -> Self:
@@ -53,6 +59,8 @@ class _Outcome:
             return cls(codes, None, False, None)
         if data.kinds.is_binary[0]:
             progress.note(f"The coefficients are for the log-odds of {name}={rows.schema.labels(0)[1]}.")
+            if is_learnt(data):
+                return cls(codes, None, True, _flip_rates(data), data)
             return cls(codes, None, True, _flip_rates(data) if data.channel.is_noise else None)
         if rows.schema.is_text(0) or rows.given_kinds.get(variables.outcome) is GivenKind.CATEGORY:
             raise InputError(f"a regression is of a number or a yes/no answer, and {name} has several categories")
@@ -70,6 +78,22 @@ class _Outcome:
         if self.levels is not None:
             codes = self.levels[codes.astype(int)]
         return fit_linear(codes, design, weights)
+
+    def shifts(self, rows: Array, design: Array, weights: Array, stream: Stream) -> Array:
+        """Give how far each draw of learnt flip rates moves the fit to the complete rows, as (draws, terms).
+
+        A draw under which the fit diverges is left out, since these answers can't have come through it.
+        """
+        assert self.learnt is not None
+        rows = rows[~np.isnan(self.codes[rows]) & ~np.isnan(design[rows]).any(axis=1)]
+        given = (rows, self.codes[rows], design[rows], weights[rows])
+        generator = stream.generator()
+        values = [self.fit(*given).values]
+        for _ in range(NOISE_DRAWS):
+            drawn = replace(self, flip_rates=_flip_rates(with_drawn_noise(self.learnt, generator)))
+            with suppress(InputError):
+                values.append(drawn.fit(*given).values)
+        return np.array(values) - values[0]
 
 
 def estimate_coefficients(variables: Variables, groups: Groups, weights: Array, seed: int) -> list[Share]:
@@ -96,8 +120,13 @@ def estimate_coefficients(variables: Variables, groups: Groups, weights: Array, 
         figures = np.column_stack(
             [result.values, result.standard_errors, result.values - margins, result.values + margins]
         )
+        of_group = []
         for name, (value, error, low, high) in zip(design.names, figures.tolist(), strict=True):
-            shares.append(Share(name, group, value, error, low, high, len(used)))
+            of_group.append(Share(name, group, value, error, low, high, len(used)))
+        if outcome.learnt is not None:
+            shifts = outcome.shifts(used, design.terms, weights, Stream(seed)["outcome"])
+            of_group = list(map(Share.widened, of_group, shifts.T))
+        shares += of_group
     return shares
 
 

@@ -132,6 +132,16 @@ def estimate_quantity(quantity: Quantity, group: Hashable, rows: Index, weights:
     return Share(quantity.name, group, mean, error, low, high, n_rows)
 
 
+def with_uncertain_noise(share: Share, drawn: list[Quantity], rows: Index, weights: Weights) -> Share:
+    """Widen one group's estimate by how the quantity varies over draws of a learnt noise."""
+    if np.isnan(share.standard_error):
+        return share
+    is_used = ~np.isnan(drawn[0].values[rows])
+    row_weights = weights.take(rows).values[is_used]
+    means = np.array([np.average(quantity.values[rows][is_used], weights=row_weights) for quantity in drawn])
+    return share.widened(means - share.value, drawn[0].bounds)
+
+
 def _is_outside(interval: tuple[float, float], bounds: tuple[float, float]) -> bool:
     return interval[1] < bounds[0] or interval[0] > bounds[1]
 

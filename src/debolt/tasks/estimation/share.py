@@ -1,7 +1,7 @@
 """The record that `estimate` gives for each quantity."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from debolt.io.options import Data
 from debolt.runtime.arrays import Array, Index
 
 CONFIDENCE = 0.95  # The conventional level, for every interval.
+NOISE_DRAWS = 39  # of a learnt noise. On average the least and the greatest of this many span 95%.
 
 Groups = dict[Hashable, Index]  # Each group's label and rows. Data that isn't grouped has one, labelled None.
 
@@ -50,3 +51,15 @@ class Share:
         """Report the value of a single row, or NaN for none, without a standard error or an interval."""
         value = float(values[0]) if n_rows else np.nan
         return cls(name, group, value, np.nan, np.nan, np.nan, n_rows)
+
+    def widened(self, shifts: Array, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Self:
+        """Allow for a learnt noise, given how far each of `NOISE_DRAWS` draws of it moves the value.
+
+        The margins on each side add in quadrature (Zou and Donner, 2008).
+        """
+        error = np.sqrt(self.standard_error**2 + np.mean(shifts**2))
+        centre = np.clip(self.value, self.low, self.high)
+        low = centre - np.hypot(centre - self.low, shifts.min(initial=0))
+        high = centre + np.hypot(self.high - centre, shifts.max(initial=0))
+        low, high = np.clip([low, high], *bounds).tolist()
+        return replace(self, standard_error=float(error), low=low, high=high)

@@ -24,6 +24,7 @@ from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
 from debolt.runtime.messages import join_names, option
+from debolt.tasks.learnt_noise import LearntBySource, learnt_from_source, with_noise_from_source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +46,8 @@ class Variables:
         The outcome, and then any other column that has a noise, or limits such as <0.3.
     options : ReadOptions
         In which each noise names its columns.
+    learnt : dict
+        The noises that were "auto", by their columns in the table.
     """
 
     table: Table
@@ -52,6 +55,7 @@ class Variables:
     predictors: list[int]
     rows: Rows
     options: ReadOptions
+    learnt: LearntBySource
 
     def predictor_frame(self) -> "pd.DataFrame":
         """Give the predictors as they were observed, as numbers and categories."""
@@ -81,7 +85,8 @@ class Variables:
             return self._read(needed + [everything.cells.table_columns[position] for position in informative])
 
     def _read(self, columns: list[int]) -> Rows:
-        return read_rows(self.rows.source, replace(self.options, columns=_names(self.table, columns)))
+        rows = read_rows(self.rows.source, replace(self.options, columns=_names(self.table, columns)))
+        return with_noise_from_source(rows, self.learnt)
 
     def _is_category(self, column: int) -> bool:
         table = self.table
@@ -92,7 +97,7 @@ class Variables:
         return table.is_text(column) or self.rows.given_kinds.get(column) is GivenKind.CATEGORY
 
 
-def read_variables(source: Source, options: ReadOptions, on: ColumnNames) -> Variables:
+def read_variables(source: Source, options: ReadOptions, on: ColumnNames, seed: int) -> Variables:
     """Find the outcome, which `options.columns` may name, and put each noise on its columns.
 
     A noise that names none falls on the outcome or, if it has a pattern, on the variables that match that.
@@ -123,7 +128,9 @@ def read_variables(source: Source, options: ReadOptions, on: ColumnNames) -> Var
     censored = [column for column in predictors if np.any(table.cells(column).sides)]
     read = list(dict.fromkeys([outcome, *noisy, *censored]))
     options = replace(options, noise=cast(Noise, placed), columns=_names(table, read), scope=Scope.SUITED)
-    return Variables(table, outcome, predictors, read_rows(source, options), options)
+    rows = read_rows(source, options)
+    learnt = learnt_from_source(rows, options, seed)
+    return Variables(table, outcome, predictors, with_noise_from_source(rows, learnt), options, learnt)
 
 
 def _outcome(table: Table, options: ReadOptions, noises: list[Assignment[Channel]], predictors: list[int]) -> int:
