@@ -91,8 +91,10 @@ def _print(shares: list[Share], rows: Rows, as_json: bool) -> None:
         )
     rates = rates_of(rows)
     if as_json:
-        noise = [asdict(rate) for rate in rates]
-        print_json({"estimates": [asdict(share) for share in shares], "noise": noise, "noise_fits": not against})
+        facts = {"estimates": [asdict(share) for share in shares], "noise_fits": not against}
+        if rates:
+            facts["noise"] = [asdict(rate) for rate in rates]
+        print_json(facts)
     else:
         print_rates(rates)
         print_shares(shares)
