@@ -13,7 +13,9 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import betaincinv, chdtri, xlogy
 
+from debolt.channels.flip import Flip
 from debolt.channels.learnt import LearntConfusion, LearntFlip
+from debolt.core.kinds import ColumnKinds
 from debolt.core.privacy import MIN_ROWS
 from debolt.core.schema import Label
 from debolt.priors.stacking.predictions import Predictions
@@ -28,7 +30,7 @@ _SCAN = (0.0, 0.01, 0.04, 0.1, 0.2, 0.3, 0.42, 0.55, 0.7, 0.9)
 _PRECISION = 0.1  # of a rate's least standard error, to which levels are sought
 _MISFIT = 0.1  # of the rate. A softmax has only roughly the right tails, and more rows don't shrink that error.
 
-_PATTERN_STD = 1.0  # One entry of a confusion matrix is expected to be within a factor of about e of another.
+_PATTERN_STD = 1.5  # Two of these are a factor of 20, about that between common and rare confusions.
 # Anyone may churn or default, for reasons that no column holds. A rare outcome's background rate looks like noise that
 # goes one way, so up to these rates it is no evidence of any.
 _BACKGROUND_RATES = (0.02, 0.05)
@@ -113,6 +115,39 @@ class Profile:
         model = NoiseModel(predictions, pattern_std=0.0, sources=np.eye(2)[predictions.shares.argmax()])
         return min(model.fit(rate, self.at(0.0)).loss for rate in _BACKGROUND_RATES)
 
+    @cached_property
+    def levels_if_determined(self) -> Levels | None:
+        """The share of surprises, if a clean column that the others fully determine fits as well as any.
+
+        Where all rows are equally confident, the likelihood is flat from zero up to that share. But it would be a
+        coincidence for the column's own randomness to be the same in all the rows of each category.
+        """
+        best = self.at(self.best)
+        predictions = self.model.predictions
+        n_categories = predictions.n_categories
+        first_rate = float(np.mean(best.decisions != predictions.codes))
+        if self.signal_left(first_rate) < _HALF_LEFT:
+            return None
+        # Under too little noise, the boundaries lean toward the categories that the noise feeds.
+        pairs = np.eye(n_categories)[self.at(first_rate).decisions].T @ predictions.indicators
+        n_surprises = self.n_rows - pairs.trace()
+        rate = n_surprises / self.n_rows
+        if n_surprises < MIN_ROWS:
+            return None
+        if self.model.pattern_std:
+            matrix = pairs / pairs.sum(axis=1, keepdims=True).clip(1)
+            by_chance = np.count_nonzero(pairs - np.diag(pairs.diagonal())) / 2  # half a nat for each entry
+        else:
+            matrix = Flip(rate).confusion(ColumnKinds([n_categories]))[0]
+            by_chance = 0.0
+        loss = by_chance - xlogy(pairs, matrix).sum()
+        counts = pairs.sum(axis=0)
+        loss_without_predictors = -xlogy(counts, counts / self.n_rows).sum()
+        if loss > min(best.loss + _CUTOFF, loss_without_predictors - _DECISIVE):
+            return None
+        low, high = betaincinv(n_surprises + 0.5, pairs.trace() + 0.5, [0.025, 0.975])  # Jeffreys's interval
+        return Levels(float(rate), float(low), float(high))
+
     def signal_left(self, level: float) -> float:
         """Give the factor by which a level shrinks the column's relations with others."""
         return 1 - level / self.max_level
@@ -135,11 +170,13 @@ class NoiseEvidence:
     @property
     def is_plainly_uneven(self) -> bool:
         """Whether a nearly determined column shows a noise that one rate would miss, or fit worse than a matrix."""
-        if self._uneven_levels is None or not self._is_nearly_determined:
+        levels = self._uneven_levels
+        if levels is None or self._uneven.at(levels.best).confidence < _NEARLY_CERTAIN:
             return False
-        if self._even_levels is None:
-            return True
         n_categories = self._predictions.n_categories
+        if self._even_levels is None:
+            # Any two groups of rows fit some matrix of two categories, so that takes a likelihood to show it.
+            return n_categories > 2 or self._is_shown(self._uneven, _CUTOFF_FOR_A_PATTERN)
         by_chance = n_categories * (n_categories - 1) / 2  # half a nat for each entry
         gain = self._even.loss(self._even.best) - self._uneven.loss(self._uneven.best)
         return gain > by_chance + _CUTOFF
@@ -179,23 +216,19 @@ class NoiseEvidence:
         """The rate of even flips, if the data shows any."""
         if self._is_shown(self._even, _CUTOFF):
             return self._even.levels
-        return self._levels_if_determined()
+        return self._even.levels_if_determined
 
     @cached_property
     def _uneven_levels(self) -> Levels | None:
         """The level of a matrix, if the data shows one. That takes even flips too, or a nearly determined column."""
         profile = self._uneven
-        if self._even_levels is None and not self._is_nearly_determined:
+        levels = profile.levels_if_determined
+        may_be_shown = self._even_levels is not None or profile.at(profile.best).confidence >= _NEARLY_CERTAIN
+        if may_be_shown and self._is_shown(profile, _CUTOFF_FOR_A_PATTERN):
+            levels = profile.levels
+        if levels is None or profile.at(levels.best).matrix.diagonal().min() < _MIN_KEPT:
             return None
-        if profile.at(profile.best).matrix.diagonal().min() < _MIN_KEPT:
-            return None
-        if not self._is_shown(profile, _CUTOFF_FOR_A_PATTERN):
-            return None
-        return profile.levels
-
-    @property
-    def _is_nearly_determined(self) -> bool:
-        return self._uneven.at(self._uneven.best).confidence >= _NEARLY_CERTAIN
+        return levels
 
     def _reported(self, levels: Levels | None, profile: Profile) -> Levels:
         """Widen the levels that the data shows by the model's misfit, or if it shows none, go from zero."""
@@ -213,25 +246,3 @@ class NoiseEvidence:
         needed = cutoff * max(_HALF_LEFT / profile.signal_left(profile.best), 1) ** 2
         limit = profile.loss(profile.best) + needed
         return profile.loss(0.0) > limit and profile.loss_with_background > limit
-
-    def _levels_if_determined(self) -> Levels | None:
-        """Give the share of surprises, if a clean column that the others fully determine fits as well as any.
-
-        Where all rows are equally confident, the likelihood is flat from zero up to that share. But it would be a
-        coincidence for the column's own randomness to be the same in every category and every row.
-        """
-        profile = self._even
-        best = profile.at(profile.best)
-        n_rows = profile.n_rows
-        n_surprises = int(np.sum(best.decisions != self._predictions.codes))
-        rate = n_surprises / n_rows
-        if n_surprises < MIN_ROWS or profile.signal_left(rate) < _HALF_LEFT:
-            return None
-        n_others = self._predictions.n_categories - 1
-        loss = -n_surprises * np.log(rate / n_others) - (n_rows - n_surprises) * np.log1p(-rate)
-        counts = self._predictions.indicators.sum(axis=0)
-        loss_without_predictors = -xlogy(counts, counts / n_rows).sum()
-        if loss > min(best.loss + _CUTOFF, loss_without_predictors - _DECISIVE):
-            return None
-        low, high = betaincinv(n_surprises + 0.5, n_rows - n_surprises + 0.5, [0.025, 0.975])  # Jeffreys's interval
-        return Levels(rate, float(low), float(high))
