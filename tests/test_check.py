@@ -115,6 +115,7 @@ def test_odd_shapes_are_not_errors():
         generator.normal(10 + 60 * is_rare[1], 1 + 2 * is_rare[1]),
         1e9 + generator.normal(size=500),
         np.ones(500),
+        np.repeat([0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 13], [400, 75, 11, 4, 2, 1, 1, 1, 2, 2, 1]),
     ]
     assert check(np.column_stack(columns)).empty
 
@@ -177,7 +178,7 @@ def test_denoise_points_to_it_and_a_clean_table_gives_an_empty_list(debolt):
 
 def test_what_cannot_be_checked_is_said():
     with pytest.warns(UserWarning, match="under 20 rows"):
-        assert suggestions(check(pd.DataFrame({"size": [1.5, "2 cm", 2.5, 3.5]}))) == {(2, "size"): "2"}
+        assert suggestions(check(pd.DataFrame({"cost": ["$1.5", "2 USD", "$2.5", "$3.5"]}))) == {(2, "cost"): "$2"}
     with pytest.raises(InputError, match="two axes"):
         check(np.zeros((30, 4, 4)))
     with pytest.raises(InputError, match="whole number"):

@@ -11,6 +11,7 @@ from debolt.tasks.checking import slips
 from debolt.tasks.checking.axis import pile_of
 
 _FENCE = 1.5  # widths of the middle 90%. For a Gaussian that ends at 6.6 standard deviations.
+_TAIL_GAP = 0.5  # of the distance from the median. A long tail, as counts have, goes on in smaller steps.
 _CODE_GAP = 0.25  # of the other values' range. An age of 0 among adults is this far out, and a debt of 0 isn't.
 _NEIGHBOUR_SHARE = 0.1  # of a code's cells. So few in that gap may be other errors.
 _APART = 4.0  # standard deviations between two clusters, at which few cells could be of either
@@ -36,7 +37,18 @@ def fences(values: Array) -> tuple[float, float]:
     low = np.fmin(np.quantile(others, 0.05, method="higher"), pile)
     high = np.fmax(np.quantile(others, 0.95, method="lower"), pile)
     margin = _FENCE * (high - low)
-    return low - margin, high + margin
+    centre = np.median(seen)
+    distances = np.unique(seen) - centre
+    below = _end_of_tail(-distances[::-1], centre - low + margin)
+    above = _end_of_tail(distances, high - centre + margin)
+    return centre - below, centre + above
+
+
+def _end_of_tail(distances: Array, fence: float) -> float:
+    """Move a fence out past any rising distances that follow on from those inside it, with no wide gap."""
+    tail = distances[np.searchsorted(distances, fence, side="right") - 1 :]
+    is_last = np.diff(tail, append=np.inf) > _TAIL_GAP * tail
+    return max(fence, tail[is_last.argmax()] * (1 + _TAIL_GAP / 2))
 
 
 def _is_lone_code(values: Array) -> Array:

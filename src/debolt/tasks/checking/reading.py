@@ -28,6 +28,7 @@ from debolt.tasks.checking.spellings import find_variants
 _UNREADABLE = float(logit(0.999))  # A word among numbers is no number, whatever else it may mean.
 _STRAY_CODE = float(logit(0.99))  # A far-out 999 is now and then a true value.
 _OPEN_CLASS_SHARE = 0.02  # Text with digits that this share of a short scale has, as "5+" may, is one of its classes.
+_SYMBOL = re.compile(r"[$€£¥₹]\s?(?=[-\d.])|\s?[%$€£¥₹]$")
 _NUMBER_IN_TEXT = re.compile(r"\D*?(-?\d+(?:[.,]\d+)?)\D*")
 
 
@@ -141,6 +142,8 @@ def _why_unsuited(table: Table, column: int) -> str | None:
         return date_choice.why_not_dates(table, column)
     if reason != "text":
         return reason
+    if _has_amounts(table.cells(column)):
+        return None
     reason = table.why_not_categories(column)
     if reason is None or reason.endswith("categories"):
         return None
@@ -155,11 +158,21 @@ def _read_column(table: Table, column: int, kind: StatedKind | None) -> CheckedC
     if table.why_not_data(column) in ("dates", "times", "text") and date_choice.holds_dates(table, column):
         dates = table.dates(column)
         assert dates is not None
+        if dates.is_ambiguous:
+            raise InputError(f"the dates of {name!r} don't show which number is the day. Write them as in 2020-01-31.")
         log_odds = np.where(dates.is_odd, _UNREADABLE, -np.inf)
         return CheckedColumn(name, column_cells, dates.values, log_odds, np.full(table.rows, np.nan), dates=dates)
+    if _has_amounts(column_cells):
+        return _read_numbers(name, column_cells)
     if table.is_text(column) or table.has_ordered_categories(column) is not None or _has_classes(column_cells):
         return _read_labels(name, column_cells)
     return _read_numbers(name, column_cells)
+
+
+def _has_amounts(column: Column) -> bool:
+    """Tell whether most cells are like $12 or 5%. The table takes those for text if any other cell lacks the sign."""
+    amounts = [text for text in column.some if _SYMBOL.search(text) and cells.is_value(_SYMBOL.sub("", text))]
+    return 2 * len(amounts) > len(column.some)
 
 
 def _has_classes(column: Column) -> bool:
@@ -232,7 +245,7 @@ def _parsed(column: Column) -> tuple[Array, Array, Array]:
     """
     texts, text_of_row = column.coded
     counts = np.bincount(text_of_row)
-    plain = [re.sub(r"^([+-]?)[$€£¥₹]\s?|\s?[%$€£¥₹]$", r"\1", text) for text in column.plain]
+    plain = [_SYMBOL.sub("", text) for text in column.plain]
     marks = np.array([cells.decimal_mark([text], column.separator)[0] for text in plain])
     n_with = {mark: counts[marks == mark].sum() for mark in ".,"}
     mark = column.reading.decimal

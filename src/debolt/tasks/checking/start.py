@@ -61,18 +61,17 @@ class Start:
 
 
 def _axes(lesson: Lesson, all_values: Array) -> list[tuple[int, Axis]]:
-    """Give each reading's axis. Those suit the whole column, so the cells outside a pile may have one more."""
+    """Give each reading's axis. Those suit the whole column, so amounts outside a pile get a logarithm too."""
     column = lesson.column
     axes = []
     for reading, conditionals in enumerate(lesson.context.members.conditionals):
         encoding = conditionals.encoding
         scale = encoding.scales.take([column])
         axes.append((reading, Axis.of(all_values, scale, encoding.centres[column], encoding.stds[column])))
-    if len(lesson.values) < len(all_values):
-        scale = Scales.learnt(lesson.values[:, None])
-        scaled = scale.forward(lesson.values[:, None])
-        if scale.is_scaled[0]:
-            axes.append((0, Axis.of(all_values, scale, scaled.mean(), scaled.std())))
+    if len(lesson.values) < len(all_values) and all_values.min() >= 0 and len(np.unique(lesson.values)) > 1:
+        logarithm = Scales(np.zeros(1), np.array([lesson.values[lesson.values > 0].min()]))
+        scaled = logarithm.forward(lesson.values[:, None])
+        axes.append((0, Axis.of(all_values, logarithm, scaled.mean(), scaled.std())))
     return axes
 
 
