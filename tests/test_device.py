@@ -155,7 +155,7 @@ def test_a_wild_learning_rate_is_recovered_from():
 def test_an_absent_device_and_a_missing_extra_say_what_to_do(monkeypatch):
     with pytest.raises(InputError, match="Leave the device out"):
         BoltzmannMachine(device="cuda:99").fit([[0, 1]])
-    monkeypatch.setitem(sys.modules, pytorch.__name__, None)
+    monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(InputError, match=r'pip install "\.\[torch\]"'):
         BoltzmannMachine(device="cpu").fit([[0, 1]])
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from debolt.runtime.errors import InputError
 
-_EXTRAS = {"astropy": "astropy", "nibabel": "nibabel", "pyreadstat": "surveys"}
+_EXTRAS = {"astropy": "astropy", "nibabel": "nibabel", "pyreadstat": "surveys", "torch": "torch"}
 
 
 def require(library: str, needed_by: object) -> None:

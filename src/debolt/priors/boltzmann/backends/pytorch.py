@@ -18,8 +18,8 @@ from debolt.priors.boltzmann.backends.variates import Variates, variates_for
 from debolt.priors.boltzmann.centroids import COUNT
 from debolt.priors.boltzmann.network import Network
 from debolt.runtime.arrays import Array, blocks, to_numpy
-from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
+from debolt.runtime.torch_devices import checked_device
 
 _CELLS_AT_ONCE = 2**26  # A tensor that is prepared for many sweeps takes at most 256 MiB.
 _MIN_BETA = 1e-6  # Thresholds are divided by β, so this stands for zero.
@@ -213,12 +213,5 @@ class TorchSampler(Sampler):
 
 @cache
 def _float_on(device: str) -> Tensor:
-    """Give a float32 zero on a device, once it is known that the device works and has float64."""
-    try:
-        torch.zeros(1, dtype=torch.float64, device=device).cpu()
-    except (AssertionError, ImportError, NotImplementedError, RuntimeError, TypeError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(
-            f"PyTorch can't use the device {device!r} ({cause}). Leave the device out to use the CPU."
-        ) from None
-    return torch.zeros((), dtype=torch.float32, device=device)
+    """Give a float32 zero on a device."""
+    return torch.zeros((), dtype=torch.float32, device=checked_device(device))
