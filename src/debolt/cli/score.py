@@ -31,7 +31,9 @@ def run(path: Path, data: DataOptions, options: ModelOptions, effort: float, as_
 
 def _figures(result: Likelihood) -> dict[str, object]:
     kind = "exact"
-    if not result.exact:
+    if result.is_bound:
+        kind = "lower bound"
+    elif not result.exact:
         kind = "estimate" if result.converged else "unconverged estimate"
     return {
         "log_likelihood": result.mean,
@@ -48,6 +50,9 @@ def _figures(result: Likelihood) -> dict[str, object]:
 def _print_result(result: Likelihood, unit: str) -> None:
     if result.exact:
         print(f"Log-likelihood: {result.mean:.4f} nats a {unit}, exact. log Z = {result.log_partition:.4f}.")
+        return
+    if result.is_bound:
+        print(f"Log-likelihood: at least {result.mean:.3f} ± {result.standard_error:.3f} nats a {unit}: a lower bound.")
         return
     kind = "an estimate, not a bound" if result.converged else "NOT CONVERGED"
     low, high = sorted((result.low, result.high))

@@ -33,6 +33,8 @@ class LogPartition:
     exact : bool
     tolerance : float
         The error that is worth annealing for.
+    is_bound : bool
+        Whether the values estimate a lower bound, and not the sums themselves.
     """
 
     value: Array
@@ -41,6 +43,7 @@ class LogPartition:
     variance: Array
     exact: bool = False
     tolerance: float = 0.0
+    is_bound: bool = False
 
     @classmethod
     def exactly(cls, value: Array | float) -> Self:
@@ -58,6 +61,7 @@ class LogPartition:
             variance=np.concatenate([part.variance for part in parts]),
             exact=all(part.exact for part in parts),
             tolerance=max(part.tolerance for part in parts),
+            is_bound=any(part.is_bound for part in parts),
         )
 
     def __add__(self, shift: Array | float) -> Self:

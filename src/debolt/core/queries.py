@@ -47,6 +47,8 @@ class Likelihood:
         `mean` as the pessimistic and the optimistic directions of AIS have it.
     counts : array of shape (rows,) or None
         How many times each row was observed.
+    is_bound : bool
+        Whether these are lower bounds on the log-likelihoods, as a neural prior's are.
     """
 
     rows: Array
@@ -57,6 +59,7 @@ class Likelihood:
     low: float
     high: float
     counts: Array | None = None
+    is_bound: bool = False
 
     @property
     def mean(self) -> float:
@@ -128,6 +131,7 @@ def likelihood(prior: Prior, data: Observations, stream: Stream, effort: float =
         converged=tilted.converged and partition.converged and within_bounds,
         low=float(tilted.forward.mean() - partition.reverse[0]),
         high=float(tilted.reverse.mean() - partition.forward[0]),
+        is_bound=tilted.is_bound,
     )
 
 

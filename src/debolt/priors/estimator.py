@@ -71,6 +71,8 @@ class PriorEstimator(BaseEstimator, ABC):
         Whether its model file lists rows of the data.
     models_whole_images : bool
         Whether, when it is asked for, it takes small images whole and not by patches.
+    has_likelihood_bound : bool
+        Whether its likelihood is only a lower bound.
     prior_ : Prior
         The distribution learnt for clean rows.
     schema_, row_shape_, n_features_in_, feature_names_in_
@@ -99,6 +101,7 @@ class PriorEstimator(BaseEstimator, ABC):
     prior_type: ClassVar[type[Prior]]
     holds_rows: ClassVar[bool] = False
     models_whole_images: ClassVar[bool] = False
+    has_likelihood_bound: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -147,7 +150,7 @@ class PriorEstimator(BaseEstimator, ABC):
         sample_weight : array of shape (rows,), optional
             How many times each row was observed, as whole numbers.
         checkpoint : path, optional
-            A file in which a Boltzmann machine keeps its state as it trains. Delete it afterwards.
+            A file in which a Boltzmann machine or a neural prior keeps its state as it trains. Delete it afterwards.
         resume : bool
             Go on from that file, to the model that an unbroken fit would have given.
 
@@ -346,7 +349,7 @@ class PriorEstimator(BaseEstimator, ABC):
         Returns
         -------
         array of shape (rows,)
-            In nats.
+            In nats. A neural prior's are lower bounds.
 
         Examples
         --------
