@@ -9,11 +9,14 @@ from debolt.core.channel import Channel
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.prior import Prior
 from debolt.images.contradictions import against_flips, against_gaussian
-from debolt.images.methods import one_level, or_estimated
+from debolt.images.methods import or_estimated
 from debolt.images.overlaps import Averager
+from debolt.images.patch_prior import noise_for
 from debolt.images.patches import as_images, check_images, split_channels
 from debolt.images.results import Restoration
+from debolt.images.whole_tiles import TileAverager
 from debolt.priors.estimator import PriorEstimator
+from debolt.priors.patches import Resizable
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 
@@ -28,10 +31,11 @@ def denoise(
     check_images(images, side, channels)
     if kind is Kind.CONTINUOUS:
         noise = or_estimated(stacks, noise)
-    noise, estimated_level = one_level(images, noise)
+    noise, estimated_level = noise_for(model, images, noise)
 
     parts = split_channels(images, channels)
-    averager = Averager(model.running_prior, _checked_channel(model, noise, parts, kind), side, model.stream)
+    averager_type = TileAverager if isinstance(model.running_prior, Resizable) else Averager
+    averager = averager_type(model.running_prior, _checked_channel(model, noise, parts, kind), side, model.stream)
     means, variances, error = averager.denoise(parts, perturbed_prior)
     if error is not None and error.low > error.before:
         progress.note("Left as it is, since the model would make it worse. Denoise it with no model.")
@@ -46,7 +50,7 @@ def denoise(
             from_level = estimated_level.sigma * estimated_level.error
             error = replace(error, standard_error=float(np.hypot(error.standard_error, from_level)))
 
-    if noise is None:
+    if noise is None or noise.is_approximated:
         contradiction = None
     elif kind is Kind.BINARY:
         contradiction = against_flips(noise, parts, means)

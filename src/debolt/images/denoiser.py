@@ -27,6 +27,7 @@ from debolt.io.noise.syntax import as_channel
 from debolt.io.options import MODEL_NOISE
 from debolt.priors import model_file
 from debolt.priors.estimator import PriorEstimator
+from debolt.priors.patches import LearnsImages
 from debolt.runtime import progress
 from debolt.runtime.arguments import is_auto
 from debolt.runtime.arrays import Array
@@ -195,7 +196,7 @@ class PatchDenoiser(BaseEstimator):
         channel = as_channel(self.noise if noise is MODEL_NOISE else noise)
         # A prior that nobody asked for is no help to the groups of the images that it was learnt from.
         with_prior = self._training_fingerprint != _fingerprint(stacks)
-        if not suits_groups(stacks, channel, with_prior):
+        if not self._suits_groups(stacks, channel, with_prior):
             return self._by_averaging(X, stacks, channel)
         if with_prior and Kind.CONTINUOUS not in self.learn_patch_model().schema_.kinds.present:
             return self._by_averaging(X, stacks, channel)
@@ -205,7 +206,7 @@ class PatchDenoiser(BaseEstimator):
         """Do as `fit_denoise` does, and give what `posterior` gives. A prior is learnt only if it is needed."""
         stacks = self._start_fit(X)
         noise = as_channel(self.noise)
-        if not suits_groups(stacks, noise, self._is_prior_asked_for):
+        if not self._suits_groups(stacks, noise, self._is_prior_asked_for):
             perturbed_prior = self._learn(stacks, or_estimated(stacks, noise), with_perturbed=True)
             return self._by_averaging(X, stacks, noise, perturbed_prior)
         if self._is_prior_asked_for:
@@ -256,6 +257,9 @@ class PatchDenoiser(BaseEstimator):
     def _is_prior_asked_for(self) -> bool:
         return self._training_fingerprint is None
 
+    def _suits_groups(self, stacks: list[Array], noise: Channel | None, with_prior: bool) -> bool:
+        return not isinstance(self.model_ or self.prior, LearnsImages) and suits_groups(stacks, noise, with_prior)
+
     def _start_fit(self, X: Images) -> list[Array]:
         """Forget any earlier fit, and remember these images."""
         check_strength(self.strength)
@@ -269,12 +273,12 @@ class PatchDenoiser(BaseEstimator):
 
     def _learn(self, stacks: list[Array], noise: Channel | None, with_perturbed: bool = False) -> Prior | None:
         """Set `model_`. It gives what `TrainingImages.fit` gives."""
-        if suits_groups(stacks, noise, self._is_prior_asked_for) and not is_uniform(noise):
+        if self._suits_groups(stacks, noise, self._is_prior_asked_for) and not is_uniform(noise):
             with working(self), progress.hidden():
                 stacks, noise = with_uniform_noise(stacks, noise)
-        training = TrainingImages.of(stacks, noise, self.patch)
         seed = seed_from(self.random_state)
         model = default_estimator() if self.prior is None else clone(self.prior)
+        training = TrainingImages.of(stacks, noise, self.patch, model)
         model.set_params(noise=training.noise, random_state=seed, n_jobs=self.n_jobs, verbose=self.verbose)
         perturbed_prior = training.fit(model, seed, with_perturbed)
         self.model_ = model

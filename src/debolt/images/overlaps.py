@@ -103,8 +103,7 @@ class Averager:
         origin = 0.0
         if self._kind is Kind.CONTINUOUS:  # Sums in float32 keep their digits if they are taken about a typical value.
             origin = float(self.prior.sample(1, self.stream).mean())
-        patches_a_tile = max(_CELLS_A_TILE // len(self.prior.kinds), _MIN_PATCHES_A_TILE)
-        pieces = list(tiles(stack.shape, self.side, patches_a_tile))
+        pieces = list(tiles(stack.shape, self.side, self._patches_a_tile))
         jobs = ((stack[piece], origin) for piece in pieces)
         mean = np.zeros(stack.shape, np.float32)
         variance = np.zeros(stack.shape, np.float32)
@@ -121,6 +120,10 @@ class Averager:
             return mean.astype(np.float64) + origin, variance
         mean += origin
         return mean, variance
+
+    @property
+    def _patches_a_tile(self) -> int:
+        return max(_CELLS_A_TILE // len(self.prior.kinds), _MIN_PATCHES_A_TILE)
 
     @property
     def _sigma(self) -> float:

@@ -12,11 +12,12 @@ from debolt.core.schema import Schema
 from debolt.images import sure, volumes
 from debolt.images.methods import one_level, patch_side
 from debolt.images.patches import PatchPool, as_images, check_images, split_channels
+from debolt.io.noise.level import NoiseLevel
 from debolt.io.options import ReadOptions
 from debolt.io.rows import read_rows
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.mixture.estimator import Mixture
-from debolt.priors.patches import LearnsPatches
+from debolt.priors.patches import LearnsImages, LearnsPatches
 from debolt.runtime.arguments import is_auto, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
@@ -31,6 +32,15 @@ _MAX_CHANNELS = 4  # With more, a patch is of one channel, since its covariance 
 def default_estimator() -> PriorEstimator:
     """Give the estimator that learns a prior on patches, unless the user names another."""
     return Mixture()
+
+
+def noise_for(
+    model: PriorEstimator, images: list[Array], noise: Channel | None
+) -> tuple[Channel | None, NoiseLevel | None]:
+    """Give what `one_level` does. A model that takes whole images can also take a noise that isn't Gaussian."""
+    if isinstance(model, LearnsImages) and noise is not None and noise.is_approximated and not noise.ndim:
+        return noise, None
+    return one_level(images, noise)
 
 
 def with_uniform_noise(stacks: list[Array], noise: Channel | None) -> tuple[list[Array], Channel | None]:
@@ -61,11 +71,18 @@ class TrainingImages:
     side: int
 
     @classmethod
-    def of(cls, stacks: list[Array], noise: Channel | None, patch: int | Literal["auto"]) -> Self:
+    def of(
+        cls, stacks: list[Array], noise: Channel | None, patch: int | Literal["auto"], model: PriorEstimator
+    ) -> Self:
         """Settle the noise's level, and the patches' side and channels."""
         images = as_images(stacks)
-        noise, _ = one_level(images, noise)
-        side = patch_side(images, noise) if is_auto(patch) else positive_integer(patch, "patch")
+        noise, _ = noise_for(model, images, noise)
+        if not is_auto(patch):
+            side = positive_integer(patch, "patch")
+        elif isinstance(model, LearnsImages):
+            side = min(model.crop_side, *(min(image.shape[:2]) for image in images))
+        else:
+            side = patch_side(images, noise)
         channel_counts = [image.shape[2] for image in images]
         channels = min(channel_counts)
         if max(channel_counts) > _MAX_CHANNELS:
@@ -86,6 +103,9 @@ class TrainingImages:
         """
         if isinstance(model, LearnsPatches):
             return self._grow(model, seed, with_perturbed)
+        if isinstance(model, LearnsImages):
+            model.fit_images(self.images, self.side)
+            return None
         patches = PatchPool(self.images, self.side).draw(_TRAINING_PATCHES, Stream(seed)["patches"])
         model.fit(patches.reshape(-1, *self.patch_shape))
         return None
