@@ -10,6 +10,7 @@ import numpy as np
 from debolt.channels import Distortion, observe
 from debolt.core import queries
 from debolt.core.kinds import ColumnKinds
+from debolt.core.schema import Schema
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning.splitting import hold_out
 from debolt.priors.mixture.low_rank_learner import MAX_COLUMNS, LowRankLearner
@@ -46,24 +47,33 @@ class PriorSearch:
         What fits a Gaussian and a mixture of low-rank Gaussians, if those are candidates.
     training, validation : arrays of shape (rows, columns)
         There are no validation rows if the user has chosen the prior.
-    kinds : ColumnKinds
+    schema : Schema
     stream : Stream
+    challenger : PriorEstimator or None
+        One whose likelihood is only a bound. It is tried beside the others, since theirs may be tighter.
     """
 
     templates: list[PriorEstimator]
     low_rank: LowRankLearner | None
     training: Array
     validation: Array
-    kinds: ColumnKinds
+    schema: Schema
     stream: Stream
+    challenger: PriorEstimator | None = None
 
     @classmethod
-    def of(cls, rows: Array, kinds: ColumnKinds, prior: str, options: Mapping[str, object], seed: int) -> Self:
+    def of(cls, rows: Array, schema: Schema, prior: str, options: Mapping[str, object], seed: int) -> Self:
         """Prepare to fit the named prior or, for "auto" with no one estimator's options, all that suit the columns."""
         stream = Stream(seed)
+        kinds = schema.kinds
+        if prior != "auto" and estimators()[prior].has_likelihood_bound:
+            shared = {name: value for name, value in options.items() if name in _SHARED_OPTIONS}
+            return replace(
+                cls.of(rows, schema, "auto", shared, seed), challenger=_template(prior, kinds, options, seed)
+            )
         if prior != "auto" or not set(options) <= _SHARED_OPTIONS:
             name = _DEFAULT_PRIOR if prior == "auto" else prior
-            return cls([_template(name, kinds, options, seed)], None, rows, rows[:0], kinds, stream)
+            return cls([_template(name, kinds, options, seed)], None, rows, rows[:0], schema, stream)
 
         templates = [_template(name, kinds, options, seed) for name in _suitable_priors(kinds)]
         n_validation = min(int(_VALIDATION_SHARE * len(rows)), _MAX_VALIDATION_ROWS)
@@ -71,7 +81,12 @@ class PriorSearch:
         low_rank = None
         if kinds.is_continuous.all() and len(kinds) <= MAX_COLUMNS:
             low_rank = LowRankLearner(training, stream["low rank"])
-        return cls(templates, low_rank, training, validation, kinds, stream)
+        return cls(templates, low_rank, training, validation, schema, stream)
+
+    @property
+    def kinds(self) -> ColumnKinds:
+        """Those of the columns."""
+        return self.schema.kinds
 
     def first_point(self, channel: Distortion, held_out: Array) -> tuple[Point, Self]:
         """Measure the point of the largest β, and give the search that the other points should use.
@@ -79,7 +94,7 @@ class PriorSearch:
         They skip the estimators if this one did, and on discrete columns they start warm from its fits.
         """
         candidates, best = self._fit(channel)
-        point = measure_point(best, channel, held_out, self.kinds, self.stream)
+        point = measure_point(self._challenged(best, channel), channel, held_out, self.kinds, self.stream)
         fitted = [candidate.estimator for candidate in candidates if candidate.estimator is not None]
         if not fitted:
             return point, replace(self, templates=[])
@@ -92,7 +107,16 @@ class PriorSearch:
     def point(self, channel: Distortion, held_out: Array) -> Point:
         """Fit the candidates under this distortion, and measure the best on the held-out rows."""
         _, best = self._fit(channel)
-        return measure_point(best, channel, held_out, self.kinds, self.stream)
+        return measure_point(self._challenged(best, channel), channel, held_out, self.kinds, self.stream)
+
+    def _challenged(self, best: Candidate, channel: Distortion) -> Candidate:
+        """Give the challenger in place of the best of the others, if it is better."""
+        if self.challenger is None:
+            return best
+        estimator = copy.copy(self.challenger).set_params(noise=channel)
+        estimator.fit_observations(observe(self.training, channel, self.kinds), self.schema)
+        candidate = Candidate(estimator.name, estimator.running_prior, estimator)
+        return max(best, candidate, key=lambda rival: self._score(rival, channel))
 
     def _fit(self, channel: Distortion) -> tuple[list[Candidate], Candidate]:
         """Give all the candidates that were worth fitting, and the best of them."""

@@ -81,7 +81,7 @@ def rate_distortion(
     prior : str
         "boltzmann", "mixture", "table", or the name of any other estimator whose prior has a likelihood. "auto" takes
         the best at each β, of those three, a Gaussian and a mixture of many low-rank Gaussians. It is chosen on some
-        of the training rows, which are kept aside.
+        of the training rows, which are kept aside. "neural" is tried beside those, and used where it does better.
     random_state : int, generator or None
     verbose : bool
         Show progress bars.
@@ -136,7 +136,7 @@ def curve_of_rows(
 
     *other_slopes, largest_slope = sorted(set(slopes))
     with progress.shown(verbose), parallel.threads(options.get("n_jobs")), progress.bar("Curve", len(slopes)) as report:
-        search = PriorSearch.of(training, rows.schema.kinds, prior, options, seed)
+        search = PriorSearch.of(training, rows.schema, prior, options, seed)
         first, search = search.first_point(distortion.with_beta(largest_slope), held_out)
         points = {largest_slope: first}
         # The others depend on that one alone, so they can be worked anywhere, in any order.
