@@ -16,6 +16,7 @@ from debolt import (
     InputError,
     Laplace,
     Mixture,
+    NeuralPrior,
     Poisson,
     load,
 )
@@ -156,6 +157,9 @@ def test_a_prior_and_a_channel_denoise_are_saved_and_are_described(debolt, prior
     noise, prototypes = CASES[case]
     clean, noisy = tables(case)
     small = {"boltzmann": BoltzmannMachine((4,), n_steps=100, learning_rate=0.05), "mixture": Mixture(2)}
+    if prior == "neural":
+        pytest.importorskip("torch")
+        small[prior] = NeuralPrior(width=8, n_steps=30)
     denoiser = Denoiser(noise, small.get(prior, prior), random_state=0)
     if prior == "table" and prototypes is not BINARY:
         with pytest.raises(InputError, match="all 0 and 1"):

@@ -16,6 +16,8 @@ MODULES = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in FI
 
 @pytest.mark.parametrize("name", MODULES)
 def test_examples_give_what_they_show(name, tmp_path, monkeypatch):
+    if name.startswith("priors.neural"):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     outcome = doctest.testmod(import_module(f"debolt.{name}"))
     assert outcome.attempted and not outcome.failed

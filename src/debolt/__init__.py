@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from debolt.images.denoiser import PatchDenoiser as PatchDenoiser
     from debolt.priors.boltzmann.estimator import BoltzmannMachine as BoltzmannMachine
     from debolt.priors.mixture.estimator import Mixture as Mixture
+    from debolt.priors.neural.estimator import NeuralPrior as NeuralPrior
     from debolt.priors.table.estimator import ProbabilityTable as ProbabilityTable
     from debolt.runtime.errors import DeboltError as DeboltError
     from debolt.runtime.errors import DivergenceError as DivergenceError
@@ -46,6 +47,7 @@ _HOMES = {
     "Hamming": "channels",
     "InputError": "runtime.errors",
     "Mixture": "priors.mixture.estimator",
+    "NeuralPrior": "priors.neural.estimator",
     "ProbabilityTable": "priors.table.estimator",
     "blahut_arimoto": "tasks.exact_curve",
     "SquaredError": "channels",

@@ -49,16 +49,20 @@ Hidden = Annotated[str | None, Option(help="A Boltzmann machine's hidden layers,
 Covariance = Annotated[Literal["full", "diagonal"] | None, Option(help="Of a Gaussian Boltzmann machine.")]
 Prior = Annotated[
     str | None,
-    Option(help="independent, gaussian, factor, mixture, boltzmann or table. By default, held-out rows choose."),
+    Option(
+        help="independent, gaussian, factor, mixture, boltzmann, table or neural. By default, held-out rows choose."
+    ),
 ]
 AsImage = Annotated[
     bool, Option("--image", help="A .npy or .npz array is one image or stack. A FITS file's images, and not its table.")
 ]
 Patch = Annotated[int | None, Option(min=2, help="Learn on N×N patches of images.")]
 Components = Annotated[int | None, Option(min=1, help="A mixture's size. By default, chosen from the data.")]
-Steps = Annotated[int | None, Option(min=1, help="A Boltzmann machine's training steps.")]
+Steps = Annotated[int | None, Option(min=1, help="A Boltzmann machine's or a neural prior's training steps.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
-Device = Annotated[str | None, Option(help="Run a Boltzmann machine on PyTorch: cuda, cuda:1 or cpu.")]
+Device = Annotated[
+    str | None, Option(help="Where PyTorch runs a Boltzmann machine or a neural prior: cuda, cuda:1 or cpu.")
+]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to spread the work over.")]
 
 
@@ -309,7 +313,9 @@ def curve(
     beta: Annotated[str | None, Option(help="Slopes, as 1,2,3. By default, spread along the curve.")] = None,
     out: Annotated[Path | None, Option("--out", "-o", help="A plot (.png, .pdf, .svg), .csv or .json.")] = None,
     test: Annotated[str | None, Option(help="Rows to measure on. By default a quarter of DATA is held out.")] = None,
-    prior: Annotated[str | None, Option(help="boltzmann, mixture or table. By default, the best.")] = None,
+    prior: Annotated[
+        str | None, Option(help="boltzmann, mixture or table. By default, the best. neural is tried beside those.")
+    ] = None,
     hidden: Hidden = None,
     covariance: Covariance = None,
     components: Components = None,

@@ -33,7 +33,7 @@ def saved_denoiser(path: Path, options: ModelOptions, data: DataOptions | None =
         estimator.set_params(n_jobs=options.threads, random_state=options.seed)
     if options.device is not None:
         if "device" not in model.get_params():
-            raise InputError(f"--device is for a Boltzmann machine, and {path} holds a {model.name}")
+            raise InputError(f"--device is for a Boltzmann machine or a neural prior, and {path} holds a {model.name}")
         model.set_params(device=options.device)
     return denoiser
 

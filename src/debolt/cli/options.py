@@ -82,13 +82,16 @@ class ModelOptions:
             "boltzmann": _given(hidden=hidden, covariance=self.covariance, n_steps=self.steps, device=self.device),
             "mixture": _given(n_components=self.components),
         }
+        if self.prior == "neural":
+            by_prior["neural"] = _given(n_steps=self.steps, device=self.device)
+            by_prior["boltzmann"] = _given(hidden=hidden, covariance=self.covariance)
         names = {name for name, parameters in by_prior.items() if parameters}
         if self.prior:
             names.add(self.prior)
         if len(names) > 1:
             raise InputError(
-                "--hidden, --covariance, --steps and --device are for a Boltzmann machine, "
-                "and --components for a mixture"
+                "--hidden and --covariance are for a Boltzmann machine, --steps and --device for that or a neural "
+                "prior, and --components for a mixture"
             )
         if not names:
             return None, {}

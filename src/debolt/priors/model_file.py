@@ -31,7 +31,7 @@ from debolt.runtime.errors import InputError
 if TYPE_CHECKING:
     from debolt.priors.estimator import PriorEstimator
 
-_LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device", "callback")  # They belong to a run, and not to a model.
+_LOCAL_OPTIONS = ("noise", "n_jobs", "verbose", "device", "callback", "network")  # They belong to a run, or are code.
 
 
 def save(model: "PriorEstimator", path: Path, patches: bool = False) -> None:

@@ -1,20 +1,32 @@
 """Opening a model file."""
 
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from debolt.images.denoiser import PatchDenoiser
 from debolt.priors import model_file
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.registry import estimators
+from debolt.runtime.errors import InputError
 
 
-def load(path: str | Path) -> PriorEstimator | PatchDenoiser:
+@runtime_checkable
+class TakesNetwork(Protocol):
+    """An estimator that may have been fitted with its user's own code."""
+
+    def use_network(self, network: object) -> None:
+        """Take that code back, or raise an error if it is needed and this isn't it."""
+
+
+def load(path: str | Path, network: object = None) -> PriorEstimator | PatchDenoiser:
     """Read the model that `save` wrote. No code in the file is run.
 
     Parameters
     ----------
     path : path
         A safetensors file.
+    network : torch.nn.Module, optional
+        A module like the one that a `NeuralPrior` was fitted with, if it had its user's own. The file has the weights.
 
     Returns
     -------
@@ -33,6 +45,10 @@ def load(path: str | Path) -> PriorEstimator | PatchDenoiser:
     1
     """
     model, is_of_patches = model_file.load(Path(path), estimators())
+    if isinstance(model, TakesNetwork):
+        model.use_network(network)
+    elif network is not None:
+        raise InputError(f"network is for a neural prior, and {path} holds a {model.name}")
     if is_of_patches:
         return PatchDenoiser.around(model)
     return model

@@ -1,0 +1,147 @@
+"""The Gaussian that a diffusion network starts from. The network learns only what its Wiener filter leaves."""
+
+import torch
+from scipy.fft import dctn, idctn
+from sklearn.isotonic import isotonic_regression
+from torch import Tensor, nn
+
+from debolt.priors.neural.layout import Layout
+from debolt.runtime.arrays import like, to_numpy
+
+_MAX_RANK = 512  # Further axes share one variance. They are fine detail, which convolutions learn quickly.
+_HELD_OUT_SHARE = 0.2
+_FILLING_ROUNDS = 3
+_MIN_VARIANCE = 1e-5  # The cells' own variances are about 1.
+_MIN_SHARE_OF_NOISE = 3e-3  # Noise hides a smaller variance, however many rows there are.
+_DAMPING_POWER = 0.25  # of the Wiener gain. It orders the minor axes, and all but leaves the major ones alone.
+_SOLVER_STEPS = 8  # of conjugate gradients. The network mends what they leave.
+
+
+class Wiener(nn.Module):
+    """A Gaussian on flat rows, with a variance along each of some axes and one for all other directions.
+
+    In what its methods take, each cell has a value and its noise's variance, which is infinite where it is missing.
+    """
+
+    mean: Tensor
+    axes: Tensor
+    variances: Tensor
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self._layout = layout
+        n_cells = layout.n_window_cells
+        rank = min(n_cells, _MAX_RANK)
+        self.register_buffer("mean", torch.zeros(n_cells))
+        self.register_buffer("axes", torch.zeros(n_cells, rank))
+        self.register_buffer("variances", torch.ones(rank + 1))
+
+    def fit(self, values: Tensor, noise: Tensor) -> None:
+        """Learn it from (rows, cells) in a random order."""
+        is_usable = noise <= 1  # A cell whose noise is wider than the data is better imputed.
+        self.mean = (values * is_usable).sum(dim=0) / is_usable.sum(dim=0).clamp(min=1)
+        cell_noise = noise.where(is_usable, 0).mean(dim=0)
+        self._fit_spectrum((values - self.mean) * is_usable, cell_noise)
+        for _ in range(0 if is_usable.all() else _FILLING_ROUNDS):
+            imputed, _ = self.posterior(values, noise)
+            self._fit_spectrum(values.where(is_usable, imputed) - self.mean, cell_noise)
+
+    def posterior(self, values: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Give each cell's posterior mean, and roughly its variance. An exact cell's are its value and zero."""
+        is_seen = noise.isfinite()
+        finite_noise = noise.where(is_seen, 0)
+        weight = 1 / (1 + noise)
+        cavity = self._cavity_variance(1 / weight.mean(dim=1, keepdim=True).clamp(min=1e-6) - 1)
+        seen_level = (finite_noise * weight).sum(dim=1, keepdim=True) / weight.sum(dim=1, keepdim=True).clamp(min=1e-12)
+
+        residuals = (values - self.mean) * is_seen
+        coefficients = self._scaled(residuals, 1 / (self.variances + seen_level))
+        mean = values - finite_noise * coefficients
+        is_uneven = (noise != noise[:, :1]).any(dim=1) | ~is_seen[:, 0]
+        trust = cavity / (cavity + noise)
+        if is_uneven.any():
+            scales = (is_seen * (cavity + seen_level) / (cavity + finite_noise))[is_uneven].sqrt()
+            finite_noise = finite_noise[is_uneven]
+            coefficients = self._solve(residuals[is_uneven], finite_noise, seen_level[is_uneven], scales)
+            # These two agree once the solver has converged. Until then each is the better where it has the weight.
+            from_value = values[is_uneven] - finite_noise * coefficients
+            from_prior = self.mean + self._scaled(coefficients, self.variances)
+            mean[is_uneven] = torch.lerp(from_prior, from_value, trust[is_uneven])
+        return mean, 1 / (1 / cavity + 1 / noise)
+
+    @property
+    def widest_std(self) -> float:
+        """The standard deviation along the first axis."""
+        return float(self.variances.max().sqrt())
+
+    def _fit_spectrum(self, residuals: Tensor, cell_noise: Tensor) -> None:
+        """Take the axes from most of the rows, and their variances from the rest, whose noise didn't choose them."""
+        n_cells, rank = self.axes.shape
+        n_held_out = max(int(_HELD_OUT_SHARE * len(residuals)), 1)
+        held_out = residuals[:n_held_out]
+        training = residuals[min(n_held_out, len(residuals) - 1) :]
+        n_axes = min(rank, len(training))
+        _, _, axes = torch.svd_lowrank(self._damped(training, cell_noise), q=n_axes, niter=3)
+
+        excess = (held_out @ axes).square().mean(dim=0) - cell_noise @ axes.square()
+        total_excess = held_out.square().mean(dim=0).sum() - cell_noise.sum()
+        n_others = n_cells - n_axes
+        excess = torch.cat([excess, (total_excess - excess.sum())[None] / max(n_others, 1)])
+        falling = isotonic_regression(
+            excess.cpu().numpy(), sample_weight=[1] * n_axes + [n_others + 1e-9], increasing=False
+        )
+        floor = _MIN_VARIANCE + _MIN_SHARE_OF_NOISE * cell_noise.mean()
+        variances = torch.as_tensor(falling).to(excess).clamp(min=floor)
+
+        self.axes[:, :n_axes] = axes
+        self.variances[:] = variances[-1]
+        self.variances[:n_axes] = variances[:-1]
+
+    def _damped(self, residuals: Tensor, cell_noise: Tensor) -> Tensor:
+        """Damp the cells, and an image's frequencies, that are mostly noise. Noise would choose the minor axes."""
+        cell_factors = _damping(residuals, cell_noise)
+        if not self._layout.is_image:
+            return residuals * cell_factors
+        images = to_numpy(residuals).reshape(-1, *self._layout.window)
+        spectra = like(residuals, dctn(images, axes=(1, 2), norm="ortho"))
+        spectra *= _damping(spectra, cell_noise.mean())
+        images = idctn(to_numpy(spectra), axes=(1, 2), norm="ortho")
+        return like(residuals, images).flatten(1) * cell_factors
+
+    def _cavity_variance(self, level: Tensor) -> Tensor:
+        """Give a typical cell's variance given the others, if they all have noise of this variance."""
+        n_cells, rank = self.axes.shape
+        multiplicities = torch.ones_like(self.variances)
+        multiplicities[-1] = n_cells - rank
+        precisions = multiplicities / (self.variances + level)
+        return (precisions * self.variances).sum(dim=1, keepdim=True) / precisions.sum(dim=1, keepdim=True)
+
+    def _scaled(self, rows: Tensor, factors: Tensor) -> Tensor:
+        """Scale each row along each axis by a factor, and in all other directions by the last."""
+        other = factors[..., -1:]
+        return other * rows + ((rows @ self.axes) * (factors[..., :-1] - other)) @ self.axes.T
+
+    def _solve(self, residuals: Tensor, noise: Tensor, level: Tensor, scales: Tensor) -> Tensor:
+        """Solve (covariance + noise) x = residuals on the cells with nonzero `scales`, by conjugate gradients.
+
+        The preconditioner is the solution for noise of one `level`, with these scales on both sides.
+        """
+        inverse = 1 / (self.variances + level)
+        solution = torch.zeros_like(residuals)
+        direction = torch.zeros_like(residuals)
+        last_product = torch.ones_like(level)
+        for _ in range(_SOLVER_STEPS):
+            preconditioned = scales * self._scaled(scales * residuals, inverse)
+            product = (residuals * preconditioned).sum(dim=1, keepdim=True)
+            direction = preconditioned + direction * product / last_product
+            mapped = (self._scaled(direction, self.variances) + noise * direction) * (scales > 0)
+            step = product / (direction * mapped).sum(dim=1, keepdim=True).clamp(min=1e-20)
+            solution = solution + step * direction
+            residuals = residuals - step * mapped
+            last_product = product.clamp(min=1e-20)
+        return solution
+
+
+def _damping(samples: Tensor, noise: Tensor) -> Tensor:
+    gains = 1 - noise / samples.square().mean(dim=0).clamp(min=1e-20)
+    return gains.clamp(min=0.01) ** _DAMPING_POWER
