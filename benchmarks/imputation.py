@@ -229,17 +229,21 @@ def labels(folder):
     show("churn, 10% flipped", wrong=np.mean(wrong), least=min(wrong), most=max(wrong))
 
 
-def samples(folder):
+def two_sample_auc(real, fake):
     """The AUC of boosted trees that tell samples from rows that the model didn't see."""
+    both = pd.concat([real, fake]).astype(dict.fromkeys(categories_of(real), "category"))
+    is_fake = np.arange(len(both)) >= len(real)
+    trees = HistGradientBoostingClassifier(random_state=0)
+    return cross_val_score(trees, both, is_fake, cv=3, scoring="roc_auc").mean()
+
+
+def samples(folder):
     for name in ("diamonds", "churn", "loans", "cps1988"):
         rows = pd.read_csv(folder / "tables" / f"{name}.csv.gz").dropna().sample(frac=1, random_state=0)
         real, training = rows[: len(rows) // 3][:10_000], rows[len(rows) // 3 :][:MAX_ROWS]
         with timed() as seconds:
             fake = Denoiser(random_state=0).fit(training).sample(len(real))
-        both = pd.concat([real, fake]).astype(dict.fromkeys(categories_of(real), "category"))
-        is_fake = np.arange(len(both)) >= len(real)
-        trees = HistGradientBoostingClassifier(random_state=0)
-        show(name, auc=cross_val_score(trees, both, is_fake, cv=3, scoring="roc_auc").mean(), seconds=seconds())
+        show(name, auc=two_sample_auc(real, fake), seconds=seconds())
 
 
 if __name__ == "__main__":
