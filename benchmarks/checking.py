@@ -9,11 +9,11 @@ import warnings
 import lightgbm
 import numpy as np
 import pandas as pd
-from imputation import categories_of, table
 from sklearn.model_selection import cross_val_predict
 
 from common import main, show
 from debolt import check
+from imputation import categories_of, table
 
 # The design was chosen on these, and on diamonds.
 TRIED = ("penguins", "abalone", "credit_data", "churn", "ISLR/College", "mosaicData/SaratogaHouses")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from imputation import table
 from scipy.special import expit
 from sklearn import datasets
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -28,6 +27,7 @@ from debolt.io.rows import read_rows
 from debolt.runtime.randomness import Stream
 from debolt.tasks.learnt_noise import rates_of, with_learnt_noise
 from debolt.tasks.shares import estimate_rows
+from imputation import table
 
 # Each table's label. The design was chosen on these.
 TRIED = {
