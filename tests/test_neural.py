@@ -225,6 +225,15 @@ def test_a_curve_takes_the_neural_bound_only_where_it_is_tighter():
     assert point.prior != "neural" and point.rate == pytest.approx(1, abs=0.15)
 
 
+def test_a_neural_student_takes_the_noise_out_of_another_models_samples(debolt):
+    np.save("samples.npy", Flip(0.1).corrupt(chains(1500, 0)[:, :4], 1))
+    result = debolt(
+        "denoise-model", "samples.npy", "-o", "new", "--noise", "flip:0.1", "--prior", "neural", "--steps=50"
+    )
+    assert "lower bounds" in result.stdout
+    assert np.mean(np.diff(load("new").sample(1000)) != 0) < 0.17  # It is 0.1 without the noise, and 0.24 with it.
+
+
 def test_correlated_errors_are_refused():
     covariances = np.tile([[1, 0.5], [0.5, 1]], (50, 1, 1))
     with pytest.raises(InputError, match="each cell apart"):

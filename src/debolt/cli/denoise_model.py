@@ -87,7 +87,8 @@ def _arguments_for_model(path: Path, out: Path, strength: Strength, options: Mod
     unsuited = sorted(parameters.keys() - {"student", *model.get_params()})
     if unsuited or ("covariance" in parameters and "n_steps" not in model.get_params()):
         raise InputError(
-            f"--covariance, --steps and --device are for a Boltzmann machine, and {path} holds a {model.name}"
+            "--covariance is for a Boltzmann machine, and --steps and --device for that or a neural prior. "
+            f"{path} holds a {model.name}."
         )
     noise = noise_for_schema(strength.noise, model.schema_)
     if noise.channel is not None:
@@ -141,6 +142,8 @@ def _check_lines(check: ModelCheck) -> list[str]:
     lines = [table_text(header, rows)]
     if check.has_stand_in and LIKELIHOOD in check.measures:
         lines.append("A log-likelihood before is that of a mixture fitted to the samples as they are.")
+    if any(measure.has_bound for measure in check.measures.values()):
+        lines.append("A neural prior's log-likelihoods are lower bounds.")
     if check.teacher_error:
         lines.append(f"Allowed for the model's own error, which is about {check.teacher_error:.0%} of the noise.")
     if not check.on_clean_rows:

@@ -43,11 +43,14 @@ class Measure:
     before, after : float
     margin : float
         The change that sampling error could explain.
+    has_bound : bool
+        Whether either figure is only a lower bound.
     """
 
     before: float
     after: float
     margin: float
+    has_bound: bool = False
 
     @property
     def rose(self) -> bool:
@@ -202,7 +205,8 @@ def _likelihoods(before: Likelihood, after: Likelihood) -> Measure:
     """Compare them by a paired t-test that allows for the Monte Carlo errors of both."""
     gains = after.rows - before.rows
     standard_error = np.sqrt(gains.var(ddof=1) / len(gains) + before.standard_error**2 + after.standard_error**2)
-    return Measure(before.mean, after.mean, float(stdtrit(len(gains) - 1, _CONFIDENCE) * standard_error))
+    margin = float(stdtrit(len(gains) - 1, _CONFIDENCE) * standard_error)
+    return Measure(before.mean, after.mean, margin, before.is_bound or after.is_bound)
 
 
 def _frechet_distances(old: Array, new: Array, real: Array, stream: Stream) -> Measure:
