@@ -174,6 +174,18 @@ def test_a_catalogue_is_denoised_alike_by_command_and_in_python(debolt):
     assert error(denoised[[*"ab"]], clean[:, :2]) < 0.7 * error(table[[*"ab"]], clean[:, :2])
 
 
+def test_a_saved_model_does_not_judge_its_own_training_rows(debolt):
+    generator = np.random.default_rng(0)
+    clean = generator.random((60, 80)) < generator.choice([0.02, 0.5, 0.98], (8, 80))[generator.integers(8, size=60)]
+    np.save("in.npy", Flip(0.1).corrupt(clean, 1))
+    options = ["--noise", "flip:0.1", "--components", "8"]
+    held_out = json.loads(debolt("denoise", "in.npy", "-o", "out.npy", "--json", *options).stdout)
+    debolt("fit", "in.npy", "-o", "model", *options)
+    saved = json.loads(debolt("denoise", "in.npy", "-o", "out.npy", "--json", "--model", "model").stdout)
+    assert saved["noise_fits"]
+    assert saved["remaining_error"] == pytest.approx(held_out["remaining_error"])
+
+
 GHZ = {"0000": 1850, "1111": 1850} | {f"{string:04b}": 38 for string in (1, 2, 4, 8, 7, 11, 13, 14)}
 
 

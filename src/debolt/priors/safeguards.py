@@ -61,6 +61,27 @@ class FarTail:
 
 
 @dataclass(frozen=True)
+class TrainingError:
+    """The error that held-out rows showed in training. Judged by the model itself, those rows would seem too clean.
+
+    Attributes
+    ----------
+    fingerprint : int
+        One hash of all the training rows, by which they are known again.
+    value, standard_error, before : float
+        The mean loss after denoising, its standard error, and the mean loss of the noisy data.
+    is_squared : bool
+        Whether a loss is a squared error, and not a wrong cell.
+    """
+
+    fingerprint: int
+    value: float
+    standard_error: float
+    before: float
+    is_squared: bool
+
+
+@dataclass(frozen=True)
 class Safeguards:
     """Which observed cells stay as they are. It goes by each row alone, so results don't depend on the batch.
 
@@ -71,11 +92,13 @@ class Safeguards:
     outlier_share : float
         The share of noisy continuous cells whose clean value has nothing to do with the rest of its row.
     far_tail : FarTail or None
+    training_error : TrainingError or None
     """
 
     harmed: Array
     outlier_share: float = _USUAL_OUTLIER_SHARE
     far_tail: FarTail | None = field(default=None, metadata=storage.stored_as(""))
+    training_error: TrainingError | None = None
 
     def with_outliers(self, prior: Prior) -> Prior:
         """Give a prior heavy tails for this share of outliers."""

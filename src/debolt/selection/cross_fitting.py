@@ -7,6 +7,7 @@ that remains, and the check of the noise, honest.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import joblib
 import numpy as np
 
 from debolt.core import queries
@@ -21,9 +22,11 @@ from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import row_hashes
 from debolt.selection.assessment import Assessment, assess
 from debolt.selection.fitting import RowFit
+from debolt.selection.remaining_error import RemainingError
 
 _MAX_CELLS = 1_000_000  # They measure an error to a fraction of a percent, and fit in memory at once.
 _ROWS_A_PARAMETER = 100  # With more rows than this for each of a column's parameters, one row's noise moves nothing.
+_FINGERPRINT_DIGITS = 15  # hexadecimal ones, which an int64 holds
 _MIN_FOLDS = 3  # An error's range needs three rows.
 
 
@@ -87,7 +90,7 @@ class RowDenoiser:
     fold_priors: FoldPriors | None = None
 
     def assess(self, data: Observations, unmeasured: Array | None) -> Assessment:
-        """Assess rows that the model wasn't fitted to, or evenly spaced ones if they are many."""
+        """Assess rows, or evenly spaced ones if they are many. Training rows keep the verdict of their folds."""
         if not data.channel.is_noise:
             return Assessment(None, None)
         rows = np.arange(0, len(data), -(-len(data) * data.shape[1] // _MAX_CELLS))
@@ -97,7 +100,11 @@ class RowDenoiser:
         safeguards = _safeguards_of(self.model)
         safeguards = replace(safeguards, far_tail=safeguards.far_tail or FarTail.of(data))
         unmeasured = None if unmeasured is None else unmeasured[rows]
-        return assess(sample, posterior, unmeasured, safeguards, self.model.prior_.has_exact_posterior)
+        assessment = assess(sample, posterior, unmeasured, safeguards, self.model.prior_.has_exact_posterior)
+        stored = safeguards.training_error
+        if stored is None or stored.fingerprint != fingerprint(data):
+            return assessment
+        return Assessment(RemainingError.from_stored(stored), None, safeguards, assessment.blanks)
 
     def posteriors(
         self, data: Observations, with_variance: bool, safeguards: Safeguards | None, unmeasured: Array | None
@@ -127,6 +134,21 @@ class RowDenoiser:
                 for fold in np.unique(folds):
                     by_fold.append(queries.posterior(priors[fold], block.take(folds == fold), stream, with_variance))
             yield part, Moments.joined(by_fold).take(folds.argsort(kind="stable").argsort())
+
+
+def store_training_error(model: PriorEstimator, assessment: Assessment, data: Observations) -> None:
+    """Let a model that is saved and loaded still give the error of its own training rows, if the noise fitted them."""
+    if assessment.error is not None and assessment.contradiction is None:
+        stored = assessment.error.stored(fingerprint(data))
+        model.safeguards_ = replace(_safeguards_of(model), training_error=stored)
+
+
+def fingerprint(data: Observations) -> int:
+    """Give a hash of the rows and their noise."""
+    stride = -(-data.values.size // _MAX_CELLS)
+    sample = data.loaded(slice(0, None, stride))
+    digest = joblib.hash((len(data), sample.counts, np.asarray(sample.tilt().contents(), float, order="C")))
+    return int(digest[:_FINGERPRINT_DIGITS], 16)
 
 
 def _safeguards_of(model: PriorEstimator) -> Safeguards:

@@ -15,6 +15,7 @@ from debolt.channels.learnt import LearntRate
 from debolt.core.channel import Losses
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.observations import Observations
+from debolt.priors.safeguards import TrainingError
 from debolt.priors.stacking.examples import noisy_columns
 from debolt.runtime.arrays import Array
 
@@ -122,6 +123,16 @@ class RemainingError:
         before = float(losses.before[has_loss].mean())
         true_loss_std = float(np.hypot.reduce(losses.std[has_loss]))
         return cls.of(row_losses, cells_by_row.sum(), before, kind, true_loss_std)
+
+    @classmethod
+    def from_stored(cls, stored: TrainingError) -> Self:
+        """Read what `stored` gave."""
+        kind = Kind.CONTINUOUS if stored.is_squared else Kind.BINARY
+        return cls(stored.value, stored.standard_error, stored.before, kind)
+
+    def stored(self, fingerprint: int) -> TrainingError:
+        """Give it as a model keeps it, for the training rows that have this fingerprint."""
+        return TrainingError(fingerprint, self.value, self.standard_error, self.before, self.kind is Kind.CONTINUOUS)
 
     def as_range(self, imputation_loss: float | None = None) -> ErrorRange:
         """Put it in the data's units, with the mean loss that the model expects in any values that it imputed."""

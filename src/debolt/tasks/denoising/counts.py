@@ -7,9 +7,10 @@ from debolt.io.files.counts import Spelling, by_string
 from debolt.runtime import progress
 from debolt.runtime.errors import InputError
 from debolt.selection import counts
+from debolt.selection.cross_fitting import fingerprint
 from debolt.selection.fitting import Settings, fit_counts
 from debolt.tasks.denoising.job import Diagnostics, Fit, Result, Training
-from debolt.tasks.denoising.tables import RowsJob, fingerprint
+from debolt.tasks.denoising.tables import RowsJob
 
 
 @dataclass(frozen=True)

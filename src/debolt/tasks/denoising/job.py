@@ -57,13 +57,13 @@ class Training:
 
     Attributes
     ----------
-    fingerprint : str
+    fingerprint : int
         It tells that data from any other.
     assessment : Assessment or None
     fold_priors : FoldPriors or None
     """
 
-    fingerprint: str
+    fingerprint: int
     assessment: Assessment | None = None
     fold_priors: FoldPriors | None = None
 

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-import joblib
 import numpy as np
 
 from debolt.core.moments import Moments
-from debolt.core.observations import Observations
 from debolt.core.queries import Likelihood
 from debolt.images.inputs import ImageSet
 from debolt.io import results
@@ -26,7 +24,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.messages import option
 from debolt.runtime.randomness import Stream
 from debolt.selection.assessment import Assessment
-from debolt.selection.cross_fitting import RowDenoiser, cross_fit
+from debolt.selection.cross_fitting import RowDenoiser, cross_fit, fingerprint, store_training_error
 from debolt.selection.fitting import RowFit, Settings, fit_rows
 from debolt.selection.neighbour_posterior import with_neighbours
 from debolt.selection.neighbours import Keys, Neighbours
@@ -36,8 +34,6 @@ from debolt.selection.sampling import chosen_sampler
 from debolt.tasks.denoising.draws import drawn_codes
 from debolt.tasks.denoising.job import Diagnostics, Fit, Job, Result, Training
 from debolt.tasks.learnt_noise import rates_of, with_learnt_noise
-
-_CELLS_A_FINGERPRINT = 10**6  # Evenly spaced rows with this many cells tell one data set from another.
 
 
 @dataclass(frozen=True)
@@ -176,6 +172,7 @@ class TableJob(RowsJob):
         if data.counts is not None or not data.channel.is_noise:
             return replace(fit, diagnostics=Diagnostics(learnt_noise=rates_of(self.rows)))
         assessment, fold_priors = cross_fit(row_fit, self.rows.noise.unmeasured)
+        store_training_error(row_fit.model, assessment, data)
         training = replace(training, assessment=assessment, fold_priors=fold_priors)
         return replace(fit, training=training, diagnostics=self._diagnostics(assessment))
 
@@ -276,10 +273,3 @@ class TableResult(Result):
         """Give each cell's posterior mean and standard deviation."""
         means, stds = results.means_and_stds(self.job.rows, self.batches)
         return self.job.like_input(means, Quantity.MEAN), self.job.like_input(stds, Quantity.STD)
-
-
-def fingerprint(data: Observations) -> str:
-    """Give a hash of the rows and their noise."""
-    stride = -(-data.values.size // _CELLS_A_FINGERPRINT)
-    sample = data.loaded(slice(0, None, stride))
-    return joblib.hash((len(data), sample.counts, np.asarray(sample.tilt().contents(), float, order="C")))
