@@ -229,8 +229,14 @@ def test_only_an_isolated_value_is_refused_as_a_code(counts, code):
         missing_codes.check_column(values, str)
 
 
+def test_one_level_leaves_an_axis_and_its_error_bars_alone(tmp_path):
+    lines = [f"{n / 4},0.{n % 5 + 1},{n * 11 % 30 / 7:.3f}" for n in range(30)]
+    source = read(tmp_path, "\n".join(["depth,depth_err,flux", *lines]), noise="gaussian:0.3")
+    assert [source.cells.names[column] for column in source.noisy_columns] == ["flux"]
+
+
 def test_one_level_leaves_error_bars_and_labels_alone(tmp_path):
-    lines = [f"{n / 7:.3f},0.{n % 5 + 1},{n % 3},{2000 + n * 7 % 20},{n / 3:.2f}" for n in range(30)]
+    lines = [f"{n * 11 % 30 / 7:.3f},0.{n % 5 + 1},{n % 3},{2000 + n * 7 % 20},{n / 3:.2f}" for n in range(30)]
     text = "\n".join(["mass,mass_err,species,year,age", *lines])
     for level, noisy in ((0.3, ("mass", "age")), (2, ("mass", "year", "age"))):
         source = read(tmp_path, text, noise=f"gaussian:{level}")

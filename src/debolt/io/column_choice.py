@@ -91,7 +91,8 @@ class _TablePlanner:
         kinds = self._with_general_kinds(kinds, given_kinds, columns)
         # Flips go first, so that a noise on numbers doesn't take the binary columns.
         for noise in sorted(unnamed_noises, key=lambda noise: Kind.BINARY not in noise.value.kinds):
-            taken = placement.covered(placements) | dates.keys() | self._keys(columns, noise.value)
+            taken = placement.covered(placements) | dates.keys()
+            taken |= self._keys(columns, taken, noise.value)
             placements.append(self._place(noise, columns, taken, kinds))
         if self.schema is None and self.options.scope is not Scope.ALL:
             placement.check_flipped_columns(self.table, placements, kinds)
@@ -191,14 +192,17 @@ class _TablePlanner:
                 return dict.fromkeys(suited, assignment.value) | kinds
         return kinds
 
-    def _keys(self, columns: list[int], noise: Channel) -> set[int]:
+    def _keys(self, columns: list[int], taken: set[int], noise: Channel) -> set[int]:
         """Find the columns that order or group the rows, on which a noise falls only by name."""
         names = {name_key(str(name)) for name in (self.options.time, self.options.group) if name is not None}
         keys = {column for column in columns if name_key(self.table.names[column]) in names}
         if self.options.scope is Scope.ALL or self.asked is not None or pattern_of(noise):
             return keys
         axes = {column for column in columns if placement.is_axis(self.table, column)}
-        return keys | axes if len(axes) == 1 < len(columns) else keys
+        others = set(columns) - taken - keys - axes
+        if len(axes) == 1 and not all(map(self.table.is_text, others)):
+            return keys | axes
+        return keys
 
     def _place(
         self, noise: Assignment[Channel], columns: list[int], taken: set[int], kinds: dict[int, StatedKind]
@@ -234,7 +238,8 @@ class _TablePlanner:
                 if reason:
                     self.reasons[column] = reason
         if placement.is_one_level(noise):
-            names = {name_key(form.format(table.names[column])) for form in _ERROR_BAR_NAMES for column in numeric}
+            measured = [name for column, name in enumerate(table.names) if not table.is_text(column)]
+            names = {name_key(form.format(name)) for form in _ERROR_BAR_NAMES for name in measured}
             self.reasons |= {column: "error bars" for column in numeric if name_key(table.names[column]) in names}
 
     def _leave_out_unhelpful(self, columns: list[int], placements: list[Placement], dates: dict[int, Dates]) -> None:
