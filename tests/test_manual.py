@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from debolt import __all__
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -20,6 +22,10 @@ def test_examples_run(page, debolt):
         for line in code.splitlines() if language == "sh" else ():
             if line.startswith("debolt "):
                 assert debolt(*shlex.split(line)[1:]).stdout
+
+
+def test_the_api_reference_has_every_public_name():
+    assert sorted(re.findall(r"^::: debolt\.(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.M)) == __all__
 
 
 def anchors(page):
