@@ -11,7 +11,10 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, norm
 
 from conftest import TORCH_DEVICE
-from debolt import Denoiser, Flip, Gaussian, InputError, Laplace, NeuralPrior, load, rate_distortion
+from debolt import Denoiser, Flip, Gaussian, InputError, Laplace, NeuralPrior, SquaredError, load, rate_distortion
+from debolt.channels import Exact
+from debolt.core.kinds import ColumnKinds
+from debolt.core.observations import Observations
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.neural.crops import Crops
 from debolt.runtime.randomness import Stream
@@ -232,6 +235,15 @@ def test_a_neural_student_takes_the_noise_out_of_another_models_samples(debolt):
     )
     assert "lower bounds" in result.stdout
     assert np.mean(np.diff(load("new").sample(1000)) != 0) < 0.17  # It is 0.1 without the noise, and 0.24 with it.
+
+
+@pytest.mark.parametrize(("channel", "is_direct"), [(Exact(), True), (Gaussian(1), True), (SquaredError(1), False)])
+def test_diffusion_learns_from_draws_alone_only_under_a_distortion(channel, is_direct):
+    from debolt.priors.neural.training import Design, Fit, Windows
+
+    data = Observations(np.random.default_rng(0).normal(size=(50, 70)), channel, ColumnKinds.all_continuous(70))
+    fit = Fit.prepare(Windows(data, (70,), 50), Design(None, None, None, None), Stream(0))
+    assert fit.recipe.learns_from_observed == is_direct
 
 
 def test_correlated_errors_are_refused():

@@ -40,9 +40,8 @@ _NEAR_SHARE_IF_CLEAN = 0.15
 _ADDED_SHARES = (0.3, 1.0)  # The range of the noise that is then added, over the row's own.
 _HIDING_SHARE = 0.1  # of complete rows have cells hidden, so that the network can impute.
 _HIDDEN_SHARES = (0.05, 0.4)
-_NOISE_DISCOUNT = (
-    0.5  # A cell counts less by this power of its target's extra variance. With 1, denoising would count too little.
-)
+# A cell counts less by this power of its target's extra variance. With 1, denoising would count too little.
+_NOISE_DISCOUNT = 0.5
 _VARIANCE_WEIGHT = 0.1  # The variance's target is noisy, and shouldn't disturb what is learnt of the mean.
 
 
@@ -157,9 +156,8 @@ class Diffusion(Process):
             tilted = clean if is_certain else self._posterior(*_combined(values, noise, *copy), shape)[0]
             gaps = (tilted - untilted).square().sum(dim=1) / level[:, 0].square()
             divergence += spacing * gaps
-        divergence += (
-            gaps * (level[:, 0] / self._highest_level).square() / 2
-        )  # At higher levels the gap stays the same.
+        # At higher levels the gap stays the same.
+        divergence += gaps * (level[:, 0] / self._highest_level).square() / 2
 
         mean, variance = self._posterior(*copy_at(torch.full_like(offsets, _LOWEST_LEVEL)), shape)
         total = variance + noise

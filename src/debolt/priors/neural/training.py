@@ -143,7 +143,7 @@ def _untrained(tilt: Tilt, windows: Windows, design: Design, stream: Stream) -> 
 
 def _recipe(process: Process, data: Observations, n_distinct: float, steps: int | None) -> Recipe:
     recipe = Recipe.of(process.layout, n_distinct, process.passes_a_row, process.multiplications(), steps)
-    if process.needs_true_noise and not data.channel.is_noise:
+    if process.needs_true_noise and data.channel.is_distortion:
         return replace(recipe, first_drawn_step=0, learns_from_observed=False)
     if _is_certain(data):
         return replace(recipe, first_drawn_step=recipe.steps)
