@@ -24,6 +24,9 @@ _MIN_ACCEPTANCE = 0.25  # A gap whose swaps are accepted less often than this na
 _ACCEPTANCE_SLACK = 0.05  # Gaps aim this far below their mean acceptance, so that the ladder keeps reaching further.
 _GAP_RATE = 0.1  # Gaps adapt slowly, since one step's acceptance is noisy.
 _MIN_GAP = 1e-4  # Gaps change by a factor, so one at zero could never grow.
+# Swaps carry a state along the ladder fastest for their cost if about half are refused (Syed and others, 2022). A
+# replica is dropped if no more than the first share would then be, and one is added past the second.
+_REJECTION_RANGE = (0.45, 0.6)
 _REACH_FROM_STARTS = 0.01  # Chains that stand in modes which annealing can't find mustn't be heated out of them.
 
 
@@ -31,18 +34,20 @@ _REACH_FROM_STARTS = 0.01  # Chains that stand in modes which annealing can't fi
 class PersistentChains:
     """The model's chains, in ladders for parallel tempering that lead from the model toward its centroids.
 
-    The gaps between replicas adapt until all pairs swap equally often. A ladder with too few replicas to reach
-    the centroids stops short, since one that never swaps would be no better than plain chains.
+    The gaps between replicas adapt until all pairs swap equally often, and a ladder keeps only the replicas that it
+    needs. One with too few to reach the centroids stops short, since one that never swaps would be of no use.
 
     Attributes
     ----------
     state : array of shape (ladders × replicas, words)
     gaps : array of shape (replicas − 1,)
         Between the inverse temperatures of neighbouring replicas.
+    max_replicas : int
     """
 
     state: Array
     gaps: Array
+    max_replicas: int
 
     @classmethod
     def new(cls, machine: Machine, n_ladders: int, n_replicas: int, stream: Stream) -> Self:
@@ -54,7 +59,7 @@ class PersistentChains:
             state = machine.stored_states(n_ladders * n_replicas, stream)
             reach = _REACH_FROM_STARTS
         n_gaps = n_replicas - 1
-        return cls(state, np.full(n_gaps, reach / max(n_gaps, 1)))
+        return cls(state, np.full(n_gaps, reach / max(n_gaps, 1)), n_replicas)
 
     @property
     def ladder(self) -> Array:
@@ -68,15 +73,37 @@ class PersistentChains:
         if is_tempered and _is_cheap_to_list(sampler.network):
             return exact.phase(sampler.network.on_host())
         run = sampler.sweep(self.state, sweeps, stream, self.ladder, averaged=1)
+        phase = _phase(sampler, self.state[::n_replicas], run)
         if is_tempered:
             self._adapt_gaps(run.acceptance)
-        return _phase(sampler, self.state[::n_replicas], run)
+            self._adapt_count(run.acceptance)
+        return phase
 
     def _adapt_gaps(self, acceptance: Array) -> None:
         target = max(_MIN_ACCEPTANCE, acceptance.mean() - _ACCEPTANCE_SLACK)
         gaps = self.gaps * np.exp(_GAP_RATE * (acceptance - target))
         gaps = np.maximum(gaps, _MIN_GAP)
         self.gaps = gaps / max(gaps.sum(), 1)
+
+    def _adapt_count(self, acceptance: Array) -> None:
+        """Drop or add a replica, by how many swaps a state must expect to have refused along the whole ladder."""
+        n_gaps = len(self.gaps)
+        n_rejections = np.sum(1 - acceptance)
+        fewest, most = _REJECTION_RANGE
+        reaches_centroids = self.gaps.sum() > 1 - _MIN_GAP
+        if reaches_centroids and n_rejections < fewest * (n_gaps - 1):
+            self._respace(n_gaps)
+        elif n_rejections > most * n_gaps and n_gaps + 1 < self.max_replicas:
+            self._respace(n_gaps + 2)
+
+    def _respace(self, n_replicas: int) -> None:
+        """Spread this many replicas along the same ladders. Each takes the state of the nearest old one."""
+        n_before = len(self.gaps) + 1
+        places = np.linspace(0, n_before - 1, n_replicas)
+        self.gaps = -np.diff(np.interp(places, np.arange(n_before), self.ladder)).clip(max=-_MIN_GAP)
+        n_words = self.state.shape[1]
+        ladders = self.state.reshape(-1, n_before, n_words)
+        self.state = ladders[:, places.round().astype(int)].reshape(-1, n_words).copy()
 
 
 @dataclass
