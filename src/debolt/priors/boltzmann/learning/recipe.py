@@ -13,6 +13,7 @@ from debolt.core.kinds import Kind
 from debolt.core.loop import Schedule
 from debolt.core.tilt import Tilt
 from debolt.priors.boltzmann.machine import Machine
+from debolt.priors.boltzmann.sampling import exact
 from debolt.priors.gaussian.solvers import cells_a_row
 
 BATCH_SIZE = 128  # Larger batches give a less noisy gradient, and fewer steps for the same work.
@@ -22,8 +23,10 @@ MIN_EFFORT = 1e-4  # The least that AIS is given for a score. A reported figure 
 
 _MAX_STEPS = 60_000  # A small machine's step is mostly overhead, which the budget doesn't count.
 _BUDGET = 2.4e13  # The most work for each hidden layer: about four minutes of one core.
-_ONE_SECOND = 1e11
-_SWEEPS_A_CHECK = 150_000  # About what AIS takes to score the held-out rows.
+_UNNOTICED_COST = 5e9  # In a small machine that is a fifth of a second.
+_SWEEPS_A_CHECK = 70_000  # About what AIS takes for a rough log Z.
+_SWEEPS_A_SCORED_ROW = 150  # The same for a row's posterior, unless all its cells are exact.
+_COST_OF_AN_EXPONENTIAL = 300  # in an exact sum
 _SWEEPS_A_ROW = 4  # About what a row of a batch costs in a step.
 _SHARPENED_SHARE = 1 / 7  # Longer mends more early mistakes, and leaves fewer steps for the true likelihood.
 
@@ -47,7 +50,7 @@ class Recipe:
     sweeps, row_sweeps : int
         Gibbs sweeps a step, for the model's chains and for each row's.
     ladders, replicas : int
-        For parallel tempering: how many ladders of the model's chains there are, and how many chains each has.
+        For parallel tempering: how many ladders of the model's chains there are, and the most chains that each has.
     l1_penalty : float
         On the first layer's weights, once they have grown. Most of a unit's should be zero.
     upper_rate, upper_decay : float
@@ -118,11 +121,16 @@ def validation_effort(machine: Machine, recipe: Recipe) -> float:
     return float(np.clip(cost / 4e15, MIN_EFFORT, 0.02))
 
 
-def affordable_checks(machine: Machine, recipe: Recipe) -> int:
-    """Give how many checks cost a tenth of the training, or about a second if that is more."""
-    training_sweeps = recipe.steps * recipe.step_sweeps
-    spare_sweeps = max(training_sweeps / 10, _ONE_SECOND / machine.network.sweep_cost)
-    return int(spare_sweeps / _SWEEPS_A_CHECK)
+def affordable_checks(machine: Machine, recipe: Recipe, tilt: Tilt, n_scored: int) -> int:
+    """Give how many checks cost a twentieth of the training, or next to nothing. `tilt` is of some scored rows."""
+    sweep_cost = machine.network.sweep_cost
+    check_cost = min(_SWEEPS_A_CHECK * sweep_cost, _COST_OF_AN_EXPONENTIAL * exact.costs(machine.network).once)
+    posterior = machine.tilted(tilt).network
+    if posterior.couplings:
+        exact_cost = _COST_OF_AN_EXPONENTIAL * exact.costs(posterior).per_row
+        check_cost += n_scored * min(_SWEEPS_A_SCORED_ROW * sweep_cost, exact_cost)
+    spare_cost = max(recipe.steps * recipe.step_sweeps * sweep_cost / 20, _UNNOTICED_COST)
+    return int(spare_cost / check_cost)
 
 
 def _discrete_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:

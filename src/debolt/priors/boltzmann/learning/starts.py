@@ -33,17 +33,14 @@ def with_starts_if_needed(machine: Machine, posterior: list[Array], stream: Stre
     """
     sampler = machine.sampler
     reference = machine.inputs(posterior)
+    settled_layers = _settled(machine, [layer[:_SAMPLES_A_BATCH] for layer in posterior], stream["away"])
+    tolerated = max(_MAX_MISMATCH, 2 * _mismatch(machine.inputs(settled_layers), reference))
     fresh_states = []
     for attempt in (stream, stream["again"], stream["last"]):  # One batch of annealed chains can mislead by chance.
         fresh_states.append(inference.draw_front(sampler, _SAMPLES_A_BATCH, attempt)[:, 0])
         fresh_layers = machine.network.split(np.vstack(fresh_states))
-        fresh_mismatch = _mismatch(machine.inputs(fresh_layers), reference)
-        if fresh_mismatch < _MAX_MISMATCH:
+        if _mismatch(machine.inputs(fresh_layers), reference) < tolerated:
             return machine
-
-    settled_layers = [layer[:_SAMPLES_A_BATCH] for layer in _settled(machine, posterior, stream["away"])]
-    if _mismatch(machine.inputs(settled_layers), reference) > fresh_mismatch / 2:
-        return machine
     return replace(machine, starts=blended_starts(machine, posterior, stream["blend"]))
 
 

@@ -116,10 +116,13 @@ class Fit:
             return np.sort(self.split.held_out)
         return np.sort(self.data.rows[self.split.held_out])
 
-    @property
+    @cached_property
     def affordable_checks(self) -> int:
         """How many checks the history can have, at little cost beside the training's own."""
-        return min(recipes.affordable_checks(self.learner.prior, self.learner.recipe), FULL_HISTORY)
+        scored = self.split.scored
+        tilt = self.data.tilt(scored[: self.learner.recipe.batch_size])
+        n_checks = recipes.affordable_checks(self.learner.prior, self.learner.recipe, tilt, len(scored))
+        return min(n_checks, FULL_HISTORY)
 
     def run(
         self,

@@ -21,10 +21,13 @@ from debolt.runtime.randomness import Stream
 _PARTITION_BUDGET = 6e12
 _ROW_BUDGET = 2e9
 _SAMPLE_BUDGET = 5e11
+_UNPILOTED_SAMPLE_COST = 1e10  # Sampling that costs less takes the most steps, with no pilot to see if fewer will do.
 _CALL_BUDGET = 1e11  # Kernels can't be interrupted, so each call is kept short.
 
 _TOLERANCE = 0.0025  # The error in log Z to aim for at effort 1, in nats for each square root of the number of units.
 _HOPELESS = 4  # `LogPartition.converged` allows this many times the tolerance.
+_STEERING_EFFORT = 0.002  # Scores of less effort only steer training, so their rows get no more than their share.
+_ROWS_A_PATH = 32  # They are enough to show which base distribution suits a batch.
 _BISECTIONS = 40  # These narrow the range of the log weights by a factor of 10¹².
 
 # Sampling. More chains, stages and steps weigh the modes better, and take longer.
@@ -67,7 +70,7 @@ def log_partition(sampler: Sampler, stream: Stream, effort: float) -> LogPartiti
     is_tilted = bool(sampler.network.tilts)
     plan = _plan(sampler.network, effort)
     steps = plan.pilot_steps
-    sampler, estimate = _better_path(sampler, plan.chains, steps, stream["pilot"], plan.tolerance)
+    sampler, estimate = _pilot(sampler, plan, stream["pilot"])
 
     # The pilot was picked for looking good, so a figure that is to be reported gets another run.
     must_repeat = effort >= 1 and not is_tilted
@@ -117,7 +120,7 @@ def _plan(network: Network, effort: float) -> _Plan:
         min_chains = 8 if is_reported else 4
         chains = max(min_chains, int(min(effort, 1) * 256) // network.rows)
         pilot_steps = 16
-        budget = _ROW_BUDGET * effort**-0.5
+        budget = _ROW_BUDGET * max(effort, _STEERING_EFFORT) ** -0.5
         tolerance *= 2
     else:
         chains = 96 if is_reported else 64
@@ -125,6 +128,19 @@ def _plan(network: Network, effort: float) -> _Plan:
         budget = _PARTITION_BUDGET * min(3, max(effort**-0.5, 1))  # Less effort can't take off many chains.
     max_steps = int(effort * budget / (2 * chains * network.sweep_cost))
     return _Plan(chains, pilot_steps, max_steps, tolerance)
+
+
+def _pilot(sampler: Sampler, plan: _Plan, stream: Stream) -> _Path:
+    """Choose a base distribution, by the first rows if there are many, and make a short run of all the rows from it."""
+    network = sampler.network
+    if network.centroids is None or network.rows <= 2 * _ROWS_A_PATH:
+        return _better_path(sampler, plan.chains, plan.pilot_steps, stream, plan.tolerance)
+    first_rows = sampler.of(network.take(slice(_ROWS_A_PATH)))
+    chosen = _better_path(first_rows, plan.chains, plan.pilot_steps, stream["path"]).sampler.network
+    network = replace(network, centroids=chosen.centroids)
+    sampler = sampler.of(network)
+    forward, reverse = _both_ways(sampler, plan.chains, plan.pilot_steps, stream)
+    return _Path(sampler, _estimate(network, forward, reverse, plan.tolerance))
 
 
 def _better_path(sampler: Sampler, chains: int, steps: int, stream: Stream, tolerance: float = 0) -> _Path:
@@ -159,7 +175,7 @@ def _sampling_path(sampler: Sampler, chains: int, stream: Stream) -> tuple[Sampl
     """Choose the base distribution to anneal a population from, and the number of steps."""
     step_cost = chains * sampler.network.sweep_cost
     steps = int(np.clip(_SAMPLE_BUDGET / step_cost, _MIN_SAMPLE_STEPS, _MAX_SAMPLE_STEPS))
-    is_costly = 4 * step_cost * steps > _SAMPLE_BUDGET
+    is_costly = step_cost * steps > _UNPILOTED_SAMPLE_COST
     if is_costly and steps > 2 * _MIN_SAMPLE_STEPS:  # A pilot may show that the fewest steps will do.
         short = _better_path(sampler, _PILOT_CHAINS, _MIN_SAMPLE_STEPS, stream["short"])
         if short.estimate.error < _EASY_ERROR:
