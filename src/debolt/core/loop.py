@@ -7,7 +7,7 @@ ordinary maximum likelihood. Stopping, checkpoints and display belong to whoever
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +23,8 @@ from debolt.runtime.randomness import Stream
 # the tilts are raised to this power.
 FIRST_SHARPNESS = 4.0
 
+_NUMBERS_TILTED_AT_ONCE = 2**16  # They stay in the cache.
+
 
 class Learner(Protocol):
     """A prior in training. It changes in place, since its parameters may be large, and on a device."""
@@ -37,7 +39,7 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class State:
-    """What a step starts from. `take_step` learns the prior. A step that learnt the noise would change `channel`.
+    """What steps start from: a prior in training, and the noise that it learns through.
 
     Attributes
     ----------
@@ -118,13 +120,6 @@ def batches(rows: Array, size: int, stream: Stream, first: int = 0) -> Iterator[
         n_skipped = 0
 
 
-def take_step(state: State, data: Observations, rows: Array, schedule: Schedule, step: int, stream: Stream) -> State:
-    """Learn from one batch of rows, and give the next state. The prior is updated, and the channel is kept."""
-    tilt = state.observing(data).tilt(rows).sharpened(schedule.sharpness(step))
-    state.learner.update(tilt, rows, stream, schedule.rate(step), schedule.decay_factor)
-    return state
-
-
 def take_steps(
     state: State, data: Observations, row_batches: Iterator[Array], schedule: Schedule, steps: range, stream: Stream
 ) -> Iterator[Progress]:
@@ -132,6 +127,19 @@ def take_steps(
 
     A step's random numbers depend on its number alone, so a run can stop and go on.
     """
-    for step, rows in zip(steps, row_batches, strict=False):
-        state = take_step(state, data, rows, schedule, step, stream[step])
+    tilted_batches = _with_tilts(state.observing(data), islice(row_batches, len(steps)), schedule.batch_size)
+    for step, (rows, tilt) in zip(steps, tilted_batches, strict=False):
+        tilt = tilt.sharpened(schedule.sharpness(step))
+        state.learner.update(tilt, rows, stream[step], schedule.rate(step), schedule.decay_factor)
         yield Progress(step + 1, state)
+
+
+def _with_tilts(data: Observations, row_batches: Iterator[Array], batch_size: int) -> Iterator[tuple[Array, Tilt]]:
+    """Yield each batch with its tilt. Those of small batches are made together, which saves most of their cost."""
+    n_together = max(_NUMBERS_TILTED_AT_ONCE // (batch_size * data.width), 1)
+    while group := list(islice(row_batches, n_together)):
+        tilt = data.tilt(np.concatenate(group))
+        start = 0
+        for rows in group:
+            yield rows, tilt.take(slice(start, start + len(rows)))
+            start += len(rows)

@@ -5,12 +5,14 @@ on one side of it. Tempering toward a mixture with a component at each centroid 
 lets chains jump between clusters at the hot end. Centroids steer sampling; they don't change the distribution.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from debolt.core import storage
 from debolt.core.privacy import MIN_ROWS
+from debolt.priors.boltzmann.layer import Layer
 from debolt.runtime.arrays import Array
 
 COUNT = 32  # Model files hold this many, and the kernels have room for up to 64.
@@ -18,6 +20,7 @@ COUNT = 32  # Model files hold this many, and the kernels have room for up to 64
 _RATE = 0.08  # A batch's weight in the running means. More would follow training faster, with more noise.
 _MIN_WEIGHT = 1e-6  # A centroid that has lost its members still has a finite log weight.
 _SMOOTHING = 0.002  # Every centroid moves this far toward the overall mean, so that none is certain of a unit.
+_MIN_MEAN = 2e-4  # Chains at a centroid must be able to visit every state.
 _NOMINAL_ROWS = 2000  # A centroid of weight w is smoothed as though it were the mean of this many times w rows.
 _CANDIDATES = 8  # This many of the worst-fitted states are tried as a new centroid, at one distance a row each.
 
@@ -35,6 +38,9 @@ class Centroids:
 
     means: Array
     weights: Array
+    _by_layers: dict[tuple[Layer, ...], tuple[list[Array], Array]] = field(
+        default_factory=dict, init=False, repr=False, compare=False, metadata=storage.NOT_STORED
+    )
 
     @classmethod
     def at(cls, means: Array) -> "Centroids":
@@ -47,6 +53,19 @@ class Centroids:
         overall_mean = self.weights @ self.means / self.weights.sum()
         shrinkage = (_SMOOTHING + 1 / (2 + _NOMINAL_ROWS * self.weights))[:, None]
         return ((1 - shrinkage) * self.means + shrinkage * overall_mean).astype(np.float32)
+
+    def natural_parameters(self, layers: tuple[Layer, ...]) -> tuple[list[Array], Array]:
+        """Give each layer's (centroids, size) log-odds, and each centroid's log weight less its log partition function.
+
+        They are kept, since several steps of training share their centroids.
+        """
+        if layers not in self._by_layers:
+            ends = np.cumsum([layer.size for layer in layers])
+            layer_means = np.split(self.smoothed, ends[:-1], axis=1)
+            log_odds = [layer.log_odds(means, _MIN_MEAN) for layer, means in zip(layers, layer_means, strict=True)]
+            log_partitions = sum(map(Layer.log_sum, layers, log_odds))
+            self._by_layers[layers] = (log_odds, np.log(self.weights) - log_partitions)
+        return self._by_layers[layers]
 
     def followed(self, states: Array) -> "Centroids":
         """Take one step of minibatch k-means on (rows, units) states, and relocate a centroid if that pays."""

@@ -29,7 +29,6 @@ MAX_LOG_RATIO = 60  # Weights are kept within e⁶⁰ of each other, so that non
 _MEAN_FIELD_PASSES = 40  # The number is fixed, so that a row's result doesn't depend on its batch.
 _WORD_OVERHEAD = 4_000  # The fixed cost of sweeping a word of units, in couplings.
 _CATEGORY_OVERHEAD = 150  # The same for each category of a Potts unit.
-_MIN_CENTROID_MEAN = 2e-4  # Chains at a centroid must be able to visit every state.
 
 
 @dataclass(frozen=True)
@@ -177,21 +176,17 @@ class Network:
         sums = [layer.log_sum(self.base[index], self.tilts.get(index)) for index, layer in enumerate(self.layers)]
         return np.broadcast_to(sum(sums), self.rows)
 
-    @cached_property
+    @property
     def centroid_log_odds(self) -> list[Array]:
         """Each layer's (centroids, size) log-odds at the centroids."""
         assert self.centroids is not None
-        layer_means = self.split(self.centroids.smoothed)
-        return [
-            layer.log_odds(means, _MIN_CENTROID_MEAN) for layer, means in zip(self.layers, layer_means, strict=True)
-        ]
+        return self.centroids.natural_parameters(tuple(self.layers))[0]
 
-    @cached_property
+    @property
     def centroid_log_scales(self) -> Array:
         """Each centroid's log weight, less its log partition function."""
         assert self.centroids is not None
-        log_partitions = sum(map(Layer.log_sum, self.layers, self.centroid_log_odds))
-        return np.log(self.centroids.weights) - log_partitions
+        return self.centroids.natural_parameters(tuple(self.layers))[1]
 
     @cached_property
     def centroid_log_weights(self) -> Array:

@@ -68,6 +68,7 @@ class BoltzmannLearner:
         self._machine = replace(machine, starts=None).mapped(self._to_device)
         self._average = self._machine
         self._moments: list[Array] = []
+        self._latest_damper: Damper | None = None
 
     @property
     def prior(self) -> Machine:
@@ -119,6 +120,7 @@ class BoltzmannLearner:
 
     def snapshot(self) -> dict[str, Array]:
         """Give a copy of the state, which `restore` takes back on any back end."""
+        self._latest_damper = None  # A fit that resumes from here will have none either.
         parts = {
             "machine": self._machine.mapped(to_numpy).to_arrays(),
             "average": self._average.mapped(to_numpy).to_arrays(),
@@ -132,6 +134,7 @@ class BoltzmannLearner:
     def restore(self, state: dict[str, Array]) -> None:
         """Go back to a snapshot."""
         state = _copied(state)
+        self._latest_damper = None
         self._machine = self._read_machine(under("machine", state))
         self._average = self._read_machine(under("average", state))
         self._model_chains = storage.from_arrays(PersistentChains, state, name="chains")
@@ -187,11 +190,13 @@ class BoltzmannLearner:
             damper.apply(parts)
 
     def _damper(self) -> Damper | None:
-        """Give this step's damper, once there are centroids and Adam has seen a gradient."""
+        """Give a damper, once there are centroids and Adam has seen a gradient. It serves until the centroids move."""
         if self._machine.centroids is None or self.updates == 0:
             return None
-        divisor = optimiser.typical_divisor(self._moments[0], self.updates)
-        return Damper(self._machine, self.recipe.cluster_rate * divisor / self.recipe.learning_rate)
+        if self._latest_damper is None:
+            divisor = optimiser.typical_divisor(self._moments[0], self.updates)
+            self._latest_damper = Damper(self._machine, self.recipe.cluster_rate * divisor / self.recipe.learning_rate)
+        return self._latest_damper
 
     def _following(self, machine: Machine, posterior: Phase) -> Machine:
         """Move the machine's means, and at intervals its centroids, toward a batch's posterior."""
@@ -205,6 +210,7 @@ class BoltzmannLearner:
                 centroids = Centroids.at(np.concatenate(means))
             states = np.hstack([to_numpy(layer) for layer in posterior.probabilities], dtype=np.float32)
             centroids = centroids.followed(states)
+            self._latest_damper = None
         return replace(machine, means=tuple(means), centroids=centroids)
 
     def _update_average(self) -> None:
