@@ -246,6 +246,23 @@ def test_diffusion_learns_from_draws_alone_only_under_a_distortion(channel, is_d
     assert fit.recipe.learns_from_observed == is_direct
 
 
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_the_starting_gaussian_imputes_smooth_rows_as_its_exact_conditional_does(noise):
+    from debolt.priors.neural.layout import Layout
+    from debolt.priors.neural.wiener import Wiener
+
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(3000, 100)).cumsum(axis=1) / 7
+    wiener = Wiener(Layout((100,), (100,)))
+    wiener.fit(torch.tensor(rows).float(), torch.zeros(rows.shape))
+    covariance = np.minimum.outer(np.arange(1, 101), np.arange(1, 101)) / 49
+    is_seen = generator.random(100) < 0.7
+    gain = np.linalg.solve(covariance[np.ix_(is_seen, is_seen)] + noise * np.eye(is_seen.sum()), covariance[is_seen])
+    variances = torch.tensor(np.where(is_seen, noise, np.inf)).float().expand(20, 100)
+    mean, _ = wiener.posterior(torch.tensor(rows[:20] * is_seen).float(), variances)
+    assert np.std(mean.numpy() - rows[:20, is_seen] @ gain) < 0.02
+
+
 def test_correlated_errors_are_refused():
     covariances = np.tile([[1, 0.5], [0.5, 1]], (50, 1, 1))
     with pytest.raises(InputError, match="each cell apart"):

@@ -14,6 +14,8 @@ _FILLING_ROUNDS = 3
 _MIN_VARIANCE = 1e-5  # The cells' own variances are about 1.
 _MIN_SHARE_OF_NOISE = 3e-3  # Noise hides a smaller variance, however many rows there are.
 _DAMPING_POWER = 0.25  # of the Wiener gain. It orders the minor axes, and all but leaves the major ones alone.
+_LEVEL_ROUNDS = 4
+_LEAST_NOISE = 1e-10  # A cell with less is exact, as far as float32 can tell.
 _SOLVER_STEPS = 8  # of conjugate gradients. The network mends what they leave.
 
 
@@ -48,25 +50,14 @@ class Wiener(nn.Module):
 
     def posterior(self, values: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Give each cell's posterior mean, and roughly its variance. An exact cell's are its value and zero."""
-        is_seen = noise.isfinite()
-        finite_noise = noise.where(is_seen, 0)
-        weight = 1 / (1 + noise)
-        cavity = self._cavity_variance(1 / weight.mean(dim=1, keepdim=True).clamp(min=1e-6) - 1)
-        seen_level = (finite_noise * weight).sum(dim=1, keepdim=True) / weight.sum(dim=1, keepdim=True).clamp(min=1e-12)
-
-        residuals = (values - self.mean) * is_seen
-        coefficients = self._scaled(residuals, 1 / (self.variances + seen_level))
-        mean = values - finite_noise * coefficients
-        is_uneven = (noise != noise[:, :1]).any(dim=1) | ~is_seen[:, 0]
-        trust = cavity / (cavity + noise)
+        level, cavity = self._equivalent_level(noise)
+        residuals = (values - self.mean) * noise.isfinite()
+        is_uneven = (noise != noise[:, :1]).any(dim=1) | noise[:, 0].isinf()
+        even_noise = noise[:, :1].where(~is_uneven[:, None], 0)
+        mean = values - even_noise * self._scaled(residuals, 1 / (self.variances + even_noise))
         if is_uneven.any():
-            scales = (is_seen * (cavity + seen_level) / (cavity + finite_noise))[is_uneven].sqrt()
-            finite_noise = finite_noise[is_uneven]
-            coefficients = self._solve(residuals[is_uneven], finite_noise, seen_level[is_uneven], scales)
-            # These two agree once the solver has converged. Until then each is the better where it has the weight.
-            from_value = values[is_uneven] - finite_noise * coefficients
-            from_prior = self.mean + self._scaled(coefficients, self.variances)
-            mean[is_uneven] = torch.lerp(from_prior, from_value, trust[is_uneven])
+            shifts = self._solve(residuals[is_uneven], noise[is_uneven], level[is_uneven], cavity[is_uneven])
+            mean[is_uneven] = values.where(noise.isfinite(), self.mean)[is_uneven] + shifts
         return mean, 1 / (1 / cavity + 1 / noise)
 
     @property
@@ -108,6 +99,15 @@ class Wiener(nn.Module):
         images = idctn(to_numpy(spectra), axes=(1, 2), norm="ortho")
         return like(residuals, images).flatten(1) * cell_factors
 
+    def _equivalent_level(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the even noise that would leave each row as uncertain as its own does, and a cell's cavity under it."""
+        cavity = torch.ones_like(noise[:, :1])
+        for _ in range(_LEVEL_ROUNDS):
+            trust = (cavity / (cavity + noise)).mean(dim=1, keepdim=True).clamp(min=1e-6)
+            level = cavity * (1 - trust) / trust
+            cavity = self._cavity_variance(level)
+        return level, cavity
+
     def _cavity_variance(self, level: Tensor) -> Tensor:
         """Give a typical cell's variance given the others, if they all have noise of this variance."""
         n_cells, rank = self.axes.shape
@@ -121,23 +121,31 @@ class Wiener(nn.Module):
         other = factors[..., -1:]
         return other * rows + ((rows @ self.axes) * (factors[..., :-1] - other)) @ self.axes.T
 
-    def _solve(self, residuals: Tensor, noise: Tensor, level: Tensor, scales: Tensor) -> Tensor:
-        """Solve (covariance + noise) x = residuals on the cells with nonzero `scales`, by conjugate gradients.
+    def _solve(self, residuals: Tensor, noise: Tensor, level: Tensor, cavity: Tensor) -> Tensor:
+        """Give what the posterior mean adds to `residuals`, by conjugate gradients on the cells that aren't exact.
 
-        The preconditioner is the solution for noise of one `level`, with these scales on both sides.
+        The system is in precisions, which missing cells leave well conditioned, and covariances not. Its preconditioner
+        is the posterior covariance under noise of one `level`, scaled to each cell's own variance.
         """
-        inverse = 1 / (self.variances + level)
+        is_free = noise > _LEAST_NOISE
+        cell_precisions = (1 / noise).where(is_free, 0)
+        level = level.clamp(min=_LEAST_NOISE)
+        scales = is_free * ((1 / cavity + 1 / level) / (1 / cavity + cell_precisions)).sqrt()
+        precisions = 1 / self.variances
+        even_variances = 1 / (precisions + 1 / level)
+
+        gradient = -self._scaled(residuals, precisions)
         solution = torch.zeros_like(residuals)
         direction = torch.zeros_like(residuals)
         last_product = torch.ones_like(level)
         for _ in range(_SOLVER_STEPS):
-            preconditioned = scales * self._scaled(scales * residuals, inverse)
-            product = (residuals * preconditioned).sum(dim=1, keepdim=True)
+            preconditioned = scales * self._scaled(scales * gradient, even_variances)
+            product = (gradient * preconditioned).sum(dim=1, keepdim=True)
             direction = preconditioned + direction * product / last_product
-            mapped = (self._scaled(direction, self.variances) + noise * direction) * (scales > 0)
+            mapped = self._scaled(direction, precisions) + cell_precisions * direction
             step = product / (direction * mapped).sum(dim=1, keepdim=True).clamp(min=1e-20)
             solution = solution + step * direction
-            residuals = residuals - step * mapped
+            gradient = gradient - step * mapped
             last_product = product.clamp(min=1e-20)
         return solution
 
