@@ -45,7 +45,7 @@ def log_partition(folder):
 
 def tables(folder):
     """Trained on the training and the validation rows."""
-    for name in ("nltcs", "plants", "dna", "mushrooms", "jester", "accidents", "pumsb_star"):
+    for name in ("nltcs", "plants", "dna", "mushrooms", "jester", "accidents", "pumsb_star", "nips"):
         with np.load(folder / f"{name}.npz") as arrays:
             trained(name, np.vstack([arrays["train"], arrays["valid"]]), arrays["test"])
 

@@ -6,6 +6,8 @@
 | diverged again | The best stage hid a fault | Begin again, at the lowered rate |
 | unstable | Training rows got worse, or hard to score | Go back to the best stage, at half the rate |
 | overfitted | Only held-out rows got worse | Go back to the best stage, with more regularisation |
+
+After any other stage, a learner's penalty is set by the gap between its training and held-out scores.
 """
 
 import math
@@ -20,7 +22,7 @@ import numpy as np
 from debolt.core import loop
 from debolt.core.observations import Observations
 from debolt.priors.learning.splitting import hold_out
-from debolt.priors.learning.verdicts import Score, Stage, Verdict, judge
+from debolt.priors.learning.verdicts import Score, Stage, Verdict, judge, regularisation_factor
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError
@@ -290,6 +292,8 @@ class ValidatedTraining:
             validation.decay *= 4 if is_repeat else 2
         if verdict not in ("best", "level"):
             self._learner.restore(validation.best.state)
+        elif stage.score.penalty and len(self._split.held_out):
+            validation.decay = regularisation_factor(stage, validation.first, validation.decay)
 
     def _retry(self, from_start: bool) -> None:
         validation = self.validation

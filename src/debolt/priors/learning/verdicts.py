@@ -16,6 +16,7 @@ _PROBABLY = 1.5  # standard errors
 _SURELY = 2.5  # standard errors
 _OVERFITTED_SHARE = 0.1  # of the held-out gain so far. A smaller loss isn't worth more regularisation.
 _UNSTABLE_SHARE = 0.3  # of the training gain so far. A high rate alone costs less, which comes back as it falls.
+_GAP_GROWTH = 2  # A score is about quadratic in the weights, so the gap grows twice as fast as they do.
 _RIVAL_SHARE = 0.75  # of a stage's training gain, which its held-out loss must pass if nothing has been gained yet.
 
 
@@ -30,11 +31,14 @@ class Score:
         The Monte Carlo error of their mean, which all the rows share.
     divergence_margin : float
         How far below this the mean may fall in ordinary training. A greater fall is divergence.
+    penalty : float
+        The learner's regularisation, in nats a row at a factor of 1. With zero, `regularisation_factor` isn't used.
     """
 
     rows: Array
     standard_error: float
     divergence_margin: float
+    penalty: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,20 @@ def judge(stage: Stage, first: Stage, best: Stage, is_last: bool) -> Verdict:
     if is_surely_worse and training_loss.mean > _UNSTABLE_SHARE * training_gain:
         return "unstable"
     return "level"
+
+
+def regularisation_factor(stage: Stage, first: Stage, factor: float) -> float:
+    """Give the next stage's factor on the penalty, after a stage that was trained under `factor`.
+
+    If all the weights grew a little, training rows would gain just what the L1 penalty grows by. Held-out rows would
+    gain that, less the growth in the gap between the two. The factor moves toward that at which they would gain nothing.
+    """
+    held_out_gain = _Gap.between(stage.held_out, first.held_out)
+    training_gain = _Gap.between(stage.training, first.training)
+    gap = training_gain.mean - held_out_gain.mean - np.hypot(training_gain.error, held_out_gain.error)
+    balancing_factor = _GAP_GROWTH * max(gap, 0) / stage.score.penalty
+    # The gap falls steeply as the factor rises, so a whole step would overshoot.
+    return float(max(np.sqrt(factor * balancing_factor), factor / 2, 1))
 
 
 def _has_diverged(stage: Stage, first: Stage) -> bool:

@@ -112,11 +112,14 @@ class BoltzmannLearner:
     def score(self, data: Observations, stream: Stream, rough: bool) -> Score:
         """Give the rows' log-likelihoods, by annealed importance sampling (AIS) where they can't be summed."""
         effort = MIN_EFFORT if rough else self._effort
-        result = likelihood(self.prior, data, stream, effort)
+        machine = self.prior
+        result = likelihood(machine, data, stream, effort)
         # No prior can score above the tilts' own maximum, unless log Z is too low.
         if result.mean > data.tilt().log_bound.mean() + _MARGIN_A_ROW:
             raise DivergenceError("annealed importance sampling has missed a mode")
-        return Score(result.rows, result.standard_error, _MARGIN_A_ROW + _MARGIN_A_COLUMN * data.shape[1])
+        margin = _MARGIN_A_ROW + _MARGIN_A_COLUMN * data.shape[1]
+        penalty = self.recipe.l1_penalty * np.abs(machine.weights[0]).sum(dtype=np.float64)
+        return Score(result.rows, result.standard_error, margin, float(penalty))
 
     def snapshot(self) -> dict[str, Array]:
         """Give a copy of the state, which `restore` takes back on any back end."""
