@@ -259,7 +259,7 @@ def test_the_starting_gaussian_imputes_smooth_rows_as_its_exact_conditional_does
     is_seen = generator.random(100) < 0.7
     gain = np.linalg.solve(covariance[np.ix_(is_seen, is_seen)] + noise * np.eye(is_seen.sum()), covariance[is_seen])
     variances = torch.tensor(np.where(is_seen, noise, np.inf)).float().expand(20, 100)
-    mean, _ = wiener.posterior(torch.tensor(rows[:20] * is_seen).float(), variances)
+    mean = wiener.posterior(torch.tensor(rows[:20] * is_seen).float(), variances).mean
     assert np.std(mean.numpy() - rows[:20, is_seen] @ gain) < 0.02
 
 

@@ -77,13 +77,16 @@ class Diffusion(Process):
 
         A row x with noise v is shown as x + a e, with e standard normal, and its target is x − (v / a) e. That target's
         error is independent of the input, so in expectation the clean row is being predicted (Pang and others, 2021).
-        Each row is shown with both e and −e, which cancels most of the gradient's noise.
+        Each row is shown with both e and −e, which cancels most of the gradient's noise. A row with no noise has
+        none to cancel, and is shown at two tilts.
         """
         values, noise = _flat(evidence)
-        added = self._weakening(noise, generator)
+        added = torch.stack([self._weakening(noise, generator), self._weakening(noise, generator)])
+        is_noisy = noise.nan_to_num(posinf=0).any(dim=1)
+        added[1, is_noisy] = added[0, is_noisy]
         if draws is not None:
             first = len(values) - len(draws)
-            added[first:] = self._strengthening(noise[first:], generator)
+            added[:, first:] = self._strengthening(noise[first:], generator)
             values = torch.cat([values[:first], draws])
             noise = torch.cat([noise[:first], torch.zeros_like(draws)])
 
@@ -92,10 +95,10 @@ class Diffusion(Process):
         is_shaken = is_scored & ~is_hidden
         own_noise = noise.where(is_scored, 0)
         std = added.sqrt().where(is_shaken, 1)
-        shakes = normal(values.shape, generator) * is_shaken
-        shakes = torch.stack([shakes, -shakes])
+        shakes = normal(values.shape, generator)
+        shakes = torch.stack([shakes, -shakes]) * is_shaken
         inputs = (values + std * shakes).flatten(0, 1)
-        outputs = self._of_windows(inputs, (noise + added).repeat(2, 1), mirrored)
+        outputs = self._of_windows(inputs, (noise + added).flatten(0, 1), mirrored)
         mean, variance, unit = (output.unflatten(0, (2, -1)) for output in outputs)
         unit = unit.where(is_scored, 1)
 
@@ -111,7 +114,7 @@ class Diffusion(Process):
         variance_losses = variance_losses - variance_losses.detach()  # Its target moves, so it is left out of a score.
         cell_losses = (squared_errors / unit + _VARIANCE_WEIGHT * variance_losses) * is_scored
         cell_losses = cell_losses * (unit / (unit + own_noise)) ** _NOISE_DISCOUNT
-        return cell_losses.mean(dim=0).sum(dim=1) / is_scored.sum(dim=1).clamp(min=1)
+        return (cell_losses.sum(dim=2) / is_scored.sum(dim=2).clamp(min=1)).mean(dim=0)
 
     def quick_draws(self, evidence: Tensor, generator: torch.Generator) -> Tensor:
         """Draw flat, standardised rows."""
@@ -205,10 +208,9 @@ class Diffusion(Process):
 
     def _of_windows(self, values: Tensor, noise: Tensor, mirrored: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Give the posterior means and variances of flat windows, and the Gaussian's variances."""
-        gaussian_mean, unit = self.wiener.posterior(values, noise)
-        residuals = (values - gaussian_mean) / noise.sqrt().clamp(min=1e-12)
+        gaussian_mean, unit, surprises = self.wiener.posterior(values, noise)
         log_precision = -torch.log(noise + _LOWEST_LEVEL**2).clamp(max=10) / 4
-        features = torch.stack([gaussian_mean, residuals, log_precision, 1 / (1 + noise)], dim=-1)
+        features = torch.stack([gaussian_mean, surprises, log_precision, 1 / (1 + noise)], dim=-1)
         features = features.clamp(-_MAX_FEATURE, _MAX_FEATURE).unflatten(1, self.layout.window)
         shift, log_ratio = self.network(features, mirrored).flatten(1, -2).unbind(-1)
         return gaussian_mean + unit.sqrt() * shift, unit * torch.exp(6 * torch.tanh(log_ratio / 6)), unit

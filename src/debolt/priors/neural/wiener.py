@@ -1,7 +1,10 @@
 """The Gaussian that a diffusion network starts from. The network learns only what its Wiener filter leaves."""
 
+from typing import NamedTuple
+
 import torch
 from scipy.fft import dctn, idctn
+from scipy.ndimage import gaussian_filter
 from sklearn.isotonic import isotonic_regression
 from torch import Tensor, nn
 
@@ -11,12 +14,30 @@ from debolt.runtime.arrays import like, to_numpy
 _MAX_RANK = 512  # Further axes share one variance. They are fine detail, which convolutions learn quickly.
 _HELD_OUT_SHARE = 0.2
 _FILLING_ROUNDS = 3
+_IMAGE_FILLING_ROUNDS = 1  # Its start is good, and more would fit the minor axes to their own imputations.
+_FILLING_WIDTH = 0.5  # in pixels. The nearest neighbours that have values then decide.
 _MIN_VARIANCE = 1e-5  # The cells' own variances are about 1.
 _MIN_SHARE_OF_NOISE = 3e-3  # Noise hides a smaller variance, however many rows there are.
 _DAMPING_POWER = 0.25  # of the Wiener gain. It orders the minor axes, and all but leaves the major ones alone.
 _LEVEL_ROUNDS = 4
 _LEAST_NOISE = 1e-10  # A cell with less is exact, as far as float32 can tell.
 _SOLVER_STEPS = 8  # of conjugate gradients. The network mends what they leave.
+
+
+class Filtered(NamedTuple):
+    """What the Gaussian makes of some (rows, cells).
+
+    Attributes
+    ----------
+    mean, variance : Tensor
+        Of the posterior. The variance is rough. An exact cell's are its value and zero.
+    surprises : Tensor
+        Each value less its prediction from the others, in standard deviations. They hold the fine detail at full size.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    surprises: Tensor
 
 
 class Wiener(nn.Module):
@@ -43,27 +64,44 @@ class Wiener(nn.Module):
         is_usable = noise <= 1  # A cell whose noise is wider than the data is better imputed.
         self.mean = (values * is_usable).sum(dim=0) / is_usable.sum(dim=0).clamp(min=1)
         cell_noise = noise.where(is_usable, 0).mean(dim=0)
-        self._fit_spectrum((values - self.mean) * is_usable, cell_noise)
-        for _ in range(0 if is_usable.all() else _FILLING_ROUNDS):
-            imputed, _ = self.posterior(values, noise)
+        self._fit_spectrum(self._roughly_filled((values - self.mean) * is_usable, is_usable), cell_noise)
+        if is_usable.all():
+            return
+        for _ in range(_IMAGE_FILLING_ROUNDS if self._layout.is_image else _FILLING_ROUNDS):
+            imputed = self.posterior(values, noise).mean
             self._fit_spectrum(values.where(is_usable, imputed) - self.mean, cell_noise)
 
-    def posterior(self, values: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Give each cell's posterior mean, and roughly its variance. An exact cell's are its value and zero."""
+    def posterior(self, values: Tensor, noise: Tensor) -> Filtered:
+        """Condition on each row's values."""
         level, cavity = self._equivalent_level(noise)
-        residuals = (values - self.mean) * noise.isfinite()
-        is_uneven = (noise != noise[:, :1]).any(dim=1) | noise[:, 0].isinf()
+        is_seen = noise.isfinite()
+        residuals = (values - self.mean) * is_seen
+        is_uneven = (noise != noise[:, :1]).any(dim=1) | ~is_seen[:, 0]
         even_noise = noise[:, :1].where(~is_uneven[:, None], 0)
-        mean = values - even_noise * self._scaled(residuals, 1 / (self.variances + even_noise))
+        # These are the slopes of minus the observed values' log density.
+        slopes = self._scaled(residuals, 1 / (self.variances + even_noise))
+        mean = values - even_noise * slopes
         if is_uneven.any():
             shifts = self._solve(residuals[is_uneven], noise[is_uneven], level[is_uneven], cavity[is_uneven])
-            mean[is_uneven] = values.where(noise.isfinite(), self.mean)[is_uneven] + shifts
-        return mean, 1 / (1 / cavity + 1 / noise)
+            mean[is_uneven] = values.where(is_seen, self.mean)[is_uneven] + shifts
+            # These two agree once the solver has converged. Until then each is the better on its own side.
+            from_prior = self._scaled(residuals[is_uneven] + shifts, 1 / self.variances)
+            slopes[is_uneven] = from_prior.where((noise < cavity)[is_uneven], -shifts / noise[is_uneven])
+        surprises = (slopes * (cavity + noise).sqrt()).where(is_seen, 0)
+        return Filtered(mean, 1 / (1 / cavity + 1 / noise), surprises)
 
     @property
     def widest_std(self) -> float:
         """The standard deviation along the first axis."""
         return float(self.variances.max().sqrt())
+
+    def _roughly_filled(self, residuals: Tensor, is_usable: Tensor) -> Tensor:
+        """Fill an image's zeros from their neighbours. They would otherwise choose the minor axes, as noise does."""
+        if not self._layout.is_image or is_usable.all():
+            return residuals
+        images = to_numpy(torch.stack([residuals, like(residuals, is_usable)])).reshape(2, -1, *self._layout.window)
+        sums, weights = like(residuals, gaussian_filter(images, _FILLING_WIDTH, truncate=6, axes=(2, 3))).flatten(2)
+        return residuals.where(is_usable, sums / weights.clamp(min=1e-12))
 
     def _fit_spectrum(self, residuals: Tensor, cell_noise: Tensor) -> None:
         """Take the axes from most of the rows, and their variances from the rest, whose noise didn't choose them."""
