@@ -29,6 +29,7 @@ _N_FEATURES = 4
 _WIENER_PRODUCTS = 4  # by its axes, on average. They have no backward pass, so this counts a third of them.
 _LOWEST_LEVEL = 0.01  # For photographs that is under half a grey level.
 _REACH = 5  # Noise of this many times a standard deviation drowns it.
+_DRAWN_REACH = 0.7  # A copy with this share of a row's noise is twice as precise as the row.
 _SOLVER_STEPS = 24
 _QUICK_SOLVER_STEPS = 8
 _BOUND_LEVELS = 24
@@ -86,7 +87,7 @@ class Diffusion(Process):
         added[1, is_noisy] = added[0, is_noisy]
         if draws is not None:
             first = len(values) - len(draws)
-            added[:, first:] = self._strengthening(noise[first:], generator)
+            added[:, first:] = self._strengthening(noise[first:], generator, is_alone=first == 0)
             values = torch.cat([values[:first], draws])
             noise = torch.cat([noise[:first], torch.zeros_like(draws)])
 
@@ -188,10 +189,14 @@ class Diffusion(Process):
         is_hidden = is_hiding & (uniform(noise.shape, generator) < _between(*_HIDDEN_SHARES, hidden_share))
         return added.masked_fill(is_hidden, torch.inf)
 
-    def _strengthening(self, noise: Tensor, generator: torch.Generator) -> Tensor:
-        """Give the noise of a copy with the row's own tilt, as in a posterior draw, or alone, as in a sample."""
+    def _strengthening(self, noise: Tensor, generator: torch.Generator, is_alone: bool) -> Tensor:
+        """Give the noise of a copy with the row's own tilt, as in a posterior draw, or alone, as in a sample.
+
+        Draws keep clear of the tilts that observed rows teach, unless they are all that is learnt from. There they
+        would only teach the network its own errors.
+        """
         place, coin = uniform((2, len(noise), 1), generator)
-        highest = self._first_level(noise)
+        highest = self._first_level(noise, _REACH if is_alone else _DRAWN_REACH)
         precision = _between(_LOWEST_LEVEL, highest, _toward_middle(place, generator)) ** -2
         return 1 / torch.where(coin < 0.5, precision, precision + 1 / noise)
 
@@ -201,9 +206,9 @@ class Diffusion(Process):
     def _highest_level(self) -> float:
         return _REACH * max(self.wiener.widest_std, 1)
 
-    def _first_level(self, noise: Tensor) -> Tensor:
-        """Give a level for each row at which a copy would add next to nothing to its tilt."""
-        level = _REACH * noise.amax(dim=1, keepdim=True).sqrt()
+    def _first_level(self, noise: Tensor, reach: float = _REACH) -> Tensor:
+        """Give each row's highest level times `reach`. By default a copy then adds next to nothing to its tilt."""
+        level = reach * noise.amax(dim=1, keepdim=True).sqrt()
         return level.clamp(min=1e-12, max=self._highest_level)
 
     def _of_windows(self, values: Tensor, noise: Tensor, mirrored: bool) -> tuple[Tensor, Tensor, Tensor]:
