@@ -17,6 +17,7 @@ from debolt.io.noise.resolution import noise_for_schema
 from debolt.io.options import Data, ReadOptions
 from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.priors.estimator import PriorEstimator
+from debolt.priors.neural.estimator import NeuralPrior
 from debolt.runtime.arguments import positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
@@ -59,7 +60,9 @@ class Teacher:
     @classmethod
     def of_estimator(cls, model: PriorEstimator, n_samples: int | None, seed: int) -> Self:
         """Sample one of debolt's models."""
-        max_samples = _MAX_SLOW_SAMPLES if is_small_machine(model) else _MAX_SAMPLES
+        max_samples = _MAX_SAMPLES
+        if is_small_machine(model) or isinstance(model, NeuralPrior):
+            max_samples = _MAX_SLOW_SAMPLES
         count = _sample_count(n_samples, model.n_features_in_, max_samples)
         rows = model.sample_codes(count + _HELD_OUT, seed)
         return cls._split(rows, _HELD_OUT, count, model.schema_, model, seed)
