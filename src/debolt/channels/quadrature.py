@@ -9,8 +9,8 @@ from debolt.runtime.errors import InputError
 
 LogLikelihood = Callable[[Array, Array], Array]  # of (observed, clean)
 
-_NODES = np.linspace(-1, 1, 33)[:, None, None]  # More are more accurate, and each costs a call of the likelihood.
-_NODE_SPACING = 2 / (len(_NODES) - 1)
+_N_NODES = 33  # More are more accurate, and each costs a call of the likelihood.
+_NODE_SPACING = 2 / (_N_NODES - 1)
 _CAVITY_STDS = 6  # A Gaussian has two billionths of its mass beyond this many standard deviations.
 _MIN_REACH = 2.5  # sinh(2.5) is 6, so the nodes also cover that many of the guess's standard deviations.
 _LOG_ZERO = -1e200  # It stands for −inf, whose differences would be NaN.
@@ -50,23 +50,38 @@ def tilted_moments(
     scale = np.sqrt(guess_variance)
     farthest = np.abs(cavity_mean - centre) + _CAVITY_STDS * np.sqrt(cavity_variance)
     reach = np.arcsinh(farthest / scale).clip(_MIN_REACH)
-    offsets = scale * np.sinh(reach * _NODES)
+    growth = _exponentials(reach)
+    offsets = (growth - growth[::-1]) * (scale / 2)
 
     with np.errstate(all="ignore"):
-        clean = centre + offsets
-        log_integrand = np.fmax(power * log_likelihood(observed, clean), _LOG_ZERO)
-        log_integrand = log_integrand - np.square(clean - cavity_mean) / (2 * cavity_variance)
-    log_peak = log_integrand.max(axis=0)
-    # The last three factors are the distance between nodes, since the derivative of sinh is √(1 + sinh²).
-    weights = np.exp(log_integrand - log_peak) * np.hypot(scale, offsets) * reach * _NODE_SPACING
+        log_integrand = offsets + (centre - cavity_mean)
+        log_integrand *= log_integrand
+        log_integrand *= -0.5 / cavity_variance
+        log_integrand += np.fmax(power * log_likelihood(observed, centre + offsets), _LOG_ZERO)
+        log_peak = log_integrand.max(axis=0)
+        log_integrand -= log_peak
+        heights = np.exp(log_integrand.astype(np.float32))  # It is several times quicker than in float64.
+    # The distance between nodes goes as cosh, which is the derivative of sinh.
+    weights = (growth + growth[::-1]) * heights
 
     total = weights.sum(axis=0)
-    log_mass = log_peak + np.log(total / np.sqrt(2 * np.pi * cavity_variance))
-    shift = (weights * offsets).sum(axis=0) / total
-    variance = (weights * np.square(offsets - shift)).sum(axis=0) / total
+    log_mass = log_peak + np.log(total * scale * reach * _NODE_SPACING / np.sqrt(8 * np.pi * cavity_variance))
+    shift = np.einsum("n...,n...->...", weights, offsets) / total
+    offsets -= shift
+    variance = np.einsum("n...,n...,n...->...", weights, offsets, offsets) / total
     variance = np.maximum(variance, _MIN_VARIANCE_RATIO * guess_variance)
     is_defined = is_seen(observed) & (log_peak > _LOG_ZERO / 10)
     return np.where(is_defined, (log_mass, centre + shift, variance), np.nan)
+
+
+def _exponentials(reach: Array) -> Array:
+    """Give exp(t) at evenly spaced t from −reach to reach, along a new first axis. Products are quicker than exp."""
+    ratio = np.exp(reach * _NODE_SPACING)
+    values = np.empty((_N_NODES, *reach.shape))
+    values[0] = np.exp(-reach)
+    for node in range(1, _N_NODES):
+        np.multiply(values[node - 1], ratio, out=values[node])
+    return values
 
 
 def gaussian_approximation(log_likelihood: LogLikelihood, observed: Array) -> tuple[Array, Array]:
