@@ -36,6 +36,7 @@ _REFINED_REFIT_EPOCHS = 3
 # The gain a row, in nats for each root of a column, at which EM stops. A rough fit only has to rank the sizes.
 _TOLERANCE = 1e-5
 _ROUGH_TOLERANCE = 1e-3
+_REFINED_TOLERANCE_FACTOR = 30  # Refined tilts are costly, and give a score no more exactly than this.
 
 # A mixture of patches has a fixed budget. More rows or epochs would trade time for a slightly better fit.
 _MIN_PATCHES = 20_000
@@ -214,16 +215,19 @@ def converged(
         # Halves of a component with under ten rows would be dropped at once.
         prior = prior.grown(components, stream["grow"].generator(), light_weight=2 * MIN_ROWS / data.total)
         # Twins part slowly at first, which mustn't be taken for convergence. More columns part them sooner.
-        parting_epochs = int(np.clip(200 // data.shape[1], 3, 8)) + 1
+        stopping.min_steps = int(np.clip(200 // data.shape[1], 3, 8)) + 1
         if _needs_refining(data):
-            # They part as well under plain tilts, which are much cheaper.
-            _, prior = _nth(em.epochs(prior, data, plain=True), parting_epochs)
-            if rough:
-                stopping.tolerance *= 10
-        else:
-            stopping.min_steps = parting_epochs
+            # Plain tilts are much cheaper, and take the components nearly all the way.
+            prior = _last(prior, em.epochs(prior, data, plain=True), stopping)
+            stopping = _stopping_rule(data, components, rough, max_epochs)
+    if _needs_refining(data):
+        stopping.tolerance *= _REFINED_TOLERANCE_FACTOR
+    return _last(prior, em.epochs(prior, data), stopping)
 
-    for score, improved in em.epochs(prior, data):
+
+def _last(prior: FiniteMixture, epochs: Iterator[tuple[float, FiniteMixture]], stopping: StoppingRule) -> FiniteMixture:
+    """Run epochs that start from `prior` until the rule stops them."""
+    for score, improved in epochs:
         if len(improved.weights) < len(prior.weights):
             stopping.forget_score()  # Dropping a component lowers the score, which isn't convergence.
         prior = improved
