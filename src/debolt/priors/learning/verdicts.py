@@ -120,7 +120,7 @@ def regularisation_factor(stage: Stage, first: Stage, factor: float) -> float:
     """Give the next stage's factor on the penalty, after a stage that was trained under `factor`.
 
     If all the weights grew a little, training rows would gain just what the L1 penalty grows by. Held-out rows would
-    gain that, less the growth in the gap between the two. The factor moves toward that at which they would gain nothing.
+    gain that, less the growth in the gap between the two. The factor moves toward making that zero.
     """
     held_out_gain = _Gap.between(stage.held_out, first.held_out)
     training_gain = _Gap.between(stage.training, first.training)
