@@ -91,17 +91,21 @@ class PriorSearch:
     def first_point(self, channel: Distortion, held_out: Array) -> tuple[Point, Self]:
         """Measure the point of the largest β, and give the search that the other points should use.
 
-        They skip the estimators if this one did, and on discrete columns they start warm from its fits.
+        They skip the estimators if this one did, and on discrete columns they start warm from its fits. They also skip
+        a machine that has lost here, where there is most to learn, since it costs more than all the others.
         """
         candidates, best = self._fit(channel)
         point = measure_point(self._challenged(best, channel), channel, held_out, self.kinds, self.stream)
         fitted = [candidate.estimator for candidate in candidates if candidate.estimator is not None]
         if not fitted:
             return point, replace(self, templates=[])
-        templates = list(self.templates)
-        for position, estimator in enumerate(fitted):
+        templates = []
+        for template, estimator in zip(self.templates, fitted, strict=True):
+            if estimator.name == _DEFAULT_PRIOR and estimator is not best.estimator:
+                continue
             if self.kinds.is_discrete.all() and isinstance(estimator, StartsWarm):
-                templates[position] = copy.copy(estimator).set_params(warm_start=True)
+                template = copy.copy(estimator).set_params(warm_start=True)
+            templates.append(template)
         return point, replace(self, templates=templates)
 
     def point(self, channel: Distortion, held_out: Array) -> Point:
