@@ -1,5 +1,8 @@
 """The neural prior, learnt from noisy rows and tried on others. A `_ceiling` case learns from clean rows instead."""
 
+from pathlib import Path
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 
@@ -15,6 +18,8 @@ from debolt import (
     nearest_distance,
     two_sample_accuracy,
 )
+from debolt.priors.neural import recipe
+from debolt.tasks.plots import draw_panels
 from imputation import two_sample_auc
 
 N_TESTED = 2000
@@ -63,9 +68,20 @@ def show_imputation(model, test):
     show("30% missing", error=np.sqrt(np.mean(errors**2)))
 
 
+def draw_faces(model, observed):
+    panels = [
+        ("Noisy faces, which are all that debolt sees", observed[:16]),
+        ("The same faces, denoised", model.denoise(observed[:16])),
+        ("New faces, drawn from what it learnt", model.sample(16)),
+    ]
+    draw_panels(Path("faces.png"), panels, columns=1, across=16, limits=(0, 255))
+
+
 def lfw(folder):
     train, test = splits(folder, "lfw")
-    model = fitted(noisy(train, Gaussian(25), 1), Gaussian(25))
+    observed = noisy(train, Gaussian(25), 1)
+    model = fitted(observed, Gaussian(25))
+    draw_faces(model, np.random.default_rng(0).permutation(observed))
     show_denoising(model, test, Gaussian(25))
     show_samples(model, train, test)
 
@@ -111,6 +127,18 @@ def mnist_ceiling(folder):
     show_denoising(fitted(train, None), test, Gaussian(50))
 
 
+def loop(folder):
+    """What learning from posterior draws adds, in short fits to MNIST."""
+    train, test = splits(folder, "mnist")
+    observed = noisy(train, Gaussian(50), 1)
+    for label, share in {"with draws": recipe._UNDRAWN_SHARE, "without": 1}.items():  # noqa: SLF001
+        with patch.object(recipe, "_UNDRAWN_SHARE", share):
+            model = NeuralPrior(Gaussian(50), n_steps=700, random_state=0).fit(observed)
+        accuracy = two_sample_accuracy(model.sample(1000), test)
+        show(label, two_sample_accuracy=accuracy, bound_for_clean_digits=model.score(test[:300], noise=None))
+        show_denoising(model, test, Gaussian(50))
+
+
 def show_bit_error(model, test):
     test = test[:3000]
     with timed() as seconds:
@@ -139,5 +167,5 @@ def tables(folder):
 
 
 if __name__ == "__main__":
-    cases = [lfw, lfw_missing, lfw_ceiling, lfw_counts, lfw_model, mnist, mnist_ceiling, bits, bits_ceiling, tables]
-    main(cases, __doc__)
+    of_faces = [lfw, lfw_missing, lfw_ceiling, lfw_counts, lfw_model]
+    main([*of_faces, mnist, mnist_ceiling, loop, bits, bits_ceiling, tables], __doc__)
