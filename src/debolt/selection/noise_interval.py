@@ -136,7 +136,7 @@ class Profile:
             return None
         if self.model.pattern_std:
             matrix = pairs / pairs.sum(axis=1, keepdims=True).clip(1)
-            by_chance = np.count_nonzero(pairs - np.diag(pairs.diagonal())) / 2  # half a nat for each entry
+            by_chance = int(np.count_nonzero(pairs - np.diag(pairs.diagonal()))) / 2  # half a nat for each entry
         else:
             matrix = Flip(rate).confusion(ColumnKinds([n_categories]))[0]
             by_chance = 0.0

@@ -1,12 +1,13 @@
 """From a stored prior to its network, and back."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 
 from debolt.priors.neural.devices import running
 from debolt.priors.neural.diffusion import Diffusion
 from debolt.priors.neural.outcomes import Outcomes
-from debolt.priors.neural.prior import NetworkPrior
 from debolt.priors.neural.process import Process
 from debolt.priors.neural.unmasking import Unmasking
 from debolt.runtime.arrays import Array, to_numpy
@@ -14,8 +15,11 @@ from debolt.runtime.errors import InputError
 from debolt.runtime.randomness import Stream
 from debolt.runtime.torch_devices import checked_device
 
+if TYPE_CHECKING:
+    from debolt.priors.neural.prior import NetworkPrior
 
-def built(prior: NetworkPrior, stream: Stream) -> Process:
+
+def built(prior: "NetworkPrior", stream: Stream) -> Process:
     """Make a prior's network on its device, with its weights or, if it has none, with random ones."""
     if prior.body is not None and not isinstance(prior.body, torch.nn.Module):
         raise InputError(f"network must be a torch.nn.Module, not {type(prior.body).__name__}")

@@ -95,7 +95,7 @@ class PatchJob(Job):
         )
 
     def _as_fit(self, model: PatchDenoiser) -> Fit:
-        return Fit(model, Choice(model.prior_name), Training(""), self.noise.level)
+        return Fit(model, Choice(model.prior_name), Training(fingerprint=0), self.noise.level)
 
     def _usable(self, model: PatchDenoiser) -> list[Array] | Array:
         """Leave out a folder's images that are smaller than the model's patches."""
