@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -261,6 +262,14 @@ def test_the_starting_gaussian_imputes_smooth_rows_as_its_exact_conditional_does
     variances = torch.tensor(np.where(is_seen, noise, np.inf)).float().expand(20, 100)
     mean = wiener.posterior(torch.tensor(rows[:20] * is_seen).float(), variances).mean
     assert np.std(mean.numpy() - rows[:20, is_seen] @ gain) < 0.02
+
+
+@pytest.mark.parametrize("process", ["diffusion", "unmasking"])
+def test_a_stored_network_gives_the_same_estimates(process):
+    stored = Path(__file__).parent / "models"
+    with np.load(stored / "v3-neural.npz") as arrays:
+        mean, _ = load(stored / f"v3-{process}.safetensors").posterior(arrays[f"{process}_rows"])
+        np.testing.assert_allclose(mean, arrays[f"{process}_means"], atol=1e-3)
 
 
 def test_correlated_errors_are_refused():
