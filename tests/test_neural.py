@@ -272,6 +272,13 @@ def test_a_stored_network_gives_the_same_estimates(process):
         np.testing.assert_allclose(mean, arrays[f"{process}_means"], atol=1e-3)
 
 
+def test_a_network_that_learnt_from_clean_rows_weighs_noisy_ones_rightly():
+    clean = np.random.default_rng(0).integers(2, size=(3000, 1)).repeat(5, axis=1)
+    model = NeuralPrior(n_steps=300, width=16, random_state=0).fit(clean)
+    mean, _ = model.posterior([[1, 1, 1, 0, 0], [1, 1, 1, 1, 0]], Flip(0.2))
+    np.testing.assert_allclose(mean, [[4 / 5] * 5, [64 / 65] * 5], atol=0.1)
+
+
 def test_correlated_errors_are_refused():
     covariances = np.tile([[1, 0.5], [0.5, 1]], (50, 1, 1))
     with pytest.raises(InputError, match="each cell apart"):

@@ -29,10 +29,13 @@ class Process(nn.Module, ABC):
         How many passes through the network a row's loss takes.
     needs_true_noise : bool
         Whether a weakened tilt teaches it only if the rows really have that noise, which under a distortion they don't.
+    has_clean_rows : bool
+        Whether it is being trained on rows that have no noise.
     """
 
     passes_a_row: ClassVar[int]
     needs_true_noise: ClassVar[bool]
+    has_clean_rows = False
     network: Network
 
     def __init__(self, layout: Layout) -> None:

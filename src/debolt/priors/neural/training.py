@@ -85,6 +85,7 @@ class Fit:
         check_independent_noise(tilt)
         prior = fitted or _untrained(tilt, windows, design, stream["columns"])
         process = built(prior, stream)
+        process.has_clean_rows = not data.channel.is_noise
 
         recipe = _recipe(process, data, windows.n_distinct, design.steps)
         if fitted is not None:

@@ -21,7 +21,7 @@ from debolt.core.tilt import Tilt
 from debolt.priors.neural.layout import Layout
 from debolt.priors.neural.networks import Network
 from debolt.priors.neural.outcomes import Outcomes
-from debolt.priors.neural.process import Process, uniform
+from debolt.priors.neural.process import Process, normal, uniform
 from debolt.priors.neural.windows import in_windows
 from debolt.runtime.arrays import Array, to_numpy
 
@@ -36,6 +36,11 @@ _EMBEDDED_NUMBERS = 2048  # in a whole row. Wide rows get shorter embeddings.
 _MIN_HIDDEN_SHARE = 0.04  # of a wide row. Hiding fewer cells would teach too little in a pass.
 _CERTAINTY_POWER = 16
 _LOG_PRECISION_RANGE = 12  # Kernels are at least a hundredth of a standard deviation apart.
+
+# A network that had seen only exact cells would trust noisy ones as much. So one clean row in a few is given a noise.
+_NOISY_STRIDE = 4
+_MIN_NOISE = 0.02  # Levels run from this to about 1, in standard deviations of a number's normal score.
+_MAX_REDRAWN_SHARE = 0.5  # of categories, at the highest level. That flips a quarter of the bits.
 
 
 class Unmasking(Process):
@@ -91,12 +96,15 @@ class Unmasking(Process):
         is_hidden = is_hidden.view(evidence.shape[:-1])
 
         inputs = evidence
+        if self.has_clean_rows:
+            inputs = evidence.clone()
+            inputs[::_NOISY_STRIDE] = self._through_noise(evidence[::_NOISY_STRIDE], generator)
         if draws is not None:
             first = len(evidence) - len(draws)
             # Half of these rows have all their other cells revealed, as in sampling.
             is_revealed = uniform((len(draws), n_cells), generator) < 2 * revealed_share[first:]
             revealed = _revealed(evidence[first:], is_revealed.view_as(draws), draws)
-            inputs = torch.cat([evidence[:first], revealed])
+            inputs = torch.cat([inputs[:first], revealed])
         logits = self._logits(_hidden(inputs, is_hidden), mirrored)[is_hidden]
         cell_losses = logits.logsumexp(dim=-1) - (logits + evidence[is_hidden]).logsumexp(dim=-1)
         totals = evidence.new_zeros(is_hidden.shape).masked_scatter(is_hidden, cell_losses).flatten(1).sum(dim=1)
@@ -146,6 +154,26 @@ class Unmasking(Process):
             bounds += gains * is_due
             untilted = _revealed(untilted, is_due, picks)
         return to_numpy(bounds.flatten(1).sum(dim=1)) + tilt.log_constant
+
+    def _through_noise(self, evidence: Tensor, generator: torch.Generator) -> Tensor:
+        """Give the evidence of clean rows under a random noise: flips for categories, and Gaussian for numbers."""
+        cells = evidence.shape[:-1]
+        picks = evidence.masked_fill(~self.is_possible, -torch.inf).argmax(dim=-1, keepdim=True)
+        level = _MIN_NOISE + uniform((len(evidence), *[1] * len(cells)), generator)
+
+        n_outcomes = self.is_possible.sum(dim=1, keepdim=True)
+        redrawn_share = _MAX_REDRAWN_SHARE * level
+        redrawn = (uniform(picks.shape, generator) * n_outcomes).long()
+        observed = redrawn.where(uniform(picks.shape, generator) < redrawn_share, picks)
+        is_observed = torch.zeros_like(evidence).scatter(-1, observed, 1)
+        of_categories = torch.log(redrawn_share / n_outcomes + (1 - redrawn_share) * is_observed)
+
+        scores = self.scores.expand_as(evidence).gather(-1, picks) + level * normal(picks.shape, generator)
+        of_numbers = -((self.scores - scores) / level).square() / 2
+
+        noisy = of_numbers.where(self.is_ordered, of_categories)
+        noisy = noisy - noisy.amax(dim=-1, keepdim=True)
+        return noisy * (evidence * self.is_possible).any(dim=-1, keepdim=True)
 
     def _normalised(self, log_weights: Array, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         """Give evidence, and each cell's largest log-likelihood."""
