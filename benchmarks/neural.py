@@ -157,7 +157,7 @@ def bits_ceiling(folder):
 
 
 def tables(folder):
-    for name in ("diamonds", "loans", "churn", "cps1988"):
+    for name in ("loans", "diamonds", "churn"):
         rows = pd.read_csv(folder / "tables" / f"{name}.csv.gz").dropna().sample(frac=1, random_state=0)
         n_real = len(rows) // 3
         real = rows[:n_real][:10_000]

@@ -44,7 +44,7 @@ class NeuralPrior(LearnsImages):
     width : int or "auto"
         The network's channels or units.
     n_steps : int or "auto"
-        "auto" is 100 passes over the rows, or what two cores do in about a quarter of an hour if that is less.
+        "auto" is 100 passes over the rows, or what two cores do in about ten minutes if that is less.
     device : str, optional
         A PyTorch device, such as "cuda".
     visible, random_state, n_jobs, verbose

@@ -18,7 +18,7 @@ _MAX_EPOCHS = 100  # By then a network is learning its rows' own noise.
 _MIN_STEPS = 100
 _WARM_UP_SHARE = 0.02
 _UNDRAWN_SHARE = 0.3  # of the steps come before any posterior draws, which would be poor until then.
-_BUDGET = 6.5e12  # multiplications, in all of training's forward passes. That is about 11 minutes on two cores.
+_BUDGET = 6.5e12  # multiplications, in all of training's forward passes. That is about ten minutes on two cores.
 # A network that is nearly right needs only a short fit, at a low rate.
 _FINE_TUNING_DIVISOR = 20
 _MIN_FINE_TUNING_STEPS = 20
