@@ -15,20 +15,19 @@ from debolt.runtime.arrays import Array
 _FEW_CATEGORIES = 10  # A column with more would use up the terms that the rows allow, at the other columns' cost.
 _KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])  # quantiles, as Harrell places a spline's five knots
 _KNOT_WIDTH = 0.3  # standard deviations, over which a hinge bends. Neighbouring hinges then join smoothly.
-_PILE = (
-    0.05  # A value that this share of the rows has may follow other rules than its neighbours, as a zero often does.
-)
+# A pile is a point mass: one value that this share of the rows has. It may behave unlike its neighbours, as zeros do.
+_PILE_SHARE = 0.05
 _MAX_PILES = 3  # A column with more is a short scale of whole numbers, on which none stands out.
 
 
 class Rank(IntEnum):
     """How readily a function enters a model."""
 
-    PRIMARY = 0  # It is what a regression on the column would use.
-    SECONDARY = 1  # Some would: a skewed column as it came, a pile, or an ordered column as categories.
-    CURVED = 2
+    PRIMARY = 0  # What any regression on the column would use.
+    SECONDARY = 1  # What some would use: a skewed column untransformed, a pile, or an ordered column as categories.
+    CURVED = 2  # A spline's term.
     INTERACTION = 3  # The product of two primary functions.
-    PRODUCT = 4  # Any other.
+    PRODUCT = 4  # Any other product.
     BASELINE = 5  # It only shapes the column's own distribution, and is linked to no other column.
 
 
@@ -90,10 +89,10 @@ class Standardised:
 
     @classmethod
     def of(cls, values: Array, scale: Scales, reach: float) -> Self:
-        """Make it for these values. An outlier is over `reach` times the range of their bulk outside that bulk."""
+        """Make it for these values. The outlier bounds lie `reach` trimmed ranges beyond the trimmed extremes."""
         scaled = on_scale(values, scale)
-        trimmed = min(MIN_ROWS - 1, len(values) // 20)
-        low, high = np.sort(scaled)[[trimmed, -1 - trimmed]]
+        n_trimmed = min(MIN_ROWS - 1, len(values) // 20)
+        low, high = np.sort(scaled)[[n_trimmed, -1 - n_trimmed]]
         margin = reach * (high - low) if high > low else np.inf
         winsorised = scaled.clip(low - margin, high + margin)
         return cls(scale, low - margin, high + margin, winsorised.mean(), winsorised.std() or 1.0)
@@ -105,7 +104,7 @@ class Standardised:
 
 @dataclass(frozen=True)
 class Lines(Basis):
-    """A continuous column on its own scale, and as it came if that differs. Then its piles, and smooth hinges."""
+    """A continuous column on its own scale and, if that differs, untransformed. Then its piles, and a spline."""
 
     lines: list[Standardised]
     piles: Array
@@ -117,13 +116,14 @@ class Lines(Basis):
         lines = [Standardised.of(values, scale, reach)]
         if scale.is_scaled.any():
             lines.append(Standardised.of(values, Scales.identity(1), reach))
-        return cls(lines, piles_of(values), np.unique(np.quantile(lines[0](values), _KNOTS)))
+        knots = np.unique(np.quantile(lines[0](values), _KNOTS))
+        return cls(lines, piles_of(values), knots)
 
     @cached_property
     def ranks(self) -> list[Rank]:
         """The column's own scale is primary."""
-        of_lines = [Rank.PRIMARY, Rank.SECONDARY][: len(self.lines)]
-        return of_lines + [Rank.SECONDARY] * len(self.piles) + [Rank.CURVED] * len(self.knots)
+        line_ranks = [Rank.PRIMARY, Rank.SECONDARY][: len(self.lines)]
+        return line_ranks + [Rank.SECONDARY] * len(self.piles) + [Rank.CURVED] * len(self.knots)
 
     def __call__(self, values: Array) -> Array:
         """Give the functions at these values."""
@@ -147,4 +147,5 @@ def piles_of(values: Array) -> Array:
     """Give the few values, if any, that a large share of the rows has."""
     distinct, counts = np.unique(values, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:_MAX_PILES]
-    return distinct[commonest[counts[commonest] >= max(_PILE * len(values), MIN_ROWS)]]
+    is_pile = counts[commonest] >= max(_PILE_SHARE * len(values), MIN_ROWS)
+    return distinct[commonest[is_pile]]

@@ -12,7 +12,7 @@ from debolt.priors.scales import Scales
 from debolt.runtime.arrays import Array
 
 _MAX_BINS = 36  # Under a third of a percent of a Gaussian's variance then lies within them.
-_ROWS_IN_END_BINS = 2
+_ROWS_IN_END_BINS = 2  # Extreme values are far apart, so a bin of more would be wide.
 _TAIL_ROWS = 8  # The extreme values that give the length of a tail. More would reach into the bulk of a short column.
 _TAIL_STEPS = 0.75 * np.arange(1, 7)  # In such lengths. Beyond the last lies a hundredth of one row.
 _MAX_BUMPS = 7  # They are then about a standard deviation apart, which is as fine as noisy cells can resolve.
@@ -25,11 +25,11 @@ class Bins:
     Attributes
     ----------
     members : array
-        The sorted values, between one made-up value for each bin of the tails.
+        The sorted values. Before and after them comes one extrapolated value for each bin of the tails.
     starts, sizes : arrays of shape (bins,)
         Each bin's run of `members`. Equal values are in one bin.
     counts : array of shape (bins,)
-        How many values each bin stands for. Each tail has one in all.
+        How many values each bin stands for. The bins of a tail share one.
     statistics : array of shape (statistics, bins)
         Functions of the value, averaged over each bin.
     ranks : list of Rank
@@ -54,8 +54,8 @@ class Bins:
         upper_tail = _tail(ordered, scale)
         members = np.concatenate([lower_tail, ordered, upper_tail])
 
-        end = ndtri(min(_ROWS_IN_END_BINS / len(values), 0.25))
-        quantiles = ndtr(np.linspace(end, -end, _MAX_BINS - 1))
+        lowest_z_score = ndtri(min(_ROWS_IN_END_BINS / len(values), 0.25))
+        quantiles = ndtr(np.linspace(lowest_z_score, -lowest_z_score, _MAX_BINS - 1))
         cuts = ordered[(quantiles * len(values)).astype(int)]
         piles = piles_of(values)
         first_values = np.concatenate([lower_tail, ordered[:1], cuts, piles, upper_tail])
@@ -113,8 +113,10 @@ def _tail(ordered: Array, scale: Scales) -> Array:
         return np.zeros(0)
     # In an exponential tail, the k-th gap from the end is its length over k (Rényi, 1953). The median resists outliers.
     length = np.median(np.diff(extremes) * np.arange(len(extremes) - 1, 0, -1)) / np.log(2)
+    if not length > 0:
+        return np.zeros(0)
     tail = np.unique(off_scale(extremes[-1] + length * _TAIL_STEPS, scale))
-    return tail[tail > ordered[-1]] if length > 0 else np.zeros(0)
+    return tail[tail > ordered[-1]]
 
 
 def _functions(basis: Lines, members: Array) -> tuple[Array, list[Rank]]:

@@ -21,8 +21,9 @@ from debolt.runtime.randomness import Stream
 
 MIN_SEEN = 20  # A column with fewer values has no shape to learn, and keeps the prior's draws.
 _REACH = 2.0  # A predictor is winsorised where a prior would call it an outlier.
-_MEMORY = 0.1  # The correlation that may be left between one draw and the next.
-_MAX_SWEEPS = 10  # between draws
+_AUTOCORRELATION = 0.1  # that may be left between one draw and the next
+_MAX_SWEEPS = 10  # between draws. It bounds the time where most of the information is missing.
+_NO_COLUMN = -1
 
 
 def chained_draws(
@@ -91,13 +92,13 @@ class _Chain:
 
     @property
     def n_sweeps(self) -> int:
-        """How many sweeps lie between draws. Each forgets about the share of information that the data has kept."""
+        """How many sweeps lie between draws. A sweep's autocorrelation is about the fraction of missing information."""
         if len(self.order) < 2:
             return 1  # The column is fitted through its own tilt, so its last draw plays no part.
-        # For the same reason, it takes two columns to remember anything.
+        # For the same reason, autocorrelation needs two uncertain columns, and the two worst set it.
         largest_shares = sorted(self.columns[position].lost_share for position in self.order)[-2:]
-        lost_share = np.sqrt(np.prod(largest_shares)).clip(_MEMORY, 1 - _MEMORY)
-        return min(round(np.log(_MEMORY) / np.log(lost_share)), _MAX_SWEEPS)
+        lost_share = np.sqrt(np.prod(largest_shares)).clip(_AUTOCORRELATION, 1 - _AUTOCORRELATION)
+        return min(round(np.log(_AUTOCORRELATION) / np.log(lost_share)), _MAX_SWEEPS)
 
     def burn_in(self) -> None:
         """Learn the conditionals. If they rest much on drawn cells, learn them again once the start is forgotten."""
@@ -128,22 +129,22 @@ class _Chain:
             self._set(position, np.flatnonzero(is_stuck), draw[is_stuck, position])
 
     def _make_predictors(self, extra_predictors: Mapping[int, Array]) -> None:
-        """Stack the constant, the columns' bases and the extra predictors, and note whose each is."""
+        """Stack the constant, the columns' bases and the extra predictors, with the source and the user of each."""
         blocks = [np.ones((1, self.values.shape[1]))]
         ranks = [Rank.BASELINE]
-        sources = [-1]
-        users = [-1]
+        sources = [_NO_COLUMN]
+        users = [_NO_COLUMN]
         for position, basis in self.bases.items():
             blocks.append(basis(self.values[position]))
             ranks += basis.ranks
             sources += [position] * len(basis.ranks)
-            users += [-1] * len(basis.ranks)
+            users += [_NO_COLUMN] * len(basis.ranks)
         for position, extras in extra_predictors.items():
             for extra in np.asarray(extras, np.float64).T:
                 block, extra_ranks = _extra_block(extra)
                 blocks.append(block)
                 ranks += extra_ranks
-                sources += [-1] * len(block)
+                sources += [_NO_COLUMN] * len(block)
                 users += [position] * len(block)
         self.predictors = np.vstack(blocks, dtype=np.float32)
         self.ranks = np.array(ranks)
@@ -163,7 +164,7 @@ class _Chain:
             column = self.columns[position]
             column.condition_on(self.values)
             followers = [later for later in self.order[place + 1 :] if self._follows(later, position)]
-            allowed = ~np.isin(self.sources, [position, *followers]) & np.isin(self.users, [-1, position])
+            allowed = ~np.isin(self.sources, [position, *followers]) & np.isin(self.users, [_NO_COLUMN, position])
             seen = self.predictors.take(column.seen, axis=1)
             candidates = Features.candidates(seen, self.ranks, allowed, seen[self.sources == position])
             self.conditionals[position] = learn_conditional(column, self.values[position], self.predictors, candidates)
@@ -173,8 +174,8 @@ class _Chain:
     def _follows(self, later: int, position: int) -> bool:
         """Tell whether a later column is left out of this one's predictors, and drawn straight after it.
 
-        That is a valid joint draw if it is missing wherever this one is uncertain. It matters for columns that are
-        missing together, and for one that is worked out from this one, such as its square, which would hold it still.
+        That is a valid blocked Gibbs step if it is missing wherever this one is uncertain. It matters for columns that
+        are missing together, and for one that is derived from this one, such as its square, which would stop it mixing.
         """
         uncertain = self.columns[position].uncertain
         missing = self.columns[later].missing
@@ -183,14 +184,15 @@ class _Chain:
         return len(uncertain) == len(missing) or self.conditionals[later].is_tight
 
     def _stuck_cells(self) -> Array:
-        """Mark the cells of columns with no conditional, and those that hold each other still, as two copies do."""
+        """Mark the cells that can't mix: in columns with no conditional, or that determine each other, as copies do."""
         followers = {follower for followers in self.followers.values() for follower in followers}
         tight = [
             position for position in self.order if self.conditionals[position].is_tight and position not in followers
         ]
         is_stuck = self.is_uncertain.copy()
         is_stuck[self.order] = False
-        is_stuck[tight] = self.is_uncertain[tight] & (self.is_uncertain[tight].sum(axis=0) > 1)
+        has_several_tight = self.is_uncertain[tight].sum(axis=0) > 1
+        is_stuck[tight] = self.is_uncertain[tight] & has_several_tight
         return is_stuck
 
 

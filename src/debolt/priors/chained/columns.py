@@ -14,7 +14,7 @@ from debolt.priors.scales import Scales
 from debolt.runtime.arrays import TINY, Array
 
 _JITTER = 1e-9  # It lets a matrix of correlations be inverted where a cell is exact or missing.
-_SIGNED = 0.05  # A column with more of its values below zero isn't a size, and nobody regresses on its logarithm.
+_MAX_NEGATIVE_SHARE = 0.05  # A column with more below zero isn't a size, and nobody regresses on its logarithm.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Column:
     exact, noisy, missing : arrays
         The numbers of the rows of each sort.
     lost_share : float
-        Roughly the share of the column's information that noise and missing values have taken.
+        Roughly its fraction of missing information, through noise and missing values together.
     """
 
     exact: Array
@@ -115,11 +115,11 @@ class ContinuousColumn(Column):
         return any(isinstance(likelihood.channel, Limits) for likelihood in self.tilt.likelihoods)
 
     def condition_on(self, values: Array) -> None:
-        """Take from the noisy cells the part of their errors that the others' show, in a (columns, rows) draw."""
+        """Subtract from the noisy cells the errors that the other cells' errors predict, in a (columns, rows) draw."""
         if self.coupling is not None:
             errors = self.coupling.observed - values[self.coupling.positions][:, self.noisy].T
-            own_values = self.coupling.own_values
-            self.tilt.observed[:, 0] = own_values - np.sum(self.coupling.slopes * errors, axis=1)
+            predicted_errors = np.sum(self.coupling.slopes * errors, axis=1)
+            self.tilt.observed[:, 0] = self.coupling.own_values - predicted_errors
 
     def tilted_moments(self, means: Array, variances: Array) -> Array:
         """Give the log mass, mean and variance of Gaussians times the noisy cells' likelihoods.
@@ -157,7 +157,8 @@ def columns_of(data: Observations, schema: Schema, start: Array) -> list[Column]
         tilt = data.of_columns(np.arange(len(data.kinds)) == position).tilt()
         if is_continuous[position]:
             scale = scales.take([int(is_continuous[:position].sum())])
-            if np.sum(start[is_seen[:, position], position] < 0) > _SIGNED * is_seen[:, position].sum():
+            seen_values = start[is_seen[:, position], position]
+            if np.sum(seen_values < 0) > _MAX_NEGATIVE_SHARE * len(seen_values):
                 scale = Scales.identity(1)
             columns.append(_continuous(tilt.continuous, scale))
             continue
@@ -171,7 +172,7 @@ def columns_of(data: Observations, schema: Schema, start: Array) -> list[Column]
 
 
 def _couple(columns: list[Column], tilt: ContinuousTilt, positions: Array) -> None:
-    """Give the continuous columns their errors' distributions given the other errors, from the rows' covariances."""
+    """Condition each continuous column's errors on the other columns' errors. It changes `columns` in place."""
     stds = np.sqrt(np.where(tilt.cell_variance > 0, tilt.cell_variance, 1))
     units = stds[:, :, None] * stds[:, None]
     precisions = np.linalg.inv(tilt.variance / units + _JITTER * np.eye(len(positions))) / units

@@ -20,8 +20,10 @@ _TOLERANCE = 0.02  # of a coefficient's sampling variance, by which a fit may mi
 # models changes of shape, which a few extremes mustn't decide, so it is winsorised at its bulk.
 _REACH = 0.5
 _RESIDUAL_REACH = 0.0
-_UNRESOLVED = 0.03  # With less unexplained, a row's distribution is narrower than a bin of the values.
-_TIGHT = 0.1  # With less unexplained, two such columns of one row move less than half of their range in a sweep.
+
+# Shares of a column's variance that the other columns leave unexplained.
+_UNRESOLVED = 0.03  # With less, a row's distribution is narrower than a bin of the values.
+_TIGHT = 0.1  # With less, two such columns of one row move less than half of their range in a sweep.
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Conditional:
     model : LogLinear
         Its coefficients change at each `refit`.
     log_likelihood : float
-        When its terms were chosen, less one for each, as Akaike has it.
+        That of the fit which chose its terms, with Akaike's penalty of one for each term.
     unexplained : float
         The share of the column's variance that the others leave, or for categories that of Gini's impurity.
     """
@@ -58,11 +60,11 @@ class Conditional:
         terms = untested_terms(outcomes.ranks, candidates.ranks, len(weights))
         coefficients = np.zeros(terms.shape)
         for round_number in range(ROUNDS + 1):
-            is_used = np.flatnonzero(terms.any(axis=0))
-            model = LogLinear(log_base, outcomes.statistics, terms[:, is_used], coefficients[:, is_used])
-            model.fit(features[is_used], evidence, weights, _TOLERANCE)
-            coefficients[:, is_used] = model.coefficients
-            log_likelihoods, residuals = model.residuals(features[is_used], evidence)
+            used = np.flatnonzero(terms.any(axis=0))
+            model = LogLinear(log_base, outcomes.statistics, terms[:, used], coefficients[:, used])
+            model.fit(features[used], evidence, weights, _TOLERANCE)
+            coefficients[:, used] = model.coefficients
+            log_likelihoods, residuals = model.residuals(features[used], evidence)
             if round_number == ROUNDS:
                 break
             added = significant_terms(terms, residuals, features, outcomes.ranks, candidates.ranks)
@@ -70,8 +72,8 @@ class Conditional:
                 break
             terms = terms | added
         log_likelihood = float(log_likelihoods.sum(dtype=np.float64) - terms.sum())
-        unexplained = _impurity(model.logits(features[is_used])) / (_impurity(log_base[:, None]) + TINY)
-        return cls(column, outcomes, candidates.take(is_used), model, log_likelihood, unexplained)
+        unexplained = _impurity(model.logits(features[used])) / (_impurity(log_base[:, None]) + TINY)
+        return cls(column, outcomes, candidates.take(used), model, log_likelihood, unexplained)
 
     @property
     def is_tight(self) -> bool:
@@ -109,9 +111,9 @@ def learn_conditional(column: Column, values: Array, predictors: Array, candidat
 
 
 def _trends(column: ContinuousColumn, values: Array, predictors: Array, candidates: Features) -> list[Trend]:
-    """Predict the column as it came and, if it has no noise and the fit there is tight, on its own scale.
+    """Regress the column untransformed and, if it has no noise and the fit there is tight, on its own scale.
 
-    Off that scale a prediction's errors grow exponentially, so a loose fit is left to bins of the values.
+    Transforming back magnifies a prediction's errors exponentially, so a loose fit is left to bins of the values.
     """
     seen_values = values[column.seen]
     features = candidates(predictors, column.seen)
@@ -124,7 +126,7 @@ def _trends(column: ContinuousColumn, values: Array, predictors: Array, candidat
 
 
 def _ways_to_bin(column: ContinuousColumn, values: Array, predictors: Array, trends: list[Trend]) -> list[Binned]:
-    """Give bins of the values, which suit piles and a spread that varies, and of each trend's residuals."""
+    """Give bins of the values, which suit piles and a changing variance, and of each trend's residuals."""
     seen_values = values[column.seen]
     bins = Bins.of(seen_values, column.scale, _REACH)
     if column.is_censored:
@@ -141,6 +143,6 @@ def _ways_to_bin(column: ContinuousColumn, values: Array, predictors: Array, tre
 
 
 def _impurity(logits: Array) -> float:
-    """Give the mean chance that two draws from a row's (outcomes, rows) logits differ."""
+    """Give the mean Gini impurity of (outcomes, rows) logits, which is the chance that two draws for a row differ."""
     weights, _ = exponentials(logits.copy())
     return float(np.mean(1 - np.sum(weights**2, axis=0) / weights.sum(axis=0) ** 2))

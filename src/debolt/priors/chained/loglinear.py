@@ -15,10 +15,11 @@ from scipy.linalg import cho_factor, cho_solve
 from debolt.runtime.arrays import Array
 
 # Of a Gaussian prior on coefficients whose terms are of unit size. It keeps them finite, and shrinks next to nothing.
-PRIOR_PRECISION = 1 / 5**2
+_PRIOR_PRECISION = 1 / 5**2
 _MAX_STEPS = 25  # More are needed only where outcomes are all but certain, and there they make no difference.
-_MAX_CUTS = 12  # of a step, to a third each time. What is left is lost in rounding.
+_MAX_BACKTRACKS = 12  # Each cuts a step to a third. What is left after them is lost in rounding.
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant, as Nocedal and Wright set it
+_RELATIVE_RIDGE = 1e-5  # Terms may be collinear, so the diagonal has to outweigh the rounding of float32 sums.
 _LEAST_LOGIT = -60  # below a row's greatest. Less would give denormal numbers, which are slow.
 
 
@@ -76,7 +77,7 @@ class LogLinear:
             if -gradient @ direction < tolerance * len(direction):
                 return
             trial = self.coefficients.copy()
-            for _ in range(_MAX_CUTS):
+            for _ in range(_MAX_BACKTRACKS):
                 step = length * direction
                 trial[self.terms] = self.coefficients[self.terms] + step
                 new_loss, new_gradient = self._loss(trial, features, evidence, weights)
@@ -92,35 +93,36 @@ class LogLinear:
             gradient = new_gradient
 
     @cached_property
-    def _table(self) -> Array:
+    def _float32_statistics(self) -> Array:
         return self.statistics.astype(np.float32)
 
     def _logits(self, coefficients: Array, features: Array) -> Array:
-        logits = self._table.T @ (coefficients.astype(np.float32) @ features)
+        logits = self._float32_statistics.T @ (coefficients.astype(np.float32) @ features)
         logits += self.log_base[:, None].astype(np.float32)
         return logits
 
     def _residuals(self, coefficients: Array, features: Array, evidence: Evidence) -> tuple[Array, Array]:
         logits = self._logits(coefficients, features)
         n_exact = len(evidence.outcomes)
-        of_exact = logits[evidence.outcomes, np.arange(n_exact)]
-        of_noisy, noisy_means = self._log_sums_and_means(logits[:, n_exact:] + evidence.log_likelihoods)
+        exact_log_masses = logits[evidence.outcomes, np.arange(n_exact)]
+        noisy_log_masses, noisy_means = self._log_sums_and_means(logits[:, n_exact:] + evidence.log_likelihoods)
         log_partitions, model_means = self._log_sums_and_means(logits)
-        observed_means = np.hstack([self._table.take(evidence.outcomes, axis=1), noisy_means])
-        return np.concatenate([of_exact, of_noisy]) - log_partitions, observed_means - model_means
+        observed_means = np.hstack([self._float32_statistics.take(evidence.outcomes, axis=1), noisy_means])
+        log_likelihoods = np.concatenate([exact_log_masses, noisy_log_masses]) - log_partitions
+        return log_likelihoods, observed_means - model_means
 
     def _log_sums_and_means(self, logits: Array) -> tuple[Array, Array]:
         """Give each row's log-sum-exp, and the means of the statistics. It overwrites `logits`."""
         weights, peaks = exponentials(logits)
         totals = weights.sum(axis=0)
-        return peaks + np.log(totals), self._table @ weights / totals
+        return peaks + np.log(totals), self._float32_statistics @ weights / totals
 
     def _loss(self, coefficients: Array, features: Array, evidence: Evidence, weights: Array) -> tuple[float, Array]:
         log_likelihoods, residuals = self._residuals(coefficients, features, evidence)
         free = coefficients[self.terms]
-        loss = PRIOR_PRECISION * free @ free / 2 - weights @ log_likelihoods.astype(np.float64)
+        loss = _PRIOR_PRECISION * free @ free / 2 - weights @ log_likelihoods.astype(np.float64)
         scores = (residuals * weights.astype(np.float32)) @ features.T
-        return float(loss), PRIOR_PRECISION * free - scores[self.terms]
+        return float(loss), _PRIOR_PRECISION * free - scores[self.terms]
 
     def _inverse_information(self, features: Array, evidence: Evidence) -> Array:
         _, residuals = self.residuals(features, evidence)
@@ -132,13 +134,12 @@ def information(residuals: Array, features: Array, statistic_of: Array, feature_
     """Estimate these terms' information matrix by the outer product of the rows' scores, with the prior's added."""
     scores = residuals[statistic_of] * features[feature_of]
     matrix = (scores @ scores.T).astype(np.float64)
-    # Terms may be collinear, so the diagonal has to outweigh the rounding of float32 sums.
-    diagonal = np.diag(matrix) * 1e-5 + PRIOR_PRECISION
+    diagonal = np.diag(matrix) * _RELATIVE_RIDGE + _PRIOR_PRECISION
     return matrix + np.diag(diagonal)
 
 
 def exponentials(logits: Array) -> tuple[Array, Array]:
-    """Turn (outcomes, rows) logits into weights in place, and give them with the peak that each row's were cut by."""
+    """Turn (outcomes, rows) logits into exp(logits − each row's maximum), in place. Give those, and the maxima."""
     peaks = logits.max(axis=0)
     logits -= peaks
     np.maximum(logits, _LEAST_LOGIT, out=logits)

@@ -86,7 +86,7 @@ class Categories(Outcomes):
 class Binned(Outcomes):
     """Bins of a continuous column's values or, if it has a `trend`, of their residuals from that.
 
-    A noisy column's trend is in the units that it came in, where its noise is.
+    A noisy column's trend is in the data's units, since its noise is.
     """
 
     column: ContinuousColumn
@@ -122,26 +122,26 @@ class Binned(Outcomes):
         if self.trend is not None:
             binned = self.trend.residuals(values, predictors, rows)
         log_masses, _, _ = self._tilted_moments(predictors)
-        return Evidence(self.bins.locate(binned), _relative(log_masses))
+        return Evidence(self.bins.locate(binned), _relative_to_peak(log_masses))
 
     def draw(self, logits: Array, predictors: Array, generator: np.random.Generator) -> Array:
         """Draw each cell's bin, and then its value from that bin times its tilt."""
         log_masses, means, variances = self._tilted_moments(predictors)
-        chosen = _draw_outcomes(logits, _relative(log_masses), generator)
+        chosen = _draw_outcomes(logits, _relative_to_peak(log_masses), generator)
         n_noisy = len(self.column.noisy)
         places = chosen[:n_noisy], np.arange(n_noisy)
-        of_noisy = generator.normal(means[places], np.sqrt(variances[places]))
-        of_missing = self.bins.draw(chosen[n_noisy:], generator)
+        noisy_values = generator.normal(means[places], np.sqrt(variances[places]))
+        missing_values = self.bins.draw(chosen[n_noisy:], generator)
         if self.trend is not None:
             # A fit shrinks its residuals' variance by its terms over its rows, and a bootstrap does so again.
             inflation = 1 / (1 - len(self.trend.coefficients) / len(self.column.seen))
-            of_missing = self.trend.values(inflation * of_missing, predictors, self.column.missing)
-        return np.concatenate([of_noisy, of_missing])
+            missing_values = self.trend.values(inflation * missing_values, predictors, self.column.missing)
+        return np.concatenate([noisy_values, missing_values])
 
     def log_units(self, values: Array, predictors: Array, resolution: float) -> float:
-        """Give what turns the log-likelihood of `evidence` into a log density, by which other bins can be compared.
+        """Give the term that turns the log-likelihood of `evidence` into a log density, so that binnings compare.
 
-        No bin counts as narrower than `resolution`, and each of a trend's coefficients costs one, as Akaike has it.
+        No bin counts as narrower than `resolution`. Each of a trend's coefficients has Akaike's penalty of one.
         """
         exact = values[self.column.exact]
         log_slopes = np.zeros(len(exact))
@@ -149,7 +149,8 @@ class Binned(Outcomes):
         if self.trend is not None:
             n_coefficients = len(self.trend.coefficients)
             log_slopes = self.trend.line.scale.log_slope(exact[:, None])[:, 0]
-        widths = self.bins.widths()[self.evidence(values, predictors).outcomes] / np.exp(log_slopes)
+        exact_bins = self.evidence(values, predictors).outcomes
+        widths = self.bins.widths()[exact_bins] / np.exp(log_slopes)
         log_masses, _, _ = self._tilted_moments(predictors)
         return float(log_masses.max(axis=0).sum() - np.log(widths.clip(resolution)).sum() - n_coefficients)
 
@@ -168,7 +169,7 @@ class Binned(Outcomes):
         return self.column.tilted_moments(means[:, None], variances[:, None])
 
 
-def _relative(log_masses: Array) -> Array:
+def _relative_to_peak(log_masses: Array) -> Array:
     return np.maximum(log_masses - log_masses.max(axis=0), _LEAST_LOG_MASS).astype(np.float32)
 
 

@@ -15,11 +15,11 @@ _MAX_FACTORS = 10  # The strongest predictors, whose products are tried. Interac
 # toward zero, while to keep a needless one only widens the draws a little.
 _ROWS_AN_UNTESTED_TERM = {Rank.PRIMARY: 3, Rank.SECONDARY: 20}
 _MAX_UNTESTED = 160  # A fit's steps are quadratic in its terms.
-# So do a narrow table's interactions. Where values are missing at random, even weak ones move the main effects.
+# A narrow table's interactions enter untested too. Under missingness at random, even weak ones move the main effects.
 _ROWS_AN_INTERACTION = 50
 _MAX_INTERACTIONS = 21  # those of six predictors
 _ROWS_A_TESTED_TERM = 10  # the usual rule for regression
-_MAX_TERMS = 320
+_MAX_TERMS = 2 * _MAX_UNTESTED  # tested and untested together
 _SHORTLIST = 120  # The candidates that are tested given the model's terms and each other, in each round.
 
 
@@ -50,7 +50,9 @@ class Features:
         strengths = np.abs(correlations(predictors[plain], target)).max(axis=1)
         strongest = plain[np.argsort(-strengths)[:_MAX_FACTORS]]
         products = strongest[np.array(np.triu_indices(len(strongest)))]
-        factors = np.hstack([[[0], [0]], [singles, np.zeros_like(singles)], products])
+        constant = [[0], [0]]
+        times_constant = [singles, np.zeros_like(singles)]
+        factors = np.hstack([constant, times_constant, products])
         centres = np.mean(predictors[factors[0]] * predictors[factors[1]], axis=1)
         centres[0] = 0
         product_ranks = np.where(ranks[products].max(axis=0) == Rank.PRIMARY, Rank.INTERACTION, Rank.PRODUCT)
@@ -96,13 +98,17 @@ def significant_terms(
     thresholds = _thresholds(statistic_ranks, feature_ranks)
     gradients = (residuals @ features.T).astype(np.float64)
     # One is added, since a rare category's few residuals would make too much of its absence.
-    marginal = gradients**2 / (residuals**2 @ (features**2).T + 1) / thresholds
+    marginal_chi_squares = gradients**2 / (residuals**2 @ (features**2).T + 1)
+    strengths = (marginal_chi_squares / thresholds).ravel()
     open_terms = np.flatnonzero(~terms & np.isfinite(thresholds))
-    shortlist = open_terms[np.argsort(-marginal.ravel()[open_terms])[:_SHORTLIST]]
+    shortlist = open_terms[np.argsort(-strengths[open_terms])[:_SHORTLIST]]
+
+    # The shortlist's scores and their covariance, given the terms that the model has.
 
     present = np.flatnonzero(terms)
     n_present = len(present)
-    matrix = information(residuals, features, *np.unravel_index(np.concatenate([present, shortlist]), terms.shape))
+    statistic_of, feature_of = np.unravel_index(np.concatenate([present, shortlist]), terms.shape)
+    matrix = information(residuals, features, statistic_of, feature_of)
     projection = np.linalg.solve(matrix[:n_present, :n_present], matrix[:n_present, n_present:])
     covariance = matrix[n_present:, n_present:] - matrix[n_present:, :n_present] @ projection
     gradient = gradients.ravel()[shortlist] - gradients.ravel()[present] @ projection
@@ -123,7 +129,7 @@ def significant_terms(
 
 
 def _thresholds(statistic_ranks: Array, feature_ranks: Array) -> Array:
-    """Give the chi-square that each term must pass: Akaike's 2, and the log of the number of terms of its ranks."""
+    """Give the chi-square that each term must pass: Akaike's 2, plus the log of the number of terms of its ranks."""
     statistic_counts = np.bincount(statistic_ranks)[statistic_ranks]
     feature_counts = np.bincount(feature_ranks)[feature_ranks]
     thresholds = 2 + np.log(np.outer(statistic_counts, feature_counts))

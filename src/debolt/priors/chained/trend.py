@@ -10,7 +10,7 @@ from debolt.priors.chained.terms import ROUNDS, Features, significant_terms, unt
 from debolt.priors.scales import Scales
 from debolt.runtime.arrays import TINY, Array
 
-_REACH = 1.0  # A prediction may go as far outside a column's bulk as that is wide. Further is a curve gone wild.
+_REACH = 1.0  # A prediction may lie one range outside a column's bulk. Further out, a curved term is extrapolating.
 _DAMPING = 1e-5  # of the normal equations' diagonal. It outweighs float32's rounding where features are collinear.
 _STEPS = 3  # of iterative refinement, which undoes that damping wherever the rows determine a coefficient
 
@@ -37,7 +37,7 @@ class Trend:
 
     @classmethod
     def learnt(cls, values: Array, scale: Scales, candidates: Features, features: Array) -> Self:
-        """Fit it to some rows' values, with those of their (candidates, rows) `features` that the evidence asks for."""
+        """Fit it to some rows' values, by forward selection among their (candidates, rows) `features`."""
         line = Standardised.of(values, scale, _REACH)
         target = line(values)
         ranks = np.zeros(1, int)
