@@ -21,13 +21,14 @@ _OFFSETS = np.array([1, 1e-4, 1e-2, 1e-1, 1, 1e-4, 1e-1, 1e-4, 1e-1])
 _MAX_ROWS = 2000  # They tell the candidates apart wherever the difference matters.
 _MIN_VALUES = 2 * MIN_ROWS  # distinct ones. With fewer, a column has no shape to speak of.
 _SIGNIFICANT_GAIN = 5.0  # nats. Sampling error gives the best candidate this much under one time in a hundred.
-_BENT_COST = 3.0  # nats, that any other candidate must gain on the plainest logarithm, which keeps products exact
+_LOGARITHM_LEAD = 3.0  # nats, that other transforms must gain on the plainest logarithm, which keeps products exact
 _WORTHWHILE_GAIN = 0.02  # nats a row, which is 2% of a standard deviation
 _SKEWED = 3.0  # standard errors of the skewness or kurtosis of a Gaussian sample
-_WILD = 6.0  # half-widths of a column's middle 80%. That is nearly eight standard deviations of a Gaussian.
+_RELATED = 3.0  # standard errors of the correlation of independent columns
+_OUTLIER_BOUND = 6.0  # half-widths of a column's middle 80%. That is nearly eight standard deviations of a Gaussian.
 _MAX_STRAY_SHARE = 0.01  # Commoner zeros are part of a column's shape, however few rows that makes.
 _ROWS_A_COLUMN = 5  # complete ones, for a joint likelihood
-_MIN_COMPLETE_SHARE = 0.2  # A joint likelihood isn't worth more of the evidence than the rest of the rows.
+_MIN_COMPLETE_SHARE = 0.2  # A joint likelihood reads only complete rows, and isn't worth losing more of the others.
 _MAX_GROUP = 24  # columns in a joint likelihood. Its search takes the fourth power of this.
 _MAX_RELATED = 256  # columns among which groups are looked for at once
 _EXACT = 1e-6  # A relation that leaves this share of a column's variance is exact, and can gain no more.
@@ -92,7 +93,9 @@ class Scales:
                 chosen = _chosen_together(sample[:, group])
                 scales.powers[part][group] = chosen.powers
                 scales.offsets[part][group] = chosen.offsets
-            signs[part] = ~np.any(sample <= 0, axis=0) * 1.0 - ~np.any(sample >= 0, axis=0)
+            is_positive = ~np.any(sample <= 0, axis=0)
+            is_negative = ~np.any(sample >= 0, axis=0)
+            signs[part] = is_positive.astype(np.float64) - is_negative
         largest = np.nan_to_num(np.fmax.reduce(np.abs(values), dtype=np.float64))
         ceilings = 10 ** np.ceil(np.log10(_HEADROOM * largest + TINY))
         return replace(scales, signs=signs * (scales.powers == 0), ceilings=ceilings * scales.is_scaled)
@@ -137,7 +140,7 @@ class Scales:
         return np.where(self.is_scaled, np.copysign(magnitudes, scaled), scaled)
 
     def unobserved(self, scaled: Array) -> Array:
-        """Do as `inverse` does, for values that only a model vouches for. They stay under the ceilings."""
+        """Do as `inverse` does, for imputed or sampled values, which are clipped to the ceilings."""
         values = self.inverse(scaled)
         if self.ceilings is None:
             return values
@@ -215,15 +218,18 @@ def _groups_with_a_skewed_column(values: Array) -> list[list[int]]:
     squares = scores**2
     skewness = np.sum(squares * scores, axis=0) / counts
     kurtosis = np.sum(squares**2, axis=0) / counts - 3
-    is_skewed = np.maximum(np.abs(skewness) / np.sqrt(6), kurtosis / np.sqrt(24)) * np.sqrt(counts) > _SKEWED
+    # In a Gaussian sample their variances are 6 and 24 over its size.
+    standard_errors_off = np.maximum(np.abs(skewness) / np.sqrt(6), kurtosis / np.sqrt(24)) * np.sqrt(counts)
+    is_skewed = standard_errors_off > _SKEWED
     if not is_skewed.any():
         return []
 
     # A few extreme rows mustn't decide which columns are related.
     scores = _standardised(scores.clip(-2, 2), is_seen)
     z_scores = np.triu(np.abs(scores.T @ scores) / np.sqrt(np.minimum.outer(counts, counts)), 1)
-    pairs = np.argwhere(z_scores > _SKEWED)
-    pairs = pairs[np.argsort(-z_scores[z_scores > _SKEWED])][: _MAX_GROUP * len(counts)]
+    is_related = z_scores > _RELATED
+    strongest = np.argsort(-z_scores[is_related])[: _MAX_GROUP * len(counts)]
+    pairs = np.argwhere(is_related)[strongest]
     group_of = [[column] for column in range(len(counts))]
     for first, second in pairs:
         merged = group_of[first] + group_of[second]
@@ -250,26 +256,28 @@ def _chosen_together(values: Array) -> Scales:
     candidates = [_candidates(column[np.isfinite(column)]) for column in values.T]
     values = values[np.isfinite(values).all(axis=1)]
     scaled = []
-    is_wild = np.zeros(len(values), bool)
+    is_outlier = np.zeros(len(values), bool)
     for column, scales in zip(values.T, candidates, strict=True):
         scaled.append(scales.forward(np.repeat(column[:, None], len(scales.powers), axis=1)))
-        is_wild |= _is_wild(scaled[-1])
-    values = values[~is_wild]
+        is_outlier |= _is_outlier(scaled[-1])
+    values = values[~is_outlier]
     if len(values) < _MIN_VALUES:
         return Scales.identity(n_columns)
 
     # The log-likelihood a row is the sum of the columns' own, less half the log determinant of their correlations.
-    every_scale = np.hstack(scaled)[~is_wild]
+    every_scale = np.hstack(scaled)[~is_outlier]
     slopes = [_mean_log_slopes(column, scales) for column, scales in zip(values.T, candidates, strict=True)]
     powers = np.concatenate([scales.powers for scales in candidates])
     offsets = np.concatenate([scales.offsets for scales in candidates])
     penalty = (_SIGNIFICANT_GAIN / len(values) + _WORTHWHILE_GAIN) * (powers != 1)
-    penalty += _BENT_COST / len(values) * np.concatenate([np.arange(len(scales.powers)) > 1 for scales in candidates])
+    is_after_logarithm = np.concatenate([np.arange(len(scales.powers)) > 1 for scales in candidates])
+    penalty += _LOGARITHM_LEAD / len(values) * is_after_logarithm
     marginal = np.concatenate(slopes) - np.log(every_scale.std(axis=0) + TINY) - penalty
     scores = _standardised(every_scale, np.ones(every_scale.shape, bool))
     correlations = scores.T @ scores / len(values) + _EXACT * np.eye(len(powers))
     ends = np.cumsum([len(scales.powers) for scales in candidates])
-    chosen = _best_combination(marginal, correlations, np.split(np.arange(len(powers)), ends[:-1]))
+    options = np.split(np.arange(len(powers)), ends[:-1])
+    chosen = _best_combination(marginal, correlations, options)
     return Scales(powers[chosen], offsets[chosen])
 
 
@@ -288,10 +296,10 @@ def _candidates(column: Array) -> Scales:
     return Scales(_POWERS[is_allowed], offsets[is_allowed])
 
 
-def _is_wild(scaled: Array) -> Array:
+def _is_outlier(scaled: Array) -> Array:
     """Mark the rows that are outliers on every one of a column's scales. They are no evidence of its shape."""
     low, high = np.quantile(scaled, [0.1, 0.9], axis=0)
-    is_far = np.abs(scaled - (low + high) / 2) > _WILD * (high - low) / 2
+    is_far = np.abs(scaled - (low + high) / 2) > _OUTLIER_BOUND * (high - low) / 2
     return np.all(is_far & (high > low), axis=1)
 
 
@@ -305,7 +313,7 @@ def _mean_log_slopes(column: Array, scales: Scales) -> Array:
     padded = np.pad(counts, 1, constant_values=1)
     weights = np.minimum(counts, 2 * np.maximum(padded[:-2], padded[2:]))
     log_slopes = scales.log_slope(distinct[:, None])
-    return np.minimum(np.average(log_slopes, 0, weights), np.average(log_slopes, 0, counts))
+    return np.minimum(np.average(log_slopes, axis=0, weights=weights), np.average(log_slopes, axis=0, weights=counts))
 
 
 def _best_combination(marginal: Array, correlations: Array, options: list[Array]) -> Array:
@@ -320,12 +328,12 @@ def _best_combination(marginal: Array, correlations: Array, options: list[Array]
         return marginal[combinations].sum(axis=1) - log_determinants / 2
 
     untransformed = [option[0] for option in options]
-    logarithms = [option[:2][-1] for option in options]
+    logarithms = [option[min(1, len(option) - 1)] for option in options]
     alone = [option[marginal[option].argmax()] for option in options]
-    ends = np.array([untransformed, logarithms, alone])
-    for combination in ends:
+    combinations = np.array([untransformed, logarithms, alone])
+    for combination in combinations:
         for column in 2 * list(range(len(options))):
             trials = np.tile(combination, (len(options[column]), 1))
             trials[:, column] = options[column]
             combination[:] = trials[log_likelihoods(trials).argmax()]
-    return ends[log_likelihoods(ends).argmax()]
+    return combinations[log_likelihoods(combinations).argmax()]

@@ -58,7 +58,7 @@ class Rescaled(Wrapper):
         for number in range(_PROPOSALS):
             proposals = self.prior.sample_posterior(inner, stream["proposals"][number], count)
             log_weights = self.code.log_importance(proposals, tilt.continuous, inner.continuous)
-            keys = log_weights + generator.gumbel(size=highest.shape)  # The highest is a pick by weight.
+            keys = log_weights + generator.gumbel(size=highest.shape)  # The Gumbel-max trick picks by weight.
             draws[keys > highest] = proposals[keys > highest]
             highest = np.maximum(highest, keys)
         return self.code.draw(draws, tilt, generator)
@@ -67,15 +67,17 @@ class Rescaled(Wrapper):
         """Give each row's moments in the data's units."""
 
         def of_group(group: Tilt) -> Moments:
-            return self._corrected(self._with_gaussian_noise(group), with_variance)[0]
+            moments, _ = self._corrected(self._with_gaussian_noise(group), with_variance)
+            return moments
 
         return moments_by_group(tilt, of_group)
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
-        """Give each row's log-likelihood. Under the sites alone, it would flatter narrow components."""
+        """Give each row's log-likelihood. The sites alone would overstate that of narrow components."""
         tilt = self._with_gaussian_noise(tilt)
         if self.code.is_corrected(tilt.continuous).any():
-            return LogPartition.exactly(self._corrected(tilt, False)[1])
+            _, log_likelihoods = self._corrected(tilt, with_variance=False)
+            return LogPartition.exactly(log_likelihoods)
         return self.prior.log_tilted_partition(self.code.tilt(tilt), stream, effort)
 
     def describe(self) -> dict[str, object]:

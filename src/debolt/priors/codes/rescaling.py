@@ -20,9 +20,9 @@ from debolt.runtime.arrays import Array
 
 _MIN_SITE_PRECISION = 0.05  # as a share of the marginal's. A cell that widens the marginal would have a negative one.
 _MIN_CAVITY_PRECISION = 1e-4  # as a share of the site's. Less is lost in rounding, and moves nothing.
-_MAX_ROWS = 2000  # from which the scales are chosen
+_MAX_ROWS = 2000  # `Scales.learnt` reads no more.
 _MAX_NOISY_CELLS = 300  # of a column, for its marginal, which only has to be roughly right
-_EM_STEPS = 10
+_EM_STEPS = 10  # for that marginal
 _PLAIN_OFFSET = 1e-3  # times the offset that suits noisy values, it leaves a plain logarithm or power for clean ones.
 
 
@@ -50,7 +50,8 @@ class Rescaling:
         """Learn it from rows whose noise is Gaussian, and independent from cell to cell, if any column needs it."""
         if data.kinds.is_discrete.all() or data.channel.is_approximated:
             return None
-        tilt = data.continuous_tilt(np.random.default_rng(0).permutation(len(data))[:_MAX_ROWS])
+        rows = np.random.default_rng(0).permutation(len(data))[:_MAX_ROWS]
+        tilt = data.continuous_tilt(rows)
         if tilt.variance.ndim == 3:
             return None
         scales = Scales.learnt(np.where(tilt.seen, tilt.observed, np.nan))
@@ -64,9 +65,11 @@ class Rescaling:
             seen = tilt.seen[:, column] & ~is_stray[:, column]
             cells = ScaledCells(scales.take([column]), tilt.observed[seen, column], tilt.cell_variance[seen, column])
             offsets[column], means[column], variances[column] = _offset_and_marginal(cells)
+        # They are stored, so they are rounded until they give away no row.
         steps = 2 ** np.floor(np.log2(np.sqrt(variances) / 4))
+        means = steps * np.round(means / steps)
         variances = 2 ** np.ceil(np.log2(variances))
-        return cls(replace(scales, offsets=offsets), steps * np.round(means / steps), variances, data.kinds)
+        return cls(replace(scales, offsets=offsets), means, variances, data.kinds)
 
     @property
     def outer_kinds(self) -> ColumnKinds:
@@ -75,7 +78,7 @@ class Rescaling:
 
     @property
     def inner_kinds(self) -> ColumnKinds:
-        """The same."""
+        """The kinds of the prior's columns, which are the same."""
         return self.kinds
 
     def check_stored(self) -> None:
@@ -91,7 +94,7 @@ class Rescaling:
     def tilt(self, tilt: Tilt) -> Tilt:
         """Put a Gaussian tilt on the new scales. Its constant gains the Jacobian.
 
-        A stray value is taken to be missing. A site's constant is left out where `outer_moments` has a better.
+        A stray value is taken to be missing. A site's constant is left out where `outer_moments` gives the true one.
         """
         outer = tilt.continuous.plain()
         is_stray = self.scales.is_stray(outer.observed) & outer.exact
@@ -193,15 +196,18 @@ def _offset_and_marginal(cells: ScaledCells) -> tuple[float, float, float]:
         scales = Scales(cells.scales.powers, np.array([candidate]))
         log_likelihood, mean, variance = _marginal(scales, cells.observed, cells.noise)
         fits.append((log_likelihood, candidate, mean, variance))
-    return max(fits)[1:]
+    _, offset, mean, variance = max(fits)
+    return offset, mean, variance
 
 
 def _marginal(scales: Scales, observed: Array, noise: Array) -> tuple[float, float, float]:
     """Fit a Gaussian on a column's scale by EM. Give the noisy cells' log-likelihood, its mean and its variance."""
-    exact = scales.forward(observed[:_MAX_NOISY_CELLS][noise[:_MAX_NOISY_CELLS] == 0, None])[:, 0]
+    exact_rows = np.flatnonzero(noise[:_MAX_NOISY_CELLS] == 0)
+    exact = scales.forward(observed[exact_rows, None])[:, 0]
     noisy = np.flatnonzero(noise > 0)[: max(_MAX_NOISY_CELLS - len(exact), 1)]
     cells = ScaledCells(scales.take(np.zeros(len(noisy), int)), observed[noisy], noise[noisy])
-    start = scales.forward(np.maximum(np.abs(observed), np.sqrt(noise))[:, None]) * np.sign(np.median(observed))
+    magnitudes = np.maximum(np.abs(observed), np.sqrt(noise))
+    start = scales.forward(magnitudes[:, None]) * np.sign(np.median(observed))
     mean = start.mean()
     variance = start.var() + 1e-6
     for _ in range(_EM_STEPS):

@@ -11,7 +11,7 @@ from debolt.runtime.arrays import Array, blocks
 _NODES = np.linspace(-1, 1, 33)[:, None]  # More are more accurate, and each costs three exponentials.
 _REACH = 6  # A Gaussian has two billionths of its mass beyond this many standard deviations.
 _MIN_STRETCH = np.arcsinh(_REACH)
-_PROBES = np.array([-6, -4, -2, -1, 0, 1, 2, 4, 6.0])[:, None]  # standard deviations, at which to look for the peak
+_SEARCH_POINTS = np.array([-6, -4, -2, -1, 0, 1, 2, 4, 6.0])[:, None]  # for the peak, in standard deviations
 _MIN_VARIANCE_SHARE = 1e-3  # of the peak's expected variance. The nodes are too far apart to measure a narrower one.
 _CELLS_A_BLOCK = 1024  # Their nodes then stay in the cache.
 
@@ -75,10 +75,10 @@ class _Grid:
             return -np.minimum(squares, 1e300) / 2
 
         # The peak may be where the likelihood's is, or the prior's.
-        near_observed = scales.forward(cells.observed + _PROBES * np.sqrt(cells.noise))
-        probes = np.vstack([near_observed, mean + _PROBES * np.sqrt(variance)])
-        highest = log_integrand(probes, scales.inverse(probes)).argmax(axis=0)
-        peak = probes[highest, np.arange(len(mean))]
+        near_observed = scales.forward(cells.observed + _SEARCH_POINTS * np.sqrt(cells.noise))
+        trials = np.vstack([near_observed, mean + _SEARCH_POINTS * np.sqrt(variance)])
+        highest = log_integrand(trials, scales.inverse(trials)).argmax(axis=0)
+        peak = trials[highest, np.arange(len(mean))]
         # Far below the noise the likelihood is flat, and then falls steeply. The nodes have to resolve that edge.
         magnitude = np.maximum(np.abs(scales.inverse(peak)), np.sqrt(cells.noise))
         width = (1 / variance + np.exp(-2 * scales.log_slope(magnitude)) / cells.noise) ** -0.5

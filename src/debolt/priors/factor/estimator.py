@@ -100,12 +100,13 @@ class FactorModel(PriorEstimator):
 
     @property
     def parameters_per_column(self) -> float:
-        """A column's loadings."""
+        """The number of a column's loadings."""
         return self._n_factors
 
     @property
     def _n_factors(self) -> int:
-        return inner_and_code(self.prior_)[0].n_factors
+        prior, _ = inner_and_code(self.prior_)
+        return prior.n_factors
 
     def learn(self, data: Observations, stream: Stream) -> FactorPrior:
         """Fit the factors to all but the outliers."""
@@ -114,8 +115,10 @@ class FactorModel(PriorEstimator):
         max_factors = 0
         if self.max_factors != 0:
             max_factors = positive_integer(self.max_factors, "max_factors")
-        data = screening.winsorised(some_rows(data.repeated(), _MAX_CELLS, stream["rows"]))
-        tilt = data.take(~outlying_rows(data, None, outlier_allowance(len(data)))).tilt()
+        data = some_rows(data.repeated(), _MAX_CELLS, stream["rows"])
+        data = screening.winsorised(data)
+        is_outlier = outlying_rows(data, None, outlier_allowance(len(data)))
+        tilt = data.take(~is_outlier).tilt()
         families: dict[Kind, FactorFamily] = dict(discrete_families(tilt, data.kinds))
         families[Kind.CONTINUOUS] = factor_gaussian(tilt.continuous, max_factors, stream["axes"].generator())
         return FactorPrior(np.ones(1), families, data.kinds)

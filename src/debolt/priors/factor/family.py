@@ -71,7 +71,7 @@ class FactorGaussian:
         return _Conditioned(self, *propagation.refined(tilt, posterior))
 
     def _dense(self) -> Gaussians:
-        """Give it with a full covariance, for noise that has one for each row."""
+        """Give the same Gaussian with a full covariance, which correlated errors need."""
         covariance = self.loadings.T @ self.loadings + np.diag(self.unique_variances)
         units = np.sqrt(covariance.diagonal())
         return Gaussians(self.centre, units, np.zeros((1, len(units))), covariance[None] / np.outer(units, units))
@@ -98,8 +98,8 @@ class _Conditioned:
         unexplained = residuals - common
         self.mean = np.where(tilt.exact, tilt.observed, family.centre + common + self._gains * unexplained)
 
-        of_cells = precisions * unexplained**2 + tilt.seen * np.log(2 * np.pi * total_variances)
-        deviance = of_cells.sum(axis=1) + np.square(factors).sum(axis=1) + log_determinants
+        cell_deviances = precisions * unexplained**2 + tilt.seen * np.log(2 * np.pi * total_variances)
+        deviance = cell_deviances.sum(axis=1) + np.square(factors).sum(axis=1) + log_determinants
         self.log_likelihoods = (log_constant - deviance / 2)[None]
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
@@ -111,18 +111,18 @@ class _Conditioned:
         return self.mean[rows], self.variance()[rows]
 
     def variance(self) -> Array:
-        of_common = np.square(self._roots @ self._family.loadings).sum(axis=1)
-        left = self._left()
-        return left**2 * of_common + left * self._family.unique_variances
+        common_variances = np.square(self._roots @ self._family.loadings).sum(axis=1)
+        unresolved = self._unresolved_shares()
+        return unresolved**2 * common_variances + unresolved * self._family.unique_variances
 
     def draw(self, generator: np.random.Generator) -> Array:
         loadings = self._family.loadings
         standard = generator.standard_normal((len(self.mean), 1, len(loadings)))
         common = (standard @ self._roots)[:, 0] @ loadings
-        left = self._left()
-        unique = np.sqrt(left * self._family.unique_variances) * generator.standard_normal(self.mean.shape)
-        return self.mean + left * common + unique
+        unresolved = self._unresolved_shares()
+        unique = np.sqrt(unresolved * self._family.unique_variances) * generator.standard_normal(self.mean.shape)
+        return self.mean + unresolved * common + unique
 
-    def _left(self) -> Array:
+    def _unresolved_shares(self) -> Array:
         """Give the share of each cell's unique variance that its observed value leaves."""
         return np.where(self._tilt.exact, 0, (1 - self._gains).clip(0))

@@ -1,7 +1,8 @@
 """Learning a factor model from few, wide rows.
 
-Missing and imprecise cells are filled from the factors, which are then the principal axes of the filled rows, with each
-column scaled by its unique variance. An axis is kept, and shrunk, as the spiked covariance model has it.
+Two steps alternate. Missing and imprecise cells are imputed from the factors. The factors then become the principal
+axes of those rows, with each column scaled by its unique variance. The spiked covariance model says which axes to keep,
+and how far to shrink them.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from debolt.priors.mixture.one_component import MIN_VARIANCE_SHARE, independent_
 from debolt.runtime.arrays import TINY, Array
 from debolt.runtime.parallel import matmul
 
-_STEPS = 6  # Each fills the cells again, and takes one step of subspace iteration. A tenth missing settles in three.
+_STEPS = 6  # Each imputes again, and takes one step of subspace iteration. With a tenth missing, three suffice.
 _SPARE_AXES = 8  # They speed up the subspace iteration.
 _ROWS_A_FACTOR = 3  # The rest of the rows are needed to measure the unique variances.
 _MAX_HELD_SHARE = 0.95  # An axis with more of its variance than this in under five rows would give those away.
@@ -38,19 +39,20 @@ def factor_gaussian(tilt: ContinuousTilt, max_factors: int, generator: np.random
     weights = _weights(tilt, clean_variances, usual_noise)
     unique = _unique_variances(tilt, residuals, weights, np.maximum(counts - 1, 1), clean_variances)
     basis = generator.standard_normal((n_rows, min(max_factors + _SPARE_AXES, n_rows)))
-    for _ in range(_STEPS if max_factors else 0):
-        own_variances = np.mean(weights**2 * (unique + tilt.cell_variance), axis=0)
-        units = np.sqrt(np.maximum(own_variances, unique / n_rows))
-        filled = common + weights * (residuals - common)
-        filled -= filled.mean(axis=0)
-        basis, variances, axes = _leading_axes(filled / units, basis)
+    n_steps = _STEPS if max_factors else 0
+    for _ in range(n_steps):
+        residual_variances = np.mean(weights**2 * (unique + tilt.cell_variance), axis=0)
+        units = np.sqrt(np.maximum(residual_variances, unique / n_rows))
+        imputed = common + weights * (residuals - common)
+        imputed -= imputed.mean(axis=0)
+        basis, variances, axes = _leading_axes(imputed / units, basis)
 
         kept = _kept_axes(basis, variances, n_columns)[:max_factors]
         variances = variances[kept]
         axes = axes[kept] * units
         loadings = np.sqrt(shrunk_spike(variances, aspect_ratio) - 1)[:, None] * axes
         scores = basis[:, kept] * np.sqrt((n_rows - 1) * variances)
-        # This shrinkage has the least squared error (Gavish and Donoho, 2017). Fills without it would feed weak axes.
+        # This shrinkage has the least squared error (Gavish and Donoho, 2017). Without it, imputation feeds weak axes.
         shrinkage = np.sqrt(np.square(variances - 1 - aspect_ratio) - 4 * aspect_ratio) / variances
         common = matmul(scores * shrinkage, axes)
         dof = np.maximum(counts - 1 - len(kept), 1) * (1 - len(kept) / n_columns)
@@ -95,7 +97,7 @@ def _unique_variances(tilt: ContinuousTilt, unexplained: Array, weights: Array, 
 
 
 def _moderated(variances: Array, dof: Array) -> Array:
-    """Shrink sample variances toward each other, as far as sampling error explains their spread (Smyth, 2004)."""
+    """Shrink sample variances together, as far as sampling error explains their differences (Smyth, 2004)."""
     logs = np.log(variances) - digamma(dof / 2) + np.log(dof / 2)
     sampling_variance = polygamma(1, dof / 2)
     true_variance = max(logs.var() - sampling_variance.mean(), 0)
