@@ -25,18 +25,18 @@ _SHARES = np.linspace(0, 1, 21)  # The weights of the row's own posterior that a
 def with_neighbours(
     batches: Batches, assessment: Assessment, data: Observations, unmeasured: Array | None, neighbours: Neighbours
 ) -> tuple[Moments, Assessment]:
-    """Give a table's posterior and its assessment, from those that its rows have one by one."""
+    """Update a table's row-by-row posterior, and its assessment, with what neighbouring rows predict."""
     data = data.loaded()
     posterior = _combined(Moments.joined([moments for _, moments in batches]), data, neighbours)
     if not data.channel.is_noise:
         return posterior, assessment
     if unmeasured is not None:
         posterior = as_observed(posterior, data, unmeasured)
-    is_left = np.zeros(data.shape[1], bool)
+    is_left_as_observed = np.zeros(data.shape[1], bool)
     if assessment.safeguards is not None:
-        is_left |= assessment.safeguards.harmed
-    is_left[list(neighbours.columns)] = False
-    assessment = assess(data, posterior, unmeasured, Safeguards(is_left), is_exact=True)
+        is_left_as_observed |= assessment.safeguards.harmed
+    is_left_as_observed[list(neighbours.columns)] = False
+    assessment = assess(data, posterior, unmeasured, Safeguards(is_left_as_observed), is_exact=True)
     assert assessment.safeguards is not None
     return assessment.safeguards.applied(posterior, data), assessment
 
@@ -56,7 +56,8 @@ def _combined(posterior: Moments, data: Observations, neighbours: Neighbours) ->
         if prediction.probabilities is None:
             moments = _of_numbers(prediction, tilt.continuous, by_row)
         else:
-            moments = _of_categories(prediction.probabilities, category_weights(tilt, kinds[is_column])[0], by_row)
+            weights = category_weights(tilt, kinds[is_column])[0]
+            moments = _of_categories(prediction.probabilities, weights, by_row)
         _overwrite(posterior, moments, prediction.rows, column, kinds)
     return posterior
 
@@ -66,15 +67,15 @@ def _of_numbers(prediction: Prediction, tilt: ContinuousTilt, by_row: Moments) -
     seen = tilt.seen[:, 0]
     if seen.any():
         cells = tilt.take(seen)
-        ours = _observed(mean[seen], variance[seen], cells)
-        theirs = np.array([by_row.mean, by_row.variance])[:, seen, 0]
-        share = _sure_share(ours, theirs, cells)
-        mean[seen], variance[seen] = ours + share * (theirs - ours)
+        from_neighbours = _conditioned(mean[seen], variance[seen], cells)
+        from_row = np.array([by_row.mean, by_row.variance])[:, seen, 0]
+        share = _sure_share(from_neighbours, from_row, cells)
+        mean[seen], variance[seen] = from_neighbours + share * (from_row - from_neighbours)
     return Moments(mean[:, None], variance[:, None])
 
 
-def _observed(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
-    """Give the posterior means and variances of predictions that were then observed through noise.
+def _conditioned(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
+    """Condition Gaussian predictions on their cells' noisy values, and give the posterior means and variances.
 
     A cell that is far from its prediction is taken to be real, as a narrow line in a spectrum is.
     """
@@ -95,24 +96,25 @@ def _observed(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
     return np.array([ordinary_mean + is_real * gap, posterior_variance])
 
 
-def _sure_share(ours: Array, theirs: Array, tilt: ContinuousTilt) -> float:
-    """Give the weight of their (mean, variance) that has the least error, by Stein's unbiased risk estimate (SURE)."""
-    mean_step, variance_step = theirs - ours
+def _sure_share(from_neighbours: Array, from_row: Array, tilt: ContinuousTilt) -> float:
+    """Blend two (mean, variance) posteriors by Stein's unbiased risk estimate (SURE), and give the second's weight."""
+    mean_step, variance_step = from_row - from_neighbours
     noise = tilt.cell_variance[:, 0]
     weights = 1 / (noise + np.median(noise) + TINY)  # SURE is as uncertain as a cell's error bar is large.
     weights /= weights.max()
-    slope = weights @ (mean_step * (tilt.observed[:, 0] - ours[0]) - variance_step)
+    slope = weights @ (mean_step * (tilt.observed[:, 0] - from_neighbours[0]) - variance_step)
     return float(np.clip(slope / (weights @ mean_step**2 + TINY), 0, 1))
 
 
-def _of_categories(ours: Array, weights: Array, by_row: Moments) -> Moments:
-    theirs = cavity(category_probabilities(by_row)[:, :, : weights.shape[1]], weights[:, None])[:, 0]
+def _of_categories(from_neighbours: Array, weights: Array, by_row: Moments) -> Moments:
+    """Stack the neighbours' probabilities with the row's by their likelihood, and apply the tilt's `weights`."""
+    from_row = cavity(category_probabilities(by_row)[:, :, : weights.shape[1]], weights[:, None])[:, 0]
     is_observed = weights.min(axis=1) < 1
-    our_likelihoods = np.sum(ours * weights, axis=1)[is_observed]
-    their_likelihoods = np.sum(theirs * weights, axis=1)[is_observed]
-    stacked = our_likelihoods + _SHARES[:, None] * (their_likelihoods - our_likelihoods)
+    neighbour_likelihoods = np.sum(from_neighbours * weights, axis=1)[is_observed]
+    row_likelihoods = np.sum(from_row * weights, axis=1)[is_observed]
+    stacked = neighbour_likelihoods + _SHARES[:, None] * (row_likelihoods - neighbour_likelihoods)
     share = _SHARES[np.log(stacked + TINY).sum(axis=1).argmax()]
-    joint = (ours + share * (theirs - ours) + TINY) * weights
+    joint = (from_neighbours + share * (from_row - from_neighbours) + TINY) * weights
     probabilities = (joint / joint.sum(axis=1, keepdims=True))[:, None]
     if by_row.probabilities is None:
         return Moments.of_binary(probabilities[:, :, 1], with_variance=True)

@@ -21,13 +21,13 @@ from debolt.runtime import parallel
 from debolt.runtime.arrays import TINY, Array, is_seen
 from debolt.runtime.randomness import Stream
 
-_FOLDS = 5
+_FOLDS = 5  # Each fold's models then learn from most of the rows.
 _ENOUGH_HELD_OUT = 600  # rows, for a pilot of trees
 _MIN_CELLS = 4  # with a neighbour, to learn from
 _MAX_UNITS = 2 * 10**7  # A larger table isn't searched unless a key is named, since it is all held in memory.
-_MAX_SCREENED = 12  # columns, in the choice between keys
-_MAX_SCREENED_ROWS = 20_000
-_WINDOW = 8
+_MAX_SCREENED = 12  # columns, in the choice between keys. Each option is tried on them all.
+_MAX_SCREENED_ROWS = 20_000  # They show any gain that is large enough to count.
+_WINDOW = 8  # cells on each side, for a mean between the nearest cells' and the whole group's
 _VAGUE = 9.0  # times a column's median noise variance, which is three times its error bar
 _EXACT = 1e-4  # A column with this share of its error left counts as solved, so that it can't outvote all others.
 
@@ -86,9 +86,8 @@ class Neighbours:
     def of(cls, data: Observations, schema: Schema, candidates: RowKeys, named: Keys, stream: Stream) -> Self | None:
         """Try the candidate keys on held-out cells. It gives None if no column gains by any."""
         options = _options(candidates, named)
-        if not options or (
-            not named.is_named and len(data) * np.maximum(data.kinds.n_categories, 1).sum() > _MAX_UNITS
-        ):
+        n_units = len(data) * np.maximum(data.kinds.n_categories, 1).sum()
+        if not options or (not named.is_named and n_units > _MAX_UNITS):
             return None
         linear = _linear_models(data, schema, stream)
         if linear is None:
@@ -110,7 +109,7 @@ class Neighbours:
         return cls(keys, in_order)
 
     def with_copies(self, draw: Array) -> Array:
-        """Give a draw of the table in which the traits that are constant within each group are so."""
+        """Give a copy of a draw in which each column that is constant within groups has its group's value."""
         draw = draw.copy()
         for column, in_order in self.columns.items():
             if in_order.copies is not None:
@@ -137,27 +136,29 @@ def _options(candidates: RowKeys, named: Keys) -> list[Keys]:
 def _uncertain_columns(data: Observations) -> Array:
     """Find the columns with missing values or noise. Errors that are correlated within a row would pass for signal."""
     is_noisy = noisy_columns(data)
+    has_missing = ~is_seen(data.loaded().values).all(axis=0)
     if data.kinds.is_continuous.any() and data.tilt(slice(0, 1)).continuous.variance.ndim == 3:
-        return ~is_seen(data.loaded().values).all(axis=0) & ~is_noisy
-    return ~is_seen(data.loaded().values).all(axis=0) | is_noisy
+        return has_missing & ~is_noisy
+    return has_missing | is_noisy
 
 
 def _linear_models(data: Observations, schema: Schema, stream: Stream) -> LinearModels | None:
     if len(data) < _FOLDS or not _uncertain_columns(data).any():
         return None
     runs = np.arange(len(data)) // _run_length(~is_seen(data.loaded().values))
-    folds = stream["folds"].generator().permutation(runs[-1] + 1)[runs] % _FOLDS
+    fold_of_run = stream["folds"].generator().permutation(runs[-1] + 1) % _FOLDS
+    folds = fold_of_run[runs]
     n_scored = min(math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(data)), _FOLDS)
     examples = Examples.of(data, folds, n_scored, ordered_levels(schema))
     # Neighbours are weighed alike, so one with a far larger error bar is better left out.
-    is_vague = examples.noise > _VAGUE * np.median(examples.noise, axis=0)
-    is_vague &= np.median(examples.noise, axis=0) > 0
+    usual_noise = np.median(examples.noise, axis=0)
+    is_vague = (examples.noise > _VAGUE * usual_noise) & (usual_noise > 0)
     values = np.where(is_vague, np.nan, examples.values)
     return LinearModels.of(replace(examples, values=values, noise=np.where(is_vague, 0, examples.noise)))
 
 
 def _run_length(is_missing: Array) -> int:
-    """Say how many rows on end to hold out together: as many as are in a missing cell's gap, on average.
+    """Say how many consecutive rows to hold out together: as many as are in a missing cell's gap, on average.
 
     Trees would otherwise be judged on cells whose next rows they have learnt from, as no cell in a long gap is.
     """
@@ -182,7 +183,11 @@ class _Screen:
         # A key is predicted in the file's order, so its own gain says nothing of the keys.
         judges = [column for column in columns if not self._is_key(column)] or columns
         judges = judges[:: len(judges) // _MAX_SCREENED + 1]
-        totals = np.array(parallel.run(lambda keys: sum(self.gain(keys, column) for column in judges), options))
+
+        def total_gain(keys: Keys) -> float:
+            return sum(self.gain(keys, column) for column in judges)
+
+        totals = np.array(parallel.run(total_gain, options))
         return options[np.argmax(totals >= _NEARLY_ALL * totals.max())]
 
     def order(self, keys: Keys, column: Column) -> RowOrder:
@@ -214,7 +219,9 @@ class _Screen:
         after = _held_out_error(np.hstack([plain, design]), residuals)
         gain = np.log((before + TINY) / max(after, _EXACT * before, TINY)) / 2
         is_worthwhile = before - after > _MIN_GAIN * (before - noise)
-        return float(gain) if is_worthwhile and gain * len(training) > self._significant else 0.0
+        if is_worthwhile and gain * len(training) > self._significant:
+            return float(gain)
+        return 0.0
 
     def _is_key(self, column: Column) -> bool:
         return column.index in self._candidates.modelled.values()
@@ -226,7 +233,8 @@ def _signal(column: Column) -> tuple[Array, float]:
     if column.is_number:
         noise_share = np.mean(examples.noise[:, column.index]) / np.nanvar(examples.numbers(column.index))
         return column.linear.z_scores[:, column.index], float(noise_share)
-    return _scores(column)[np.nan_to_num(examples.values[:, column.index]).astype(int)], 0.0
+    codes = np.nan_to_num(examples.values[:, column.index]).astype(int)
+    return _scores(column)[codes], 0.0
 
 
 def _expected_signal(column: Column, members: Members) -> Array:
@@ -243,4 +251,5 @@ def _scores(column: Column) -> Array:
 
 def _held_out_error(design: Array, targets: Array) -> float:
     rows = np.arange(len(targets))
-    return float(np.mean(np.square(targets - ridge_predictions(design, targets, rows, np.ones(len(rows))))))
+    predictions = ridge_predictions(design, targets, rows, np.ones(len(rows)))
+    return float(np.mean(np.square(targets - predictions)))

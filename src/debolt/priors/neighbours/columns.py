@@ -15,9 +15,9 @@ from debolt.priors.stacking.training import LinearModels
 from debolt.runtime.arrays import TINY, Array
 from debolt.runtime.randomness import Stream
 
-_MAX_ROWS = 100_000  # to learn from
+_MAX_ROWS = 100_000  # to learn from. It bounds the time.
 _MAX_INNOVATIONS = 16  # Other columns' departures from their own interpolation, for the regression.
-_CATEGORY_WINDOWS = (3, 12, WIDEST)
+_CATEGORY_WINDOWS = (3, 12, WIDEST)  # cells on each side, for short runs, long ones, and a group's own shares
 _PSEUDO_ROWS = 0.5  # of the column's usual shares, added to the categories' counts in a window
 _SIGNIFICANT = 2.0  # standard errors
 _CHANGES = 10  # A column is constant if it has no change where chance would give it this many.
@@ -44,7 +44,18 @@ class Prediction:
 
 @dataclass(frozen=True)
 class _Inputs:
-    """What a column's model reads in every row: its members, of which the first are the neighbours', and a table."""
+    """What a column's model reads in every row.
+
+    Attributes
+    ----------
+    members : array
+        The predictions that it blends, as a `NumberTask` or a `CategoryTask` takes them.
+    n_from_neighbours : int
+        How many of the first members use other rows.
+    table : array of shape (rows, columns + added features)
+        What its trees split on.
+    is_added_categorical : array of shape (added features,)
+    """
 
     members: Array
     n_from_neighbours: int
@@ -73,7 +84,7 @@ class Column:
 
     @cached_property
     def is_observed(self) -> Array:
-        """A mask of the rows that have it."""
+        """A mask of the rows in which it is observed."""
         return ~self.linear.examples.is_missing[:, self.index]
 
     @cached_property
@@ -93,7 +104,7 @@ class Column:
 
     @cached_property
     def is_hidden(self) -> Array:
-        """A mask of other cells to hide, so that the rows which have it are like those which don't."""
+        """A mask of other columns' cells to hide, so that its training rows lack what its missing cells' rows do."""
         return self.linear.examples.hidden_with(self.index, self.stream["hidden"]) & self.is_observed[:, None]
 
     @cached_property
@@ -113,10 +124,15 @@ class Column:
     def z_score(self, members: Members) -> Array:
         """Give the mean and variance that some members predict for a number's z-score, under the best ridge."""
         errors = self.plain.z_scores(self.index)[:, 0] - self.linear.z_scores[:, self.index]
-        return members.z_scores(self.index)[np.nansum(errors**2, axis=1).argmin()]
+        best_ridge = np.nansum(errors**2, axis=1).argmin()
+        return members.z_scores(self.index)[best_ridge]
 
     def surroundings(self, order: RowOrder) -> Surroundings:
-        """A noisy cell is itself to be predicted, from all its neighbours. An exact one stands in for a missing one."""
+        """Find each cell's observed neighbours.
+
+        A noisy cell is to be predicted, so it keeps them all. An exact one only trains the model of the missing ones,
+        so it is put in a gap like theirs.
+        """
         if self.is_noisy:
             return order.surroundings(self.is_observed)
         return order.surroundings(self.is_observed, self.stream["gaps"].generator())
@@ -131,7 +147,8 @@ class ColumnInOrder:
         self._linear = column.linear
         self._index = column.index
         self._around = column.surroundings(order)
-        self._training = np.sort(column.stream["rows"].generator().permutation(column.rows)[:_MAX_ROWS])
+        shuffled_rows = column.stream["rows"].generator().permutation(column.rows)
+        self._training = np.sort(shuffled_rows[:_MAX_ROWS])
 
     def prediction(self) -> Prediction:
         """Fit its model, and predict its missing cells and its noisy ones."""
@@ -140,13 +157,14 @@ class ColumnInOrder:
         predictions = self._predicted(self._trial, self._inputs, rows)
         if self._column.is_number and not is_continuous:
             inputs = self._category_inputs()
-            shape = self._predicted(Trial(self._category_task(inputs), None), inputs, rows)
-            predictions = with_mean(shape, self._linear.examples.levels[self._index], predictions[:, 0])
+            probabilities = self._predicted(Trial(self._category_task(inputs), None), inputs, rows)
+            predictions = with_mean(probabilities, self._linear.examples.levels[self._index], predictions[:, 0])
         if self.copies is not None:
             copied_rows, values = self.copies
-            certain = values[:, None] == np.arange(predictions.shape[1])
             if is_continuous:
                 certain = np.column_stack([values, np.zeros(len(values))])
+            else:
+                certain = values[:, None] == np.arange(predictions.shape[1])
             predictions[np.searchsorted(rows, copied_rows)] = certain
         if is_continuous:
             return Prediction(rows, *predictions.T)
@@ -158,16 +176,20 @@ class ColumnInOrder:
         inputs = self._inputs
         by_row = _Inputs(inputs.members[inputs.n_from_neighbours :], 0, self._column.table, np.zeros(0, bool))
         is_scored = examples.folds[self._training] < examples.n_scored
-        answers = np.array([self._trial.answers, self._trial_of(by_row).answers])[:, is_scored]
-        # Each cell counts for at most 1, or the largest countries of a panel would be all the evidence.
-        ours, theirs = np.square(answers[::-1]) if self._column.is_number else answers
-        gains = (ours - theirs) / (ours + theirs + TINY)
+        with_neighbours = self._trial.answers[is_scored]
+        without = self._trial_of(by_row).answers[is_scored]
+        # These are errors, or else likelihoods. Each cell counts for at most 1, or the largest would decide alone.
+        if self._column.is_number:
+            gains = (without**2 - with_neighbours**2) / (without**2 + with_neighbours**2 + TINY)
+        else:
+            gains = (with_neighbours - without) / (with_neighbours + without + TINY)
         return bool(gains.sum() > _SIGNIFICANT * gains.std() * np.sqrt(len(gains)))
 
     def predictors(self) -> Array:
         """Give (rows, k) terms that sum up the neighbours, for another regression of this column."""
         if self._column.is_number:
-            return self._interpolation[0][:, None]
+            z_mean, _, _ = self._interpolation
+            return z_mean[:, None]
         evidence = self._evidence.mean(axis=0)
         return evidence[:, 1:] - evidence[:, :1]
 
@@ -180,7 +202,7 @@ class ColumnInOrder:
         return interpolate(z_scores, self._around, by_row, residuals, self._innovations(), training)
 
     def _innovations(self) -> Array:
-        """Give other numbers' departures from their own interpolation. A front that moves one gauge moves the rest."""
+        """Give other numbers' departures from their own interpolation, since a sudden change often moves several."""
         linear = self._linear
         others = linear.features_for(self._index, _MAX_INNOVATIONS)
         innovations = np.zeros((len(self._column.table), len(others)))
@@ -196,11 +218,13 @@ class ColumnInOrder:
             return self._category_inputs()
         values = self._linear.examples.numbers(self._index)
         z_mean, z_variance, features = self._interpolation
-        corrected = np.array(self._linear.encoding.moments(self._index, z_mean, z_variance))
-        line = np.where(self._around.has_any, self._around.interpolated(values[:, None])[:, 0], corrected[0])
+        mean, variance = self._linear.encoding.moments(self._index, z_mean, z_variance)
+        line = np.where(self._around.has_any, self._around.interpolated(values[:, None])[:, 0], mean)
+        from_neighbours = [np.column_stack([mean, variance]), np.column_stack([line, variance])]
         by_row = self._column.members.of_number(self._index, np.arange(len(values)))
-        members = np.concatenate([[corrected.T, np.column_stack([line, corrected[1]])], by_row])
-        return _Inputs(members, 2, np.column_stack([self._column.table, features]), np.zeros(features.shape[1], bool))
+        members = np.concatenate([from_neighbours, by_row])
+        table = np.column_stack([self._column.table, features])
+        return _Inputs(members, len(from_neighbours), table, np.zeros(features.shape[1], bool))
 
     @cached_property
     def copies(self) -> tuple[Array, Array] | None:
@@ -234,7 +258,8 @@ class ColumnInOrder:
         by_row = self._column.members.of_categories(self._index, np.arange(len(examples)))
         members = np.concatenate([self._evidence, by_row], dtype=np.float32)
         nearest = np.where(around.has_side, examples.values[around.nearest, self._index], np.nan)
-        table = np.column_stack([self._column.table, nearest.T, np.where(around.has_side, around.distances, np.nan).T])
+        distances = np.where(around.has_side, around.distances, np.nan)
+        table = np.column_stack([self._column.table, nearest.T, distances.T])
         return _Inputs(members, len(self._evidence), table, np.array([True, True, False, False]))
 
     def _category_task(self, inputs: _Inputs) -> CategoryTask:
@@ -261,9 +286,8 @@ class ColumnInOrder:
         if not self._column.is_number:
             return Trial(self._category_task(inputs), tree_inputs)
         observed = examples.numbers(self._index)[training]
-        return Trial(
-            NumberTask(inputs.members[:, training], observed, examples.noise[training, self._index]), tree_inputs
-        )
+        task = NumberTask(inputs.members[:, training], observed, examples.noise[training, self._index])
+        return Trial(task, tree_inputs)
 
     def _predicted(self, trial: Trial, inputs: _Inputs, rows: Array) -> Array:
         """Fit a model, and predict these rows. A noisy cell gets trees that never saw its fold."""

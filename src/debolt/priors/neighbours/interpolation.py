@@ -7,8 +7,8 @@ from debolt.runtime.arrays import Array
 
 WIDEST = 256  # cells on each side. More would add little to a mean.
 _WINDOWS = (2, 4, 8, 16, 32, 64, WIDEST)  # Their means make up any smooth filter, near enough.
-_RESIDUAL_WINDOWS = (4, WIDEST)
-_ROUGHNESS_WINDOW = 8
+_RESIDUAL_WINDOWS = (4, WIDEST)  # for a local drift, and for a group's own level
+_ROUGHNESS_WINDOW = 8  # Wide enough to estimate a variance, and narrow enough to follow its changes.
 _STANDING_OUT = 4.5  # median absolute steps, which for a Gaussian are three standard deviations
 _PENALTIES = np.array([1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1])  # of the ridge, as shares of each feature's sum of squares
 _VARIANCE_STEPS = 8  # of Fisher scoring
@@ -38,19 +38,22 @@ def interpolate(
     -------
     mean, variance : arrays of shape (rows,)
     features : array of shape (rows, features)
-        What it saw, for trees to split on.
+        Some of the regression's inputs, for trees to split on.
     """
     signal = z_scores[:, None]
     line = around.interpolated(signal)
     kriged = [around.interpolated(residuals[:, None])]
     kriged += [around.mean(residuals[:, None], size) for size in _RESIDUAL_WINDOWS]
     means = [around.mean(signal, size) for size in _WINDOWS]
-    rivals = means + [by_row[0, :, None] + part for part in (0, *kriged)]
+    row_mean = by_row[0, :, None]
+    alternatives = [*means, row_mean] + [row_mean + part for part in kriged]
     bend = around.bend(signal)
-    departures = np.nan_to_num(np.hstack([np.hstack(rivals) - line, bend]))
+    departures = np.nan_to_num(np.hstack([np.hstack(alternatives) - line, bend]))
 
     # How far to depart from the line depends on the gap.
-    gap = np.column_stack([np.log(around.distances.min(axis=0).clip(1)), ~around.has_side.all(axis=0)])
+    log_distance = np.log(around.distances.min(axis=0).clip(1))
+    is_one_sided = ~around.has_side.all(axis=0)
+    gap = np.column_stack([log_distance, is_one_sided])
     design = np.hstack([departures, departures * gap[:, :1], departures * gap[:, 1:], other_inputs])
     design = np.hstack([design, _standing_out(np.hstack([line, *means]), training)])
     roughness = around.roughness(signal, _ROUGHNESS_WINDOW)[:, 0]
@@ -63,7 +66,8 @@ def interpolate(
     for _ in range(2):  # The second fit gives less weight to the rows that the first found uncertain.
         correction = ridge_predictions(design, targets, training, 1 / np.sqrt(variance[training]))
         variance = _variances(scale_design, np.square(targets - correction[training]), training)
-    features = np.column_stack([departures[:, [0, 2, len(_WINDOWS) + 1]], bend, around.distances.T, roughness])
+    shown_departures = departures[:, [0, 2, len(_WINDOWS) + 1]]  # two narrow means', and regression kriging's
+    features = np.column_stack([shown_departures, bend, around.distances.T, roughness])
     features = np.where(around.has_any[:, None], features, np.nan)
     mean, variance = np.where(around.has_any, [line[:, 0] + correction, variance], by_row)
     return mean, variance, features
@@ -81,7 +85,7 @@ def _standing_out(means: Array, training: Array) -> Array:
 
 
 def ridge_predictions(design: Array, targets: Array, training: Array, weights: Array) -> Array:
-    """Predict every row by ridge regression, a training row with itself left out. Those errors choose the penalty."""
+    """Predict every row by ridge regression. Training rows get leave-one-out predictions, which choose the penalty."""
     roots = np.sqrt(weights)
     weighted = design[training] * roots[:, None]
     norms = np.linalg.norm(weighted, axis=0)

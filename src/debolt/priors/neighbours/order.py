@@ -36,8 +36,8 @@ class RowOrder:
     @classmethod
     def of(cls, n_rows: int, times: Array | None, groups: Array | None) -> Self:
         """Put rows in order. With no times they keep their own, and with no groups they are all one."""
-        groups = np.zeros(n_rows, int) if groups is None else _filled_groups(groups)
-        times = np.arange(n_rows, dtype=np.float64) if times is None else _filled_times(times, groups)
+        groups = np.zeros(n_rows, int) if groups is None else _imputed_groups(groups)
+        times = np.arange(n_rows, dtype=np.float64) if times is None else _imputed_times(times, groups)
         is_unknown = (groups < 0) | ~np.isfinite(times)
         groups = np.where(is_unknown, -1 - np.arange(n_rows), groups)
         times = np.where(is_unknown, 0, times)
@@ -52,8 +52,8 @@ class RowOrder:
     def surroundings(self, is_observed: Array, generator: np.random.Generator | None = None) -> "Surroundings":
         """Find the observed cells of one column around each row, without its own.
 
-        With a generator, each observed cell is put in a gap like that of a missing one. Its nearest neighbours would
-        otherwise flatter interpolation.
+        With a generator, each observed cell is put in a gap like that of a missing one. Interpolation would otherwise
+        look more accurate in training than it is.
         """
         is_observed = is_observed[self.rows]
         positions = np.arange(len(self.rows))
@@ -165,7 +165,8 @@ class Surroundings:
         A model could learn a group's total, and read each cell from the mean of all the others.
         """
         has_many_groups = len(np.unique(self.first[self.has_any])) >= _MANY_GROUPS
-        return np.maximum((self.last - self.first) // 4, _SMALL_GROUP if has_many_groups else 1)
+        least_size = _SMALL_GROUP if has_many_groups else 1
+        return np.maximum((self.last - self.first) // 4, least_size)
 
     def _sources_at(self, skipped: int) -> Array:
         """Give the rows that are behind and ahead, after passing over this many where there are more."""
@@ -190,19 +191,19 @@ def _between_known(is_known: Array) -> tuple[Array, Array, Array]:
     return unknown[is_inside], known[n_above[is_inside] - 1], known[n_above[is_inside]]
 
 
-def _filled_groups(groups: Array) -> Array:
+def _imputed_groups(groups: Array) -> Array:
     """Where a file keeps each group together, give a row with none the group that is on both sides of it."""
     known = groups[groups >= 0]
     n_runs = np.count_nonzero(np.diff(known)) + 1
     if _MOSTLY * n_runs > len(np.unique(known)):
         return groups
     rows, above, below = _between_known(groups >= 0)
-    filled = groups.copy()
-    filled[rows] = np.where(groups[above] == groups[below], groups[above], -1)
-    return filled
+    imputed = groups.copy()
+    imputed[rows] = np.where(groups[above] == groups[below], groups[above], -1)
+    return imputed
 
 
-def _filled_times(times: Array, groups: Array) -> Array:
+def _imputed_times(times: Array, groups: Array) -> Array:
     """Where a file has each group in order of time, give a row with none a time between those around it."""
     rows = np.argsort(groups, kind="stable")
     ordered = times[rows].astype(np.float64)
@@ -212,6 +213,6 @@ def _filled_times(times: Array, groups: Array) -> Array:
         return times
     inside, above, below = _between_known(is_known)
     between = ordered[above] + (ordered[below] - ordered[above]) * (inside - above) / (below - above)
-    filled = times.astype(np.float64)
-    filled[rows[inside]] = np.where(groups[rows[above]] == groups[rows[below]], between, np.nan)
-    return filled
+    imputed = times.astype(np.float64)
+    imputed[rows[inside]] = np.where(groups[rows[above]] == groups[rows[below]], between, np.nan)
+    return imputed
