@@ -18,9 +18,11 @@ MIN_BOOSTED_ROWS = 100  # A leaf takes 20, so fewer rows leave a tree next to no
 _PILOT_RATE = 0.3
 _STEPS_A_PILOT_STEP = 3
 _RATE = 0.11  # Short steps overfit later, so they go a tenth further.
+# These bound the time of a fit, and the size of a model file.
 _MAX_PILOT_ROUNDS = 60
 _MAX_ROUNDS = 150
 _MAX_TREES = 600  # A round has one for each category. Past this, steps get longer, up to the pilot's.
+
 _FIRST_PATIENCE = 2  # Rounds without gain that end a pilot. It grows with the rounds that have gained.
 _MAX_PATIENCE = 5
 _MIN_GAIN = 5e-4  # of the loss. Less than this isn't worth a round.
@@ -58,7 +60,7 @@ class Loss(Protocol):
 
 @dataclass(frozen=True)
 class Pilot:
-    """What boosting did for held-out rows.
+    """The result of a quick boosting run with early stopping on held-out rows.
 
     Attributes
     ----------
@@ -115,8 +117,10 @@ class Boosting:
             for run, is_held_out in zip(runs, held_out, strict=True):
                 scores[is_held_out] = run.step()[is_held_out]
             losses.append(float(self._loss.values(scores[rows], rows).sum()))
-            if rounds == 0 or losses[-1] < losses[best.rounds] * (1 - _MIN_GAIN):
-                best = Pilot(rounds, rows, scores, 1 - losses[-1] / losses[0] if rounds else 0.0)
+            if rounds == 0:
+                best = Pilot(rounds, rows, scores)
+            elif losses[-1] < losses[best.rounds] * (1 - _MIN_GAIN):
+                best = Pilot(rounds, rows, scores, gain=1 - losses[-1] / losses[0])
             elif rounds - best.rounds >= min(_FIRST_PATIENCE + best.rounds // 2, _MAX_PATIENCE):
                 break
         return best
@@ -124,7 +128,8 @@ class Boosting:
     def forest(self, pilot: Pilot, is_training: Array) -> Forest | None:
         """Fit the trees that go as far as the pilot's did, to the rows of this mask."""
         wanted_rounds = _STEPS_A_PILOT_STEP * pilot.rounds
-        rounds = min(wanted_rounds, _MAX_ROUNDS, max(_MAX_TREES // self._loss.n_outputs, pilot.rounds))
+        affordable_rounds = max(_MAX_TREES // self._loss.n_outputs, pilot.rounds)
+        rounds = min(wanted_rounds, affordable_rounds, _MAX_ROUNDS)
         booster = self._booster(_RATE * wanted_rounds / rounds)
         run = _Run(booster, self._loss, is_training)
         for _ in range(rounds):
@@ -162,12 +167,14 @@ class _Run:
 
 
 def _snapped(values: Array) -> Array:
-    """Move each value to the nearest of some that each rest on five rows, so that no threshold gives a row away."""
+    """Quantise values to centres that each come from five rows or more, so that no threshold gives a row away."""
     is_seen = ~np.isnan(values)
     ordered = np.sort(values[is_seen])
     if len(ordered) < MIN_ROWS:
         return np.full_like(values, np.nan)
-    repeated = np.unique(ordered[MIN_ROWS - 1 :][ordered[MIN_ROWS - 1 :] == ordered[: 1 - MIN_ROWS]])
+    run_starts = ordered[: 1 - MIN_ROWS]
+    run_ends = ordered[MIN_ROWS - 1 :]
+    repeated = np.unique(run_ends[run_ends == run_starts])
     centres = run_means(ordered, _MAX_RUNS)
     if len(repeated) <= _MAX_RUNS:
         centres = np.append(centres, repeated)

@@ -1,5 +1,6 @@
 """The model of one discrete column: a product of linear models' evidence, which boosted trees correct."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from debolt.runtime.arrays import Array
 _SOFT_LIMIT = 8.0  # nats. A Gaussian's tails overstate evidence, so past this it grows only as its logarithm.
 _MAX_ROWS = 2500  # They set a few weights closely enough.
 _MAX_NOISY_ROWS = 20_000  # Noisy cells say less each.
-_STEPS = 12  # of L-BFGS
+_STEPS = 12  # of L-BFGS. The parameters are few and scaled by their curvatures, so it converges quickly.
 _SHARE_STEPS = 20  # of EM for the clean shares, which only start that search
 _WEIGHT_PENALTY = 0.05  # in nats for a weight of 1. It keeps weights finite where the categories are well apart.
 _MIN_NOISY_GAIN = 0.01  # A noisy column has trees for each fold, so less than this isn't worth their time and size.
@@ -22,7 +23,7 @@ _DIRECTIONS = 2  # of the blend's probabilities, for the trees to split on
 
 @dataclass(frozen=True, eq=False)
 class CategoryModel:
-    """It takes several (members, rows, categories) log-likelihood ratios, and the rows' other columns.
+    """A blend of (members, rows, categories) log-likelihood ratios, corrected by trees on the rows' other columns.
 
     Attributes
     ----------
@@ -55,8 +56,9 @@ class CategoryModel:
 
     def probabilities(self, evidence: Array, scores: Array) -> Array:
         """Combine the blend's evidence with the trees' scores."""
-        of_evidence, of_scores = self.final_weights
-        return softmax(_corrected(self.final_intercepts + of_evidence * evidence, of_scores * scores), axis=1)
+        evidence_weight, score_weight = self.final_weights
+        logits = self.final_intercepts + evidence_weight * evidence
+        return softmax(_corrected(logits, score_weight * scores), axis=1)
 
 
 class CategoryTask:
@@ -72,7 +74,7 @@ class CategoryTask:
         self._observed = tilts.argmax(axis=1)
         self._is_noisy = np.count_nonzero(tilts) > len(tilts)
         members = softened(members)
-        sample = slice(None, None, -(-len(tilts) // _MAX_ROWS))
+        sample = slice(None, None, math.ceil(len(tilts) / _MAX_ROWS))
         weights, intercepts = _likeliest(members[:, sample], tilts[sample], np.log(self._clean_shares()))
         self._evidence = np.tensordot(weights, members, 1)
         probabilities = softmax(intercepts + self._evidence, axis=1)
@@ -106,27 +108,35 @@ class CategoryTask:
         if not self._is_noisy:
             return pilot.gain
         no_trees = replace(pilot, rounds=0, scores=np.zeros_like(pilot.scores))
-        before, after = (-np.log(self.result(trees)[1][pilot.rows] + 1e-12).sum() for trees in (no_trees, pilot))
-        refitted = (len(self._model.intercepts) + 1) / 2  # the nats that fitting weights to these rows gains by chance
-        gain = (before - after - refitted) / before
+        before = self._held_out_loss(no_trees)
+        after = self._held_out_loss(pilot)
+        by_chance = (len(self._model.intercepts) + 1) / 2  # the nats that fitting weights to these rows gains
+        gain = (before - after - by_chance) / before
         return float(gain) if gain > _MIN_NOISY_GAIN else 0.0
 
     def result(self, pilot: Pilot) -> tuple[CategoryModel, Array]:
         """Give the model that suits trees with these held-out scores, and each row's likelihood."""
         model = self._model
         if self._is_noisy and pilot.rounds:
-            rows = pilot.rows[:: -(-len(pilot.rows) // _MAX_NOISY_ROWS)]
+            rows = pilot.rows[:: math.ceil(len(pilot.rows) / _MAX_NOISY_ROWS)]
             evidence = self._evidence[rows]
             members = np.array([evidence, _corrected(np.zeros_like(evidence), pilot.scores[rows])])
             weights, intercepts = _likeliest(members, self._tilts[rows], model.intercepts)
             model = replace(model, final_weights=weights, final_intercepts=intercepts)
         return model, np.sum(model.probabilities(self._evidence, pilot.scores) * self._tilts, axis=1)
 
+    def _held_out_loss(self, pilot: Pilot) -> float:
+        _, likelihoods = self.result(pilot)
+        return -np.log(likelihoods[pilot.rows] + 1e-12).sum()
+
     def _clean_shares(self) -> Array:
         """Estimate the categories' shares through their noise, with half a row added to each."""
         shares = np.ones(self._tilts.shape[1])
-        for _ in range(_SHARE_STEPS if self._is_noisy else 1):
-            shares = shares * ((1 / (self._tilts @ shares)) @ self._tilts) + 0.5
+        n_steps = _SHARE_STEPS if self._is_noisy else 1
+        for _ in range(n_steps):
+            likelihoods = self._tilts @ shares
+            expected_counts = shares * ((1 / likelihoods) @ self._tilts)
+            shares = expected_counts + 0.5
         return shares / shares.sum()
 
 
@@ -141,6 +151,7 @@ def _n_outputs(logits: Array) -> int:
 
 
 def _corrected(logits: Array, scores: Array) -> Array:
+    """Add trees' scores to (rows, categories) logits. A single score goes to the second of two categories."""
     corrected = logits.copy()
     corrected[:, -scores.shape[1] :] += scores
     return corrected
@@ -171,8 +182,8 @@ def _likeliest(members: Array, tilts: Array, log_shares: Array) -> tuple[Array, 
         likelihoods = joint.sum(axis=0)
         residuals = probabilities - joint / likelihoods
         penalty = _WEIGHT_PENALTY * weights @ weights + shifts @ shifts / 2
-        of_weights = np.tensordot(members, residuals, 2) + 2 * _WEIGHT_PENALTY * weights
-        gradient = np.append(of_weights, residuals.sum(axis=1) + shifts)
+        weight_gradient = np.tensordot(members, residuals, 2) + 2 * _WEIGHT_PENALTY * weights
+        gradient = np.append(weight_gradient, residuals.sum(axis=1) + shifts)
         return penalty - np.log(likelihoods, dtype=np.float64).sum(), gradient * scales
 
     start = np.append(1 / gains / n_members, np.zeros(len(log_shares))) / scales

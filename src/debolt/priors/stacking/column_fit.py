@@ -117,8 +117,9 @@ class Trial(Generic[Model]):
 
     @property
     def answers(self) -> Array:
-        """As for `ColumnFit`. The pilot's trees count in the rows that it held out."""
-        return self._task.result(self._pilot)[1]
+        """Each cell's error or likelihood, as in `ColumnFit`. The pilot's trees count in the rows that it held out."""
+        _, answers = self._task.result(self._pilot)
+        return answers
 
     def fit(self) -> ColumnFit[Model]:
         """Fit the model, with trees if the pilot gained by them."""
@@ -126,7 +127,9 @@ class Trial(Generic[Model]):
         pilot = self._pilot
         forests: list[Forest | None] = [None]
         if inputs is not None and pilot.rounds:
-            trainings = [inputs.folds != fold for fold in range(inputs.n_cross_fitted) or [-1]]
+            trainings = [np.ones(len(inputs.folds), bool)]
+            if inputs.n_cross_fitted:
+                trainings = [inputs.folds != fold for fold in range(inputs.n_cross_fitted)]
             forests = parallel.run(partial(self._boosting.forest, pilot), trainings)
         if inputs is not None and len(forests) > 1:
             scores = np.zeros(pilot.scores.shape)

@@ -38,7 +38,7 @@ class Encoding:
     scales : Scales
         Of all the columns. Those of categories are the identity.
     centres, stds, low, high : arrays of shape (columns,)
-        On those scales. Values are held between `low` and `high`, so that nothing is extrapolated far.
+        On those scales. Values are clipped to `low` and `high`, so that nothing is extrapolated far.
     common : dict
         For each column of categories, the codes of its common ones, with the commonest first.
     axes : array of shape (components, columns) or None
@@ -123,15 +123,15 @@ class Encoding:
         return units
 
     def z_scores(self, values: Array, without_outliers: bool = False) -> Array:
-        """Give the numbers' z-scores, as (rows, columns). An outlier is held at its bound, or else missing."""
+        """Give the numbers' z-scores, as (rows, columns). Outliers are winsorised or, `without_outliers`, made NaN."""
         scaled = _scaled(values, self.levels, self.scales)
-        held = scaled.clip(self.low, self.high)
+        winsorised = scaled.clip(self.low, self.high)
         if without_outliers:
-            held[held != scaled] = np.nan
-        return (held - self.centres) / self.stds
+            winsorised[winsorised != scaled] = np.nan
+        return (winsorised - self.centres) / self.stds
 
     def z_score(self, column: int, values: Array) -> Array:
-        """Do the same for the values of one continuous column."""
+        """Give the winsorised z-scores of one continuous column's values."""
         scaled = self.scales.take([column]).forward(values[:, None])[:, 0]
         return (scaled.clip(self.low[column], self.high[column]) - self.centres[column]) / self.stds[column]
 

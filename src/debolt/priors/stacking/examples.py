@@ -15,7 +15,7 @@ from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
 
 _CELLS_A_BATCH = 2**21  # Sixteen megabytes of tilts.
-_FALSE_FINDINGS = 0.02  # The chance of taking columns that go missing independently to be linked.
+_FALSE_POSITIVE_RATE = 0.02  # The chance of taking columns that go missing independently to be linked.
 _MIN_EXCESS = 0.15  # A column that is missing with another less often than this, beyond chance, changes little.
 _RATE_STEP = 0.25  # Columns whose companions are missing at rates this near each other share their hidden cells.
 
@@ -86,7 +86,7 @@ class Examples:
 
     @cached_property
     def log_shares(self) -> dict[int, Array]:
-        """Those of each discrete column's observed categories, with half a row added to each."""
+        """The log frequencies of each discrete column's observed categories, with half a row added to each count."""
         by_column = {}
         for column in np.flatnonzero(self.kinds.is_discrete).tolist():
             codes = self.values[~self.is_missing[:, column], column].astype(int)
@@ -112,14 +112,17 @@ class Examples:
         n_missing = together[column]
         rates = together / max(n_missing, 1)
         p_values = bdtrc(together - 1, n_missing, usual)
-        is_companion = (p_values < _FALSE_FINDINGS / len(rates) ** 2) & (rates - usual > _MIN_EXCESS)
+        is_companion = (p_values < _FALSE_POSITIVE_RATE / len(rates) ** 2) & (rates - usual > _MIN_EXCESS)
         return np.where(is_companion, rates, 0)
 
     def rows_for(self, column: int) -> Array:
-        """Give the rows to learn a column from: those that have it, and all that its missing cells always have."""
+        """Give the rows to learn a column from.
+
+        It is observed in them. Unless that loses most, so is any column that is never missing along with it.
+        """
         is_usable = ~self.is_missing[:, column]
         together, usual = self._missing_with(column)
-        is_alternative = (together == 0) & ((1 - usual) ** together[column] < _FALSE_FINDINGS / len(usual))
+        is_alternative = (together == 0) & ((1 - usual) ** together[column] < _FALSE_POSITIVE_RATE / len(usual))
         is_typical = is_usable & ~self.is_missing[:, is_alternative].any(axis=1)
         if self.is_noisy[column] or 2 * is_typical.sum() < is_usable.sum():
             return np.flatnonzero(is_usable)
@@ -134,7 +137,8 @@ class Examples:
         for column in columns:
             rates = self.companions(column)
             if not self.is_noisy[column] and np.delete(rates, column).any():
-                by_company.setdefault(np.round(rates / _RATE_STEP).tobytes(), []).append(column)
+                company = np.round(rates / _RATE_STEP).tobytes()
+                by_company.setdefault(company, []).append(column)
         groups = sorted(by_company.values(), key=len, reverse=True)[:max_groups]
         in_company = {column for group in groups for column in group}
         return [column for column in columns if column not in in_company], groups
@@ -158,7 +162,9 @@ class Examples:
     def _missing_with(self, column: int) -> tuple[Array, Array]:
         """Count how often each column is missing along with this one, and give its rate in the other rows."""
         together = self._missing_together[column]
-        return together, (self._missing_together.diagonal() - together + 0.5) / (len(self) - together[column] + 1)
+        apart = self._missing_together.diagonal() - together
+        n_observed = len(self) - together[column]
+        return together, (apart + 0.5) / (n_observed + 1)
 
     @cached_property
     def _missing_together(self) -> Array:

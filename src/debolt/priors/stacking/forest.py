@@ -54,11 +54,17 @@ class Forest:
     def check_stored(self) -> None:
         """Raise ValueError unless every path stays inside the arrays, and ends."""
         n_splits = len(self.features)
-        shapes = [self.children.shape, self.members.shape[1:], self.outputs.shape, self.roots.shape[1:]]
-        shapes += [array.shape for array in (self.features, self.thresholds, self.sets, self.missing_left)]
-        expected = [(n_splits, 2), (MAX_CATEGORIES // 8,), self.roots.shape, (), *[(n_splits,)] * 4]
+        by_split = (self.features, self.thresholds, self.sets, self.missing_left)
+        shapes_match = (
+            all(array.shape == (n_splits,) for array in by_split)
+            and self.children.shape == (n_splits, 2)
+            and self.members.shape[1:] == (MAX_CATEGORIES // 8,)
+            and self.outputs.shape == self.roots.shape
+            and self.roots.ndim <= 1
+        )
         indices = (self.roots, self.outputs, self.features, self.children, self.sets)
-        if shapes != expected or any(array.dtype != np.int32 for array in indices) or self.members.dtype != np.uint8:
+        types_match = all(array.dtype == np.int32 for array in indices) and self.members.dtype == np.uint8
+        if not (shapes_match and types_match):
             raise ValueError("its trees' arrays don't match")
         is_later_split = (self.children > np.arange(n_splits)[:, None]) & (self.children < n_splits)
         is_leaf = (self.children < 0) & (~self.children < len(self.leaves))

@@ -10,7 +10,8 @@ from debolt.runtime.arrays import LARGEST_VALUE, Array
 # The bits of a split's `decision_type`.
 _ON_CATEGORIES = 1
 _MISSING_GOES_LEFT = 2
-_WORDS_A_SET = MAX_CATEGORIES // 32
+
+_WORDS_A_SET = MAX_CATEGORIES // 32  # A set of categories is a bit mask, in 32-bit words.
 
 Fields = dict[str, str]
 
@@ -29,7 +30,9 @@ def read_forest(text: str, n_outputs: int, features: Array, has_missing: Array) 
     """
     trees = []
     outputs = []
-    for number, section in enumerate(text.partition("end of trees")[0].split("\nTree=")[1:]):
+    body, _, _ = text.partition("end of trees")
+    _header, *sections = body.split("\nTree=")
+    for number, section in enumerate(sections):
         fields = dict(line.split("=") for line in section.splitlines() if "=" in line)
         if fields["num_leaves"] != "1":
             trees.append(fields)
@@ -48,8 +51,8 @@ def read_forest(text: str, n_outputs: int, features: Array, has_missing: Array) 
     child_rows = np.append(_joined(trees, "internal_count"), leaf_rows[::-1])[children]
     split_features = _joined(trees, "split_feature").astype(int)
     decisions = _joined(trees, "decision_type").astype(int)
-    is_on_categories = decisions & _ON_CATEGORIES > 0
-    learnt_left = (decisions & _MISSING_GOES_LEFT > 0) & ~is_on_categories
+    is_on_categories = (decisions & _ON_CATEGORIES) > 0
+    learnt_left = ((decisions & _MISSING_GOES_LEFT) > 0) & ~is_on_categories
     missing_left = np.where(has_missing[split_features], learnt_left, child_rows[:, 0] / child_rows.sum(axis=1))
 
     members, set_of_split = np.unique(_category_sets(trees), axis=0, return_inverse=True)

@@ -4,6 +4,7 @@ For a number that is ridge regression, and for categories it is regularised line
 inputs a row lacks are summed out exactly, so each row gets the model that suits its own pattern of missing values.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -93,7 +94,8 @@ class JointGaussian:
         units = self.encoding.units(values)
         for column, is_unmet in self.unmet.items():
             codes = np.nan_to_num(values[:, column]).astype(int)
-            units[np.any(is_unmet[codes] & np.isnan(values), axis=1), self.encoding.units_of(column)] = np.nan
+            lacks_unmet = np.any(is_unmet[codes] & np.isnan(values), axis=1)
+            units[lacks_unmet, self.encoding.units_of(column)] = np.nan
         is_missing = np.isnan(units)
         units = np.where(is_missing, self.mean, units)
         edges = self.encoding.edges[:-1]
@@ -105,7 +107,8 @@ class JointGaussian:
         def condition(rows: slice) -> None:
             for precision, offsets, output in zip(self._precisions, self._offsets, outputs, strict=True):
                 natural = np.zeros((2, *units[rows].shape))
-                given = (precision, units[rows], (units[rows] - self.mean) @ precision, is_missing[rows])
+                gradients = (units[rows] - self.mean) @ precision
+                given = (precision, units[rows], gradients, is_missing[rows])
                 conditioning.condition_missing(*given, edges, natural)
                 if len(wanted):
                     conditioning.condition_observed(*given, wanted_edges, wanted, natural)
@@ -125,7 +128,8 @@ class JointGaussian:
     def check_stored(self) -> None:
         """Raise ValueError unless its arrays are all for the encoding's units."""
         n_units = self.encoding.edges[-1]
-        if (self.mean.shape, self.covariance.shape, self.ridges.shape[1:]) != ((n_units,), (n_units,) * 2, (n_units,)):
+        vector_shapes = {self.mean.shape, self.ridges.shape[1:]}
+        if vector_shapes != {(n_units,)} or self.covariance.shape != (n_units, n_units):
             raise ValueError("its regressions don't match their units")
 
     def _from_natural(self, natural: Array, offsets: Array) -> Array:
@@ -165,18 +169,20 @@ class LinearFit:
         kept = np.delete(np.arange(len(units)), stretching(z_scores))
         units = units[kept]
         ridges = _ridges(encoding, len(units))
-        completed, spread = _completed(units, ridges[0])
+        completed, missing_covariance = _completed(units, ridges[0])
 
         mean = completed.mean(axis=0)
         residuals = completed - mean
         scatter = parallel.matmul(residuals.T, residuals)
-        whole = JointGaussian(encoding, mean, scatter / len(units) + spread, ridges, _unmet(encoding, values, kinds))
+        covariance = scatter / len(units) + missing_covariance
+        whole = JointGaussian(encoding, mean, covariance, ridges, _unmet(encoding, values, kinds))
         without = []
         for fold in range(folds.max() + 1):
             held_out = residuals[folds[kept] == fold]
             n_left = max(len(units) - len(held_out), 1)
             shift = -held_out.sum(axis=0) / n_left
-            covariance = (scatter - parallel.matmul(held_out.T, held_out)) / n_left - np.outer(shift, shift) + spread
+            scatter_left = scatter - parallel.matmul(held_out.T, held_out)
+            covariance = scatter_left / n_left - np.outer(shift, shift) + missing_covariance
             without.append(replace(whole, mean=mean + shift, covariance=covariance))
         return cls(whole, without)
 
@@ -220,15 +226,17 @@ def _completed(units: Array, ridge: Array) -> tuple[Array, Array]:
     if not is_missing.any():
         return units, np.zeros((len(ridge), len(ridge)))
     mean, covariance = _pairwise_moments(units, is_missing)
-    sample = units[:: -(-len(units) // _MAX_EARLY_ROWS)]
+    sample = units[:: math.ceil(len(units) / _MAX_EARLY_ROWS)]
     step_cost = np.sum(np.isnan(sample).sum(axis=1) ** 3.0) + 2 * sample.size * len(ridge)
     precision = np.linalg.inv(covariance + np.diag(ridge))
-    for step in range(int(np.clip(_MAX_EM_PRODUCTS / step_cost, 2, _MAX_EM_STEPS))):
-        completed, spread = _expected(sample, mean, precision)
+    n_steps = int(np.clip(_MAX_EM_PRODUCTS / step_cost, 2, _MAX_EM_STEPS))
+    for step in range(n_steps):
+        completed, missing_covariance = _expected(sample, mean, precision)
         mean = completed.mean(axis=0)
         residuals = completed - mean
         earlier = np.diag(precision)
-        precision = np.linalg.inv(parallel.matmul(residuals.T, residuals) / len(sample) + spread + np.diag(ridge))
+        covariance = parallel.matmul(residuals.T, residuals) / len(sample) + missing_covariance
+        precision = np.linalg.inv(covariance + np.diag(ridge))
         if step >= _EARLY_STEPS and np.abs(np.diag(precision) / earlier - 1).max() < _SETTLED:
             break
     return _expected(units, mean, precision)
@@ -239,7 +247,8 @@ def _expected(units: Array, mean: Array, precision: Array) -> tuple[Array, Array
     is_missing = np.isnan(units)
     completed = np.where(is_missing, mean, units)
     gradients = parallel.matmul(completed - mean, precision)
-    return completed, conditioning.complete_rows(precision, completed, gradients, is_missing) / len(units)
+    total_covariance = conditioning.complete_rows(precision, completed, gradients, is_missing)
+    return completed, total_covariance / len(units)
 
 
 def _pairwise_moments(units: Array, is_missing: Array) -> tuple[Array, Array]:

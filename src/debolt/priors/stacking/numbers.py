@@ -17,7 +17,7 @@ _MIN_CLEAN_SHARE = 0.05  # of a residual variance, where noise seems to explain 
 
 @dataclass(frozen=True, eq=False)
 class NumberModel:
-    """It takes several predictions, as (members, rows, 2) means and variances, and the rows' other columns.
+    """A blend of (members, rows, 2) means and variances, corrected by trees on the rows' other columns.
 
     The trees work in units of the first member's standard deviation. So they leave alone what an exact relation has
     settled, and correct a column on a logarithmic scale by a factor.
@@ -67,13 +67,15 @@ class NumberTask:
         self._observed = observed
         self._noise = noise
         stds = np.sqrt(members[0, :, 1]) + TINY
-        self._max_std = float(np.sort(stds)[-inner_rank(np.array(len(stds))) :].mean())
-        self.stds = np.minimum(stds, self._max_std)
+        n_largest = inner_rank(np.array(len(stds)))
+        max_std = float(np.sort(stds)[-n_largest:].mean())
+        self.stds = np.minimum(stds, max_std)
         self._weights = self.stds / self.stds.mean()
 
         centre = float(observed.mean())
         errors = np.vstack([members[:, :, 0], np.full(len(observed), centre)]) - observed
-        self._model = NumberModel(convex_weights(errors / np.sqrt(self.stds)), centre, 1.0, self._max_std)
+        blend_weights = convex_weights(errors / np.sqrt(self.stds))
+        self._model = NumberModel(blend_weights, centre, variance_ratio=1.0, max_std=max_std)
         self._blend = self._model.blend(members)
         self._residuals = (observed - self._blend) / self.stds
 

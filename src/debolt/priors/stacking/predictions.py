@@ -29,7 +29,7 @@ class Predictions:
 
     @property
     def n_categories(self) -> int:
-        """How many the column has."""
+        """How many categories the column has."""
         return int(self.linear.shape[1])
 
     @cached_property
@@ -39,7 +39,7 @@ class Predictions:
 
     @cached_property
     def shares(self) -> Array:
-        """Those of the observed categories, with half a row added to each."""
+        """The frequencies of the observed categories, with half a row added to each count."""
         counts = self.indicators.sum(axis=0) + 0.5
         return counts / counts.sum()
 

@@ -51,7 +51,7 @@ class Members:
         return np.concatenate(members)
 
     def z_scores(self, column: int) -> Array:
-        """Give the mean and variance of a number's z-score under the first reading, as (ridges, 2, rows)."""
+        """Give the mean and variance of a number's z-score under the first encoding, as (ridges, 2, rows)."""
         first = self.conditionals[0]
         return first.outputs[..., first.encoding.edges[column]]
 
@@ -72,7 +72,7 @@ class Regressions:
     ----------
     kinds : ColumnKinds
     gaussians : list of JointGaussian
-        One takes each column on its own scale and ordered levels as numbers. Another may take numbers as they come,
+        One takes each column on its own scale and ordered levels as numbers. Another may take numbers untransformed,
         and levels as categories.
     log_shares, levels : dict
         As for `Members`.
@@ -147,14 +147,14 @@ class Regressions:
 def folds_by_content(values: Array, n_folds: int) -> Array:
     """Give each row a fold by its hash.
 
-    Trees learn a row's own noise, however many rows there are. This way a saved model keeps them off the rows that
-    they learnt from, and holds nothing about those rows.
+    Trees memorise their training rows' noise, however many rows there are. With a hash, a saved model can give a row
+    to trees that never saw it, without storing anything about its training rows.
     """
     return (row_hashes(values + 0.0) % np.uint64(n_folds)).astype(int)  # Adding zero turns −0.0 into 0.0.
 
 
 def with_mean(probabilities: Array, levels: Array, mean: Array) -> Array:
-    """Give the distributions over levels that have these means and are nearest to these, in relative entropy."""
+    """Tilt each row's distribution over levels exponentially, until it has this mean. No other is nearer in KL."""
     positions = (levels - levels.min()) / np.ptp(levels)
     wanted = (mean - levels.min()) / np.ptp(levels)
     logits = np.log(probabilities + 1e-9)

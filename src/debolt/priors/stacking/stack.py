@@ -49,10 +49,10 @@ class Stack:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], kinds: ColumnKinds) -> Self:
         """Read what `to_arrays` gave. It raises ValueError if they aren't for columns of these kinds."""
-        pool = storage.from_arrays(cls, arrays, kinds)
-        if pool.weights.shape[1:] != (len(kinds),):
+        stack = storage.from_arrays(cls, arrays, kinds)
+        if stack.weights.shape[1:] != (len(kinds),):
             raise ValueError("its stacking weights don't match its columns")
-        return pool
+        return stack
 
 
 @dataclass(frozen=True)
@@ -62,22 +62,22 @@ class Stacked(Wrapper):
     Attributes
     ----------
     prior : Prior
-    pool : Stack
+    stack : Stack
     """
 
-    pool: Stack
+    stack: Stack
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
         """Give each column a weighted mean of the prior's and the base models' predictions."""
         from_prior = self.prior.posterior(tilt, stream, with_variance)
         if not _has_cells_to_stack(tilt):
             return from_prior
-        from_base_models = [model.posterior(tilt, stream, with_variance) for model in self.pool.base_models]
+        from_base_models = [model.posterior(tilt, stream, with_variance) for model in self.stack.base_models]
         parts: dict[Kind, Moments] = {}
         for kind, factor in tilt.factors.items():
             columns = self.kinds.columns(kind)
             members = [moments.of_columns(columns, self.kinds) for moments in (from_prior, *from_base_models)]
-            weights = self.pool.weights[:, None, columns]
+            weights = self.stack.weights[:, None, columns]
             if kind is Kind.CONTINUOUS:
                 parts[kind] = _stacked_continuous(members, weights, factor.is_informed)
             elif kind is Kind.BINARY:

@@ -1,7 +1,7 @@
 """Fitting a model of each column given the others."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -25,12 +25,12 @@ _FOLDS = 5  # of a noisy column's trees. Each is stored.
 # These bound the time that a wide table takes.
 _MAX_FEATURES = 48  # of one column's trees
 _FEW_COLUMNS = 40  # Up to this many may each be of its own sort, so all get a pilot.
-_COLUMNS_A_WAVE = (4, 16)
+_COLUMNS_A_WAVE = (4, 16)  # the fewest and the most that are fitted before trees are judged again
 _WAVE_COST = 3e7  # cells that one round of the wave's trees visits, which take about a fifth of a second
 _MIN_WAVE_GAIN = 0.005  # of the loss. If trees gain less than this in a wave of columns, the rest go without.
 _CHANCE_GAIN = 5.0  # rows' losses, which the best of a pilot's rounds may gain by chance
 _MAX_PRODUCTS = 2e10  # multiplications, to predict the cells that the columns' models learn from
-_MIN_ROWS = 500  # of those
+_MIN_AFFORDED_ROWS = 500  # They are predicted whatever that costs.
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class LinearModels:
 
     @classmethod
     def of(cls, examples: Examples) -> Self | None:
-        """Fit both readings of the columns, if they differ. It gives None if they have no units, or too many."""
+        """Fit both encodings of the columns, if they differ. It gives None if they have no units, or too many."""
         kinds = examples.kinds
         scales = Scales.learnt(np.where(kinds.is_continuous, examples.values, np.nan))
         encodings = [Encoding.learnt(examples.values, kinds, examples.levels, scales)]
@@ -61,12 +61,12 @@ class LinearModels:
 
     @property
     def encoding(self) -> Encoding:
-        """The first reading, which has each column on its own scale."""
+        """The first encoding, which has each column on its own scale."""
         return self.fits[0].whole.encoding
 
     @cached_property
     def z_scores(self) -> Array:
-        """The examples' numbers under that reading, as (rows, columns)."""
+        """The examples' numbers under that encoding, as (rows, columns)."""
         return self.encoding.z_scores(self.examples.values)
 
     @property
@@ -78,7 +78,8 @@ class LinearModels:
     def can_predict(self) -> Array:
         """A mask of the columns that have a model."""
         has_units = np.all([fit.whole.encoding.has_units for fit in self.fits], axis=0)
-        return has_units & ~self.examples.is_censored & (np.sum(~self.examples.is_missing, axis=0) >= MIN_ROWS)
+        n_observed = np.sum(~self.examples.is_missing, axis=0)
+        return has_units & ~self.examples.is_censored & (n_observed >= MIN_ROWS)
 
     def members(self, values: Array, columns: list[int]) -> Members:
         """Predict the first rows' missing cells and these columns' observed ones, out of fold."""
@@ -90,15 +91,15 @@ class LinearModels:
     @property
     def affordable_passes(self) -> int:
         """How many times there is time to predict all the rows' missing cells."""
-        sizes = np.diff(self.fits[-1].whole.encoding.edges[:-1])
+        sizes = self._units_by_column
         cost = np.sum((self.examples.is_missing @ sizes) ** 3.0) + len(self.examples) * sizes.sum() ** 2.0
         return int(_MAX_PRODUCTS / cost) + 1
 
     def affordable_rows(self, columns: list[int]) -> int:
         """Say in how many rows there is time to predict these columns' observed cells."""
-        sizes = np.diff(self.fits[-1].whole.encoding.edges[:-1])
+        sizes = self._units_by_column
         squared_missing = np.mean(np.square(self.examples.is_missing @ sizes))
-        return max(int(_MAX_PRODUCTS / (squared_missing * sizes[columns].sum() + 1)), _MIN_ROWS)
+        return max(int(_MAX_PRODUCTS / (squared_missing * sizes[columns].sum() + 1)), _MIN_AFFORDED_ROWS)
 
     def features_for(self, column: int, most: int = _MAX_FEATURES) -> Array:
         """Choose the other columns that are likeliest to predict this one."""
@@ -106,7 +107,13 @@ class LinearModels:
         if len(others) <= most:
             return others
         relevance = self.fits[0].whole.relevance(column)[others]
-        return np.sort(others[np.argsort(-relevance, kind="stable")[:most]])
+        most_relevant = np.argsort(-relevance, kind="stable")[:most]
+        return np.sort(others[most_relevant])
+
+    @property
+    def _units_by_column(self) -> Array:
+        """How many units each column has under the last encoding, in which ordered levels are categories."""
+        return np.diff(self.fits[-1].whole.encoding.edges[:-1])
 
 
 @dataclass(frozen=True)
@@ -149,7 +156,8 @@ class Training:
     def of(cls, linear: LinearModels, is_asked: Array, is_boosted: Array, stream: Stream) -> Self:
         """Fit a model for each column that is asked for and can have one. Trees are tried in the boosted ones."""
         examples = linear.examples
-        asked = stream["order"].generator().permutation(np.flatnonzero(is_asked & linear.can_predict)).tolist()
+        predictable = np.flatnonzero(is_asked & linear.can_predict)
+        asked = stream["order"].generator().permutation(predictable).tolist()
         trained: dict[int, Trained] = {}
         with progress.bar("Learning each column", len(asked)) as report:
             for columns, hidden in _with_hidden_cells(linear, asked, stream["hidden"]):
@@ -162,7 +170,7 @@ class Training:
         return cls(linear, dict(sorted(trained.items())))
 
     def without(self, fold: int | None) -> Regressions:
-        """Give the models whose predictions of a fold's noisy cells owe nothing to them. None gives those of all."""
+        """Give models that predict a fold's noisy cells without having seen them. None gives the models of all rows."""
         examples = self.linear.examples
         gaussians = [fit.whole if fold is None else fit.without[fold] for fit in self.linear.fits]
         numbers = {}
@@ -219,18 +227,7 @@ class _Trainer:
         is_discrete = examples.kinds.is_discrete[column]
         rows = examples.rows_for(column)
         rows = rows[rows < len(self.values)]
-        inputs = None
-        if is_boosted[column]:
-            is_cross_fitted = column in examples.tilts
-            inputs = TreeInputs(
-                table=self.values[rows],
-                is_categorical=self.linear.is_categorical,
-                chosen=self.linear.features_for(column),
-                folds=folds_by_content(self.values[rows], _FOLDS) if is_cross_fitted else examples.folds[rows],
-                n_scored=min(examples.n_scored, _FOLDS) if is_cross_fitted else examples.n_scored,
-                n_cross_fitted=_FOLDS if is_cross_fitted else 0,
-                seed=self.stream["trees"][column].seed,
-            )
+        inputs = self._tree_inputs(column, rows) if is_boosted[column] else None
         number = None
         stds = None
         if not is_discrete or column in examples.levels:
@@ -238,9 +235,26 @@ class _Trainer:
             task = NumberTask(self.members.of_number(column, rows), observed, examples.noise[rows, column])
             number = Trial(task, inputs).fit()
             stds = task.stds
-            inputs = None
+            inputs = None  # An ordered column's trees go to its mean, and not to its shape too.
         categories = None
         if is_discrete:
             tilts = examples.tilts_of(column, rows)
             categories = Trial(CategoryTask(self.members.of_categories(column, rows), tilts), inputs).fit()
         return Trained(number, categories, rows, self.hidden, stds)
+
+    def _tree_inputs(self, column: int, rows: Array) -> TreeInputs:
+        """Give what a column's trees learn from. Those of a noisy discrete column are cross-fitted."""
+        examples = self.linear.examples
+        inputs = TreeInputs(
+            table=self.values[rows],
+            is_categorical=self.linear.is_categorical,
+            chosen=self.linear.features_for(column),
+            folds=examples.folds[rows],
+            n_scored=examples.n_scored,
+            n_cross_fitted=0,
+            seed=self.stream["trees"][column].seed,
+        )
+        if column not in examples.tilts:
+            return inputs
+        folds = folds_by_content(inputs.table, _FOLDS)
+        return replace(inputs, folds=folds, n_scored=min(examples.n_scored, _FOLDS), n_cross_fitted=_FOLDS)
