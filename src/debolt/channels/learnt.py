@@ -59,7 +59,7 @@ class Learnt(Swaps):
 
     @abstractmethod
     def drawn(self, generator: np.random.Generator) -> Swaps:
-        """Draw a noise from what is known of this one."""
+        """Draw a noise from the uncertainty about this one."""
 
 
 class LearntFlip(Flip, Learnt):
@@ -137,14 +137,14 @@ class LearntConfusion(Confusion, Learnt):
         return np.tile(self.interval, (n_columns, 1))
 
     def drawn(self, generator: np.random.Generator) -> Confusion:
-        """Draw each line between its ends, and add the sampling error of its own cells."""
+        """Draw each row of the matrix between its ends, and then from a Dirichlet, for its counts' sampling error."""
         matrix = np.asarray(self.matrix)
         low, high = np.asarray(self.ends)
         positions = _positions(np.full(len(matrix), self.interval[0] == 0), generator)
         expected_counts = _between(low, matrix, high, positions[:, None]) * (np.asarray(self.counts)[:, None] + 1)
-        lines = generator.gamma(expected_counts) + _LEAST_RATE * np.eye(len(matrix))
-        lines = np.maximum(lines / lines.sum(axis=1, keepdims=True), _LEAST_RATE)
-        return Confusion(lines / lines.sum(axis=1, keepdims=True), self.labels)
+        gammas = generator.gamma(expected_counts) + _LEAST_RATE * np.eye(len(matrix))
+        rates = np.maximum(gammas / gammas.sum(axis=1, keepdims=True), _LEAST_RATE)
+        return Confusion(rates / rates.sum(axis=1, keepdims=True), self.labels)
 
     def describe(self) -> str:
         """Give the range of its diagonal in words."""
@@ -188,7 +188,7 @@ def with_learnt(data: Observations, learnt: Mapping[int, Learnt]) -> Observation
     if flipped:
         intervals = np.concatenate([learnt[column].intervals(1) for column in flipped])
         channels[tuple(flipped)] = LearntFlip(*intervals.T)
-    return _through(data, channels)
+    return _with_channels(data, channels)
 
 
 def with_drawn_noise(data: Observations, generator: np.random.Generator) -> Observations:
@@ -197,10 +197,10 @@ def with_drawn_noise(data: Observations, generator: np.random.Generator) -> Obse
     drawn = {columns: noise.drawn(generator) for columns, noise in channels.items() if isinstance(noise, Learnt)}
     if not drawn:
         return data
-    return _through(data, channels | drawn)
+    return _with_channels(data, channels | drawn)
 
 
-def _through(data: Observations, channels: Mapping[tuple[int, ...], Channel]) -> Observations:
+def _with_channels(data: Observations, channels: Mapping[tuple[int, ...], Channel]) -> Observations:
     channel = side_by_side(channels, data.shape[1])
     return replace(data, channel=observe(data.values, channel, data.kinds).channel)
 
@@ -213,5 +213,6 @@ def _positions(reaches_zero: Array, generator: np.random.Generator) -> Array:
 
 
 def _between(low: Array, estimate: Array, high: Array, positions: Array) -> Array:
+    """Give the rates at these `_positions`: `low` at −1, the estimate at 0, and `high` at 1."""
     ends = np.where(positions < 0, low, high)
     return np.maximum(estimate + np.abs(positions) * (ends - estimate), _LEAST_RATE)

@@ -216,7 +216,9 @@ def _invert(
     if is_learnt(data):
         generator = Stream(0).generator()  # The draws only measure a width, so they are the same in every run.
         versions += [with_drawn_noise(data, generator) for _ in range(NOISE_DRAWS)]
-    by_version = [quantities_of(DiscreteColumns(data.values, _indicators(one), schema, names)) for one in versions]
+    by_version = []
+    for version in versions:
+        by_version.append(quantities_of(DiscreteColumns(data.values, _indicators(version), schema, names)))
     for quantity, *drawn in zip(*by_version, strict=True):
         for group, rows in groups.items():
             share = estimate_quantity(quantity, group, rows, weights)
@@ -239,12 +241,16 @@ def _indicators(data: Observations) -> dict[int, Array]:
     return indicators
 
 
-def _set_aside(X: Data, names: str | list[str]) -> tuple[Data, Data]:
-    """Split a data frame into its other columns, and the one or the list that is named."""
+def _set_aside(X: Data, name: str) -> tuple[Data, Data]:
+    """Split a data frame into its other columns, and the one that is named."""
+    _check_names(X, name)
+    return X.drop(columns=name), X[name]
+
+
+def _check_names(X: Data, names: str | list[str]) -> None:
     for name in np.atleast_1d(names):
         if not is_frame(X) or name not in X.columns:
             raise InputError(f"the data has no column named {str(name)!r}")
-    return X.drop(columns=names), X[names]
 
 
 def _read(X: Data, options: ReadOptions) -> Rows:
@@ -266,7 +272,7 @@ def _read_variables(X: Data, on: Data, options: ReadOptions, seed: int) -> Varia
     if isinstance(on, str):
         on = [on]
     if isinstance(on, list):
-        _set_aside(X, on)
+        _check_names(X, on)
         return read_variables(open_source(X, options), options, on, seed)
 
     table = pd.DataFrame(X)

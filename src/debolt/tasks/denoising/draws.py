@@ -23,12 +23,12 @@ from debolt.tasks.denoising.job import Fit
 _MAX_COLUMNS = 64  # Wider rows are spectra, embeddings or the like, which share a few causes, and have no outcome.
 _ROWS_A_COLUMN = 5  # With fewer, a regression on all the other columns is mostly noise.
 # Many binary columns and nothing else are a code, in which some all but settle others. Regressions are then too sure.
-_MAX_BITS = 12
+_MAX_BINARY_COLUMNS = 12
 _MIN_NEW_ROWS = 200  # A model that was fitted elsewhere likely knows more than fewer rows can tell.
 
 
 def drawn_codes(
-    rows: Rows, fit: Fit, count: int, is_training_data: bool, extra_predictors: Mapping[int, Array] | None = None
+    rows: Rows, fit: Fit, n_draws: int, is_training_data: bool, extra_predictors: Mapping[int, Array] | None = None
 ) -> Iterator[Array]:
     """Yield draws as flat rows of codes: by chained equations where those suit, and otherwise from the prior.
 
@@ -41,8 +41,8 @@ def drawn_codes(
     has_neighbours = bool(extra_predictors) and len(rows.schema) <= _MAX_COLUMNS  # A prior knows nothing of them.
     is_chained = has_neighbours or _suits_chain(rows, fit, is_training_data)
     draws = table_draws(rows, fit.row_model(), is_chained, is_training_data, extra_predictors)
-    with progress.bar("Drawing", positive_integer(count, "the number of draws")) as report:
-        for number, draw in enumerate(islice(draws, count), 1):
+    with progress.bar("Drawing", positive_integer(n_draws, "the number of draws")) as report:
+        for number, draw in enumerate(islice(draws, n_draws), 1):
             yield draw
             report(number)
 
@@ -85,7 +85,7 @@ def _prior_draw(model: PriorEstimator, data: Observations, is_refitted: bool, nu
 
 
 def _suits_chain(rows: Rows, fit: Fit, is_training_data: bool) -> bool:
-    """Tell whether the rows are a table's, of which regressions may be asked, and are enough to learn those from."""
+    """Tell whether chained equations suit: no prior was named, and it is an ordinary table with enough rows."""
     data = rows.observations
     n_rows, n_columns = data.shape
     was_named = fit.training is not None and fit.choice.runner_up is None
@@ -93,9 +93,10 @@ def _suits_chain(rows: Rows, fit: Fit, is_training_data: bool) -> bool:
     is_image = len(rows.schema.shape) > 1
     if was_named or is_sequence or is_image or not 1 < n_columns <= _MAX_COLUMNS:
         return False
-    if data.kinds.is_binary.all() and n_columns > _MAX_BITS:
+    if data.kinds.is_binary.all() and n_columns > _MAX_BINARY_COLUMNS:
         return False
-    if n_rows < max(_ROWS_A_COLUMN * n_columns, 2 * MIN_SEEN if is_training_data else _MIN_NEW_ROWS):
+    min_rows = 2 * MIN_SEEN if is_training_data else _MIN_NEW_ROWS
+    if n_rows < max(_ROWS_A_COLUMN * n_columns, min_rows):
         return False
     # With no exact cell to hold on to, one cell at a time can't cross between clusters. Nor is there a discrete
     # column that a mixture would have to link to a continuous one.

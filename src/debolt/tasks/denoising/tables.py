@@ -74,9 +74,9 @@ class TableJob(RowsJob):
     Attributes
     ----------
     keys : Keys
-        Those that the user named.
+        The time and the group that the user named, if any.
     searches : bool
-        Whether to look for the others.
+        Whether to look for a time or a group that wasn't named.
     """
 
     keys: Keys = field(default_factory=Keys, kw_only=True)
@@ -128,7 +128,7 @@ class TableJob(RowsJob):
         return self._denoised(fit, self._neighbours(fit.row_model().stream), with_std)
 
     def fit_denoise(self, settings: Settings, with_std: bool = False) -> tuple[Fit, "TableResult"]:
-        """Do both, without what denoising won't use: a sampler, and trees for columns that neighbours estimate."""
+        """Fit and denoise. It skips what denoising won't use: a sampler, and trees for columns left to neighbours."""
         self.rows.check_for_fitting()
         neighbours = self._neighbours(Stream(settings.seed))
         if neighbours is not None:
@@ -152,7 +152,7 @@ class TableJob(RowsJob):
         return map(self.like_input, self.drawn_codes(fit, count))
 
     def drawn_codes(self, fit: Fit, count: int) -> Iterator[Array]:
-        """Yield them as flat rows of codes."""
+        """Yield draws from the posterior, as flat rows of codes."""
         neighbours = self._neighbours(fit.row_model().stream)
         is_training_data = self.training_of(fit) is not None
         if neighbours is None:
@@ -186,7 +186,8 @@ class TableJob(RowsJob):
         if assessment is None:
             assessment = denoiser.assess(data, unmeasured)
         self._note_neighbours(neighbours)
-        batches: Batches = denoiser.posteriors(data, with_std or bool(neighbours), assessment.safeguards, unmeasured)
+        with_variance = with_std or neighbours is not None
+        batches: Batches = denoiser.posteriors(data, with_variance, assessment.safeguards, unmeasured)
         if neighbours is not None:
             posterior, assessment = with_neighbours(batches, assessment, data, unmeasured, neighbours)
             batches = [(slice(0, len(data)), posterior)]
@@ -200,8 +201,8 @@ class TableJob(RowsJob):
         if stream not in self._neighbours_by_stream:
             rows = self.rows
             candidates = row_keys(rows, self.keys.time, self.keys.group, self.searches)
-            found = Neighbours.of(rows.observations, rows.schema, candidates, self.keys, stream["neighbours"])
-            self._neighbours_by_stream[stream] = found
+            neighbours = Neighbours.of(rows.observations, rows.schema, candidates, self.keys, stream["neighbours"])
+            self._neighbours_by_stream[stream] = neighbours
         return self._neighbours_by_stream[stream]
 
     def _note_neighbours(self, neighbours: Neighbours | None) -> None:
@@ -221,10 +222,10 @@ class TableJob(RowsJob):
     def _warn_if_understated(self, row_fit: RowFit, stream: Stream) -> None:
         if len(self.rows.schema.shape) > 1:  # An image's fine detail is a randomness of its own.
             return
-        found = understated_noise(row_fit, stream)
-        if found is None:
+        understated = understated_noise(row_fit, stream)
+        if understated is None:
             return
-        column, given, shown = found
+        column, given, shown = understated
         name = self.rows.cells.name(column)
         progress.warn(
             f"The flip rate given for {name}, {given:.3g}, is well under what the data shows: {shown.up:.3g} (from "

@@ -1,6 +1,6 @@
 """A regression's coefficients for the clean data: from one fit where that is enough, and otherwise from draws."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -44,9 +44,9 @@ class _Outcome:
     """
 
     codes: Array
-    levels: Array | None
-    is_binary: bool
-    flip_rates: Array | None
+    levels: Array | None = None
+    is_binary: bool = False
+    flip_rates: Array | None = None
     learnt: Observations | None = None
 
     @classmethod
@@ -56,15 +56,17 @@ class _Outcome:
         codes = data.values[:, 0].astype(np.float64)
         name = rows.cells.name(0)
         if data.kinds.is_continuous[0]:
-            return cls(codes, None, False, None)
+            return cls(codes)
         if data.kinds.is_binary[0]:
             progress.note(f"The coefficients are for the log-odds of {name}={rows.schema.labels(0)[1]}.")
             if is_learnt(data):
-                return cls(codes, None, True, _flip_rates(data), data)
-            return cls(codes, None, True, _flip_rates(data) if data.channel.is_noise else None)
+                return cls(codes, is_binary=True, flip_rates=_flip_rates(data), learnt=data)
+            if data.channel.is_noise:
+                return cls(codes, is_binary=True, flip_rates=_flip_rates(data))
+            return cls(codes, is_binary=True)
         if rows.schema.is_text(0) or rows.given_kinds.get(variables.outcome) is GivenKind.CATEGORY:
             raise InputError(f"a regression is of a number or a yes/no answer, and {name} has several categories")
-        return cls(codes, np.array(rows.schema.labels(0), np.float64), False, None)
+        return cls(codes, levels=rows.schema.levels(0))
 
     def fit(self, rows: Array, codes: Array, design: Array, weights: Array) -> Coefficients:
         """Regress the `codes` of these rows, which may be drawn ones, on their design."""
@@ -114,19 +116,23 @@ def estimate_coefficients(variables: Variables, groups: Groups, weights: Array, 
             result = outcome.fit(used, outcome.codes[used], design.terms[used], weights[used])
         else:
             check_size(len(used), len(design.names))
-            draws = _draws(imputed, rows, weights[rows], seed)
-            result = pooled(_fits(outcome, design, imputed, (draw[is_usable[rows]] for draw in draws), used, weights))
-        margins = stdtrit(result.degrees_of_freedom, (1 + CONFIDENCE) / 2) * result.standard_errors
-        figures = np.column_stack(
-            [result.values, result.standard_errors, result.values - margins, result.values + margins]
-        )
-        of_group = []
-        for name, (value, error, low, high) in zip(design.names, figures.tolist(), strict=True):
-            of_group.append(Share(name, group, value, error, low, high, len(used)))
+            draws = (draw[is_usable[rows]] for draw in _draws(imputed, rows, weights[rows], seed))
+            result = pooled(_fits(outcome, design, imputed, draws, used, weights))
+        group_shares = _as_shares(result, design.names, group, len(used))
         if outcome.learnt is not None:
             shifts = outcome.shifts(used, design.terms, weights, Stream(seed)["outcome"])
-            of_group = list(map(Share.widened, of_group, shifts.T))
-        shares += of_group
+            group_shares = list(map(Share.widened, group_shares, shifts.T))
+        shares += group_shares
+    return shares
+
+
+def _as_shares(result: Coefficients, names: list[str], group: Hashable, n_rows: int) -> list[Share]:
+    """Give each coefficient with its t interval."""
+    margins = stdtrit(result.degrees_of_freedom, (1 + CONFIDENCE) / 2) * result.standard_errors
+    figures = np.column_stack([result.values, result.standard_errors, margins])
+    shares = []
+    for name, (value, error, margin) in zip(names, figures.tolist(), strict=True):
+        shares.append(Share(name, group, value, error, value - margin, value + margin, n_rows))
     return shares
 
 
@@ -161,7 +167,9 @@ def _draws(rows: Rows, members: Array, weights: Array, seed: int) -> Iterator[Ar
     if noise.unmeasured is not None:
         noise = replace(noise, unmeasured=noise.unmeasured[members])
     rows = replace(rows, observations=rows.observations.loaded(members), noise=noise)
-    extra_predictors = dict.fromkeys(range(len(rows.schema)), weights[:, None]) if np.ptp(weights) else None
+    extra_predictors = None
+    if np.ptp(weights) > 0:
+        extra_predictors = dict.fromkeys(range(len(rows.schema)), weights[:, None])
     start = Mixture(1, random_state=seed)
     with progress.hidden():
         start.fit_observations(rows.observations, rows.schema)

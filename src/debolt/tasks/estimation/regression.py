@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.special import expit
 
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import TINY, Array
 from debolt.runtime.errors import InputError
 from debolt.tasks.estimation.pooling import Coefficients
 
@@ -84,8 +84,9 @@ def fit_linear(outcome: Array, design: Array, weights: Array) -> Coefficients:
     inverse_information = np.linalg.inv((terms.T * weights) @ terms)
     coefficients = inverse_information @ (weights * outcome @ terms)
     scores = weights * (outcome - terms @ coefficients)
-    leverage = weights * ((terms @ inverse_information) * terms).sum(axis=1)
-    return _with_errors(coefficients, terms @ inverse_information, scores, leverage, to_original_units)
+    directions = terms @ inverse_information
+    leverage = weights * (directions * terms).sum(axis=1)
+    return _with_errors(coefficients, directions, scores, leverage, to_original_units)
 
 
 def fit_logistic(answers: Array, design: Array, weights: Array) -> Coefficients:
@@ -115,12 +116,14 @@ def check_size(n_rows: int, n_terms: int) -> None:
 def _fisher_scoring(
     answers: Array, up: Array, down: Array, design: Array, weights: Array, is_adjusted: bool
 ) -> Coefficients | None:
-    """It gives None if it doesn't converge."""
+    """Fit a logistic regression through flips, with Firth's adjustment or without. It gives None if it diverges."""
     terms, to_original_units = _standardised(design)
     weights = weights / weights.mean()
     signal = 1 - up - down
     coefficients = np.zeros(terms.shape[1])
-    for _ in range(_MAX_STEPS if is_adjusted else _MAX_PLAIN_STEPS):
+    max_steps = _MAX_STEPS if is_adjusted else _MAX_PLAIN_STEPS
+    damping = _DAMPING if is_adjusted else 1
+    for _ in range(max_steps):
         p_clean = expit(terms @ coefficients).clip(1e-9, 1 - 1e-9)
         p_observed = up + signal * p_clean
         slope = signal * p_clean * (1 - p_clean)  # Of p_observed, in the clean log-odds.
@@ -130,7 +133,7 @@ def _fisher_scoring(
         leverage = gain * slope * (directions * terms).sum(axis=1)
         step = (scores + is_adjusted * leverage * (0.5 - p_clean)) @ directions
         step_size = np.abs(step).max()
-        coefficients += step * min(_DAMPING if is_adjusted else 1, 1 / (step_size + 1e-300))
+        coefficients += step * min(damping, 1 / (step_size + TINY))  # No coefficient moves by more than 1.
         if step_size < _TOLERANCE:
             return _with_errors(coefficients, directions, scores, leverage, to_original_units)
     return None

@@ -73,9 +73,9 @@ class Variables:
         return pd.DataFrame(cells)
 
     def with_auxiliary_columns(self) -> Rows:
-        """Read the outcome, the predictors, the noisy columns, and last the others that say most of uncertain cells.
+        """Read the outcome, the predictors, the noisy columns, and last the auxiliary ones that best predict those.
 
-        Those make draws more precise, and right where values are missing because of them.
+        Auxiliary columns make draws more precise, and remove the bias where missingness depends on them.
         """
         needed = list(dict.fromkeys([self.outcome, *self.predictors, *self.rows.cells.table_columns]))
         with progress.hidden():
@@ -121,7 +121,8 @@ def read_variables(source: Source, options: ReadOptions, on: ColumnNames, seed: 
             columns = list(partners(table, [outcome, *predictors], pattern_of(noise.value))) or columns
         # A noise's array is in the table's order if its columns were typed, and is for the rows if it has one label.
         names = _names(table, sorted(columns) if isinstance(noise.columns, str) else columns)
-        placed.append({names[0] if isinstance(noise.columns, list) else tuple(names): noise.value})
+        key = names[0] if isinstance(noise.columns, list) else tuple(names)
+        placed.append({key: noise.value})
         noisy += columns
     if outcome not in noisy:
         placed.append({table.names[outcome]: Exact()})
@@ -138,17 +139,17 @@ def _outcome(table: Table, options: ReadOptions, noises: list[Assignment[Channel
     taken = set(predictors).union(*map(table.columns, options.set_aside))
     others = [column for column in range(len(table.names)) if column not in taken]
     if options.columns is not None:
-        found = table.columns(options.columns)
+        candidates = table.columns(options.columns)
     else:
-        found = _noisy_among(table, options, noises, others, predictors)
-    if len(found) != 1:
+        candidates = _noisy_among(table, options, noises, others, predictors)
+    if len(candidates) != 1:
+        listed = join_names(_names(table, candidates)) or "no column"
         raise InputError(
-            f"a regression has one outcome, which here could be {join_names(_names(table, found)) or 'no column'}: "
-            f"name it with {option('columns')}"
+            f"a regression has one outcome, which here could be {listed}: name it with {option('columns')}"
         )
-    if found[0] in predictors:
-        raise InputError(f"{table.names[found[0]]} can't be both the outcome and a predictor")
-    return found[0]
+    if candidates[0] in predictors:
+        raise InputError(f"{table.names[candidates[0]]} can't be both the outcome and a predictor")
+    return candidates[0]
 
 
 def _noisy_among(
@@ -165,12 +166,13 @@ def _noisy_among(
             noisy.update(partners(table, others, pattern_of(noise.value)))
         elif len(others) > 1:
             set_aside = [*options.set_aside, _names(table, predictors)]
+            noise_options = replace(options, noise=noise.value, scope=Scope.NOISY, set_aside=set_aside)
             with progress.hidden():
-                plan = plan_table(
-                    table, replace(options, noise=noise.value, scope=Scope.NOISY, set_aside=set_aside), None
-                )
+                plan = plan_table(table, noise_options, None)
             noisy.update(plan.columns)
-    return [column for column in others if column in noisy] or [one for one in others if one not in noise_values]
+    if noisy.isdisjoint(others):
+        return [column for column in others if column not in noise_values]
+    return [column for column in others if column in noisy]
 
 
 def _names(table: Table, columns: list[int]) -> list[str]:
@@ -197,7 +199,8 @@ def _most_informative(rows: Rows, n_variables: int, n_needed: int) -> list[int]:
         # Akaike's 2, and what the largest of this many chi-squares reaches by chance.
         excess[number] = chi_squares.max() - 2 - 2 * np.log(chi_squares.size * len(candidates))
     strongest = np.argsort(-excess)[: min(_MAX_AUXILIARY, len(data) // _ROWS_AN_AUXILIARY)]
-    return sorted(candidates[strongest[excess[strongest] > 0]].tolist())
+    significant = strongest[excess[strongest] > 0]
+    return sorted(candidates[significant].tolist())
 
 
 def _rank_scores(data: Observations, position: int) -> Array:
