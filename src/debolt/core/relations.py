@@ -59,7 +59,9 @@ class Relations:
             if steps[column] > 1:
                 allowed = low[column] + steps[column] * np.round((allowed - low[column]) / steps[column])
             values = np.where(is_determined, unbounded[:, column], allowed)
-            moved[:, column] = values if decimals < 0 else values.round(decimals) + 0.0
+            if decimals >= 0:
+                values = values.round(decimals) + 0.0  # Adding zero turns −0.0 into 0.0.
+            moved[:, column] = values
             numbers[rows] = moved
             is_free[:, column] = False
         return numbers
@@ -72,7 +74,7 @@ class Relations:
             raise ValueError("its exact relations don't match")
 
     def _within(self, numbers: Array, is_free: Array, low: Array, high: Array) -> Array:
-        """Hold the cells that are past their bounds there, and let the others make up for it, until none is."""
+        """Clip the free cells that are out of bounds, fix them there, and project the rest again, until none is out."""
         for _ in self.columns:
             is_past = is_free & ((numbers < low) | (numbers > high))
             if not is_past.any():
@@ -89,8 +91,10 @@ class Relations:
         inverse_lengths = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > TINY)
         directions = slopes * inverse_lengths[:, :, None]
         slack = np.square(self.errors * inverse_lengths) + _RIDGE
-        solved = np.linalg.solve(directions @ directions.mT + slack[:, :, None] * np.eye(len(self.errors)), directions)
+        gram = directions @ directions.mT + slack[:, :, None] * np.eye(len(self.errors))
+        solved = np.linalg.solve(gram, directions)
         gains = stds[:, :, None] * solved.mT * inverse_lengths[:, None]
         for _ in range(2):  # The second step takes up what the ridge left.
-            numbers = numbers + (gains @ (self.constants - numbers @ self.coefficients.T)[:, :, None])[:, :, 0]
+            violations = self.constants - numbers @ self.coefficients.T
+            numbers = numbers + (gains @ violations[:, :, None])[:, :, 0]
         return numbers, 1 - np.sum(directions * solved, axis=1)

@@ -176,9 +176,11 @@ class _TablePlanner:
                 continue
             if (kind is not None or self.options.scope is Scope.ALL) and table.cells(column).quick is not None:
                 continue
-            found = table.dates(column) if date_choice.holds_dates(table, column) else None
-            if found is not None and not found.is_ambiguous:
-                dates[column] = found
+            if not date_choice.holds_dates(table, column):
+                continue
+            column_dates = table.dates(column)
+            if column_dates is not None and not column_dates.is_ambiguous:
+                dates[column] = column_dates
         return dates
 
     def _with_general_kinds(

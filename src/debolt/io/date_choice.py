@@ -35,18 +35,18 @@ def why_not_dates(table: Table, column: int) -> str | None:
 
 def dates_of_model(table: Table, columns: list[int], schema: Schema) -> dict[int, Dates]:
     """Read the columns that a model has for dates, and count them as it does. `columns` are in its order."""
-    dates = {}
     if len(columns) != len(schema):
         return {}
+    dates = {}
     for position, layout in schema.conventions.dates.items():
         column = columns[position]
-        found = table.dates(column, layout)
-        if found is None or found.is_ambiguous:
+        column_dates = table.dates(column, layout)
+        if column_dates is None or column_dates.is_ambiguous:
             raise InputError(
                 f"the model has dates in the column {table.names[column]!r}, and can't read those of {table.source}. "
                 "Write them as the training data did, or as in 2020-01-31."
             )
-        dates[column] = found
+        dates[column] = column_dates
     return dates
 
 

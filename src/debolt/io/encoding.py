@@ -35,7 +35,8 @@ def encode(cells: Cells, schema: Schema, channel: Channel) -> tuple[Observations
         for column in np.flatnonzero(is_unseen.any(axis=0)).tolist():
             if schema.ordered is not None and schema.ordered[column] and not schema.is_text(column):
                 rows = is_unseen[:, column]
-                values[rows, column] = np.abs(cells.values[rows, column, None] - schema.levels(column)).argmin(axis=1)
+                distances = np.abs(cells.values[rows, column, None] - schema.levels(column))
+                values[rows, column] = distances.argmin(axis=1)
     return observe(values, side_by_side(channels, len(schema)), schema.kinds), unseen
 
 

@@ -124,12 +124,12 @@ def _of_table(table: Table, column: int, position: int | None) -> KeyColumn:
     elif not table.is_text(column):
         with suppress(InputError):
             numbers = table.cells(column).numbers
-            if _tell_cells_apart(numbers, table, column):
+            if _survive_as_floats(numbers, table, column):
                 return KeyColumn(name, numbers, position)
     codes, _ = pd.factorize(table.labels(column))
     return KeyColumn(name, np.where(codes < 0, np.nan, codes), position, why_no_time=why_no_time)
 
 
-def _tell_cells_apart(numbers: Array, table: Table, column: int) -> bool:
-    """Floats would merge identifiers that have more digits than they hold."""
+def _survive_as_floats(numbers: Array, table: Table, column: int) -> bool:
+    """Tell whether a column's cells stay distinct as floats. Identifiers with many digits don't."""
     return not (np.abs(numbers) > LARGEST_EXACT_INTEGER).any() or table.why_not_data(column) != "an identifier"

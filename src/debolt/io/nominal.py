@@ -36,7 +36,7 @@ def find_codes(cells: Cells, tallies: dict[int, Tally]) -> set[int]:
 
     Many columns that draw on one large alphabet, as pixels or a protein's sites do, are decided together.
     """
-    tallies = {column: tally for column, tally in tallies.items() if _could_be_issued(tally)}
+    tallies = {column: tally for column, tally in tallies.items() if _look_like_codes(tally)}
     if not tallies:
         return set()
     verdicts = _verdicts(cells, list(tallies))
@@ -47,10 +47,11 @@ def find_codes(cells: Cells, tallies: dict[int, Tally]) -> set[int]:
     return {column for column, is_nominal in verdicts.items() if is_nominal}
 
 
-def _could_be_issued(tally: Tally) -> bool:
-    """Codes are counted off from about zero, or are all of one width. Days of curing such as 3, 28 and 365 are neither.
+def _look_like_codes(tally: Tally) -> bool:
+    """Tell whether values look like codes: they count up from about zero, or all have the same number of digits.
 
-    A quantity with a few set values also stands for whatever else went with each setting, which would pass for codes.
+    This screens out an experiment's settings, such as 3, 28 and 365 days. Each of those also stands for whatever else
+    changed with it, so they would pass the test of the other columns.
     """
     least, most = tally.values[[0, -1]]
     width = len(f"{most:.0f}")
@@ -97,7 +98,8 @@ def _twins(values: Array, column: int, others: list[int]) -> list[int]:
     tally = Tally.of(values[:, column])
     if not tally.total:
         return []
-    rows = np.flatnonzero(~np.isnan(values[:, column]) & (values[:, column] != tally.values[tally.counts.argmax()]))
+    commonest = tally.values[tally.counts.argmax()]
+    rows = np.flatnonzero(~np.isnan(values[:, column]) & (values[:, column] != commonest))
     block = values[:, others][rows]
     n_equal = np.count_nonzero(block == values[rows, column, None], axis=0)
     n_seen = np.count_nonzero(~np.isnan(block), axis=0)
@@ -105,7 +107,10 @@ def _twins(values: Array, column: int, others: list[int]) -> list[int]:
 
 
 def _twin_targets(column: Array, twin: Array) -> Array:
-    """A twin would follow any order that the two share. It shows a true one only by being near where they differ."""
+    """Give a twin's targets: its ranks if it is near the column where the two differ, and otherwise its labels.
+
+    A twin's ranks follow the column's even if both are arbitrary codes, so only their differences show a true order.
+    """
     differs = (column != twin) & ~np.isnan(column) & ~np.isnan(twin)
     if np.count_nonzero(differs) < _LEAST_DIFFERENCES:
         return np.zeros((len(column), 0))
@@ -126,10 +131,11 @@ def _is_nominal(column: Array, others: list[Array]) -> bool:
     if n_levels < 3 or not any(targets.size for targets in others):
         return False
     targets = np.hstack(others)
-    rows = column.argsort()[: tally.total][np.repeat(is_repeated, tally.counts)]
+    observed_rows = column.argsort()[: tally.total]  # NaN sorts last.
+    rows = observed_rows[np.repeat(is_repeated, tally.counts)]
     means, variances = _level_means(targets[rows], counts)
-    level = _SIGNIFICANCE / targets.shape[1]
-    depends = np.sum(means**2, axis=0) > chdtri(n_levels - 1, level) * variances
+    significance = _SIGNIFICANCE / targets.shape[1]
+    depends = np.sum(means**2, axis=0) > chdtri(n_levels - 1, significance) * variances
     if not depends.any():
         return False
 
@@ -138,10 +144,11 @@ def _is_nominal(column: Array, others: list[Array]) -> bool:
     degree = int(np.sqrt(n_levels - 2))
     n_free = n_levels - 1 - degree
     residuals = _residual_squares(means[None], counts[None], degree)[0]
-    if not (residuals > chdtri(n_free, level) * variances).any():
+    if not (residuals > chdtri(n_free, significance) * variances).any():
         return False
 
-    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n_levels), (_RANDOM_ORDERS, 1)), axis=1)
+    orders = np.tile(np.arange(n_levels), (_RANDOM_ORDERS, 1))
+    orders = np.random.default_rng(0).permuted(orders, axis=1)
     in_random_order = _residual_squares(means[orders], counts[orders], degree).mean(axis=0)
     by_chance = n_free * variances.sum()
     share = _SHARE_LEFT_BY_FEW if n_levels <= FEW_LEVELS else _SHARE_LEFT

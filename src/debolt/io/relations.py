@@ -1,5 +1,6 @@
 """Finding the exact linear relations among a table's columns, by forward selection."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,11 +18,11 @@ _MIN_EXPLAINED = 0.8  # Pairwise correlations are rough, but give a column in a 
 _ALWAYS_TRIED = 8  # Under heavy tails those correlations can miss a relation altogether.
 _MIN_STEP_GAIN = 0.03  # of the residual variance. One of 30 items of a total gains about this much.
 
-_MAX_DECIMALS = 8
+_MAX_DECIMALS = 8  # A column that needs more is taken not to be rounded.
 _FLOAT_ERROR = 1e-6  # of a value that isn't rounded to decimals. It may have been stored in single precision.
 _EXACT = 1e-9  # of a column's standard deviation
 _CLEAR = 20  # Each term must vary this many times as much as the rounding. Any ratings agree within their rounding.
-_SLIPS = 0.02  # The share of rows that may break a relation, as slips of typing do.
+_EXCEPTION_SHARE = 0.02  # of the rows, which may break a relation, as typing errors do
 _SIGNIFICANT = 7.0  # nats, beyond those that it takes to name the terms
 
 
@@ -44,7 +45,8 @@ def find_relations(values: Array, columns: list[int]) -> list[Relations]:
     """Find the relations among these exact columns of numbers. Those that share no column are listed apart."""
     if not 2 <= len(columns) <= _MAX_COLUMNS:
         return []
-    sample = np.asarray(values[:: -(-len(values) // _MAX_ROWS)], np.float64)[:, columns]
+    stride = math.ceil(len(values) / _MAX_ROWS)
+    sample = np.asarray(values[::stride], np.float64)[:, columns]
     varies = np.fmax.reduce(sample) - np.fmin.reduce(sample) > 1 / LARGEST_VALUE  # Squares of less underflow.
     if varies.sum() < 2:
         return []
@@ -67,11 +69,17 @@ def find_relations(values: Array, columns: list[int]) -> list[Relations]:
         rows = system_of_relation == system
         linked = np.flatnonzero(is_term[rows].any(axis=0))
         coarseness = np.abs(coefficients[rows][:, linked]).max(axis=0) * search.steps[linked]
-        linked = linked[np.lexsort((search.stds[linked], -np.log10(coarseness + TINY).round(2)))]
-        parts = (coefficients[rows][:, linked], constants[rows], errors[rows])
-        systems.append(
-            Relations(np.array(columns)[varies][linked], *parts, search.stds[linked], search.decimals[linked])
+        log_coarseness = np.log10(coarseness + TINY).round(2)  # Near ties go to the smaller standard deviation.
+        linked = linked[np.lexsort((search.stds[linked], -log_coarseness))]
+        relations = Relations(
+            columns=np.array(columns)[varies][linked],
+            coefficients=coefficients[rows][:, linked],
+            constants=constants[rows],
+            errors=errors[rows],
+            stds=search.stds[linked],
+            decimals=search.decimals[linked],
         )
+        systems.append(relations)
     return systems
 
 
@@ -82,12 +90,11 @@ class _Search:
         self.centres = np.nanmean(values, axis=0)
         self.stds = np.nanstd(values, axis=0) + TINY
         self.decimals = _decimals(values)
-        self.steps = np.where(
-            self.decimals >= 0, 10.0**-self.decimals, _FLOAT_ERROR * np.nanmax(np.abs(values), axis=0)
-        )
+        float_errors = _FLOAT_ERROR * np.nanmax(np.abs(values), axis=0)
+        self.steps = np.where(self.decimals >= 0, 10.0**-self.decimals, float_errors)
         for column in np.flatnonzero(self.decimals == 0):
             tally = Tally.of(values[:, column])
-            self.steps[column] = tally.step if tally.is_whole else _FLOAT_ERROR * np.abs(tally.values).max()
+            self.steps[column] = tally.step if tally.is_whole else float_errors[column]
         self._is_seen = ~np.isnan(values)
         self._scores = np.nan_to_num((values - self.centres) / self.stds)
         self._is_available = np.ones(values.shape[1], bool)
@@ -96,8 +103,9 @@ class _Search:
     def run(self) -> dict[int, _Fit]:
         """Give the fit of each column that follows from others. It is then no term of any later one."""
         explained = self._explained_shares()
+        n_tried = max(np.sum(explained > _MIN_EXPLAINED), _ALWAYS_TRIED)
         fits = {}
-        for target in np.argsort(-explained)[: max(np.sum(explained > _MIN_EXPLAINED), _ALWAYS_TRIED)].tolist():
+        for target in np.argsort(-explained)[:n_tried].tolist():
             self._is_available[target] = False
             fit = self._relation_of(target)
             if fit is None:
@@ -107,65 +115,76 @@ class _Search:
         return fits
 
     def _explained_shares(self) -> Array:
+        """Give each column's R² on all the others, from pairwise correlations."""
         is_seen = self._is_seen.astype(np.float64)
         squares = np.square(self._scores).T @ is_seen + TINY
         correlations = self._scores.T @ self._scores / np.sqrt(squares) / np.sqrt(squares.T)
         variances, axes = np.linalg.eigh(correlations)
-        return 1 - 1 / (np.square(axes) @ (1 / variances.clip(1e-9)))
+        precisions = np.square(axes) @ (1 / variances.clip(1e-9))
+        return 1 - 1 / precisions
 
     def _relation_of(self, target: int) -> _Fit | None:
-        """Prefer a relation with no exception. Rows that seem to be slips may be those where one more term isn't 0."""
+        """Add terms until the fit is exact. Failing that, give the first fit that is exact in all but a few rows.
+
+        Those few may only be the rows in which one more term isn't zero, so the search goes on after such a fit.
+        """
         fit = self._fit(target, [])
-        with_slips = None
+        with_exceptions = None
         while self._steps_left > 0:
             self._steps_left -= 1
-            term = self._best_term(target, fit)
+            term = self._best_term(fit)
             if term is None:
                 break
             fit = self._fit(target, [*fit.terms, term])
             exact = self._if_exact(target, fit)
             if exact is not None:
                 return exact
-            with_slips = with_slips or self._without_slips(target, fit)
-        return with_slips
+            with_exceptions = with_exceptions or self._if_mostly_exact(target, fit)
+        return with_exceptions
 
     def _fit(self, target: int, terms: list[int], rows: Array | None = None) -> _Fit:
         if rows is None:
             rows = np.flatnonzero(self._is_seen[:, [target, *terms]].all(axis=1))
-        design = np.column_stack([self._scores[:, terms][rows], np.ones(len(rows))])
+        design = self._design(terms, rows)
         solution = np.linalg.lstsq(design, self._scores[rows, target])[0]
-        return _Fit(terms, solution[:-1], float(solution[-1]), rows, self._scores[rows, target] - design @ solution)
+        residuals = self._scores[rows, target] - design @ solution
+        return _Fit(terms, solution[:-1], float(solution[-1]), rows, residuals)
 
-    def _best_term(self, target: int, fit: _Fit) -> int | None:
+    def _design(self, terms: list[int], rows: Array) -> Array:
+        return np.column_stack([self._scores[:, terms][rows], np.ones(len(rows))])
+
+    def _best_term(self, fit: _Fit) -> int | None:
         """Choose the column with the largest partial correlation, each in the rows that have it."""
-        design = np.column_stack([self._scores[:, fit.terms][fit.rows], np.ones(len(fit.rows))])
-        basis = np.linalg.qr(design)[0]
+        basis, _ = np.linalg.qr(self._design(fit.terms, fit.rows))
         size = basis.shape[1]
         is_seen = self._is_seen[fit.rows].astype(np.float64)
         scores = self._scores[fit.rows]
-        grams = (is_seen.T @ (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)).reshape(-1, size, size)
-        of_both = np.stack([scores.T @ basis, is_seen.T @ (basis * fit.residuals[:, None])], axis=2)
-        shared = of_both.mT @ np.linalg.solve(grams + 1e-14 * np.eye(size), of_both)
+        # In each candidate's own rows, the present terms are regressed out of both it and the residuals.
+        outer_products = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+        grams = (is_seen.T @ outer_products).reshape(-1, size, size)
+        projections = np.stack([scores.T @ basis, is_seen.T @ (basis * fit.residuals[:, None])], axis=2)
+        shared = projections.mT @ np.linalg.solve(grams + 1e-14 * np.eye(size), projections)
         term_squares = np.square(scores).sum(axis=0) - shared[:, 0, 0]
         residual_squares = np.square(fit.residuals) @ is_seen - shared[:, 1, 1]
         covariances = fit.residuals @ scores - shared[:, 0, 1]
 
-        freedom = is_seen.sum(axis=0) - size - 1
-        is_usable = self._is_available & (freedom >= 2) & (term_squares > 1e-11 * len(basis)) & (residual_squares > 0)
+        dof = is_seen.sum(axis=0) - size - 1
+        is_usable = self._is_available & (dof >= 2) & (term_squares > 1e-11 * len(basis)) & (residual_squares > 0)
         is_usable[fit.terms] = False
-        shares = np.divide(covariances**2, term_squares * residual_squares, out=np.zeros(len(freedom)), where=is_usable)
-        gains = shares - (1 - shares) / freedom.clip(1)  # less what chance gives
+        shares = np.divide(covariances**2, term_squares * residual_squares, out=np.zeros(len(dof)), where=is_usable)
+        gains = shares - (1 - shares) / dof.clip(1)  # less what chance gives
         return int(gains.argmax()) if gains.max() > _MIN_STEP_GAIN else None
 
-    def _without_slips(self, target: int, fit: _Fit) -> _Fit | None:
-        n_slips = int(_SLIPS * self._n_informative(target, fit.rows))
-        if not n_slips or np.median(np.abs(fit.residuals)) > fit.error / 3:
+    def _if_mostly_exact(self, target: int, fit: _Fit) -> _Fit | None:
+        """Refit without the few worst rows, and give that fit if it is exact."""
+        n_exceptions = int(_EXCEPTION_SHARE * self._n_informative(target, fit.rows))
+        if not n_exceptions or np.median(np.abs(fit.residuals)) > fit.error / 3:
             return None
         trimmed = fit
         for _ in range(2):
             predicted = self._scores[:, fit.terms][fit.rows] @ trimmed.slopes + trimmed.intercept
             misfits = np.abs(self._scores[fit.rows, target] - predicted)
-            trimmed = self._fit(target, fit.terms, fit.rows[np.argsort(misfits)[:-n_slips]])
+            trimmed = self._fit(target, fit.terms, fit.rows[np.argsort(misfits)[:-n_exceptions]])
         return self._if_exact(target, trimmed)
 
     def _if_exact(self, target: int, fit: _Fit) -> _Fit | None:
@@ -182,7 +201,10 @@ class _Search:
         precision = max(fit.error, steps[target] / np.sqrt(12))
         nats_a_row = np.log(self._scores[fit.rows, target].std() / precision + TINY)
         n_free_rows = max(self._n_informative(target, fit.rows) - len(fit.terms), 0)
-        return fit if n_free_rows * nats_a_row > _SIGNIFICANT + len(fit.terms) * np.log(len(steps)) else None
+        nats_to_name_terms = len(fit.terms) * np.log(len(steps))
+        if n_free_rows * nats_a_row > _SIGNIFICANT + nats_to_name_terms:
+            return fit
+        return None
 
     def _n_informative(self, target: int, rows: Array) -> int:
         """Count the rows that don't have the column's commonest value. Two columns of mostly zeros mostly agree."""

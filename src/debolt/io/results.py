@@ -45,7 +45,7 @@ def estimates(rows: Rows, batches: Batches) -> Array:
 
 
 def batch_estimates(rows: Rows, part: slice, posterior: Moments) -> Array:
-    """Do the same for one batch of the rows."""
+    """Do as `estimates` does, for one batch of the rows."""
     values = _with_ordered_estimates(rows, part, posterior).mean
     is_binary = rows.schema.kinds.is_binary
     if is_binary.any():
@@ -191,11 +191,13 @@ def _with_ordered_estimates(rows: Rows, part: slice, posterior: Moments) -> Mome
         if not schema.ordered[column]:
             continue
         levels = schema.levels(column)
-        probabilities = posterior.probabilities[is_missing[:, column], member, : len(levels)]
-        nearest = np.abs((probabilities @ levels)[:, None] - levels).argmin(axis=1)
-        mean[is_missing[:, column], column] = nearest
+        missing = np.flatnonzero(is_missing[:, column])
+        probabilities = posterior.probabilities[missing, member, : len(levels)]
+        mean_levels = probabilities @ levels
+        nearest = np.abs(mean_levels[:, None] - levels).argmin(axis=1)
+        mean[missing, column] = nearest
         if variance is not None:
-            variance[is_missing[:, column], column] = 1 - probabilities[np.arange(len(nearest)), nearest].clip(0, 1)
+            variance[missing, column] = 1 - probabilities[np.arange(len(nearest)), nearest].clip(0, 1)
     return replace(posterior, mean=mean, variance=variance)
 
 

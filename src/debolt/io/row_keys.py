@@ -68,8 +68,10 @@ def row_keys(rows: Rows, time: str | int | None, group: str | int | None, search
     if search and not (times and groups):
         named = [column.name for column in times + groups]
         columns = [column for column in likely_columns(rows) if column.name not in named]
-        times = times or _likely_times(columns, groups or _likely_groups(columns, None))
-        groups = groups or _likely_groups(columns, next(iter(times), None))
+        if not times:
+            times = _likely_times(columns, groups or _likely_groups(columns, None))
+        if not groups:
+            groups = _likely_groups(columns, next(iter(times), None))
     return RowKeys(
         times={column.name: np.array(column.values, np.float64) for column in times},
         groups={column.name: _codes(column.values) for column in groups},
@@ -111,7 +113,7 @@ def _likely_times(columns: list[KeyColumn], groups: list[KeyColumn]) -> list[Key
 
 
 def _time_score(column: KeyColumn, group_codes: dict[str, Array]) -> float:
-    """Dates come first, and then numbers that are complete and go one way in even steps. Zero rules a column out."""
+    """Score a column as a time: dates first, then complete numbers that go one way in even steps. Zero rules it out."""
     values = _head(column)
     distinct_count = len(np.unique(values[np.isfinite(values)]))
     if distinct_count < 2:
@@ -151,10 +153,12 @@ def _tell_rows_apart(values: Array, codes: Array) -> bool:
     codes = codes[is_known]
     value_codes = _codes(values[is_known])
     expected = _pair_count(codes) * _pair_count(value_codes) / max(len(codes) * (len(codes) - 1) / 2, 1)
-    return expected >= 3 and _pair_count(codes * len(codes) + value_codes) < expected / 20
+    observed = _pair_count(codes * len(codes) + value_codes)
+    return expected >= 3 and observed < expected / 20
 
 
 def _pair_count(codes: Array) -> float:
+    """Count the pairs of rows that have the same code."""
     _, counts = np.unique(codes, return_counts=True)
     return float(counts @ (counts - 1) / 2)
 
@@ -167,7 +171,8 @@ def _likely_groups(columns: list[KeyColumn], time: KeyColumn | None) -> list[Key
 def _group_score(column: KeyColumn, time: KeyColumn | None) -> float:
     """Count the signs that a column says whose row it is. More levels settle a tie, and zero rules it out."""
     values = _head(column)
-    if np.nansum(values % 1):
+    has_fractions = np.nansum(values % 1) > 0
+    if has_fractions:
         return 0.0
     all_codes = _codes(values)
     codes = all_codes[all_codes >= 0]

@@ -81,10 +81,11 @@ def _scaled_array(path: Path, header: "Nifti1Header") -> ScaledArray:
         raise InputError(f"{path} has voxels of type {header.get_value_label('datatype')}: save each part on its own")
     if sum(size > 1 for size in shape) < 2:
         raise InputError(f"{path} has the shape {shape}, and an image has two or more axes")
-    check_size(path, int(np.prod(shape)))
+    n_voxels = int(np.prod(shape))
+    check_size(path, n_voxels)
     with open_binary(path, "rb") as file:
         file.seek(_start_of_voxels(header))
-        stored = np.frombuffer(file.read(), header.get_data_dtype(), int(np.prod(shape))).reshape(shape[::-1])
+        stored = np.frombuffer(file.read(), header.get_data_dtype(), n_voxels).reshape(shape[::-1])
     scale, offset = header.get_slope_inter()
     return ScaledArray(stored, scale or 1, offset or 0)
 
@@ -94,4 +95,5 @@ def _masked_background(pixels: Array) -> Array:
     is_zero = pixels == 0
     squares = ndimage.minimum_filter(is_zero, _MASKED_SIDE, axes=(-3, -2))
     in_slice = ndimage.generate_binary_structure(2, 1)[..., None]
-    return ndimage.binary_propagation(squares, in_slice.reshape((1,) * (pixels.ndim - 3) + in_slice.shape), is_zero)
+    structure = in_slice.reshape((1,) * (pixels.ndim - 3) + in_slice.shape)
+    return ndimage.binary_propagation(squares, structure, is_zero)

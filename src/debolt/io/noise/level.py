@@ -64,13 +64,17 @@ def signal_noise_level(values: Array) -> NoiseLevel | None:
         column = column[~np.isnan(column)]
         if len(column) < _MIN_SIGNAL_ROWS:
             return None
-        near = _second_difference_std(column, 1)
-        far = _second_difference_std(column, 2)
-        error = 1 / np.sqrt(len(column))
-        tolerance = min(0.03 + 3 * error, _MAX_LOG_RATIO)
-        if not near > 0 or abs(np.log(far / near + TINY)) > tolerance or column.std() < near * np.exp(tolerance):
+        at_lag_one = _second_difference_std(column, 1)
+        at_lag_two = _second_difference_std(column, 2)
+        if not at_lag_one > 0:
             return None
-        levels.append(NoiseLevel(near, near * (2 * error + 0.02)))
+        relative_error = 1 / np.sqrt(len(column))
+        tolerance = min(0.03 + 3 * relative_error, _MAX_LOG_RATIO)
+        depends_on_lag = abs(np.log(at_lag_two / at_lag_one + TINY)) > tolerance
+        is_all_noise = column.std() < at_lag_one * np.exp(tolerance)
+        if depends_on_lag or is_all_noise:
+            return None
+        levels.append(NoiseLevel(at_lag_one, at_lag_one * (2 * relative_error + 0.02)))
     sigma = float(np.mean([level.sigma for level in levels]))
     if any(abs(level.sigma - sigma) > 2 * level.error for level in levels):
         return None
@@ -78,8 +82,10 @@ def signal_noise_level(values: Array) -> NoiseLevel | None:
 
 
 def _second_difference_std(column: Array, lag: int) -> float:
+    """Estimate white noise's standard deviation from second differences, which have six times its variance."""
     differences = np.abs(column[2 * lag :] - 2 * column[lag:-lag] + column[: -2 * lag])
-    return float(np.sqrt(np.mean(np.minimum(differences, _WINSOR * np.median(differences)) ** 2) / 6))
+    winsorised = np.minimum(differences, _WINSOR * np.median(differences))
+    return float(np.sqrt(np.mean(winsorised**2) / 6))
 
 
 def _level_across_columns(values: Array) -> NoiseLevel:

@@ -96,16 +96,16 @@ def _missing_keys(keys: set[str], codes: tuple[str, ...], has_gaps: bool) -> set
         return {""}
     plain_codes = {cells.plain(_key(code)) for code in codes} | {""}
     missing = {key for key in keys if cells.plain(key) in plain_codes}
-    doubtful = {key for key in keys - missing if cells.plain(key) in cells.TEXT_BLANKS}
-    if not doubtful:
+    ambiguous = {key for key in keys - missing if cells.plain(key) in cells.TEXT_BLANKS}
+    if not ambiguous:
         return missing
 
-    others = keys - missing - doubtful
+    others = keys - missing - ambiguous
     are_values = all(cells.is_value(cells.plain(key)) for key in others)
-    listed = sorted(doubtful)
+    listed = sorted(ambiguous)
     if are_values or (has_gaps and not cells.has_namibia(list(keys))):
         progress.note(f"{join_names(listed)} is taken for no rating. If it is a label, give {option('blank', 'none')}.")
-        return missing | doubtful
+        return missing | ambiguous
     remedy = option("blank", ",".join(listed))
     progress.note(f"{join_names(listed)} is taken for a label. If it stands for no rating, give {remedy}.")
     return missing

@@ -157,7 +157,8 @@ def _read_wide(table: Table, names: RatingColumns, path: Path | None) -> tuple[V
     rated = read_labels(table, columns, has_gaps=True)
     if names.raters is None:
         _check_raters(table, rated)
-        progress.note(f"Each of these columns is taken for a rater: {join_names([table.names[c] for c in columns])}.")
+        rater_names = [table.names[column] for column in columns]
+        progress.note(f"Each of these columns is taken for a rater: {join_names(rater_names)}.")
     rater_columns, rater_codes = np.unique(rated.columns, return_inverse=True)
     raters = Values(rater_codes, _column_names(table, rater_columns))
     if item_column is None:

@@ -103,7 +103,8 @@ def _numeric_dates(array: pa.Array, numbers: Array, known: DateLayout | None) ->
     if not orders or (observed % 1).any():
         return None
 
-    distinct, codes = np.unique(np.nan_to_num(numbers).clip(0, 1e15).astype(np.int64), return_inverse=True)
+    integers = np.nan_to_num(numbers).clip(0, 1e15).astype(np.int64)
+    distinct, codes = np.unique(integers, return_inverse=True)
     width = sum(FIELD_WIDTHS[field] for field in orders[0])
     texts = pc.ascii_lpad(pa.array(distinct).cast(pa.string()), width, "0")
     if orders == ["ymd"] and known is None:  # 200131 may as well be the 20th of January, 1931.
@@ -120,13 +121,19 @@ def _text_dates(column: Column, known: DateLayout | None) -> Dates | None:
         sample = [text.strip() for text in column.coded[0] if cells.plain(text) not in blanks][:_SAMPLE_SIZE]
     if not any(map(str.isdigit, "".join(sample))):
         return None
-    orders = [order for order in TEXT_ORDERS if 2 * sum(map(bool, map(regex_of(order).match, sample))) > len(sample)]
+    orders = [order for order in TEXT_ORDERS if _most_match(sample, order)]
     if not orders:
         return None
 
     coded = pc.utf8_trim_whitespace(column.array.cast(pa.string())).fill_null("").dictionary_encode()
     is_blank = np.asarray(pc.is_in(pc.utf8_lower(coded.dictionary), pa.array(blanks)))
     return _spelt_dates(column.array, coded, is_blank[coded.indices.to_numpy()], orders, known)
+
+
+def _most_match(texts: list[str], order: str) -> bool:
+    regex = regex_of(order)
+    n_matches = sum(regex.match(text) is not None for text in texts)
+    return 2 * n_matches > len(texts)
 
 
 def _spelt_dates(
@@ -151,7 +158,8 @@ def _spelt_dates(
     if "{z}" in layout.pattern:
         zones = best.zones[codes]
         seconds = local_seconds - offset_seconds(best.zones)[codes]
-        layout = replace(layout, zone=Counter(zones[~is_missing]).most_common(1)[0][0])
+        [(usual_zone, _)] = Counter(zones[~is_missing]).most_common(1)
+        layout = replace(layout, zone=usual_zone)
     dates = _counted(array, seconds, local_seconds, is_missing, layout, known)
     is_ambiguous = counts.tolist().count(counts.max()) > 1 and best.order != usual.order
     return replace(dates, zones=zones, is_ambiguous=is_ambiguous)

@@ -80,7 +80,9 @@ class DateTexts:
 
         hours = self._numbers("H", 0)
         half = pc.utf8_lower(self._field("p"))
-        hours = np.where(np.asarray(pc.equal(half, "")), hours, hours % 12 + 12 * np.asarray(pc.equal(half, "pm")))
+        is_24_hour = np.asarray(pc.equal(half, ""))
+        is_afternoon = np.asarray(pc.equal(half, "pm"))
+        hours = np.where(is_24_hour, hours, hours % 12 + 12 * is_afternoon)
         minutes = self._numbers("M", 0)
         seconds = self._numbers("S", 0)
         clock = 3600 * hours + 60 * minutes + seconds
@@ -120,6 +122,7 @@ class DateTexts:
         return pattern
 
     def _placeholder(self, name: str, example: re.Match[str]) -> str:
+        """Return one field of that format string, with the width or the case that the texts give it."""
         text = example[name]
         lengths = np.asarray(pc.utf8_length(self._field(name)))
         if name == "z":
@@ -185,8 +188,10 @@ def offset_seconds(zones: Array) -> Array:
     offsets = np.zeros(len(coded.dictionary))
     for code, zone in enumerate(coded.dictionary.to_pylist()):
         if zone.startswith(("+", "-")):
-            hours, minutes = divmod(int(zone[1:].replace(":", "").ljust(4, "0")), 100)
-            offsets[code] = int(f"{zone[0]}1") * (3600 * hours + 60 * minutes)
+            digits = zone[1:].replace(":", "").ljust(4, "0")
+            hours, minutes = divmod(int(digits), 100)
+            sign = -1 if zone.startswith("-") else 1
+            offsets[code] = sign * (3600 * hours + 60 * minutes)
     return offsets[coded.indices.to_numpy()]
 
 

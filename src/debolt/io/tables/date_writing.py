@@ -69,7 +69,8 @@ def _limits(layout: DateLayout) -> tuple[float, float]:
     if layout.order == "H:M" or layout.storage.startswith(("time32", "time64")):
         return 0.0, SECONDS_A_DAY - 10.0**-layout.decimals
     if layout.storage.endswith("[ns]"):
-        last = np.iinfo(np.int64).max // TICKS_A_SECOND["ns"] // SECONDS_A_DAY * SECONDS_A_DAY
+        last_day = np.iinfo(np.int64).max // TICKS_A_SECOND["ns"] // SECONDS_A_DAY
+        last = last_day * SECONDS_A_DAY
         return -last, last
     return REAL_SECONDS[0], REAL_SECONDS[1]
 
@@ -80,7 +81,8 @@ def _zones_nearby(dates: Dates, values: Array) -> Array | None:
         return None
     rows = np.flatnonzero(~np.isnan(dates.values))
     rows = rows[dates.values[rows].argsort()]
-    return dates.zones[rows[np.searchsorted(dates.values[rows[:-1]], values)]]
+    next_rows = rows[np.searchsorted(dates.values[rows[:-1]], values)]
+    return dates.zones[next_rows]
 
 
 def _typed(seconds: Array, layout: DateLayout) -> pa.Array:
@@ -117,6 +119,7 @@ def _spelt(seconds: float, zone: str, layout: DateLayout) -> str:
         "z": zone,
     }
     month_name = MONTH_NAMES[time.month - 1]
-    for name, word in {"B": month_name, "b": month_name[:3], "p": ("Am", "Pm")[time.hour // 12]}.items():
+    half_of_day = "Am" if time.hour < 12 else "Pm"
+    for name, word in {"B": month_name, "b": month_name[:3], "p": half_of_day}.items():
         fields |= {f"{name}_title": word, f"{name}_upper": word.upper(), f"{name}_lower": word.lower()}
     return layout.pattern.format_map(fields)

@@ -167,7 +167,7 @@ class WorkbookTable(GridTable, TypedTable):
         return changes
 
     def _changed_dates(self, column: int, new: pa.Array) -> dict[int, Change]:
-        """A new date takes the format of the column's first."""
+        """Return the changes to a column of dates, by row. Each new date takes the format of the column's first."""
         old = self._with_date_types(column).array
         new_values = new.to_pylist()
         if old.type != new.type:
