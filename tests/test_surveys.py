@@ -165,6 +165,35 @@ def test_other_columns_correct_for_values_that_are_missing_because_of_them():
     assert z_scores(estimate(frame[["x", "y"]], on="x"), clean).max() > 5
 
 
+def test_an_outcome_whose_numbers_look_like_codes_keeps_its_units():
+    generator = np.random.default_rng(0)
+    level = generator.integers(0, 15, 600)
+    x = level / 10 + generator.normal(size=15)[level] + generator.normal(size=600)
+    frame = pd.DataFrame({"x": x, "y": 100 + 10 * level})
+    complete = values_of(estimate(frame, on="x"))
+    frame.loc[:30, "x"] = np.nan
+    assert z_scores(estimate(frame, on="x"), complete).max() < 1
+
+
+def test_a_binary_outcome_stays_binary_among_columns_that_share_an_alphabet():
+    generator = np.random.default_rng(0)
+    trait = generator.normal(size=600)
+    frame = pd.DataFrame(generator.binomial(16, expit(trait), (9, 600)).T, columns=list("xabcdefgh"))
+    frame["y"] = 1 + (generator.random(600) < expit(trait))
+    complete = values_of(estimate(frame, columns="y", on="x"))
+    frame.loc[:30, "x"] = np.nan
+    assert z_scores(estimate(frame, columns="y", on="x"), complete).max() < 1
+
+
+@pytest.mark.parametrize("lowest", [1, 11])
+def test_an_ordered_predictor_under_gaussian_noise_keeps_its_levels(lowest):
+    generator = np.random.default_rng(0)
+    x = lowest + generator.integers(0, 5, 600)
+    frame = pd.DataFrame({"x": generator.normal(x, 0.3), "y": generator.normal(2 * x)})
+    terms = estimate(frame, "x=gaussian:0.3", columns="y", on="x", kind={"x": "ordered"})
+    assert z_scores(terms, [0, 2]).max() < 3
+
+
 def test_correlated_errors_in_the_outcome_and_a_predictor_are_removed():
     frame = study(500)
     errors = np.random.default_rng(1).multivariate_normal([0, 0], [[0.36, -0.25], [-0.25, 0.36]], 500)

@@ -12,6 +12,7 @@ from debolt.channels import ByColumn
 from debolt.channels.inversion import unbiased_indicators
 from debolt.channels.learnt import is_learnt, with_drawn_noise
 from debolt.core.observations import Observations
+from debolt.core.schema import Label, Schema
 from debolt.io.column_kinds import GivenKind
 from debolt.io.rows import Rows
 from debolt.priors.mixture.estimator import Mixture
@@ -34,8 +35,8 @@ class _Outcome:
     ----------
     codes : array of shape (rows,)
         As the model has it: a number, a category's code, or NaN.
-    levels : array or None
-        The number that each code stands for, if the outcome is one of a few.
+    labels : list
+        What each code stands for. A continuous outcome has none.
     is_binary : bool
     flip_rates : array of shape (2, rows) or None
         P(0→1) and P(1→0), if it is binary and has a noise.
@@ -44,7 +45,7 @@ class _Outcome:
     """
 
     codes: Array
-    levels: Array | None = None
+    labels: list[Label]
     is_binary: bool = False
     flip_rates: Array | None = None
     learnt: Observations | None = None
@@ -55,31 +56,44 @@ class _Outcome:
         data = rows.observations.of_columns(np.arange(len(rows.schema)) == 0)
         codes = data.values[:, 0].astype(np.float64)
         name = rows.cells.name(0)
+        labels = rows.schema.labels(0)
         if data.kinds.is_continuous[0]:
-            return cls(codes)
+            return cls(codes, labels)
         if data.kinds.is_binary[0]:
-            progress.note(f"The coefficients are for the log-odds of {name}={rows.schema.labels(0)[1]}.")
+            progress.note(f"The coefficients are for the log-odds of {name}={labels[1]}.")
             if is_learnt(data):
-                return cls(codes, is_binary=True, flip_rates=_flip_rates(data), learnt=data)
+                return cls(codes, labels, is_binary=True, flip_rates=_flip_rates(data), learnt=data)
             if data.channel.is_noise:
-                return cls(codes, is_binary=True, flip_rates=_flip_rates(data))
-            return cls(codes, is_binary=True)
+                return cls(codes, labels, is_binary=True, flip_rates=_flip_rates(data))
+            return cls(codes, labels, is_binary=True)
         if rows.schema.is_text(0) or rows.given_kinds.get(variables.outcome) is GivenKind.CATEGORY:
             raise InputError(f"a regression is of a number or a yes/no answer, and {name} has several categories")
-        return cls(codes, levels=rows.schema.levels(0))
+        return cls(codes, labels)
 
-    def fit(self, rows: Array, codes: Array, design: Array, weights: Array) -> Coefficients:
-        """Regress the `codes` of these rows, which may be drawn ones, on their design."""
+    def decoded(self, codes: Array, schema: Schema) -> Array:
+        """Turn the codes of a schema's first column into what is regressed: numbers, or 0 and 1.
+
+        A column's kind is inferred with the help of those that are read with it, so the draws may code it otherwise.
+        """
+        if schema.kinds.is_binary[0] and self.is_binary:
+            return codes
+        values = codes
+        if schema.kinds.is_discrete[0]:
+            values = np.array(schema.labels(0))[codes.astype(int)]
+        if self.is_binary:
+            values = values == self.labels[1]
+        return values.astype(np.float64)
+
+    def fit(self, rows: Array, values: Array, design: Array, weights: Array) -> Coefficients:
+        """Regress the `decoded` values of these rows, which may be drawn ones, on their design."""
         if self.flip_rates is not None:
             # The likelihood allows for flips exactly, so only the answers that are missing are taken from a draw.
             is_seen = ~np.isnan(self.codes[rows])
             up, down = np.where(is_seen, self.flip_rates[:, rows], 0)
-            return fit_through_flips(np.where(is_seen, self.codes[rows], codes), up, down, design, weights)
+            return fit_through_flips(np.where(is_seen, self.codes[rows], values), up, down, design, weights)
         if self.is_binary:
-            return fit_logistic(codes, design, weights)
-        if self.levels is not None:
-            codes = self.levels[codes.astype(int)]
-        return fit_linear(codes, design, weights)
+            return fit_logistic(values, design, weights)
+        return fit_linear(values, design, weights)
 
     def shifts(self, rows: Array, design: Array, weights: Array, stream: Stream) -> Array:
         """Give how far each draw of learnt flip rates moves the fit to the complete rows, as (draws, terms).
@@ -113,7 +127,8 @@ def estimate_coefficients(variables: Variables, groups: Groups, weights: Array, 
         rows = np.arange(len(weights))[members]
         used = rows[is_usable[rows]]
         if imputed is None:
-            result = outcome.fit(used, outcome.codes[used], design.terms[used], weights[used])
+            values = outcome.decoded(outcome.codes[used], variables.rows.schema)
+            result = outcome.fit(used, values, design.terms[used], weights[used])
         else:
             check_size(len(used), len(design.names))
             draws = (draw[is_usable[rows]] for draw in _draws(imputed, rows, weights[rows], seed))
@@ -180,11 +195,18 @@ def _fits(
     outcome: _Outcome, design: Design, imputed: Rows, draws: Iterator[Array], used: Array, weights: Array
 ) -> Iterator[Coefficients]:
     """Fit the regression to each draw of the `used` rows."""
+    schema = imputed.schema
     observed = imputed.observations.values[:, 1:]
-    is_discrete = imputed.schema.kinds.is_discrete[1:]
+    # Under a noise on numbers, an ordered column is observed as numbers and drawn as codes.
+    is_coded = schema.kinds.is_discrete.copy()
+    for columns, channel in imputed.observations.channel.groups(len(schema)).items():
+        is_coded[list(columns)] &= channel.reads_codes
     for draw in draws:
-        terms = design.at(draw[:, 1:], observed, is_discrete)
-        yield outcome.fit(used, draw[:, 0], terms, weights[used])
+        decoded = draw.astype(np.float64)
+        for column in np.flatnonzero(schema.kinds.is_discrete & ~is_coded).tolist():
+            decoded[:, column] = schema.levels(column)[draw[:, column].astype(int)]
+        terms = design.at(decoded[:, 1:], observed, is_coded[1:])
+        yield outcome.fit(used, outcome.decoded(draw[:, 0], schema), terms, weights[used])
 
 
 def _flip_rates(data: Observations) -> Array:
