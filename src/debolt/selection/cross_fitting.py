@@ -15,6 +15,7 @@ from debolt.core.moments import Moments
 from debolt.core.observations import Observations
 from debolt.core.prior import Prior
 from debolt.priors.estimator import PriorEstimator
+from debolt.priors.learning import screening
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
 from debolt.priors.tails import outlier_share, residual_squares
 from debolt.runtime import progress
@@ -102,7 +103,7 @@ class RowDenoiser:
         unmeasured = None if unmeasured is None else unmeasured[rows]
         assessment = assess(sample, posterior, unmeasured, safeguards, self.model.prior_.has_exact_posterior)
         stored = safeguards.training_error
-        if stored is None or stored.fingerprint != fingerprint(data):
+        if stored is None or stored.fingerprint != _stored_fingerprint(data):
             return assessment
         return Assessment(RemainingError.from_stored(stored), None, safeguards, assessment.blanks)
 
@@ -139,7 +140,7 @@ class RowDenoiser:
 def store_training_error(model: PriorEstimator, assessment: Assessment, data: Observations) -> None:
     """Let a model that is saved and loaded still give the error of its own training rows, if the noise fitted them."""
     if assessment.error is not None and assessment.contradiction is None:
-        stored = assessment.error.stored(fingerprint(data))
+        stored = assessment.error.stored(_stored_fingerprint(data))
         model.safeguards_ = replace(_safeguards_of(model), training_error=stored)
 
 
@@ -149,6 +150,11 @@ def fingerprint(data: Observations) -> int:
     sample = data.loaded(slice(0, None, stride))
     digest = joblib.hash((len(data), sample.counts, np.asarray(sample.tilt().contents(), float, order="C")))
     return int(digest[:_FINGERPRINT_DIGITS], 16)
+
+
+def _stored_fingerprint(data: Observations) -> int:
+    """Hash the rows as they are learnt from, so that a model file can't confirm a guess at an outlier."""
+    return fingerprint(screening.winsorised(data))
 
 
 def _safeguards_of(model: PriorEstimator) -> Safeguards:
