@@ -7,7 +7,6 @@ import torch
 from learnergy.models.bernoulli import RBM
 from learnergy.models.gaussian import VarianceGaussianRBM
 from rbms.bernoulli_bernoulli.classes import BBRBM
-from rbms.training.pcd import fit_batch_pcd
 from sklearn.neural_network import BernoulliRBM
 
 BATCH = 128
@@ -46,8 +45,20 @@ class ScikitLearn:
         self.model.components_ = weights.T.copy()
 
 
+def rbms_step(model, optimiser, chains, batch, sweeps):
+    """One pass of its `train` loop, without the writing to disk. It gives the chains."""
+    optimiser.zero_grad(set_to_none=False)
+    data = model.init_chains(len(batch), weights=torch.ones(len(batch)), start_v=batch)
+    chains = model.sample_state(chains, sweeps)
+    model.compute_gradient(data, chains, centered=True)
+    model.pre_grad_update()
+    optimiser.step()
+    model.post_grad_update()
+    return chains
+
+
 class Rbms:
-    """Persistent chains and a centred gradient. This is its `train` loop, without the writing to disk."""
+    """Persistent chains and a centred gradient."""
 
     sweep_counts = (1, 10)
 
@@ -63,11 +74,7 @@ class Rbms:
     @torch.no_grad()
     def train(self, picks):
         for batch in torch.from_numpy(picks).reshape(-1, BATCH):
-            self.optimiser.zero_grad(set_to_none=False)
-            self.chains, _ = fit_batch_pcd(
-                (self.rows[batch], torch.ones(BATCH)), self.chains, self.model, self.sweeps, 1
-            )
-            self.optimiser.step()
+            self.chains = rbms_step(self.model, self.optimiser, self.chains, self.rows[batch], self.sweeps)
 
     def set_rate(self, rate):
         self.optimiser.param_groups[0]["lr"] = rate

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from rbms.potts_bernoulli.classes import PBRBM
-from rbms.training.pcd import fit_batch_pcd
 
 from common import main, show, splits, timed
 from debolt import BoltzmannMachine, Denoiser
+from peers import rbms_step
 from speed import in_turns
 
 BATCH = 128
@@ -20,7 +20,8 @@ SAMPLES = 5000
 def by_rbms(train, hidden, rate, sweeps, budget):
     """Its persistent chains. The second half is at a fifth of the rate."""
     rows = torch.from_numpy(train.astype(np.float32))
-    model = PBRBM.init_parameters(hidden, SimpleNamespace(data=rows), "cpu", torch.float32)
+    dataset = SimpleNamespace(data=rows, weights=torch.ones(len(rows)))
+    model = PBRBM.init_parameters(hidden, dataset, "cpu", torch.float32)
     chains = model.init_chains(BATCH)
     optimiser = torch.optim.SGD(model.parameters(), lr=rate, maximize=True)
     for parameter in model.parameters():
@@ -28,10 +29,7 @@ def by_rbms(train, hidden, rate, sweeps, budget):
     with timed() as seconds:
         while seconds() < budget:
             optimiser.param_groups[0]["lr"] = rate if seconds() < budget / 2 else rate / 5
-            optimiser.zero_grad(set_to_none=False)
-            batch = rows[torch.randint(len(rows), (BATCH,))], torch.ones(BATCH)
-            chains, _ = fit_batch_pcd(batch, chains, model, sweeps, 1)
-            optimiser.step()
+            chains = rbms_step(model, optimiser, chains, rows[torch.randint(len(rows), (BATCH,))], sweeps)
     return model.weight_matrix.numpy(), model.vbias.numpy(), model.hbias.numpy()
 
 
