@@ -1,4 +1,4 @@
-"""A column of numbers as a set of values: their scale, their spacing, and any value at which they pile up."""
+"""The scale and the spacing of a column of numbers, and its *pile*: a point mass at its commonest value."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from debolt.runtime.arrays import TINY, Array
 _PILE_SHARE = 0.1  # A value with this share of the cells, as zero has among debts, is predicted apart from the rest.
 _END_SHARE = 0.01  # With this share of the cells, a least or greatest value is a bound, and not the end of a tail.
 _FINEST = 1e-7  # of a value's distance from a typical one. It may have been stored in single precision.
-_MAX_DECIMALS = 10
+_MAX_DECIMALS = 10  # Values that need more weren't rounded.
 _USUAL_SHARE = 0.95  # of the cells. The rest may have more decimals because they are wrong.
 
 # Bins are even in the inverse hyperbolic sine of a z-score, so they widen in the tails.
@@ -32,7 +32,7 @@ def pile_of(values: Array) -> float:
 
 @dataclass(frozen=True)
 class Axis:
-    """It maps a column's values to z-scores on some scale.
+    """A map from a column's values to z-scores on some scale.
 
     Attributes
     ----------
@@ -62,12 +62,9 @@ class Axis:
         distinct, counts = np.unique(values, return_counts=True)
         gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
         step = np.median(np.minimum(gaps[:-1], gaps[1:]).repeat(counts))
-        slack = np.minimum(_FINEST * np.abs(values), step / 100)
-        decimals = 0
-        while decimals < _MAX_DECIMALS and np.mean(np.abs(values.round(decimals) - values) <= slack) < _USUAL_SHARE:
-            decimals += 1
-        if decimals == _MAX_DECIMALS:
-            decimals = max(int(2 - np.log10(step)), 0)
+        decimals = _usual_decimals(values, step)
+        if decimals is None:
+            decimals = max(int(2 - np.log10(step)), 0)  # They show a step to two digits.
         elif len(distinct) > len(values) / 2:
             step = min(step, 10.0**-decimals)
         origin = float(np.quantile(values, 0.5, method="lower"))
@@ -86,19 +83,29 @@ class Axis:
         return self.scale.inverse((self.centre + self.std * z_scores)[..., None])[..., 0]
 
     def spacings(self, values: Array) -> Array:
-        """Give the range of z-scores that rounds to each value."""
+        """Give the width of the range of z-scores that rounds to each value."""
         width = np.maximum(self.step, _FINEST * np.abs(values - self.origin))  # Less would be lost in rounding.
         spanned = self.z_scores(values + width / 2) - self.z_scores(values - width / 2)
         return np.maximum(spanned * self.step / width, TINY)
 
     @cached_property
     def widest_spacing(self) -> float:
-        """The most that a value's range counts for: a standard deviation, or the range of a typical value."""
+        """The cap on a spacing: one standard deviation, or a typical value's spacing if that is more."""
         return max(float(self.spacings(np.array([self.origin]))[0]), 1.0)
 
     def on_grid(self, values: Array) -> Array:
         """Round values to whole steps."""
         return self.origin + self.step * np.round((values - self.origin) / self.step)
+
+
+def _usual_decimals(values: Array, step: float) -> int | None:
+    """Give the fewest decimals that hold nearly all the values, or None if they weren't rounded."""
+    tolerances = np.minimum(_FINEST * np.abs(values), step / 100)
+    for decimals in range(_MAX_DECIMALS):
+        is_unchanged = np.abs(values.round(decimals) - values) <= tolerances
+        if is_unchanged.mean() >= _USUAL_SHARE:
+            return decimals
+    return None
 
 
 def bins_of(z_scores: Array) -> Array:

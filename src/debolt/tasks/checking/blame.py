@@ -16,7 +16,7 @@ from debolt.tasks.checking.column_model import Scored
 from debolt.tasks.checking.predictor import Predictor
 from debolt.tasks.checking.rates import Rates
 
-_MAX_RIVALS = 4  # cells of a row that are weighed together. Each one more doubles the work.
+_MAX_RIVALS = 4  # A row's *rivals* are its most suspect cells, weighed together. Each doubles the work.
 _SUSPECT = np.log(0.15)  # A cell with lower odds can take little of the blame from another.
 _MAX_ROUNDS = 8  # A row with more wrong cells than these rounds can settle has the rest judged one by one.
 _TAIL_ERROR = 0.5  # nats, for each nat that log odds are high. Far tails are extrapolated, so they differ by column.
@@ -25,14 +25,14 @@ _CELLS_A_BLOCK = 2**18  # The linear models' predictions for them take some tens
 
 @dataclass(frozen=True)
 class Verdicts:
-    """What is thought of some rows.
+    """Which cells of some rows are likely to be wrong.
 
     Attributes
     ----------
     log_odds : array of shape (rows, columns)
         That each cell is wrong. They are −∞ for a cell that is missing or has no model.
     is_wrong : array of shape (rows, columns)
-        One explanation of each row.
+        One *explanation* of each row: a set of its cells that are taken to be wrong.
     from_all, from_right : dict
         Each column's predictions from all the other cells, and from those that the explanation leaves right.
     """
@@ -45,7 +45,7 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Judge:
-    """It weighs cells by the columns' models and rates of error."""
+    """The columns' models and their rates of error, which together give the odds that each cell is wrong."""
 
     predictor: Predictor
     rates: dict[int, Rates]
@@ -71,20 +71,21 @@ class Judge:
                 # Before calibration all tails have one shape, so the cell that is furthest out is the likeliest cause.
                 rivals = np.argsort(np.where(is_suspect[rows], log_ratios[rows], np.inf), kind="stable")[:, :size]
                 cells = (rows[:, None], rivals)
-                ratios = self._ratios(values[rows], folds[rows], is_wrong[rows], rivals)
-                log_odds[cells], is_wrong[cells] = weigh(np.column_stack([log_odds[cells], ratios]), size, generator)
+                given_subsets = self._log_odds_given_subsets(values[rows], folds[rows], is_wrong[rows], rivals)
+                conditional_log_odds = np.column_stack([log_odds[cells], given_subsets])
+                log_odds[cells], is_wrong[cells] = weigh(conditional_log_odds, size, generator)
                 is_settled[cells] = True
                 is_changed[rows] = is_wrong[cells].any(axis=1)
 
             rows = np.flatnonzero(is_changed)
-            of_rest, log_ratios[rows], predictions = self._log_odds(values[rows], folds[rows], is_wrong[rows])
-            log_odds[rows] = np.where(is_settled[rows], log_odds[rows], of_rest)
+            new_log_odds, log_ratios[rows], predictions = self._log_odds(values[rows], folds[rows], is_wrong[rows])
+            log_odds[rows] = np.where(is_settled[rows], log_odds[rows], new_log_odds)
             for column in predictions:
                 from_right[column][rows] = predictions[column]
         return Verdicts(log_odds, is_wrong, from_all, from_right)
 
-    def _ratios(self, values: Array, folds: Array, is_wrong: Array, rivals: Array) -> Array:
-        """Give the log odds of each rival outside each set of rivals, but for the empty set."""
+    def _log_odds_given_subsets(self, values: Array, folds: Array, is_wrong: Array, rivals: Array) -> Array:
+        """Hide each non-empty subset of a row's rivals in turn, and give the log odds of the rivals outside it."""
         sets = _subsets(rivals.shape[1])[1:-1]
         is_hidden = np.repeat(is_wrong[:, None], len(sets), axis=1)
         is_asked = np.zeros(is_hidden.shape, bool)
@@ -103,12 +104,14 @@ class Judge:
         """Give the log odds, log ratios and predictions of some cells or all, given the others that aren't hidden."""
         log_odds = np.full(values.shape, -np.inf)
         log_ratios = np.zeros(values.shape)
-        asked = np.ones(values.shape, bool) if is_asked is None else is_asked
+        asked = np.ones(values.shape, bool)
+        if is_asked is not None:
+            asked = is_asked
 
-        def of_block(block: slice) -> list[Array]:
+        def judge_block(block: slice) -> list[Array]:
             context = self.predictor.context(np.where(is_hidden[block], np.nan, values[block]), folds[block])
 
-            def of_column(column: int) -> Array:
+            def judge_column(column: int) -> Array:
                 model = self.predictor.models[column]
                 rows = np.flatnonzero(asked[block, column])
                 predictions = model.predict(context, rows)
@@ -120,18 +123,31 @@ class Judge:
                 log_odds[places] = self.rates[column].log_odds(cells)
                 return predictions
 
-            return parallel.run(of_column, list(self.predictor.models))
+            return parallel.run(judge_column, list(self.predictor.models))
 
         n_units = max(len(self.predictor.fits[0].whole.mean), values.shape[1])
-        by_block = [of_block(block) for block in blocks(len(values), _CELLS_A_BLOCK // n_units)]
+        by_block = [judge_block(block) for block in blocks(len(values), _CELLS_A_BLOCK // n_units)]
         by_column = map(np.vstack, zip(*by_block, strict=True))
         return log_odds, log_ratios, dict(zip(self.predictor.models, by_column, strict=False))
 
 
 def weigh(log_ratios: Array, size: int, generator: np.random.Generator | None = None) -> tuple[Array, Array]:
-    """Give the log odds of each row's rivals, and a mask of the set of them that is likeliest to be wrong, or a draw.
+    """Combine the conditional odds of each row's rivals into a distribution over which of them are wrong.
 
-    There is a ratio for each set, in binary order, and each rival outside it.
+    Parameters
+    ----------
+    log_ratios : array of shape (rows, pairs)
+        For each set of rivals, in binary order, and each rival outside it: log w(set and rival) / w(set).
+    size : int
+        How many rivals each row has.
+    generator : numpy.random.Generator, optional
+
+    Returns
+    -------
+    log_odds : array of shape (rows, size)
+        The marginal log odds that each rival is wrong.
+    is_wrong : array of shape (rows, size)
+        The likeliest set or, with a generator, one that is drawn.
 
     Examples
     --------
@@ -147,14 +163,16 @@ def weigh(log_ratios: Array, size: int, generator: np.random.Generator | None = 
     differences = (identity[smaller + 2**added] - identity[smaller])[:, 1:]  # The empty set's log weight is zero.
     precisions = 1 / (1 + (_TAIL_ERROR * np.maximum(log_ratios - _SUSPECT, 0)) ** 2)
     grams = np.tensordot(precisions, differences[:, :, None] * differences[:, None], 1)
-    solved = np.linalg.solve(grams, ((precisions * log_ratios) @ differences)[..., None])
+    right_sides = (precisions * log_ratios) @ differences
+    solved = np.linalg.solve(grams, right_sides[..., None])
     log_weights = np.pad(solved, ((0, 0), (1, 0), (0, 0)))
 
     if_wrong = logsumexp(np.where(sets, log_weights, -np.inf), axis=1)
     if_right = logsumexp(np.where(sets, -np.inf, log_weights), axis=1)
     if generator is not None:
-        log_weights = log_weights + generator.gumbel(size=log_weights.shape)
-    return if_wrong - if_right, sets[log_weights[..., 0].argmax(axis=1)]
+        log_weights = log_weights + generator.gumbel(size=log_weights.shape)  # The largest is then a draw.
+    chosen = log_weights[..., 0].argmax(axis=1)
+    return if_wrong - if_right, sets[chosen]
 
 
 def _subsets(size: int) -> Array:

@@ -1,4 +1,7 @@
-"""What the model of any column is given, and what it says of a cell."""
+"""The interface of a column's model: its inputs, its training data and its scores.
+
+A value's *log ratio* is the log of its probability given the rest of its row, over its probability in any row.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
@@ -35,8 +38,8 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a column's model learns from.
+class TrainingCells:
+    """The cells that a column's model learns from.
 
     Attributes
     ----------
@@ -61,8 +64,9 @@ class Lesson:
         trees = self.trees
         if trees is not None:
             trees = replace(trees, table=trees.table[is_kept], folds=trees.folds[is_kept])
-        kept = {name: getattr(self, name)[is_kept] for name in ("rows", "values", "weights")}
-        return replace(self, trees=trees, **kept)
+        return replace(
+            self, rows=self.rows[is_kept], values=self.values[is_kept], weights=self.weights[is_kept], trees=trees
+        )
 
 
 class ColumnModel(Protocol):
@@ -79,7 +83,7 @@ class ColumnModel(Protocol):
         """Give the (rows, parameters) that define these rows' distributions."""
 
     def log_ratios(self, predictions: Array, values: Array) -> Array:
-        """Give the log-likelihoods of values, if they are right."""
+        """Give the log ratios of values, if they are right."""
 
     def slip_ratios(self, predictions: Array, values: Array) -> Array:
         """Give their (rows, slips) likelihoods under each of `slips.PRIOR_RATES`' kinds of error."""
@@ -101,7 +105,7 @@ class Scored:
     def of(cls, model: ColumnModel, predictions: Array, values: Array) -> Self:
         """Score values, none of which is missing."""
         log_ratios = model.log_ratios(predictions, values)
-        is_doubted = log_ratios < _PLAUSIBLE
+        is_surprising = log_ratios < _PLAUSIBLE
         slip_ratios = np.zeros((len(values), len(PRIOR_RATES)))
-        slip_ratios[is_doubted] = model.slip_ratios(predictions[is_doubted], values[is_doubted])
+        slip_ratios[is_surprising] = model.slip_ratios(predictions[is_surprising], values[is_surprising])
         return cls(values, log_ratios, slip_ratios, model.is_stray(values))

@@ -9,16 +9,16 @@ from debolt.priors.stacking.categories import CategoryModel, CategoryTask
 from debolt.priors.stacking.column_fit import Trial, predict_by_fold
 from debolt.runtime.arrays import Array
 from debolt.tasks.checking import slips
-from debolt.tasks.checking.column_model import Context, Lesson
+from debolt.tasks.checking.column_model import Context, TrainingCells
 
-_ROBUST_RATE = 0.03  # of swaps, that a fit allows for. It would otherwise learn wrong cells as the column's own chance.
+_ROBUST_RATE = 0.03  # of swaps, that a fit allows for. It would otherwise learn wrong cells as natural variation.
 _LEAST_RATIO = 1e-9  # It keeps logarithms finite.
 _MAX_BOOSTED = 16  # categories. Each has trees of its own, so more would take longer than the rest of a table.
 
 
 @dataclass(frozen=True)
 class LabelModel:
-    """It predicts each category's probability.
+    """A model of each category's probability.
 
     Attributes
     ----------
@@ -35,17 +35,17 @@ class LabelModel:
     gain: float
 
     @classmethod
-    def learnt(cls, lesson: Lesson) -> Self:
-        """Fit it."""
-        members = _members(lesson.context, lesson.column, lesson.rows)
+    def learnt(cls, training: TrainingCells) -> Self:
+        """Fit the model, allowing for a few swapped cells."""
+        members = _members(training.context, training.column, training.rows)
         n_categories = members.shape[2]
-        indicators = lesson.values[:, None] == np.arange(n_categories)
-        trees = lesson.trees if n_categories <= _MAX_BOOSTED else None
+        indicators = training.values[:, None] == np.arange(n_categories)
+        trees = training.trees if n_categories <= _MAX_BOOSTED else None
         counts = indicators.sum(axis=0) + 0.5
         shares = counts / counts.sum()
         tilts = (1 - _ROBUST_RATE) * indicators + _ROBUST_RATE * (indicators @ shares)[:, None]
         fit = Trial(CategoryTask(members, tilts), trees).fit()
-        return cls(lesson.column, fit.models, shares, fit.gain)
+        return cls(training.column, fit.models, shares, fit.gain)
 
     def is_stray(self, values: Array) -> Array:
         """Mark nothing, since stray labels were found by their spelling."""

@@ -16,26 +16,25 @@ from debolt.priors.stacking.forest import Forest
 from debolt.runtime.arrays import Array
 from debolt.tasks.checking import slips, student
 from debolt.tasks.checking.axis import N_BINS, bin_widths, bins_of, pile_of
-from debolt.tasks.checking.column_model import Context, Lesson
-from debolt.tasks.checking.start import Start
+from debolt.tasks.checking.column_model import Context, TrainingCells
+from debolt.tasks.checking.start import LinearStart
 
 _MIN_TREE_GAIN = 0.01  # nats a cell. Less than this moves no probability.
 _DRAWS = 20_000  # They give the histogram that the model implies.
 _PSEUDO_COUNT = 1.0  # in each bin, so that where the model expects no cell, the histogram leaves it as it is
-_PSEUDO_ROWS = 0.3  # in which the pile is as likely as ever
-_WILD_BINS = (
-    60  # A wild number is taken to fall evenly in this many, which span some fifty standard deviations each way.
-)
+_PSEUDO_ROWS = 0.3  # They shrink a row's probability of the pile toward the column's, so it is never 0 or 1.
+# A wild number is taken to fall evenly in this many bins, which span some fifty standard deviations each way.
+_WILD_BINS = 60
 _HINT_REACH = 6.0  # scales from its prediction, within which the number in a cell's text is suggested
 
 
 @dataclass(frozen=True)
 class NumberModel:
-    """It predicts the location and scale of a z-score, and the probability of the pile.
+    """A model of the location and scale of a z-score, and the probability of the pile.
 
     Attributes
     ----------
-    start : Start
+    start : LinearStart
     forests : list of Forest or None
         One for each fold, or none.
     gain : float
@@ -48,7 +47,7 @@ class NumberModel:
         How many right cells each bin has outside the pile, less one, and how many the t distributions give it.
     """
 
-    start: Start
+    start: LinearStart
     forests: list[Forest | None]
     gain: float
     pile: float
@@ -59,24 +58,23 @@ class NumberModel:
     expected: Array
 
     @classmethod
-    def learnt(cls, lesson: Lesson, generator: np.random.Generator) -> "NumberModel | None":
+    def learnt(cls, training: TrainingCells, generator: np.random.Generator) -> "NumberModel | None":
         """Fit it, unless too few cells are outside the pile."""
-        pile = pile_of(lesson.values)
-        is_piled = lesson.values == pile
-        spread = lesson.where(~is_piled)
-        if len(spread.values) < MIN_ROWS:
+        pile = pile_of(training.values)
+        is_piled = training.values == pile
+        outside_pile = training.where(~is_piled)
+        if len(outside_pile.values) < MIN_ROWS:
             return None
-        start = Start.likeliest(spread, lesson.values)
-        forests, gain = _boosted(start, spread)
+        start = LinearStart.likeliest(outside_pile, training.values)
+        forests, gain = _boosted(start, outside_pile)
         empty = np.zeros(N_BINS)
         model = cls(start, forests, gain, pile, float(is_piled.mean()), [], len(is_piled), empty, empty)
         if is_piled.any():
-            task = CategoryTask(
-                start.against(pile, lesson.context, lesson.rows), np.column_stack([~is_piled, is_piled])
-            )
-            fit = Trial(task, lesson.trees).fit()
+            members = start.against(pile, training.context, training.rows)
+            task = CategoryTask(members, np.column_stack([~is_piled, is_piled]))
+            fit = Trial(task, training.trees).fit()
             model = replace(model, pile_models=fit.models, gain=max(gain, fit.gain))
-        return _with_histograms(model, spread, generator)
+        return _with_histograms(model, outside_pile, generator)
 
     def is_stray(self, values: Array) -> Array:
         """Mark the codes whose bins hold no right cell."""
@@ -90,7 +88,7 @@ class NumberModel:
             members = self.start.against(self.pile, context, rows)
             in_pile = predict_by_fold(self.pile_models, context.folds[rows], members, context.table[rows])[:, 1]
             in_pile += (self.pile_share - in_pile) * _PSEUDO_ROWS / self.n_rows
-        return np.column_stack([*self._student(context, rows), in_pile])
+        return np.column_stack([*self._locations_and_scales(context, rows), in_pile])
 
     def log_ratios(self, predictions: Array, values: Array) -> Array:
         """Give the log of each value's probability in its row, over that in any row."""
@@ -101,9 +99,9 @@ class NumberModel:
         originals = slips.originals(values)
         is_changed = np.abs(originals - values[:, None]) > self.start.axis.step / 2
         converted = np.exp(self._log_masses(predictions[:, None], originals)) / np.abs(slips.FACTORS)
-        of_bin = self._shares_of_bin(values)
-        of_code = (values[:, None] == slips.CODES) * of_bin[:, None]
-        masses = np.column_stack([np.minimum(converted, 1) * is_changed, of_code, of_bin / _WILD_BINS])
+        bin_shares = self._shares_of_bin(values)
+        code_masses = (values[:, None] == slips.CODES) * bin_shares[:, None]
+        masses = np.column_stack([np.minimum(converted, 1) * is_changed, code_masses, bin_shares / _WILD_BINS])
         return masses * ((values != self.pile) / self._marginal_masses(values))[:, None]
 
     def suggestions(self, predictions: Array, values: Array, slip_of_cell: Array, hints: Array) -> Array:
@@ -117,9 +115,11 @@ class NumberModel:
         converted = np.flatnonzero((slip_of_cell >= 0) & (slip_of_cell < len(slips.FACTORS)))
         likeliest[converted] = slips.originals(values)[converted, slip_of_cell[converted]]
         is_near = np.abs(axis.z_scores(hints) - locations) < _HINT_REACH * (scales + axis.spacings(hints))
-        return np.where(is_near | (hints == self.pile), hints, likeliest.round(axis.decimals)) + 0.0
+        suggestions = np.where(is_near | (hints == self.pile), hints, likeliest.round(axis.decimals))
+        return suggestions + 0.0  # It turns −0 into 0.
 
-    def _student(self, context: Context, rows: Array) -> tuple[Array, Array]:
+    def _locations_and_scales(self, context: Context, rows: Array) -> tuple[Array, Array]:
+        """Give the linear model's, as corrected by the trees that never saw each row's fold."""
         locations, scales = self.start.predict(context, rows)
         scores = np.zeros((len(rows), 2))
         for fold, forest in enumerate(self.forests):
@@ -130,6 +130,7 @@ class NumberModel:
         return student.corrected(locations, scales, scores)
 
     def _log_masses(self, predictions: Array, values: Array) -> Array:
+        """Give the log of each value's probability in its row."""
         axis = self.start.axis
         locations, scales, in_pile = np.moveaxis(predictions, -1, 0)
         z_scores = axis.z_scores(values)
@@ -147,43 +148,51 @@ class NumberModel:
         log_masses += log_weights + np.log1p(-in_pile)
         if not self.pile_models:
             return log_masses
-        return np.where(np.isclose(values, self.pile, 1e-9, 0), np.log(in_pile), log_masses)
+        return np.where(np.isclose(values, self.pile, rtol=1e-9, atol=0), np.log(in_pile), log_masses)
 
     def _marginal_masses(self, values: Array) -> Array:
+        """Give each value's probability in any row, from the histogram."""
         counts = self.counts[bins_of(self.start.axis.z_scores(values))] + _PSEUDO_COUNT
         return np.where(values == self.pile, self.pile_share, counts / self.n_rows * self._shares_of_bin(values))
 
     def _shares_of_bin(self, values: Array) -> Array:
+        """Give the share of its bin that rounds to each value."""
         axis = self.start.axis
         return np.minimum(axis.spacings(values) / bin_widths(axis.z_scores(values)), 1)
 
 
-def _with_histograms(model: NumberModel, lesson: Lesson, generator: np.random.Generator) -> NumberModel:
+def _with_histograms(model: NumberModel, training: TrainingCells, generator: np.random.Generator) -> NumberModel:
     """Count the cells outside the pile, and draws from their predictions."""
     axis = model.start.axis
-    counts = np.bincount(bins_of(axis.z_scores(lesson.values)), lesson.weights, N_BINS)
-    locations, scales, _ = model.predict(lesson.context, lesson.rows).T
+    counts = np.bincount(bins_of(axis.z_scores(training.values)), training.weights, N_BINS)
+    locations, scales, _ = model.predict(training.context, training.rows).T
     rows = np.arange(max(_DRAWS, len(locations))) % len(locations)
-    draws = locations[rows] + scales[rows] * generator.standard_t(student.FREEDOM, len(rows))
+    draws = locations[rows] + scales[rows] * generator.standard_t(student.DEGREES_OF_FREEDOM, len(rows))
     draws = axis.on_grid(axis.values(draws))
     is_piled = np.abs(draws - model.pile) < axis.step / 2
-    expected = np.bincount(bins_of(axis.z_scores(draws)), lesson.weights[rows] * ~is_piled, N_BINS)
+    expected = np.bincount(bins_of(axis.z_scores(draws)), training.weights[rows] * ~is_piled, N_BINS)
     return replace(model, counts=np.maximum(counts - 1, 0), expected=expected * len(locations) / len(rows))
 
 
-def _boosted(start: Start, lesson: Lesson) -> tuple[list[Forest | None], float]:
+def _boosted(start: LinearStart, training: TrainingCells) -> tuple[list[Forest | None], float]:
     """Fit trees without each fold, if held-out cells gain by them. Give that gain too."""
-    trees = lesson.trees
-    if trees is None or len(lesson.rows) < MIN_BOOSTED_ROWS:
+    trees = training.trees
+    if trees is None or len(training.rows) < MIN_BOOSTED_ROWS:
         return [], 0.0
-    locations, scales = start.predict(lesson.context, lesson.rows)
-    loss = student.StudentLoss(
-        locations, scales, start.axis.z_scores(lesson.values), start.axis.spacings(lesson.values)
-    )
+    locations, scales = start.predict(training.context, training.rows)
+    targets = start.axis.z_scores(training.values)
+    spacings = start.axis.spacings(training.values)
+    loss = student.StudentLoss(locations, scales, targets, spacings)
     features = np.column_stack([trees.table, locations, scales])
     chosen = np.append(trees.chosen, trees.table.shape[1] + np.arange(2))
-    boosting = Boosting(features, np.append(trees.is_categorical, [False, False]), chosen, loss, trees.seed)
+    is_categorical = np.append(trees.is_categorical, [False, False])
+    boosting = Boosting(features, is_categorical, chosen, loss, trees.seed)
     pilot = boosting.pilot([trees.folds == fold for fold in range(trees.n_scored)])
-    if not pilot.rounds or pilot.gain * loss.values(0 * pilot.scores[pilot.rows], pilot.rows).mean() < _MIN_TREE_GAIN:
+    if not pilot.rounds:
         return [], 0.0
-    return [boosting.forest(pilot, trees.folds != fold) for fold in range(trees.n_cross_fitted)], pilot.gain
+    no_corrections = np.zeros_like(pilot.scores[pilot.rows])
+    loss_without_trees = loss.values(no_corrections, pilot.rows).mean()
+    if pilot.gain * loss_without_trees < _MIN_TREE_GAIN:
+        return [], 0.0
+    forests = [boosting.forest(pilot, trees.folds != fold) for fold in range(trees.n_cross_fitted)]
+    return forests, pilot.gain

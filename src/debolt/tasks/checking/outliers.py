@@ -1,6 +1,6 @@
-"""The numbers that look wrong from their column alone. They are only a start, from which the models may acquit them.
+"""The numbers that look wrong from their column alone.
 
-A fit that began with them would take them for part of the column's shape.
+The first fit leaves them out, since it would take them for part of the column's shape. Later fits may accept them.
 """
 
 import numpy as np
@@ -10,24 +10,24 @@ from debolt.runtime.arrays import Array
 from debolt.tasks.checking import slips
 from debolt.tasks.checking.axis import pile_of
 
-_FENCE = 1.5  # widths of the middle 90%. For a Gaussian that ends at 6.6 standard deviations.
+_MARGIN = 1.5  # widths of the middle 90%. For a Gaussian that ends at 6.6 standard deviations.
 _TAIL_GAP = 0.5  # of the distance from the median. A long tail, as counts have, goes on in smaller steps.
 _CODE_GAP = 0.25  # of the other values' range. An age of 0 among adults is this far out, and a debt of 0 isn't.
 _NEIGHBOUR_SHARE = 0.1  # of a code's cells. So few in that gap may be other errors.
 _APART = 4.0  # standard deviations between two clusters, at which few cells could be of either
-_SAME_CENTRE = 3.0  # standard errors
-_SAME_SPREAD = 1.5  # times as wide, at most
+_SAME_MEAN = 3.0  # standard errors
+_SAME_STD = 1.5  # times as wide, at most
 
 
 def is_outlying(values: Array) -> Array:
-    """Mark the values past the fences, the codes that stand apart, and a cluster that seems to be in another unit."""
-    low, high = fences(values)
+    """Mark the values past the outlier bounds, codes that stand apart, and a cluster that is in another unit."""
+    low, high = outlier_bounds(values)
     is_far = (values < low) | (values > high)
     is_outlier = is_far | _is_lone_code(np.where(is_far, np.nan, values))
     return is_outlier | _is_converted(np.where(is_outlier, np.nan, values))
 
 
-def fences(values: Array) -> tuple[float, float]:
+def outlier_bounds(values: Array) -> tuple[float, float]:
     """Give the ends past which a value is far from a column's bulk and from its pile. NaN is ignored."""
     seen = values[~np.isnan(values)]
     pile = pile_of(seen)
@@ -36,7 +36,7 @@ def fences(values: Array) -> tuple[float, float]:
         return -np.inf, np.inf
     low = np.fmin(np.quantile(others, 0.05, method="higher"), pile)
     high = np.fmax(np.quantile(others, 0.95, method="lower"), pile)
-    margin = _FENCE * (high - low)
+    margin = _MARGIN * (high - low)
     centre = np.median(seen)
     distances = np.unique(seen) - centre
     below = _end_of_tail(-distances[::-1], centre - low + margin)
@@ -44,11 +44,11 @@ def fences(values: Array) -> tuple[float, float]:
     return centre - below, centre + above
 
 
-def _end_of_tail(distances: Array, fence: float) -> float:
-    """Move a fence out past any rising distances that follow on from those inside it, with no wide gap."""
-    tail = distances[np.searchsorted(distances, fence, side="right") - 1 :]
+def _end_of_tail(distances: Array, bound: float) -> float:
+    """Extend a bound over sorted distances from the median, up to the first wide gap between them."""
+    tail = distances[np.searchsorted(distances, bound, side="right") - 1 :]
     is_last = np.diff(tail, append=np.inf) > _TAIL_GAP * tail
-    return max(fence, tail[is_last.argmax()] * (1 + _TAIL_GAP / 2))
+    return max(bound, tail[is_last.argmax()] * (1 + _TAIL_GAP / 2))
 
 
 def _is_lone_code(values: Array) -> Array:
@@ -67,15 +67,12 @@ def _is_lone_code(values: Array) -> Array:
 
 
 def _is_converted(values: Array) -> Array:
-    """Mark the smaller of two clusters, if undoing some conversion gives it the other's centre and spread."""
+    """Mark the smaller of two clusters, if undoing some conversion gives it the other's mean and standard deviation."""
     nothing = np.zeros(len(values), bool)
     positive = np.sort(values[values > 0])
     if len(np.unique(positive)) < 4 * MIN_ROWS:
         return nothing
-    # Otsu's split, of the logarithms.
-    sums = np.cumsum(np.log(positive) - np.log(positive).mean())[:-1]
-    sizes = np.arange(1, len(positive))
-    cut = np.argmax(sums**2 / (sizes * (len(positive) - sizes))) + 1
+    cut = _otsu_cut(np.log(positive))
     minority, majority = sorted(np.split(positive, [cut]), key=len)
     if len(np.unique(minority)) < MIN_ROWS:
         return nothing
@@ -85,7 +82,15 @@ def _is_converted(values: Array) -> Array:
 
     undone = slips.originals(minority)
     standard_error = majority.std() * np.sqrt(1 / len(minority) + 1 / len(majority))
-    has_centre = np.abs(undone.mean(axis=0) - majority.mean()) < _SAME_CENTRE * standard_error
-    spreads = undone.std(axis=0)
-    has_spread = (spreads < _SAME_SPREAD * majority.std()) & (majority.std() < _SAME_SPREAD * spreads)
-    return np.isin(values, minority) & np.any(has_centre & has_spread)
+    has_same_mean = np.abs(undone.mean(axis=0) - majority.mean()) < _SAME_MEAN * standard_error
+    stds = undone.std(axis=0)
+    has_same_std = (stds < _SAME_STD * majority.std()) & (majority.std() < _SAME_STD * stds)
+    return np.isin(values, minority) & np.any(has_same_mean & has_same_std)
+
+
+def _otsu_cut(ordered: Array) -> int:
+    """Give the position that splits sorted values with the most variance between the two parts, by Otsu's method."""
+    sums = np.cumsum(ordered - ordered.mean())[:-1]
+    sizes = np.arange(1, len(ordered))
+    variances_between = sums**2 / (sizes * (len(ordered) - sizes))
+    return int(variances_between.argmax()) + 1

@@ -15,7 +15,7 @@ from debolt.priors.stacking.training import LinearModels
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream
-from debolt.tasks.checking.column_model import ColumnModel, Context, Lesson
+from debolt.tasks.checking.column_model import ColumnModel, Context, TrainingCells
 from debolt.tasks.checking.labels import LabelModel
 from debolt.tasks.checking.numbers import NumberModel
 
@@ -24,11 +24,11 @@ N_FOLDS = 6  # of the linear models. Trees cost more, and take them two or three
 _MANY_ROWS = 6000  # With this many, trees lose little by learning from half of the rows.
 _FEW_ROWS = 1000  # With fewer, one fold is too small to say how far to boost.
 _HIDDEN_A_ROW = 0.8  # Cells are hidden at random while models learn, so that they know how much less they can then say.
-_MAX_HIDDEN_SHARE = 0.08
+_MAX_HIDDEN_SHARE = 0.08  # A narrow table would otherwise lose too many of its inputs.
 _MAX_FEATURES = 24  # of one column's trees
 _COLUMNS_A_WAVE = 24  # If trees gain next to nothing in this many columns, the rest go without.
 _MIN_WAVE_GAIN = 0.005  # of the loss
-_REACH = 1e4  # standard deviations. Up to here a row is extrapolated to, since a giant may be in proportion.
+_REACH = 1e4  # standard deviations. Up to here a row is extrapolated to, since its cells may all be large.
 _FAR = 4.0  # standard deviations, past which a row has leverage
 
 
@@ -60,7 +60,8 @@ class Predictor:
             return cls([], {}, {})
         predictor = cls([_extrapolating(fit) for fit in linear.fits], linear.examples.log_shares, {})
         share = min(_HIDDEN_A_ROW / len(kinds), _MAX_HIDDEN_SHARE)
-        inputs = np.where(stream["hidden"].generator().random(inputs.shape) < share, np.nan, inputs)
+        is_hidden = stream["hidden"].generator().random(inputs.shape) < share
+        inputs = np.where(is_hidden, np.nan, inputs)
         context = predictor.context(inputs, folds)
 
         def learn(column: int) -> ColumnModel | None:
@@ -68,18 +69,22 @@ class Predictor:
             trees = None
             if with_trees:
                 trees = _tree_inputs(linear, column, inputs[rows], folds[rows], stream["trees"][column])
-            lesson = Lesson(column, context, rows, targets[rows, column], weights[rows, column], trees)
+            training = TrainingCells(column, context, rows, targets[rows, column], weights[rows, column], trees)
             if kinds.is_discrete[column]:
-                return LabelModel.learnt(lesson)
-            return NumberModel.learnt(lesson, stream["draws"][column].generator())
+                return LabelModel.learnt(training)
+            return NumberModel.learnt(training, stream["draws"][column].generator())
 
         columns = stream["order"].generator().permutation(np.flatnonzero(linear.can_predict))
         models: dict[int, ColumnModel] = {}
         for part in blocks(len(columns), _COLUMNS_A_WAVE):
             wave = columns[part].tolist()
-            learnt = {column: model for column, model in zip(wave, parallel.run(learn, wave), strict=True) if model}
-            models |= learnt
-            with_trees &= sum(model.gain for model in learnt.values()) > _MIN_WAVE_GAIN * len(wave)
+            total_gain = 0.0
+            for column, model in zip(wave, parallel.run(learn, wave), strict=True):
+                if model is not None:
+                    models[column] = model
+                    total_gain += model.gain
+            if total_gain <= _MIN_WAVE_GAIN * len(wave):
+                with_trees = False
         return replace(predictor, models=dict(sorted(models.items())))
 
     def context(self, table: Array, folds: Array) -> Context:
@@ -106,8 +111,20 @@ def is_mostly_predicted(values: Array, is_hidden: Array, folds: Array, kinds: Co
 
 
 def _linear_models(values: Array, folds: Array, kinds: ColumnKinds) -> LinearModels | None:
-    nowhere = np.zeros(len(kinds), bool)
-    return LinearModels.of(Examples(kinds, values, nowhere, nowhere, {}, np.zeros(values.shape), folds, 1, {}))
+    """Fit ridge models, taking every cell as exact."""
+    no_column = np.zeros(len(kinds), bool)
+    examples = Examples(
+        kinds,
+        values,
+        is_noisy=no_column,
+        is_censored=no_column,
+        tilts={},
+        noise=np.zeros(values.shape),
+        folds=folds,
+        n_scored=1,
+        levels={},
+    )
+    return LinearModels.of(examples)
 
 
 def _tree_inputs(linear: LinearModels, column: int, table: Array, folds: Array, stream: Stream) -> TreeInputs | None:
@@ -121,7 +138,7 @@ def _tree_inputs(linear: LinearModels, column: int, table: Array, folds: Array, 
 
 
 def _extrapolating(fit: LinearFit) -> LinearFit:
-    """Lift the bounds at which the models hold their inputs."""
+    """Widen the range to which the models clip their inputs."""
     encoding = fit.whole.encoding
     reach = _REACH * encoding.stds
     encoding = replace(encoding, low=encoding.centres - reach, high=encoding.centres + reach)

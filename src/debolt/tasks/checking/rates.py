@@ -4,8 +4,8 @@ A swapped cell has the value of a cell from any row. So among cells that their r
 ones are a level floor, while right ones die away. The floor's height is the rate. Where the rest of a row says little,
 nothing dies away, and the column takes its rate from the others.
 
-Right cells may have a floor too, as when some customers leave for no reason that the table holds. But swaps give one
-floor to a column's low and high values alike, and mostly to the other columns, which would otherwise be a coincidence.
+Right cells may have a *natural floor* too, as when some customers leave for no reason that the table holds. The two
+can be told apart because swaps give the same floor to a column's low and high values, and mostly to the other columns.
 """
 
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from debolt.runtime.arrays import Array
 from debolt.tasks.checking.column_model import Scored
-from debolt.tasks.checking.outliers import fences
+from debolt.tasks.checking.outliers import outlier_bounds
 from debolt.tasks.checking.slips import PRIOR_RATES
 
 # The grids on which the likelihood is summed.
@@ -40,8 +40,8 @@ _MAX_SWAP_RATE = 0.15  # A column with more has another meaning, or a noise for 
 _CLEAN_CHANCE = 0.5  # that a table has next to no swapped cell
 _ALIKE_STD = 0.25  # of the log of a column's rate, about the table's
 _ALIKE_CHANCE = 0.85  # Other columns have a rate of their own, as when one was pasted in out of order.
-_OWN_FLOOR_CHANCE = 0.5  # that half of a column has a floor that isn't errors
-_OWN_FLOOR_POWER = 1.5  # of its height, in its prior. What is all but determined is mostly determined outright.
+_NATURAL_FLOOR_CHANCE = 0.5  # that half of a column has a floor that isn't errors
+_NATURAL_FLOOR_POWER = 1.5  # of its height, in its prior. A floor is seldom low without being absent.
 # A real table's own oddities add a little to every floor, so the fit is an upper bound. When cells of real tables were
 # swapped on purpose, the odds were too high by about this factor.
 _SWAPPED_SHARE = 0.75
@@ -91,7 +91,7 @@ class Rates:
         return np.where(likelihoods.max(axis=1) > self.swap * self._is_usual(cells), likelihoods.argmax(axis=1), -1)
 
     def _is_usual(self, cells: Scored) -> Array:
-        """Mark the values of a sort that other rows have. Only those come by a swap, or by the column's own floor."""
+        """Mark the values of a sort that other rows have. Only those come by a swap, or by the natural floor."""
         return (self.edges[0] <= cells.values) & (cells.values <= self.edges[2]) & ~cells.is_stray
 
 
@@ -114,12 +114,12 @@ class Evidence:
 
     @cached_property
     def edges(self) -> Array:
-        """The column's fences, and between them the value that comes nearest to splitting its cells in half."""
+        """The column's outlier bounds, and between them the value that best splits its cells in half."""
         distinct, counts = np.unique(self.cells.values, return_counts=True)
         middle = distinct[np.abs(counts.cumsum() - counts.sum() / 2).argmin()]
         if self.is_of_labels:
             return np.array([-np.inf, middle, np.inf])
-        return np.sort([middle, *fences(self.cells.values)])
+        return np.sort([middle, *outlier_bounds(self.cells.values)])
 
     def is_in_half(self, values: Array, is_upper: bool) -> Array:
         """Mark the values of one half, but for the extreme numbers."""
@@ -129,11 +129,12 @@ class Evidence:
 
 
 def learn_rates(evidence: list[Evidence], rates: list[Rates]) -> list[Rates]:
-    """Improve on each column's rates."""
+    """Update each column's rates to their posterior means, under a prior from the other columns."""
     scored = [column.cells for column in evidence]
     rates = _with_slips(scored, rates)
     tails = list(map(_Tails.of, evidence, rates))
-    priors = _pooled_priors(np.array([column.posterior.sum(axis=(1, 2)) for column in tails]))
+    swap_likelihoods = np.array([column_tails.posterior.sum(axis=(1, 2)) for column_tails in tails])
+    priors = _pooled_priors(swap_likelihoods)
     learnt = []
     for column, column_tails, prior, earlier in zip(evidence, tails, priors, rates, strict=True):
         posterior = column_tails.posterior * prior[:, None, None]
@@ -141,17 +142,25 @@ def learn_rates(evidence: list[Evidence], rates: list[Rates]) -> list[Rates]:
         swap = _SWAPPED_SHARE * posterior.sum(axis=(1, 2)) @ _FLOORS
         slope = np.exp(posterior.sum(axis=(0, 2)) @ _LOG_SLOPES)
         intercept = posterior.sum(axis=(0, 1)) @ _INTERCEPTS
-        floors = np.tensordot(column_tails.own_floors, posterior, 3)
+        floors = np.tensordot(column_tails.natural_floors, posterior, 3)
         learnt.append(Rates(swap, earlier.slips, intercept, slope, floors, column.edges))
     return _with_slips(scored, learnt)
 
 
 @dataclass(frozen=True)
 class _Tails:
-    """One column's (swap rates, slopes, intercepts) posterior, if all rates are as likely, and its own floors there."""
+    """What one column's tails show, on a grid of (swap rates, slopes, intercepts).
+
+    Attributes
+    ----------
+    posterior : array of that shape
+        Under a flat prior on the swap rate.
+    natural_floors : array of shape (2, *that shape)
+        The posterior mean of each half's natural floor.
+    """
 
     posterior: Array
-    own_floors: Array
+    natural_floors: Array
 
     @classmethod
     def of(cls, evidence: Evidence, rates: Rates) -> Self:
@@ -160,14 +169,14 @@ class _Tails:
         slope_std = _SLOPE_STD_OF_LABELS if evidence.is_of_labels else _SLOPE_STD
         log_posterior = -((_LOG_SLOPES[:, None] / slope_std) ** 2 + (_INTERCEPTS / _INTERCEPT_STD) ** 2) / 2
         excess = (_FLOORS - _FLOORS[:, None])[:, :, None, None]
-        own_floors = []
+        natural_floors = []
         for is_upper in (False, True):
             log_joint = log_prior + _tail_log_likelihoods(evidence, rates, is_upper)
             highest = log_joint.max(axis=1)
             joint = np.exp(log_joint - highest[:, None])
             log_posterior = log_posterior + highest + np.log(joint.sum(axis=1))
-            own_floors.append(np.sum(joint * excess, axis=1) / joint.sum(axis=1))
-        return cls(softmax(log_posterior), np.array(own_floors))
+            natural_floors.append(np.sum(joint * excess, axis=1) / joint.sum(axis=1))
+        return cls(softmax(log_posterior), np.array(natural_floors))
 
 
 def _with_slips(evidence: list[Scored], rates: list[Rates]) -> list[Rates]:
@@ -183,10 +192,9 @@ def _with_slips(evidence: list[Scored], rates: list[Rates]) -> list[Rates]:
             likelihoods = without_slips[column] + cells.slip_ratios @ slips[column]
             counts[column] = slips[column] * ((1 / likelihoods) @ cells.slip_ratios)
         pooled = np.maximum(counts.sum(axis=0) - 1, 0) / n_cells.sum()
-        of_any_kind = _SPILL * max(counts.sum() - 1, 0) / n_cells.sum() * PRIOR_RATES / PRIOR_RATES.sum()
-        slips = (
-            PRIOR_RATES + of_any_kind + (np.maximum(counts - 1, 0) + _POOLED_ROWS * pooled) / (n_cells + _POOLED_ROWS)
-        )
+        spilled = _SPILL * max(counts.sum() - 1, 0) / n_cells.sum() * PRIOR_RATES / PRIOR_RATES.sum()
+        shrunk = (np.maximum(counts - 1, 0) + _POOLED_ROWS * pooled) / (n_cells + _POOLED_ROWS)
+        slips = PRIOR_RATES + spilled + shrunk
     return [replace(column_rates, slips=learnt) for column_rates, learnt in zip(rates, slips, strict=True)]
 
 
@@ -201,20 +209,24 @@ def _tail_log_likelihoods(evidence: Evidence, rates: Rates, is_upper: bool) -> A
     bins = _bins(cells.log_ratios[is_low], n_bins)
     slipped = cells.slip_ratios[is_low] @ rates.slips
     slip_bins = _bins(np.log(slipped.clip(_FLOORS[0] / 10)), n_bins)
-    pairs, counts = np.unique([bins, slip_bins], axis=1, return_counts=True)
+    (pair_bins, pair_slip_bins), counts = np.unique([bins, slip_bins], axis=1, return_counts=True)
+
     swapped = evidence.swapped_log_ratios
     is_swapped_low = (swapped < 0) & evidence.is_in_half(evidence.swapped_values, is_upper)
-    if_all_swapped = np.bincount(_bins(swapped[is_swapped_low], n_bins), minlength=n_bins) * len(is_low) / len(swapped)
+    swapped_counts = np.bincount(_bins(swapped[is_swapped_low], n_bins), minlength=n_bins)
+    if_all_swapped = swapped_counts * len(cells.values) / len(swapped)
     weights = 1 / (1 + _MISFIT**2 * np.bincount(bins, minlength=n_bins))
 
     centres = -_RESOLUTION * (np.arange(n_bins) + 0.5)
     if_right = np.exp(_calibrated(centres, _INTERCEPTS[:, None], np.exp(_LOG_SLOPES)[:, None, None], _ODD_SHARE))
     likelihoods = if_right + _FLOORS[:, None, None, None]
-    of_cells = np.log(likelihoods[..., pairs[0]] + np.exp(centres[pairs[1]]))
-    return of_cells @ (counts * weights[pairs[0]]) - likelihoods @ (if_all_swapped * weights)
+    cell_log_likelihoods = np.log(likelihoods[..., pair_bins] + np.exp(centres[pair_slip_bins]))
+    expected_counts = likelihoods @ (if_all_swapped * weights)
+    return cell_log_likelihoods @ (counts * weights[pair_bins]) - expected_counts
 
 
 def _calibrated(log_ratios: Array, intercept: Array | float, slope: Array | float, odd_share: Array | float) -> Array:
+    """Rescale the negative log ratios, and mix in the heavier tail of the odd rows."""
     on_line = np.where(log_ratios < 0, slope * log_ratios, log_ratios)
     with np.errstate(divide="ignore"):
         return intercept + np.logaddexp(on_line, np.log(odd_share) + _ODD_SLOPE * on_line)
@@ -226,10 +238,10 @@ def _bins(logs: Array, n_bins: int) -> Array:
 
 def _floors_given_swaps() -> Array:
     """Give the (swap rates, floors) prior of a column's whole floor."""
-    higher = np.triu(np.tile(_FLOORS**_OWN_FLOOR_POWER, (len(_FLOORS), 1)))
-    return (1 - _OWN_FLOOR_CHANCE) * np.eye(len(_FLOORS)) + _OWN_FLOOR_CHANCE * higher / higher.sum(
-        axis=1, keepdims=True
-    )
+    higher = np.triu(np.tile(_FLOORS**_NATURAL_FLOOR_POWER, (len(_FLOORS), 1)))
+    without_natural_floor = (1 - _NATURAL_FLOOR_CHANCE) * np.eye(len(_FLOORS))
+    with_natural_floor = _NATURAL_FLOOR_CHANCE * higher / higher.sum(axis=1, keepdims=True)
+    return without_natural_floor + with_natural_floor
 
 
 def _pooled_priors(likelihoods: Array) -> Array:
@@ -237,7 +249,12 @@ def _pooled_priors(likelihoods: Array) -> Array:
     is_possible = _FLOORS <= _MAX_SWAP_RATE
     prior = (1 - _CLEAN_CHANCE) * is_possible / is_possible.sum()
     prior[0] += _CLEAN_CHANCE
-    alike = np.exp(-((np.log(_FLOORS[:, None] / _FLOORS) / _ALIKE_STD) ** 2) / 2) * is_possible
+    z_scores = np.log(_FLOORS[:, None] / _FLOORS) / _ALIKE_STD
+    alike = np.exp(-(z_scores**2) / 2) * is_possible
     given_table = _ALIKE_CHANCE * alike / alike.sum(axis=1, keepdims=True) + (1 - _ALIKE_CHANCE) * prior
-    of_table_rate = np.log(likelihoods @ given_table.T)
-    return (softmax(of_table_rate.sum(axis=0) - of_table_rate, axis=1) * prior) @ given_table
+
+    # These are functions of the whole table's rate.
+    log_likelihoods = np.log(likelihoods @ given_table.T)
+    from_other_columns = log_likelihoods.sum(axis=0) - log_likelihoods
+    table_posteriors = softmax(from_other_columns, axis=1) * prior
+    return table_posteriors @ given_table

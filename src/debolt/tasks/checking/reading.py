@@ -60,7 +60,7 @@ class CheckedColumn:
     label_rows: Array | None = None
     dates: Dates | None = None
 
-    def found(self, rows: Array) -> list[object]:
+    def originals(self, rows: Array) -> list[object]:
         """Give these rows' cells as they are."""
         return _as_objects(self.cells.array.take(rows))
 
@@ -88,7 +88,7 @@ class CheckedColumn:
 
 
 def _as_objects(array: pa.Array) -> list[object]:
-    """Give cells as Python's own values. One of single precision keeps its few digits."""
+    """Give cells as Python objects. A float32 goes by way of text, so that 0.1 doesn't become 0.10000000149."""
     if pa.types.is_float32(array.type):
         array = array.cast(pa.string()).cast(pa.float64())
     return array.to_pylist()
@@ -101,8 +101,10 @@ def read_columns(source: Source, options: ReadOptions) -> list[CheckedColumn]:
         raise InputError(f"{table.source} has no rows")
     kinds: dict[int, StatedKind] = {}
     for assignment in sorted(parse_kinds(options.kind), key=lambda kind: kind.is_named):
-        named = table.columns(assignment.columns) if assignment.is_named else range(len(table.names))
-        kinds |= dict.fromkeys(named, assignment.value)
+        columns = list(range(len(table.names)))
+        if assignment.is_named:
+            columns = table.columns(assignment.columns)
+        kinds |= dict.fromkeys(columns, assignment.value)
     chosen = _chosen_columns(table, options.columns, set(kinds))
     if not chosen:
         raise InputError(f"{table.source} has no column to check. Name the ones to use with {option('columns')}.")
@@ -137,9 +139,9 @@ def _chosen_columns(table: Table, names: ColumnNames | None, with_kinds: set[int
 
 def _why_unsuited(table: Table, column: int) -> str | None:
     """Say why a column isn't checked. Labels that are too many to model still have their spellings compared."""
-    reason = table.why_not_data(column)
-    if reason in ("dates", "times", "text") and date_choice.holds_dates(table, column):
+    if _has_dates(table, column):
         return date_choice.why_not_dates(table, column)
+    reason = table.why_not_data(column)
     if reason != "text":
         return reason
     if _has_amounts(table.cells(column)):
@@ -155,7 +157,7 @@ def _read_column(table: Table, column: int, kind: StatedKind | None) -> CheckedC
     column_cells = table.cells(column)
     if kind is GivenKind.CATEGORY or isinstance(kind, tuple):
         return _read_labels(name, column_cells)
-    if table.why_not_data(column) in ("dates", "times", "text") and date_choice.holds_dates(table, column):
+    if _has_dates(table, column):
         dates = table.dates(column)
         assert dates is not None
         if dates.is_ambiguous:
@@ -167,6 +169,10 @@ def _read_column(table: Table, column: int, kind: StatedKind | None) -> CheckedC
     if table.is_text(column) or table.has_ordered_categories(column) is not None or _has_classes(column_cells):
         return _read_labels(name, column_cells)
     return _read_numbers(name, column_cells)
+
+
+def _has_dates(table: Table, column: int) -> bool:
+    return table.why_not_data(column) in ("dates", "times", "text") and date_choice.holds_dates(table, column)
 
 
 def _has_amounts(column: Column) -> bool:
@@ -246,11 +252,7 @@ def _parsed(column: Column) -> tuple[Array, Array, Array]:
     texts, text_of_row = column.coded
     counts = np.bincount(text_of_row)
     plain = [_SYMBOL.sub("", text) for text in column.plain]
-    marks = np.array([cells.decimal_mark([text], column.separator)[0] for text in plain])
-    n_with = {mark: counts[marks == mark].sum() for mark in ".,"}
-    mark = column.reading.decimal
-    if mark is None:
-        mark = max(n_with, key=n_with.__getitem__) if any(n_with.values()) else column.mark
+    mark = _decimal_mark(column, plain, counts)
 
     values = np.full(len(texts), np.nan)
     hints = np.full(len(texts), np.nan)
@@ -270,3 +272,17 @@ def _parsed(column: Column) -> tuple[Array, Array, Array]:
     numbers = replace(column, array=pa.array(values, from_pandas=True)).quick  # It drops the user's codes.
     assert numbers is not None
     return numbers[text_of_row], is_unreadable[text_of_row], hints[text_of_row]
+
+
+def _decimal_mark(column: Column, texts: list[str], counts: Array) -> str:
+    """Give the mark that the user gave, or else the one that most cells show. `counts` has each text's cells."""
+    if column.reading.decimal is not None:
+        return column.reading.decimal
+    marks = np.array([cells.decimal_mark([text], column.separator)[0] for text in texts])
+    n_points = counts[marks == "."].sum()
+    n_commas = counts[marks == ","].sum()
+    if n_commas > n_points:
+        return ","
+    if n_points:
+        return "."
+    return column.mark

@@ -20,7 +20,7 @@ from debolt.tasks.checking.slips import CODES, starting_rates
 # Each pass learns without the suspects of the one before. The linear models are cheap, and clear the way for trees.
 _PASSES_WITH_TREES = (False, False, True)
 _MAX_LEARNT_CELLS = 200_000  # They bound the time of learning. All rows are judged.
-_MIN_LEARNT_ROWS = 2000
+_MIN_LEARNT_ROWS = 2000  # However wide a table is, each column's model needs these.
 _SWAPPED_CELLS = 20_000  # of a column, at least, that show how its swapped cells look
 _CELLS_A_BLOCK = 2**20  # Their predictions are held at once.
 
@@ -47,8 +47,8 @@ def search(values: Array, hints: Array, kinds: ColumnKinds, stream: Stream) -> F
             verdicts = judge.verdicts(values[rows], folds[rows])
             findings.log_odds[rows] = verdicts.log_odds
             for column in judge.predictor.models:
-                cells = (values[rows, column], hints[rows, column])
-                findings.suggestions[rows, column] = _suggestions(judge, column, verdicts, *cells)
+                suggestions = _suggestions(judge, column, verdicts, values[rows, column], hints[rows, column])
+                findings.suggestions[rows, column] = suggestions
             report(rows.stop)
     return findings
 
@@ -69,13 +69,13 @@ def _learn(values: Array, folds: Array, kinds: ColumnKinds, stream: Stream) -> J
                 return None
             verdicts = Judge(predictor, rates).verdicts(values, folds, stream["verdicts"][number].generator())
             columns = list(predictor.models)
-            evidence = [
-                _evidence(predictor, column, verdicts, values[:, column], stream["swaps"]) for column in columns
-            ]
-            rates |= dict(zip(columns, learn_rates(evidence, [rates[column] for column in columns]), strict=True))
+            evidence = [_evidence(predictor, column, verdicts, values, stream["swaps"]) for column in columns]
+            learnt = learn_rates(evidence, [rates[column] for column in columns])
             weights = 1.0 - is_far
-            for column, of_column in zip(columns, evidence, strict=True):
-                weights[~np.isnan(values[:, column]), column] = expit(-rates[column].log_odds(of_column.cells))
+            for column, column_rates, column_evidence in zip(columns, learnt, evidence, strict=True):
+                rates[column] = column_rates
+                is_seen = ~np.isnan(values[:, column])
+                weights[is_seen, column] = expit(-column_rates.log_odds(column_evidence.cells))
             report(number + 1)
     return Judge(predictor, rates)
 
@@ -99,22 +99,32 @@ def _folds(values: Array, stream: Stream) -> Array:
 
 
 def _evidence(predictor: Predictor, column: int, verdicts: Verdicts, values: Array, stream: Stream) -> Evidence:
+    """Score a column's cells, and for comparison some that are swapped on purpose."""
     model = predictor.models[column]
-    is_seen = ~np.isnan(values)
-    observed = values[is_seen]
+    is_seen = ~np.isnan(values[:, column])
+    observed = values[is_seen, column]
     predictions = verdicts.from_right[column][is_seen]
     rows = np.arange(max(_SWAPPED_CELLS, len(observed))) % len(observed)
-    donated = stream[column].generator().choice(observed, len(rows))
-    cells = Scored.of(model, predictions, observed)
-    return Evidence(cells, donated, model.log_ratios(predictions[rows], donated), column in predictor.log_shares)
+    swapped = stream[column].generator().choice(observed, len(rows))
+    return Evidence(
+        cells=Scored.of(model, predictions, observed),
+        swapped_values=swapped,
+        swapped_log_ratios=model.log_ratios(predictions[rows], swapped),
+        is_of_labels=column in predictor.log_shares,
+    )
 
 
 def _suggestions(judge: Judge, column: int, verdicts: Verdicts, values: Array, hints: Array) -> Array:
-    """Suggest values. If a cell outside its row's explanation is wrong, it is mostly in place of those inside."""
+    """Suggest a value for each of a column's cells, should it be wrong.
+
+    A cell that its row's explanation leaves right is predicted from all the others. If it is wrong after all, the
+    cells that were blamed in its place are probably right.
+    """
     model = judge.predictor.models[column]
     is_seen = ~np.isnan(values)
     is_in_explanation = verdicts.is_wrong[:, column] | ~is_seen
     predictions = np.where(is_in_explanation[:, None], verdicts.from_right[column], verdicts.from_all[column])
     slips = np.full(len(values), -1)
-    slips[is_seen] = judge.rates[column].likeliest_slips(Scored.of(model, predictions[is_seen], values[is_seen]))
+    cells = Scored.of(model, predictions[is_seen], values[is_seen])
+    slips[is_seen] = judge.rates[column].likeliest_slips(cells)
     return model.suggestions(predictions, values, slips, hints)

@@ -1,4 +1,4 @@
-"""The ways in which a number goes wrong, apart from being swapped for another row's."""
+"""*Slips*: the ways in which a number goes wrong, apart from being swapped for another row's."""
 
 import numpy as np
 
@@ -18,7 +18,10 @@ CODES = np.array([0, -1, 9, -9, 99, -99, 999, -999, 9999, -9999])
 
 # The shares of cells that have each slip, until a table shows more. Together they make about one cell in 1,500.
 _ONE_WAY_RATES = np.array([1e-4, 3e-5, 3e-5] + [5e-6] * len(_UNITS))
-PRIOR_RATES = np.concatenate([_ONE_WAY_RATES, _ONE_WAY_RATES, [2e-5, 5e-6, 5e-6], np.full(len(CODES), 1e-5), [1e-4]])
+_CONVERSION_RATES = np.concatenate([_ONE_WAY_RATES, _ONE_WAY_RATES, [2e-5, 5e-6, 5e-6]])
+_CODE_RATES = np.full(len(CODES), 1e-5)
+_WILD_RATE = 1e-4
+PRIOR_RATES = np.concatenate([_CONVERSION_RATES, _CODE_RATES, [_WILD_RATE]])
 
 
 def starting_rates(outliers: Array, n_cells: int) -> Array:

@@ -90,13 +90,18 @@ def _respellings(spellings: dict[str, list[str]], counts: dict[str, int]) -> dic
 
 
 def _typos(spellings: dict[str, list[str]], counts: dict[str, int]) -> dict[str, Variant]:
-    """Give those of the labels that are one slip from a commoner one. Such pairs agree once each may lose a letter."""
+    """Give the log-likelihood ratios of the labels that are one typing slip from a commoner one.
+
+    Two such labels are equal after deleting at most one letter from each, which finds them without trying all pairs.
+    """
     evidence: dict[str, Variant] = {}
     commonest_with: dict[str, str] = {}
     for label, *_ in spellings.values():
         text = label.strip().casefold()
         shortened = [text, *(text[:place] + text[place + 1 :] for place in range(len(text)))]
-        neighbours = dict.fromkeys(commonest_with.setdefault(key, label) for key in shortened)
+        for key in shortened:
+            commonest_with.setdefault(key, label)
+        neighbours = dict.fromkeys(commonest_with[key] for key in shortened)
         candidates = []
         for original in neighbours:
             coincidence = _typo_coincidence(text, original.strip(), len(spellings))
@@ -141,7 +146,7 @@ def _shared_length(first: str, second: str) -> int:
 
 
 def _stray_codes(labels: list[str]) -> dict[str, Variant]:
-    """Give those of labels such as −999 and #REF!, if most of the column's others are words."""
+    """Give the log-likelihood ratios of labels such as −999 and #REF!, if most of the other labels are words."""
     codes = [label for label in labels if _STRAY_CODE.fullmatch(label.strip())]
     others = set(labels) - set(codes)
     n_words = sum(any(map(str.isalpha, label)) for label in others)

@@ -8,14 +8,15 @@ from scipy.special import gammaln
 
 from debolt.runtime.arrays import Array
 
-FREEDOM = 6.0  # Wrong cells then hardly move a fit. The far tails are calibrated afterwards.
+DEGREES_OF_FREEDOM = 6.0  # Wrong cells then hardly move a fit. The far tails are calibrated afterwards.
 
-_LOG_PEAK = gammaln((FREEDOM + 1) / 2) - gammaln(FREEDOM / 2) - np.log(FREEDOM * np.pi) / 2
+_LOG_GAMMA_RATIO = gammaln((DEGREES_OF_FREEDOM + 1) / 2) - gammaln(DEGREES_OF_FREEDOM / 2)
+_LOG_PEAK = _LOG_GAMMA_RATIO - np.log(DEGREES_OF_FREEDOM * np.pi) / 2
 _ROUNDING = 0.4  # of the spacing of values. With this scale, the density at a certain value times the spacing is 1.
-_SCALE_INFORMATION = 2 * FREEDOM / (FREEDOM + 3)  # Fisher's, for the log of the scale
+_SCALE_INFORMATION = 2 * DEGREES_OF_FREEDOM / (DEGREES_OF_FREEDOM + 3)  # Fisher's, for the log of the scale
 _MAX_LOG_SCALE = 12.0  # It keeps the trees' factor finite.
-_STEPS = 12  # at most
-_SETTLED = 0.02  # A step that moves the log of the scale by less ends a fit.
+_MAX_STEPS = 12
+_TOLERANCE = 0.02  # A step that moves the log of the scale by less ends a fit.
 _SCALE_PENALTY = 25.0  # The precision of a prior, by which a scale is in proportion to the linear model's.
 _BULK = 2.0  # standard deviations, within which nearly all predictions lie
 _FAR = 3.0  # standard deviations. Past this, a prediction's error is taken to grow in proportion to its size.
@@ -24,25 +25,26 @@ _FAR = 3.0  # standard deviations. Past this, a prediction's error is taken to g
 def log_mass(residuals: Array, scales: Array, spacings: Array) -> Array:
     """Give the log probabilities of values with these residuals, and these spacings from their neighbours."""
     variances = scales**2 + (_ROUNDING * spacings) ** 2
-    log_densities = _LOG_PEAK - np.log(variances) / 2 - (FREEDOM + 1) / 2 * np.log1p(residuals**2 / variances / FREEDOM)
+    decay = (DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(residuals**2 / variances / DEGREES_OF_FREEDOM)
+    log_densities = _LOG_PEAK - np.log(variances) / 2 - decay
     return log_densities + np.log(spacings)
 
 
 @dataclass(frozen=True)
-class Line:
-    """It turns a linear model's means and standard deviations into locations and scales.
+class Calibration:
+    """A map from a linear model's means and standard deviations to locations and scales.
 
     Attributes
     ----------
-    of_location : array
+    location_coefficients : array
         The coefficients of 1 and of the mean.
-    of_scale : array
+    scale_coefficients : array
         For the log of the scale over the standard deviation, those of 1, of that deviation's log, and of the mean.
     usual_std : float
     """
 
-    of_location: Array
-    of_scale: Array
+    location_coefficients: Array
+    scale_coefficients: Array
     usual_std: float
 
     @classmethod
@@ -51,29 +53,29 @@ class Line:
         residuals = targets - means
         offset = np.median(residuals)
         factor = np.median((np.abs(residuals - offset) + _ROUNDING * spacings) / stds)
-        line = cls(np.array([offset, 1.0]), np.array([np.log(factor), 0, 0]), float(np.median(stds)))
-        of_scale = line._design(means, stds)
+        fit = cls(np.array([offset, 1.0]), np.array([np.log(factor), 0, 0]), float(np.median(stds)))
+        design = fit._design(means, stds)
         penalty = np.diag([0, _SCALE_PENALTY, _SCALE_PENALTY])
-        information = _SCALE_INFORMATION * of_scale.T @ of_scale + penalty
-        for _ in range(_STEPS):
-            locations, scales = line(means, stds)
-            gradient, curvature = StudentLoss(locations, scales, targets, spacings).derivatives(
-                np.zeros((len(means), 2))
-            )
+        information = _SCALE_INFORMATION * design.T @ design + penalty
+        no_corrections = np.zeros((len(means), 2))
+        for _ in range(_MAX_STEPS):
+            locations, scales = fit(means, stds)
+            loss = StudentLoss(locations, scales, targets, spacings)
+            gradient, curvature = loss.derivatives(no_corrections)
             location = _rising_line(means, targets, curvature[:, 0] / scales**2)
-            step = np.linalg.solve(information, gradient[:, 1] @ of_scale + penalty @ line.of_scale)
-            line = replace(line, of_location=location, of_scale=line.of_scale - step)
-            if np.abs(step).max() < _SETTLED:
+            step = np.linalg.solve(information, gradient[:, 1] @ design + penalty @ fit.scale_coefficients)
+            fit = replace(fit, location_coefficients=location, scale_coefficients=fit.scale_coefficients - step)
+            if np.abs(step).max() < _TOLERANCE:
                 break
         n_rows = len(targets)
         overfit = np.log((n_rows + 2) / (n_rows - 3)) / 2  # A line through few rows fits them better than new ones.
-        return replace(line, of_scale=line.of_scale + np.array([overfit, 0, 0]))
+        return replace(fit, scale_coefficients=fit.scale_coefficients + np.array([overfit, 0, 0]))
 
     def __call__(self, means: Array, stds: Array) -> tuple[Array, Array]:
         """Give the locations and scales."""
-        intercept, slope = self.of_location
+        intercept, slope = self.location_coefficients
         reach = np.maximum(np.abs(means) / _FAR, 1)
-        scales = reach * stds * np.exp(self._design(means, stds) @ self.of_scale)
+        scales = reach * stds * np.exp(self._design(means, stds) @ self.scale_coefficients)
         # The bulk of the rows set the slope. Far from them, the linear model may be right after all.
         disagreement = max(1 - slope, 0) * np.maximum(np.abs(means) - _BULK, 0)
         return intercept + slope * means, np.hypot(scales, disagreement)
@@ -83,7 +85,7 @@ class Line:
 
 
 def _rising_line(means: Array, targets: Array, weights: Array) -> Array:
-    """Fit an intercept and a slope. A slope below zero would only have found that a fold's mean opposes the others'."""
+    """Fit an intercept and a slope of zero or more. A negative slope would be an artefact of cross-validation."""
     centre = np.average(means, weights=weights)
     level = np.average(targets, weights=weights)
     weighted = weights * (means - centre)
@@ -93,7 +95,9 @@ def _rising_line(means: Array, targets: Array, weights: Array) -> Array:
 
 def corrected(locations: Array, scales: Array, scores: Array) -> tuple[Array, Array]:
     """Apply the trees' two scores: a shift in units of the scale, and the log of a factor."""
-    return locations + scales * scores[:, 0], scales * np.exp(scores[:, 1].clip(-_MAX_LOG_SCALE, _MAX_LOG_SCALE))
+    shifts, log_factors = scores.T
+    factors = np.exp(log_factors.clip(-_MAX_LOG_SCALE, _MAX_LOG_SCALE))
+    return locations + scales * shifts, scales * factors
 
 
 class StudentLoss:
@@ -117,9 +121,9 @@ class StudentLoss:
         locations, scales = corrected(self._locations, self._scales, scores)
         variances = scales**2 + (_ROUNDING * self._spacings) ** 2
         residuals = self._targets - locations
-        precisions = (FREEDOM + 1) / (FREEDOM * variances + residuals**2)
-        of_shift = -precisions * residuals * self._scales
-        of_factor = (1 - precisions * residuals**2) * scales**2 / variances
-        gradient = np.column_stack([of_shift, of_factor])
+        precisions = (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM * variances + residuals**2)
+        shift_gradient = -precisions * residuals * self._scales
+        factor_gradient = (1 - precisions * residuals**2) * scales**2 / variances
+        gradient = np.column_stack([shift_gradient, factor_gradient])
         curvature = np.column_stack([precisions * self._scales**2, np.full(len(scales), _SCALE_INFORMATION)])
         return gradient, curvature

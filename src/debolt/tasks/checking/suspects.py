@@ -96,28 +96,33 @@ def list_suspects(columns: list[CheckedColumn], n: int | None, stream: Stream) -
         )
     else:
         for group in _groups(columns):
-            values, n_categories = zip(*(_modelled(columns[index]) for index in group), strict=True)
-            findings = search(
-                np.column_stack(values), suggestions[:, group], ColumnKinds(n_categories), stream[group[0]]
-            )
+            values = np.column_stack([_modelled_values(columns[index]) for index in group])
+            kinds = ColumnKinds([_n_categories(columns[index]) for index in group])
+            findings = search(values, suggestions[:, group], kinds, stream[group[0]])
             suggestions[:, group] = findings.suggestions
             log_odds[:, group] = np.logaddexp(log_odds[:, group], findings.log_odds)
+    return _as_frame(columns, log_odds, suggestions, n)
 
-    least = 0 if n is None else -LARGEST_VALUE
-    cells = np.flatnonzero(log_odds > least)
+
+def _as_frame(columns: list[CheckedColumn], log_odds: Array, suggestions: Array, n: int | None) -> pd.DataFrame:
+    """List the `n` most suspect cells, or else those that are likelier to be wrong than right."""
+    threshold = 0 if n is None else -LARGEST_VALUE
+    cells = np.flatnonzero(log_odds > threshold)
     cells = cells[np.argsort(-log_odds.flat[cells], kind="stable")[:n]]
     rows, indices = np.unravel_index(cells, log_odds.shape)
-    listed = np.full((len(cells), 3), None)
+    names = np.full(len(cells), None)
+    originals = np.full(len(cells), None)
+    suggested = np.full(len(cells), None)
     for index in np.unique(indices):
         column = columns[index]
-        is_own = indices == index
-        listed[is_own, 0] = column.name
-        listed[is_own, 1] = column.found(rows[is_own])
-        listed[is_own, 2] = column.spelt(suggestions[rows[is_own], index])
-    names, found, suggested = (pd.Series(texts, dtype=object) for texts in listed.T)
-    return pd.DataFrame(
-        dict(zip(HEADER, [rows + 1, names, found, suggested, expit(log_odds.flat[cells])], strict=True))
-    )
+        is_in_column = indices == index
+        names[is_in_column] = column.name
+        originals[is_in_column] = column.originals(rows[is_in_column])
+        suggested[is_in_column] = column.spelt(suggestions[rows[is_in_column], index])
+
+    objects = [pd.Series(values, dtype=object) for values in (names, originals, suggested)]
+    probabilities = expit(log_odds.flat[cells])
+    return pd.DataFrame(dict(zip(HEADER, [rows + 1, *objects, probabilities], strict=True)))
 
 
 def _n_categories(column: CheckedColumn) -> int:
@@ -130,11 +135,12 @@ def _n_categories(column: CheckedColumn) -> int:
     return int(np.clip(np.sum(counts >= MIN_ROWS), 2, MAX_CATEGORIES))
 
 
-def _modelled(column: CheckedColumn) -> tuple[Array, int]:
+def _modelled_values(column: CheckedColumn) -> Array:
+    """Give a column's values, with NaN for the categories that aren't modelled."""
     n_categories = _n_categories(column)
     if not n_categories:
-        return column.values, 0
-    return np.where(column.values < n_categories, column.values, np.nan), n_categories
+        return column.values
+    return np.where(column.values < n_categories, column.values, np.nan)
 
 
 def _groups(columns: list[CheckedColumn]) -> Iterator[list[int]]:
