@@ -4,6 +4,8 @@ The model takes raters' errors for independent. Where they aren't, it counts the
 can take a group of hard items of one label for items of another.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage, sparse, special
 
@@ -52,7 +54,7 @@ def tempered(log_posterior: Array, item_weights: Array, correlation: float) -> A
 
 
 def overruled(model: Model, state: State) -> Array | None:
-    """Return the posterior with each group of items relabelled that most raters label otherwise, if there is one.
+    """Relabel any group of items that most raters label otherwise, and return the posterior. With none, it is None.
 
     Ratings show which items are alike, and not where one label ends among them. So each class is split into two
     subtypes. If those predict held-out ratings better, and a significant majority of raters gives one of them another
@@ -67,7 +69,9 @@ def overruled(model: Model, state: State) -> Array | None:
     if not is_overruled.any():
         return None
 
-    if not predicts_better(ratings, subtypes.sweep(subtype_state).held_out, model.sweep(state).held_out):
+    with_subtypes = subtypes.sweep(subtype_state).held_out
+    without_subtypes = model.sweep(state).held_out
+    if not predicts_better(ratings, with_subtypes, without_subtypes):
         return None
 
     posterior = state.posterior * memberships[:, ~is_overruled].sum(axis=1, keepdims=True)
@@ -92,12 +96,14 @@ def _fit_subtypes(model: Model, state: State) -> tuple[Model, State]:
     ratings = model.ratings
     agreement = np.sum(state.posterior * ratings.vote_shares(), axis=1)
     labels = state.posterior.argmax(axis=1)
-    is_easy = agreement > ndimage.median(agreement, labels, np.arange(ratings.n_labels))[labels]
+    median_by_label = ndimage.median(agreement, labels, np.arange(ratings.n_labels))
+    is_easy = agreement > median_by_label[labels]
     easy_share = np.where(is_easy, _STARTING_SHARE, 1 - _STARTING_SHARE)[:, None]
     memberships = np.hstack([state.posterior * easy_share, state.posterior * (1 - easy_share)])
 
     # With no label skipped, the crowd's confusions also say how hard a subtype is.
-    subtypes = Model(ratings, np.tile(model.class_labels, 2), np.full(2 * ratings.n_labels, -1), model.strength)
+    none_skipped = np.full(2 * ratings.n_labels, -1)
+    subtypes = replace(model, class_labels=np.tile(model.class_labels, 2), skipped_labels=none_skipped)
     return fit_in_stages(subtypes, State(memberships, state.styles))
 
 

@@ -12,7 +12,7 @@ from debolt.tasks.consensus.sweep import GUESSES, KNOWS
 
 # Weak raters and rare classes leave a flat likelihood, whose top is worth reaching only if the model holds.
 _FURTHER_STEPS = 100
-_TIE_DIGITS = 9  # Probabilities that agree this far differ only by rounding.
+TIE_DIGITS = 9  # Probabilities that agree this far differ only by rounding.
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ def infer(ratings: Ratings) -> Inference:
         if posterior is not None:
             state = replace(state, posterior=posterior)
             log_posterior = np.log(np.maximum(posterior, np.finfo(float).tiny))
-        # The likelihood of a wrong model can't rank its fit above the one that scores raters against the vote.
+        # The model is misspecified, so its fit needn't beat scoring raters against the vote. The two are averaged.
         fitted = dependence.tempered(log_posterior, ratings.item_weights, correlation)
-        anchored = dependence.tempered(model.sweep(start).log_posterior, ratings.item_weights, correlation)
-        probabilities = (fitted + anchored) / 2
+        from_votes = dependence.tempered(model.sweep(start).log_posterior, ratings.item_weights, correlation)
+        probabilities = (fitted + from_votes) / 2
 
     return Inference(
-        labels=np.argmax(probabilities.round(_TIE_DIGITS), axis=1),
+        labels=np.argmax(probabilities.round(TIE_DIGITS), axis=1),
         probabilities=probabilities,
         shares=state.posterior.mean(axis=0),
         recalls=_recalls(model, state),

@@ -8,7 +8,7 @@ from scipy import optimize
 from debolt.priors.learning import em
 from debolt.runtime.arrays import Array
 from debolt.tasks.consensus.ratings import Ratings
-from debolt.tasks.consensus.sweep import CONFUSES, GUESSES, KNOWS, N_STYLES, Parameters, Sweep, class_counts, sweep
+from debolt.tasks.consensus.sweep import CONFUSES, GUESSES, KNOWS, N_STYLES, Parameters, Sweep, add_to_groups, sweep
 
 STYLE_ALONE = 1e12  # A strength that no rater's counts can move.
 _STRENGTHS = (0.1, 1e4)  # From no shrinkage to more ratings than a rater gives to one class.
@@ -25,7 +25,7 @@ _STYLE_STRENGTH = float(N_STYLES)
 _CROWD_STYLE_PRIOR = np.array([4.0, 1.0, 1.0])
 _FIRST_STAGE_STEPS = 8  # The classes take their shape in a few steps.
 _SECOND_STAGE_STEPS = 16  # By then nearly every label has settled.
-_TOLERANCE = 1e-4  # The fit ends when a step changes fewer than this share of the labels that are in doubt.
+_TOLERANCE = 1e-4  # The fit ends when a step changes fewer than this share of the labels that are uncertain.
 # A class is its label's only while raters give it that label. Even a poor diagnostic test finds this share of its
 # cases, as a fraction of its accuracy on all items.
 _LOWEST_RELATIVE_RECALL = 0.25
@@ -73,18 +73,18 @@ class Model:
         return state
 
     def parameters(self, state: State) -> Parameters:
-        """Count what the ratings show of the raters."""
+        """Take the M step: the expected counts of each rater's labels and styles."""
         ratings = self.ratings
         n_pairs = ratings.pairs.max() + 1
-        pair_counts = _grouped(ratings.pairs, n_pairs, ratings.items, ratings.weights, state.posterior)
+        pair_counts = _sums_by_group(ratings.pairs, n_pairs, ratings.items, ratings.weights, state.posterior)
         pairs = np.arange(n_pairs)
         pair_raters, pair_labels = np.divmod(ratings.pair_keys, ratings.n_labels)
-        rater_counts = _grouped(pair_raters, ratings.n_raters, pairs, np.ones(n_pairs), pair_counts)
-        crowd_counts = _grouped(pair_labels, ratings.n_labels, pairs, np.ones(n_pairs), pair_counts)
+        rater_counts = _sums_by_group(pair_raters, ratings.n_raters, pairs, np.ones(n_pairs), pair_counts)
+        crowd_counts = _sums_by_group(pair_labels, ratings.n_labels, pairs, np.ones(n_pairs), pair_counts)
         is_counted = np.arange(ratings.n_labels)[:, None] != self.skipped_labels
 
         each_rating = np.arange(len(ratings.raters))
-        style_counts = _grouped(ratings.raters, ratings.n_raters, each_rating, ratings.weights, state.styles)
+        style_counts = _sums_by_group(ratings.raters, ratings.n_raters, each_rating, ratings.weights, state.styles)
         style_totals = style_counts.sum(axis=0) + _CROWD_STYLE_PRIOR
         return Parameters(
             class_labels=self.class_labels,
@@ -114,18 +114,18 @@ class Model:
         return np.minimum(relative_recalls / _LOWEST_RELATIVE_RECALL, 1)
 
     def _step(self, state: State) -> tuple[float, State]:
-        """Return the next state, and a score that rises to 0 at a fixed point."""
+        """Return a score that rises to 0 at a fixed point, and the next state."""
         result = self.sweep(state)
         change = np.abs(result.posterior - state.posterior).sum() / 2
-        in_doubt = len(result.posterior) - np.vdot(result.posterior, result.posterior)
-        return -change / (in_doubt + 1), State(result.posterior, result.styles)
+        n_uncertain = len(result.posterior) - np.vdot(result.posterior, result.posterior)
+        return -change / (n_uncertain + 1), State(result.posterior, result.styles)
 
 
 def fit_in_stages(model: Model, start: State) -> tuple[Model, State]:
     """Fit at the model's own strength, choose a strength from that fit, and go on with it.
 
-    The strength isn't chosen again. Under a slight one, doubtful items settle where they bear out each other's
-    ratings, so a slighter one seems to predict better still, even if all raters' errors are alike.
+    The strength isn't chosen again. Under a low one, uncertain items settle where they confirm each other's
+    ratings, so a lower one seems to predict better still, even if all raters' errors are alike.
     """
     state = model.fit(start, _FIRST_STAGE_STEPS)
     model = replace(model, strength=_best_strength(model, state))
@@ -158,10 +158,11 @@ def vote_state(ratings: Ratings) -> State:
     return State(votes, styles)
 
 
-def _grouped(groups: Array, n_groups: int, rows: Array, weights: Array, values: Array) -> Array:
-    counts = np.zeros((n_groups, values.shape[1]))
-    class_counts(groups, rows, weights, values, counts)
-    return counts
+def _sums_by_group(groups: Array, n_groups: int, rows: Array, weights: Array, values: Array) -> Array:
+    """Sum these weighted rows of `values` within each group."""
+    sums = np.zeros((n_groups, values.shape[1]))
+    add_to_groups(groups, rows, weights, values, sums)
+    return sums
 
 
 def _extrapolated(later: State, earlier: State, momentum: float) -> State:

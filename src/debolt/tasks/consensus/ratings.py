@@ -11,7 +11,7 @@ _HABIT_PSEUDO_COUNT = 2.0
 
 
 class Ratings(NamedTuple):
-    """Each distinct (item, rater, label), sorted so. It is a named tuple, which Numba can read.
+    """Each distinct (item, rater, label), sorted in that order. It is a named tuple, which Numba can read.
 
     Attributes
     ----------
@@ -104,10 +104,10 @@ def _repeat_correlation(items: Array, labels: Array, copies: Array, repeat_sizes
 
     It compares how often raters contradict themselves with how often other raters contradict them, on the same items.
     """
-    own_disagreements = copies @ (repeat_sizes - copies)
-    if own_disagreements == 0:
+    self_disagreements = copies @ (repeat_sizes - copies)
+    if self_disagreements == 0:
         return 1.0
-    own_rate = own_disagreements / (copies @ (repeat_sizes - 1))
+    self_rate = self_disagreements / (copies @ (repeat_sizes - 1))
 
     _, votes = np.unique(items * (labels.max() + 1) + labels, return_inverse=True)
     others = np.bincount(items, copies)[items] - repeat_sizes
@@ -117,4 +117,4 @@ def _repeat_correlation(items: Array, labels: Array, copies: Array, repeat_sizes
     if other_disagreements == 0:
         return 0.0
     other_rate = other_disagreements / (repeated @ others)
-    return max(0.0, 1 - own_rate / other_rate)
+    return max(0.0, 1 - self_rate / other_rate)

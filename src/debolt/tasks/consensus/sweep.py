@@ -64,7 +64,7 @@ class Parameters(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """What a pass gives.
+    """The results of one pass over the ratings.
 
     Attributes
     ----------
@@ -100,13 +100,13 @@ def sweep(ratings: Ratings, parameters: Parameters, posterior: Array, styles: Ar
 
 
 @kernel
-def class_counts(groups: Array, items: Array, weights: Array, posterior: Array, counts: Array) -> None:
-    """Add each rating's weight to its group's row of `counts`, shared among the classes as its item's posterior is."""
-    for rating in range(len(groups)):
-        group = groups[rating]
-        item = items[rating]
-        for c in range(posterior.shape[1]):
-            counts[group, c] += weights[rating] * posterior[item, c]
+def add_to_groups(groups: Array, rows: Array, weights: Array, values: Array, sums: Array) -> None:
+    """For each index i, add `weights[i] * values[rows[i]]` to `sums[groups[i]]`."""
+    for index in range(len(groups)):
+        group = groups[index]
+        row = rows[index]
+        for column in range(values.shape[1]):
+            sums[group, column] += weights[index] * values[row, column]
 
 
 # This is one function, since Numba counts references to each array that it hands to another, which is slow.

@@ -14,7 +14,7 @@ from debolt.io.ratings.reading import RatingColumns, RatingTable, read_ratings
 from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import InputError
-from debolt.tasks.consensus.inference import Inference, infer
+from debolt.tasks.consensus.inference import TIE_DIGITS, Inference, infer
 from debolt.tasks.consensus.ratings import collect
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Consensus:
         }
         for name, column in zip(self.table.labels.texts, recalls.T, strict=True):
             figures[f"recall_{name}"] = column
-        order = np.argsort(-figures["balanced_accuracy"].round(9), kind="stable")
+        order = np.argsort(-figures["balanced_accuracy"].round(TIE_DIGITS), kind="stable")
         return order, {name: column[order] for name, column in figures.items()}
 
 
