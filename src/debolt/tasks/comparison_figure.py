@@ -1,8 +1,10 @@
 """The figure that shows images before and after denoising, and what was removed from them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import EllipsisType
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -42,7 +44,7 @@ class Comparison:
     after: Array
     starts_at_bottom: bool = False
 
-    def part(self, label: str, index: int | tuple) -> "Comparison":
+    def part(self, label: str, index: int | tuple[slice | EllipsisType, ...]) -> "Comparison":
         """Give some of its pixels, under a name that says which."""
         return replace(self, name=f"{self.name}, {label}", before=self.before[index], after=self.after[index])
 
@@ -93,7 +95,7 @@ def _planes(comparison: Comparison) -> Iterator[Comparison]:
 
 def _views(plane: Comparison) -> list[Comparison]:
     """Give a plane whole or, if it is too large, thinned and then cropped. Averaging would hide its noise."""
-    step = -(-max(plane.before.shape[:2]) // _MAX_PANEL_PIXELS)
+    step = math.ceil(max(plane.before.shape[:2]) / _MAX_PANEL_PIXELS)
     if step == 1:
         return [plane]
     thinned = plane.part(f"1 pixel in {step} each way", np.s_[::step, ::step])
@@ -117,8 +119,9 @@ def _panels(view: Comparison) -> list[tuple[str, Array]]:
         (f"Removed, within ±{reach:.4g}", _colours(removed, -reach, reach)),
     ]
     zoom = max(_PANEL_PIXELS // max(before.shape[:2]), 1)
-    rows = slice(None, None, -1 if view.starts_at_bottom else 1)
-    return [(title, colours[rows].repeat(zoom, axis=0).repeat(zoom, axis=1)) for title, colours in panels]
+    if view.starts_at_bottom:
+        panels = [(title, colours[::-1]) for title, colours in panels]
+    return [(title, colours.repeat(zoom, axis=0).repeat(zoom, axis=1)) for title, colours in panels]
 
 
 def _limits(values: Array) -> tuple[float, float]:

@@ -54,12 +54,12 @@ class Measure:
 
     @property
     def rose(self) -> bool:
-        """Whether it surely rose."""
+        """Whether it rose significantly."""
         return self.after - self.before > self.margin
 
     @property
     def fell(self) -> bool:
-        """Whether it surely fell."""
+        """Whether it fell significantly."""
         return self.before - self.after > self.margin
 
 
@@ -94,7 +94,11 @@ class ModelCheck:
 
     @property
     def is_improved(self) -> bool:
-        """Whether clean rows' likelihood rose, it or their distance surely improved, and nothing surely got worse."""
+        """Whether clean rows show an improvement.
+
+        Their likelihood must rise, it or the Fréchet distance must improve significantly, and no measure may get
+        significantly worse.
+        """
         if not self.on_clean_rows or self.worsened:
             return False
         is_nearer = self.measures[FRECHET].fell
@@ -105,7 +109,7 @@ class ModelCheck:
 
     @property
     def worsened(self) -> list[str]:
-        """The names of the measures that surely got worse."""
+        """The names of the measures that got significantly worse."""
         names = []
         for name, measure in self.measures.items():
             is_worse = measure.rose if name in (FRECHET, ACCURACY) else measure.fell
@@ -131,7 +135,9 @@ def check_on_clean_rows(student: Student, denoised: PriorEstimator, clean: Array
     measures[FRECHET] = _frechet_distances(old, new, real, stream)
     if min(len(real), len(old)) >= _MIN_CLASSIFIED_ROWS:
         measures[ACCURACY] = _accuracies(old, new, real)
-    return ModelCheck(True, len(clean), measures, student.teacher.model is None)
+    return ModelCheck(
+        on_clean_rows=True, n_rows=len(clean), measures=measures, has_stand_in=student.teacher.model is None
+    )
 
 
 def check_on_samples(student: Student, denoised: PriorEstimator, noise: Channel) -> ModelCheck:
@@ -147,11 +153,13 @@ def check_on_samples(student: Student, denoised: PriorEstimator, noise: Channel)
     old_rows = student.observed(held_out, Exact())
     new_rows = student.observed(new_samples, Exact())
     noisy_rows = student.observed(held_out, noise)
-    check = ModelCheck(False, len(held_out), {}, student.teacher.model is None)
+    check = ModelCheck(
+        on_clean_rows=False, n_rows=len(held_out), measures={}, has_stand_in=student.teacher.model is None
+    )
 
-    for name, plain, seen in ((LIKELIHOOD, old_rows, noisy_rows), (GAIN, new_rows, new_rows)):
-        before = _likelihood(_teacher_prior(student), plain, stream)
-        after = _likelihood(denoised.running_prior, seen, stream)
+    for name, teacher_rows, student_rows in ((LIKELIHOOD, old_rows, noisy_rows), (GAIN, new_rows, new_rows)):
+        before = _likelihood(_teacher_prior(student), teacher_rows, stream)
+        after = _likelihood(denoised.running_prior, student_rows, stream)
         if before is None or after is None:
             break
         check.measures[name] = _likelihoods(before, after)
@@ -167,8 +175,9 @@ def check_on_samples(student: Student, denoised: PriorEstimator, noise: Channel)
 
     renoised = _with_noise(new_samples, noisy_rows, stream)
     if renoised is not None and min(len(held_out), len(student.samples)) >= _MIN_CLASSIFIED_ROWS:
-        old = student.samples[: len(held_out)]
-        accuracy = _accuracies(*(_one_hot(rows, student.kinds) for rows in (old, renoised, held_out)))
+        old = _one_hot(student.samples[: len(held_out)], student.kinds)
+        new = _one_hot(renoised, student.kinds)
+        accuracy = _accuracies(old, new, real=_one_hot(held_out, student.kinds))
         check.measures[ACCURACY] = accuracy
         if accuracy.rose and accuracy.after > _PLAIN_ACCURACY:
             check.warnings.append(
@@ -178,6 +187,7 @@ def check_on_samples(student: Student, denoised: PriorEstimator, noise: Channel)
 
 
 def _teacher_prior(student: Student) -> Prior | None:
+    """Give the teacher's prior or, if it isn't debolt's, a mixture of its samples to stand in for it."""
     if student.teacher.model is not None:
         return student.teacher.model.running_prior
     if student.sketch.is_affordable:

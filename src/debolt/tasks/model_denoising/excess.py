@@ -80,7 +80,8 @@ class ColumnNoise:
         discrete = kinds.is_discrete
         if not discrete.any():
             return cls(kinds, std, np.empty(0), np.empty(0))
-        return cls(kinds, std, *estimate_flip_rates(samples[:, discrete], rows[:, discrete], kinds[discrete]))
+        up, down = estimate_flip_rates(samples[:, discrete], rows[:, discrete], kinds[discrete])
+        return cls(kinds, std, up, down)
 
     @property
     def is_zero(self) -> bool:
@@ -101,7 +102,7 @@ class ColumnNoise:
 
     @property
     def beta(self) -> float:
-        """The slope of one noise of the same mean size in every continuous column or, without any, in every column."""
+        """The β that matches the mean variance of the Gaussian noise or, if there is none, the mean flip rate."""
         if self.std.any():
             return 0.5 / float(np.mean(np.square(self.std)))
         mean_rate = float(np.mean([self.up, self.down]))
@@ -128,7 +129,8 @@ def gaussian_excess(sketch: Sketch, rows: Array, may_be_correlated: bool) -> Gau
     best = None
     for form in forms:
         scorer = _Scorer(GaussianWidening(sketch, _covariance(form, sketch, rows[::2])), scored)
-        trial = max((scorer.best_size(form, error) for error in _ERRORS), key=lambda trial: trial.gains.mean())
+        trials = [scorer.best_size(form, error) for error in _ERRORS]
+        trial = max(trials, key=lambda trial: trial.gains.mean())
         if best is None or is_ahead(trial.gains, best.gains):
             best = trial
     if best is None or not is_ahead(best.gains, np.zeros(len(scored))):
@@ -170,7 +172,8 @@ def _covariance(form: Form, sketch: Sketch, rows: Array) -> Array:
     if form is not Form.BY_COLUMN:
         return excess_covariance(samples, clean, sketch.stream["excess"])
     variances = sum(cluster.weight * cluster.covariance.diagonal() for cluster in sketch.clusters)
-    return np.diag(np.maximum(samples.var(axis=0) - clean.var(axis=0, ddof=1), _MIN_NOISE_SHARE * variances))
+    excess = samples.var(axis=0) - clean.var(axis=0, ddof=1)
+    return np.diag(np.maximum(excess, _MIN_NOISE_SHARE * variances))
 
 
 @dataclass(frozen=True)
@@ -210,12 +213,15 @@ class _Scorer:
             return -trial(log_size).gains.mean()
 
         typical, high = np.quantile(self._unit.shares, [0.5, 0.95]).clip(1e-300)
-        grid, step = np.linspace(np.log(_SMALLEST_SHARE / high), np.log(_LARGEST_SHARE / typical), _SIZES, retstep=True)
+        smallest = np.log(_SMALLEST_SHARE / high)
+        largest = np.log(_LARGEST_SHARE / typical)
+        grid, step = np.linspace(smallest, largest, _SIZES, retstep=True)
         start = min(grid, key=loss)
         refined = minimize_scalar(loss, bounds=(start - step, start + step), options={"xatol": _ERRORS[0]})
         return trial(min(start, refined.x, key=loss))
 
     def _scores(self, variances: Array) -> Array:
+        """Give each row's log-likelihood, up to a constant, under these (clusters, axes) variances."""
         distances = (self._squares @ (1 / variances)[:, :, None])[:, :, 0]
         log_heights = self._log_weights - np.log(variances).sum(axis=1) / 2
         return logsumexp(log_heights[:, None] - distances / 2, axis=0)

@@ -4,6 +4,7 @@ Flips shrink a column's covariances with the others, and its proportions' distan
 attenuation, which for a binary column is 1 − P(0→1) − P(1→0).
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,7 +68,8 @@ def _moments(samples: Array, rows: Array, kinds: ColumnKinds) -> _Moments:
     columns = np.repeat(np.arange(len(kinds)), np.where(kinds.is_binary, 1, kinds.n_categories))
     codes = np.concatenate([[1] if size == 2 else np.arange(size) for size in kinds.n_categories])
     uniform = (1 / kinds.n_categories[columns]).astype(np.float32)
-    partners = slice(None, None, -(-len(columns) // _MAX_PARTNERS))
+    partner_stride = math.ceil(len(columns) / _MAX_PARTNERS)
+    partners = slice(None, None, partner_stride)
 
     noisy = (samples[:, columns] == codes) - uniform
     sample_means = noisy.mean(axis=0, dtype=np.float64)

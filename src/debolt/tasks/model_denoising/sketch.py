@@ -89,8 +89,8 @@ class Sketch:
         From few samples, or from categories, a free mixture lays narrow components on wide ones by chance, which would
         pass for that error. One that is fitted through the noise is narrower than it only where the samples insist.
         """
-        are_enough = len(self.samples) >= _MAX_FITTED_ROWS and self.kinds.is_continuous.any()
-        if self._own_mixture is not None or self._is_wide or are_enough:
+        has_enough_samples = len(self.samples) >= _MAX_FITTED_ROWS and self.kinds.is_continuous.any()
+        if self._teacher_mixture is not None or self._is_wide or has_enough_samples:
             return self
         return Sketch(self._teacher, self.stream, noise)
 
@@ -102,8 +102,8 @@ class Sketch:
     @cached_property
     def mixture(self) -> FiniteMixture:
         """The teacher's own if it is one, and otherwise one whose size held-out samples choose."""
-        if self._own_mixture is not None:
-            return self._own_mixture
+        if self._teacher_mixture is not None:
+            return self._teacher_mixture
         rows = self.samples[:_MAX_FITTED_ROWS]
         data = observe_codes(rows, self._teacher.schema, self._noise)
         with progress.hidden():
@@ -124,7 +124,9 @@ class Sketch:
         """The components that have samples enough to measure, or else all the samples as one."""
         groups = [np.flatnonzero(self.components == component) for component in np.unique(self.components)]
         groups = [members for members in groups if len(members) >= _MIN_CLUSTER_ROWS]
-        return [self._cluster(members) for members in groups or [np.arange(len(self.samples))]]
+        if not groups:
+            groups = [np.arange(len(self.samples))]
+        return [self._cluster(members) for members in groups]
 
     def components_of(self, rows: Array) -> Array:
         """Draw each row's component from its posterior. The likeliest one would cut off the components' tails."""
@@ -139,7 +141,7 @@ class Sketch:
         return np.concatenate(drawn)
 
     @property
-    def _own_mixture(self) -> FiniteMixture | None:
+    def _teacher_mixture(self) -> FiniteMixture | None:
         model = self._teacher.model
         if model is not None and isinstance(model.prior_, FiniteMixture):
             return model.prior_

@@ -136,8 +136,9 @@ def fit_to_level(student: Student, level: float) -> Outcome:
             f"{student.max_distortion:.4g} a row"
         )
     rough = _rough_search(student.for_search, level)
+    is_searched_by_mixture = student.for_search is not student
     final = rough
-    if student.for_search is student:
+    if not is_searched_by_mixture:
         final = _search(student, level, rough.best.beta, is_trial=False)
     if abs(final.best.distortion / level - 1) > _MAX_LEVEL_MISS:
         reached = [trial.distortion for trial in rough.trials + final.trials]
@@ -147,7 +148,7 @@ def fit_to_level(student: Student, level: float) -> Outcome:
     beta = final.best.beta
     denoised = final.model
     chosen = final.best
-    if student.for_search is not student:
+    if is_searched_by_mixture:
         denoised = student.fit_at_beta(beta)
         chosen = Trial(beta, student.mean_distortion(denoised, student.distortion.with_beta(beta)))
     denoised.denoised_ = True
@@ -192,8 +193,8 @@ def _check_at_beta(student: Student, denoised: PriorEstimator, beta: float) -> M
     check = check_on_samples(student, denoised, noise)
     if student.kinds.is_discrete.all():
         return check  # A probability that is too small does little harm, unlike a variance.
-    found = widenings(student.sketch, student.observed(student.samples, noise))
-    if any(widening.noise_shares.shortfalls.size for widening in found):
+    data = student.observed(student.samples, noise)
+    if any(widening.noise_shares.shortfalls.size for widening in widenings(student.sketch, data)):
         check.warnings.append(
             "this β leaves nothing in some directions, so the likelihood of real rows may fall. "
             f"{option('noise')} allows for that"
@@ -211,6 +212,7 @@ def _choice_of(check: ModelCheck, noise: Channel) -> BetaChoice:
 
 
 def _rough_search(student: Student, level: float) -> _Search:
+    """Search by short fits, from the β that independent columns would need."""
     first_beta = _independent_beta(student, level / student.max_distortion)
     return _search(student, level, first_beta, is_trial=True)
 

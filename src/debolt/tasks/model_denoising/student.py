@@ -122,7 +122,7 @@ class Student:
         return observe_codes(rows, self.teacher.schema, channel)
 
     def fit_under_noise(self, channel: Channel) -> tuple[PriorEstimator, float | None]:
-        """Fit a new model under a noise, allowing for the teacher's own error. Give that too, if it is found."""
+        """Fit a new model under a noise, allowing for the teacher's own error. Give that error too, if estimated."""
         samples = self.samples.copy()
         errors = []
         for widening in widenings(self.sketch.under(channel), self.observed(samples, channel)):
@@ -192,7 +192,8 @@ class Student:
         estimator = self._new_estimator(channel, is_trial)
         if self._learns_scales:
             code = Rescaling.learnt(data)
-            self._adopt(estimator, recoded(estimator.learn(data.recoded(code), self._stream), code), data)
+            prior = estimator.learn(data.recoded(code), self._stream)
+            self._adopt(estimator, recoded(prior, code), data)
         elif self._is_short_fit and isinstance(estimator, HasHiddenUnits) and estimator.warm_start:
             self._fine_tune(estimator, data)
         else:
@@ -219,13 +220,14 @@ class Student:
         """Go on from the teacher's weights. A whole fit of a small machine spends most of its time on its history."""
         machine, code = inner_and_code(estimator.prior_)
         estimator.set_params(n_steps=_FINE_TUNING_BUDGET)
-        self._adopt(estimator, recoded(estimator.learn_more(machine, data.recoded(code), self._stream), code), data)
+        tuned = estimator.learn_more(machine, data.recoded(code), self._stream)
+        self._adopt(estimator, recoded(tuned, code), data)
         estimator.set_params(n_steps="auto")
         estimator.history_ = []
 
     def _adopt(self, estimator: PriorEstimator, prior: Prior, data: Observations) -> None:
-        fences = screening.outlier_bounds_of(data, scales_of(prior))
-        estimator.adopt(prior, self.teacher.schema, self.seed, data.channel, fences)
+        outlier_bounds = screening.outlier_bounds_of(data, scales_of(prior))
+        estimator.adopt(prior, self.teacher.schema, self.seed, data.channel, outlier_bounds)
 
     @property
     def _stream(self) -> Stream:
@@ -276,9 +278,10 @@ class Student:
 
         minor_stds = np.sqrt(variances[_LEARNT_AXES:].clip(1e-12 * variances[0]))
         loading = (leading_axes @ noise_root).T
-        prior = cast(Embeddable, estimator.prior_).embedded(centre, loading, (minor_axes * minor_stds).T)
-        fences = screening.outlier_bounds_of(self.observed(self.samples, remembered_noise))
-        estimator.adopt(prior, self.teacher.schema, estimator.seed_, remembered_noise, fences)
+        minor_loading = (minor_axes * minor_stds).T
+        prior = cast(Embeddable, estimator.prior_).embedded(centre, loading, minor_loading)
+        outlier_bounds = screening.outlier_bounds_of(self.observed(self.samples, remembered_noise))
+        estimator.adopt(prior, self.teacher.schema, estimator.seed_, remembered_noise, outlier_bounds)
         return estimator.set_params(noise=remembered_noise)
 
 

@@ -109,11 +109,20 @@ def denoise_model(
         model = load(fspath(model))
     estimator = _row_estimator(model)
     template = None if student is None else estimator_for(student)
-    random_states = (random_state, getattr(template, "random_state", None), getattr(estimator, "random_state", None))
-    seed = seed_from(next((state for state in random_states if state is not None), None))
+    if random_state is None:
+        random_state = getattr(template, "random_state", None)
+    if random_state is None:
+        random_state = getattr(estimator, "random_state", None)
+    seed = seed_from(random_state)
 
     is_of_same_kind = estimator is not None and student is None
-    worker = _configured(estimator if is_of_same_kind else None, template, seed, options)
+    worker: PriorEstimator | Denoiser  # It says how many threads to use, and what to show.
+    if template is not None:
+        worker = template.set_params(**({"random_state": seed} | options))
+    elif estimator is not None and is_of_same_kind:
+        worker = estimator
+    else:
+        worker = _denoiser_with(options)
     with working(worker):
         if estimator is None:
             reading = ReadOptions(noise).with_visible(getattr(template, "visible", "auto"))
@@ -125,17 +134,7 @@ def denoise_model(
         else:
             learner = Student(teacher, template, seed, worker.n_jobs)
 
-        if data is not None:
-            outcome = strength.fit_to_rows(learner, _clean_rows(teacher, data))
-        elif distortion_level is not None:
-            outcome = strength.fit_to_level(learner, float(distortion_level))
-        elif beta is not None:
-            outcome = strength.fit_to_beta(learner, beta)
-        else:
-            channel = noise_for_schema(noise, teacher.schema).channel
-            if channel is None:
-                raise InputError("the noise falls on none of the model's columns")
-            outcome = strength.fit_to_noise(learner, channel)
+        outcome = _fit(learner, noise, beta, distortion_level, data)
         for warning in outcome.check.warnings:
             progress.warn(f"Warning: the new model may be worse: {warning}.")
     return _wrapped_like(model, outcome)
@@ -158,6 +157,22 @@ def _check_strength(noise: Noise, beta: float | None, distortion_level: float | 
         raise InputError(f"the distortion level must be a positive number, not {distortion_level}")
 
 
+def _fit(
+    student: Student, noise: Noise, beta: float | None, distortion_level: float | None, data: Data
+) -> strength.Outcome:
+    """Fit the student by whichever of the four was given."""
+    if data is not None:
+        return strength.fit_to_rows(student, _clean_rows(student.teacher, data))
+    if distortion_level is not None:
+        return strength.fit_to_level(student, float(distortion_level))
+    if beta is not None:
+        return strength.fit_to_beta(student, beta)
+    channel = noise_for_schema(noise, student.teacher.schema).channel
+    if channel is None:
+        raise InputError("the noise falls on none of the model's columns")
+    return strength.fit_to_noise(student, channel)
+
+
 def _row_estimator(model: object) -> PriorEstimator | None:
     """Give the fitted estimator of rows that a model of debolt's is, or holds. For images its rows are patches."""
     if not isinstance(model, Model):
@@ -170,14 +185,8 @@ def _row_estimator(model: object) -> PriorEstimator | None:
     return model
 
 
-def _configured(
-    like: PriorEstimator | None, template: PriorEstimator | None, seed: int, options: dict[str, object]
-) -> PriorEstimator | Denoiser:
-    """Give any template its seed and options. Give whatever then says how many threads to use, and what to show."""
-    if like is not None:
-        return like
-    if template is not None:
-        return template.set_params(**({"random_state": seed} | options))
+def _denoiser_with(options: dict[str, object]) -> Denoiser:
+    """Give a `Denoiser` with these options, refusing any that belongs to one kind of prior."""
     unknown = sorted(options.keys() - {"n_jobs", "verbose"})
     if unknown:
         raise InputError(f"{unknown[0]} is a parameter of one kind of prior: name that as `student`")

@@ -81,7 +81,7 @@ class NoiseShares:
 
 
 class GaussianWidening:
-    """A Gaussian noise of this covariance on the continuous columns, set against each cluster."""
+    """Jitter for the clusters that are too narrow for a Gaussian noise of this covariance."""
 
     def __init__(self, sketch: Sketch, noise: Array) -> None:
         self.sketch = sketch
@@ -91,7 +91,7 @@ class GaussianWidening:
         self._is_noisy = noise.diagonal() > 0
 
     def widen(self, samples: Array, error: float | None = None) -> None:
-        """Add jitter to a copy of the sketch's samples, in place. By default the error is found from the shortfalls."""
+        """Add jitter to a copy of the sketch's samples, in place. By default the shortfalls give the error."""
         if error is None:
             error = _VARIANCE_ALLOWANCE * self.noise_shares.error()
         generator = self.sketch.stream["jitter"].generator()
@@ -115,7 +115,7 @@ class GaussianWidening:
 
 
 class CategoryWidening:
-    """Swaps on some discrete columns, set against each cluster.
+    """Extra cells for the categories that a cluster has too few of for a noise on these discrete columns.
 
     `min_rates` is (columns, codes): the least probability of observing each code, whatever the clean one is.
     """
@@ -146,7 +146,7 @@ class CategoryWidening:
 
 
 def widenings(sketch: Sketch, data: Observations) -> list[GaussianWidening | CategoryWidening]:
-    """Set the noise that the samples are observed through against their clusters, for each kind of noisy column.
+    """Give a widening for each kind of noisy column in `data`, which is the sketch's samples under their noise.
 
     Counts are left as they are, since jitter would make them impossible, and so are rows too wide to measure.
     """
@@ -158,18 +158,19 @@ def widenings(sketch: Sketch, data: Observations) -> list[GaussianWidening | Cat
         kinds = data.kinds[columns]
         if isinstance(channel, Swaps):
             is_category = category_mask(kinds)[:, None]
-            min_rates[columns, : kinds.max_categories] = channel.confusion(kinds).min(2, where=is_category, initial=1)
+            confusion = channel.confusion(kinds)
+            min_rates[columns, : kinds.max_categories] = confusion.min(axis=2, where=is_category, initial=1)
         elif kinds.is_continuous.all() and np.isneginf(channel.lower_bound).all():
             tilt = channel.tilt(data.values[:_INSPECTED_ROWS, columns], kinds)
             variances[columns] = tilt.continuous.cell_variance.mean(axis=0)
 
-    found: list[GaussianWidening | CategoryWidening] = []
+    result: list[GaussianWidening | CategoryWidening] = []
     if variances.any():
-        found.append(GaussianWidening(sketch, np.diag(variances[data.kinds.is_continuous])))
+        result.append(GaussianWidening(sketch, np.diag(variances[data.kinds.is_continuous])))
     swapped = np.flatnonzero(min_rates.any(axis=1))
     if len(swapped):
-        found.append(CategoryWidening(sketch, swapped, min_rates[swapped]))
-    return found
+        result.append(CategoryWidening(sketch, swapped, min_rates[swapped]))
+    return result
 
 
 def _weights(clusters: list[Cluster]) -> Array:
