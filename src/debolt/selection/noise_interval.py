@@ -1,7 +1,8 @@
 """A noise's rate and its interval, by profile likelihood, and whether the data can tell it from zero.
 
-The commonest surprises among the most confident rows bound the rate from above. A lower bound takes an assumption,
-since any noise could be the column's own randomness: that such randomness fades as the predictions grow confident.
+A *surprise* is a cell that differs from its prediction. Their share among the most confident rows bounds the rate from
+above. Any noise could be the column's own randomness, so a lower bound takes an assumption: that such randomness fades
+as the predictions grow confident.
 """
 
 from collections.abc import Sequence
@@ -61,7 +62,7 @@ class Profile:
 
     @classmethod
     def of(cls, predictions: Predictions, pattern_std: float = 0.0) -> Self:
-        """Use the trees only if they have found more than the noise's floor, which would hide that it is noise."""
+        """Use the trees only if they fit decisively better. Otherwise they may have learnt the noise as signal."""
         linear = cls(NoiseModel.of(replace(predictions, trees=None), pattern_std))
         if predictions.trees is None:
             return linear
@@ -78,7 +79,7 @@ class Profile:
         return self._fits[level]
 
     def loss(self, level: float) -> float:
-        """Give that fit's loss."""
+        """Give the loss of the best fit at a level."""
         return self.at(level).loss
 
     @cached_property
@@ -112,12 +113,13 @@ class Profile:
         predictions = self.model.predictions
         if predictions.n_categories > 2:
             return np.inf
-        model = NoiseModel(predictions, pattern_std=0.0, sources=np.eye(2)[predictions.shares.argmax()])
+        is_commoner = np.eye(2)[predictions.shares.argmax()]
+        model = NoiseModel(predictions, pattern_std=0.0, sources=is_commoner)
         return min(model.fit(rate, self.at(0.0)).loss for rate in _BACKGROUND_RATES)
 
     @cached_property
     def levels_if_determined(self) -> Levels | None:
-        """The share of surprises, if a clean column that the others fully determine fits as well as any.
+        """The share of surprises, if the data fits a clean column that the others fully determine. Otherwise None.
 
         Where all rows are equally confident, the likelihood is flat from zero up to that share. But it would be a
         coincidence for the column's own randomness to be the same in all the rows of each category.
@@ -129,14 +131,16 @@ class Profile:
         if self.signal_left(first_rate) < _HALF_LEFT:
             return None
         # Under too little noise, the boundaries lean toward the categories that the noise feeds.
-        pairs = np.eye(n_categories)[self.at(first_rate).decisions].T @ predictions.indicators
+        predicted = np.eye(n_categories)[self.at(first_rate).decisions]
+        pairs = predicted.T @ predictions.indicators  # Counts of (predicted, observed) categories.
         n_surprises = self.n_rows - pairs.trace()
         rate = n_surprises / self.n_rows
         if n_surprises < MIN_ROWS:
             return None
         if self.model.pattern_std:
             matrix = pairs / pairs.sum(axis=1, keepdims=True).clip(1)
-            by_chance = int(np.count_nonzero(pairs - np.diag(pairs.diagonal()))) / 2  # half a nat for each entry
+            off_diagonal = pairs - np.diag(pairs.diagonal())
+            by_chance = int(np.count_nonzero(off_diagonal)) / 2  # half a nat for each entry
         else:
             matrix = Flip(rate).confusion(ColumnKinds([n_categories]))[0]
             by_chance = 0.0
@@ -153,6 +157,7 @@ class Profile:
         return 1 - level / self.max_level
 
     def _crossing(self, lower: float, upper: float, limit: float) -> float:
+        """Find the level between these two at which the loss equals `limit`."""
         if lower == upper:
             return lower
         return float(brentq(lambda level: self.loss(level) - limit, lower, upper, xtol=self._tolerance(upper)))
@@ -231,7 +236,7 @@ class NoiseEvidence:
         return levels
 
     def _reported(self, levels: Levels | None, profile: Profile) -> Levels:
-        """Widen the levels that the data shows by the model's misfit, or if it shows none, go from zero."""
+        """Widen the interval to allow for the model's misfit. If the data shows no noise, it starts at zero."""
         highest = _SCAN[-1] * profile.max_level
         if levels is None:
             return Levels(0.0, 0.0, min((1 + _MISFIT) * profile.levels.high, highest))

@@ -105,8 +105,8 @@ def _given_rates(data: Observations) -> dict[int, float]:
         return rates
     for columns, noise in ByColumn(data.channel.groups(data.shape[1])).parts(data.kinds):
         if isinstance(noise, Swaps) and not isinstance(noise, Learnt) and noise.ndim < 2:
-            kept = np.diagonal(noise.confusion(data.kinds[columns]), axis1=1, axis2=2)
-            rates.update(zip(columns.tolist(), (1 - kept.min(axis=1)).tolist(), strict=True))
+            for column, matrix in zip(columns.tolist(), noise.confusion(data.kinds[columns]), strict=True):
+                rates[column] = float(1 - matrix.diagonal().min())
     return rates
 
 

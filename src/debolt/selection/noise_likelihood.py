@@ -1,4 +1,4 @@
-"""The likelihood of a discrete column's noise, given predictions of its cells that owe nothing to those cells.
+"""The likelihood of a discrete column's noise, given out-of-fold predictions of its cells.
 
     P(observed | rest of the row) = Σ_clean softmax(intercepts + weights @ predictions)[clean] matrix[clean, observed]
 
@@ -83,8 +83,9 @@ class NoiseModel:
         n_members, n_categories, n_rows = members.shape
         # Each parameter is scaled by about the root of its curvature.
         n_entries = n_categories**2
-        of_clean = np.full(n_members + n_categories, np.sqrt(n_rows) / 8)
-        scales = np.append(of_clean, np.full(n_entries, np.sqrt(1 + n_rows * level / n_entries)))
+        coefficient_scales = np.full(n_members + n_categories, np.sqrt(n_rows) / 8)
+        pattern_scales = np.full(n_entries, np.sqrt(1 + n_rows * level / n_entries))
+        scales = np.append(coefficient_scales, pattern_scales)
 
         def loss_and_gradient(scaled: Array) -> tuple[float, Array]:
             fit, gradient = self._evaluated(scaled / scales, members, level)
@@ -96,13 +97,14 @@ class NoiseModel:
         bounds = [(0, None)] * n_members + [(None, None)] * (n_categories + n_entries)
         options = {"ftol": _TOLERANCE / n_rows}
         result = minimize(loss_and_gradient, parameters * scales, jac=True, bounds=bounds, options=options)
-        return self._evaluated(result.x / scales, members, level)[0]
+        fit, _ = self._evaluated(result.x / scales, members, level)
+        return fit
 
     def _evaluated(self, parameters: Array, members: Array, level: float) -> tuple[NoiseFit, Array]:
         """Give the model with these parameters, and the gradient of its loss."""
         n_members, n_categories, _ = members.shape
-        of_clean, log_pattern = np.split(parameters, [n_members + n_categories])
-        weights, intercepts = np.split(of_clean, [n_members])
+        coefficients, log_pattern = np.split(parameters, [n_members + n_categories])
+        weights, intercepts = np.split(coefficients, [n_members])
         identity = np.eye(n_categories)
 
         # The pattern only shares out the odds of a change, whose mean over the cells is set by the level.
@@ -118,16 +120,20 @@ class NoiseModel:
         posterior = joint / likelihoods
         pairs = posterior @ self.predictions.indicators
         counts = pairs.sum(axis=1)
-        penalty = (_PRECISION * of_clean @ of_clean + log_pattern @ log_pattern) / 2
+        penalty = (_PRECISION * coefficients @ coefficients + log_pattern @ log_pattern) / 2
         loss = float(penalty - np.log(likelihoods).sum())
 
         residuals = cavities - posterior
-        clean_gradient = np.append(np.tensordot(members, residuals, 2), residuals.sum(axis=1)) + _PRECISION * of_clean
-        by_log_odds = (matrix * counts[:, None] - pairs) * (1 - identity)
-        by_log_odds -= by_log_odds.sum() * shares * pattern
-        gradient = np.append(clean_gradient, self.pattern_std * by_log_odds.ravel() + log_pattern)
-        fit = NoiseFit(loss, matrix, counts, float(cavities.max(axis=0).mean()), cavities.argmax(axis=0), parameters)
-        return fit, gradient
+        weight_gradient = np.tensordot(members, residuals, 2)
+        coefficient_gradient = np.append(weight_gradient, residuals.sum(axis=1)) + _PRECISION * coefficients
+        log_odds_gradient = (matrix * counts[:, None] - pairs) * (1 - identity)
+        log_odds_gradient -= log_odds_gradient.sum() * shares * pattern
+        pattern_gradient = self.pattern_std * log_odds_gradient.ravel() + log_pattern
+        gradient = np.append(coefficient_gradient, pattern_gradient)
+
+        confidence = float(cavities.max(axis=0).mean())
+        decisions = cavities.argmax(axis=0)
+        return NoiseFit(loss, matrix, counts, confidence, decisions, parameters), gradient
 
 
 def _members(predictions: Predictions, rate: float) -> Array:

@@ -16,7 +16,7 @@ def with_learnt_noise(rows: Rows, stream: Stream) -> Rows:
     """Learn any noise that is unknown, from the rows' own columns."""
     if not unknown_noises(rows.noise.channel, len(rows.schema)):
         return rows
-    return _through(rows, learn_noises(rows.observations, rows.schema, stream["noise"]))
+    return _with_noises(rows, learn_noises(rows.observations, rows.schema, stream["noise"]))
 
 
 def learnt_from_source(rows: Rows, options: ReadOptions, seed: int) -> LearntBySource:
@@ -38,11 +38,11 @@ def learnt_from_source(rows: Rows, options: ReadOptions, seed: int) -> LearntByS
 
 
 def with_noise_from_source(rows: Rows, learnt: LearntBySource) -> Rows:
-    """Give rows the noises that `learnt_from_source` found for the same data."""
+    """Give rows the noises that `learnt_from_source` estimated from the same data."""
     if not learnt:
         return rows
     positions = _source_columns(rows)
-    return _through(rows, {column: learnt[place] for column, place in enumerate(positions) if place in learnt})
+    return _with_noises(rows, {column: learnt[place] for column, place in enumerate(positions) if place in learnt})
 
 
 def rates_of(rows: Rows) -> tuple[LearntRate, ...]:
@@ -52,11 +52,12 @@ def rates_of(rows: Rows) -> tuple[LearntRate, ...]:
 
 
 def _source_columns(rows: Rows) -> list[int]:
+    """Give each column's position in the user's data."""
     if rows.cells.table is None:
         return list(range(len(rows.schema)))
     return list(rows.cells.table_columns)
 
 
-def _through(rows: Rows, learnt: dict[int, Learnt]) -> Rows:
+def _with_noises(rows: Rows, learnt: dict[int, Learnt]) -> Rows:
     observations = with_learnt(rows.observations, learnt)
     return replace(rows, observations=observations, noise=replace(rows.noise, channel=observations.channel))
