@@ -25,14 +25,16 @@ from debolt.priors.neural.wiener import Wiener
 from debolt.priors.neural.windows import in_windows
 from debolt.runtime.arrays import Array, to_numpy
 
-_N_FEATURES = 4
+_N_FEATURES = 4  # of a cell: the Gaussian's posterior mean, the cell's z-score under it, and two measures of its noise
 _WIENER_PRODUCTS = 4  # by its axes, on average. They have no backward pass, so this counts a third of them.
 _LOWEST_LEVEL = 0.01  # For photographs that is under half a grey level.
 _REACH = 5  # Noise of this many times a standard deviation drowns it.
 _DRAWN_REACH = 0.7  # A copy with this share of a row's noise is twice as precise as the row.
+# Each of these is a pass through the network, so they trade time against accuracy.
 _SOLVER_STEPS = 24
 _QUICK_SOLVER_STEPS = 8
 _BOUND_LEVELS = 24
+_MAX_LOG_RATIO = 6  # of the network's variance to the Gaussian's, either way. It keeps the loss finite.
 _MAX_FEATURE = 30  # in standard deviations. An outlier then can't swamp its neighbours' features.
 
 # Most rows are shown at about their own tilt, which is what denoising needs, and the rest at any weaker one.
@@ -71,7 +73,8 @@ class Diffusion(Process):
 
     def start(self, batches: Iterable[Tensor]) -> None:
         """Fit the Gaussian."""
-        self.wiener.fit(*_flat(torch.cat(list(batches))))
+        values, noise = _flat(torch.cat(list(batches)))
+        self.wiener.fit(values, noise)
 
     def losses(self, evidence: Tensor, draws: Tensor | None, generator: torch.Generator, mirrored: bool) -> Tensor:
         """Give the squared error of predicting clean rows, over the Gaussian's posterior variance.
@@ -87,35 +90,36 @@ class Diffusion(Process):
         added[1, is_noisy] = added[0, is_noisy]
         if draws is not None:
             first = len(values) - len(draws)
-            added[:, first:] = self._strengthening(noise[first:], generator, is_alone=first == 0)
+            added[:, first:] = self._strengthening(noise[first:], generator, only_draws=first == 0)
             values = torch.cat([values[:first], draws])
             noise = torch.cat([noise[:first], torch.zeros_like(draws)])
 
         is_hidden = added.isinf()
         is_scored = noise.isfinite() & (added > 0)
-        is_shaken = is_scored & ~is_hidden
-        own_noise = noise.where(is_scored, 0)
-        std = added.sqrt().where(is_shaken, 1)
-        shakes = normal(values.shape, generator)
-        shakes = torch.stack([shakes, -shakes]) * is_shaken
-        inputs = (values + std * shakes).flatten(0, 1)
+        is_perturbed = is_scored & ~is_hidden
+        seen_noise = noise.where(is_scored, 0)
+        std = added.sqrt().where(is_perturbed, 1)
+        perturbations = normal(values.shape, generator)
+        perturbations = torch.stack([perturbations, -perturbations]) * is_perturbed
+        inputs = (values + std * perturbations).flatten(0, 1)
         outputs = self._of_windows(inputs, (noise + added).flatten(0, 1), mirrored)
         mean, variance, unit = (output.unflatten(0, (2, -1)) for output in outputs)
-        unit = unit.where(is_scored, 1)
+        unit = unit.where(is_scored, 1)  # The Gaussian's posterior variance, in which each cell's loss is measured.
 
         # This is the squared error against the target, less the terms that the network can't change.
         errors = mean - values
-        squared_errors = errors.square() + 2 * errors * own_noise / std * shakes
+        squared_errors = errors.square() + 2 * errors * seen_noise / std * perturbations
         with torch.no_grad():
             # By Tweedie's formula the posterior variance is the noise's times the mean's slope, which each pair shows.
-            from_slope = (own_noise + std.square()) * (shakes * mean).mean(dim=0) / std
-            variance_targets = from_slope.where(is_shaken & (own_noise > 0), errors.square() - own_noise)
+            from_slope = (seen_noise + std.square()) * (perturbations * mean).mean(dim=0) / std
+            variance_targets = from_slope.where(is_perturbed & (seen_noise > 0), errors.square() - seen_noise)
         ratios = (variance / unit).where(is_scored, 1)
         variance_losses = ratios - variance_targets / unit * ratios.log()
         variance_losses = variance_losses - variance_losses.detach()  # Its target moves, so it is left out of a score.
         cell_losses = (squared_errors / unit + _VARIANCE_WEIGHT * variance_losses) * is_scored
-        cell_losses = cell_losses * (unit / (unit + own_noise)) ** _NOISE_DISCOUNT
-        return (cell_losses.sum(dim=2) / is_scored.sum(dim=2).clamp(min=1)).mean(dim=0)
+        cell_losses = cell_losses * (unit / (unit + seen_noise)) ** _NOISE_DISCOUNT
+        row_losses = cell_losses.sum(dim=2) / is_scored.sum(dim=2).clamp(min=1)
+        return row_losses.mean(dim=0)
 
     def quick_draws(self, evidence: Tensor, generator: torch.Generator) -> Tensor:
         """Draw flat, standardised rows."""
@@ -157,7 +161,9 @@ class Diffusion(Process):
             level = _LOWEST_LEVEL * torch.exp(spacing * (index + offsets))
             copy = copy_at(level)
             untilted, _ = self._posterior(*copy, shape)
-            tilted = clean if is_certain else self._posterior(*_combined(values, noise, *copy), shape)[0]
+            tilted = clean
+            if not is_certain:
+                tilted, _ = self._posterior(*_combined(values, noise, *copy), shape)
             gaps = (tilted - untilted).square().sum(dim=1) / level[:, 0].square()
             divergence += spacing * gaps
         # At higher levels the gap stays the same.
@@ -169,34 +175,38 @@ class Diffusion(Process):
         bounds = log_densities.where(noise.isfinite(), 0).sum(dim=1) - divergence
         return to_numpy(bounds) + self.standardiser.log_jacobians(sites) + log_constant + tilt.log_constant
 
-    # Tilts to train at. Each gives the variance that is to be added to each cell, which is infinite to hide it.
+    # Tilts to train at.
 
     def _weakening(self, noise: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw the variance to add to each cell of observed rows. It is infinite to hide the cell."""
         is_seen = noise.isfinite()
-        own_noise = noise.where(is_seen, 0)
-        own_level = own_noise.mean(dim=1, keepdim=True).sqrt()
+        seen_noise = noise.where(is_seen, 0)
+        seen_level = seen_noise.mean(dim=1, keepdim=True).sqrt()
         is_complete = is_seen.all(dim=1, keepdim=True)
-        is_noisy = own_level > 0
-        near, added_share, far, hiding, hidden_share = uniform((5, len(noise), 1), generator)
-        is_near = near < torch.where(is_complete & ~is_noisy, _NEAR_SHARE_IF_CLEAN, _NEAR_SHARE)
+        is_noisy = seen_level > 0
+        near_coin, added_place, level_place, hiding_coin, hidden_place = uniform((5, len(noise), 1), generator)
+        is_near = near_coin < torch.where(is_complete & ~is_noisy, _NEAR_SHARE_IF_CLEAN, _NEAR_SHARE)
 
         # Far from the row's own tilt, all its cells get one level, so that error bars can't give their values away.
-        level = _between(own_level.clamp(min=_LOWEST_LEVEL), self._highest_level, _toward_middle(far, generator))
-        added = own_noise * _between(*_ADDED_SHARES, added_share).square()
-        added = added.where(is_near, torch.maximum(added, level.square() - own_noise))
+        lowest = seen_level.clamp(min=_LOWEST_LEVEL)
+        level = _between(lowest, self._highest_level, _toward_middle(level_place, generator))
+        added = seen_noise * _between(*_ADDED_SHARES, added_place).square()
+        added = added.where(is_near, torch.maximum(added, level.square() - seen_noise))
 
-        is_hiding = is_near & (~is_complete | ~is_noisy | (hiding < _HIDING_SHARE))
-        is_hidden = is_hiding & (uniform(noise.shape, generator) < _between(*_HIDDEN_SHARES, hidden_share))
+        is_hiding = is_near & (~is_complete | ~is_noisy | (hiding_coin < _HIDING_SHARE))
+        hidden_share = _between(*_HIDDEN_SHARES, hidden_place)
+        is_hidden = is_hiding & (uniform(noise.shape, generator) < hidden_share)
         return added.masked_fill(is_hidden, torch.inf)
 
-    def _strengthening(self, noise: Tensor, generator: torch.Generator, is_alone: bool) -> Tensor:
-        """Give the noise of a copy with the row's own tilt, as in a posterior draw, or alone, as in a sample.
+    def _strengthening(self, noise: Tensor, generator: torch.Generator, only_draws: bool) -> Tensor:
+        """Draw the variance to add to each cell of rows that were drawn from the posterior.
 
-        Draws keep clear of the tilts that observed rows teach, unless they are all that is learnt from. There they
-        would only teach the network its own errors.
+        Half of the rows are shown as a noisy copy alone, as in sampling. The others also have their observed row's
+        tilt, as in a posterior draw. Unless `only_draws` are learnt from, the levels stay below those that observed
+        rows teach, where draws would only teach the network its own errors.
         """
         place, coin = uniform((2, len(noise), 1), generator)
-        highest = self._first_level(noise, _REACH if is_alone else _DRAWN_REACH)
+        highest = self._first_level(noise, _REACH if only_draws else _DRAWN_REACH)
         precision = _between(_LOWEST_LEVEL, highest, _toward_middle(place, generator)) ** -2
         return 1 / torch.where(coin < 0.5, precision, precision + 1 / noise)
 
@@ -207,18 +217,20 @@ class Diffusion(Process):
         return _REACH * max(self.wiener.widest_std, 1)
 
     def _first_level(self, noise: Tensor, reach: float = _REACH) -> Tensor:
-        """Give each row's highest level times `reach`. By default a copy then adds next to nothing to its tilt."""
+        """Give `reach` times each row's largest noise level. By default a copy so noisy adds next to nothing."""
         level = reach * noise.amax(dim=1, keepdim=True).sqrt()
         return level.clamp(min=1e-12, max=self._highest_level)
 
     def _of_windows(self, values: Tensor, noise: Tensor, mirrored: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Give the posterior means and variances of flat windows, and the Gaussian's variances."""
-        gaussian_mean, unit, surprises = self.wiener.posterior(values, noise)
+        gaussian_mean, unit, z_scores = self.wiener.posterior(values, noise)
         log_precision = -torch.log(noise + _LOWEST_LEVEL**2).clamp(max=10) / 4
-        features = torch.stack([gaussian_mean, surprises, log_precision, 1 / (1 + noise)], dim=-1)
+        features = torch.stack([gaussian_mean, z_scores, log_precision, 1 / (1 + noise)], dim=-1)
         features = features.clamp(-_MAX_FEATURE, _MAX_FEATURE).unflatten(1, self.layout.window)
         shift, log_ratio = self.network(features, mirrored).flatten(1, -2).unbind(-1)
-        return gaussian_mean + unit.sqrt() * shift, unit * torch.exp(6 * torch.tanh(log_ratio / 6)), unit
+        mean = gaussian_mean + unit.sqrt() * shift
+        variance = unit * torch.exp(_MAX_LOG_RATIO * torch.tanh(log_ratio / _MAX_LOG_RATIO))
+        return mean, variance, unit
 
     def _posterior(
         self, values: Tensor, noise: Tensor, shape: tuple[int, ...], mirrored: bool = False
@@ -268,6 +280,7 @@ class Diffusion(Process):
 
 
 def _flat(evidence: Tensor) -> tuple[Tensor, Tensor]:
+    """Split (rows, *shape, 2) into two tensors of shape (rows, cells)."""
     first, second = evidence.flatten(1, -2).unbind(-1)
     return first, second
 

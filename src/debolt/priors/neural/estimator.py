@@ -106,7 +106,18 @@ class NeuralPrior(LearnsImages):
         return replace(fit.learner.prior, kinds=prior.kinds, layout=prior.layout)
 
     def fit_images(self, images: Sequence[Array], side: int) -> Self:
-        """Learn from crops of this side."""
+        """Learn from square crops of some images, which may differ in size.
+
+        Parameters
+        ----------
+        images : list of arrays of shape (height, width, channels)
+        side : int
+            Of a crop.
+
+        Returns
+        -------
+        self
+        """
         seed = seed_from(self.random_state)
         stream = Stream(seed)["fit"]
         window = (side, side, images[0].shape[2])
@@ -119,7 +130,7 @@ class NeuralPrior(LearnsImages):
         return self.adopt(fit.learner.prior, rows.schema, seed, rows.observations.channel)
 
     def use_network(self, network: Module) -> None:
-        """Take back the module that a model file couldn't hold, if there was one."""
+        """Give a loaded model the user's module that it was fitted with, which its file couldn't hold."""
         assert isinstance(self.prior_, NetworkPrior)
         if network is not None and not self.prior_.has_own_body:
             raise InputError("this model has the built-in network, so it takes no other")
@@ -147,8 +158,9 @@ class NeuralPrior(LearnsImages):
     def _learnt(self, data: Observations, layout: Layout, stream: Stream, checkpoint: Checkpoint | None) -> Prior:
         fit = self._prepared(data, layout, stream)
         self.history_ = fit.run(checkpoint)
-        # Every large image has been learnt from.
-        self._held_out_rows = fit.held_out_rows if layout.window == layout.shape else fit.held_out_rows[:0]
+        self._held_out_rows = fit.held_out_rows
+        if layout.window != layout.shape:  # Only crops were held out, so every image has been learnt from.
+            self._held_out_rows = fit.held_out_rows[:0]
         return replace(fit.learner.prior, kinds=data.kinds, layout=layout)
 
     def _prepared(

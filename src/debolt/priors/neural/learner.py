@@ -20,17 +20,17 @@ from debolt.runtime.arrays import Array, blocks, flattened, to_numpy, under
 from debolt.runtime.errors import DivergenceError
 from debolt.runtime.randomness import Stream
 
-_DRAWN_SHARE = 4  # A step has one drawn row for each this many observed ones.
-_USES_OF_A_DRAW = 3
-_BOUND_EFFORT = 0.1
-_MAX_GRADIENT_NORM = 2.0
+_ROWS_A_DRAW = 4  # A step has one drawn row for each this many observed ones.
+_USES_OF_A_DRAW = 3  # A draw takes several passes, so it is learnt from more than once.
+_BOUND_EFFORT = 0.1  # A rough bound is enough to compare the stages of one fit.
+_MAX_GRADIENT_NORM = 2.0  # One batch with an outlier then can't undo the training.
 _DIVERGENCE_MARGIN = 5.0  # Losses are a cell's, and about 1.
 _SCORED_CELLS = 64  # A score is a mean over random tilts, which are repeated until they cover this many cells a row.
 _MAX_SCORE_REPEATS = 8
 
 
 class NetworkLearner:
-    """It trains a network at tilts weaker than the data's, and then at stronger ones too.
+    """A learner that trains a network at tilts weaker than the data's, and then at stronger ones too.
 
     The stronger ones are Algorithm 1 of Li and Chen (2020): clean rows are drawn from the posterior, and learnt from.
 
@@ -68,7 +68,9 @@ class NetworkLearner:
             draws = None
             if step >= self._recipe.first_drawn_step:
                 evidence, draws = self._with_draws(evidence, step, generator)
-            process.train().losses(evidence, draws, generator, mirrored=step % 2 == 1).mean().backward()
+            process.train()
+            losses = process.losses(evidence, draws, generator, mirrored=step % 2 == 1)
+            losses.mean().backward()
             norm = torch.nn.utils.clip_grad_norm_(process.parameters(), _MAX_GRADIENT_NORM)
             if not norm.isfinite():
                 process.zero_grad()
@@ -76,7 +78,10 @@ class NetworkLearner:
             self._optimiser.step(rate, decay)
 
     def score(self, data: Observations, stream: Stream, rough: bool) -> Score:
-        """Give minus each row's loss, at the same weakened tilts every time, or else its likelihood bound a cell."""
+        """Give minus each row's loss, at the same weakened tilts every time.
+
+        A network that learns from draws alone has no such loss, and is scored by its likelihood bound for each cell.
+        """
         process = self._process.eval()
         kinds = self._design.kinds
         n_repeats = int(np.clip(_SCORED_CELLS // len(kinds), 1, _MAX_SCORE_REPEATS))
@@ -107,9 +112,8 @@ class NetworkLearner:
         """Go back to a snapshot."""
 
         def tensors(group: str) -> dict[str, Tensor]:
-            return {
-                name: torch.tensor(array, device=self._process.device) for name, array in under(group, state).items()
-            }
+            arrays = under(group, state)
+            return {name: torch.tensor(array, device=self._process.device) for name, array in arrays.items()}
 
         self._process.load_state_dict(tensors("process"))
         self._optimiser.load_state_dict(tensors("optimiser"))
@@ -118,15 +122,15 @@ class NetworkLearner:
     def _with_draws(self, evidence: Tensor, step: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Give a step's evidence, and draws for its last rows. Draws are slow, so each batch of them serves a while."""
         process = self._process
-        is_alone = not self._recipe.learns_from_observed
-        steps_a_batch = _USES_OF_A_DRAW if is_alone else _USES_OF_A_DRAW * _DRAWN_SHARE
+        only_draws = not self._recipe.learns_from_observed
+        steps_a_batch = _USES_OF_A_DRAW if only_draws else _USES_OF_A_DRAW * _ROWS_A_DRAW
         if not self._drawn or step % steps_a_batch == 0:
             with torch.no_grad():
                 self._drawn = {"evidence": evidence, "draws": process.eval().quick_draws(evidence, generator)}
-        if is_alone:
+        if only_draws:
             return self._drawn["evidence"], self._drawn["draws"]
         picks = torch.randperm(len(self._drawn["draws"]), generator=generator, device=process.device)
-        picks = picks[: max(len(evidence) // _DRAWN_SHARE, 1)]
+        picks = picks[: max(len(evidence) // _ROWS_A_DRAW, 1)]
         return torch.cat([evidence, self._drawn["evidence"][picks]]), self._drawn["draws"][picks]
 
     def _batches(self, data: Observations) -> Iterator[Tilt]:

@@ -17,7 +17,7 @@ _ITERATIONS = 4
 
 
 class Muon(nn.Module):
-    """It moves each hidden matrix along its momentum, with all that's singular values made alike.
+    """An optimiser that moves each hidden matrix along its orthogonalised momentum.
 
     PyTorch's own takes neither convolutions nor float32, and bfloat16 is very slow on a processor that lacks it. This
     one is a module so that its state is saved as weights are.
@@ -62,12 +62,14 @@ class Muon(nn.Module):
 
 
 def _narrowness(parameter: Tensor) -> float:
+    """Give the factor by which a narrow layer's steps are larger."""
     if parameter.ndim < 2:
         return 1.0
     return max(math.sqrt(_WIDE_LAYER / parameter[0].numel()), 1.0)
 
 
 def _orthogonalised(update: Tensor) -> Tensor:
+    """Take a matrix's singular values toward 1, by the Newton-Schulz iteration."""
     matrix = update.reshape(len(update), -1)
     n_outputs, n_inputs = matrix.shape
     if n_outputs > n_inputs:
@@ -76,7 +78,8 @@ def _orthogonalised(update: Tensor) -> Tensor:
     linear, cubic, quintic = _COEFFICIENTS
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=linear)
     if n_outputs > n_inputs:
         matrix = matrix.T * math.sqrt(n_outputs / n_inputs)
     return matrix.reshape(update.shape)

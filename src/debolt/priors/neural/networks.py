@@ -68,7 +68,7 @@ class Network(nn.Module):
         return outputs.unflatten(-1, (features.shape[-2], -1))
 
     def multiplications(self) -> float:
-        """Count those of the linear and convolutional layers, in one window's pass. It must be in evaluation mode."""
+        """Count the multiplications in one window's pass through the layers. It must be in evaluation mode."""
         counts = []
 
         def count(layer: nn.Linear | nn.Conv2d, _: object, outputs: Tensor) -> None:
@@ -84,8 +84,8 @@ class Network(nn.Module):
 
     def _of_images(self, images: Tensor, mark: float) -> Tensor:
         _, height, width, _ = images.shape
-        images = functional.pad(images, (0, 1), value=mark)
-        if not self._has_own_body:
+        images = functional.pad(images, (0, 1), value=mark)  # The mark is one more channel.
+        if not self._has_own_body:  # The U-Net halves each side twice.
             images = functional.pad(images, (0, 0, 0, -width % 4, 0, -height % 4))
         hidden = self._through_body(self.stem(images.permute(0, 3, 1, 2)))
         outputs = functional.pixel_shuffle(self.head(hidden), self._block)

@@ -51,7 +51,7 @@ class Outcomes:
 
     @classmethod
     def of(cls, tilt: Tilt, kinds: ColumnKinds, n_columns: int, max_kernels: int, noise: Array | None) -> Self:
-        """Find them from some rows, whose cells repeat the first `n_columns`. `noise` is a draw of the tilt's."""
+        """Estimate them from some rows, whose cells repeat the first `n_columns`. `noise` is a draw of the tilt's."""
         column_kinds = kinds[:n_columns]
         kernels = []
         if noise is not None:
@@ -62,7 +62,7 @@ class Outcomes:
         n_outcomes = max([kinds.max_categories, *(table.shape[1] for table in kernels)])
         tables = np.zeros((4, len(kernels), n_outcomes))
         for position, table in enumerate(kernels):
-            tables[:3, position] = table[:3, -1:]
+            tables[:3, position] = table[:3, -1:]  # Spare outcomes repeat the last kernel, with a count of zero.
             tables[:, position, : table.shape[1]] = table
         means, variances, is_pile, kernel_counts = tables
 
@@ -73,7 +73,7 @@ class Outcomes:
             weights = tilt.factors[kind].weights
             weights = weights.reshape(-1, len(columns), weights.shape[2])
             counts[columns, : weights.shape[2]] = np.sum(weights / weights.sum(axis=2, keepdims=True), axis=0)
-        counts += np.arange(n_outcomes) < column_kinds.n_categories[:, None]
+        counts += np.arange(n_outcomes) < column_kinds.n_categories[:, None]  # Each category gets a pseudo-count.
         return cls(counts / counts.sum(axis=1, keepdims=True), means, variances, is_pile.astype(bool))
 
     def log_weights(self, tilt: Tilt, kinds: ColumnKinds, weighed: Weighed | None = None) -> Array:
@@ -104,8 +104,10 @@ class Outcomes:
                 is_possible = np.isfinite(exact).all(axis=0)
                 moments[..., outcome] = np.where(is_possible, exact, moments[..., outcome])
                 moments[0, exact[0] == -np.inf, outcome] = -IMPOSSIBLE
-        moments[2] *= ~np.tile(self.is_pile, (len(means) // len(self.means), 1))
-        return Weighed(*moments)
+        log_mass, mean, variance = moments
+        is_pile = np.tile(self.is_pile, (len(means) // len(self.means), 1))
+        variance *= ~is_pile
+        return Weighed(log_mass, mean, variance)
 
     def moments(self, probabilities: Array, kinds: ColumnKinds, weighed: Weighed | None) -> Moments:
         """Give the moments of cells whose outcomes have these (rows, cells, outcomes) posterior probabilities."""
@@ -163,11 +165,12 @@ def _gaussian_log_mass(cells: ContinuousTilt, means: Array, variances: Array) ->
     total = variances + noise[..., None]
     log_mass = np.square((cells.observed[..., None] - means) / np.sqrt(2 * total))
     log_mass += np.log(2 * np.pi * total) / 2
-    log_mass *= -cells.seen[..., None].view(np.int8)
+    log_mass *= -cells.seen[..., None].view(np.int8)  # One pass sets the sign, and zeroes the missing cells.
     return log_mass
 
 
 def _by_gaussian(cells: ContinuousTilt, means: Array, variances: Array) -> Weighed:
+    """Multiply each kernel by its cell's Gaussian likelihood, in closed form."""
     noise = cells.cell_variance[..., None]
     observed = cells.observed[..., None]
     seen = cells.seen[..., None]
@@ -199,19 +202,15 @@ def _kernels(ordered: Array, max_kernels: int) -> Array:
     means = np.where(is_pile, ordered[starts], np.add.reduceat(ordered, starts) / counts)
     variances = _OVERLAP * np.add.reduceat(np.square(ordered - means.repeat(counts)), starts) / counts
 
-    spread = ordered.std() or 1e-6 * max(abs(ordered[0]), 1)
+    std = ordered.std() or 1e-6 * max(abs(ordered[0]), 1)
     gaps = np.diff(means, prepend=-np.inf, append=np.inf)
-    nearest = np.minimum(np.minimum(gaps[:-1], gaps[1:]), spread)
+    nearest = np.minimum(np.minimum(gaps[:-1], gaps[1:]), std)
     variances = np.maximum(variances, np.square(_PILE_WIDTH * nearest))
 
-    first_width, last_width = np.maximum(np.sqrt(variances[[0, -1]]), _PILE_WIDTH * spread)
-    return np.hstack(
-        [
-            _tail(means[0], -first_width)[:, ::-1],
-            np.array([means, variances, is_pile, counts]),
-            _tail(means[-1], last_width),
-        ]
-    )
+    first_width, last_width = np.maximum(np.sqrt(variances[[0, -1]]), _PILE_WIDTH * std)
+    lower_tail = _tail(means[0], -first_width)[:, ::-1]
+    upper_tail = _tail(means[-1], last_width)
+    return np.hstack([lower_tail, np.array([means, variances, is_pile, counts]), upper_tail])
 
 
 def _run_starts(ordered: Array, max_runs: int) -> Array:

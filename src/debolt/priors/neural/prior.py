@@ -25,11 +25,14 @@ from debolt.runtime.extras import require
 from debolt.runtime.randomness import Stream
 
 if TYPE_CHECKING:
+    import torch
+
     from debolt.priors.neural.process import Process
 
 Module = Any  # A `torch.nn.Module`. PyTorch is optional, so its type can't be named.
 
 _NUMBERS_A_BATCH = 2**21  # of evidence. Several arrays of that size are alive at once.
+_DIFFUSION_NUMBERS = 8  # for each cell: its evidence, its features and its outputs
 _MAX_ROWS_A_BATCH = 1024
 _TWICE_SCORED_SHARE = 1 / 8  # of a batch's rows are scored again, to show the Monte Carlo error.
 
@@ -81,7 +84,7 @@ class NetworkPrior(Prior):
         return np.vstack(draws).reshape(count, len(tilt), -1)
 
     def posterior(self, tilt: Tilt, stream: Stream, with_variance: bool = False) -> Moments:
-        """Ask the network."""
+        """Give each cell's posterior moments, as the network predicts them."""
         with self._answering(tilt, stream):
             return self._process.moments(tilt, self.kinds)
 
@@ -95,8 +98,10 @@ class NetworkPrior(Prior):
         return LogPartition(bounds, bounds, bounds, variance, tolerance=np.inf, is_bound=True)
 
     def batch_size(self, tilt: Tilt) -> int:
-        """Keep a batch's evidence small."""
-        n_numbers = self.encoding.shares.shape[1] if isinstance(self.encoding, Outcomes) else 8
+        """Give how many rows to take at once, so that their evidence stays small."""
+        n_numbers = _DIFFUSION_NUMBERS
+        if isinstance(self.encoding, Outcomes):
+            n_numbers = self.encoding.shares.shape[1]
         return int(np.clip(_NUMBERS_A_BATCH // (n_numbers * len(self.kinds)), 1, _MAX_ROWS_A_BATCH))
 
     def describe(self) -> dict[str, object]:
@@ -131,7 +136,7 @@ class NetworkPrior(Prior):
         return built(self, Stream(0))
 
     @contextmanager
-    def _answering(self, tilt: Tilt, stream: Stream) -> Iterator[Module]:
+    def _answering(self, tilt: Tilt, stream: Stream) -> Iterator["torch.Generator"]:
         """Yield a PyTorch generator, with no gradients being kept."""
         check_independent_noise(tilt)
         device = self._process.device

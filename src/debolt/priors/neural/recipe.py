@@ -1,7 +1,7 @@
 """The size of a network and the length of its training, from the size of the data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -66,7 +66,7 @@ class Recipe:
         """Give the recipe that goes on from a network that this one trained."""
         steps = max(self.steps // _FINE_TUNING_DIVISOR, _MIN_FINE_TUNING_STEPS)
         first_drawn_step = 0 if self.first_drawn_step < self.steps else steps
-        return type(self)(steps, self.batch_size, first_drawn_step, self.learns_from_observed, _FINE_TUNING_RATE)
+        return replace(self, steps=steps, first_drawn_step=first_drawn_step, rate=_FINE_TUNING_RATE)
 
 
 def default_width(layout: Layout, n_rows: float) -> int:
@@ -74,4 +74,6 @@ def default_width(layout: Layout, n_rows: float) -> int:
     if layout.is_image:
         return _IMAGE_WIDTH
     least, most = _ROW_WIDTHS
-    return int(np.clip(least * math.ceil(math.sqrt(n_rows / _ROWS_A_SQUARED_UNIT) / least), least, most))
+    units = math.sqrt(n_rows / _ROWS_A_SQUARED_UNIT)
+    rounded_up = least * math.ceil(units / least)
+    return int(np.clip(rounded_up, least, most))

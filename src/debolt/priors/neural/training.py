@@ -1,4 +1,4 @@
-"""A neural prior's way from observed rows to the end of its training."""
+"""Training a neural prior on observed rows."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -89,9 +89,10 @@ class Fit:
 
         recipe = _recipe(process, data, windows.n_distinct, design.steps)
         if fitted is not None:
-            return cls(NetworkLearner(prior, process, recipe.fine_tuning()), recipe.fine_tuning(), data, split, stream)
+            recipe = recipe.fine_tuning()
         learner = NetworkLearner(prior, process, recipe)
-        learner.start(shuffled.take(slice(_GAUSSIAN_CELLS // len(data.kinds))), stream["start"])
+        if fitted is None:
+            learner.start(shuffled.take(slice(_GAUSSIAN_CELLS // len(data.kinds))), stream["start"])
         return cls(learner, recipe, data, split, stream)
 
     @property
@@ -104,7 +105,8 @@ class Fit:
     def run(self, checkpoint: Checkpoint | None) -> list[Check]:
         """Train in validated stages, and give the history of the checks."""
         schedule = self.recipe.schedule
-        plan = CheckPlan.of(schedule, _MAX_STAGES if self.recipe.learns_from_observed else _MAX_STAGES_BY_BOUND, 1)
+        max_stages = _MAX_STAGES if self.recipe.learns_from_observed else _MAX_STAGES_BY_BOUND
+        plan = CheckPlan.of(schedule, max_stages, 1)
         resumed = None if checkpoint is None else checkpoint.resume(self.learner)
         with progress.bar("Training", self.recipe.steps) as show:
             training = ValidatedTraining(self.learner, self.data, self.split, schedule, plan, self.stream, resumed)
@@ -132,14 +134,15 @@ def _untrained(tilt: Tilt, windows: Windows, design: Design, stream: Stream) -> 
     kinds = windows.data.kinds
     encoding: Standardiser | Outcomes
     if Kind.CONTINUOUS not in kinds.present:
-        encoding = Outcomes.of(tilt, kinds, layout.n_columns, 0, None)
+        encoding = Outcomes.of(tilt, kinds, layout.n_columns, max_kernels=0, noise=None)
     elif kinds.is_continuous.all() and len(kinds) > MAX_PASSES and not tilt.continuous.likelihoods:
         encoding = Standardiser.of(tilt.continuous, layout.n_columns)
     else:
         max_kernels = int(np.clip(_KERNELS_A_ROW // len(kinds), *_KERNEL_RANGE))
         encoding = Outcomes.of(tilt, kinds, layout.n_columns, max_kernels, tilt.continuous.noise(stream.generator()))
     width = design.width or default_width(layout, windows.n_distinct)
-    return NetworkPrior(kinds, layout, encoding, width, design.body is not None, (), design.body, design.device)
+    has_own_body = design.body is not None
+    return NetworkPrior(kinds, layout, encoding, width, has_own_body, body=design.body, device=design.device)
 
 
 def _recipe(process: Process, data: Observations, n_distinct: float, steps: int | None) -> Recipe:

@@ -34,7 +34,7 @@ _MAX_EMBEDDING = 24
 _MAX_PIXEL_EMBEDDING = 4
 _EMBEDDED_NUMBERS = 2048  # in a whole row. Wide rows get shorter embeddings.
 _MIN_HIDDEN_SHARE = 0.04  # of a wide row. Hiding fewer cells would teach too little in a pass.
-_CERTAINTY_POWER = 16
+_CERTAINTY_POWER = 16  # Raised to this, a probability stays large only if it is all but 1.
 _LOG_PRECISION_RANGE = 12  # Kernels are at least a hundredth of a standard deviation apart.
 
 # A network that had seen only exact cells would trust noisy ones as much. So one clean row in a few is given a noise.
@@ -107,8 +107,8 @@ class Unmasking(Process):
             inputs = torch.cat([inputs[:first], revealed])
         logits = self._logits(_hidden(inputs, is_hidden), mirrored)[is_hidden]
         cell_losses = logits.logsumexp(dim=-1) - (logits + evidence[is_hidden]).logsumexp(dim=-1)
-        totals = evidence.new_zeros(is_hidden.shape).masked_scatter(is_hidden, cell_losses).flatten(1).sum(dim=1)
-        return totals / is_hidden.flatten(1).sum(dim=1)
+        losses = evidence.new_zeros(is_hidden.shape).masked_scatter(is_hidden, cell_losses)
+        return losses.flatten(1).sum(dim=1) / is_hidden.flatten(1).sum(dim=1)
 
     def quick_draws(self, evidence: Tensor, generator: torch.Generator) -> Tensor:
         """Draw each cell's outcome."""
@@ -119,8 +119,7 @@ class Unmasking(Process):
         weighed = self.outcomes.weighed(tilt)
         evidence, _ = self._normalised(self.outcomes.log_weights(tilt, kinds, weighed), self.layout.shape)
         is_exact = kinds.interleave({kind: factor.exact for kind, factor in tilt.factors.items()})
-        is_informed = (evidence * self.is_possible).any(dim=-1)
-        is_noisy = is_informed & (self.shaped(is_exact, self.layout.shape)[..., 0] == 0)
+        is_noisy = self._is_seen(evidence) & (self.shaped(is_exact, self.layout.shape)[..., 0] == 0)
         log_cavities = self._log_cavities(evidence)
         groups = self._groups()
         for group in groups.unique():
@@ -166,14 +165,18 @@ class Unmasking(Process):
         redrawn = (uniform(picks.shape, generator) * n_outcomes).long()
         observed = redrawn.where(uniform(picks.shape, generator) < redrawn_share, picks)
         is_observed = torch.zeros_like(evidence).scatter(-1, observed, 1)
-        of_categories = torch.log(redrawn_share / n_outcomes + (1 - redrawn_share) * is_observed)
+        category_evidence = torch.log(redrawn_share / n_outcomes + (1 - redrawn_share) * is_observed)
 
         scores = self.scores.expand_as(evidence).gather(-1, picks) + level * normal(picks.shape, generator)
-        of_numbers = -((self.scores - scores) / level).square() / 2
+        number_evidence = -((self.scores - scores) / level).square() / 2
 
-        noisy = of_numbers.where(self.is_ordered, of_categories)
+        noisy = number_evidence.where(self.is_ordered, category_evidence)
         noisy = noisy - noisy.amax(dim=-1, keepdim=True)
-        return noisy * (evidence * self.is_possible).any(dim=-1, keepdim=True)
+        return noisy * self._is_seen(evidence)[..., None]
+
+    def _is_seen(self, evidence: Tensor) -> Tensor:
+        """Mark the cells whose evidence favours some outcomes over others."""
+        return (evidence * self.is_possible).any(dim=-1)
 
     def _normalised(self, log_weights: Array, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         """Give evidence, and each cell's largest log-likelihood."""
@@ -190,12 +193,16 @@ class Unmasking(Process):
         strength = shift.abs().sum(dim=-1, keepdim=True) / 2
         features = torch.cat([torch.einsum("...co,coe->...ce", shift, tables), strength], dim=-1)
         # A category that is certain says much more than one that is likely, though their weights are close.
-        features = features * (1 + weights.amax(dim=-1, keepdim=True) ** _CERTAINTY_POWER * ~self.is_ordered)
+        certainty = weights.amax(dim=-1, keepdim=True) ** _CERTAINTY_POWER
+        features = features * (1 + certainty * ~self.is_ordered)
 
         outputs = self.network(features, mirrored)
-        precision = torch.exp(_LOG_PRECISION_RANGE * torch.tanh(outputs[..., -1:] / _LOG_PRECISION_RANGE))
-        matches = torch.einsum("...ce,coe->...co", outputs[..., :-2], self.embeddings)
-        logits = self.biases + matches - precision / 2 * (self.scores - outputs[..., -2:-1]).square()
+        query = outputs[..., :-2]
+        mean = outputs[..., -2:-1]
+        log_precision = outputs[..., -1:]
+        precision = torch.exp(_LOG_PRECISION_RANGE * torch.tanh(log_precision / _LOG_PRECISION_RANGE))
+        matches = torch.einsum("...ce,coe->...co", query, self.embeddings)
+        logits = self.biases + matches - precision / 2 * (self.scores - mean).square()
         return logits.masked_fill(~self.is_possible, -1e9)
 
     def _log_cavities(self, evidence: Tensor) -> Tensor:
@@ -207,7 +214,10 @@ class Unmasking(Process):
         if not self.layout.is_image:
             return places[0] % MAX_PASSES
         down, across, channel = places
-        return (down + 2 * channel) % _LATTICE_SIDE * _LATTICE_SIDE + (across + channel) % _LATTICE_SIDE
+        # Each channel's lattice is shifted, so that a pixel's channels aren't hidden together.
+        lattice_row = (down + 2 * channel) % _LATTICE_SIDE
+        lattice_column = (across + channel) % _LATTICE_SIDE
+        return lattice_row * _LATTICE_SIDE + lattice_column
 
     def _revealing(
         self, evidence: Tensor, max_passes: int, generator: torch.Generator

@@ -13,9 +13,9 @@ from debolt.runtime.arrays import like, to_numpy
 
 _MAX_RANK = 512  # Further axes share one variance. They are fine detail, which convolutions learn quickly.
 _HELD_OUT_SHARE = 0.2
-_FILLING_ROUNDS = 3
-_IMAGE_FILLING_ROUNDS = 1  # Its start is good, and more would fit the minor axes to their own imputations.
-_FILLING_WIDTH = 0.5  # in pixels. The nearest neighbours that have values then decide.
+_IMPUTATION_ROUNDS = 3
+_IMAGE_IMPUTATION_ROUNDS = 1  # Its start is good, and more would fit the minor axes to their own imputations.
+_IMPUTATION_WIDTH = 0.5  # in pixels. The nearest neighbours that have values then decide.
 _MIN_VARIANCE = 1e-5  # The cells' own variances are about 1.
 _MIN_SHARE_OF_NOISE = 3e-3  # Noise hides a smaller variance, however many rows there are.
 _DAMPING_POWER = 0.25  # of the Wiener gain. It orders the minor axes, and all but leaves the major ones alone.
@@ -25,19 +25,19 @@ _SOLVER_STEPS = 8  # of conjugate gradients. The network mends what they leave.
 
 
 class Filtered(NamedTuple):
-    """What the Gaussian makes of some (rows, cells).
+    """The result of the Wiener filter, for some (rows, cells).
 
     Attributes
     ----------
     mean, variance : Tensor
         Of the posterior. The variance is rough. An exact cell's are its value and zero.
-    surprises : Tensor
+    z_scores : Tensor
         Each value less its prediction from the others, in standard deviations. They hold the fine detail at full size.
     """
 
     mean: Tensor
     variance: Tensor
-    surprises: Tensor
+    z_scores: Tensor
 
 
 class Wiener(nn.Module):
@@ -64,10 +64,11 @@ class Wiener(nn.Module):
         is_usable = noise <= 1  # A cell whose noise is wider than the data is better imputed.
         self.mean = (values * is_usable).sum(dim=0) / is_usable.sum(dim=0).clamp(min=1)
         cell_noise = noise.where(is_usable, 0).mean(dim=0)
-        self._fit_spectrum(self._roughly_filled((values - self.mean) * is_usable, is_usable), cell_noise)
+        residuals = (values - self.mean) * is_usable
+        self._fit_spectrum(self._roughly_imputed(residuals, is_usable), cell_noise)
         if is_usable.all():
             return
-        for _ in range(_IMAGE_FILLING_ROUNDS if self._layout.is_image else _FILLING_ROUNDS):
+        for _ in range(_IMAGE_IMPUTATION_ROUNDS if self._layout.is_image else _IMPUTATION_ROUNDS):
             imputed = self.posterior(values, noise).mean
             self._fit_spectrum(values.where(is_usable, imputed) - self.mean, cell_noise)
 
@@ -87,20 +88,21 @@ class Wiener(nn.Module):
             # These two agree once the solver has converged. Until then each is the better on its own side.
             from_prior = self._scaled(residuals[is_uneven] + shifts, 1 / self.variances)
             slopes[is_uneven] = from_prior.where((noise < cavity)[is_uneven], -shifts / noise[is_uneven])
-        surprises = (slopes * (cavity + noise).sqrt()).where(is_seen, 0)
-        return Filtered(mean, 1 / (1 / cavity + 1 / noise), surprises)
+        z_scores = (slopes * (cavity + noise).sqrt()).where(is_seen, 0)
+        return Filtered(mean, 1 / (1 / cavity + 1 / noise), z_scores)
 
     @property
     def widest_std(self) -> float:
         """The standard deviation along the first axis."""
         return float(self.variances.max().sqrt())
 
-    def _roughly_filled(self, residuals: Tensor, is_usable: Tensor) -> Tensor:
-        """Fill an image's zeros from their neighbours. They would otherwise choose the minor axes, as noise does."""
+    def _roughly_imputed(self, residuals: Tensor, is_usable: Tensor) -> Tensor:
+        """Impute an image's unusable cells from their neighbours. As zeros they would choose the minor axes."""
         if not self._layout.is_image or is_usable.all():
             return residuals
         images = to_numpy(torch.stack([residuals, like(residuals, is_usable)])).reshape(2, -1, *self._layout.window)
-        sums, weights = like(residuals, gaussian_filter(images, _FILLING_WIDTH, truncate=6, axes=(2, 3))).flatten(2)
+        blurred = gaussian_filter(images, _IMPUTATION_WIDTH, truncate=6, axes=(2, 3))
+        sums, weights = like(residuals, blurred).flatten(2)
         return residuals.where(is_usable, sums / weights.clamp(min=1e-12))
 
     def _fit_spectrum(self, residuals: Tensor, cell_noise: Tensor) -> None:
@@ -116,9 +118,8 @@ class Wiener(nn.Module):
         total_excess = held_out.square().mean(dim=0).sum() - cell_noise.sum()
         n_others = n_cells - n_axes
         excess = torch.cat([excess, (total_excess - excess.sum())[None] / max(n_others, 1)])
-        falling = isotonic_regression(
-            excess.cpu().numpy(), sample_weight=[1] * n_axes + [n_others + 1e-9], increasing=False
-        )
+        multiplicities = [1] * n_axes + [n_others + 1e-9]
+        falling = isotonic_regression(excess.cpu().numpy(), sample_weight=multiplicities, increasing=False)
         floor = _MIN_VARIANCE + _MIN_SHARE_OF_NOISE * cell_noise.mean()
         variances = torch.as_tensor(falling).to(excess).clamp(min=floor)
 
