@@ -26,19 +26,22 @@ _REGION_SIDE = 7  # Two boxes of this side, one after the other, make a region a
 _MAX_SHARE = 0.8  # The two err in different ways, so a mix beats either.
 # As shares of the noise's variance. The first is about what the prediction takes from the neighbours' noise.
 _TOLERANCES = (0.015, 0.03, 0.06, 0.12, 0.25)
-_FITTING = (0.75, 1.25)  # The usual share of a prediction's variance that is noise, where the scene is smooth.
+# The usual share of a prediction's variance that is noise, where the scene is smooth.
+_MIN_NOISE_SHARE = 0.75
+_MAX_NOISE_SHARE = 1.25
 _RIDGE = 0.1  # As a share of the noise's variance. In a flat image the slope would be chance without it.
 _STANDARD_ERRORS = 2  # By which a tolerance must beat a smaller one.
 
 
 class _Scores(NamedTuple):
-    """What hidden pixels show. All are in units of the noise's variance.
+    """Measurements at the hidden pixels. All are in units of the noise's variance.
 
     Attributes
     ----------
     gains, costs : arrays of shape (pixels,)
         A share of the prediction would change a pixel's squared error by share × (share × cost − 2 × gain).
     regional_costs : array of shape (pixels,)
+        The mean cost around each pixel.
     sensitivities, variances : arrays of shape (pixels,)
         The estimate's covariance with the pixel's own noise, and the posterior variance that the groups report.
     noise_shares : array of shape (pixels,)
@@ -55,7 +58,7 @@ class _Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Blender:
-    """It corrects the result of `rounds.denoise`, which was given these.
+    """The blend of a result of `rounds.denoise` with the prediction. It keeps that call's arguments, to repeat it.
 
     Attributes
     ----------
@@ -79,13 +82,13 @@ class Blender:
         tolerance = _TOLERANCES[0]
         # A noise that the pixels don't bear out was chosen to smooth more or less, which the blend mustn't undo.
         noise_share = np.median(scores.noise_shares)
-        if _FITTING[0] < noise_share < _FITTING[1]:
+        if _MIN_NOISE_SHARE < noise_share < _MAX_NOISE_SHARE:
             tolerance = _best_tolerance(scores)
 
         tiles = list(rounds.tiles_with_halos(mean.shape))
         for tile in tiles:
             mean[tile.core] = self._blended(tile.padded, mean[tile.padded], tolerance)[tile.core_in_padded]
-        self._restore_brightness(mean, with_contrast=bool(noise_share < _FITTING[1]))
+        self._restore_brightness(mean, with_contrast=bool(noise_share < _MAX_NOISE_SHARE))
         for tile in tiles:
             mean[tile.core] = self._polished(tile.padded, mean[tile.padded])[tile.core_in_padded]
         return float(scores.sensitivities.sum() / (scores.variances.sum() + 1e-30))
@@ -121,8 +124,8 @@ class Blender:
         guide = replace(guide, pilot=None, excess=prediction.excess(hidden, noise_variances))
         blind_mean, _ = rounds.denoise_tile(hidden, noise, self.effort, guide)
 
-        surprises = (observed - prediction.mean) / np.maximum(np.square(prediction.std), noise_variances)
-        sensitivities = surprises * (mean - blind_mean)
+        scaled_residuals = (observed - prediction.mean) / np.maximum(np.square(prediction.std), noise_variances)
+        sensitivities = scaled_residuals * (mean - blind_mean)
         gaps = prediction.mean - mean
         gains = (observed - mean) * gaps / noise_variances + sensitivities
         costs = np.square(gaps) / noise_variances

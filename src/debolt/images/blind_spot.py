@@ -25,7 +25,7 @@ from debolt.runtime.randomness import Stream
 # The predictor sees a grid of box means at each of three scales: a box's side, and the boxes on each side of the pixel.
 _SCALES = ((1, 2), (3, 2), (9, 1))
 _REACH = 14  # No box goes further from the pixel.
-_BLUR_SIGMA = 1.5  # Of the first guess, which the predictor corrects.
+_BLUR_SIGMA = 1.5  # Of the first estimate, which the predictor corrects.
 _BATCH_SIZE = 384
 _PASSES = 3  # Over the pixels, so that a small image isn't learnt by heart.
 _MIN_STEPS = 100
@@ -63,18 +63,20 @@ class Prediction:
     def excess(self, volume: Array, noise_variances: Array, limit: float = _PILOT_LIMIT) -> Array:
         """Give what winsorising takes off each pixel. One that is past the tail of the noise is detail, and is left."""
         excess = (volume - self.mean).astype(np.float32, copy=False)
-        bar = end_of_tail(np.abs(excess) / self.std)
+        threshold = end_of_tail(np.abs(excess) / self.std)
         for tile in tiles_with_halos(volume.shape):  # It bounds the memory.
             residuals = excess[tile.core]
             std = self.std[tile.core]
             noise_stds = np.sqrt(noise_variances[tile.core])
             # The prediction is unsure beside a line or a stroke. With no such sign, a pixel must go further to be kept.
-            is_detail = np.abs(residuals) > bar * np.where(std > _UNSURE * noise_stds, noise_stds, _LONE_FACTOR * std)
+            is_unsure = std > _UNSURE * noise_stds
+            scale = np.where(is_unsure, noise_stds, _LONE_FACTOR * std)
+            is_detail = np.abs(residuals) > threshold * scale
             residuals -= residuals.clip(-limit * std, limit * std)
             residuals[is_detail] = 0
         return excess
 
-    def tamed(self, volume: Array, noise_variances: Array) -> Array:
+    def with_outliers_spread(self, volume: Array, noise_variances: Array) -> Array:
         """Spread each outlier's excess over the pixels around it. Its light is kept, but it can't become a speck."""
         excess = self.excess(volume, noise_variances, _OUTLIER_LIMIT)
         excess -= ndimage.uniform_filter(excess, (1, _SPREAD_SIDE, _SPREAD_SIDE, 1))
@@ -150,10 +152,10 @@ class _Predictor:
         standard = ((plane - origin) / unit).astype(np.float32)
         targets = np.flatnonzero(is_target)
         blur = hidden_blur(standard, _BLUR_SIGMA)
-        guesses = blur.ravel()[targets]
-        squares = np.square(standard.ravel()[targets] - guesses)
-        bins = brightness_bins(guesses)
-        brightness = np.array([guesses[members].mean() for members in bins])
+        blurred = blur.ravel()[targets]
+        squares = np.square(standard.ravel()[targets] - blurred)
+        bins = brightness_bins(blurred)
+        brightness = np.array([blurred[members].mean() for members in bins])
         scales = np.sqrt([squares[members].mean() for members in bins])
         scales = np.maximum(scales, _MIN_SCALE * np.sqrt(squares.mean()) + 1e-12)
 
@@ -251,13 +253,13 @@ def _taps() -> Array:
 def _gather(
     boxes: Array, centres: Array, offsets: Array, gains: Array, blur: Array, scale: Array, features: Array
 ) -> None:
-    """Fill rows of features with standardised boxes. Large ones grow as a square root, which tames outliers."""
+    """Fill rows of features with standardised boxes. Large ones grow as a square root, which damps outliers."""
     for row in range(len(centres)):
         line = features[row]
         for tap in range(len(offsets)):
             line[tap] = boxes[np.uint64(centres[row] + offsets[tap])]
-        guess = blur[row]
+        baseline = blur[row]
         precision = np.float32(1) / scale[row]
         for tap in range(len(offsets)):
-            value = (line[tap] - guess) * precision * gains[tap]
+            value = (line[tap] - baseline) * precision * gains[tap]
             line[tap] = value / np.sqrt(np.float32(1) + np.abs(value))

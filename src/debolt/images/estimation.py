@@ -4,6 +4,7 @@ A prediction misses by the pixel's noise, and by whatever of the scene the other
 surest, and the scene is smooth, the noise is all that is left. That holds whatever the shape of the noise.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -44,7 +45,7 @@ _FOURTH_DIFFERENCE = np.array([1, 0, -4, 0, 6, 0, -4, 0, 1]) / np.sqrt(70)  # It
 
 @dataclass(frozen=True)
 class _Bins:
-    """What hidden pixels show at each of some brightnesses.
+    """The errors of predicting hidden pixels, in bins of brightness.
 
     Attributes
     ----------
@@ -83,7 +84,7 @@ class _Bins:
         fine_squares = _fine_squares(crops.mean(axis=3, dtype=np.float64))[is_usable]
         log_stds = np.log(prediction.std[is_usable]).mean(axis=1)
 
-        measures = []
+        measures: dict[str, list[Array | float]] = defaultdict(list)
         for members in brightness_bins(light):
             weights = _calmness(log_stds[members])
             calm = members[weights > 0]
@@ -92,14 +93,18 @@ class _Bins:
             finest_moments = _moments(finest[calm], weights)
             relative_roughness = np.quantile(roughness[calm], _ROUGHNESS_QUANTILE) / (error_moments.mean() + 1e-300)
             texture = weights @ fine_squares[calm] / (finest_moments.mean() + 1e-300)
-            counts = (len(members), 1 / (weights @ weights))
-            measures.append(
-                (weights @ light[calm], error_moments, finest_moments, relative_roughness, texture, *counts)
-            )
-        return cls(*map(np.array, zip(*measures, strict=True))).without_scene()
+            measures["brightness"].append(weights @ light[calm])
+            measures["errors"].append(error_moments)
+            measures["finest"].append(finest_moments)
+            measures["roughness"].append(relative_roughness)
+            measures["texture"].append(texture)
+            measures["counts"].append(len(members))
+            measures["effective_counts"].append(1 / (weights @ weights))
+        bins = cls(**{name: np.array(values) for name, values in measures.items()})
+        return bins.without_scene()
 
     def without_scene(self) -> Self:
-        """Take off the errors what the scene adds to them."""
+        """Remove the scene's contribution from the errors, to leave the noise's."""
         unseen = _UNSEEN_ROUGHNESS * np.minimum(self.roughness, _MAX_ROUGHNESS)
         errors = self.errors / (1 + unseen[:, None, None])
         # A scene may be steep and yet have no fine detail. Its finest detail is then the noise.
@@ -153,9 +158,10 @@ def estimate_white_noise(crops: Array, prediction: Prediction, is_usable: Array)
     bins = _Bins.of(crops, prediction, is_usable)
     if not bins.is_smooth.any():
         return ImageNoise.none(channels)
-    channel_variances = np.median(bins.variances(np.eye(channels)), axis=1)
+    by_channel_and_bin = bins.variances(np.eye(channels))
+    channel_variances = np.median(by_channel_and_bin, axis=1)
     # A median would miss the noise of bright objects on a quiet ground.
-    mean_variance = np.average(bins.variances(np.eye(channels)).mean(axis=0), weights=bins.counts)
+    mean_variance = np.average(by_channel_and_bin.mean(axis=0), weights=bins.counts)
     share = _visible_share(float(mean_variance), grid_step(crops[is_usable]), prediction)
     if share < _MIN_VISIBLE_SHARE:
         return ImageNoise.none(channels)
@@ -208,8 +214,11 @@ def _level_before_clipping(
     if bins.misfit(np.exp(log_ratios[best])) > _MAX_CLIPPED_MISFIT:
         return None
     sigma = float(sigmas[best])
-    _, _, unclipped_shares = clipping.moments(clipping.undone(predicted[::7], sigma), sigma)
-    if abs(clipping.is_clipped(pixels).mean() / (1 - unclipped_shares.mean() + 1e-30) - 1) > _PILE_TOLERANCE:
+    clean = clipping.undone(predicted[::7], sigma)  # A sample is enough for a mean.
+    _, _, unclipped_shares = clipping.moments(clean, sigma)
+    expected_share = 1 - unclipped_shares.mean() + 1e-30
+    observed_share = clipping.is_clipped(pixels).mean()
+    if abs(observed_share / expected_share - 1) > _PILE_TOLERANCE:
         return None
     return sigma
 

@@ -1,4 +1,4 @@
-"""Finding what noise an image has, from the image alone.
+"""Estimating an image's noise, from the image alone.
 
 Impulses are set aside first. What is left is a drawing with no noise, or has grain that neighbours share, or has noise
 that is independent from pixel to pixel.
@@ -29,7 +29,7 @@ _MAX_DOTS = 0.04  # Lone dots are rarer than this among a drawing's marks. Among
 
 @dataclass(frozen=True)
 class Finding:
-    """What an image shows of its noise.
+    """An image's estimated noise, and what was worked out on the way.
 
     Attributes
     ----------
@@ -37,7 +37,7 @@ class Finding:
     is_missing : array
         It marks the impulses too.
     filled : array
-        The volume, with those cells smoothly filled.
+        The volume, with those cells smoothly imputed.
     prediction : Prediction or None
         Of each pixel from the others, if the noise is independent from pixel to pixel.
     """
@@ -49,11 +49,12 @@ class Finding:
 
 
 def find_noise(filled: Array, is_missing: Array) -> Finding:
-    """Estimate the noise of a volume of one channel or three colours, whose missing values are smoothly filled."""
+    """Estimate the noise of a volume of one channel or three colours, whose missing values are smoothly imputed."""
     remarks = []
     is_known = True
+    no_noise = ImageNoise.none(filled.shape[3])
     if _is_drawing(crops_of(filled)):
-        return Finding(ImageNoise.none(filled.shape[3]), is_missing, filled)
+        return Finding(no_noise, is_missing, filled)
     specks = impulses.salt_and_pepper(filled)
     if specks is not None:
         is_missing = is_missing | specks
@@ -61,7 +62,7 @@ def find_noise(filled: Array, is_missing: Array) -> Finding:
         is_known = specks.mean() < _MAX_SPECKLED_SHARE
         remarks.append(f"{specks.mean():.2%} salt and pepper")
 
-    finding = Finding(ImageNoise.none(filled.shape[3]), is_missing, filled)
+    finding = Finding(no_noise, is_missing, filled)
     if specks is None or not _is_drawing(crops_of(filled)):
         is_hot = impulses.hot_pixels(filled) & ~is_missing
         without_hot = filled
@@ -87,7 +88,7 @@ def predict_pixels(filled: Array, is_missing: Array) -> Prediction | None:
 
 
 def _usable_pixels(filled: Array, is_missing: Array) -> Array:
-    """Mark the pixels that can show the noise: (slices, height, width). A filled neighbour would give theirs away."""
+    """Mark the pixels that can show the noise: (slices, height, width). An imputed neighbour would leak theirs."""
     is_usable = ~ndimage.maximum_filter(is_missing.any(axis=3), (1, 3, 3))
     light = filled.sum(axis=3, dtype=np.float64)
     square = (1, _BORDER_SIDE, _BORDER_SIDE)

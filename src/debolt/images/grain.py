@@ -85,11 +85,14 @@ def estimate_grain(crops: Array) -> ImageNoise | None:
     if confidence * spectrum.middle <= spectrum.finest:
         return None
     dead_zone = _DEAD_ZONE * step * _ramp(np.median(middle / finest), *_EMPTIED)
-    stds = confidence * np.minimum(np.hypot(_MARGIN * levels, dead_zone), _MAX_UNDERSTATED * spectrum.middle * growth)
+    corrected = np.hypot(_MARGIN * levels, dead_zone)
+    stds = confidence * np.minimum(corrected, _MAX_UNDERSTATED * spectrum.middle * growth)
 
     channels = crops.shape[3]
     margins = np.append(1, np.full(channels - 1, _COLOUR_MARGIN))
-    noise = by_brightness(principal_basis(crops, np.ones(channels)), brightness, np.square(np.outer(margins, stds)))
+    basis = principal_basis(crops, np.ones(channels))
+    variances = np.square(np.outer(margins, stds))
+    noise = by_brightness(basis, brightness, variances)
     description = f"correlated between neighbours, and taken for white noise of {noise.description}"
     if spectrum.coarse > _MAX_FLAT_RISE * spectrum.middle and share_of_contrast > _FAINT:
         description += f"; {_UNCERTAIN}"
@@ -151,4 +154,5 @@ def _levels_by_brightness(bins: list[Blocks], floor: float, coherence: float) ->
 
 
 def _ramp(value: float, at_zero: float, at_one: float) -> float:
+    """Go in a straight line from 0 to 1 between two values, and stay level beyond them."""
     return float(np.clip((value - at_zero) / (at_one - at_zero), 0, 1))

@@ -99,7 +99,7 @@ def match(  # noqa: C901 - Left whole, since Numba counts references to arrays a
 
 
 @kernel
-def filtered(planes: tuple, pitch: int, groups: Array, window: Array, sums: tuple) -> None:
+def filtered(planes: tuple[Array, ...], pitch: int, groups: Array, window: Array, sums: tuple[Array, ...]) -> None:
     """Add each group's posterior means, weighted by about their precision, to the planes of `sums`.
 
     A group's prior is the Gaussian that its patches of the pilot estimate have (Lebrun, Buades and Morel, 2013). With

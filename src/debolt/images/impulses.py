@@ -12,9 +12,9 @@ _TOUCHING = np.pad(np.ones((1, 3, 3, 1)), ((1, 1), (0, 0), (0, 0), (1, 1)))
 _MIN_SPECKLED = 1e-3  # Of the pixels. Fewer are left to the search for hot pixels.
 _MAX_CHECKED = 200_000  # It bounds the time and the memory.
 _IMAGES_A_FALSE_ALARM = 10  # Under an exponential tail. A Gaussian one gives far fewer.
-_USUAL_SIDE = 21  # Of the square that gives a pixel's usual miss. One hot pixel adds little to that.
-_MIN_USUAL_MISS = 0.25  # As a share of the whole image's. A dark part with rare photons would have next to none.
-_STD_OVER_MISS = 1.33  # Of white Gaussian noise, over its mean distance from the mean of 3×3 pixels.
+_USUAL_SIDE = 21  # Of the square that gives a pixel's usual residual. One hot pixel adds little to that.
+_MIN_USUAL_RESIDUAL = 0.25  # As a share of the whole image's. A dark part with rare photons would have next to none.
+_STD_OVER_RESIDUAL = 1.33  # Of white Gaussian noise, over its mean distance from the mean of 3×3 pixels.
 _MIN_STUCK = 5  # Fewer might share the darkest or the lightest value by chance.
 _MIN_EXCESS = 0.7  # How far a hot pixel is beyond its neighbours, in units of their range.
 
@@ -105,7 +105,8 @@ def end_of_tail(scores: Array, share: float = 0.01, n_found: Array | int = 1) ->
     """
     sample = scores.ravel()[:: scores.size // _MAX_CHECKED * 2 + 1]
     nearer, further = np.quantile(sample, [1 - 10 * share, 1 - share])
-    return further + (further - nearer) * np.log10(_IMAGES_A_FALSE_ALARM * share * scores.size / n_found)
+    n_decades = np.log10(_IMAGES_A_FALSE_ALARM * share * scores.size / n_found)
+    return further + (further - nearer) * n_decades
 
 
 def hot_pixels(volume: Array) -> Array:
@@ -120,14 +121,14 @@ def hot_pixels(volume: Array) -> Array:
 def _hot_in_plane(plane: Array) -> Array:
     image = (plane - np.median(plane[::4, ::4])).astype(np.float32)[:, :, None]
     (low,), (high,) = range_of_neighbours(image[None])
-    misses = np.abs(image - ndimage.uniform_filter(image, (3, 3, 1)))
-    usual_miss = ndimage.uniform_filter(misses, (_USUAL_SIDE, _USUAL_SIDE, 1))
-    usual_miss = np.maximum(usual_miss, _MIN_USUAL_MISS * misses.mean() + 1e-30)
-    scores = misses / usual_miss
+    residuals = np.abs(image - ndimage.uniform_filter(image, (3, 3, 1)))
+    usual_residual = ndimage.uniform_filter(residuals, (_USUAL_SIDE, _USUAL_SIDE, 1))
+    usual_residual = np.maximum(usual_residual, _MIN_USUAL_RESIDUAL * residuals.mean() + 1e-30)
+    scores = residuals / usual_residual
     is_alone = np.maximum(image - high, low - image) > _MIN_EXCESS * (high - low)
     cells = np.nonzero(is_alone & (scores > end_of_tail(scores)))
     is_hot = np.zeros(image.shape, bool)
-    is_hot[cells] = ~is_detail(image, cells, _STD_OVER_MISS * usual_miss[cells])
+    is_hot[cells] = ~is_detail(image, cells, _STD_OVER_RESIDUAL * usual_residual[cells])
     for end in (image.min(), image.max()):  # Where some are stuck at black or white, less evidence will do for others.
         if np.count_nonzero(image[is_hot] == end) >= _MIN_STUCK:
             is_hot |= (image == end) & ((image > high) | (image < low)) & (low < high)

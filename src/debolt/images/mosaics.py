@@ -26,7 +26,8 @@ def is_mosaic(volume: Array) -> bool:
         gains = gains[is_known]
         if not gains.size:
             return False
-        if gains.mean() <= max(_MIN_SCORE * gains.std() / np.sqrt(gains.size), _MIN_GAIN * to_next[is_known].mean()):
+        standard_error = gains.std() / np.sqrt(gains.size)
+        if gains.mean() <= max(_MIN_SCORE * standard_error, _MIN_GAIN * to_next[is_known].mean()):
             return False
     return True
 

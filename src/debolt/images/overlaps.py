@@ -26,7 +26,7 @@ _MIN_PATCHES_A_TILE = 64  # Fewer would spend their time in Python's overhead.
 _MAX_PATCHES_A_BATCH = 2048  # A tile then has several batches to share among threads.
 _PERTURBED_CELLS = 400_000  # They are denoised twice more, so this trades time against the estimate's error.
 _MIN_VARIANCE = 2e-3  # As a share of the noise's. It caps the weight of one patch.
-_MIN_PROBABILITY = 1e-12  # It keeps log-odds finite.
+MIN_PROBABILITY = 1e-12  # It keeps log-odds finite.
 _AREA_SIDE = 13  # Its mean shows a shift of a quarter of the noise.
 _MIN_SHIFT_SCORE = 3  # In standard errors.
 _MAX_FLOAT32_OFFSET = 1e3  # Further than this many of its ranges from zero, an image loses digits in float32.
@@ -152,7 +152,7 @@ class Averager:
             tilt = self.channel.tilt(rows[batch], kinds)
             moments = self.prior.posterior(tilt, self.stream, with_variance=not is_binary)
             if is_binary:
-                mean[batch] = logit(moments.mean.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
+                mean[batch] = logit(moments.mean.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY))
                 return
             assert moments.variance is not None
             if self._weights_by_precision:

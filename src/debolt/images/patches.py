@@ -90,7 +90,8 @@ def crops_of(volume: Array) -> Array:
     tall = min(height, _CROP_SIDE)
     wide = min(width, _CROP_SIDE)
     corners = np.argwhere(np.ones((slices, height // tall, width // wide))) * [1, tall, wide]
-    corners = Stream(0)["crops"].generator().permutation(corners)[: _MAX_SAMPLED_PIXELS // (tall * wide)]
+    n_crops = _MAX_SAMPLED_PIXELS // (tall * wide)
+    corners = Stream(0)["crops"].generator().permutation(corners)[:n_crops]
     return np.stack([volume[index, top : top + tall, left : left + wide] for index, top, left in corners])
 
 
@@ -99,7 +100,8 @@ def halved(values: Array, axes: tuple[int, int]) -> Array:
     for axis in axes:
         firsts = np.arange(0, values.shape[axis], 2)
         seconds = np.minimum(firsts + 1, values.shape[axis] - 1)
-        values = (values.take(firsts, axis) + values.take(seconds, axis).astype(np.result_type(values, np.float32))) / 2
+        float_type = np.result_type(values, np.float32)  # A sum of integers could overflow.
+        values = (values.take(firsts, axis) + values.take(seconds, axis).astype(float_type)) / 2
     return values
 
 

@@ -10,8 +10,8 @@ from debolt.runtime.arrays import Array
 _HIDDEN_UNITS = 32  # In each of two layers. Twice as many predict pixels no better.
 _LEARNING_RATE = 0.01  # It falls to zero in a straight line.
 _WARM_UP_STEPS = 20
-_GRADIENT_MEMORY = 0.9  # These two are Adam's.
-_SQUARE_MEMORY = 0.99
+_MOMENTUM = 0.9  # These two are Adam's.
+_SECOND_MOMENTUM = 0.99
 _MAX_LOG_VARIANCE = 10  # Targets are standardised, so this is far beyond what they need, either way.
 _MAX_SQUARED_SCORE = 100  # It keeps one outlier from deciding a step of the variance.
 _VARIANCE_WEIGHT = 0.25  # Of its gradient against the mean's, which matters more.
@@ -47,10 +47,10 @@ class Perceptron:
         mean_square = np.zeros_like(self._parameters)
         for step, (features, targets) in enumerate(batches, start=1):
             gradient = self.gradient(features, targets)
-            momentum += (1 - _GRADIENT_MEMORY) * (gradient - momentum)
-            mean_square += (1 - _SQUARE_MEMORY) * (np.square(gradient) - mean_square)
+            momentum += (1 - _MOMENTUM) * (gradient - momentum)
+            mean_square += (1 - _SECOND_MOMENTUM) * (np.square(gradient) - mean_square)
             rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1) * (1 - (step - 1) / n_steps)
-            rate *= (1 - _SQUARE_MEMORY**step) ** 0.5
+            rate *= (1 - _SECOND_MOMENTUM**step) ** 0.5
             self._parameters -= rate * momentum / (np.sqrt(mean_square) + 1e-8)
 
     def gradient(self, features: Array, targets: Array) -> Array:
@@ -60,18 +60,18 @@ class Perceptron:
         """
         _, second, last, _ = self._layers(self._parameters)
         gradient = np.empty_like(self._parameters)
-        first_slopes, second_slopes, last_slopes, linear_slopes = self._layers(gradient)
+        first_gradient, second_gradient, last_gradient, linear_gradient = self._layers(gradient)
         first_units, second_units, mean, log_variance = self._forward(features)
 
         scores = (mean - targets) * np.exp(-log_variance / 2)
         variance_errors = _VARIANCE_WEIGHT * (1 - np.minimum(np.square(scores), _MAX_SQUARED_SCORE))
         errors = np.column_stack([scores, variance_errors]) / len(targets)
-        linear_slopes[:] = features.T @ errors
-        _set_slopes(last_slopes, second_units, errors)
+        linear_gradient[:] = features.T @ errors
+        _set_gradient(last_gradient, second_units, errors)
         errors = errors @ last[:-1].T * (second_units > 0)
-        _set_slopes(second_slopes, first_units, errors)
+        _set_gradient(second_gradient, first_units, errors)
         errors = errors @ second[:-1].T * (first_units > 0)
-        _set_slopes(first_slopes, features, errors)
+        _set_gradient(first_gradient, features, errors)
         return gradient
 
     def _layers(self, flat: Array) -> list[Array]:
@@ -87,6 +87,6 @@ class Perceptron:
         return first_units, second_units, mean, log_variance.clip(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
 
 
-def _set_slopes(slopes: Array, inputs: Array, errors: Array) -> None:
-    slopes[:-1] = inputs.T @ errors
-    slopes[-1] = errors.sum(axis=0)
+def _set_gradient(gradient: Array, inputs: Array, errors: Array) -> None:
+    gradient[:-1] = inputs.T @ errors
+    gradient[-1] = errors.sum(axis=0)

@@ -1,4 +1,4 @@
-"""Corrections to what groups make of a plane of shape (slices, height, width).
+"""Corrections to the groups' estimate of a plane of shape (slices, height, width).
 
 Patches are matched through their noise, so a chance pattern finds others like it, and comes back as stripes. Those are
 removed, and so are specks. And a posterior mean shrinks whatever is rare and faint, as stars and beads are, though
@@ -30,7 +30,7 @@ _CORE_SIGMA = 0.7  # Optics hardly make a sharper point.
 _WIDE_SIGMA = 0.9  # A star that this fits better has no sharp core.
 _STAMP = np.mgrid[-3:4, -3:4].reshape(2, -1)  # The offsets of the pixels that a core is fitted to.
 _PLACES = np.mgrid[-2:3, -2:3].reshape(2, -1) / 4  # Of its centre, within a pixel.
-_MAX_SOURCES = 100  # More lower the bar no further.
+_MAX_SOURCES = 100  # More would lower the threshold no further.
 _GROUND_SIDE = 13  # Of the square whose mean a point is measured from.
 _APERTURE_SIDE = 9  # It takes in a source's wings.
 _RING = np.array([(0, 4), (3, 3), (4, 0), (3, -3), (0, -4), (-3, -3), (-4, 0), (-3, 3)])  # It is at their edge.
@@ -69,9 +69,12 @@ def _ripples(clean: Array, variances: Array) -> Array:
 def _without_specks(noisy: Array, clean: Array, variances: Array) -> Array:
     """Spread the top of each lone peak over its neighbours, unless its noisy pixel is past the tail of the noise."""
     stds = np.sqrt(variances, dtype=np.float32)
-    highest = range_of_neighbours(clean[..., None])[1][..., 0]
+    _, highest = range_of_neighbours(clean[..., None])
+    highest = highest[..., 0]
     tops = np.clip(clean - highest - _MAX_CHANCE_PEAK * stds, 0, _MAX_TOP * stds)
-    tops[noisy - highest > end_of_tail(np.abs(noisy - clean) / stds) * stds] = 0
+    threshold = end_of_tail(np.abs(noisy - clean) / stds)
+    is_detail = noisy - highest > threshold * stds
+    tops[is_detail] = 0
     return clean - tops + ndimage.uniform_filter(tops, (1, 3, 3))
 
 
@@ -84,7 +87,7 @@ def _lost_light(noisy: Array, clean: Array, variances: Array) -> Array:
     shuffled = Stream(0)["shuffle"].generator().choice((removed / stds).ravel(), shape)
     by_chance = np.abs(_points(shuffled))
     scores = _points(noisy) / stds
-    # Texture and grain raise every score, and the bar with them.
+    # Texture and grain raise every score, and so the threshold.
     inflation = max(np.median(np.abs(scores[:, ::3, ::3])) / (np.median(by_chance[:, ::3, ::3]) + 1e-30), 1)
     is_source = _sources(_blurred(noisy), scores / inflation, by_chance)
     if not is_source.any():
@@ -97,13 +100,13 @@ def _lost_light(noisy: Array, clean: Array, variances: Array) -> Array:
 def _sources(plane: Array, scores: Array, by_chance: Array) -> Array:
     """Mark the points, at a fixed rate of false discoveries (Benjamini and Hochberg, 1995).
 
-    The more there are, the lower is the bar. A lone one must pass the end of the noise's tail.
+    The more there are, the lower is the threshold. A lone one must pass the end of the noise's tail.
     """
-    bars = end_of_tail(by_chance, _TAIL_SHARE, np.arange(1, _MAX_SOURCES + 1))
-    is_peak = _round_peaks(plane, scores > bars[-1])
+    thresholds = end_of_tail(by_chance, _TAIL_SHARE, np.arange(1, _MAX_SOURCES + 1))
+    is_peak = _round_peaks(plane, scores > thresholds[-1])
     ranked = np.sort(scores[is_peak])[::-1][:_MAX_SOURCES]
-    passing = np.flatnonzero(ranked > bars[: len(ranked)])
-    return is_peak & (scores > bars[passing.max(initial=0)])
+    passing = np.flatnonzero(ranked > thresholds[: len(ranked)])
+    return is_peak & (scores > thresholds[passing.max(initial=0)])
 
 
 def _cores(noisy: Array, removed: Array, is_source: Array) -> Array:

@@ -49,7 +49,7 @@ class Effort:
         It multiplies the variance for the pilot estimate and after the first round, since noise that is kept
         passes for detail in every later round.
     polishes : bool
-        Whether the result is the last word, and so is polished.
+        Whether the result is final, and so is polished.
     removes_ripples : bool
         Whether polishing removes them. Under white Gaussian noise of a known level, most fine detail is real.
     """
@@ -71,13 +71,10 @@ class Effort:
         """
         if n_cells <= 2_000_000 and not is_white_gaussian:
             return cls(rounds=3, pilot_stride=5, stride=6, radius=32)
-        if n_cells <= 300_000:
-            return cls(
-                rounds=4, pilot_stride=4, stride=5, radius=28, matched_noise=0.4, margin=1.12, removes_ripples=False
-            )
         if n_cells <= 2_000_000:
+            radius = 28 if n_cells <= 300_000 else 24
             return cls(
-                rounds=4, pilot_stride=4, stride=5, radius=24, matched_noise=0.4, margin=1.12, removes_ripples=False
+                rounds=4, pilot_stride=4, stride=5, radius=radius, matched_noise=0.4, margin=1.12, removes_ripples=False
             )
         if n_cells <= 16_000_000:
             return cls(rounds=2, pilot_stride=6, stride=7, radius=16)
@@ -180,7 +177,7 @@ def denoise_tile(volume: Array, noise: ImageNoise, effort: Effort, guide: Guide)
             variances_left = effort.margin * _variances_left(noisy - partly_denoised, variances)
         for plane in range(len(clean)):
             clean[plane], variance = filter_groups(
-                partly_denoised[plane], clean[plane], variances_left[plane], groups, number == 0
+                partly_denoised[plane], clean[plane], variances_left[plane], groups, with_variance=number == 0
             )
             if variance is not None:  # Only the first round sees all the noise.
                 posterior_variance[plane] = variance

@@ -83,7 +83,8 @@ class Blocks:
         in_band = (frequencies < edges[:-1]) & (frequencies >= edges[1:])
         in_band[0, 0] = in_band[0, :, 0] = False  # Upright and level edges are in these alone.
         freedom = in_band.sum(axis=(1, 2))
-        energies = np.tensordot(squares, in_band / freedom[:, None, None], ((1, 2), (1, 2))).swapaxes(0, 1)
+        band_weights = in_band / freedom[:, None, None]
+        energies = np.tensordot(squares, band_weights, ((1, 2), (1, 2))).swapaxes(0, 1)
         energies = np.maximum(energies / variance_kept[:, None], _MIN_ENERGY * energies.max(initial=1e-200))
 
         light = centred.mean(axis=3, dtype=np.float64)
@@ -109,9 +110,11 @@ class Blocks:
         count = max(int(share * len(self)), _MIN_CHOSEN)
         levels = []
         for band, freedom in enumerate(self.freedom):
-            chosen = np.argsort(logs.sum(axis=1) - logs[:, band])[:count]
+            in_other_bands = logs.sum(axis=1) - logs[:, band]
+            chosen = np.argsort(in_other_bands)[:count]
             median_of_noise = special.chdtri(freedom, 0.5) / freedom
-            levels.append(float(np.sqrt(np.median(self.energies[plane, chosen, band]) / median_of_noise)))
+            variance = np.median(self.energies[plane, chosen, band]) / median_of_noise
+            levels.append(float(np.sqrt(variance)))
         return Spectrum(*levels)
 
 

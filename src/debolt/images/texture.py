@@ -6,7 +6,7 @@ import numpy as np
 
 from debolt.images.spectra import FLATTEST, Blocks, Spectrum
 
-# They are a logistic regression's, on about 60 noisy photographs, 60 with made-up grain and 150 clean ones, and their
+# A logistic regression gave these, on about 60 noisy photographs, 60 with synthetic grain and 150 clean ones, and their
 # crops. Cross-validation by scene chose these five signs from 35. Clean images that look grainy counted most.
 _INTERCEPT = 3.42
 _WEIGHTS = np.array([-9.1, -14.9, 3.9, 2.1, 2.2])
@@ -16,7 +16,7 @@ _FLOOR_QUANTILE = 0.2  # Of the blocks at one brightness. Their energies are mea
 
 
 class Signs(NamedTuple):
-    """What an image shows of the nature of its finest variation.
+    """Five features that tell grain from texture.
 
     Attributes
     ----------

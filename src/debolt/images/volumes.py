@@ -98,7 +98,7 @@ def _denoise_each_channel(volume: Array, noise: Channel | None, pilot: Pilot | N
 
 
 def _denoise_together(volume: Array, given: Channel | None, pilot: Pilot | None, strength: float) -> VolumeResult:
-    """Denoise one channel, or three colours."""
+    """Denoise one channel, three colours, or a mosaic's four planes."""
     is_missing = _missing_mask(volume, given)
     filled = volume
     if is_missing.any():
@@ -162,16 +162,16 @@ def _denoise_and_blend(
     """Give the mean and variance under a noise of any shape, with the help of each pixel's prediction."""
     noise = noise.fixed_at(prediction.mean)
     noise_variances = noise.variances_about(prediction.mean)
-    tamed = prediction.tamed(filled, noise_variances)
-    guide = replace(guide, excess=prediction.excess(tamed, noise_variances))
+    observed = prediction.with_outliers_spread(filled, noise_variances)
+    guide = replace(guide, excess=prediction.excess(observed, noise_variances))
     del noise_variances  # It is as large as the result.
     effort = rounds.Effort.for_size(filled.size, is_white_gaussian=False)
     effort = replace(effort, polishes=False)  # The blend is polished instead.
-    mean, variance = rounds.denoise(tamed, noise, effort, guide)
-    scale = Blender(tamed, prediction, noise, effort, guide).correct(mean, variance)
+    mean, variance = rounds.denoise(observed, noise, effort, guide)
+    scale = Blender(observed, prediction, noise, effort, guide).correct(mean, variance)
     if is_estimated:
         # The variance then stands for the error. A posterior mean's squared error is its sensitivity to Gaussian noise.
-        scale = sure.variance_scale(tamed, guide, mean, variance, noise, effort)
+        scale = sure.variance_scale(observed, guide, mean, variance, noise, effort)
     variance *= max(scale, _MIN_SCALE)
     return mean, variance
 

@@ -8,13 +8,12 @@ from scipy.special import logit
 from debolt.core import queries
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
-from debolt.images.overlaps import Averager
+from debolt.images.overlaps import MIN_PROBABILITY, Averager
 from debolt.priors.patches import Resizable
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array
 
 _TILE_SIDE = 256  # Larger tiles overlap less, and take more memory.
-_MIN_PROBABILITY = 1e-12  # It keeps log-odds finite.
 
 
 class TileAverager(Averager):
@@ -32,7 +31,7 @@ class TileAverager(Averager):
             moments = queries.posterior(prior, data, self.stream)
         mean = moments.mean - origin
         if self._kind is Kind.BINARY:
-            mean = logit(mean.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
+            mean = logit(mean.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY))
         assert moments.variance is not None
         weight = np.outer(self._coverage(height), self._coverage(width))[:, :, None] * np.ones(tile.shape)
         return [weight * mean.reshape(tile.shape), weight * moments.variance.reshape(tile.shape), weight]
