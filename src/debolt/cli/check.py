@@ -36,7 +36,7 @@ def run(data: DataOptions, out: Path | None, n: int | None, seed: int) -> None:
     elif len(suspects):
         shown = [map(_visible, column) for column in texts]
         print_table(HEADER, list(zip(suspects["row"], *shown, probabilities, strict=True)))
-    print(_summary(suspects, len(columns), len(columns[0].values)))
+    print(_summary(suspects, n_columns=len(columns), n_rows=len(columns[0].values)))
 
 
 def _check_output(path: Path, inputs: list[Path]) -> None:

@@ -221,7 +221,10 @@ def check(
     with _running(threads):
         from debolt.cli.check import run
 
-        run(DataOptions(data, None, columns, blank, decimal, None, kind, header, transpose), out, n, seed)
+        reading = DataOptions(
+            data, columns=columns, blank=blank, decimal=decimal, kind=kind, header=header, transpose=transpose
+        )
+        run(reading, out, n, seed)
 
 
 @app.command("denoise-model")

@@ -81,7 +81,8 @@ def _print_summary(result: Consensus) -> None:
     print(f"Items whose label is expected to be wrong: {_expected_wrong(result):,.0f}.")
     if len(table.labels) <= _MOST_LABELS_SHOWN:
         pairs = zip(table.labels.texts, result.inference.shares, strict=True)
-        print(f"Shares of the true labels: {', '.join(f'{label} {share:.3f}' for label, share in pairs)}.")
+        shares = ", ".join(f"{label} {share:.3f}" for label, share in pairs)
+        print(f"Shares of the true labels: {shares}.")
 
 
 def _print_raters(result: Consensus) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from debolt.cli.options import DataOptions, ModelOptions
+from debolt.priors.estimator import PriorEstimator
 from debolt.priors.registry import estimators
 from debolt.runtime.errors import InputError
 from debolt.selection.choice import description_of
@@ -13,7 +14,9 @@ from debolt.tasks.loading import load
 def new_denoiser(data: DataOptions, options: ModelOptions) -> Denoiser:
     """Make the denoiser that the options ask for."""
     name, parameters = options.named_prior
-    prior = estimators()[name](**parameters) if name and parameters else name or "auto"
+    prior: str | PriorEstimator = name or "auto"
+    if name and parameters:
+        prior = estimators()[name](**parameters)
     return Denoiser(
         prior=prior,
         patch=options.patch,

@@ -48,7 +48,8 @@ class Question:
 def run(data: DataOptions, question: Question, as_json: bool) -> None:
     """Print a file's clean shares, means or coefficients."""
     if question.on:
-        _print(*_coefficients(data, question, question.on), as_json)
+        coefficients, rows = _coefficients(data, question, question.on)
+        _print(coefficients, rows, as_json)
         return
     if not data.noise:
         raise InputError("shares and means need a --noise. Only a regression, with --on, can go without.")
@@ -59,7 +60,8 @@ def run(data: DataOptions, question: Question, as_json: bool) -> None:
         options = replace(options, columns=None, positions=positions)
     job = read_rows_job(data.data, options)
     note_noise(job)
-    rows = with_noise_from_source(job.rows, learnt_from_source(job.rows, options, question.seed))
+    learnt = learnt_from_source(job.rows, options, question.seed)
+    rows = with_noise_from_source(job.rows, learnt)
     shares = estimate_rows(
         rows,
         by=_group_labels(rows, question.by),
