@@ -10,8 +10,9 @@ import pytest
 from joblib import parallel_config
 
 from conftest import clustered_bits, machine
-from debolt import Denoiser, Flip, Gaussian, rate_distortion
+from debolt import Denoiser, Flip, Gaussian, NeuralPrior, rate_distortion
 from debolt.cli import cluster as cluster_option
+from debolt.priors.factor.estimator import FactorModel
 from oracles import Reference
 
 distributed = pytest.importorskip("distributed")
@@ -62,6 +63,38 @@ def test_images_and_mixed_tables_go_to_the_cluster(client):
             there = model.denoise(X)
         assert tasks.data
         assert np.array_equal(here, there)
+
+
+def correlated_rows():
+    generator = np.random.default_rng(0)
+    return generator.normal(size=(120, 1)) + generator.normal(0, 0.1, (120, 3))
+
+
+@pytest.mark.parametrize("prior", ["factor", "neural"])
+def test_factor_and_neural_priors_go_to_the_cluster(client, prior):
+    if prior == "neural":
+        pytest.importorskip("torch")
+        model = NeuralPrior(Gaussian(0.1), n_steps=5, width=8, n_jobs=1, random_state=0)
+    else:
+        model = FactorModel(1, Gaussian(0.1), random_state=0)
+    rows = correlated_rows()
+    here = model.fit(rows).denoise(rows)
+    with parallel_config(backend="dask"), distributed.get_task_stream(client) as tasks:
+        there = model.denoise(rows)
+    assert tasks.data
+    assert np.array_equal(here, there)
+
+
+def test_a_table_is_checked_on_the_cluster(client, debolt):
+    rows = correlated_rows()
+    rows[7, 1] += 3
+    np.save("rows.npy", rows)
+    debolt("check", "rows.npy", "-o", "here.csv")
+    with distributed.get_task_stream(client) as tasks:
+        debolt("check", "rows.npy", "-o", "there.csv", "--scheduler", client.scheduler.address)
+    assert tasks.data
+    assert pd.read_csv("there.csv")["row"][0] == 8
+    assert pd.read_csv("there.csv").equals(pd.read_csv("here.csv"))
 
 
 def test_the_scheduler_option(client, debolt, monkeypatch):

@@ -216,9 +216,10 @@ def check(
     transpose: Transpose = False,
     seed: Seed = 0,
     threads: Threads = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """List a table's suspect cells, each with a suggestion and the probability that it is wrong."""
-    with _running(threads):
+    with _running(threads, scheduler):
         from debolt.cli.check import run
 
         reading = DataOptions(

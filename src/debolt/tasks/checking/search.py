@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from debolt.core.kinds import ColumnKinds
 from debolt.core.privacy import MIN_ROWS
-from debolt.runtime import progress
+from debolt.runtime import parallel, progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import Stream, row_hashes
 from debolt.tasks.checking.blame import Judge, Verdicts
@@ -42,15 +42,22 @@ def search(values: Array, hints: Array, kinds: ColumnKinds, stream: Stream) -> F
     judge = _learn(values[sample], folds[sample], kinds, stream)
     if judge is None:
         return findings
+    row_blocks = blocks(len(values), _CELLS_A_BLOCK // len(kinds))
+    jobs = ((judge, values[rows], folds[rows], hints[rows]) for rows in row_blocks)
     with progress.bar("Checking the cells", len(values)) as report:
-        for rows in blocks(len(values), _CELLS_A_BLOCK // len(kinds)):
-            verdicts = judge.verdicts(values[rows], folds[rows])
-            findings.log_odds[rows] = verdicts.log_odds
-            for column in judge.predictor.models:
-                suggestions = _suggestions(judge, column, verdicts, values[rows, column], hints[rows, column])
-                findings.suggestions[rows, column] = suggestions
+        for rows, block in zip(row_blocks, parallel.spread(_judged, jobs), strict=True):
+            findings.log_odds[rows] = block.log_odds
+            findings.suggestions[rows] = block.suggestions
             report(rows.stop)
     return findings
+
+
+def _judged(judge: Judge, values: Array, folds: Array, hints: Array) -> Findings:
+    verdicts = judge.verdicts(values, folds)
+    suggestions = hints.copy()
+    for column in judge.predictor.models:
+        suggestions[:, column] = _suggestions(judge, column, verdicts, values[:, column], hints[:, column])
+    return Findings(verdicts.log_odds, suggestions)
 
 
 def _learn(values: Array, folds: Array, kinds: ColumnKinds, stream: Stream) -> Judge | None:
