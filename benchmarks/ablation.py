@@ -70,10 +70,14 @@ def halved(images):
     return flat(images.reshape(len(images), -1, 2, images.shape[2] // 2, 2).mean(axis=(2, 4)))
 
 
-def bits(folder):
+def bit_sets(folder):
     sets = {name: splits(folder, name) for name in ("nltcs", "plants", "mushrooms", "dna", "accidents")}
     sets["faces"] = [halved(images) > 128 for images in splits(folder, "lfw")]
-    for name, (train, test) in sets.items():
+    return sets
+
+
+def bits(folder):
+    for name, (train, test) in bit_sets(folder).items():
         ablate(name, train, test[:1000], Flip(0.1), BOTH | OF_BITS)
 
 
