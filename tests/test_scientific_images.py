@@ -68,6 +68,15 @@ def test_only_science_images_change(debolt):
     debolt.refuses("denoise", "a.fits:WHT", "-o", "b.fits", saying="1 (SCI), 2 (ERR)")
 
 
+@pytest.mark.parametrize(("science", "ancillary"), [("SIGNAL", "SIGMA"), ("CONTINUUM", "VAR_POISSON")])
+def test_a_name_that_only_starts_like_an_ancillary_one_is_science(debolt, science, ancillary):
+    hdus = [fits.PrimaryHDU(), fits.ImageHDU(noisy(), name=science), fits.ImageHDU(noisy(), name=ancillary)]
+    fits.HDUList(hdus).writeto("a.fits")
+    debolt("denoise", "a.fits", "-o", "b.fits", *NOISE)
+    assert is_denoised(fits.getdata("b.fits", 1))
+    assert bytes_of("b.fits", 2) == bytes_of("a.fits", 2)
+
+
 @pytest.mark.parametrize("hdu_type", [fits.ImageHDU, fits.CompImageHDU])
 def test_scaled_integers_keep_their_scale_and_their_blanks(debolt, hdu_type):
     stored = np.rint((noisy() - 900) / 0.25).astype("i2")

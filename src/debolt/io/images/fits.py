@@ -26,8 +26,9 @@ SUFFIXES = (".fits", ".fit", ".fts", ".fz")
 # What pipelines call the measurements themselves, and the arrays and the tables that only describe those.
 _SCIENCE = re.compile(r"(.*[._ -])?(SCI|SCIENCE|FLUX|DATA|IMAGE)([._ -]?\d+)?")
 _ANCILLARY = re.compile(
-    r"(.*[._ -])?(ERR|UNC|SIG|STD|STAT|RMS|NOISE|I?VAR|WHT|WEIGHT|DQ|QUAL|FLAG|MASK|BPM|CTX|CON|EXP|SAMP|TIME|AREA"
-    r"|PSF|WAVE|APERTURE|WCS|D2IM).*"
+    r"(.*[._ -])?(ERR(OR)?S?|UNC(ERT(AINTY)?)?|SIG(MA)?|STD(D?EV)?|STAT|RMS|NOISE|I?VAR(IANCE)?|WHT|WEIGHTS?|DQ"
+    r"|QUAL(ITY)?|FLAGS?|MASK|BPM|CTX|CON(TEXT)?|EXP(OSURE|TIME)?|SAMP|TIME|AREA|PSF|WAVE(LENGTH)?|APERTURE"
+    r"|WCSDVARR|D2IMARR)(MAP|IMG|IMAGE)?([._ \d-].*)?"
 )
 _BOOKKEEPING_TABLE = re.compile(r"ASDF|HDRLET|HDRTAB|WCSCORR|WCS-TAB|INT_TIMES")
 # These would be untrue of an array that is turned into floats.
