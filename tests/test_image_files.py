@@ -373,6 +373,13 @@ def test_a_fax_is_read_and_written(folder, suffix):
         np.testing.assert_array_equal(np.asarray(image.convert("L")) == 255, GREY[:, :45] > 100)
 
 
+def test_a_gif_keeps_colours_that_fit_in_its_palette(folder):
+    colours = np.dstack([GREY, GREY // 2, 255 - GREY])
+    Image.fromarray(colours).save(folder / "tinted.png")
+    assert copy(folder / "tinted.png", folder / "tinted.gif") == ""
+    np.testing.assert_array_equal(decode(folder / "tinted.gif")[0][..., :3], colours)
+
+
 def test_a_gif_keeps_its_transparency(folder):
     opaque = GREY > 100
     Image.fromarray(np.dstack([GREY, opaque * np.uint8(255)])).save(folder / "cutout.png")
