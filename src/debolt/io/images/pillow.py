@@ -108,11 +108,11 @@ def write_gif(path: Path, stored_image: StoredImage) -> list[str]:
     image = to_image(StoredImage(pixels))
     if image.getcolors(n_colours) is None:
         lost.append(f"all but {n_colours} colours")
-    # Median cut keeps every colour if they fit. An octree, which is Pillow 13's default, merges those that are alike.
-    image = image.convert("RGB").quantize(n_colours, Image.Quantize.MEDIANCUT)
     if stored_image.alpha is None:
         image.save(path, "GIF", comment=stored_image.metadata.comment)
         return lost
+    # Median cut keeps every colour if they fit. An octree, which is Pillow 13's default, merges those that are alike.
+    image = image.convert("RGB").quantize(n_colours, Image.Quantize.MEDIANCUT)
     image.putpalette(bytes(image.getpalette() or ()).ljust(3 * _MAX_GIF_COLOURS, b"\0"))
     image.paste(n_colours, mask=Image.fromarray(stored_image.alpha[..., 0] == 0))
     image.save(path, "GIF", comment=stored_image.metadata.comment, transparency=n_colours)
