@@ -26,9 +26,18 @@ SUFFIXES = (".fits", ".fit", ".fts", ".fz")
 # What pipelines call the measurements themselves, and the arrays and the tables that only describe those.
 _SCIENCE = re.compile(r"(.*[._ -])?(SCI|SCIENCE|FLUX|DATA|IMAGE)([._ -]?\d+)?")
 _ANCILLARY = re.compile(
-    r"(.*[._ -])?(ERR(OR)?S?|UNC(ERT(AINTY)?)?|SIG(MA)?|STD(D?EV)?|STAT|RMS|NOISE|I?VAR(IANCE)?|WHT|WEIGHTS?|DQ"
-    r"|QUAL(ITY)?|FLAGS?|MASK|BPM|CTX|CON(TEXT)?|EXP(OSURE|TIME)?|SAMP|TIME|AREA|PSF|WAVE(LENGTH)?|APERTURE"
-    r"|WCSDVARR|D2IMARR)(MAP|IMG|IMAGE)?([._ \d-].*)?"
+    r"""
+    (.*[._ -])?  # any words before it
+    (
+        ERR(OR)?S? | UNC(ERT(AINTY)?)? | SIG(MA)? | STD(D?EV)? | STAT | RMS | NOISE | I?VAR(IANCE)?  # uncertainty
+        | WHT | WEIGHTS? | EXP(OSURE|TIME)? | SAMP | TIME | CTX | CON(TEXT)?  # coverage
+        | DQ | QUAL(ITY)? | FLAGS? | MASK | BPM  # bad pixels
+        | AREA | PSF | WAVE(LENGTH)? | APERTURE | WCSDVARR | D2IMARR  # calibration
+    )
+    (MAP | IMG | IMAGE)?
+    ([._ \d-].*)?  # The word must end here, or SIG would match SIGNAL.
+    """,
+    re.VERBOSE,
 )
 _BOOKKEEPING_TABLE = re.compile(r"ASDF|HDRLET|HDRTAB|WCSCORR|WCS-TAB|INT_TIMES")
 # These would be untrue of an array that is turned into floats.
