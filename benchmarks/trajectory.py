@@ -3,7 +3,7 @@
 Its chains swap with samples of the machine's latest checkpoint, and the checkpoints give log Z along the way.
 """
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -16,7 +16,7 @@ from debolt import BoltzmannMachine, Flip, frechet_distance
 from debolt.core import loop
 from debolt.priors.boltzmann.learning import learner, training
 from debolt.priors.boltzmann.network import Phase
-from debolt.priors.boltzmann.sampling import annealing
+from debolt.priors.boltzmann.sampling import annealing, exact
 
 N_CHAINS = 128
 N_KEPT = 1024  # samples of the latest checkpoint
@@ -26,12 +26,9 @@ SETTLING_ROUNDS = 8
 
 
 def log_weights(sampler, state):
-    """Give the states' log weights, in a machine with one hidden layer. That is summed out if the rest are bits."""
-    network = sampler.network
+    """Give the log weights of the states' first layer, with any second one summed out."""
     front = sampler.front(state).astype(np.float32)
-    if network.lateral is not None:
-        return front @ network.biases[0] + np.sum(front @ network.lateral[0] * front, axis=1) / 2
-    return front @ network.biases[0] + np.logaddexp(0, front @ network.weights[0] + network.biases[1]).sum(axis=1)
+    return exact._shared_log_weights(sampler.network, {0: front})  # noqa: SLF001
 
 
 class TrajectoryChains:
@@ -66,7 +63,9 @@ class TrajectoryChains:
     def add_checkpoint(self, sampler, stream):
         log_ratios = self.log_ratios(sampler, self.kept).astype(float)
         self.log_partition += logsumexp(log_ratios) - np.log(N_KEPT)
-        state = self.kept[stream["resample"].generator().choice(N_KEPT, N_KEPT, p=softmax(log_ratios))]
+        generator = stream["resample"].generator()
+        survivors = generator.choice(N_KEPT, N_KEPT, p=softmax(log_ratios))
+        state = self.kept[survivors]
         for number in range(SETTLING_ROUNDS):
             acceptance = self.swap(sampler, state, stream[number])
             sampler.sweep(state, SWEEPS, stream[number], odd_first=True)
@@ -93,12 +92,13 @@ def trained(model, rows, by_trajectory):
         made.append(TrajectoryChains(machine, stream))
         return made[-1]
 
-    chains = settings = nullcontext()
-    if by_trajectory:
-        chains = patch.object(learner.PersistentChains, "new", new_chains)
-        settings = with_settings(centroid_interval=0)
-    with chains, settings, patch.object(training.Fit, "run", unvalidated), timed() as seconds:
-        model.fit(rows)
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(training.Fit, "run", unvalidated))
+        if by_trajectory:
+            patches.enter_context(patch.object(learner.PersistentChains, "new", new_chains))
+            patches.enter_context(with_settings(centroid_interval=0))
+        with timed() as seconds:
+            model.fit(rows)
     return seconds(), made[-1] if made else None
 
 
