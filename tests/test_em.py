@@ -3,7 +3,10 @@ import pytest
 
 from debolt import Flip, Gaussian, Mixture, ProbabilityTable
 from debolt.core import storage
+from debolt.core.factors import CategoricalTilt
+from debolt.core.tilt import Tilt
 from debolt.priors.learning.em import StoppingRule
+from debolt.priors.mixture.discrete import Categoricals
 
 
 def steps_taken(rule, scores):
@@ -21,6 +24,28 @@ def test_a_fall_in_score_is_not_convergence_once_the_score_is_forgotten():
     rule = StoppingRule(0.1, max_steps=9, score=0)
     rule.forget_score()
     assert not rule.stops_after(-1)
+
+
+@pytest.mark.parametrize("n_cases", [1, 5, 200])
+def test_categorical_e_step_is_bayes_rule_however_many_values_the_tilt_takes(n_cases):
+    generator = np.random.default_rng(0)
+    exists = np.arange(4) < np.array([[4], [3], [4]])
+    probabilities = generator.random((6, 3, 4)) * exists
+    probabilities /= probabilities.sum(axis=2, keepdims=True)
+    table = generator.random((n_cases, 3, 4)) * exists
+    picks = generator.integers(n_cases, size=(100, 3))
+    picks[:, 0] %= 2  # One column has fewer cases than the others.
+    weights = table[picks, np.arange(3)]
+    responsibilities = generator.random((6, 100))
+
+    factor = CategoricalTilt(weights)
+    posteriors = Categoricals(probabilities).given(Tilt.of(factor, np.zeros(100)))
+    joint = probabilities[:, None] * weights
+    evidence = joint.sum(axis=3, keepdims=True)
+    assert (factor.cases is None) == (n_cases == 200)
+    np.testing.assert_allclose(posteriors.log_likelihoods, np.log(evidence).sum(axis=(2, 3)))
+    (counts,) = posteriors.statistics(responsibilities)
+    np.testing.assert_allclose(counts, np.einsum("kr,krcv->kcv", responsibilities, joint / evidence))
 
 
 def mixed_rows():

@@ -8,11 +8,17 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit
 
+from debolt.core.cases import Cases
 from debolt.core.cell_likelihood import CellLikelihood, HasTiltedMoments
 from debolt.core.kinds import Kind
 from debolt.runtime.arrays import Array, Index
+from debolt.runtime.randomness import row_hashes
 
 IMPOSSIBLE = 1e4  # The cost in nats of going against an exact cell, where infinity would give NaN.
+
+# Each case lengthens a matrix product. With more, visiting each cell is cheaper.
+_MAX_BINARY_CASES = 6
+_MAX_CATEGORICAL_CASES = 24
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,12 @@ class BinaryTilt:
         mean = expit(self.log_odds())
         return mean, mean * (1 - mean)
 
+    @cached_property
+    def cases(self) -> Cases | None:
+        """The cells sorted by their log-odds, or None if a column has many different ones."""
+        log_odds = self.log_odds()
+        return Cases.of(log_odds, log_odds, _MAX_BINARY_CASES)
+
     def log_odds(self, certain: float = IMPOSSIBLE) -> Array:
         """Give `field`, with ±`certain` in the exact cells. One that holds a probability gives its log-odds."""
         if not self.exact.any():
@@ -109,6 +121,15 @@ class CategoricalTilt:
     def exact(self) -> Array:
         """Whether each cell allows only one category."""
         return np.count_nonzero(self.weights, axis=2) == 1
+
+    @cached_property
+    def cases(self) -> Cases | None:
+        """The cells sorted by their weights, or None if a column has many different ones."""
+        n_rows, n_columns, n_categories = self.weights.shape
+        if n_categories > _MAX_CATEGORICAL_CASES:
+            return None
+        keys = row_hashes(self.weights.reshape(-1, n_categories)).reshape(n_rows, n_columns)
+        return Cases.of(self.weights, keys, _MAX_CATEGORICAL_CASES)
 
     @property
     def flat_moments(self) -> tuple[Array, Array]:

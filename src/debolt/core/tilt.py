@@ -6,6 +6,7 @@ exp(−β φ(x, y)) for a distortion φ. The posterior is the prior times that w
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from debolt.core.factors import BinaryTilt, CategoricalTilt, ContinuousTilt, Factor
 from debolt.core.kinds import Kind
 from debolt.core.moments import Moments
-from debolt.runtime.arrays import Array, Index
+from debolt.runtime.arrays import Array, Index, blocks
 
 FactorOfKind = Any  # A `Factor` whose class follows from the kind that it is kept under, which types can't express.
 
@@ -91,6 +92,18 @@ class Tilt:
         """Select rows."""
         factors = {kind: factor.take(rows) for kind, factor in self.factors.items()}
         return Tilt(factors, self.log_constant[rows])
+
+    def in_blocks(self, size: int) -> list[tuple["Tilt", slice]]:
+        """Cut it into blocks of rows, each with its place. They are kept, and so is what their factors work out."""
+        if 0 < len(self) <= size:
+            return [(self, slice(0, len(self)))]
+        if size not in self._blocks_by_size:
+            self._blocks_by_size[size] = [(self.take(rows), rows) for rows in blocks(len(self), size)]
+        return self._blocks_by_size[size]
+
+    @cached_property
+    def _blocks_by_size(self) -> dict[int, list[tuple["Tilt", slice]]]:
+        return {}
 
     def replaced(self, factor: Factor) -> "Tilt":
         """Give a copy with this factor in place of the one of its kind."""

@@ -119,9 +119,7 @@ class BaseMixture(Prior, Generic[FamilyType]):
     def map_blocks(self, tilt: Tilt, function: Callable[[Tilt, slice], Result]) -> list[Result]:
         """Call a function on each block of rows, in parallel, with the block's tilt and its place in the whole."""
         size = min(family.block_size(tilt) for family in self.families.values())
-        if 0 < len(tilt) <= size:
-            return [function(tilt, slice(0, len(tilt)))]
-        return parallel.run(lambda rows: function(tilt.take(rows), rows), blocks(len(tilt), size))
+        return parallel.run(lambda block: function(*block), tilt.in_blocks(size))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ Their arrays are `prior` (columns, categories, components), `sizes` (columns,), 
 `weights` (rows, columns, categories) and `responsibilities` (rows, components).
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from debolt.core.moments import Moments
@@ -23,7 +25,11 @@ class CellByCell:
         self._prior = np.ascontiguousarray(probabilities.transpose(1, 2, 0))
         self._sizes = np.count_nonzero(probabilities[0], axis=1)
         self._weights = np.ascontiguousarray(weights, np.float64)
-        self.log_likelihoods = _log_likelihoods(self._prior, self._sizes, self._weights).T
+
+    @cached_property
+    def log_likelihoods(self) -> Array:
+        """The (components, rows) logarithms of each component's mean of each row's tilt."""
+        return _log_likelihoods(self._prior, self._sizes, self._weights).T
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
         """Give each cell's posterior probabilities."""

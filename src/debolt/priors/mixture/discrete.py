@@ -1,11 +1,13 @@
 """The families of a latent class model: within a component, binary or categorical columns are independent."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
+from debolt.core.cases import Cases
 from debolt.core.kinds import ColumnKinds, Kind
 from debolt.core.moments import Moments
 from debolt.core.tilt import Tilt
@@ -16,7 +18,6 @@ from debolt.runtime.arrays import Array, choose
 
 _PSEUDO_COUNT = 0.1  # for each category. It keeps an unseen one possible, and hardly blurs a pure component.
 _MIN_PROBABILITY = 1e-12  # Momentum mustn't round a probability to zero, from which EM could never return.
-_MAX_CASES = 6  # Each case lengthens a matrix product. With more, visiting each cell is cheaper.
 _MAX_BLOCK_SIZE = 2048  # Enough rows to hide Python's overhead, and few enough to share among threads.
 
 # A split moves twins far enough for EM to tell them apart, and little enough to keep their parent's fit.
@@ -43,8 +44,11 @@ class Categoricals:
         return _MAX_BLOCK_SIZE
 
     def given(self, tilt: Tilt) -> LearnablePosteriors:
-        """Condition every component on each row's tilt."""
-        return CellByCell(self.probabilities, tilt.categorical.weights)
+        """Condition every component on each row's tilt, by matrix products if the tilt takes few values."""
+        factor = tilt.categorical
+        if factor.cases is None:
+            return CellByCell(self.probabilities, factor.weights)
+        return _CategoriesByCase(self.probabilities, factor.weights, factor.cases)
 
     def draw(self, components: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         """Draw a row of categories' codes from each of these components."""
@@ -119,10 +123,10 @@ class Bernoullis:
 
     def given(self, tilt: Tilt) -> LearnablePosteriors:
         """Condition every component on each row's tilt, by matrix products if the tilt takes few values."""
-        cases = _cases_of(tilt.binary.log_odds())
+        cases = tilt.binary.cases
         if cases is None:
             return BitByBit(np.stack([1 - self.means, self.means], axis=2), tilt.binary.weights)
-        return _CaseByCase(self.means, cases)
+        return _BitsByCase(self.means, cases)
 
     def draw(self, components: Array, tilt: Tilt | None, generator: np.random.Generator) -> Array:
         """Draw a row of bits from each of these components."""
@@ -164,61 +168,48 @@ class Bernoullis:
             raise ValueError("its components don't match")
 
 
-@dataclass(frozen=True)
-class _Cases:
-    """The few values of each column's tilt, such as those of an observed 0, an observed 1 and a missing value.
+class _CategoriesByCase(CellByCell):
+    """The posteriors of categorical components, whose E-step is two matrix products with the cases' indicators."""
 
-    Attributes
-    ----------
-    indicators : array of shape (cases, columns, rows)
-        1 in the cells that have the value, and 0 elsewhere.
-    log_odds : array of shape (cases, columns)
-    """
+    def __init__(self, probabilities: Array, weights: Array, cases: Cases) -> None:
+        super().__init__(probabilities, weights)
+        self._indicators = cases.indicators()
+        self._case_weights = cases.values.swapaxes(0, 1)  # [column, case, category]
+        self._likelihoods = (self._case_weights @ self._prior).swapaxes(0, 1)  # [case, column, component]
 
-    indicators: Array
-    log_odds: Array
+    @cached_property
+    def log_likelihoods(self) -> Array:
+        by_case = np.log(self._likelihoods).reshape(len(self._indicators), -1)
+        return parallel.matmul(by_case.T, self._indicators)
 
-
-def _cases_of(log_odds: Array) -> _Cases | None:
-    """Sort the cells into cases, from each column's highest value down. Give None if that takes too many."""
-    indicators: list[Array] = []
-    values = []
-    # NumPy is slow along a short last axis, so the rows go there.
-    remaining = np.array(log_odds.T, np.float64, order="C")
-    highest = remaining.max(axis=1)
-    while highest.max() > -np.inf:
-        if len(indicators) == _MAX_CASES:
-            return None
-        value = np.where(highest > -np.inf, highest, 0)
-        in_case = remaining == value[:, None]
-        indicators.append(in_case)
-        values.append(value)
-        np.putmask(remaining, in_case, -np.inf)
-        highest = remaining.max(axis=1)
-    return _Cases(np.array(indicators, np.float64), np.array(values))
+    def statistics(self, responsibilities: Array) -> list[Array]:
+        case_counts = parallel.matmul(self._indicators, responsibilities.T).reshape(self._likelihoods.shape)
+        ratios = (case_counts / self._likelihoods).swapaxes(0, 1)
+        counts = (self._case_weights.swapaxes(1, 2) @ ratios) * self._prior
+        return [counts.transpose(2, 0, 1)]
 
 
-class _CaseByCase:
+class _BitsByCase:
     """The posteriors of Bernoulli components, by matrix products with the cases' indicators."""
 
-    def __init__(self, means: Array, cases: _Cases) -> None:
+    def __init__(self, means: Array, cases: Cases) -> None:
         self._means = means[:, None]
         self._cases = cases
-        self._indicators = cases.indicators.reshape(cases.log_odds.size, -1)
-        by_case = log_weights(self._means, cases.log_odds)
+        self._indicators = cases.indicators()
+        by_case = log_weights(self._means, cases.values)
         self.log_likelihoods = parallel.matmul(by_case.reshape(len(means), -1), self._indicators)
 
     def moments(self, responsibilities: Array, with_variance: bool) -> Moments:
-        by_case = tilted_means(self._means, self._cases.log_odds)
-        means = np.zeros(self._cases.indicators.shape[1:])
-        for case, indicator in enumerate(self._cases.indicators):
+        by_case = tilted_means(self._means, self._cases.values)
+        means = np.zeros(self._cases.has_case.shape[1:])
+        for case, indicator in enumerate(self._cases.has_case):
             case_means = parallel.matmul(by_case[:, case].T, responsibilities)
             case_means *= indicator
             means += case_means
         return Moments.of_binary(means.T.clip(0, 1, order="C"), with_variance)
 
     def statistics(self, responsibilities: Array) -> list[Array]:
-        by_case = tilted_means(self._means, self._cases.log_odds)
+        by_case = tilted_means(self._means, self._cases.values)
         counts = parallel.matmul(responsibilities, self._indicators.T).reshape(by_case.shape)
         return [(counts * by_case).sum(axis=1)]
 

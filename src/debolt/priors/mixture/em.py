@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from debolt.core.factors import BinaryTilt
 from debolt.core.kinds import Kind
 from debolt.core.observations import Observations
 from debolt.core.privacy import MIN_ROWS
@@ -86,10 +85,6 @@ class _EStep:
         tilt = batch.tilt()
         if self._plain:
             tilt = tilt.replaced(tilt.continuous.plain())
-        if Kind.BINARY in tilt.factors:
-            # Exact bits become fields here, so that each step doesn't work out their log-odds again.
-            bits = tilt.binary
-            tilt = tilt.replaced(BinaryTilt(bits.log_odds(), np.zeros_like(bits.exact), bits.value))
         # With nothing missing, one column stands for them all, and broadcasts when other batches' are added to it.
         tallies = self._people[part, None]
         if Kind.CONTINUOUS in tilt.factors and not tilt.continuous.seen.all():
