@@ -82,9 +82,11 @@ def _categorical_tilt(log_weights: Array, observed: Array, kinds: ColumnKinds) -
     largest = log_weights.max(axis=2)
     weights = np.exp(log_weights - np.nan_to_num(largest, neginf=0)[:, :, None])
 
-    columns = np.arange(len(kinds))
+    # Each cell's place among all the columns' codes. `take` is several times as fast as two indices.
     codes = np.nan_to_num(observed, nan=missing_code).astype(np.intp)
-    return Tilt.of(CategoricalTilt(weights[columns, codes]), largest[columns, codes].sum(axis=1))
+    places = codes + (missing_code + 1) * np.arange(len(kinds))
+    cell_weights = weights.reshape(largest.size, -1).take(places, axis=0)
+    return Tilt.of(CategoricalTilt(cell_weights), largest.take(places).sum(axis=1))
 
 
 def _binary_tilt(log_weights: Array, observed: Array) -> Tilt:

@@ -23,7 +23,7 @@ from debolt.runtime.randomness import Stream
 # the tilts are raised to this power.
 FIRST_SHARPNESS = 4.0
 
-_NUMBERS_TILTED_AT_ONCE = 2**16  # They stay in the cache.
+_NUMBERS_TILTED_AT_ONCE = 2**18  # They stay in the cache.
 
 
 class Learner(Protocol):
