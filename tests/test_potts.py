@@ -164,8 +164,10 @@ def test_ordered_units_have_weights_that_are_linear_in_the_level(listed, device,
     assert result.mean == pytest.approx(np.log(listed.joint().sum(axis=1)).mean(), abs=4 * result.standard_error)
 
 
-def test_units_that_straddle_words(device):  # noqa: F811
-    groups = (3, 70, 5, 130)
+@pytest.mark.parametrize(
+    "groups", [(3, 70, 5, 130), (2, 64, 4, 3, 255), (4,) * 40], ids=["wide", "whole words", "many"]
+)
+def test_units_that_straddle_words(device, groups):  # noqa: F811
     generator = np.random.default_rng(0)
     bias = generator.normal(size=62 + sum(groups))
     sampler = sampler_for(

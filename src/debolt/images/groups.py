@@ -25,7 +25,7 @@ from debolt.runtime.simd import (
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "27f756528303"
+SIMD_CHECKSUM = "b56977488781"
 
 _BISECTIONS = 14  # Of the logarithm of a distance. Patches that are still tied after these are as good as each other.
 

@@ -6,6 +6,7 @@ word, which is how the sampler stores 64 binary units. Indices are flat and unch
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,10 @@ def _exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return builder.fmul(whole, _polynomial(builder, _EXP2, rest))
 
 
+def _maximum(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
 def _reduce(builder: ir.IRBuilder, values: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
     width = WIDTH
     while width > 1:
@@ -165,6 +170,22 @@ def store(_: TypingContext, array: types.Type, index: types.Type, vector: types.
 
 
 @intrinsic
+def gather(_: TypingContext, array: types.Type, indices: types.Type, start: types.Type) -> Intrinsic:
+    """Read the values at indices[start : start + 64]."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        values = context.make_array(array)(context, builder, args[0]).data
+        places = builder.gep(context.make_array(indices)(context, builder, args[1]).data, [args[2]])
+        vector = ir.Constant(_FLOATS, ir.Undefined)
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            place = builder.load(builder.gep(places, [lane]))
+            vector = builder.insert_element(vector, builder.load(builder.gep(values, [place])), lane)
+        return vector
+
+    return _VECTOR(array, indices, types.intp), emit
+
+
+@intrinsic
 def repeat(_: TypingContext, value: types.Type) -> Intrinsic:
     """Give a vector whose elements all have one value."""
     return _VECTOR(types.float32), lambda context, builder, signature, args: _repeat(builder, args[0])
@@ -191,6 +212,22 @@ def keep(_: TypingContext, word: types.Type, vector: types.Type) -> Intrinsic:
 
 
 @intrinsic
+def where(_: TypingContext, word: types.Type, chosen: types.Type, otherwise: types.Type) -> Intrinsic:
+    """The first vector's elements where their bit is set, and the second's elsewhere."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        return builder.select(builder.bitcast(args[0], _FLAGS), args[1], args[2])
+
+    return _VECTOR(types.int64, _VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def maximum(_: TypingContext, left: types.Type, right: types.Type) -> Intrinsic:
+    """The larger of each pair of elements."""
+    return _VECTOR(_VECTOR, _VECTOR), lambda context, builder, signature, args: _maximum(builder, *args)
+
+
+@intrinsic
 def total(_: TypingContext, vector: types.Type) -> Intrinsic:
     """Sum a vector's elements."""
     return types.float32(_VECTOR), lambda context, builder, signature, args: _reduce(builder, args[0], builder.fadd)
@@ -201,7 +238,7 @@ def largest(_: TypingContext, vector: types.Type) -> Intrinsic:
     """Give a vector's largest element."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
-        return _reduce(builder, args[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+        return _reduce(builder, args[0], partial(_maximum, builder))
 
     return types.float32(_VECTOR), emit
 
@@ -357,6 +394,7 @@ def _define_operator(symbol: Callable[..., object], instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
 def _lines(

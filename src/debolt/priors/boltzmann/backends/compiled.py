@@ -1,6 +1,6 @@
 """The sampler for the processor: it lays a network out for the Numba kernels, and runs them on the thread pool."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import ceil
 from typing import NamedTuple, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from debolt.priors.boltzmann.backends import kernels
 from debolt.priors.boltzmann.backends.base import Sampler, Totals
+from debolt.priors.boltzmann.layer import Layer
 from debolt.priors.boltzmann.network import CERTAIN, MAX_LOG_RATIO, Network, word_count
 from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, blocks
@@ -109,9 +110,11 @@ class CompiledSampler(Sampler):
         ties = network.ties
         if ties is None:
             ties = (np.zeros(0, np.int32), np.zeros(0, np.float32))
+        potts_masks, first_categories = _potts_layout(network.layers[0], self._n_words)
         return kernels.Layout(
             starts=self._first_words,
-            edges=network.layers[0].edges.astype(np.uint64),
+            potts_masks=potts_masks,
+            first_categories=first_categories,
             coupled=network.front,
             tied_rows=ties[0],
             tied_factors=ties[1],
@@ -182,6 +185,24 @@ def _weight_tiles(network: Network) -> _WeightTiles:
     for source, target, offset, _ in links:
         kernels.pack(weights[min(source, target)], source > target, destination[offset:])
     return _WeightTiles(np.array(links, np.int64).reshape(-1, 4), tiles, short_tiles, float(quantum), run_length)
+
+
+@lru_cache(maxsize=16)  # Every step of training asks for the same few.
+def _potts_layout(layer: Layer, n_words: int) -> tuple[Array, Array]:
+    """Give a `kernels.Layout`'s `potts_masks` and `first_categories`, for a network with this first layer."""
+    units = np.arange(n_words * WIDTH)
+    is_category = (layer.bits <= units) & (units < layer.size)
+    firsts = units.copy()
+    firsts[is_category] = np.repeat(layer.edges[:-1], layer.groups)
+    lasts = units.copy()
+    lasts[is_category] = np.repeat(layer.edges[1:] - 1, layer.groups)
+
+    masks = [is_category, is_category & (units == firsts)]
+    n_doublings = (max(layer.groups, default=1) - 1).bit_length()
+    masks += [units + 2**doubling <= lasts for doubling in range(n_doublings)]
+    potts_masks = np.packbits(masks, axis=1, bitorder="little").view(np.int64)
+    n_potts_units = word_count((layer.size,)) * WIDTH if layer.groups else 0
+    return potts_masks, firsts[:n_potts_units].astype(np.uint32)
 
 
 def _lateral_tiles(lateral: Array) -> Array:

@@ -21,6 +21,7 @@ from debolt.runtime.simd import (
     aligned_zeros,
     bit_count,
     exponential,
+    gather,
     greater,
     gumbel_noise,
     keep,
@@ -28,26 +29,37 @@ from debolt.runtime.simd import (
     load,
     logistic_noise,
     lowest_bit,
+    maximum,
     normal_noise,
     repeat,
     sigmoid,
     store,
     sum_of_rows,
     total,
+    where,
 )
 
 # Numba's cache watches this file alone. A test holds this to simd.py, so that a change there recompiles.
-SIMD_CHECKSUM = "27f756528303"
+SIMD_CHECKSUM = "b56977488781"
 
 _REFRESH_EVERY = 256  # Sweeps between rebuilds of the fields, which stops rounding errors adding up.
 _CROWDED = 12  # From this many flips a word, each row of a tile serves many chains.
 _CACHED_WORDS = 2  # The rows of this many words of units fit in the nearest cache.
+
+# A flip's sign, by the unit's new value: as a float, and as two int16 in an int32.
+_SIGNS = np.array([-1, 1], np.float32)
+_SHORT_SIGNS = np.array([-1, 0x00010001], np.int32)
 
 # The columns of `Layout.links`
 _SOURCE = 0
 _TARGET = 1
 _OFFSET = 2
 _TILE_ROWS = 3
+
+# The rows of `Layout.potts_masks`
+_IS_CATEGORY = 0
+_IS_FIRST = 1
+_FIRST_REACH = 2
 
 
 class Layout(NamedTuple):
@@ -57,8 +69,11 @@ class Layout(NamedTuple):
     ----------
     starts : array of shape (layers + 1,)
         Each layer's first word.
-    edges : array
-        Where each of the first layer's Potts units begins, and where the last ends.
+    potts_masks : array of shape (2 or more, words)
+        A bit for each unit: whether it is a category of a Potts unit, whether it is that unit's first, and then for
+        each k from 0, whether the unit that is 2ᵏ further on is a category of the same.
+    first_categories : array of shape (0 or the first layer's padded units,)
+        The first category of each category's Potts unit. A binary unit has its own position.
     coupled : int
         The layer that has `lateral`.
     tied_rows, tied_factors : arrays of shape (0 or the first layer's units,)
@@ -81,7 +96,8 @@ class Layout(NamedTuple):
     """
 
     starts: Array
-    edges: Array
+    potts_masks: Array
+    first_categories: Array
     coupled: int
     tied_rows: Array
     tied_factors: Array
@@ -173,18 +189,19 @@ def _list_flips(state: Array, changed: Array, first: int, last: int, origin: int
     """List the changed units of words first..last − 1, in a layer that begins at the word `origin`."""
     offsets, signs, short_signs, counts = flips
     for chain in range(len(state)):
-        count = 0
-        for word in range(first, last):
+        count = np.uint64(0)  # Numba needn't allow for an unsigned index being negative.
+        for word in range(np.uint64(first), np.uint64(last)):
             pending = changed[chain, word]
             values = state[chain, word]
+            first_offset = (np.int64(word) - origin) * WIDTH * WIDTH
             while pending:
                 bit = lowest_bit(pending)
                 pending &= pending - 1
-                offsets[chain, count] = ((word - origin) * WIDTH + bit) * WIDTH
                 is_on = (values >> bit) & 1
-                signs[chain, count] = 2 * is_on - 1
-                short_signs[chain, count] = 0x10002 * is_on - 1  # 0x00010001 or 0xFFFFFFFF
-                count += 1
+                offsets[chain, count] = first_offset + bit * WIDTH
+                signs[chain, count] = _SIGNS[is_on]
+                short_signs[chain, count] = _SHORT_SIGNS[is_on]
+                count += np.uint64(1)
         counts[chain] = count
 
 
@@ -316,52 +333,55 @@ def _update_lateral_fields(
 
 
 @kernel
-def _set_best_categories(edges: Array, scores: Array, state: Array, changed: Array, chain: int) -> None:
-    """In each Potts unit, turn on the category with the largest score, and turn off the others."""
-    first = int(np.int64(edges[0]))
-    for word in range(first // WIDTH, (np.int64(edges[-1]) + WIDTH - 1) // WIDTH):
-        active = state[chain, word] & (-1 << max(first - word * WIDTH, 0))
-        state[chain, word] ^= active
-        changed[chain, word] ^= active
-    for unit in range(len(edges) - 1):
-        best = edges[unit]
-        best_score = scores[best]
-        for category in range(edges[unit], edges[unit + 1]):
-            best = category if scores[category] > best_score else best  # A branch here couldn't be predicted.
-            best_score = max(scores[category], best_score)
-        word = int(np.int64(best)) >> 6
-        mask = 1 << (np.int64(best) & 63)
-        state[chain, word] |= mask
-        changed[chain, word] ^= mask
+def _scan_categories(potts_masks: Array, n_words: int, values: Array, is_sum: bool) -> None:
+    """Replace each category's value with the sum, or else the largest, of it and its Potts unit's later ones.
+
+    Each pass doubles the categories that are covered. `values` needs room to be read past its last word.
+    """
+    for row in range(_FIRST_REACH, len(potts_masks)):
+        reach = 1 << (row - _FIRST_REACH)
+        for word in range(n_words):
+            here = load(values, word * WIDTH)
+            ahead = load(values, word * WIDTH + reach)
+            combined = here + ahead if is_sum else maximum(here, ahead)
+            store(values, word * WIDTH, where(potts_masks[row, word], combined, here))
 
 
 @kernel
-def _add_softmax(edges: Array, log_odds: Array, sums: Array) -> None:
-    """Add the probability of each category of each Potts unit to `sums`. `log_odds` is overwritten."""
-    for unit in range(len(edges) - 1):
-        peak = log_odds[edges[unit]]
-        for category in range(edges[unit], edges[unit + 1]):
-            peak = max(log_odds[category], peak)
-        for category in range(edges[unit], edges[unit + 1]):
-            log_odds[category] -= peak
-    for first in range(0, np.int64(edges[-1]), WIDTH):
-        store(log_odds, first, exponential(load(log_odds, first)))
-    for unit in range(len(edges) - 1):
-        weight = np.float32(0)
-        for category in range(edges[unit], edges[unit + 1]):
-            weight += log_odds[category]
-        scale = np.float32(1) / weight
-        for category in range(edges[unit], edges[unit + 1]):
-            sums[category] += log_odds[category] * scale
+def _set_best_categories(
+    potts_masks: Array, n_words: int, scores: Array, peaks: Array, state: Array, changed: Array, chain: int
+) -> None:
+    """In each Potts unit, turn on the category with the largest score, and turn off the others.
+
+    `peaks` starts as a copy of the scores. The best is the first category that no later one beats. Subtracting a bit at
+    each unit's first category clears just that one among them, with a borrow where a unit spans two words.
+    """
+    _scan_categories(potts_masks, n_words, peaks, np.bool_(False))
+    borrow = 0
+    for word in range(n_words):
+        is_category = potts_masks[_IS_CATEGORY, word]
+        is_unbeaten = is_category & ~greater(load(peaks, word * WIDTH), load(scores, word * WIDTH))
+        firsts = potts_masks[_IS_FIRST, word] | borrow
+        is_best = is_unbeaten & ~(is_unbeaten - firsts)
+        borrow = np.int64(np.uint64(is_unbeaten) < np.uint64(firsts))
+        flipped = (state[chain, word] & is_category) ^ is_best
+        state[chain, word] ^= flipped
+        changed[chain, word] |= flipped
 
 
 @kernel
-def _binary_mask(edges: Array, word: int) -> int:
-    """Give a mask of those of a word's units that aren't categories of Potts units."""
-    n_binary = int(np.int64(edges[0])) - word * WIDTH
-    if n_binary >= WIDTH or word * WIDTH >= np.int64(edges[-1]):
-        return -1
-    return ~(-1 << max(n_binary, 0))
+def _softmax(potts_masks: Array, first_categories: Array, values: Array, scanned: Array) -> None:
+    """Turn the categories' log-odds into probabilities, in place. `scanned` starts as a copy of them."""
+    n_units = len(first_categories)
+    _scan_categories(potts_masks, n_units // WIDTH, scanned, np.bool_(False))
+    for unit in range(0, n_units, WIDTH):
+        peaks = gather(scanned, first_categories, unit)
+        store(values, unit, exponential(load(values, unit) - peaks))
+    for unit in range(0, n_units, WIDTH):
+        store(scanned, unit, load(values, unit))
+    _scan_categories(potts_masks, n_units // WIDTH, scanned, np.bool_(True))
+    for unit in range(0, n_units, WIDTH):
+        store(values, unit, load(values, unit) / gather(scanned, first_categories, unit))
 
 
 # Tempering
@@ -467,7 +487,8 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
         It gains the probability of each swap that is offered.
     """
     starts = layout.starts
-    edges = layout.edges
+    potts_masks = layout.potts_masks
+    first_categories = layout.first_categories
     base = layout.base
     slope = layout.slope
     lateral = layout.lateral
@@ -478,12 +499,14 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
     n_replicas = len(ladder)
     n_sweeps = len(schedule) - 1
     n_centroids = len(layout.centroids)
+    n_potts_words = len(first_categories) // WIDTH
     n_tied_rows = 0
     if len(layout.tied_rows):
         n_tied_rows = (layout.links[0, _TILE_ROWS] + WIDTH - 1) // WIDTH * WIDTH
 
     # Working space
     scores = aligned_zeros(n_units)
+    scanned = aligned_zeros(2 * n_units)
     field = aligned_zeros(n_chains * n_units).reshape(n_chains, n_units)
     tied_field = aligned_zeros(n_chains * n_tied_rows).reshape(n_chains, n_tied_rows)
     centroid_fits = np.empty((n_chains if n_centroids else 0, WIDTH), np.float32)
@@ -547,14 +570,19 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
                 chain = replica_chains[group, 0]
                 for unit in range(0, n_units, WIDTH):
                     tempered = load(slope, slope_starts[chain] + unit) + load(field, chain * n_units + unit)
-                    store(scores, unit, load(base, base_starts[chain] + unit) + tempered)
-                    binary_mask = _binary_mask(edges, unit // WIDTH)
+                    log_odds = load(base, base_starts[chain] + unit) + tempered
+                    store(scores, unit, log_odds)
+                    store(scanned, unit, log_odds)
+                    binary_mask = ~potts_masks[_IS_CATEGORY, unit // WIDTH]
                     if binary_mask != 0:
-                        probability = keep(binary_mask, sigmoid(load(scores, unit)))
                         position = group * n_units + unit
+                        probability = keep(binary_mask, sigmoid(log_odds))
                         store(probabilities, position, load(probabilities, position) + probability)
-                if len(edges) > 1:
-                    _add_softmax(edges, scores, probabilities[group])
+                _softmax(potts_masks, first_categories, scores, scanned)
+                for word in range(n_potts_words):
+                    position = group * n_units + word * WIDTH
+                    probability = keep(potts_masks[_IS_CATEGORY, word], load(scores, word * WIDTH))
+                    store(probabilities, position, load(probabilities, position) + probability)
         if sweep == n_sweeps:
             break
 
@@ -577,7 +605,7 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
             # Draw the binary units: one is on if its log-odds pass a logistic variate.
             for word in range(starts[layer], starts[layer + 1]):
                 unit = word * WIDTH
-                binary_mask = _binary_mask(edges, word)
+                binary_mask = ~potts_masks[_IS_CATEGORY, word]
                 for chain in range(n_chains):
                     if binary_mask == 0:
                         changed[chain, word] = 0
@@ -611,10 +639,12 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
                     _update_lateral_fields(layout, word, state, changed, field, flips, lateral_starts)
 
             # Draw the Potts units, by the Gumbel-max trick.
-            if layer == 0 and len(edges) > 1:
+            if layer == 0 and n_potts_words:
                 for chain in range(n_chains):
                     beta = repeat(inverse_temperatures[chain])
-                    for word in range(np.int64(edges[0]) // WIDTH, starts[1]):
+                    for word in range(n_potts_words):
+                        if potts_masks[_IS_CATEGORY, word] == 0:
+                            continue
                         unit = word * WIDTH
                         noise = gumbel_noise(_key(~keys[chain], sweep * n_words + word))
                         score = noise + load(base, base_starts[chain] + unit)
@@ -622,8 +652,10 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
                             centroid_log_odds = load(layout.centroids, centroid_starts[chain] + unit)
                             score = score + (repeat(1) - beta) * centroid_log_odds
                         tempered = load(slope, slope_starts[chain] + unit) + load(field, chain * n_units + unit)
-                        store(scores, unit, score + beta * tempered)
-                    _set_best_categories(edges, scores, state, changed, chain)
+                        score = score + beta * tempered
+                        store(scores, unit, score)
+                        store(scanned, unit, score)
+                    _set_best_categories(potts_masks, n_potts_words, scores, scanned, state, changed, chain)
             if n_layers > 1 or n_centroids:
                 _update_fields(layout, layer, state, changed, fields, flips, zeros)
 
