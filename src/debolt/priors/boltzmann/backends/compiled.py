@@ -174,16 +174,17 @@ def _weight_tiles(network: Network) -> _WeightTiles:
         size += n_upper * word_count((n_lower,)) * WIDTH
 
     quantum, run_length = rounding_for(network)
-    weights = [np.ascontiguousarray(matrix, np.float32) for matrix in network.weights]
+    scale = np.float32(0)
     if run_length:
-        weights = [np.rint(matrix / np.float32(quantum)).astype(np.int16) for matrix in weights]
+        scale = np.float32(1 / quantum)
         tiles = aligned_zeros(0)
         short_tiles = destination = aligned_zeros(size // 2).view(np.int16)
     else:
         tiles = destination = aligned_zeros(size)
         short_tiles = aligned_zeros(0).view(np.int16)
-    for source, target, offset, _ in links:
-        kernels.pack(weights[min(source, target)], source > target, destination[offset:])
+    offsets = [offset for _, _, offset, _ in links]
+    for matrix, upward, downward in zip(network.weights, offsets[::2], offsets[1::2], strict=True):
+        kernels.pack(np.ascontiguousarray(matrix, np.float32), scale, destination[upward:], destination[downward:])
     return _WeightTiles(np.array(links, np.int64).reshape(-1, 4), tiles, short_tiles, float(quantum), run_length)
 
 

@@ -136,23 +136,26 @@ class _Flips(NamedTuple):
 
 
 @kernel
-def pack(weights: Array, transposed: bool, tiles: Array) -> None:
-    """Lay a matrix, or its transpose, into zeroed `tiles` as [target word, source, target bit]."""
-    n_sources, n_targets = weights.shape
-    if transposed:
-        n_targets, n_sources = weights.shape
-    for first in range(0, n_targets, WIDTH):
-        width = min(WIDTH, n_targets - first)
-        for source in range(n_sources):
-            tile_row = tiles[first * n_sources + source * WIDTH :]
-            if transposed:
-                column = weights[first:, source]
+def pack(weights: Array, scale: np.float32, tiles: Array, transposed_tiles: Array) -> None:
+    """Lay a matrix and its transpose into zeroed tiles, each as [target word, source, target bit].
+
+    Unless `scale` is zero, the weights are multiplied by it and rounded.
+    """
+    n_rows, n_columns = weights.shape
+    for first_row in range(0, n_rows, WIDTH):
+        height = min(WIDTH, n_rows - first_row)
+        for first_column in range(0, n_columns, WIDTH):
+            width = min(WIDTH, n_columns - first_column)
+            square = tiles[first_column * n_rows + first_row * WIDTH :]
+            for row in range(height):
+                values = weights[first_row + row, first_column:]
+                tile_row = square[row * WIDTH :]
                 for bit in range(width):
-                    tile_row[bit] = column[bit]
-            else:
-                row = weights[source, first:]
-                for bit in range(width):
-                    tile_row[bit] = row[bit]
+                    tile_row[bit] = np.rint(values[bit] * scale) if scale else values[bit]
+            for column in range(width):
+                tile_row = transposed_tiles[first_row * n_columns + (first_column + column) * WIDTH :]
+                for bit in range(height):
+                    tile_row[bit] = square[np.uint64(bit * WIDTH + column)]
 
 
 # Random numbers
