@@ -20,7 +20,7 @@ from debolt.priors.boltzmann.network import Phase
 from debolt.priors.boltzmann.units import gaussian
 from debolt.priors.gaussian.whitening import Whitening
 from debolt.priors.learning.verdicts import Score
-from debolt.runtime.arrays import Array, like, namespace, to_numpy, under
+from debolt.runtime.arrays import Array, like, to_numpy, under
 from debolt.runtime.errors import DivergenceError, finite
 from debolt.runtime.randomness import Stream
 
@@ -164,18 +164,16 @@ class BoltzmannLearner:
         recipe = self.recipe
         first, *upper = machine.weights
         weight_decay = decay * recipe.weight_decay
-        row_factors = np.ones((len(first), 1))
+        row_factors = np.ones(len(first))
         if machine.whitening is not None:
-            row_factors[-len(machine.real_weights) :, 0] = gaussian.decay_factors(machine.whitening)
-        parts[0] -= like(first, weight_decay * row_factors) * first
+            row_factors[-len(machine.real_weights) :] = gaussian.decay_factors(machine.whitening)
+        # Small weights have small gradients, so the L1 penalty would hold them at zero for good. It is switched on by
+        # a product, since a branch would have to wait for the device.
+        has_grown = abs(first[::_WEIGHT_STRIDE]).mean() > _GROWN_WEIGHT / max(first.shape) ** 0.5
+        optimiser.add_penalties(parts[0], first, weight_decay * row_factors, has_grown * decay * recipe.l1_penalty)
         for layer, matrix in enumerate(upper, start=1):
-            parts[layer] -= like(matrix, np.full((1, 1), weight_decay * recipe.upper_decay)) * matrix
-
-        if recipe.l1_penalty:
-            # Small weights have small gradients, so the penalty would hold them at zero for good. It is switched on by
-            # a product, since a branch would have to wait for the device.
-            has_grown = abs(first[::_WEIGHT_STRIDE]).mean() > _GROWN_WEIGHT / max(first.shape) ** 0.5
-            parts[0] -= namespace(first).sign(first) * like(first, has_grown * decay * recipe.l1_penalty)
+            row_decays = np.full(len(matrix), weight_decay * recipe.upper_decay)
+            optimiser.add_penalties(parts[layer], matrix, row_decays, np.zeros(()))
 
     def _turn_into_steps(self, parts: list[Array], rate: float) -> None:
         """Turn a gradient into the steps to take, in place: Adam's, with damping on either side."""

@@ -1,4 +1,4 @@
-"""The Adam optimiser. Its formula is written once, for the numbers of a compiled loop or for a device's tensors."""
+"""The Adam optimiser and the penalties. Each formula is written once, for a compiled loop or for a device's tensors."""
 
 import numpy as np
 
@@ -20,6 +20,16 @@ def new_moments(gradient: Array) -> Array:
     return like(gradient, np.zeros((2, size), np.float32))
 
 
+def add_penalties(gradient: Array, weights: Array, row_decays: Array, l1_penalty: Array) -> None:
+    """Add the gradients of weight decay, at a rate for each row, and of the L1 penalty, in place."""
+    row_decays = like(weights, row_decays)
+    l1_penalty = like(weights, l1_penalty)
+    if isinstance(gradient, np.ndarray):
+        _penalise_in_one_pass(gradient, weights, row_decays, l1_penalty[()])
+    else:
+        gradient -= _penalty(weights, weights.sign(), row_decays[:, None], l1_penalty)
+
+
 def turn_into_step(gradient: Array, moments: Array, rate: float, updates: int) -> None:
     """Update the moments, and overwrite the gradient with its step, in float32. `updates` counts this one."""
     flat = gradient.reshape(-1)
@@ -36,6 +46,23 @@ def typical_divisor(moments: Array, updates: int) -> float:
     """Give about what Adam divides an entry of the gradient by."""
     mean_square = float(moments[1, ::_STRIDE].mean()) / (1 - SMOOTHING**updates)
     return mean_square**0.5 + EPSILON
+
+
+def _penalty(weight: Array, sign: Array, decay: Array, l1_penalty: Array) -> Array:
+    return decay * weight + l1_penalty * sign
+
+
+_penalty_of_numbers = kernel(_penalty)
+
+
+@kernel
+def _penalise_in_one_pass(gradient: Array, weights: Array, row_decays: Array, l1_penalty: np.float32) -> None:
+    for row in range(len(weights)):
+        decay = row_decays[row]
+        for column in range(weights.shape[1]):
+            weight = weights[row, column]
+            sign = np.float32(weight > 0) - np.float32(weight < 0)
+            gradient[row, column] -= _penalty_of_numbers(weight, sign, decay, l1_penalty)
 
 
 def _adam(gradient: Array, first: Array, second: Array, settings: tuple[float, ...]) -> tuple[Array, Array, Array]:
