@@ -28,6 +28,10 @@ _SWEEPS_A_CHECK = 70_000  # About what AIS takes for a rough log Z.
 _SWEEPS_A_SCORED_ROW = 150  # The same for a row's posterior, unless all its cells are exact.
 _COST_OF_AN_EXPONENTIAL = 300  # in an exact sum
 _SWEEPS_A_ROW = 4  # About what a row of a batch costs in a step.
+_ROWS_A_GROWING_BATCH = 5_000  # From this many rows to twice as many, a batch of discrete rows doubles.
+# Over the root of the rows, as a gradient's sampling error goes. Validation raises the penalty where it is too low.
+_L1_SCALE = 0.018
+_MIN_SIGNAL = 0.5  # At a lower share of the rate, the steps would end before the machine had learnt.
 _SHARPENED_SHARE = 1 / 7  # Longer mends more early mistakes, and leaves fewer steps for the true likelihood.
 
 # Sweep costs at which the model's chains give up replicas for sweeps, since tempering needs ever more to help.
@@ -104,8 +108,7 @@ def recipe_for(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
         recipe = _discrete_recipe(machine, tilt, n_rows)
     else:
         recipe = _gaussian_recipe(machine, tilt, n_rows)
-    has_noisy_binary = Kind.BINARY in tilt.factors and tilt.binary.field.any()
-    if has_noisy_binary:
+    if _has_noisy_bits(tilt):
         return replace(recipe, sharpened=_SHARPENED_SHARE)
     return recipe
 
@@ -140,27 +143,62 @@ def _discrete_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
     learning_rate = min(0.04, 0.22 / n_weights**0.275)
     recipe = Recipe(0, _batch_size(machine, tilt, n_rows), learning_rate, weight_decay=1 / n_rows)
     if n_rows < 8 * n_weights:  # With more rows to a weight, none fits sampling error.
-        recipe = replace(recipe, l1_penalty=0.035 / n_rows**0.5)  # It scales as a gradient's sampling error does.
+        recipe = replace(recipe, l1_penalty=_L1_SCALE / n_rows**0.5)
     if network.sweep_cost >= _LARGE:
-        recipe = _for_large_discrete_machine(recipe, machine)
+        recipe = _for_large_discrete_machine(recipe, machine, tilt)
     elif network.sweep_cost >= _MEDIUM_DISCRETE:
         recipe = replace(recipe, ladders=96, replicas=4)
 
-    budget = _BUDGET if network.groups else _BUDGET / 2
-    return _with_steps(recipe, machine, n_rows, 4 * recipe.batch_size * n_weights, budget)
+    budget = _BUDGET if network.groups else _BUDGET * 0.7
+    recipe = _with_steps(recipe, machine, n_rows, 4 * recipe.batch_size * n_weights, budget)
+    # Clean rows' likelihood gains from every step, long after the posteriors of noisy ones have settled.
+    is_clean = all(factor.exact.all() for factor in tilt.factors.values())
+    if recipe.batch_size == BATCH_SIZE and recipe.replicas > 1 and not is_clean:
+        return _with_larger_batches(recipe, float(np.clip(n_rows / _ROWS_A_GROWING_BATCH, 1, 2)))
+    return recipe
 
 
-def _for_large_discrete_machine(recipe: Recipe, machine: Machine) -> Recipe:
-    """Take plain sweeps, since it would need dozens of replicas to reach independent units."""
-    recipe = replace(_for_large_machine(recipe), replicas=1)
-    if len(machine.hidden) > 1:
+def _with_larger_batches(recipe: Recipe, factor: float) -> Recipe:
+    """See as many rows in fewer steps, since most of a tempered step's cost is the model's chains.
+
+    Adam's rate goes as the root of the batch size (Malladi and others, 2022).
+    """
+    return replace(
+        recipe,
+        steps=round(recipe.steps / factor),
+        batch_size=round(recipe.batch_size * factor),
+        learning_rate=recipe.learning_rate * factor**0.5,
+        centroid_interval=round(recipe.centroid_interval * factor),
+    )
+
+
+def _for_large_discrete_machine(recipe: Recipe, machine: Machine, tilt: Tilt) -> Recipe:
+    """Take plain sweeps, since it would need dozens of replicas to reach independent units.
+
+    Its steps are limited by their cost, so their noise doesn't average out. The weaker the signal, the lower the rate.
+    """
+    learning_rate = recipe.learning_rate * _signal_of_noisy_bits(tilt)
+    recipe = replace(_for_large_machine(recipe), replicas=1, learning_rate=learning_rate)
+    is_deep = len(machine.hidden) > 1
+    if is_deep:
         recipe = replace(recipe, row_sweeps=5)
-    if not machine.network.groups:
-        return replace(recipe, sweeps=16)
-    # A sweep of categorical units costs several of binary ones.
-    if machine.network.ties:
+    if machine.network.ties:  # A sweep of ordered units costs several of binary ones.
         return replace(recipe, sweeps=3)
+    if is_deep and not machine.network.groups:
+        return replace(recipe, sweeps=16)
     return replace(recipe, sweeps=8)
+
+
+def _signal_of_noisy_bits(tilt: Tilt) -> float:
+    """Give the mean correlation of a noisy bit with its clean value: 1 − 2p under flips. It is 1 if none is noisy."""
+    if not _has_noisy_bits(tilt):
+        return 1.0
+    field = tilt.binary.field
+    return max(float(np.tanh(np.abs(field[field != 0]) / 2).mean()), _MIN_SIGNAL)
+
+
+def _has_noisy_bits(tilt: Tilt) -> bool:
+    return Kind.BINARY in tilt.factors and bool(tilt.binary.field.any())
 
 
 def _gaussian_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
