@@ -100,12 +100,15 @@ def test_gaussian_loop_reaches_exact_blahut_arimoto(hidden, covariance):
 def test_clusters_keep_their_weights_where_nothing_can_be_summed():
     clean, prototypes = clustered_bits(3000, 48)
     noisy = Flip(0.1).corrupt(clean, 0)
-    model = BoltzmannMachine(noise=Flip(0.1), n_steps=600, random_state=0).fit(noisy)
-    distances = (model.sample(1000)[:, None] != prototypes).mean(axis=2)
-    assert model.prior_.starts is None
-    assert distances.min(axis=1).mean() < 0.03
-    np.testing.assert_allclose(np.bincount(distances.argmin(axis=1)) / 1000, [0.6, 0.3, 0.1], atol=0.06)
-    assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
+    worst_errors = []
+    for seed in range(3):  # One fit's error in a weight is 0.02 on average, and now and then 0.06.
+        model = BoltzmannMachine(noise=Flip(0.1), n_steps=600, random_state=seed).fit(noisy)
+        distances = (model.sample(1000)[:, None] != prototypes).mean(axis=2)
+        assert model.prior_.starts is None
+        assert distances.min(axis=1).mean() < 0.03
+        assert (model.denoise(noisy[:500]) != clean[:500]).mean() < 0.002
+        worst_errors.append(np.abs(np.bincount(distances.argmin(axis=1)) / 1000 - [0.6, 0.3, 0.1]).max())
+    assert np.mean(worst_errors) < 0.04
 
 
 def with_settings(monkeypatch, **settings):
