@@ -13,6 +13,7 @@ from debolt import BoltzmannMachine, Flip, Gaussian
 from debolt.channels import ByColumn
 from debolt.priors.boltzmann.backends import sampler_for
 from debolt.priors.boltzmann.network import Network
+from debolt.priors.boltzmann.sampling import inference
 from debolt.priors.boltzmann.units.discrete import DiscreteUnits
 from debolt.runtime.randomness import Stream
 from oracles import bits
@@ -181,3 +182,22 @@ def test_units_that_straddle_words(device, groups):  # noqa: F811
     assert (np.add.reduceat(units, edges, axis=1) == 1).all()
     assert (np.abs(units.mean(axis=0) - wanted) < 4.5 * np.sqrt(wanted / 8000) + 2e-4).all()
     np.testing.assert_allclose(run.probabilities[0][0], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("groups", [(), (4,) * 5], ids=["bits", "bits and categories"])
+def test_the_control_variate_cuts_the_error_of_means(device, groups):  # noqa: F811
+    generator = np.random.default_rng(0)
+    weights = generator.normal(0, 0.4, (30, 10))
+    biases = (generator.normal(size=30), -weights.sum(axis=0) / 3)
+    tilt = np.tile(-generator.random(30), (400, 1))
+    network = Network((weights,), biases, (np.zeros(30), np.zeros(10)), {0: tilt}, groups=groups)
+    hidden = bits(10)
+    log_odds = biases[0] + tilt[0] + hidden @ weights.T
+    first = network.layers[0]
+    exact = softmax(first.log_sum(log_odds) + hidden @ biases[1]) @ first.means(log_odds)
+
+    sampler = sampler_for(network, device)
+    run = sampler.sweep(sampler.start(400, Stream(0)), 60, Stream(1), averaged=30)
+    errors = inference._controlled_means(network, run) - exact
+    assert np.mean(errors**2) < np.mean((run.probabilities[0] - exact) ** 2) / 2
+    assert np.abs(errors.mean(axis=0)).max() < 0.01

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from debolt.runtime.arrays import Array
+from debolt.runtime.compilation import kernel
 
 _MAX_FACTORS = 1000  # A product of this many numbers between 1 and 2 is finite.
+_EVIDENCES_A_LOGARITHM = 64  # No centroid's mean is under 10⁻⁴, so a product of this many doesn't underflow.
 
 
 @dataclass(frozen=True)
@@ -80,18 +82,21 @@ class Layer:
         group_means = weights / self._for_each_category(self.sums(weights))
         return np.concatenate([expit(log_odds[..., : self.bits]), group_means], axis=-1)
 
-    def tilted(self, means: Array, on: Array, off: Array) -> tuple[Array, Array]:
-        """Apply Bayes' rule, where `on` and `off` are the likelihoods of each unit's two values.
+    def tilted(self, means: Array, odds_ratios: Array) -> Array:
+        """Give the means once each unit's odds of being on are multiplied by its ratio."""
+        joint = means * odds_ratios
+        totals = joint[..., : self.bits] + (1 - means[..., : self.bits])
+        if self.groups:
+            group_totals = self._for_each_category(self.sums(joint[..., self.bits :]))
+            totals = np.concatenate([totals, group_totals], axis=-1)
+        return joint / totals
 
-        It gives the posterior means, and the evidence for each binary unit and each group.
+    def log_evidence(self, means: Array, on: Array, off: Array) -> Array:
+        """Give the (rows, priors) log of each prior's mean likelihood.
+
+        `means` is (priors, units). `on` and `off` are the (rows, units) likelihoods of each unit's two values.
         """
-        joint = means * on
-        binary_evidence = joint[..., : self.bits] + (1 - means[..., : self.bits]) * off[..., : self.bits]
-        if not self.groups:
-            return joint / binary_evidence, binary_evidence
-        group_evidence = self.sums(joint[..., self.bits :])
-        divisors = np.concatenate([binary_evidence, self._for_each_category(group_evidence)], axis=-1)
-        return joint / divisors, np.concatenate([binary_evidence, group_evidence], axis=-1)
+        return _log_evidence(np.ascontiguousarray(means.T, np.float64), self.edges, on, off)
 
     def log_odds(self, means: Array, margin: float) -> Array:
         """Invert `means`, once they are clipped to lie at least `margin` from 0 and from 1."""
@@ -137,3 +142,34 @@ def _binary_log_sum(log_off: Array, log_on: Array) -> Array:
     for first in range(0, factors.shape[-1], _MAX_FACTORS):
         total += np.log(factors[..., first : first + _MAX_FACTORS].prod(axis=-1))
     return total
+
+
+@kernel
+def _log_evidence(means: Array, edges: Array, on: Array, off: Array) -> Array:
+    """Do as `Layer.log_evidence` with (units, priors) means, by the logarithms of products."""
+    n_priors = means.shape[1]
+    n_bits = edges[0]
+    n_factors = n_bits + len(edges) - 1
+    result = np.zeros((len(on), n_priors))
+    products = np.zeros(n_priors)
+    sums = np.zeros(n_priors)
+    for row in range(len(on)):
+        for first in range(0, n_factors, _EVIDENCES_A_LOGARITHM):
+            last = min(first + _EVIDENCES_A_LOGARITHM, n_factors)
+            products.fill(1)
+            for unit in range(first, min(last, n_bits)):
+                if_off = off[row, unit]
+                gain = on[row, unit] - if_off
+                for prior in range(n_priors):
+                    products[prior] *= if_off + gain * means[np.uint64(unit), prior]
+            for group in range(max(first - n_bits, 0), last - n_bits):
+                sums.fill(0)
+                for unit in range(edges[group], edges[group + 1]):
+                    if_on = on[row, unit]
+                    for prior in range(n_priors):
+                        sums[prior] += if_on * means[np.uint64(unit), prior]
+                for prior in range(n_priors):
+                    products[prior] *= sums[prior]
+            for prior in range(n_priors):
+                result[row, prior] += np.log(products[prior])
+    return result

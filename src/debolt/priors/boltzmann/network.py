@@ -15,7 +15,6 @@ from scipy.special import logsumexp
 
 from debolt.priors.boltzmann.centroids import Centroids
 from debolt.priors.boltzmann.layer import Layer
-from debolt.runtime import parallel
 from debolt.runtime.arrays import Array, Index, like, to_numpy
 
 # A NumPy array or a PyTorch tensor. They share no type, and PyTorch may not be installed.
@@ -196,15 +195,10 @@ class Network:
         if not self.tilts:
             return log_weights[None]
         first = self.layers[0]
-        tilt = self.tilts[0]
-        off, on = np.exp(-np.clip([tilt, -tilt], 0, MAX_LOG_RATIO), dtype=np.float32)
-
-        def log_evidence(means: Array) -> Array:
-            _, evidence = first.tilted(means, on, off)
-            return np.log(evidence).sum(axis=1, dtype=np.float64)
-
-        centroid_means = list(first.means(self.centroid_log_odds[0]))
-        return log_weights + np.stack(parallel.run(log_evidence, centroid_means), axis=1)
+        tilt = self.tilts[0].astype(np.float32).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+        on = np.exp(np.minimum(tilt, 0))
+        off = np.exp(np.minimum(-tilt, 0))
+        return log_weights + first.log_evidence(first.means(self.centroid_log_odds[0]), on, off)
 
 
 @dataclass(frozen=True)

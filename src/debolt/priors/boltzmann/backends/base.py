@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from debolt.priors.boltzmann.network import WORD, DeviceArray, Network, word_count
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import Array, to_numpy
 from debolt.runtime.randomness import Stream
 
 PLAIN = np.ones(1)  # the ladder of chains that aren't tempered
@@ -22,6 +22,8 @@ class Run:
     ----------
     probabilities : list of arrays of shape (ladders, size)
         Each layer's mean of P(unit | the rest) in each ladder's coldest chain.
+    frequencies : list of arrays of shape (ladders, size)
+        The share of the same states in which each unit was on. There are none unless several sweeps are averaged.
     log_weights : array of shape (chains,)
         The log importance weights from following the schedule.
     acceptance : array of shape (replicas − 1,)
@@ -29,6 +31,7 @@ class Run:
     """
 
     probabilities: list[Array]
+    frequencies: list[Array]
     log_weights: Array
     acceptance: Array
 
@@ -38,13 +41,14 @@ class Totals(NamedTuple):
 
     Attributes
     ----------
-    probabilities : list of arrays of shape (ladders, size)
+    probabilities, frequencies : lists of arrays of shape (ladders, size)
     log_weights : array of shape (chains,)
     acceptance : array of shape (replicas,)
         It is already averaged over the ladders. The last entry isn't used.
     """
 
     probabilities: list[DeviceArray]
+    frequencies: list[DeviceArray]
     log_weights: Array
     acceptance: Array
 
@@ -144,11 +148,13 @@ class Sampler(ABC):
         """
         totals = self._advance(state, np.ascontiguousarray(schedule), stream, ladder, averaged, odd_first)
         probabilities = totals.probabilities
+        frequencies = []
         if averaged > 1:
             probabilities = [sums / averaged for sums in probabilities]
+            frequencies = [to_numpy(sums) / averaged for sums in totals.frequencies]
         sweeps = len(schedule) - 1
         offers = (sweeps + np.arange(len(ladder) - 1) % 2) // 2  # Even and odd pairs take turns.
-        return Run(probabilities, totals.log_weights, totals.acceptance[:-1] / np.maximum(offers, 1))
+        return Run(probabilities, frequencies, totals.log_weights, totals.acceptance[:-1] / np.maximum(offers, 1))
 
     def _layers(self, padded: Array) -> list[Array]:
         """Give views of each layer's units in an array that pads them to whole words."""

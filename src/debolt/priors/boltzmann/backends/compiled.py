@@ -76,13 +76,14 @@ class CompiledSampler(Sampler):
 
         n_averaged_units = self._n_words * WIDTH if averaged else 0
         probabilities = np.zeros((n_ladders, n_averaged_units), np.float32)
+        frequencies = np.zeros((n_ladders, n_averaged_units if averaged > 1 else 0), np.float32)
         log_weights = np.zeros(n_chains)
         acceptance = np.zeros((n_ladders, n_replicas))
 
         def run_block(ladders: slice) -> None:
             chains = slice(ladders.start * n_replicas, ladders.stop * n_replicas)
             inputs = (state[chains], rows[chains], keys[chains])
-            outputs = (probabilities[ladders], log_weights[chains], acceptance[ladders])
+            outputs = (probabilities[ladders], frequencies[ladders], log_weights[chains], acceptance[ladders])
             kernels.advance(layout, *inputs, ladder, schedule, averaged, odd_first, *outputs)
 
         if n_chains * len(schedule) * self.network.sweep_cost < _MIN_THREADED_COST:
@@ -90,7 +91,7 @@ class CompiledSampler(Sampler):
         else:
             ladders_a_block = min(_BLOCK_CHAINS // n_replicas, ceil(n_ladders / parallel.thread_count()))
             parallel.run(run_block, blocks(n_ladders, ladders_a_block))
-        return Totals(self._layers(probabilities), log_weights, acceptance.mean(axis=0))
+        return Totals(self._layers(probabilities), self._layers(frequencies), log_weights, acceptance.mean(axis=0))
 
     @cached_property
     def _plain_layout(self) -> kernels.Layout:

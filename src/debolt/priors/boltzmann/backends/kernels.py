@@ -360,7 +360,7 @@ def _set_best_categories(
     each unit's first category clears just that one among them, with a borrow where a unit spans two words.
     """
     _scan_categories(potts_masks, n_words, peaks, np.bool_(False))
-    borrow = 0
+    borrow = np.int64(0)
     for word in range(n_words):
         is_category = potts_masks[_IS_CATEGORY, word]
         is_unbeaten = is_category & ~greater(load(peaks, word * WIDTH), load(scores, word * WIDTH))
@@ -467,6 +467,7 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
     averaged: int,
     odd_first: bool,
     probabilities: Array,
+    frequencies: Array,
     log_weights: Array,
     acceptance: Array,
 ) -> None:
@@ -484,6 +485,8 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
         As in `Sampler.advance`.
     probabilities : array of shape (groups, padded units)
         It gains P(unit | the rest) of each group's coldest chain on each of the last `averaged` sweeps.
+    frequencies : array of shape (groups, 0 or padded units)
+        It gains the units' values in the same states.
     log_weights : array of shape (chains,)
         It gains the log importance weight of following the schedule.
     acceptance : array of shape (groups, replicas)
@@ -581,6 +584,9 @@ def advance(  # noqa: C901 - Left whole, since Numba counts references to arrays
                         position = group * n_units + unit
                         probability = keep(binary_mask, sigmoid(log_odds))
                         store(probabilities, position, load(probabilities, position) + probability)
+                for word in range(frequencies.shape[1] // WIDTH):
+                    position = group * n_units + word * WIDTH
+                    store(frequencies, position, load(frequencies, position) + keep(state[chain, word], repeat(1)))
                 _softmax(potts_masks, first_categories, scores, scanned)
                 for word in range(n_potts_words):
                     position = group * n_units + word * WIDTH

@@ -55,6 +55,7 @@ class TorchSampler(Sampler):
         units = self.put(np.hstack(self.unpack(state))).float().unflatten(0, (self.network.rows, -1))
         log_weights = units.new_zeros(units.shape[:2])
         probabilities = units.new_zeros(units[:, ::n_replicas].shape)
+        frequencies = torch.zeros_like(probabilities)
         acceptance = units.new_zeros(n_replicas)
 
         host_betas = np.outer(schedule, ladder)
@@ -79,16 +80,19 @@ class TorchSampler(Sampler):
             step_through(sweep, inputs, units, history[1:])
 
             if n_averaged:
-                probabilities += dense.probabilities(history[-n_averaged:, :, ::n_replicas]).sum(dim=0)
+                coldest = history[-n_averaged:, :, ::n_replicas]
+                probabilities += dense.probabilities(coldest).sum(dim=0)
+                frequencies += coldest.sum(dim=0)
             if is_annealing:
                 after, before = dense.log_weights(history[:-1], betas[following, :, :, 0], betas[sweeps, :, :, 0])
                 log_weights += (after - before).sum(dim=0)
         if n_sweeps < averaged:
             probabilities += dense.probabilities(units[:, ::n_replicas])
+            frequencies += units[:, ::n_replicas]
         state[:] = self.pack(dense.split(to_numpy(units.flatten(0, 1).bool())))
-        return self._totals(probabilities.flatten(0, 1), log_weights.flatten(), acceptance)
+        return self._totals(probabilities.flatten(0, 1), frequencies.flatten(0, 1), log_weights.flatten(), acceptance)
 
-    def _totals(self, probabilities: Tensor, log_weights: Tensor, acceptance: Tensor) -> Totals:
+    def _totals(self, probabilities: Tensor, frequencies: Tensor, log_weights: Tensor, acceptance: Tensor) -> Totals:
         """Bring the sums to the host. In training, when the network is on the device, the probabilities stay there."""
         arrays = (*self.network.weights, self.network.lateral, *self.network.tilts.values())
         if any(isinstance(array, Tensor) for array in arrays):
@@ -96,7 +100,7 @@ class TorchSampler(Sampler):
         else:
             layers = self._dense.split(to_numpy(probabilities))
         joined = to_numpy(torch.cat([log_weights, acceptance]))  # One transfer is quicker than two.
-        return Totals(layers, joined[: len(log_weights)], joined[len(log_weights) :])
+        return Totals(layers, self._dense.split(frequencies), joined[: len(log_weights)], joined[len(log_weights) :])
 
     # One sweep
 

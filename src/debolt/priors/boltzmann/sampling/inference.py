@@ -7,10 +7,11 @@ import numpy as np
 from scipy.special import softmax
 
 from debolt.core.prior import LogPartition
-from debolt.priors.boltzmann.backends.base import PLAIN, Sampler
-from debolt.priors.boltzmann.network import Network
+from debolt.priors.boltzmann.backends.base import PLAIN, Run, Sampler
+from debolt.priors.boltzmann.network import MAX_LOG_RATIO, Network
 from debolt.priors.boltzmann.sampling import annealing, exact
 from debolt.runtime.arrays import Array
+from debolt.runtime.parallel import matmul
 from debolt.runtime.randomness import RowStream, Stream
 
 _LADDER = np.array([1.0, 0.88, 0.72, 0.5])  # The inverse temperatures of parallel tempering.
@@ -58,6 +59,9 @@ class _Plan(NamedTuple):
 _SMALL_PLAN = _Plan(chains=6, burn_in=16, averaged=38, allowed_error=0.025, split_error=0.08)
 # Sweeps are costly here, and two chains are the fewest that can disagree.
 _LARGE_PLAN = _Plan(chains=2, burn_in=14, averaged=48, allowed_error=0.04, split_error=np.inf)
+# With a control variate a sweep is worth about two, for a row whose chains mix well enough to agree.
+_QUICK_LARGE_PLAN = _Plan(chains=2, burn_in=8, averaged=28, allowed_error=0.05, split_error=np.inf)
+_CONTROL_FACTOR = 1.3  # It is over 1, since a draw's luck lasts into the next sweeps.
 
 
 def log_partition(sampler: Sampler, stream: Stream, effort: float) -> LogPartition:
@@ -84,13 +88,15 @@ def front_means(sampler: Sampler, stream: RowStream) -> Array:
         return exact.front_means(network)
     is_large = network.sweep_cost >= _LARGE
     plan = _LARGE_PLAN if is_large else _SMALL_PLAN
-    state, layers = _run_chains(sampler, stream["first"], plan)
-    means, error = _mean_and_error(network.front_of(layers), network.rows)
+    first_plan = _QUICK_LARGE_PLAN if is_large and _has_control_variate(network) else plan
+    state, run = _run_chains(sampler, stream["first"], first_plan)
+    means = _controlled_means(network, run)
+    error = _sampling_error(network.front_of(run.probabilities), network.rows)
     needs_tempering = error > plan.split_error
     if not is_large:
-        needs_tempering |= _misses_a_cluster(network, layers)
+        needs_tempering |= _misses_a_cluster(network, run.probabilities)
 
-    rows = np.flatnonzero((error > plan.allowed_error) & ~needs_tempering)
+    rows = np.flatnonzero((error > first_plan.allowed_error) & ~needs_tempering)
     if len(rows):
         states = state.reshape(network.rows, plan.chains, -1)[rows]
         rows_sampler = sampler.of(network.take(rows))
@@ -150,13 +156,33 @@ def _draws_first(values: Array, rows: int) -> Array:
     return values.reshape(rows, -1, values.shape[1]).swapaxes(0, 1)
 
 
-def _run_chains(sampler: Sampler, stream: Stream, plan: _Plan) -> tuple[Array, list[Array]]:
-    """Return the chains' last state, and each layer's (rows · chains, size) means over each chain."""
+def _has_control_variate(network: Network) -> bool:
+    """Tell whether the front is one layer, whose units depend on the next layer alone."""
+    return network.lateral is None and len(network.sizes) > 1
+
+
+def _controlled_means(network: Network, run: Run) -> Array:
+    """Give each row's means of the front layers, with a control variate where there is one.
+
+    A unit is on as often as its conditional probability says, but for luck. So the gap between those two in the second
+    layer has a mean of zero, and what it added to the first layer's log-odds can be taken off again.
+    """
+    means = _by_row(network.front_of(run.probabilities), network.rows)
+    if not _has_control_variate(network):
+        return means
+    luck = _by_row(run.frequencies[1] - run.probabilities[1], network.rows)
+    shifts = matmul(luck, network.untied.weights[0].T.astype(np.float64))
+    odds_ratios = np.exp(np.clip(-_CONTROL_FACTOR * shifts, -MAX_LOG_RATIO, MAX_LOG_RATIO))
+    return network.layers[0].tilted(means.clip(0, 1), odds_ratios)
+
+
+def _run_chains(sampler: Sampler, stream: Stream, plan: _Plan) -> tuple[Array, Run]:
+    """Return the chains' last state, and their means."""
     state = sampler.start(sampler.network.rows * plan.chains, stream["start"])
     cooling = np.minimum(np.linspace(0, 1.2, plan.burn_in), 1)
     sampler.advance(state, cooling, stream["anneal"])
     run = sampler.sweep(state, plan.averaged, stream["average"], averaged=plan.averaged)
-    return state, run.probabilities
+    return state, run
 
 
 def _by_row(chain_means: Array, rows: int) -> Array:
@@ -164,14 +190,14 @@ def _by_row(chain_means: Array, rows: int) -> Array:
     return chain_means.reshape(rows, -1, chain_means.shape[1]).mean(axis=1, dtype=np.float64)
 
 
-def _mean_and_error(chain_means: Array, rows: int) -> tuple[Array, Array]:
-    """Return each row's means, and their squared standard error as a fraction of its posterior variance."""
+def _sampling_error(chain_means: Array, rows: int) -> Array:
+    """Return the squared standard error of each row's means, as a fraction of its posterior variance."""
     chains = len(chain_means) // rows
     means = _by_row(chain_means, rows)
     gaps = chain_means.reshape(rows, chains, -1) - means.astype(np.float32)[:, None]
     squared_error = np.square(gaps, out=gaps).sum(axis=(1, 2), dtype=np.float64) / (chains * (chains - 1))
     variance = (means * (1 - means)).sum(axis=1)
-    return means, squared_error / np.maximum(variance, _MIN_VARIANCE)
+    return squared_error / np.maximum(variance, _MIN_VARIANCE)
 
 
 def _misses_a_cluster(network: Network, layers: list[Array]) -> Array:
@@ -195,12 +221,12 @@ def _longer_means(sampler: Sampler, stream: Stream, plan: _Plan, states: Array, 
     `states` are the (rows, chains, words) states at which the chains that gave those means stopped.
     """
     network = sampler.network
-    new_state, new_layers = _run_chains(sampler, stream["new"], plan)
-    early_means = (means + _by_row(network.front_of(new_layers), network.rows)) / 2
+    new_state, new_run = _run_chains(sampler, stream["new"], plan)
+    early_means = (means + _controlled_means(network, new_run)) / 2
     state = np.hstack([states, new_state.reshape(states.shape)]).reshape(-1, states.shape[2])
     sweeps = plan.burn_in + plan.averaged
     run = sampler.sweep(state, sweeps, stream["longer"], averaged=sweeps)
-    late_means = _by_row(network.front_of(run.probabilities), network.rows)
+    late_means = _controlled_means(network, run)
     return (plan.averaged * early_means + sweeps * late_means) / (plan.averaged + sweeps)
 
 
