@@ -28,7 +28,7 @@ _SWEEPS_A_CHECK = 70_000  # About what AIS takes for a rough log Z.
 _SWEEPS_A_SCORED_ROW = 150  # The same for a row's posterior, unless all its cells are exact.
 _COST_OF_AN_EXPONENTIAL = 300  # in an exact sum
 _SWEEPS_A_ROW = 4  # About what a row of a batch costs in a step.
-_ROWS_A_GROWING_BATCH = 5_000  # From this many rows to twice as many, a batch of discrete rows doubles.
+_ROWS_A_GROWING_BATCH = 5_000  # From this many rows to twice as many, a batch may double.
 # Over the root of the rows, as a gradient's sampling error goes. Validation raises the penalty where it is too low.
 _L1_SCALE = 0.018
 _MIN_SIGNAL = 0.5  # At a lower share of the rate, the steps would end before the machine had learnt.
@@ -118,6 +118,24 @@ def untempered(recipe: Recipe) -> Recipe:
     return replace(recipe, ladders=128, replicas=1, sweeps=6, centroid_interval=0)
 
 
+def with_larger_batches(recipe: Recipe, tilt: Tilt, n_rows: int) -> Recipe:
+    """See many noisy, discrete rows in fewer steps, since most of a tempered step's cost is the model's chains.
+
+    Clean rows keep all their steps: a likelihood goes on gaining long after posteriors have settled.
+    """
+    is_clean = all(factor.exact.all() for factor in tilt.factors.values())
+    if is_clean or Kind.CONTINUOUS in tilt.factors or recipe.replicas == 1 or recipe.batch_size != BATCH_SIZE:
+        return recipe
+    factor = float(np.clip(n_rows / _ROWS_A_GROWING_BATCH, 1, 2))
+    return replace(
+        recipe,
+        steps=round(recipe.steps / factor),
+        batch_size=round(recipe.batch_size * factor),
+        learning_rate=recipe.learning_rate * factor**0.5,  # Adam's rate goes as the root of the batch size.
+        centroid_interval=round(recipe.centroid_interval * factor),
+    )
+
+
 def validation_effort(machine: Machine, recipe: Recipe) -> float:
     """Give the effort of AIS for a stage's score: enough to see a collapse, and a small part of the training's cost."""
     cost = recipe.steps * machine.network.sweep_cost * recipe.model_sweeps
@@ -150,26 +168,7 @@ def _discrete_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
         recipe = replace(recipe, ladders=96, replicas=4)
 
     budget = _BUDGET if network.groups else _BUDGET * 0.7
-    recipe = _with_steps(recipe, machine, n_rows, 4 * recipe.batch_size * n_weights, budget)
-    # Clean rows' likelihood gains from every step, long after the posteriors of noisy ones have settled.
-    is_clean = all(factor.exact.all() for factor in tilt.factors.values())
-    if recipe.batch_size == BATCH_SIZE and recipe.replicas > 1 and not is_clean:
-        return _with_larger_batches(recipe, float(np.clip(n_rows / _ROWS_A_GROWING_BATCH, 1, 2)))
-    return recipe
-
-
-def _with_larger_batches(recipe: Recipe, factor: float) -> Recipe:
-    """See as many rows in fewer steps, since most of a tempered step's cost is the model's chains.
-
-    Adam's rate goes as the root of the batch size (Malladi and others, 2022).
-    """
-    return replace(
-        recipe,
-        steps=round(recipe.steps / factor),
-        batch_size=round(recipe.batch_size * factor),
-        learning_rate=recipe.learning_rate * factor**0.5,
-        centroid_interval=round(recipe.centroid_interval * factor),
-    )
+    return _with_steps(recipe, machine, n_rows, 4 * recipe.batch_size * n_weights, budget)
 
 
 def _for_large_discrete_machine(recipe: Recipe, machine: Machine, tilt: Tilt) -> Recipe:

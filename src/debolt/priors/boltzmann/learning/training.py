@@ -59,9 +59,12 @@ def new_learner(
         raise InputError("a fitted machine can only go on with data of the same kind and width")
     machine = replace(machine, device=design.device)
 
-    recipe = recipes.recipe_for(machine, data.tilt(slice(0, recipes.ROWS_INSPECTED)), n_rows)
+    tilt = data.tilt(slice(0, recipes.ROWS_INSPECTED))
+    recipe = recipes.recipe_for(machine, tilt, n_rows)
     if not design.tempering:
         recipe = recipes.untempered(recipe)
+    if n_row_chains and design.settings.keys().isdisjoint({"steps", "batch_size"}):
+        recipe = recipes.with_larger_batches(recipe, tilt, n_rows)
     recipe = replace(recipe, **design.settings)  # type: ignore[arg-type]  # Its counts are whole numbers.
     if fitted is not None:
         recipe = replace(recipe, sharpened=0.0)
