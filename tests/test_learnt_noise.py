@@ -196,7 +196,7 @@ def test_a_rate_that_is_given_too_low_is_pointed_out(prior, recwarn):
     table, _ = answers(10, 0.1)
     Denoiser("y=flip:0.1", prior, random_state=0).fit_denoise(table)
     assert not recwarn
-    with pytest.warns(UserWarning, match=r"given for y, 0.02, is well under what the data shows: 0.(09|10|11)"):
+    with pytest.warns(UserWarning, match=r"given for column y, 0.02, is well under what the data shows: 0.(09|10|11)"):
         Denoiser("y=flip:0.02", prior, random_state=0).fit_denoise(table)
 
 

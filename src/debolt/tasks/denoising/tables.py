@@ -228,9 +228,9 @@ class TableJob(RowsJob):
         column, given, shown = understated
         name = self.rows.cells.name(column)
         progress.warn(
-            f"The flip rate given for {name}, {given:.3g}, is well under what the data shows: {shown.up:.3g} (from "
-            f"{shown.low:.3g} to {shown.high:.3g}). Unless the excess is the column's own randomness, more is left "
-            f"wrong than is estimated. To learn the rate, give {option('noise', 'flip:auto')}."
+            f"The flip rate given for column {name}, {given:.3g}, is well under what the data shows: {shown.up:.3g} "
+            f"(from {shown.low:.3g} to {shown.high:.3g}). Unless the excess is the column's own randomness, more is "
+            f"left wrong than is estimated. To learn the rate, give {option('noise', 'flip:auto')}."
         )
 
 
