@@ -63,7 +63,8 @@ def new_learner(
     recipe = recipes.recipe_for(machine, tilt, n_rows)
     if not design.tempering:
         recipe = recipes.untempered(recipe)
-    if n_row_chains and design.settings.keys().isdisjoint({"steps", "batch_size"}):
+    is_denoising = n_row_chains > 0 and not data.channel.is_distortion
+    if is_denoising and design.settings.keys().isdisjoint({"steps", "batch_size"}):
         recipe = recipes.with_larger_batches(recipe, tilt, n_rows)
     recipe = replace(recipe, **design.settings)  # type: ignore[arg-type]  # Its counts are whole numbers.
     if fitted is not None:
