@@ -1,6 +1,6 @@
 """What some estimators and priors can do beyond their contracts, which curves and `denoise_model` make use of."""
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from debolt.core.prior import Prior
 from debolt.runtime.arrays import Array
@@ -12,6 +12,14 @@ class StartsWarm(Protocol):
     """An estimator whose fit can go on from the prior that it has."""
 
     warm_start: bool
+
+
+@runtime_checkable
+class GoesOnBriefly(Protocol):
+    """A fitted estimator that needs only a short fit to follow a change of noise or distortion."""
+
+    def for_brief_fit(self) -> Self:
+        """Give a copy whose fit starts warm, and takes fewer steps."""
 
 
 @runtime_checkable

@@ -18,6 +18,7 @@ _COSTS_A_BLOCK = 2**22  # Rows times codewords, which bounds the memory of that 
 # Many rows average their errors from AIS away, so past this many each gets less effort, down to the minimum.
 _FULL_EFFORT_ROWS = 2000
 _MIN_EFFORT = 0.2
+_MIN_EFFORT_IF_FEW = 0.03  # With less, AIS understates its own error.
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,7 @@ class Candidate:
 def measure_point(candidate: Candidate, channel: Distortion, rows: Array, kinds: ColumnKinds, stream: Stream) -> Point:
     """Measure the distortion and the rate of coding held-out rows by the candidate's posterior."""
     data = observe(rows, channel, kinds)
-    effort = float(np.clip(_FULL_EFFORT_ROWS / len(rows), _MIN_EFFORT, 1))
-    likelihood = queries.likelihood(candidate.prior, data, stream["score"], effort)
+    likelihood = queries.likelihood(candidate.prior, data, stream["score"], _effort(len(rows)))
     batches = queries.posteriors(candidate.prior, data, stream["code"], with_variance=True)
     distortions = np.concatenate([channel.distortion(rows[batch], kinds, moments) for batch, moments in batches])
     rates = (-likelihood.rows - channel.beta * distortions) / np.log(2)
@@ -109,6 +109,14 @@ def measure_point(candidate: Candidate, channel: Distortion, rows: Array, kinds:
         code_distortion=achieved,
         model=candidate.prior if candidate.estimator is None else candidate.estimator,
     )
+
+
+def _effort(n_rows: int) -> float:
+    """Give the effort of AIS for this many held-out rows."""
+    if n_rows >= _FULL_EFFORT_ROWS:
+        return max(_FULL_EFFORT_ROWS / n_rows, _MIN_EFFORT)
+    # Few rows have a large sampling error, which goes as 1 / √rows. AIS's tolerance goes as 1 / ⁴√effort.
+    return max((n_rows / _FULL_EFFORT_ROWS) ** 2, _MIN_EFFORT_IF_FEW)
 
 
 def code_distortion(codebook: Array, rows: Array, kinds: ColumnKinds, channel: Distortion) -> float:

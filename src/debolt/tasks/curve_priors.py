@@ -18,7 +18,7 @@ from debolt.priors.registry import estimators
 from debolt.priors.table.learning import MAX_LISTED_BITS
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.tasks.capabilities import StartsWarm
+from debolt.tasks.capabilities import GoesOnBriefly
 from debolt.tasks.curve_points import Candidate, Point, measure_point
 
 _DEFAULT_PRIOR = "boltzmann"  # It suits any columns, so it is always tried, and options without a prior are its own.
@@ -103,8 +103,8 @@ class PriorSearch:
         for template, estimator in zip(self.templates, fitted, strict=True):
             if estimator.name == _DEFAULT_PRIOR and estimator is not best.estimator:
                 continue
-            if self.kinds.is_discrete.all() and isinstance(estimator, StartsWarm):
-                template = copy.copy(estimator).set_params(warm_start=True)
+            if self.kinds.is_discrete.all() and isinstance(estimator, GoesOnBriefly):
+                template = estimator.for_brief_fit()
             templates.append(template)
         return point, replace(self, templates=templates)
 

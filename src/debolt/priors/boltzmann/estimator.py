@@ -31,7 +31,7 @@ from debolt.priors.codes.recoded import Code, Recoded, inner_and_code, recoded
 from debolt.priors.estimator import PriorEstimator, in_words
 from debolt.priors.learning.checkpoints import Checkpoint
 from debolt.priors.learning.validation import Check
-from debolt.runtime.arguments import is_diagonal, positive_integer
+from debolt.runtime.arguments import is_auto, is_diagonal, positive_integer
 from debolt.runtime.arrays import Array
 from debolt.runtime.errors import DivergenceError, InputError, finite
 from debolt.runtime.randomness import RandomState, Stream, seed_from
@@ -415,6 +415,13 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
     def for_trial(self, steps: int) -> trials.Trial:
         """Give a short fit of a machine like this one, which will only be scored."""
         return trials.Trial(trials.with_steps(self._design(), steps), self._may_recode)
+
+    def for_brief_fit(self) -> Self:
+        """Give a copy that starts from this machine, with a third of its steps unless their number was given."""
+        warm = copy.copy(self).set_params(warm_start=True)
+        if is_auto(self.n_steps):
+            warm.set_params(n_steps=max(self.recipe_.steps // 3, 1), batch_size=self.recipe_.batch_size)
+        return warm
 
     def student(self, covariance: str) -> Self:
         """Give a machine for `denoise_model` to fit, which starts from this one unless a closed form is better.
