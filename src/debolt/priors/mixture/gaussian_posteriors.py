@@ -24,6 +24,7 @@ from debolt.priors.gaussian.sketch import ROWS_A_SKETCH, Sketch, has_costly_miss
 from debolt.priors.gaussian.solvers import Solver, cells_a_row, solver_for
 from debolt.priors.mixture.completion import Completed
 from debolt.priors.mixture.wiener import Filtered, WienerFilters
+from debolt.runtime import parallel
 from debolt.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -123,17 +124,19 @@ class RefinedPosteriors:
         misfit = _typical_log_likelihoods(family, tilt.plain(), rough.argmax(axis=0)) - highest
         in_reach = rough > highest - (_REACH + 4 * np.maximum(misfit, 0))
 
-        self._shape = tilt.seen.shape
-        self._by_component: list[tuple[Array, GaussianPosteriors]] = []
-        self.log_likelihoods = np.full(rough.shape, _OUT_OF_REACH)
-        for component in range(len(rough)):
+        def refine(component: int) -> tuple[Array, GaussianPosteriors, Array]:
             # One row is always refined, so that no component's statistics are empty. It counts only if in reach.
             is_refined = in_reach[component].copy()
             is_refined[(rough[component] - highest).argmax()] = True
             rows = np.flatnonzero(is_refined)
             alone = family.only(component)
             sites, log_constant = refined(alone, tilt.take(rows))
-            posteriors = GaussianPosteriors(alone, sites)
+            return rows, GaussianPosteriors(alone, sites), log_constant
+
+        self._shape = tilt.seen.shape
+        self._by_component: list[tuple[Array, GaussianPosteriors]] = []
+        self.log_likelihoods = np.full(rough.shape, _OUT_OF_REACH)
+        for component, (rows, posteriors, log_constant) in enumerate(parallel.run(refine, range(len(rough)))):
             self._by_component.append((rows, posteriors))
             log_likelihoods = posteriors.log_likelihoods[0] + log_constant
             self.log_likelihoods[component, rows] = np.where(in_reach[component, rows], log_likelihoods, _OUT_OF_REACH)

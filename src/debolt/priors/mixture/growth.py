@@ -177,7 +177,7 @@ def from_scratch(
     prior = with_rescaled_limits(one_component(sample.tilt(), data.kinds, diagonal), sample)
     for size in effort.sizes:
         if size < n_components:
-            prior = converged(prior, sample, size, stream[size], True, effort.max_epochs)
+            prior = converged(prior, sample, size, stream[size], True, effort.max_epochs, is_start=True)
     return _last_growth(prior, data, n_components, stream, effort)
 
 
@@ -207,8 +207,12 @@ def converged(
     stream: Stream,
     rough: bool,
     max_epochs: int = _MAX_EPOCHS,
+    is_start: bool = False,
 ) -> FiniteMixture:
-    """Grow a mixture to this many components, and run EM until it stops gaining. A `rough` fit stops sooner."""
+    """Grow a mixture to this many components, and run EM until it stops gaining.
+
+    A `rough` fit stops sooner. One that `is_start` for a larger mixture leaves the refining of tilts to that one.
+    """
     data = screening.winsorised(data)
     stopping = _stopping_rule(data, components, rough, max_epochs)
     if components > len(prior.weights):
@@ -219,6 +223,8 @@ def converged(
         if _needs_refining(data):
             # Plain tilts are much cheaper, and take the components nearly all the way.
             prior = _last(prior, em.epochs(prior, data, plain=True), stopping)
+            if is_start:
+                return prior
             stopping = _stopping_rule(data, components, rough, max_epochs)
     if _needs_refining(data):
         stopping.tolerance *= _REFINED_TOLERANCE_FACTOR
