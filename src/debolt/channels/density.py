@@ -17,7 +17,7 @@ from debolt.core.tilt import Tilt
 from debolt.runtime.arrays import Array, Index, blocks, is_seen
 from debolt.runtime.errors import InputError
 
-_CELLS_AT_ONCE = 1024  # Quadrature's arrays then take about 270 kB each, and can stay in the cache.
+_CELLS_AT_ONCE = 4096  # Quadrature's arrays then take a megabyte each. With less, threads mostly wait for Python.
 
 
 class Density(Channel):
