@@ -27,7 +27,8 @@ def test_help_loads_nothing_heavy():
 
 @pytest.mark.usefixtures("no_rough_checks", "short_anneals")
 def test_demo(debolt, monkeypatch):
-    monkeypatch.setattr(demo, "BoltzmannMachine", partial(BoltzmannMachine, n_steps=400, visible="gaussian"))
+    monkeypatch.setattr(demo, "BoltzmannMachine", partial(BoltzmannMachine, visible="gaussian"))
+    monkeypatch.setattr(demo, "_STEPS", 400)
     lines = debolt("demo", "--out", "d").stdout.splitlines()
     before, after = (float(line.split()[2]) for line in lines if line.startswith("Error"))
     assert after < 0.55 * before

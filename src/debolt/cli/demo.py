@@ -11,6 +11,7 @@ from debolt.priors.boltzmann.estimator import BoltzmannMachine
 from debolt.tasks import plots
 
 _NOISE = Gaussian(4.0)  # A quarter of the range: plain to see, and the digits can still be read.
+_STEPS = 800  # The default would take three times as long, for 3% less error.
 _SHOWN = 20  # digits, which fit across a screen
 
 
@@ -25,7 +26,7 @@ def run(folder: Path, seed: int) -> None:
         f"Added noise of standard deviation {_NOISE.sigma:g} to {len(clean):,} digits, whose pixels run from 0 to 16."
     )
     print("Learning from the noisy digits alone. The first run also compiles the sampler.", flush=True)
-    denoised = BoltzmannMachine(noise=_NOISE, random_state=seed).fit(noisy).denoise(noisy)
+    denoised = BoltzmannMachine(noise=_NOISE, n_steps=_STEPS, random_state=seed).fit(noisy).denoise(noisy)
     before, after = (np.sqrt(np.mean((rows - clean) ** 2)) for rows in (noisy, denoised))
     print(f"Error before: {before:.2f}\nError after:  {after:.2f}  (root mean square, a pixel)")
     titles = "Clean, which debolt never sees", f"Noisy: error {before:.2f}", f"Denoised: error {after:.2f}"
