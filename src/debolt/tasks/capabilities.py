@@ -19,7 +19,7 @@ class GoesOnBriefly(Protocol):
     """A fitted estimator that needs only a short fit to follow a change of noise or distortion."""
 
     def for_brief_fit(self) -> Self:
-        """Give a copy whose fit starts warm, and takes fewer steps."""
+        """Give a copy that takes fewer steps than its last fit did."""
 
 
 @runtime_checkable

@@ -18,7 +18,7 @@ from debolt.priors.registry import estimators
 from debolt.priors.table.learning import MAX_LISTED_BITS
 from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
-from debolt.tasks.capabilities import GoesOnBriefly
+from debolt.tasks.capabilities import GoesOnBriefly, StartsWarm
 from debolt.tasks.curve_points import Candidate, Point, measure_point
 
 _DEFAULT_PRIOR = "boltzmann"  # It suits any columns, so it is always tried, and options without a prior are its own.
@@ -103,8 +103,11 @@ class PriorSearch:
         for template, estimator in zip(self.templates, fitted, strict=True):
             if estimator.name == _DEFAULT_PRIOR and estimator is not best.estimator:
                 continue
-            if self.kinds.is_discrete.all() and isinstance(estimator, GoesOnBriefly):
-                template = estimator.for_brief_fit()
+            if self.kinds.is_discrete.all() and isinstance(estimator, StartsWarm):
+                template = copy.copy(estimator).set_params(warm_start=True)
+                # A short fit follows a small change of β. Where the change is large, a mixture wins in any case.
+                if len(self.templates) > 1 and isinstance(template, GoesOnBriefly):
+                    template = template.for_brief_fit()
             templates.append(template)
         return point, replace(self, templates=templates)
 

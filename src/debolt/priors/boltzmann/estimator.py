@@ -417,11 +417,10 @@ class BoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PriorE
         return trials.Trial(trials.with_steps(self._design(), steps), self._may_recode)
 
     def for_brief_fit(self) -> Self:
-        """Give a copy that starts from this machine, with a third of its steps unless their number was given."""
-        warm = copy.copy(self).set_params(warm_start=True)
-        if is_auto(self.n_steps):
-            warm.set_params(n_steps=max(self.recipe_.steps // 3, 1), batch_size=self.recipe_.batch_size)
-        return warm
+        """Give a copy with a third of its last fit's steps, unless their number was given."""
+        if not is_auto(self.n_steps):
+            return self
+        return copy.copy(self).set_params(n_steps=self.recipe_.steps // 3, batch_size=self.recipe_.batch_size)
 
     def student(self, covariance: str) -> Self:
         """Give a machine for `denoise_model` to fit, which starts from this one unless a closed form is better.
