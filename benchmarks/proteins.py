@@ -1,5 +1,7 @@
-"""A Potts machine on an aligned protein family, beside rbms's."""
+"""A Potts machine on an aligned protein family, beside rbms's and adabmDCA's. Needs torch and both of those."""
 
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +16,9 @@ from speed import in_turns
 BATCH = 128
 STATES = 21
 SAMPLES = 5000
+LETTERS = "-ACDEFGHIKLMNPQRSTVWY"
+PEER_SECONDS = 300
+PAIRWISE_STEPS = 2000  # They take about as long.
 
 
 @torch.no_grad()
@@ -44,11 +49,14 @@ def pair_correlations(rows):
     return np.cov(np.eye(STATES)[np.asarray(rows, int)].reshape(len(rows), -1).T)[sites[:, None] < sites]
 
 
+def agreement(samples, test):
+    return np.corrcoef(pair_correlations(samples), pair_correlations(test))[0, 1]
+
+
 def report(label, model, test, **figures):
     result = model.likelihood(test, effort=0.1)
-    samples = model.sample(SAMPLES)
-    agreement = np.corrcoef(pair_correlations(samples), pair_correlations(test))[0, 1]
-    show(label, log_likelihood=result.mean, converged=result.converged, pair_correlations=agreement, **figures)
+    pairs = agreement(model.sample(SAMPLES), test)
+    show(label, log_likelihood=result.mean, converged=result.converged, pair_correlations=pairs, **figures)
 
 
 def pf00014(folder):
@@ -60,7 +68,34 @@ def pf00014(folder):
     scores = [as_ours(*by_rbms(train, *setting, 20)).likelihood(test[:300], effort=0.01).mean for setting in settings]
     show("rbms after 20 s", **dict(zip(map(str, settings), scores, strict=True)))
     best = settings[np.argmax(scores)]
-    report("rbms", as_ours(*by_rbms(train, *best, 300)), test, hidden_rate_and_sweeps=best, seconds=300)
+    report(
+        "rbms", as_ours(*by_rbms(train, *best, PEER_SECONDS)), test, hidden_rate_and_sweeps=best, seconds=PEER_SECONDS
+    )
+
+
+def as_sequences(rows):
+    return ["".join(LETTERS[code] for code in row) for row in rows]
+
+
+def adabmdca(folder):
+    """Its pairwise Potts model, by parallel trajectory tempering, which also gives its log Z.
+
+    Rows have equal weights, as the test rows do. It gets fewer chains and a higher rate than its defaults for a GPU.
+    """
+    from adabmDCA import PTTConfig, train_model
+
+    train, test = splits(folder, "pf00014")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "train.fasta"
+        path.write_text("".join(f">{name}\n{letters}\n" for name, letters in enumerate(as_sequences(train))))
+        options = {"no_reweighting": True, "n_chains": 1024, "learning_rate": 0.05, "target_pearson": 0.999}
+        with timed() as seconds:
+            result = train_model(path, ptt=PTTConfig(), max_gradient_steps=PAIRWISE_STEPS, **options)
+    score = -result.model.compute_energies(as_sequences(test)).mean() - result.partition_estimate.log_z
+    samples = np.array(
+        [[LETTERS.index(letter) for letter in row] for row in result.model.sample(SAMPLES, n_sweeps=300)]
+    )
+    show("adabmDCA", log_likelihood=score, pair_correlations=agreement(samples, test), seconds=seconds())
 
 
 def sweeps(folder):
@@ -78,4 +113,4 @@ def sweeps(folder):
 
 
 if __name__ == "__main__":
-    main([pf00014, sweeps], __doc__)
+    main([pf00014, adabmdca, sweeps], __doc__)
