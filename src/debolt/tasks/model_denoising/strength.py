@@ -169,7 +169,7 @@ def fit_to_rows(student: Student, clean: Array) -> Outcome:
     teacher = student.teacher.model
     noise, gaussian = student.excess_over(training)
     if noise.is_zero and teacher is not None and student.is_of_same_kind:
-        denoised = teacher
+        denoised = copy.deepcopy(teacher)
     else:
         denoised = student.fit_under_excess(noise, gaussian)
 
