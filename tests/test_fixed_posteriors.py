@@ -91,13 +91,13 @@ def fitted_mixture(states):
 
 def pooled(states):
     model = random_machine(states, (20,))
-    model.pool_ = Stack([fitted_mixture(states).prior_], np.full((2, len(states)), 0.5))
+    model.stack_ = Stack([fitted_mixture(states).prior_], np.full((2, len(states)), 0.5))
     return model
 
 
 def fenced():
     model = random_machine(REALS, (20,))
-    model.fences_ = outlier_bounds_of(observe(model.sample(100), None, ColumnKinds(REALS)))
+    model.outlier_bounds_ = outlier_bounds_of(observe(model.sample(100), None, ColumnKinds(REALS)))
     return model
 
 

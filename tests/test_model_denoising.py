@@ -134,7 +134,7 @@ def test_a_model_that_no_beta_helps_is_kept():
     model = machine(Reference.random("gbrbm"))
     kept = denoise_model(model, data=1.2 * model.sample(3000, random_state=5), n_samples=2000, n_steps=100)
     assert kept.beta_choice_.beta is None
-    assert kept.beta_choice_.talk_level > 0
+    assert kept.beta_choice_.reconstruction_level > 0
     assert np.array_equal(kept.sample(5), model.sample(5))
 
 

@@ -27,7 +27,7 @@ def table_with_outlier(kind, seed=0):
     rows = generator.normal(size=(ROWS, 3))
     if kind == "far in one column":
         rows[0] = [0.3, 4321.0, -0.2]
-    elif kind == "within the fences":
+    elif kind == "within the bounds":
         rows[0] = [7.0, -7.0, 7.0]
     elif kind == "off the axis":
         rows[:, 1] = rows[:, 0] + 0.05 * rows[:, 1]
@@ -48,7 +48,7 @@ def nearest_component(means, covariances, row):
     return np.sqrt(np.einsum("ki,kij,kj->k", offsets, np.linalg.inv(covariances), offsets).min())
 
 
-@pytest.mark.parametrize("kind", ["far in one column", "within the fences", "off the axis", "between clusters"])
+@pytest.mark.parametrize("kind", ["far in one column", "within the bounds", "off the axis", "between clusters"])
 @pytest.mark.parametrize("components", [2, 8])
 def test_no_component_holds_or_leans_toward_an_outlier(kind, components):
     rows = table_with_outlier(kind)
@@ -60,7 +60,7 @@ def test_no_component_holds_or_leans_toward_an_outlier(kind, components):
     assert np.linalg.norm(model.sample(5000) - rows[0], axis=1).min() > 1
 
 
-@pytest.mark.parametrize("kind", ["far in one column", "within the fences", "off the axis"])
+@pytest.mark.parametrize("kind", ["far in one column", "within the bounds", "off the axis"])
 @pytest.mark.parametrize("rows", [20, ROWS])
 def test_one_gaussian_is_as_it_would_be_without_the_outlier(kind, rows):
     table = table_with_outlier(kind)[:rows]
@@ -70,7 +70,7 @@ def test_one_gaussian_is_as_it_would_be_without_the_outlier(kind, rows):
     np.testing.assert_allclose(stretches, 1, atol=0.3)
 
 
-@pytest.mark.parametrize("kind", ["within the fences", "off the axis"])
+@pytest.mark.parametrize("kind", ["within the bounds", "off the axis"])
 @pytest.mark.parametrize("rows", [30, ROWS])
 def test_a_mixture_does_not_show_on_which_side_its_outlier_was(kind, rows):
     table = table_with_outlier(kind)[:rows]
@@ -112,7 +112,7 @@ def test_a_survey_s_file_is_the_same_whatever_its_richest_respondent_earns(tmp_p
 
 
 def test_copies_of_a_noisy_row_are_one_person():
-    rows = table_with_outlier("within the fences")
+    rows = table_with_outlier("within the bounds")
     weights = np.append(8, np.ones(ROWS - 1, int))
     model = Mixture(4, Gaussian(0.1), random_state=0).fit(rows, sample_weight=weights)
     assert nearest_component(model.means_, model.covariances_, rows[0]) > 10

@@ -86,7 +86,7 @@ def test_skewed_columns_are_imputed_and_sampled_in_proportion(tmp_path):
     assert np.abs(np.log(model.prior_.posterior(tilt, Stream(0)).mean / rows)).max() < 1
     samples = model.sample(2000)
     assert np.std(np.log(samples[:, 0] / samples[:, 1])) == pytest.approx(0.28, abs=0.06)
-    assert (model.fences_.high > rows.max(axis=0)).all()
+    assert (model.outlier_bounds_.high > rows.max(axis=0)).all()
     denoiser.save(tmp_path / "model.safetensors")
     np.testing.assert_array_equal(load(tmp_path / "model.safetensors").denoise(holed), model.denoise(holed))
     assert scales_of(Mixture(1).fit(holed).prior_) is None
@@ -98,7 +98,7 @@ def test_wild_cells_in_a_logarithmic_column_move_no_other():
     model = Denoiser(random_state=0).fit(rows).model_
     new_rows = np.array([[wild, np.nan, 10] for wild in (-5, 0, 1e30)] + [[np.nan] * 3])
     tilt = observe(new_rows, None, model.prior_.kinds).tilt()
-    means = HeavyTailed(model.prior_, model.fences_).posterior(tilt, Stream(0)).mean
+    means = HeavyTailed(model.prior_, model.outlier_bounds_).posterior(tilt, Stream(0)).mean
     np.testing.assert_allclose(means[:3, 1], 10, rtol=0.2)
     np.testing.assert_allclose(means[3], 10 * np.exp((1.5**2 + 0.2**2) / 2), rtol=0.35)
 

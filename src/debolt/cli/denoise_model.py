@@ -124,10 +124,14 @@ def _choice_lines(choice: BetaChoice, on_clean_rows: bool) -> list[str]:
         lines = [f"Noise in its samples: {choice.noise.describe()}."]
         if choice.beta:
             lines.append(f"That noise is about like β = {choice.beta:.4g}.")
-    if choice.talk_level is not None:
-        outcome = "which no β reaches" if choice.talk_beta is None else f"which gives β = {choice.talk_beta:.4g}"
+    if choice.reconstruction_level is not None:
+        outcome = (
+            "which no β reaches"
+            if choice.reconstruction_beta is None
+            else f"which gives β = {choice.reconstruction_beta:.4g}"
+        )
         rows = "the clean rows" if on_clean_rows else "the model's samples"
-        level = f"from one-sweep reconstructions of {rows}, is D = {choice.talk_level:.4g}"
+        level = f"from one-sweep reconstructions of {rows}, is D = {choice.reconstruction_level:.4g}"
         lines.append(f"Li and Chen's own level, {level}, {outcome}.")
     return lines
 

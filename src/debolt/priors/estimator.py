@@ -81,9 +81,9 @@ class PriorEstimator(BaseEstimator, ABC):
         The noise that it remembers.
     needs_noise_ : bool
         Whether it was fitted with a noise that it can't remember, such as error bars for each cell.
-    fences_ : OutlierBounds or None
+    outlier_bounds_ : OutlierBounds or None
         The outlier bounds of the continuous columns, beyond which the prior gives way to a heavy tail.
-    pool_ : Stack or None
+    stack_ : Stack or None
         The base models that are stacked with it for imputation, if a `Denoiser` has given it any.
     sampler_ : SequentialSampler or None
         What draws its new rows in the prior's place, if a `Denoiser` found that to do better.
@@ -520,16 +520,16 @@ class PriorEstimator(BaseEstimator, ABC):
         schema: Schema,
         seed: int,
         channel: Channel | None,
-        fences: OutlierBounds | None = None,
-        pool: Stack | None = None,
+        outlier_bounds: OutlierBounds | None = None,
+        stack: Stack | None = None,
     ) -> Self:
         """Become fitted, with this prior. `channel` goes by the positions of the schema's columns."""
         finite("the model", np.zeros(1), *prior.to_arrays().values())
         self.prior_ = prior
         self.schema_ = schema
         self.seed_ = seed
-        self.fences_ = fences
-        self.pool_ = pool
+        self.outlier_bounds_ = outlier_bounds
+        self.stack_ = stack
         self.sampler_: SequentialSampler | None = None
         self.safeguards_: Safeguards | None = None
         self.denoised_ = False
@@ -543,9 +543,9 @@ class PriorEstimator(BaseEstimator, ABC):
     @property
     def running_prior(self) -> Prior:
         """The prior that answers questions: `prior_`, with any stacked base models and heavy tails."""
-        if self.pool_ is None:
+        if self.stack_ is None:
             return self._with_tails(self.placed_prior)
-        return self._with_tails(Stacked(self.placed_prior, self.pool_))
+        return self._with_tails(Stacked(self.placed_prior, self.stack_))
 
     @property
     def stream(self) -> Stream:
@@ -581,9 +581,9 @@ class PriorEstimator(BaseEstimator, ABC):
         return self._with_tails(recoded(self.learn_more(prior, resampled.recoded(code), stream), code))
 
     def _with_tails(self, prior: Prior) -> Prior:
-        if self.fences_ is None:
+        if self.outlier_bounds_ is None:
             return prior
-        return HeavyTailed(prior, self.fences_)
+        return HeavyTailed(prior, self.outlier_bounds_)
 
     def _fresh_stream(self, random_state: RandomState) -> Stream:
         return Stream(seed_from(self.random_state if random_state is None else random_state))

@@ -48,9 +48,11 @@ def save(model: "PriorEstimator", path: Path, patches: bool = False) -> None:
         "patches": patches,
         "history": [astuple(entry) for entry in getattr(model, "history_", ()) if isinstance(entry, Check)],
     }
-    arrays = model.prior_.to_arrays() | _schema_arrays(model.schema_) | storage.to_arrays(model.fences_, "fences")
-    if model.pool_ is not None:
-        arrays |= flattened({"pool": model.pool_.to_arrays()})
+    arrays = (
+        model.prior_.to_arrays() | _schema_arrays(model.schema_) | storage.to_arrays(model.outlier_bounds_, "fences")
+    )
+    if model.stack_ is not None:
+        arrays |= flattened({"pool": model.stack_.to_arrays()})
     arrays |= storage.to_arrays(model.sampler_, "sampler")
     if model.safeguards_ is not None:
         arrays |= flattened({"safeguards": model.safeguards_.to_arrays()})
@@ -126,13 +128,15 @@ def _read_schema(facts: Facts, arrays: dict[str, Array]) -> Schema:
     )
 
 
-def _read_fences(arrays: dict[str, Array], kinds: ColumnKinds) -> OutlierBounds | None:
+def _read_outlier_bounds(arrays: dict[str, Array], kinds: ColumnKinds) -> OutlierBounds | None:
     if not under("fences", arrays):
         return None
-    fences = storage.from_arrays(OutlierBounds, arrays, name="fences")
-    if {fences.low.shape, fences.high.shape, fences.width.shape} != {(np.sum(kinds.is_continuous),)}:
+    outlier_bounds = storage.from_arrays(OutlierBounds, arrays, name="fences")
+    if {outlier_bounds.low.shape, outlier_bounds.high.shape, outlier_bounds.width.shape} != {
+        (np.sum(kinds.is_continuous),)
+    }:
         raise ValueError("its outlier bounds don't match its columns")
-    return fences
+    return outlier_bounds
 
 
 def _restored(estimator: type["PriorEstimator"], facts: Facts, arrays: dict[str, Array], what: str) -> "PriorEstimator":
@@ -154,8 +158,8 @@ def _read_model(estimator: type["PriorEstimator"], facts: Facts, arrays: dict[st
 
     prior = recoded.from_arrays(model.prior_type, arrays, schema.kinds)
     channel = None if noise is None else labelled.by_position(noise, schema.names)
-    pool = Stack.from_arrays(under("pool", arrays), schema.kinds) if under("pool", arrays) else None
-    model.adopt(prior, schema, int(facts["seed"]), channel, _read_fences(arrays, schema.kinds), pool)
+    stack = Stack.from_arrays(under("pool", arrays), schema.kinds) if under("pool", arrays) else None
+    model.adopt(prior, schema, int(facts["seed"]), channel, _read_outlier_bounds(arrays, schema.kinds), stack)
     if under("sampler", arrays):
         model.sampler_ = storage.from_arrays(SequentialSampler, arrays, schema.kinds, "sampler")
     if under("safeguards", arrays):

@@ -140,14 +140,14 @@ class HeavyTailed(Wrapper):
     Attributes
     ----------
     prior : Prior
-    fences : OutlierBounds or None
+    outlier_bounds : OutlierBounds or None
         A cell beyond these is an outlier, whatever the rest of its row holds.
     outliers : float
         The share of noisy cells whose clean value has nothing to do with the rest of its row. If it is above zero,
         `posterior` looks for them by their residuals.
     """
 
-    fences: OutlierBounds | None
+    outlier_bounds: OutlierBounds | None
     outliers: float = 0.0
 
     @classmethod
@@ -159,11 +159,11 @@ class HeavyTailed(Wrapper):
 
     def log_tilted_partition(self, tilt: Tilt, stream: Stream, effort: float = 1.0) -> LogPartition:
         """Score the cells that are beyond the bounds by the Cauchy tail, and the others by the inner prior."""
-        if self.fences is None:
+        if self.outlier_bounds is None:
             return self.prior.log_tilted_partition(tilt, stream, effort)
-        excess = self.fences.beyond(tilt.continuous)
+        excess = self.outlier_bounds.beyond(tilt.continuous)
         is_beyond = excess > 0
-        of_tails = (self.fences.log_tail_density(excess) * is_beyond).sum(axis=1)
+        of_tails = (self.outlier_bounds.log_tail_density(excess) * is_beyond).sum(axis=1)
         return self.prior.log_tilted_partition(_without(tilt, is_beyond), stream, effort) + of_tails
 
     def sample_posterior(self, tilt: Tilt, stream: Stream, count: int) -> Array:
@@ -234,9 +234,9 @@ class HeavyTailed(Wrapper):
         return replace(moments, mean=mean, variance=variance)
 
     def _is_beyond_bounds(self, tilt: Tilt) -> Array:
-        if self.fences is None:
+        if self.outlier_bounds is None:
             return np.zeros_like(tilt.continuous.seen)
-        return self.fences.beyond(tilt.continuous) > 0
+        return self.outlier_bounds.beyond(tilt.continuous) > 0
 
 
 def residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:

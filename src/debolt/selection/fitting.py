@@ -89,7 +89,7 @@ class RowFit:
             prior = self.model.for_folds(len(self.folds.rows)).learn(training, stream)
         if self.stacking is not None:
             prior = Stacked(prior, self.stacking.without(fold))
-        if self.model.fences_ is None:
+        if self.model.outlier_bounds_ is None:
             return prior
         return HeavyTailed(prior, screening.outlier_bounds_of(training, scales_of(self.model.prior_)))
 
@@ -128,8 +128,8 @@ def fit_rows(data: Observations, schema: Schema, settings: Settings) -> RowFit:
         stacking = Stacking.of(need, folds, schema, best.priors, settings.stream["pool"])
     whole = folds.whole if data.counts is None else data.recoded(code).repeated()
     prior = best.finished(whole, 0, settings.stream)
-    pool = None if stacking is None else stacking.without(None)
-    model = _adopted(best.estimator, recoded(prior, code), data, schema, settings, pool)
+    stack = None if stacking is None else stacking.without(None)
+    model = _adopted(best.estimator, recoded(prior, code), data, schema, settings, stack)
     return RowFit(model, chosen, folds, best.finished, stacking)
 
 
@@ -161,7 +161,7 @@ def _adopted(
     data: Observations,
     schema: Schema,
     settings: Settings,
-    pool: Stack | None = None,
+    stack: Stack | None = None,
 ) -> PriorEstimator:
-    model.adopt(prior, schema, settings.seed, data.channel, screening.outlier_bounds_of(data, scales_of(prior)), pool)
+    model.adopt(prior, schema, settings.seed, data.channel, screening.outlier_bounds_of(data, scales_of(prior)), stack)
     return model.set_params(noise=model.noise_, random_state=settings.seed, n_jobs=settings.n_jobs)

@@ -180,9 +180,9 @@ class _Quiz:
             posterior = (
                 self._posteriors[index % _MAX_PASSES].take(is_asked).of_columns(np.array([column]), examples.kinds)
             )
-            of_prior = _answers(posterior, examples, column, asked)
+            of_prior = _outcomes(posterior, examples, column, asked)
             positions = np.searchsorted(trained.rows, asked)
-            of_model = trained.fit.answers[positions]
+            of_model = trained.fit.outcomes[positions]
             stacked = of_model + _SHARES[:, None] * (of_prior - of_model)
             if trained.stds is None:
                 gains.append(np.log(stacked + 1e-6).sum(axis=1))
@@ -218,7 +218,7 @@ class _Quiz:
         return [posterior.take(slice(start, None, n_passes)) for start in range(n_passes)]
 
 
-def _answers(posterior: Moments, examples: Examples, column: int, rows: Array) -> Array:
+def _outcomes(posterior: Moments, examples: Examples, column: int, rows: Array) -> Array:
     """Give the errors of a prior's predictions of one column of numbers, or the likelihoods of its categories."""
     if examples.kinds.is_continuous[column]:
         return posterior.mean[:, 0] - examples.numbers(column)[rows]

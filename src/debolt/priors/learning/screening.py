@@ -47,8 +47,8 @@ def winsorised(data: Observations) -> Observations:
             yield values
 
     bulk = Bulk.of(noting_extremes())
-    fences = OutlierBounds.around(bulk, data.total)
-    if np.any(extremes < fences.low) or np.any(extremes > fences.high):
+    outlier_bounds = OutlierBounds.around(bulk, data.total)
+    if np.any(extremes < outlier_bounds.low) or np.any(extremes > outlier_bounds.high):
         return replace(data, screen=bulk.screen)
     return replace(data, screen=_unchanged)
 

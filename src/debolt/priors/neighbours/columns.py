@@ -176,8 +176,8 @@ class ColumnInOrder:
         inputs = self._inputs
         by_row = _Inputs(inputs.members[inputs.n_from_neighbours :], 0, self._column.table, np.zeros(0, bool))
         is_scored = examples.folds[self._training] < examples.n_scored
-        with_neighbours = self._trial.answers[is_scored]
-        without = self._trial_of(by_row).answers[is_scored]
+        with_neighbours = self._trial.outcomes[is_scored]
+        without = self._trial_of(by_row).outcomes[is_scored]
         # These are errors, or else likelihoods. Each cell counts for at most 1, or the largest would decide alone.
         if self._column.is_number:
             gains = (without**2 - with_neighbours**2) / (without**2 + with_neighbours**2 + TINY)

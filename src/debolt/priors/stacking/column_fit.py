@@ -68,7 +68,7 @@ class ColumnFit(Generic[Model]):
     ----------
     models : list of Model
         One that saw every row, or for each fold one whose trees never saw it.
-    answers : array of shape (rows,)
+    outcomes : array of shape (rows,)
         A number's error or a category's likelihood, in each of the task's rows.
     gain : float
         The share of the held-out loss that trees took off.
@@ -77,7 +77,7 @@ class ColumnFit(Generic[Model]):
     """
 
     models: list[Model]
-    answers: Array
+    outcomes: Array
     gain: float
     scores: Array
 
@@ -116,10 +116,10 @@ class Trial(Generic[Model]):
         return self._pilot.gain
 
     @property
-    def answers(self) -> Array:
+    def outcomes(self) -> Array:
         """Each cell's error or likelihood, as in `ColumnFit`. The pilot's trees count in the rows that it held out."""
-        _, answers = self._task.result(self._pilot)
-        return answers
+        _, outcomes = self._task.result(self._pilot)
+        return outcomes
 
     def fit(self) -> ColumnFit[Model]:
         """Fit the model, with trees if the pilot gained by them."""
@@ -138,6 +138,6 @@ class Trial(Generic[Model]):
                     rows = inputs.folds == fold
                     scores[rows] = forest.predict(self._features[rows], self._task.n_outputs)
             pilot = replace(pilot, rows=np.arange(len(scores)), scores=scores)
-        model, answers = self._task.result(pilot)
+        model, outcomes = self._task.result(pilot)
         models: list[Model] = [replace(model, forest=forest) for forest in forests]
-        return ColumnFit(models, answers, pilot.gain, pilot.scores)
+        return ColumnFit(models, outcomes, pilot.gain, pilot.scores)

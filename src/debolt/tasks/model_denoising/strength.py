@@ -69,9 +69,9 @@ class BetaChoice:
         The estimated noise, in each column. Between continuous columns it is correlated too.
     frechet_before, frechet_after, likelihood_before, likelihood_after : float or None
         Of the model and of the denoised one, on the clean rows that were held out.
-    talk_level : float or None
+    reconstruction_level : float or None
         The level of Li and Chen (2020): the mean distortion between a row and its reconstruction by one Gibbs sweep.
-    talk_beta : float or None
+    reconstruction_beta : float or None
         The β that gives that level, if any does.
     """
 
@@ -83,8 +83,8 @@ class BetaChoice:
     frechet_after: float | None = None
     likelihood_before: float | None = None
     likelihood_after: float | None = None
-    talk_level: float | None = None
-    talk_beta: float | None = None
+    reconstruction_level: float | None = None
+    reconstruction_beta: float | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def fit_to_level(student: Student, level: float) -> Outcome:
         chosen = Trial(beta, student.mean_distortion(denoised, student.distortion.with_beta(beta)))
     denoised.denoised_ = True
     choice = BetaChoice(beta=beta, chosen=chosen, trials=rough.trials)
-    choice.talk_level, choice.talk_beta = _reconstruction_level(student, student.samples)
+    choice.reconstruction_level, choice.reconstruction_beta = _reconstruction_level(student, student.samples)
     return Outcome(denoised, _check_at_beta(student, denoised, beta), choice)
 
 
@@ -175,7 +175,7 @@ def fit_to_rows(student: Student, clean: Array) -> Outcome:
 
     check = check_on_clean_rows(student, denoised, clean[generator.permutation(held_out_rows)])
     choice = _choice_of(check, noise.channel)
-    choice.talk_level, choice.talk_beta = _reconstruction_level(student, training)
+    choice.reconstruction_level, choice.reconstruction_beta = _reconstruction_level(student, training)
     if teacher is not None and not check.is_improved:
         check.is_kept = True
         return Outcome(copy.deepcopy(teacher), check, choice)

@@ -138,7 +138,7 @@ class Student:
         channel = self.distortion.with_beta(beta)
         noise = channel.as_noise(self.kinds)
         estimator = self._fit(self.samples, channel, is_trial)
-        estimator.adopt(estimator.prior_, estimator.schema_, estimator.seed_, noise, estimator.fences_)
+        estimator.adopt(estimator.prior_, estimator.schema_, estimator.seed_, noise, estimator.outlier_bounds_)
         return estimator.set_params(noise=noise)
 
     def excess_over(self, clean: Array) -> tuple[ColumnNoise, GaussianExcess]:
