@@ -126,13 +126,16 @@ def with_larger_batches(recipe: Recipe, tilt: Tilt, n_rows: int) -> Recipe:
     is_clean = all(factor.exact.all() for factor in tilt.factors.values())
     if is_clean or Kind.CONTINUOUS in tilt.factors or recipe.replicas == 1 or recipe.batch_size != BATCH_SIZE:
         return recipe
-    factor = float(np.clip(n_rows / _ROWS_A_GROWING_BATCH, 1, 2))
+    growth = float(np.clip(n_rows / _ROWS_A_GROWING_BATCH, 1, 2))
+    saving = growth**0.75  # A larger batch makes up for most of the steps that it could replace, but not for all.
     return replace(
         recipe,
-        steps=round(recipe.steps / factor),
-        batch_size=round(recipe.batch_size * factor),
-        learning_rate=recipe.learning_rate * factor**0.5,  # Adam's rate goes as the root of the batch size.
-        centroid_interval=round(recipe.centroid_interval * factor),
+        steps=round(recipe.steps / saving),
+        batch_size=round(recipe.batch_size * growth),
+        learning_rate=recipe.learning_rate * saving**0.5,
+        centroid_interval=round(recipe.centroid_interval * growth),
+        ladders=max(recipe.ladders, round(48 * growth)),  # Their noise would otherwise outweigh the rows'.
+        replicas=min(recipe.replicas, round(12 / growth)),
     )
 
 
