@@ -74,6 +74,25 @@ def test_text_is_read_and_written_back_alike(tmp_path, name, content, names):
     assert unpacked(out.read_bytes()) == unpacked(content)
 
 
+@pytest.mark.parametrize(
+    ("first_line", "is_header"),
+    [
+        (",colour,size", True),  # pandas leaves its index unnamed.
+        ("2020,colour,size", True),
+        (",red,small", False),
+        ("77,purple,small", False),
+        (",purple,small", False),
+    ],
+)
+def test_labels_show_a_header_where_the_numbers_have_no_name(tmp_path, first_line, is_header):
+    lines = [f"{row},{['red', 'green', 'blue'][row % 3]},{['small', 'large'][row % 2]}" for row in range(60)]
+    path = tmp_path / "t.csv"
+    path.write_text("\n".join([first_line, *lines]) + "\n")
+    rows = read_rows(path, ReadOptions())
+    assert len(rows.cells.values) == (60 if is_header else 61)
+    assert ("colour" in (rows.schema.names or ())) == is_header
+
+
 def test_the_header_option_settles_a_first_line(tmp_path):
     (path := tmp_path / "t.csv").write_text("10,20,30,40\n7,52,13,9\n31,2,44,18\n5,60,22,71\n")
     assert [len(read_rows(path, ReadOptions(header=header)).cells.values) for header in (True, False)] == [3, 4]

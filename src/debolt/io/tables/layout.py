@@ -23,6 +23,7 @@ _SUMMARY = re.compile(r"((grand )?(totals?|sum)|(?P<mean>mean|average)):?")
 _SAMPLE_CELLS = 20_000
 _SAMPLE_ROWS = (5, 50)
 _LABELS_SEARCHED = 500  # A category that is common enough to matter turns up among this many rows.
+_MIN_REPEATS = 4  # Where labels come this often on average, one that never comes again is a surprise.
 _LARGEST_COMPARED = 1e100  # Larger numbers could overflow in the comparisons.
 
 
@@ -228,7 +229,7 @@ class _Finder:
             return self._is_header_of_labels(row)
         words, values = self._words_and_values(row)
         if not words:
-            return self._is_axis(row, _numbers(values), is_settled)
+            return self._names_the_labels(row, bool(values)) or self._is_axis(row, _numbers(values), is_settled)
         # Numbers can be names, such as years. Otherwise this is data with a slip, which reading will name.
         are_long_integers = all(value.isdigit() and len(value) > 1 for value in values)
         return (are_long_integers and len(set(values)) == len(values)) or len(words) > len(values)
@@ -243,6 +244,26 @@ class _Finder:
             if is_value(text) and (repeats or (text not in WORDS and any(map(is_value, sample)))):
                 return False
         return not all_repeat
+
+    def _names_the_labels(self, row: int, has_values: bool) -> bool:
+        """Judge a row by the columns of labels alone, as where pandas leaves its index unnamed: no name comes again.
+
+        If it has values above the values, it takes two columns of few categories to show that those are names too.
+        """
+        label_columns = [column for column in range(self._width) if column not in self._value_columns]
+        texts = self._texts(row)
+        n_categorical = 0
+        for column in label_columns:
+            cells = self._grid.columns[column]
+            if texts[column] in BLANKS:
+                continue
+            if pc.sum(pc.equal(cells, cells[int(row)])).as_py() > 1:
+                return False
+            sample = [text for text in self._samples[column] if text not in BLANKS]
+            n_categorical += _MIN_REPEATS * len(set(sample)) < len(sample)
+        if has_values:
+            return n_categorical >= 2
+        return n_categorical >= 1 or (not texts[0] and self._has_row_names())
 
     def _is_axis(self, row: int, values: Array, is_settled: bool) -> bool:
         below = np.array([_numbers(self._samples[column]) for column in self._value_columns])
