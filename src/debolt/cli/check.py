@@ -66,7 +66,10 @@ def _visible(text: str) -> str:
 def _summary(suspects: pd.DataFrame, n_columns: int, n_rows: int) -> str:
     checked = f"Checked {n_rows:,} × {n_columns:,} cells."
     if not len(suspects):
-        return f"{checked} No cell is likelier to be wrong than right. -n 20 lists the most suspect."
+        return (
+            f"{checked} No cell is likelier to be wrong than right. -n 20 lists the most suspect.\n"
+            "If many of a column's labels may be wrong, use debolt denoise with --noise COLUMN=flip:auto."
+        )
     counts = [f"{count:,} in {name}" for name, count in suspects["column"].value_counts().items()]
     expected = suspects["probability"].sum()
     return f"{checked} Suspect cells: {len(suspects):,} ({join_names(counts)}). Expect {expected:,.0f} to be wrong."

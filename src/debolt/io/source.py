@@ -84,6 +84,8 @@ def _read_file(path: Path, part: str | None, options: ReadOptions, schema: Schem
         return _read_array(path, part)
     if path.is_dir() or image_files.is_image(path):
         return path
+    if suffix == ".safetensors":
+        raise InputError(f"{path} is a model, and data is needed here. `debolt sample` draws rows from a model.")
     suffixes = (*numpy_files.SUFFIXES, *formats.SUFFIXES, *fasta.SUFFIXES, ".json", *image_files.READ_SUFFIXES)
     known = ", ".join(dict.fromkeys(suffixes))
     raise InputError(f"can't tell what {path} holds from its extension. debolt reads {known}.")

@@ -65,7 +65,7 @@ class Keys:
         if self.group is None:
             return f"neighbouring rows in order of {self.time}"
         if self.time is None:
-            return f"the other rows of each {self.group}"
+            return f"the other rows of each {self.group}, in the order given"
         return f"the other rows of each {self.group}, in order of {self.time}"
 
 
