@@ -24,6 +24,8 @@ _MANY_COMPONENTS = 12
 _FEW_COLUMNS = 32
 _MIN_MACHINE_ROWS = 500
 _TRIAL_STEPS = 800
+_LONGER_TRIAL_STEPS = 2400
+_PROMISING_SHARE = 1 / 3  # of the best mixture's lead over the simplest prior
 _TRIAL_EFFORT = 0.002  # of the annealed importance sampling (AIS) that a reported likelihood gets
 
 
@@ -94,7 +96,10 @@ def candidates(
     best = sizes.best(larger)
     wants_more = best.size >= _MANY_COMPONENTS or best is larger[-1]
     if wants_more and _suits_machine(folds, is_stacked):
-        tried += _machine_trial(folds, schema, machine, stream)
+        trial = _machine_trial(folds, schema, machine, _TRIAL_STEPS, stream)
+        if trial and _is_promising(trial[0], leader, simplest=tried[0]):
+            trial = _machine_trial(folds, schema, machine, _LONGER_TRIAL_STEPS, stream)
+        tried += trial
     return tried
 
 
@@ -127,9 +132,18 @@ def _suits_machine(folds: Folds, is_stacked: bool) -> bool:
     return is_wide or bool(kinds.is_discrete.all())
 
 
-def _machine_trial(folds: Folds, schema: Schema, machine: BoltzmannMachine, stream: Stream) -> list[Candidate]:
+def _is_promising(machine: Candidate, leader: Candidate, simplest: Candidate) -> bool:
+    """Tell whether a machine is behind, but has come far enough that more steps may put it ahead."""
+    machine_gain, _ = lead(machine.scores, simplest.scores)
+    leader_gain, _ = lead(leader.scores[: len(machine.scores)], simplest.scores)
+    return _PROMISING_SHARE * leader_gain < machine_gain <= leader_gain
+
+
+def _machine_trial(
+    folds: Folds, schema: Schema, machine: BoltzmannMachine, n_steps: int, stream: Stream
+) -> list[Candidate]:
     """Train a machine briefly on the first fold. It gives no candidate if it diverges."""
-    trial = machine.for_trial(_TRIAL_STEPS)
+    trial = machine.for_trial(n_steps)
     try:
         with progress.hidden():
             prior = trial.learn_all(folds.training(0).loaded(), schema, stream["machine"], None)
