@@ -118,14 +118,24 @@ def untempered(recipe: Recipe) -> Recipe:
     return replace(recipe, ladders=128, replicas=1, sweeps=6, centroid_interval=0)
 
 
-def with_larger_batches(recipe: Recipe, tilt: Tilt, n_rows: int) -> Recipe:
-    """See many noisy, discrete rows in fewer steps, since most of a tempered step's cost is the model's chains.
+def for_noisy_rows(recipe: Recipe, tilt: Tilt, n_rows: int) -> Recipe:
+    """Adapt a whole fit to discrete rows that are noisy, or have missing values.
 
-    Clean rows keep all their steps: a likelihood goes on gaining long after posteriors have settled.
+    Clean rows keep their recipe: a likelihood goes on gaining long after posteriors have settled.
     """
     is_clean = all(factor.exact.all() for factor in tilt.factors.values())
-    if is_clean or Kind.CONTINUOUS in tilt.factors or recipe.replicas == 1 or recipe.batch_size != BATCH_SIZE:
+    if is_clean or Kind.CONTINUOUS in tilt.factors:
         return recipe
+    if recipe.replicas == 1:
+        # Such a machine can't afford the steps to average their noise out, so a weak signal needs a lower rate.
+        return replace(recipe, learning_rate=recipe.learning_rate * _signal_of_noisy_bits(tilt))
+    if recipe.batch_size == BATCH_SIZE:
+        return _with_larger_batches(recipe, n_rows)
+    return recipe
+
+
+def _with_larger_batches(recipe: Recipe, n_rows: int) -> Recipe:
+    """See many rows in fewer steps, since most of a tempered step's cost is the model's chains."""
     growth = float(np.clip(n_rows / _ROWS_A_GROWING_BATCH, 1, 2))
     saving = growth**0.75  # A larger batch makes up for most of the steps that it could replace, but not for all.
     return replace(
@@ -166,7 +176,7 @@ def _discrete_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
     if n_rows < 8 * n_weights:  # With more rows to a weight, none fits sampling error.
         recipe = replace(recipe, l1_penalty=_L1_SCALE / n_rows**0.5)
     if network.sweep_cost >= _LARGE:
-        recipe = _for_large_discrete_machine(recipe, machine, tilt)
+        recipe = _for_large_discrete_machine(recipe, machine)
     elif network.sweep_cost >= _MEDIUM_DISCRETE:
         recipe = replace(recipe, ladders=96, replicas=4)
 
@@ -174,13 +184,9 @@ def _discrete_recipe(machine: Machine, tilt: Tilt, n_rows: int) -> Recipe:
     return _with_steps(recipe, machine, n_rows, 4 * recipe.batch_size * n_weights, budget)
 
 
-def _for_large_discrete_machine(recipe: Recipe, machine: Machine, tilt: Tilt) -> Recipe:
-    """Take plain sweeps, since it would need dozens of replicas to reach independent units.
-
-    Its steps are limited by their cost, so their noise doesn't average out. The weaker the signal, the lower the rate.
-    """
-    learning_rate = recipe.learning_rate * _signal_of_noisy_bits(tilt)
-    recipe = replace(_for_large_machine(recipe), replicas=1, learning_rate=learning_rate)
+def _for_large_discrete_machine(recipe: Recipe, machine: Machine) -> Recipe:
+    """Take plain sweeps, since it would need dozens of replicas to reach independent units."""
+    recipe = replace(_for_large_machine(recipe), replicas=1)
     is_deep = len(machine.hidden) > 1
     if is_deep:
         recipe = replace(recipe, row_sweeps=5)

@@ -61,11 +61,11 @@ def new_learner(
 
     tilt = data.tilt(slice(0, recipes.ROWS_INSPECTED))
     recipe = recipes.recipe_for(machine, tilt, n_rows)
+    is_denoising = n_row_chains > 0 and not data.channel.is_distortion
+    if is_denoising and design.tempering and design.settings.keys().isdisjoint({"steps", "batch_size"}):
+        recipe = recipes.for_noisy_rows(recipe, tilt, n_rows)
     if not design.tempering:
         recipe = recipes.untempered(recipe)
-    is_denoising = n_row_chains > 0 and not data.channel.is_distortion
-    if is_denoising and design.settings.keys().isdisjoint({"steps", "batch_size"}):
-        recipe = recipes.with_larger_batches(recipe, tilt, n_rows)
     recipe = replace(recipe, **design.settings)  # type: ignore[arg-type]  # Its counts are whole numbers.
     if fitted is not None:
         recipe = replace(recipe, sharpened=0.0)
