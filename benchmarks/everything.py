@@ -104,6 +104,34 @@ def commands(folder):
         command("denoise photo.png -o out.png --noise gaussian:auto", scratch)
 
 
+def waits(folder):
+    """The work that people wait for most, with its errors, since speed mustn't be bought with those."""
+
+    def denoised(label, clean, noisy, noise):
+        with timed() as seconds:
+            estimate = debolt.Denoiser(noise, random_state=0).fit_denoise(noisy)
+        error = np.mean(estimate != clean) if clean.dtype.kind == "i" else np.mean((estimate - clean) ** 2)
+        show(label, seconds=seconds(), error=error)
+
+    for kind, distortion in (("bits", "hamming"), ("reals", "squared")):
+        clean, noisy, noise = made_up(kind, *SIZES["small"])
+        model = debolt.BoltzmannMachine(random_state=0).fit(noisy)  # This also loads the kernels.
+        with timed() as seconds:
+            debolt.BoltzmannMachine((64,), noise, n_steps=500, random_state=0).fit(noisy)
+        show(f"500 steps on {kind}", seconds=seconds())
+        with timed() as seconds:
+            better = debolt.denoise_model(model, noise, random_state=0)
+        show(f"denoise_model on {kind}", seconds=seconds(), log_likelihood=better.score(clean, noise=None))
+        with timed() as seconds:
+            curve = debolt.rate_distortion(noisy, distortion, random_state=0)
+        show(f"curve of {kind}", seconds=seconds(), mean_F=np.mean([point.free_energy for point in curve.points]))
+    for kind in ("bits", "categories"):
+        denoised(f"Denoiser on large {kind}", *made_up(kind, *SIZES["large"]))
+    reals = made_up("reals", 2000, 12)[0]
+    for clean, noise in ((reals, debolt.Laplace(0.35)), (np.exp(reals / 2 + 1), debolt.Poisson())):
+        denoised(f"Denoiser under {noise.name} noise", clean, noise.corrupt(clean, 1), noise)
+
+
 def long_table(folder, rows=200_000):
     with tempfile.TemporaryDirectory() as scratch:
         frame = pd.DataFrame(made_up("reals", rows, 20)[1]).add_prefix("x")
@@ -121,4 +149,4 @@ def longest_table(folder):
 
 
 if __name__ == "__main__":
-    main([methods, commands, long_table, longest_table], __doc__)
+    main([methods, commands, waits, long_table, longest_table], __doc__)

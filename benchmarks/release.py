@@ -14,6 +14,7 @@ CASES = {
     "rates": "scale",
     "starting": "scale",
     "long_table": "everything",
+    "waits": "everything",
 }
 
 
