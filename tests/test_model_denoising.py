@@ -15,8 +15,10 @@ from debolt.runtime.randomness import Stream
 from debolt.tasks.experiments import talk
 from debolt.tasks.measures import frechet_distance, nearest_distance, two_sample_accuracy
 from debolt.tasks.model_denoising import student
-from debolt.tasks.model_denoising.excess import excess_covariance
+from debolt.tasks.model_denoising.excess import excess_covariance, gaussian_excess
 from debolt.tasks.model_denoising.flip_rates import estimate_flip_rates
+from debolt.tasks.model_denoising.sketch import Sketch
+from debolt.tasks.model_denoising.teacher import Teacher
 from oracles import Reference
 
 
@@ -67,7 +69,7 @@ def test_clean_rows_show_the_noise_s_whole_covariance(model):
     clean = clustered_points(4000)
     root = np.array([[1.0, 0.6], [0, 0.3]])
     noisy = clean + np.random.default_rng(1).normal(size=clean.shape) @ root
-    found = excess_covariance(noisy, clean, Stream(0))
+    found = excess_covariance(np.cov(noisy.T), clean, Stream(0))
     np.testing.assert_allclose(found, root.T @ root, atol=0.2)
     options = {"n_steps": 500} if isinstance(model, BoltzmannMachine) else {}
     denoised = denoise_model(model.fit(noisy), data=clean, n_samples=5000, **options)
@@ -87,6 +89,18 @@ def test_the_rows_set_the_noise_and_not_the_mean(monkeypatch):
     samples = denoise_model(noisy, data=clean, n_samples=20_000, n_steps=50).sample(20_000)
     np.testing.assert_allclose(*(np.linalg.eigvalsh(np.cov(rows.T)) for rows in (samples, clean)), rtol=0.15)
     np.testing.assert_allclose(samples.mean(axis=0), noisy.sample(20_000).mean(axis=0), atol=0.06)
+
+
+def test_clean_rows_leave_variance_on_every_axis_when_the_samples_are_fewer_than_the_columns():
+    generator = np.random.default_rng(0)
+    clean = gaussian_filter(generator.normal(size=(200, 200)), (0, 4)) + 0.02 * generator.normal(size=(200, 200))
+    grain = generator.normal(size=(120, 200)) * np.linspace(0.2, 1, 200)
+    samples = (clean[80:] + grain).astype(np.float32)
+    sketch = Sketch(Teacher.of_estimator(Mixture(1).fit(samples), 120, 0), Stream(0))
+    sketch.samples = samples
+    excess = gaussian_excess(sketch, clean[:80], may_be_correlated=True)
+    assert excess.is_correlated
+    assert sketch.clusters[0].noise_axes(excess.covariance).noise_shares.max() < 1
 
 
 def test_flip_rates_are_found_for_each_column():

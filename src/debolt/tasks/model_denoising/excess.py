@@ -143,13 +143,12 @@ def gaussian_excess(sketch: Sketch, rows: Array, may_be_correlated: bool) -> Gau
     return GaussianExcess(best.size * covariance, best.error, sketch, is_correlated)
 
 
-def excess_covariance(samples: Array, rows: Array, stream: Stream) -> Array:
+def excess_covariance(sample_covariance: Array, rows: Array, stream: Stream) -> Array:
     """Estimate the covariance of a Gaussian noise from two moments.
 
     The samples' and the clean rows' covariances are diagonalised together. On each of those axes the noise is the
     samples' excess variance, or next to nothing.
     """
-    sample_covariance = shrunk_covariance(samples, stream)
     clean_shares, axes = eigh(shrunk_covariance(rows, stream), sample_covariance)
     noise_shares = np.clip(1 - clean_shares, _MIN_NOISE_SHARE, 1 - 1e-9)
     loading = matmul(sample_covariance, axes)
@@ -161,8 +160,12 @@ def _covariance(form: Form, sketch: Sketch, rows: Array) -> Array:
     continuous = sketch.kinds.is_continuous
     if form is Form.WHITE:
         return np.eye(np.sum(continuous))
-    samples = sketch.samples[:, continuous].astype(np.float64, copy=False)
+    stream = sketch.stream["excess"]
     clean = rows[:, continuous].astype(np.float64)
+    if form is Form.CORRELATED and len(sketch.clusters) == 1:
+        # The noise will come off this very estimate. Off another, it could leave less than nothing.
+        return excess_covariance(sketch.clusters[0].covariance, clean, stream)
+    samples = sketch.samples[:, continuous].astype(np.float64, copy=False)
     if form is not Form.CORRELATED:
         means = np.tile(samples.mean(axis=0), (len(sketch.mixture.weights), 1))
         for cluster in sketch.clusters:
@@ -170,7 +173,7 @@ def _covariance(form: Form, sketch: Sketch, rows: Array) -> Array:
         samples -= means[sketch.components]
         clean -= means[sketch.components_of(rows)]
     if form is not Form.BY_COLUMN:
-        return excess_covariance(samples, clean, sketch.stream["excess"])
+        return excess_covariance(shrunk_covariance(samples, stream), clean, stream)
     variances = sum(cluster.weight * cluster.covariance.diagonal() for cluster in sketch.clusters)
     excess = samples.var(axis=0) - clean.var(axis=0, ddof=1)
     return np.diag(np.maximum(excess, _MIN_NOISE_SHARE * variances))
