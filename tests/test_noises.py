@@ -202,6 +202,25 @@ def test_what_is_below_a_limit_in_a_positive_column_is_above_zero(mean):
     assert log_mass == pytest.approx(norm.logpdf(0.25, mean, 2) - law.logpdf(0.25))
 
 
+@pytest.mark.parametrize("read", [0, 0.6, 5])
+@pytest.mark.parametrize("count", [0, 1, 7])
+@pytest.mark.parametrize(("mean", "std"), [(-3, 2), (0.3, 0.1), (0.5, 1), (2, 1), (4, 6), (30, 2)])
+def test_a_count_times_a_gaussian_has_the_moments_of_a_fine_grid(read, count, mean, std):
+    noise = Poisson(gain=2.0, read=read, offset=10.0)
+    observed = np.array([[10.0 + 2 * count]])
+    centre, variance = 10 + 2 * mean, (2 * std) ** 2
+    grid = 10 + 0.001 * (np.arange(100_000) + 0.5)
+    log_masses = noise.log_likelihood(observed, grid[:, None, None]).ravel() + norm.logpdf(grid, centre, 2 * std)
+    true_mean = softmax(log_masses) @ grid
+    true_variance = softmax(log_masses) @ (grid - true_mean) ** 2
+    cavity = np.reshape([centre, variance], (2, 1, 1))
+    guess = np.reshape([true_mean + 0.3 * true_variance**0.5, 1.5 * true_variance], (2, 1, 1))
+    log_mass, tilted_mean, tilted_variance = noise.tilted_moments(observed, cavity, guess).ravel()
+    assert log_mass == pytest.approx(logsumexp(log_masses) + np.log(0.001), abs=0.01)
+    assert tilted_mean == pytest.approx(true_mean, abs=0.01 * true_variance**0.5)
+    assert tilted_variance == pytest.approx(true_variance, rel=0.02)
+
+
 def test_non_detects_are_filled_better_than_by_half_the_limit():
     generator = np.random.default_rng(0)
     cause = generator.normal(size=200)

@@ -8,7 +8,7 @@ import numpy as np
 
 from debolt.channels.lookup import of_log_weights
 from debolt.channels.parameters import as_numbers, describe_parameters, given_parameters
-from debolt.channels.quadrature import gaussian_approximation, tilted_moments
+from debolt.channels.quadrature import Nodes, gaussian_approximation, sinh_nodes, tilted_moments
 from debolt.core.channel import Channel
 from debolt.core.factors import ContinuousTilt
 from debolt.core.kinds import ColumnKinds, Kind
@@ -107,9 +107,14 @@ class Density(Channel):
         """Give the log mass, mean and variance of each cell's likelihood times its cavity, by quadrature."""
         moments = []
         for rows in blocks(len(observed), _CELLS_AT_ONCE // observed.shape[1]):
-            log_likelihood = self.of_rows(rows).log_likelihood
-            moments.append(tilted_moments(log_likelihood, observed[rows], cavity[:, rows], guess[:, rows]))
+            channel = self.of_rows(rows)
+            nodes = channel.nodes(observed[rows], cavity[:, rows], guess[:, rows])
+            moments.append(tilted_moments(channel.log_likelihood, observed[rows], cavity[:, rows], nodes))
         return np.concatenate(moments, axis=1)
+
+    def nodes(self, observed: Array, cavity: Array, guess: Array) -> Nodes:
+        """Give the quadrature rule for `tilted_moments`. The default suits any likelihood with one peak."""
+        return sinh_nodes(cavity, guess, self.lower_bound)
 
 
 class OnLevels(Channel):

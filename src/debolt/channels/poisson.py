@@ -1,10 +1,12 @@
 """Poisson counts, with a gain, an offset and Gaussian read noise."""
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import gammaln
 
 from debolt.channels.density import Density
 from debolt.channels.parameters import Parameter, per_column, span
+from debolt.channels.quadrature import Nodes
 from debolt.core.channel import Usage
 from debolt.core.kinds import ColumnKinds
 from debolt.runtime.arrays import LARGEST_VALUE, TINY, Array, is_seen
@@ -14,6 +16,10 @@ _MAX_SUMMED_READ = 2.0  # in counts. More read noise blurs the counts together, 
 _SUMMED_STDS = 4  # of the read noise. Counts that are farther from the observed value are left out of the sum.
 _MAX_STDS_BELOW = 8  # of the read noise. Under one value in 10¹⁵ falls farther below the offset.
 _ROUNDING = 1e-6  # in counts, by which a stored value may be below the offset.
+
+# A Gauss-Hermite rule, with the Gaussian taken out of its weights. It gives a log mass to within 0.003.
+_HERMITE_NODES, _GAUSSIAN_WEIGHTS = np.array(hermegauss(9))[:, :, None, None]
+_HERMITE_WEIGHTS = _GAUSSIAN_WEIGHTS * np.exp(_HERMITE_NODES**2 / 2)
 
 
 class Poisson(Density):
@@ -100,6 +106,31 @@ class Poisson(Density):
         centre = observed + np.multiply(self.gain, 0.5)
         signal = np.maximum(observed - self.offset, 0) + self.gain
         return centre, self.gain * signal + np.square(self.read)
+
+    def nodes(self, observed: Array, cavity: Array, guess: Array) -> Nodes:
+        """Give a short rule if there is no read noise.
+
+        A count's likelihood times a Gaussian is then nearly Gaussian in the cube root of the rate, as a gamma
+        distribution is (Wilson and Hilferty, 1931). Its mode and its curvature there have closed forms.
+        """
+        if np.any(self.read):
+            return super().nodes(observed, cavity, guess)
+        cavity_mean, cavity_variance = cavity
+        exponent = np.fmax((observed - self.offset) / self.gain, 0) + 2 / 3  # The cube root's Jacobian adds the 2/3.
+        variance = cavity_variance / np.square(self.gain)
+        mean = (cavity_mean - self.offset) / self.gain - variance  # The likelihood's exp(−rate) shifts the cavity.
+
+        # The positive root of rate² − mean × rate − exponent × variance, in a form that doesn't cancel.
+        larger_root = (np.abs(mean) + np.sqrt(mean**2 + 4 * exponent * variance)) / 2
+        mode = np.where(mean > 0, larger_root, exponent * variance / larger_root)
+        relative_std = 1 / np.sqrt(exponent + mode**2 / variance)
+
+        signal = self.gain * mode
+        scale = signal * relative_std
+        cube_roots = (1 + _HERMITE_NODES * (relative_std / 3)).clip(0)  # of each node's rate over the mode
+        squares = np.square(cube_roots)
+        offsets = (squares * cube_roots - 1) * signal
+        return Nodes(self.offset + signal, scale, offsets, squares * _HERMITE_WEIGHTS * scale)
 
     def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         """Draw counts, scale them, and add read noise."""
