@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from debolt.priors.mixture.gaussians import Gaussians
 
 _CELLS_A_BLOCK = 2**23  # It bounds the memory of the rows' linear systems.
+_CACHED_CELLS = 2**19  # Systems that fit in the cache are solved up to twice as fast.
+_MIN_CACHED_ROWS = 256  # With fewer, Python's overhead outweighs that.
 _FILTERED_ROWS_A_BLOCK = 2048  # Enough to hide Python's overhead, and few enough to share among threads.
 _MAX_COMPLETED_COLUMNS = 128  # With more, BLAS is quicker than the kernels.
 _REACH = 40.0  # Nats under Gaussian tilts. Where tails are exponential, as for counts, that is about 9.
@@ -47,7 +49,10 @@ def block_size(family: "Gaussians", tilt: ContinuousTilt) -> int:
     if family.may_sketch and has_costly_missing_values(tilt.variance, tilt.seen):
         return ROWS_A_SKETCH
     cells = len(family.means) * cells_a_row(tilt.variance, tilt.seen)
-    return int(np.clip(_CELLS_A_BLOCK // cells, 8, 4096))
+    n_rows = _CELLS_A_BLOCK // cells
+    if tilt.variance.ndim > 1 and not tilt.likelihoods:  # Other rows share work, which each block would repeat.
+        n_rows = min(n_rows, max(_CACHED_CELLS // cells, _MIN_CACHED_ROWS))
+    return int(np.clip(n_rows, 8, 4096))
 
 
 def refined(component: "Gaussians", tilt: ContinuousTilt) -> tuple[ContinuousTilt, Array]:
