@@ -242,12 +242,16 @@ def _last(prior: FiniteMixture, epochs: Iterator[tuple[float, FiniteMixture]], s
     return prior
 
 
+def tolerance(n_columns: int, rough: bool) -> float:
+    """Give the gain in an epoch at which EM stops, in nats a row."""
+    return (_ROUGH_TOLERANCE if rough else _TOLERANCE) * n_columns**0.5
+
+
 def _stopping_rule(data: Observations, n_components: int, rough: bool, max_epochs: int) -> StoppingRule:
-    tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
     negligible_gain = 0.1 / len(data)  # A tenth of a nat over all the rows is far below their sampling error.
     affordable_epochs = int(max(MAX_COST / em.epoch_cost(data, n_components), 4))
     return StoppingRule(
-        tolerance=max(tolerance * np.sqrt(data.shape[1]), negligible_gain),
+        tolerance=max(tolerance(data.shape[1], rough), negligible_gain),
         max_steps=min(affordable_epochs, max_epochs),
         min_steps=2,
     )

@@ -82,12 +82,16 @@ def larger_trials(folds: Folds, earlier: list[Trial], stream: Stream, effort: Ef
 
 
 def best(trials: list[Trial]) -> Trial:
-    """Choose the smallest mixture that is within one standard error of the highest."""
+    """Choose the smallest mixture that is within one standard error of the highest, beyond EM's tolerance.
+
+    Each size has had more epochs than the one before, so a lead within that tolerance needn't be due to its size.
+    """
     highest = trials[0]
     for trial in trials[1:]:
         if is_ahead(trial.scores, highest.scores, 0):
             highest = trial
-    return next(trial for trial in trials if not is_ahead(highest.scores, trial.scores))
+    tolerance = growth.tolerance(len(highest.priors[0].kinds), rough=True)
+    return next(trial for trial in trials if not is_ahead(highest.scores - tolerance, trial.scores))
 
 
 def _max_rows(size: int, effort: Effort) -> int:
