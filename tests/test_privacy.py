@@ -225,6 +225,18 @@ def test_the_starts_of_a_machine_that_never_moves_are_not_its_rows():
     assert starts.mean() == pytest.approx(0.3, abs=0.06)
 
 
+def test_blended_starts_are_no_more_ordinary_than_the_rows():
+    # The rows with the fewest ones are near every other, and would be everybody's neighbours.
+    size = 200
+    biases = [np.full(size, -30.0), np.full(size, -30.0)]
+    machine = BoltzmannMachine.from_parameters([60 * np.eye(size)], biases).prior_
+    generator = np.random.default_rng(0)
+    rows = (generator.random((600, size)) < generator.uniform(0.1, 0.3, (600, 1))).astype(np.uint8)
+    packed = blended_starts(replace(machine, centroids=None), [rows, rows], Stream(0))
+    starts = np.unpackbits(packed, axis=1)[:, :size]
+    assert rows.mean() - 0.02 < starts.mean() < rows.mean() + 0.06
+
+
 def test_saving_says_which_columns_show_what_a_handful_of_rows_have(tmp_path):
     table = pd.DataFrame({"town": ["Ayr", "Bath"] * 20, "job": ["cook", "vet"] * 20, "fine": np.nan, "age": 30.5})
     table.loc[0, ["job", "fine"]] = "bishop", 120.5

@@ -23,6 +23,7 @@ _SAMPLES_A_BATCH = 512
 _N_AXES = 12
 _ROWS_FOR_AXES = 1024
 _MAX_MISMATCH = 0.08  # Lower, more machines would give up equilibrium samples for stored starts.
+_OUTLYING_SHARE = 0.1  # These loneliest states get no further help to be neighbours, so an outlier is nobody's.
 _SETTLING_SWEEPS = 100  # A row's state, or a blend of several, isn't typical of the machine until it has settled.
 
 
@@ -51,11 +52,8 @@ def blended_starts(machine: Machine, layers: list[Array], stream: Stream) -> Arr
     taken from one of the row's five nearest neighbours, at random. The row itself gives nothing, so an outlier is lost.
     """
     states = np.hstack(layers)
-    signs = 2 * states.astype(np.float32) - 1
-    agreements = matmul(signs, signs.T)
-    np.fill_diagonal(agreements, -np.inf)
     n_neighbours = int(np.clip(len(states) - 1, 1, MIN_ROWS))
-    neighbours = np.argpartition(-agreements, n_neighbours - 1, axis=1)[:, :n_neighbours]
+    neighbours = _neighbours(states, n_neighbours)
 
     # A categorical unit's states all come from the same neighbour, so that exactly one is on.
     widths = np.concatenate([[1] * layer.bits + list(layer.groups) for layer in machine.network.layers])
@@ -65,6 +63,21 @@ def blended_starts(machine: Machine, layers: list[Array], stream: Stream) -> Arr
 
     settled = _settled(machine, machine.network.split(blended), stream["settle"])
     return np.packbits(np.hstack(settled), axis=1)
+
+
+def _neighbours(states: Array, count: int) -> Array:
+    """Give the (rows, count) nearest other states, with a correction for hubs.
+
+    Among many units, the most ordinary states are near every other, so blends would be too ordinary. A state is
+    therefore near only by how much it is nearer than its own neighbours are.
+    """
+    signs = 2 * states.astype(np.float32) - 1
+    agreements = matmul(signs, signs.T)
+    np.fill_diagonal(agreements, -signs.shape[1])  # As though each state were its own opposite.
+    hubness = np.partition(agreements, -count, axis=1)[:, -count:].mean(axis=1)
+    agreements -= np.maximum(hubness, np.quantile(hubness, _OUTLYING_SHARE))
+    np.fill_diagonal(agreements, -np.inf)
+    return np.argpartition(agreements, -count, axis=1)[:, -count:]
 
 
 def _settled(machine: Machine, layers: list[Array], stream: Stream) -> list[Array]:
