@@ -59,8 +59,6 @@ class _Plan(NamedTuple):
 _SMALL_PLAN = _Plan(chains=6, burn_in=16, averaged=38, allowed_error=0.025, split_error=0.08)
 # Sweeps are costly here, and two chains are the fewest that can disagree.
 _LARGE_PLAN = _Plan(chains=2, burn_in=14, averaged=48, allowed_error=0.04, split_error=np.inf)
-# With a control variate a sweep is worth about two, for a row whose chains mix well enough to agree.
-_QUICK_LARGE_PLAN = _Plan(chains=2, burn_in=8, averaged=28, allowed_error=0.05, split_error=np.inf)
 _CONTROL_FACTOR = 1.3  # It is over 1, since a draw's luck lasts into the next sweeps.
 
 
@@ -88,15 +86,14 @@ def front_means(sampler: Sampler, stream: RowStream) -> Array:
         return exact.front_means(network)
     is_large = network.sweep_cost >= _LARGE
     plan = _LARGE_PLAN if is_large else _SMALL_PLAN
-    first_plan = _QUICK_LARGE_PLAN if is_large and _has_control_variate(network) else plan
-    state, run = _run_chains(sampler, stream["first"], first_plan)
+    state, run = _run_chains(sampler, stream["first"], plan)
     means = _controlled_means(network, run)
     error = _sampling_error(network.front_of(run.probabilities), network.rows)
     needs_tempering = error > plan.split_error
     if not is_large:
         needs_tempering |= _misses_a_cluster(network, run.probabilities)
 
-    rows = np.flatnonzero((error > first_plan.allowed_error) & ~needs_tempering)
+    rows = np.flatnonzero((error > plan.allowed_error) & ~needs_tempering)
     if len(rows):
         states = state.reshape(network.rows, plan.chains, -1)[rows]
         rows_sampler = sampler.of(network.take(rows))
@@ -156,11 +153,6 @@ def _draws_first(values: Array, rows: int) -> Array:
     return values.reshape(rows, -1, values.shape[1]).swapaxes(0, 1)
 
 
-def _has_control_variate(network: Network) -> bool:
-    """Tell whether the front is one layer, whose units depend on the next layer alone."""
-    return network.lateral is None and len(network.sizes) > 1
-
-
 def _controlled_means(network: Network, run: Run) -> Array:
     """Give each row's means of the front layers, with a control variate where there is one.
 
@@ -168,7 +160,7 @@ def _controlled_means(network: Network, run: Run) -> Array:
     layer has a mean of zero, and what it added to the first layer's log-odds can be taken off again.
     """
     means = _by_row(network.front_of(run.probabilities), network.rows)
-    if not _has_control_variate(network):
+    if network.lateral is not None or len(network.sizes) == 1:  # The front doesn't depend on the next layer alone.
         return means
     luck = _by_row(run.frequencies[1] - run.probabilities[1], network.rows)
     shifts = matmul(luck, network.untied.weights[0].T.astype(np.float64))
