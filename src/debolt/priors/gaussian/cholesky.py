@@ -39,7 +39,10 @@ def _by_pytorch(matrices: Array) -> tuple[Array, Array]:
 
 def _by_lapack(matrices: Array) -> tuple[Array, Array]:
     lower = np.linalg.cholesky(matrices)
-    return np.linalg.inv(lower), 2 * np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
+    diagonal = np.diagonal(lower, axis1=-2, axis2=-1)
+    # The general inverse pivots by size, so rows of unlike scales would lose the smallest one's digits.
+    roots = np.linalg.inv(lower / diagonal[..., :, None]) / diagonal[..., None, :]
+    return roots, 2 * np.log(diagonal).sum(axis=-1)
 
 
 def _by_kernel(matrices: Array) -> tuple[Array, Array]:
