@@ -1,15 +1,17 @@
 """The mixture and table priors, and what is estimated with no clean copy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp
 from scipy.stats import norm
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_digits, load_wine
 from sklearn.preprocessing import scale
 
 from conftest import clustered_bits, clustered_points
 from debolt import Denoiser, Flip, Gaussian, InputError, Mixture, ProbabilityTable
 from debolt.io.noise.level import table_noise_level
+from debolt.priors.gaussian.cholesky import inverse_root
 from debolt.priors.mixture import completion
 from debolt.priors.mixture.wiener import Filtered, WienerFilters
 from oracles import bits, flip_likelihood, gaussian_posterior
@@ -144,3 +146,23 @@ def test_the_noise_level_of_a_table():
     ):
         with pytest.raises(InputError, match="can't tell noise from signal"):
             table_noise_level(rows)
+
+
+@pytest.mark.parametrize(("size", "count"), [(10, 1), (10, 200), (60, 4)])
+def test_inverse_roots_whiten_columns_of_any_scale(size, count):
+    rows = np.random.default_rng(0).normal(size=(count, size, 2 * size))
+    is_tiny = np.arange(size) % 4 == 1
+    is_weak = (is_tiny[:, None] | is_tiny) & ~np.eye(size, dtype=bool)
+    scales = np.where(is_tiny, 1e-16, 1)
+    covariances = rows @ rows.mT * np.where(is_weak, 1e-9, 1) * np.outer(scales, scales)
+    roots, _ = inverse_root(covariances.copy())
+    assert np.abs(roots @ covariances @ roots.mT - np.eye(size)).max() < 1e-12
+
+
+def test_columns_that_are_constant_but_for_a_few_rows_keep_a_variance():
+    pixels, digits = load_digits(return_X_y=True)
+    noisy = Flip(0.2).corrupt(digits[:, None], 0)[:, 0]
+    table = pd.DataFrame(scale(pixels)).add_prefix("x").assign(label=noisy)
+    denoiser = Denoiser({"label": Flip(0.2)}, random_state=0)
+    assert np.mean(denoiser.fit_denoise(table)["label"] != digits) < 0.04
+    assert np.diagonal(denoiser.model_.covariances_, axis1=1, axis2=2).min() > 1e-20

@@ -45,7 +45,7 @@ class Features:
 
         `predictors` is (predictors, rows), and `target` is (functions of the column, rows).
         """
-        singles = np.flatnonzero(allowed & (predictors.std(axis=1) > 0))
+        singles = np.flatnonzero(allowed & (np.ptp(predictors, axis=1) > 0))
         plain = singles[ranks[singles] <= Rank.SECONDARY]
         strengths = np.abs(correlations(predictors[plain], target)).max(axis=1)
         strongest = plain[np.argsort(-strengths)[:_MAX_FACTORS]]

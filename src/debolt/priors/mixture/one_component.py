@@ -54,8 +54,9 @@ def with_rescaled_limits(mixture: FiniteMixture, data: Observations) -> FiniteMi
     tilt = rows.continuous_tilt()
     is_rescaled = np.any(tilt.observed != replace(rows, code=None, screen=None).continuous_tilt().observed, axis=0)
     family = mixture.gaussians
-    variances = np.ma.array(tilt.observed, mask=~tilt.seen).var(axis=0).filled(0) / family.units**2
-    is_rescaled &= variances > 0
+    values = np.ma.array(tilt.observed, mask=~tilt.seen)
+    is_rescaled &= values.ptp(axis=0).filled(0) > 0  # Rounding can give a constant column a variance, but no range.
+    variances = values.var(axis=0).filled(0) / family.units**2
     rounding = np.minimum(_tie_variances(tilt) / family.units**2, variances)
     min_variances = np.where(is_rescaled, rounding, family.min_variances)
     max_variances = np.where(is_rescaled, _MAX_RESCALED_WIDENING * variances, family.max_variances)

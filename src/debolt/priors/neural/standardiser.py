@@ -33,7 +33,8 @@ class Standardiser:
         variances = np.sum(np.square(values - centres), axis=0, where=seen) / counts
         noise = np.sum(cells.cell_variance.reshape(values.shape), axis=0, where=seen) / counts
         scales = np.sqrt(np.maximum(variances, noise))
-        return cls(centres, np.where(scales > 0, scales, 1e-6 * np.maximum(np.abs(centres), 1)))
+        varies = scales > 1e-13 * np.abs(centres)  # Less is rounding error.
+        return cls(centres, np.where(varies, scales, 1e-6 * np.maximum(np.abs(centres), 1)))
 
     def evidence(self, cells: ContinuousTilt) -> Array:
         """Give (rows, cells, 2): each standardised value and its noise's variance, or infinity if it is missing."""
