@@ -166,3 +166,15 @@ def test_columns_that_are_constant_but_for_a_few_rows_keep_a_variance():
     denoiser = Denoiser({"label": Flip(0.2)}, random_state=0)
     assert np.mean(denoiser.fit_denoise(table)["label"] != digits) < 0.04
     assert np.diagonal(denoiser.model_.covariances_, axis1=1, axis2=2).min() > 1e-20
+
+
+@pytest.mark.parametrize("faint", [0, 1e-12])
+def test_error_bars_beside_exact_columns_give_the_clean_covariance(faint):
+    generator = np.random.default_rng(0)
+    covariance = np.diag([0.1, 0.1, 0.1, 1, 1]) + 0.05
+    clean = generator.multivariate_normal(np.zeros(5), covariance, 300)
+    errors = np.where(np.arange(5) < 3, generator.uniform(0.7, 1, clean.shape), faint)
+    for seed in range(1, 9):
+        noisy = Gaussian(errors).corrupt(clean, seed)
+        model = Mixture(1, random_state=0).fit(noisy, errors=errors)
+        np.testing.assert_allclose(model.covariances_[0], covariance, atol=0.3)

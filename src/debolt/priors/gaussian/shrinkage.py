@@ -16,6 +16,7 @@ from debolt.runtime.arrays import TINY, Array
 
 _REFINEMENTS = 3  # of the columns' unique variances. Each costs an eigendecomposition.
 _FLOOR = 1e-6  # The least variance, as a share of its column's mean variance. It keeps a covariance invertible.
+_MIN_NOISE_SHARE = 1e-10  # Scaled by a fainter noise, one column would drown the others' eigenvalues in rounding.
 _FALSE_ALARMS = 1e-3  # The chance that equal eigenvalues are taken to differ. Each axis of each component is tested.
 _BORROWED_ROWS = 0.5  # The weight of the other components' shape in a component's metric. It matters only to tiny ones.
 
@@ -72,7 +73,7 @@ def _in_better_metric(
     clean = np.empty_like(scatter)
     undecided = np.arange(n_components)
     log_determinants = np.full(n_components, np.inf)
-    if noise.all():
+    if np.all(noise > _MIN_NOISE_SHARE * np.diagonal(scatter, axis1=1, axis2=2).clip(0)):
         by_noise = _Spectrum.of(scatter, noise, dof)
         clean = by_noise.less_its_metric(inflation)
         undecided = np.flatnonzero(~by_noise.is_spherical)
