@@ -221,6 +221,17 @@ def test_a_count_times_a_gaussian_has_the_moments_of_a_fine_grid(read, count, me
     assert tilted_variance == pytest.approx(true_variance, rel=0.02)
 
 
+def test_skewed_counts_in_a_small_table_are_made_better():
+    ratios = []
+    for seed in range(4):
+        generator = np.random.default_rng(seed)
+        rates = np.exp(1.3 * generator.normal(size=(80, 1)) + generator.normal(0.5, 0.3, (80, 3)))
+        counts = generator.poisson(rates)
+        denoised = Denoiser(Poisson(), random_state=0).fit_denoise(counts.astype(float))
+        ratios.append(np.mean((denoised - rates) ** 2) / np.mean((counts - rates) ** 2))
+    assert np.mean(ratios) < 0.9
+
+
 def test_non_detects_are_filled_better_than_by_half_the_limit():
     generator = np.random.default_rng(0)
     cause = generator.normal(size=200)
