@@ -24,6 +24,7 @@ from debolt.runtime.arrays import Array
 from debolt.runtime.randomness import Stream
 
 _NEGLIGIBLE = 1e-4  # A component with less responsibility than this for a row is skipped.
+_MAX_WIDENING = 2.0  # A wide site is nearly an exponential, which would run away along a lognormal's tail.
 _PROPOSALS = 8  # for each draw of a row that has noisy cells. A site's upper tail is too long, and these trim it.
 
 
@@ -131,5 +132,5 @@ class Rescaled(Wrapper):
             moments = moments.of_columns(self.kinds.is_continuous, self.kinds)
             return moments.mean, np.asarray(moments.variance)
 
-        sites, log_constant = propagation.refined_by_row(tilt.continuous, posterior)
+        sites, log_constant = propagation.refined_by_row(tilt.continuous, posterior, max_widening=_MAX_WIDENING)
         return replace(tilt.replaced(sites), log_constant=tilt.log_constant + log_constant)

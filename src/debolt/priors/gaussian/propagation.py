@@ -30,11 +30,13 @@ def refined_by_row(
     tilt: ContinuousTilt,
     posterior: Callable[[ContinuousTilt, Array], tuple[Array, Array]],
     max_rounds: int = _MAX_ROUNDS,
+    max_widening: float = np.inf,
 ) -> tuple[ContinuousTilt, Array]:
     """Give a tilt with no `likelihoods` left, and its log constant.
 
     Each row stops once its means have settled, so its result doesn't depend on the others. `posterior` takes the
-    tilt of the rows that haven't, and their row numbers, and gives their cells' means and variances.
+    tilt of the rows that haven't, and their row numbers, and gives their cells' means and variances. No site's variance
+    grows by more than a factor of `max_widening`.
     """
     sites = tilt.plain()
     constant = np.zeros(len(tilt))
@@ -48,7 +50,7 @@ def refined_by_row(
     for _ in range(max_rounds):
         row_sites = sites.take(rows)
         mean, variance = posterior(row_sites, rows)
-        step = _step(tilt.take(rows), row_sites, mean, variance, damping)
+        step = _step(tilt.take(rows), row_sites, mean, variance, damping, max_widening)
         has_moved[rows] |= step.is_moving
         centres[rows] = np.where(step.is_moving, step.centre, centres[rows])
         variances[rows] = np.where(step.is_moving, step.variance, variances[rows])
@@ -71,13 +73,15 @@ class _Step(NamedTuple):
     is_settled: Array
 
 
-def _step(tilt: ContinuousTilt, sites: ContinuousTilt, mean: Array, variance: Array, damping: float) -> _Step:
+def _step(
+    tilt: ContinuousTilt, sites: ContinuousTilt, mean: Array, variance: Array, damping: float, max_widening: float
+) -> _Step:
     """Make one round's move, given the posterior's moments under the `sites` that stand in for `tilt`.
 
     A site is held in natural parameters about the posterior mean: its precision, and the slope of its log there.
     """
     variance = np.maximum(variance, 1e-24 * mean**2 + 1e-200)  # Anything less is lost in the mean's rounding.
-    precision = np.divide(1, sites.cell_variance, out=np.zeros(mean.shape), where=sites.seen & ~sites.exact)
+    precision = _precisions(sites)
     slope = precision * (sites.observed - mean)
     cavity_mean, cavity_variance = _cavity(mean, variance, precision, slope)
 
@@ -87,6 +91,7 @@ def _step(tilt: ContinuousTilt, sites: ContinuousTilt, mean: Array, variance: Ar
 
     # Move toward the site that would match those moments. A cell that had no site takes it whole.
     matched_precision = np.maximum(1 / tilted_variance - 1 / cavity_variance, _MIN_PRECISION / tilted_variance)
+    matched_precision = np.maximum(matched_precision, _precisions(tilt) / max_widening)
     matched_slope = matched_precision * (tilted_mean - mean) + (tilted_mean - cavity_mean) / cavity_variance
     step_size = np.where(precision > 0, damping, 1)
     precision = precision + step_size * (matched_precision - precision)
@@ -99,6 +104,11 @@ def _step(tilt: ContinuousTilt, sites: ContinuousTilt, mean: Array, variance: Ar
     squared_move = np.sum(np.square(tilted_mean - mean) / variance, axis=1, where=is_moving)
     is_settled = squared_move <= _SETTLED**2 * is_moving.sum(axis=1)
     return _Step(is_moving, centre, 1 / precision, log_constant, is_settled)
+
+
+def _precisions(tilt: ContinuousTilt) -> Array:
+    """Give the precision of each noisy cell's Gaussian, and zero for other cells."""
+    return np.divide(1, tilt.cell_variance, out=np.zeros(tilt.seen.shape), where=tilt.seen & ~tilt.exact)
 
 
 def _cavity(mean: Array, variance: Array, site_precision: Array, site_slope: Array) -> tuple[Array, Array]:
