@@ -232,6 +232,28 @@ def test_skewed_counts_in_a_small_table_are_made_better():
     assert np.mean(ratios) < 0.9
 
 
+def test_a_far_value_is_kept_under_laplace_noise_and_mended_under_cauchy_noise():
+    generator = np.random.default_rng(0)
+    clean = generator.normal(size=(300, 1)) + generator.normal(0, 0.3, (300, 3))
+    with_outlier = clean.copy()
+    with_outlier[0, 0] = 9
+    noise = Laplace(0.4)
+    assert Denoiser(noise, random_state=0).fit_denoise(noise.corrupt(with_outlier, 1))[0, 0] > 7
+
+    noisy = clean + 0.2 * generator.standard_cauchy(clean.shape).clip(-40, 40)
+    noise = CustomNoise(lambda observed, clean: t.logpdf(observed, 1, clean, 0.2))
+    assert np.abs(Denoiser(noise, random_state=0).fit_denoise(noisy) - clean).max() < 4  # The noise reaches 8.
+
+
+def test_skewed_columns_under_laplace_noise_are_made_better():
+    generator = np.random.default_rng(1)
+    clean = np.exp(1.5 * generator.normal(size=(200, 1)) + generator.normal(0, 0.2, (200, 5)))
+    noise = {0: Laplace(3.0), 1: Laplace(3.0)}
+    noisy = clean + generator.laplace(0, 3, clean.shape) * (np.arange(5) < 2)
+    denoised = Denoiser(noise, random_state=0).fit_denoise(noisy)
+    assert np.mean((denoised - clean) ** 2) < 0.25 * np.mean((noisy - clean) ** 2)
+
+
 def test_non_detects_are_filled_better_than_by_half_the_limit():
     generator = np.random.default_rng(0)
     cause = generator.normal(size=200)

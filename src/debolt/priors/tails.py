@@ -13,13 +13,14 @@ from debolt.core.prior import LogPartition, Prior
 from debolt.core.privacy import MIN_ROWS, inner_rank
 from debolt.core.tilt import Tilt, moments_by_group
 from debolt.priors.wrapper import Wrapper
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import TINY, Array
 from debolt.runtime.randomness import Stream
 
 _RANGES = 2  # An outlier bound is this many of a column's ranges outside it, to leave room for a skewed column's tail.
 _ERROR_BARS = 6  # A cell must pass the bound by this many of its standard deviations, which noise all but never does.
 _SHORT_COLUMN = 60  # A few rows say little of a column's range, so this number over theirs is added to the ranges.
 _STEPS_A_RANGE = 4  # A column's ends are rounded to a grid with from this many steps between them to twice as many.
+_DECISIVE_EVIDENCE = 3.0  # in nats. Under a noise whose tails are as long as an outlier's, no cell has this much.
 _TAIL_WIDTH = 3.0  # standard deviations. It is the scale of an outlier's Cauchy residual, wide of the ordinary ones.
 _ROUNDS = 4  # of the search for outliers in a row. Each costs a posterior, and can find those that the last one masked.
 _EM_STEPS = 20  # Outliers stand well apart from other cells, so EM for their share settles quickly.
@@ -185,8 +186,7 @@ class HeavyTailed(Wrapper):
 
     def _group_posterior(self, tilt: Tilt, stream: Stream, with_variance: bool) -> Moments:
         is_aside = self._is_beyond_bounds(tilt)
-        # Residuals are judged as Gaussian ones, so a noise with its own tails is left to those.
-        is_searching = self.outliers > 0 and not tilt.continuous.likelihoods
+        is_searching = self.outliers > 0
         moments = self.prior.posterior(_without(tilt, is_aside), stream, with_variance or is_searching)
         if is_searching:
             is_aside, probability = self._search(tilt, stream, moments, is_aside)
@@ -204,8 +204,9 @@ class HeavyTailed(Wrapper):
         cells = tilt.continuous
         for round_number in range(_ROUNDS):
             continuous_moments = moments.of_columns(self.kinds.is_continuous, self.kinds)
-            squares = np.where(is_aside, 0, residual_squares(cells, continuous_moments))
-            probability = outlier_probability(squares, self.outliers) * cells.seen * ~cells.exact
+            squares = np.where(is_aside, 0, _residual_squares(cells, continuous_moments))
+            probability = outlier_probability(outlier_evidence(cells, continuous_moments), self.outliers)
+            probability *= cells.seen & ~cells.exact
             probability[is_aside] = 1
             # An outlier drags the rest of its row along, so only the worst are set aside at once.
             is_among_worst = squares >= squares.max(axis=1, keepdims=True) / 2
@@ -239,7 +240,7 @@ class HeavyTailed(Wrapper):
         return self.outlier_bounds.beyond(tilt.continuous) > 0
 
 
-def residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
+def _residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
     """Give each noisy cell's squared distance from what the rest of its row predicts, in standard deviations."""
     posterior_variance = np.asarray(posterior.variance)
     # Between two clusters the posterior is wider than the noise, and a large move is to be expected.
@@ -249,22 +250,46 @@ def residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
     return np.where(tilt.seen & ~tilt.exact, squares, 0).clip(max=1e30)
 
 
-def outlier_probability(squares: Array, share: float) -> Array:
-    """Give the probability that each squared residual is Cauchy, as this `share` are, and not standard normal."""
+def residual_evidence(squares: Array) -> Array:
+    """Give the log Bayes factor for each squared residual's being Cauchy, as an outlier's is, and not normal."""
     log_cauchy = -np.log(np.pi * _TAIL_WIDTH * (1 + squares / _TAIL_WIDTH**2))
     log_normal = -(squares + np.log(2 * np.pi)) / 2
-    return expit(np.log(share / (1 - share)) + log_cauchy - log_normal)
+    return log_cauchy - log_normal
 
 
-def outlier_share(squares: Array) -> float:
-    """Estimate the share of outliers by EM, from the squared residuals of held-out rows.
+def outlier_evidence(tilt: ContinuousTilt, posterior: Moments) -> Array:
+    """Give each cell's `residual_evidence`, less what the long tails of a noise that isn't Gaussian would explain."""
+    squares = _residual_squares(tilt, posterior)
+    evidence = residual_evidence(squares)
+    if not tilt.likelihoods:
+        return evidence
+    deviances = _deviances(tilt, posterior)
+    evidence -= np.fmax(squares - deviances, 0) / 2
+    return np.where((evidence > _DECISIVE_EVIDENCE) | np.isnan(deviances), evidence, -np.inf)
+
+
+def _deviances(tilt: ContinuousTilt, posterior: Moments) -> Array:
+    """Give twice the log-likelihood that each cell loses by its posterior's move. It is NaN where that is Gaussian."""
+    variance = np.maximum(np.asarray(posterior.variance), TINY)
+    moved = np.array([posterior.mean, variance])
+    unmoved = np.array([tilt.observed, variance])
+    return 2 * (tilt.tilted_moments(unmoved, unmoved)[0] - tilt.tilted_moments(moved, moved)[0])
+
+
+def outlier_probability(evidence: Array, share: float) -> Array:
+    """Give the probability that each cell with this evidence is an outlier, where this `share` of them are."""
+    return expit(np.log(share / (1 - share)) + evidence)
+
+
+def outlier_share(evidence: Array) -> float:
+    """Estimate the share of outliers by EM, from the evidence of held-out cells.
 
     A hundred cells with a tenth of an outlier among them are added, so that it is never zero.
     """
     share = 0.01
     for _ in range(_EM_STEPS):
-        n_outliers = outlier_probability(squares, share).sum()
-        share = min((n_outliers + 0.1) / (squares.size + 100), 0.5)
+        n_outliers = outlier_probability(evidence, share).sum()
+        share = min((n_outliers + 0.1) / (evidence.size + 100), 0.5)
     return share
 
 

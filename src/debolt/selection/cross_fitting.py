@@ -17,7 +17,7 @@ from debolt.core.prior import Prior
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning import screening
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
-from debolt.priors.tails import outlier_share, residual_squares
+from debolt.priors.tails import outlier_evidence, outlier_share
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import row_hashes
@@ -186,7 +186,7 @@ def _learn_safeguards(
         if is_noisy.any():
             plain = posterior(lambda prior: prior).of_columns(data.kinds.is_continuous, data.kinds)
             safeguards = replace(
-                safeguards, outlier_share=float(outlier_share(residual_squares(tilt, plain)[is_noisy]))
+                safeguards, outlier_share=float(outlier_share(outlier_evidence(tilt, plain)[is_noisy]))
             )
     unmeasured = None if unmeasured is None else unmeasured[all_rows]
     is_exact = model.prior_.has_exact_posterior

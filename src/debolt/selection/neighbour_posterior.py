@@ -13,7 +13,7 @@ from debolt.priors.neighbours.columns import Prediction
 from debolt.priors.safeguards import Safeguards, as_observed
 from debolt.priors.stacking.readings import category_weights
 from debolt.priors.stacking.stack import category_probabilities, cavity
-from debolt.priors.tails import outlier_probability, outlier_share
+from debolt.priors.tails import outlier_probability, outlier_share, residual_evidence
 from debolt.runtime import parallel
 from debolt.runtime.arrays import TINY, Array
 from debolt.selection.assessment import Assessment, assess
@@ -90,7 +90,8 @@ def _conditioned(mean: Array, variance: Array, tilt: ContinuousTilt) -> Array:
     squares = np.square(observed - mean) / total
     as_unlikely = -2 * log_mass - np.log(2 * np.pi * total)  # The square that a Gaussian would find as surprising.
     squares = np.where(is_gaussian, squares, as_unlikely.clip(0, squares))
-    is_real = outlier_probability(squares, outlier_share(squares))
+    evidence = residual_evidence(squares)
+    is_real = outlier_probability(evidence, outlier_share(evidence))
     gap = observed - ordinary_mean
     posterior_variance = (1 - is_real) * (ordinary_variance + is_real * gap**2) + is_real * noise
     return np.array([ordinary_mean + is_real * gap, posterior_variance])
