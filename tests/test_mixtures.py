@@ -168,11 +168,14 @@ def test_columns_that_are_constant_but_for_a_few_rows_keep_a_variance():
     assert np.diagonal(denoiser.model_.covariances_, axis1=1, axis2=2).min() > 1e-20
 
 
-@pytest.mark.parametrize("faint", [0, 1e-12])
-def test_error_bars_beside_exact_columns_give_the_clean_covariance(faint):
+@pytest.mark.parametrize(("faint", "exact_scale"), [(0, 1), (1e-12, 1), (0, 0)])
+def test_error_bars_beside_exact_columns_give_the_clean_covariance(faint, exact_scale):
     generator = np.random.default_rng(0)
     covariance = np.diag([0.1, 0.1, 0.1, 1, 1]) + 0.05
     clean = generator.multivariate_normal(np.zeros(5), covariance, 300)
+    scales = np.array([1, 1, 1, exact_scale, exact_scale])
+    clean = clean * scales + 0.1
+    covariance = covariance * np.outer(scales, scales)
     errors = np.where(np.arange(5) < 3, generator.uniform(0.7, 1, clean.shape), faint)
     for seed in range(1, 9):
         noisy = Gaussian(errors).corrupt(clean, seed)
