@@ -53,6 +53,8 @@ class Choice:
             return f"Prior: {description_of(self.prior)}."
         if self.lead > SIGNIFICANT_LEAD * self.standard_error:
             comparison = "ahead of"
+        elif self.lead > 0:
+            comparison = "slightly ahead of"
         else:
             comparison = "simpler than, and about level with,"
         return (
