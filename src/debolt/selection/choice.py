@@ -25,7 +25,7 @@ _FEW_COLUMNS = 32
 _MIN_MACHINE_ROWS = 500
 _TRIAL_STEPS = 800
 _LONGER_TRIAL_STEPS = 2400
-_PROMISING_SHARE = 1 / 3  # of the best mixture's lead over the simplest prior
+_PROMISING_SHARE = 1 / 3  # of the best mixture's lead over one component, which is where a machine starts
 _TRIAL_EFFORT = 0.002  # of the annealed importance sampling (AIS) that a reported likelihood gets
 
 
@@ -99,7 +99,7 @@ def candidates(
     wants_more = best.size >= _MANY_COMPONENTS or best is larger[-1]
     if wants_more and _suits_machine(folds, is_stacked):
         trial = _machine_trial(folds, schema, machine, _TRIAL_STEPS, stream)
-        if trial and _is_promising(trial[0], leader, simplest=tried[0]):
+        if trial and _is_promising(trial[0], leader, single=tried[-2]):
             trial = _machine_trial(folds, schema, machine, _LONGER_TRIAL_STEPS, stream)
         tried += trial
     return tried
@@ -134,10 +134,10 @@ def _suits_machine(folds: Folds, is_stacked: bool) -> bool:
     return is_wide or bool(kinds.is_discrete.all())
 
 
-def _is_promising(machine: Candidate, leader: Candidate, simplest: Candidate) -> bool:
+def _is_promising(machine: Candidate, leader: Candidate, single: Candidate) -> bool:
     """Tell whether a machine is behind, but has come far enough that more steps may put it ahead."""
-    machine_gain, _ = lead(machine.scores, simplest.scores)
-    leader_gain, _ = lead(leader.scores[: len(machine.scores)], simplest.scores)
+    machine_gain, _ = lead(machine.scores, single.scores)
+    leader_gain, _ = lead(leader.scores[: len(machine.scores)], single.scores)
     return _PROMISING_SHARE * leader_gain < machine_gain <= leader_gain
 
 
