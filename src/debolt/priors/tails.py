@@ -204,8 +204,9 @@ class HeavyTailed(Wrapper):
         cells = tilt.continuous
         for round_number in range(_ROUNDS):
             continuous_moments = moments.of_columns(self.kinds.is_continuous, self.kinds)
-            squares = np.where(is_aside, 0, _residual_squares(cells, continuous_moments))
-            probability = outlier_probability(outlier_evidence(cells, continuous_moments), self.outliers)
+            squares = np.where(is_aside, 0, residual_squares(cells, continuous_moments))
+            evidence = outlier_evidence(squares, cells, continuous_moments)
+            probability = outlier_probability(evidence, self.outliers)
             probability *= cells.seen & ~cells.exact
             probability[is_aside] = 1
             # An outlier drags the rest of its row along, so only the worst are set aside at once.
@@ -240,7 +241,7 @@ class HeavyTailed(Wrapper):
         return self.outlier_bounds.beyond(tilt.continuous) > 0
 
 
-def _residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
+def residual_squares(tilt: ContinuousTilt, posterior: Moments) -> Array:
     """Give each noisy cell's squared distance from what the rest of its row predicts, in standard deviations."""
     posterior_variance = np.asarray(posterior.variance)
     # Between two clusters the posterior is wider than the noise, and a large move is to be expected.
@@ -257,9 +258,8 @@ def residual_evidence(squares: Array) -> Array:
     return log_cauchy - log_normal
 
 
-def outlier_evidence(tilt: ContinuousTilt, posterior: Moments) -> Array:
+def outlier_evidence(squares: Array, tilt: ContinuousTilt, posterior: Moments) -> Array:
     """Give each cell's `residual_evidence`, less what the long tails of a noise that isn't Gaussian would explain."""
-    squares = _residual_squares(tilt, posterior)
     evidence = residual_evidence(squares)
     if not tilt.likelihoods:
         return evidence

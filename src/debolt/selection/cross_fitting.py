@@ -17,7 +17,7 @@ from debolt.core.prior import Prior
 from debolt.priors.estimator import PriorEstimator
 from debolt.priors.learning import screening
 from debolt.priors.safeguards import FarTail, Safeguards, as_observed
-from debolt.priors.tails import outlier_evidence, outlier_share
+from debolt.priors.tails import outlier_evidence, outlier_share, residual_squares
 from debolt.runtime import progress
 from debolt.runtime.arrays import Array, blocks
 from debolt.runtime.randomness import row_hashes
@@ -185,9 +185,8 @@ def _learn_safeguards(
         is_noisy = tilt.seen & ~tilt.exact
         if is_noisy.any():
             plain = posterior(lambda prior: prior).of_columns(data.kinds.is_continuous, data.kinds)
-            safeguards = replace(
-                safeguards, outlier_share=float(outlier_share(outlier_evidence(tilt, plain)[is_noisy]))
-            )
+            evidence = outlier_evidence(residual_squares(tilt, plain), tilt, plain)
+            safeguards = replace(safeguards, outlier_share=float(outlier_share(evidence[is_noisy])))
     unmeasured = None if unmeasured is None else unmeasured[all_rows]
     is_exact = model.prior_.has_exact_posterior
     assessment = assess(sample, posterior(safeguards.with_outliers), unmeasured, safeguards, is_exact)
