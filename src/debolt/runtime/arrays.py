@@ -18,6 +18,7 @@ Name = TypeVar("Name")
 LARGEST_VALUE = 1e100  # Sums of squares of such values stay finite.
 LARGEST_EXACT_INTEGER = 2**53  # in float64
 TINY = 1e-300  # It stands for zero in a divisor or a logarithm, and its reciprocal is still finite.
+ROUNDING_SHARE = 1e-13  # A standard deviation under this share of its mean is rounding error.
 _CELLS_A_SCAN = 2**22  # 32 megabytes of float64
 _MIN_PICKS_TO_SEARCH = 8  # A binary search does less work for each pick, but takes a call for each row.
 _MIN_OPTIONS_IN_RUNS = 128  # With fewer, a second search costs more than it saves.

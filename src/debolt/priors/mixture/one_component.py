@@ -17,7 +17,7 @@ from debolt.priors.mixture.base import FiniteMixture, StandardFamily
 from debolt.priors.mixture.discrete import Bernoullis, Categoricals, log_weights
 from debolt.priors.mixture.gaussians import Gaussians
 from debolt.runtime import parallel
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import ROUNDING_SHARE, Array
 
 MAX_POOLED_ROWS = 5000  # With more, each column's own share is sure enough.
 MIN_VARIANCE_SHARE = 1e-6  # of a column's observed variance. It keeps covariances invertible.
@@ -191,7 +191,7 @@ def independent_gaussian(tilt: ContinuousTilt) -> Whitening:
     counts = np.maximum(tilt.seen.sum(axis=0), 1)
     centre = np.sum(tilt.observed, axis=0, where=tilt.seen) / counts
     variances = np.sum((tilt.observed - centre) ** 2, axis=0, where=tilt.seen) / counts
-    variances[variances <= (1e-13 * centre) ** 2] = 0  # That much is rounding error.
+    variances[variances <= (ROUNDING_SHARE * centre) ** 2] = 0
     noise = np.sum(tilt.cell_variance, axis=0, where=tilt.seen) / counts
 
     typical_variance = max(np.abs(centre).max(), 1.0) ** 2 * MIN_VARIANCE_SHARE

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from debolt.core.factors import ContinuousTilt
-from debolt.runtime.arrays import Array
+from debolt.runtime.arrays import ROUNDING_SHARE, Array
 
 _MAX_NOISE = 1e12  # A variance past this says nothing, and would overflow float32 when it is squared.
 
@@ -33,7 +33,7 @@ class Standardiser:
         variances = np.sum(np.square(values - centres), axis=0, where=seen) / counts
         noise = np.sum(cells.cell_variance.reshape(values.shape), axis=0, where=seen) / counts
         scales = np.sqrt(np.maximum(variances, noise))
-        varies = scales > 1e-13 * np.abs(centres)  # Less is rounding error.
+        varies = scales > ROUNDING_SHARE * np.abs(centres)
         return cls(centres, np.where(varies, scales, 1e-6 * np.maximum(np.abs(centres), 1)))
 
     def evidence(self, cells: ContinuousTilt) -> Array:
