@@ -128,9 +128,10 @@ class Poisson(Density):
         signal = self.gain * mode
         scale = signal * relative_std
         cube_roots = (1 + _HERMITE_NODES * (relative_std / 3)).clip(0)  # of each node's rate over the mode
-        squares = np.square(cube_roots)
-        offsets = (squares * cube_roots - 1) * signal
-        return Nodes(self.offset + signal, scale, offsets, squares * _HERMITE_WEIGHTS * scale)
+        jacobians = np.square(cube_roots)
+        offsets = (jacobians * cube_roots - 1) * signal
+        weights = jacobians * _HERMITE_WEIGHTS * scale
+        return Nodes(self.offset + signal, scale, offsets, weights)
 
     def draw(self, clean: Array, kinds: ColumnKinds, generator: np.random.Generator) -> Array:
         """Draw counts, scale them, and add read noise."""

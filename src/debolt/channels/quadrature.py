@@ -57,7 +57,9 @@ def sinh_nodes(cavity: Array, guess: Array, lower_bound: float | Array = -np.inf
     spacing = np.maximum(reach - start, _MIN_SPAN) / _N_NODES
     growth = _exponentials(start + spacing / 2, spacing)
     decay = 1 / growth
-    return Nodes(centre, scale, (growth - decay) * (scale / 2), (growth + decay) * (scale * spacing / 2))
+    offsets = (growth - decay) * (scale / 2)
+    weights = (growth + decay) * (scale * spacing / 2)  # They go as cosh, which is the derivative of sinh.
+    return Nodes(centre, scale, offsets, weights)
 
 
 def _exponentials(start: Array, spacing: Array) -> Array:

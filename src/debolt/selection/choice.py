@@ -99,7 +99,7 @@ def candidates(
     wants_more = best.size >= _MANY_COMPONENTS or best is larger[-1]
     if wants_more and _suits_machine(folds, is_stacked):
         trial = _machine_trial(folds, schema, machine, _TRIAL_STEPS, stream)
-        if trial and _is_promising(trial[0], leader, single=tried[-2]):
+        if trial and _is_promising(trial[0], leader, one_component=tried[-2]):
             trial = _machine_trial(folds, schema, machine, _LONGER_TRIAL_STEPS, stream)
         tried += trial
     return tried
@@ -134,10 +134,10 @@ def _suits_machine(folds: Folds, is_stacked: bool) -> bool:
     return is_wide or bool(kinds.is_discrete.all())
 
 
-def _is_promising(machine: Candidate, leader: Candidate, single: Candidate) -> bool:
+def _is_promising(machine: Candidate, leader: Candidate, one_component: Candidate) -> bool:
     """Tell whether a machine is behind, but has come far enough that more steps may put it ahead."""
-    machine_gain, _ = lead(machine.scores, single.scores)
-    leader_gain, _ = lead(leader.scores[: len(machine.scores)], single.scores)
+    machine_gain, _ = lead(machine.scores, one_component.scores)
+    leader_gain, _ = lead(leader.scores[: len(machine.scores)], one_component.scores)
     return _PROMISING_SHARE * leader_gain < machine_gain <= leader_gain
 
 

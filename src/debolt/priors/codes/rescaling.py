@@ -49,13 +49,14 @@ class Rescaling:
     def learnt(cls, data: Observations) -> Self | None:
         """Learn it from rows whose noise is independent from cell to cell, if any column needs it.
 
-        A noise that isn't Gaussian is learnt through by its rough Gaussian. A limit, such as <0.3, has none.
+        A non-Gaussian noise is taken as its Gaussian approximation. A limit, such as <0.3, has none.
         """
         if data.kinds.is_discrete.all():
             return None
         rows = np.random.default_rng(0).permutation(len(data))[:_MAX_ROWS]
         tilt = data.continuous_tilt(rows)
-        if tilt.variance.ndim == 3 or np.any(tilt.is_informed & ~tilt.seen):
+        has_limits = np.any(tilt.is_informed & ~tilt.seen)
+        if tilt.variance.ndim == 3 or has_limits:
             return None
         scales = Scales.learnt(np.where(tilt.seen, tilt.observed, np.nan))
         if not scales.is_scaled.any():

@@ -73,7 +73,8 @@ def _in_better_metric(
     clean = np.empty_like(scatter)
     undecided = np.arange(n_components)
     log_determinants = np.full(n_components, np.inf)
-    if np.all(noise > _MIN_NOISE_SHARE * np.maximum(np.diagonal(scatter, axis1=1, axis2=2), floor)):
+    variances = np.maximum(np.diagonal(scatter, axis1=1, axis2=2), floor)
+    if np.all(noise > _MIN_NOISE_SHARE * variances):
         by_noise = _Spectrum.of(scatter, noise, dof)
         clean = by_noise.less_its_metric(inflation)
         undecided = np.flatnonzero(~by_noise.is_spherical)
